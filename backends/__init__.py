@@ -1,0 +1,1 @@
+"""Ways to run the IR: numpy, the simulator, and Tensix C++."""

@@ -1,0 +1,1 @@
+"""Runs every thread of a device program, for the checker, the profiler and the simulator."""

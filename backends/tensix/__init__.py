@@ -1,0 +1,1 @@
+"""Tensix C++ for tt-metal, and the host code that launches it."""

@@ -1,0 +1,1 @@
+"""Modelled time. Nothing here is measured on a card."""

@@ -1,0 +1,1 @@
+"""The IR: what each op is, how it prints, and what makes it valid."""

@@ -1,0 +1,1 @@
+"""Rewrites from valid IR to valid IR. `pipeline` lists them in order."""
