@@ -1,0 +1,179 @@
+"""The chips, as data: limits, geometry and rates.
+
+Times are in cycles of the core clock. Each constant names its source:
+
+- [metal]: tenstorrent/tt-metal's headers and descriptors, as of ttnn 0.81.1.
+- [isa]: tenstorrent/tt-isa-documentation.
+- [cards]: the specifications at docs.tenstorrent.com/aibs.
+- [fitted]: fitted to published measurements, as docs/timing.md describes.
+- [unconfirmed]: an estimate that no document or measurement isolates.
+"""
+
+from dataclasses import dataclass, replace
+
+Position = tuple[int, int]
+"""A router's place on the torus, in NoC0's numbering."""
+
+
+@dataclass(frozen=True)
+class Noc:
+    """The two networks on chip, and the DRAM banks on them."""
+
+    torus: tuple[int, int]  # routers across and down [metal]
+    worker_columns: tuple[int, ...]  # physical x of each logical x; fused columns vary by card [metal]
+    worker_rows: tuple[int, ...]  # physical y of each logical y; fused rows vary by card [metal]
+    bank_positions: tuple[tuple[Position, ...], tuple[Position, ...]]  # by NoC, then by bank [metal]
+    link_bytes: int  # one flit, which a link carries each cycle [isa]
+    packet_bytes: int  # the largest payload; longer transfers are split [isa]
+    hop_cycles: int  # from one router to the next [isa]
+
+
+@dataclass(frozen=True)
+class Compute:
+    """The costs of one core's unpack, math and pack stages."""
+
+    unpack_bytes_per_cycle: float  # both unpackers together [isa; unconfirmed on Blackhole]
+    pack_bytes_per_cycle: float  # all packers together [isa; unconfirmed on Blackhole]
+    accumulating_pack_bytes_per_cycle: float  # when a pack adds to what is in L1 [isa; mode unconfirmed]
+    matmul_phase_cycles: float  # one fidelity phase of one tile product [isa]
+    eltwise_phase_cycles: float  # an FPU add of one tile, or one phase of a multiply [isa]
+    subblock_cycles: float  # handing DST from math to pack and back [unconfirmed]
+    init_cycles: float  # one init or reconfigure call [unconfirmed]
+    launch_cycles: float  # what the smallest traced matmuls take beyond their math thread [fitted]
+
+
+@dataclass(frozen=True)
+class Target:
+    """One chip, as a kernel sees it."""
+
+    name: str
+    arch: str
+    grid: tuple[int, int]  # the cores left for kernels by default [metal]
+    max_grid: tuple[int, int]  # with Ethernet dispatch (n300) or firmware from before 2026 (p150) [metal]
+    clock_ghz: float  # cores and NoC [cards]
+    l1_base: int  # the first free address; moves by a few KiB between releases [metal]
+    l1_bytes: int  # free for circular buffers and L1 tensors together [metal]
+    max_buffers: int  # circular buffers per core [metal]
+    max_semaphores: int  # per core [metal]
+    max_runtime_args: int  # 32-bit words per kernel [metal]
+    max_code_bytes: int  # a core's five binaries, arguments, buffer table and semaphores [metal]
+    dst_tiles: int  # 16-bit tiles in half sync; half as many in 32 bits [isa]
+    dram_banks: int  # [metal]
+    dram_bank_bytes: int  # [metal]
+    dram_peak_gb_s: float  # all banks together [cards]
+    dram_read_alignment: int  # a read's source and destination are equal modulo this [isa]
+    flush_before_flag: bool  # multicast data must be flushed before its flag is sent [metal]
+    hifi4_erratum: bool  # HiFi4 with 32-bit DST occasionally gives a wrong element [isa]
+    host_link_gb_s: float  # PCIe x16 each way, at its nominal rate [cards; sustained rate unconfirmed]
+    noc: Noc
+    compute: Compute
+
+
+_WORMHOLE_BANKS = (
+    *((0, y) for y in (11, 1, 5, 7)),
+    *((5, y) for y in (1, 11, 2, 9, 8, 3, 5, 7)),
+)
+
+_N150 = Target(
+    name="n150",
+    arch="wormhole",
+    grid=(8, 8),
+    max_grid=(8, 8),
+    clock_ghz=1.0,
+    l1_base=105_824,
+    l1_bytes=1_393_312,
+    max_buffers=32,
+    max_semaphores=16,
+    max_runtime_args=341,
+    max_code_bytes=69 * 1024,
+    dst_tiles=8,
+    dram_banks=12,
+    dram_bank_bytes=1 << 30,
+    dram_peak_gb_s=288.0,
+    dram_read_alignment=32,
+    flush_before_flag=False,
+    hifi4_erratum=True,
+    host_link_gb_s=31.5,
+    noc=Noc(
+        torus=(10, 12),
+        worker_columns=(1, 2, 3, 4, 6, 7, 8, 9),
+        worker_rows=(1, 2, 3, 4, 5, 7, 8, 9),
+        bank_positions=(_WORMHOLE_BANKS, _WORMHOLE_BANKS),
+        link_bytes=32,
+        packet_bytes=8192,
+        hop_cycles=9,
+    ),
+    compute=Compute(
+        unpack_bytes_per_cycle=64.0,
+        pack_bytes_per_cycle=64.0,
+        accumulating_pack_bytes_per_cycle=32.0,
+        matmul_phase_cycles=16.0,
+        eltwise_phase_cycles=8.0,
+        subblock_cycles=30.0,
+        init_cycles=60.0,
+        launch_cycles=2600.0,
+    ),
+)
+
+
+def _blackhole_banks(west_rows: tuple[int, ...], east_rows: tuple[int, ...]) -> tuple[Position, ...]:
+    return (*((0, y) for y in west_rows), *((9, y) for y in east_rows))
+
+
+_P150 = Target(
+    name="p150",
+    arch="blackhole",
+    grid=(11, 10),
+    max_grid=(13, 10),
+    clock_ghz=1.35,
+    l1_base=111_744,
+    l1_bytes=1_461_120,
+    max_buffers=64,
+    max_semaphores=16,
+    max_runtime_args=341,
+    max_code_bytes=69 * 1024,
+    dst_tiles=8,
+    dram_banks=8,
+    dram_bank_bytes=4_278_190_080,
+    dram_peak_gb_s=512.0,
+    dram_read_alignment=64,
+    flush_before_flag=True,
+    hifi4_erratum=False,
+    host_link_gb_s=63.0,
+    noc=Noc(
+        torus=(17, 12),
+        worker_columns=(1, 2, 3, 4, 5, 6, 7, 10, 11, 12, 13, 14, 15),
+        worker_rows=(2, 3, 4, 5, 6, 7, 8, 9, 10, 11),
+        bank_positions=(
+            _blackhole_banks((11, 2, 9, 5), (11, 3, 8, 6)),
+            _blackhole_banks((1, 10, 4, 7), (1, 10, 4, 7)),
+        ),
+        link_bytes=64,
+        packet_bytes=16384,
+        hop_cycles=9,
+    ),
+    compute=Compute(
+        unpack_bytes_per_cycle=128.0,
+        pack_bytes_per_cycle=128.0,
+        accumulating_pack_bytes_per_cycle=64.0,
+        matmul_phase_cycles=16.0,
+        eltwise_phase_cycles=8.0,
+        subblock_cycles=30.0,
+        init_cycles=60.0,
+        launch_cycles=1800.0,
+    ),
+)
+
+_N300 = replace(_N150, name="n300", grid=(8, 7))
+
+# Which bank is fused off varies by card; this takes the last.
+_P100 = replace(
+    _P150,
+    name="p100",
+    max_grid=(11, 10),
+    dram_banks=7,
+    dram_peak_gb_s=448.0,
+    noc=replace(_P150.noc, bank_positions=(_P150.noc.bank_positions[0][:7], _P150.noc.bank_positions[1][:7])),
+)
+
+TARGETS: dict[str, Target] = {target.name: target for target in (_N150, _N300, _P100, _P150)}
