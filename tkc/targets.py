@@ -26,6 +26,27 @@ class Noc:
     link_bytes: int  # one flit, which a link carries each cycle [isa]
     packet_bytes: int  # the largest payload; longer transfers are split [isa]
     hop_cycles: int  # from one router to the next [isa]
+    flit_cycles: float  # what a flit really takes in a long stream [fitted]
+    l1_read_flit_cycles: float  # the same where an L1 answers a read [fitted]
+    multicast_flit_cycles: float  # the same on a held multicast path, whose branches move in step [fitted]
+    turn_cycles: float  # the rest of a round trip: entering, leaving, L1, the barrier's poll [fitted]
+    l1_read_issue_cycles: float  # a data mover's time for each packet [fitted]
+    l1_write_issue_cycles: float  # also for multicasts and increments [fitted]
+    dram_read_issue_cycles: float  # [fitted]
+    dram_write_issue_cycles: float  # [fitted]
+    bank_lookup_cycles: float  # added for each packet when pages go round the banks [fitted]
+    path_hop_cycles: float  # reserving one hop of a multicast's longest branch, out and back [fitted]
+    read_blocking: float  # link time lost behind blocked packets, for each cycle of data [fitted]
+    write_blocking: float  # the same for writes, which all share one virtual channel [fitted]
+    blocking_queue: float  # how many transfers must queue at a link for all of that loss [fitted]
+    reads_in_flight: int  # requests that the routers buffer before the reader stalls [unconfirmed]
+    dram_efficiency: float  # the share of a bank's peak that refresh leaves [fitted]
+    dram_read_cycles: float  # a bank's latency beyond an L1's [fitted]
+    dram_write_cycles: float  # [fitted]
+    dram_request_cycles: float  # the least that a read occupies a bank [fitted]
+    dram_short_write_bytes: int  # writes up to this size are slow, as if read, modified and written [fitted]
+    dram_short_write_cycles: float  # what such a write occupies a bank [fitted; cause unconfirmed]
+    dram_turnaround_cycles: float  # a bank's switch from reading to writing and back [unconfirmed]
 
 
 @dataclass(frozen=True)
@@ -102,6 +123,27 @@ _N150 = Target(
         link_bytes=32,
         packet_bytes=8192,
         hop_cycles=9,
+        flit_cycles=1.02,
+        l1_read_flit_cycles=1.11,
+        multicast_flit_cycles=1.08,
+        turn_cycles=72.0,
+        l1_read_issue_cycles=25.0,
+        l1_write_issue_cycles=22.0,
+        dram_read_issue_cycles=21.0,
+        dram_write_issue_cycles=25.0,
+        bank_lookup_cycles=14.0,
+        path_hop_cycles=16.5,
+        read_blocking=0.35,
+        write_blocking=0.7,
+        blocking_queue=8.0,
+        reads_in_flight=64,
+        dram_efficiency=0.925,
+        dram_read_cycles=105.0,
+        dram_write_cycles=125.0,
+        dram_request_cycles=8.0,
+        dram_short_write_bytes=64,
+        dram_short_write_cycles=66.0,
+        dram_turnaround_cycles=50.0,
     ),
     compute=Compute(
         unpack_bytes_per_cycle=64.0,
@@ -151,6 +193,27 @@ _P150 = Target(
         link_bytes=64,
         packet_bytes=16384,
         hop_cycles=9,
+        flit_cycles=1.03,
+        l1_read_flit_cycles=1.035,
+        multicast_flit_cycles=1.09,
+        turn_cycles=78.0,
+        l1_read_issue_cycles=35.0,
+        l1_write_issue_cycles=23.0,
+        dram_read_issue_cycles=22.0,
+        dram_write_issue_cycles=26.0,
+        bank_lookup_cycles=5.0,
+        path_hop_cycles=16.5,
+        read_blocking=0.2,
+        write_blocking=0.6,
+        blocking_queue=8.0,
+        reads_in_flight=64,
+        dram_efficiency=0.98,
+        dram_read_cycles=115.0,
+        dram_write_cycles=20.0,
+        dram_request_cycles=16.0,
+        dram_short_write_bytes=0,
+        dram_short_write_cycles=0.0,
+        dram_turnaround_cycles=30.0,
     ),
     compute=Compute(
         unpack_bytes_per_cycle=128.0,
@@ -164,16 +227,23 @@ _P150 = Target(
     ),
 )
 
-_N300 = replace(_N150, name="n300", grid=(8, 7))
+# The fused rows and columns of these two are those that best explain the measured multicast set-up times.
+_N300 = replace(
+    _N150, name="n300", grid=(8, 7), noc=replace(_N150.noc, worker_rows=(1, 2, 3, 5, 7, 8, 9, 10))
+)
 
-# Which bank is fused off varies by card; this takes the last.
 _P100 = replace(
     _P150,
     name="p100",
     max_grid=(11, 10),
     dram_banks=7,
     dram_peak_gb_s=448.0,
-    noc=replace(_P150.noc, bank_positions=(_P150.noc.bank_positions[0][:7], _P150.noc.bank_positions[1][:7])),
+    noc=replace(
+        _P150.noc,
+        worker_columns=(1, 2, 3, 4, 5, 6, 11, 12, 13, 14, 15),
+        # Which bank is fused off varies by card; this takes the last.
+        bank_positions=(_P150.noc.bank_positions[0][:7], _P150.noc.bank_positions[1][:7]),
+    ),
 )
 
 TARGETS: dict[str, Target] = {target.name: target for target in (_N150, _N300, _P100, _P150)}
