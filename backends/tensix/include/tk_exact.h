@@ -1,0 +1,192 @@
+// Vector functions that need no approximation: selections, comparisons, roundings and integers.
+//
+// SFPI's own comparisons look at a difference or at bit patterns, so they go wrong on infinities, signed
+// zeros and distant integers. They are used here only where none of those can arise.
+
+#pragma once
+
+#include "tk_vector.h"
+
+namespace tk {
+
+using sfpi::copysgn;
+using sfpi::exexp;
+using sfpi::nearby;
+
+constexpr int32_t INFINITY_BITS = 0x7f800000;
+constexpr float TWO_TO_23 = 8388608.0f;
+
+sfpi_inline vInt bits(vFloat x) { return as<vInt>(x); }
+
+sfpi_inline vInt biased_exponent(vFloat x) { return exexp(x, sfpi::ExponentMode::Biased); }
+
+sfpi_inline vUInt significand(vFloat x) { return sfpi::exman(x, sfpi::MantissaMode::WithUnitBit); }
+
+sfpi_inline vInt sign_bit(vInt n) { return as<vInt>(as<vUInt>(n) >> 31); }
+
+// For an integer that is not negative.
+sfpi_inline vFloat magnitude_to_float(vInt n) {
+    return sfpi::convert<vFloat>(as<sfpi::vSMag>(n), sfpi::RoundMode::Nearest);
+}
+
+// The compiler would merge a bare product into a later addition, however distant, and hold both factors in
+// registers until then. The zero costs nothing and takes that addition's place.
+sfpi_inline vFloat mul(vFloat a, vFloat b) { return a * b + 0.0f; }
+
+sfpi_inline vFloat absolute(vFloat x) { return sfpi::setsgn(x, 0); }
+
+sfpi_inline vInt absolute(vInt n) { return sfpi::abs(n); }
+
+sfpi_inline vFloat maximum(vFloat a, vFloat b) { return sfpi::max(a, b); }
+
+sfpi_inline vFloat minimum(vFloat a, vFloat b) { return sfpi::min(a, b); }
+
+sfpi_inline vFloat relu(vFloat x) { return maximum(x, 0.0f); }
+
+// The hardware sorts by sign and magnitude, which puts two negative integers the wrong way round.
+sfpi_inline vInt maximum(vInt a, vInt b) {
+    auto sorted = sfpi::min_max(as<vFloat>(a), as<vFloat>(b));
+    vInt result = bits(sorted.second);
+    v_if(result < 0) { result = bits(sorted.first); }
+    v_endif;
+    return result;
+}
+
+sfpi_inline vInt minimum(vInt a, vInt b) {
+    auto sorted = sfpi::min_max(as<vFloat>(a), as<vFloat>(b));
+    vInt result = bits(sorted.first);
+    v_if(bits(sorted.second) < 0) { result = bits(sorted.second); }
+    v_endif;
+    return result;
+}
+
+template <typename Vector>
+sfpi_inline Vector where(vFloat condition, Vector a, Vector b) {
+    v_if(bits(absolute(condition)) == 0) { a = b; }
+    v_endif;
+    return a;
+}
+
+sfpi_inline vFloat both(vFloat a, vFloat b) { return as<vFloat>(bits(a) & bits(b)); }
+
+sfpi_inline vFloat either(vFloat a, vFloat b) { return as<vFloat>(bits(a) | bits(b)); }
+
+// Replaces `result` by 1 where 0 < x <= inf.
+sfpi_inline vFloat one_if_positive(vFloat x, vFloat result) {
+    vInt below = bits(x) - 1;
+    v_if(below >= 0 && nearby(below < INFINITY_BITS)) { result = 1.0f; }
+    v_endif;
+    return result;
+}
+
+// b - a, except that equal infinities are 0 apart.
+sfpi_inline vFloat gap(vFloat a, vFloat b) {
+    vFloat difference = b - a;
+    v_if((bits(a) ^ bits(b)) == 0 && sfpi::exman(a) == 0) { difference = 0.0f; }
+    v_endif;
+    return difference;
+}
+
+sfpi_inline vFloat lt(vFloat a, vFloat b) { return one_if_positive(b - a, 0.0f); }
+
+sfpi_inline vFloat eq(vFloat a, vFloat b) { return where<vFloat>(gap(a, b), 0.0f, 1.0f); }
+
+sfpi_inline vFloat ne(vFloat a, vFloat b) { return where<vFloat>(gap(a, b), 1.0f, 0.0f); }
+
+sfpi_inline vFloat le(vFloat a, vFloat b) {
+    vFloat difference = gap(a, b);
+    return one_if_positive(difference, where<vFloat>(difference, 0.0f, 1.0f));
+}
+
+// Negative where a < b. The difference can overflow only when the signs differ, and then a's decides.
+sfpi_inline vInt order(vInt a, vInt b) {
+    vInt difference = a - b;
+    v_if((a ^ b) < 0) { difference = a; }
+    v_endif;
+    return difference;
+}
+
+sfpi_inline vFloat lt(vInt a, vInt b) { return magnitude_to_float(sign_bit(order(a, b))); }
+
+sfpi_inline vFloat le(vInt a, vInt b) { return magnitude_to_float(sign_bit(~order(b, a))); }
+
+sfpi_inline vFloat ne(vInt a, vInt b) {
+    vFloat result = as<vFloat>(a ^ b);
+    v_if(bits(result) != 0) { result = 1.0f; }
+    v_endif;
+    return result;
+}
+
+sfpi_inline vFloat eq(vInt a, vInt b) { return 1.0f - ne(a, b); }
+
+sfpi_inline vFloat floor(vFloat x) {
+    vFloat result = x + 0.0f;  // -0 becomes 0
+    v_if(nearby(exexp(x) < 23)) {
+        vFloat shifter = copysgn(vFloat(TWO_TO_23), x);
+        vFloat nearest = (result + shifter) - shifter;
+        vFloat excess = result - nearest;
+        result = nearest;
+        v_if(bits(excess) < 0) { result -= 1.0f; }
+        v_endif;
+    }
+    v_endif;
+    return result;
+}
+
+// To nearest even; the hardware's own rounding takes ties away from zero.
+sfpi_inline vFloat round_bf16(vFloat x) {
+    vInt odd = sign_bit(bits(x) << 15);
+    vInt carried = odd + bits(x);
+    carried += 0x7fff;
+    return as<vFloat>(carried & int32_t(0xffff0000));
+}
+
+sfpi_inline vFloat to_float(vInt n) {
+    vInt magnitude = absolute(n);
+    vFloat result = magnitude_to_float(magnitude);
+    v_if(magnitude < 0) { result = 2147483648.0f; }
+    v_endif;
+    return copysgn(result, n);
+}
+
+// Truncates, and saturates outside the range of int32.
+sfpi_inline vInt to_int(vFloat x) {
+    vInt shift = exexp(x) - 31;
+    vInt result = as<vInt>(sfpi::shft(significand(x) << 8, shift));
+    v_if(shift >= 0) { result = sign_bit(bits(x)) + 0x7fffffff; }
+    v_endif;
+    v_if(exexp(x) < 0) { result = 0; }
+    v_endif;
+    v_if(bits(x) < 0) { result = -result; }
+    v_endif;
+    return result;
+}
+
+// Digit `Place` of n in base 2048.
+template <int Place>
+sfpi_inline vFloat digit(vInt n) {
+    vUInt shifted = as<vUInt>(n);
+    if constexpr (Place > 0) shifted >>= 11 * Place;
+    if constexpr (Place < 2) shifted = (shifted << 21) >> 21;
+    return magnitude_to_float(as<vInt>(shifted));
+}
+
+template <int PlaceA, int PlaceB>
+sfpi_inline vFloat add_digit_product(vFloat sum, vInt a, vInt b) {
+    vFloat left = digit<PlaceA>(a);
+    return left * digit<PlaceB>(b) + sum;
+}
+
+// Long multiplication, as Wormhole multiplies only floats. Each column's sum is under 2^23, so adding it to
+// 2^23 leaves it in the low bits; the exponent above it is shifted out.
+sfpi_inline vInt imul(vInt a, vInt b) {
+    vFloat high = add_digit_product<2, 0>(TWO_TO_23, a, b);
+    high = add_digit_product<1, 1>(high, a, b);
+    high = add_digit_product<0, 2>(high, a, b);
+    vFloat middle = add_digit_product<1, 0>(TWO_TO_23, a, b);
+    middle = add_digit_product<0, 1>(middle, a, b);
+    vInt upper = ((bits(high) << 11) + bits(middle)) << 11;
+    return upper + sfpi::exman(add_digit_product<0, 0>(TWO_TO_23, a, b));
+}
+
+}  // namespace tk

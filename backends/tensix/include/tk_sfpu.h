@@ -1,0 +1,64 @@
+// tkc's vector maths for the SFPU of Wormhole and Blackhole. A compute kernel includes this file only.
+//
+//   #include "tk_sfpu.h"
+//
+//   void kernel_main() {
+//       compute_kernel_hw_startup(cb_in, cb_out);
+//       tk::sfpu_init();  // once: copy and matmul inits leave it intact
+//       ...
+//       tile_regs_acquire();
+//       ...               // copies or matmuls fill DST slots `first` and `first + 1`
+//       tk::mask<0, 1>(first, columns_left, 0xff800000);  // whole-tile routines take no MATH()
+//       tk::fold_cols<tk::op::maximum>(first);
+//       MATH((tk::for_each_vector(first, [&](uint32_t vector) {  // two brackets, because of the commas
+//           vFloat gate = tk::load(0);                           // slot `first + 0`
+//           vFloat active = tk::silu_coarse(gate);
+//           vFloat up = tk::load(1);
+//           vFloat scale = tk::scalar(scale_bits);
+//           vFloat result = active * up + scale;
+//           tk::store(0, result);
+//       })));
+//       tile_regs_commit();
+//
+// In the body of for_each_vector, which runs once for each of a tile's 32 vectors:
+//   load(offset), load_int(offset), store(offset, v), store_int(offset, v)
+//       The offset counts slots from the first and is not negative. It may be a runtime value.
+//   constant(0.5f), scalar(float_bits), integer(n), lane_row(vector), lane_col(vector)
+//       Each needs one register (lane_row and lane_col two) from where it is written: write it just
+//       before its use. Nothing is hoisted or reordered.
+//   the spellings in dialects/functions.py, from tk_exact.h and tk_math.h
+//       `a * b + c`, written as one expression, is one instruction.
+// for_each_vector<8>(...) unrolls eightfold, which pays for a body of under about 32 instructions.
+//
+// On whole tiles, in place, from tk_tile.h (Op is tk::op::add, maximum, minimum, iadd, imaximum or iminimum):
+//   fold_cols<Op>(slot), fold_rows<Op>(slot), spread_rows(slot), spread_cols(slot),
+//   mask<RowStep, ColStep>(slot, limit, fill_bits), combine<Op>(into_slot, other_slot)
+//
+// Integers need 32-bit DST. The compiler may keep any of this code in the replay buffer, where a matmul
+// keeps its own, so repeat the matmul's init before the next matmul.
+
+#pragma once
+
+#include <cstdint>
+
+#include "api/compute/common.h"
+
+#ifdef TRISC_MATH
+#include "tk_math.h"
+
+using sfpi::vFloat;
+using sfpi::vInt;
+#endif
+
+#include "tk_tile.h"
+
+namespace tk {
+
+inline void sfpu_init() {
+#ifdef TRISC_MATH
+    _llk_math_eltwise_unary_sfpu_init_<SfpuType::unused>();
+    set_shared_constants();
+#endif
+}
+
+}  // namespace tk

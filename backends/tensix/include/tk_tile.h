@@ -1,0 +1,200 @@
+// Routines on a whole tile, in place in DST. Only the math thread has anything to do.
+//
+// A strip is four rows of the tile: four vectors, for the even and odd columns of two faces. A vector's
+// 32 lanes are 4 rows of 8. Lanes move along a row by rotation, and between rows by transposing four vectors.
+
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#ifdef TRISC_MATH
+#include "tk_exact.h"
+#endif
+
+namespace tk {
+
+enum class op { add, maximum, minimum, iadd, imaximum, iminimum };
+
+#ifndef TRISC_MATH
+
+template <op Op>
+void fold_rows(uint32_t) {}
+template <op Op>
+void fold_cols(uint32_t) {}
+template <op Op>
+void combine(uint32_t, uint32_t) {}
+template <int RowStep, int ColStep>
+void mask(uint32_t, int32_t, uint32_t) {}
+inline void spread_rows(uint32_t) {}
+inline void spread_cols(uint32_t) {}
+
+#else
+
+constexpr uint32_t STRIPS = 8;
+
+constexpr uint32_t vector_of(uint32_t strip, uint32_t part) {
+    return (strip & 4) * 4 + (strip & 3) * 2 + (part & 2) * 4 + (part & 1);
+}
+
+template <op Op>
+using Operand = std::conditional_t<Op >= op::iadd, vInt, vFloat>;
+
+// The type in which an element of either kind moves unchanged.
+using Bits = std::conditional_t<DST_ACCUM_MODE, vInt, vFloat>;
+
+template <typename Vector>
+sfpi_inline Vector read(uint32_t vector) {
+    if constexpr (std::is_same_v<Vector, vInt>) {
+        return read_int(vector);
+    } else {
+        return read_float(vector);
+    }
+}
+
+template <op Op>
+sfpi_inline Operand<Op> apply(Operand<Op> a, Operand<Op> b) {
+    if constexpr (Op == op::add || Op == op::iadd) {
+        return a + b;
+    } else if constexpr (Op == op::maximum || Op == op::imaximum) {
+        return maximum(a, b);
+    } else {
+        return minimum(a, b);
+    }
+}
+
+template <op Op>
+sfpi_inline Operand<Op> rounded(Operand<Op> total) {
+    if constexpr (Op == op::add) {
+        return round_for_dst(total);
+    } else {
+        return total;
+    }
+}
+
+template <int Lanes, typename Vector>
+sfpi_inline Vector rotate(Vector v) {
+#pragma GCC unroll 4
+    for (int lane = 0; lane < Lanes; ++lane) v = Vector(sfpi::subvec_shflror1(v));
+    return v;
+}
+
+template <typename Vector>
+sfpi_inline void fill_strip(uint32_t strip, Vector a, Vector b, Vector c, Vector d) {
+    write(vector_of(strip, 0), a);
+    write(vector_of(strip, 1), b);
+    write(vector_of(strip, 2), c);
+    write(vector_of(strip, 3), d);
+}
+
+// Every row of the tile becomes the one whose four parts are the four rows of lanes of `parts`.
+template <typename Vector>
+sfpi_inline void fill_rows(Vector parts) {
+    Vector a = parts, b = parts, c = parts, d = parts;
+    sfpi::subvec_transp(a, b, c, d);
+#pragma GCC unroll 8
+    for (uint32_t strip = 0; strip < STRIPS; ++strip) fill_strip(strip, a, b, c, d);
+}
+
+template <op Op>
+sfpi_inline Operand<Op> fold_strips(uint32_t part) {
+    auto total = read<Operand<Op>>(vector_of(0, part));
+#pragma GCC unroll 8
+    for (uint32_t strip = 1; strip < STRIPS; ++strip) {
+        total = apply<Op>(total, read<Operand<Op>>(vector_of(strip, part)));
+    }
+    return total;
+}
+
+// Every element becomes the reduction of its column.
+template <op Op>
+__attribute__((noinline, flatten)) void fold_rows(uint32_t slot) {
+    at_slot(slot, [] {
+        auto a = fold_strips<Op>(0), b = fold_strips<Op>(1), c = fold_strips<Op>(2), d = fold_strips<Op>(3);
+        sfpi::subvec_transp(a, b, c, d);
+        fill_rows(rounded<Op>(apply<Op>(apply<Op>(a, b), apply<Op>(c, d))));
+    });
+}
+
+// Every element becomes the reduction of its row.
+template <op Op>
+__attribute__((noinline, flatten)) void fold_cols(uint32_t slot) {
+    at_slot(slot, [] {
+#pragma GCC unroll 8
+        for (uint32_t strip = 0; strip < STRIPS; ++strip) {
+            auto total = read<Operand<Op>>(vector_of(strip, 0));
+#pragma GCC unroll 3
+            for (uint32_t part = 1; part < 4; ++part) {
+                total = apply<Op>(total, read<Operand<Op>>(vector_of(strip, part)));
+            }
+            // Longest rotation first, so that all lanes add the same pairs and round alike.
+            total = apply<Op>(total, rotate<4>(total));
+            total = apply<Op>(total, rotate<2>(total));
+            total = rounded<Op>(apply<Op>(total, rotate<1>(total)));
+            fill_strip(strip, total, total, total, total);
+        }
+    });
+}
+
+// Row 0 is copied to every row.
+__attribute__((noinline, flatten)) inline void spread_rows(uint32_t slot) {
+    at_slot(slot, [] {
+        Bits a = read<Bits>(vector_of(0, 0)), b = read<Bits>(vector_of(0, 1));
+        Bits c = read<Bits>(vector_of(0, 2)), d = read<Bits>(vector_of(0, 3));
+        sfpi::subvec_transp(a, b, c, d);
+        fill_rows(a);
+    });
+}
+
+// Column 0 is copied to every column.
+__attribute__((noinline, flatten)) inline void spread_cols(uint32_t slot) {
+    at_slot(slot, [] {
+        vInt column = lane_col(0);
+#pragma GCC unroll 8
+        for (uint32_t strip = 0; strip < STRIPS; ++strip) {
+            Bits v = read<Bits>(vector_of(strip, 0));
+            v_if(column != 0) {
+#pragma GCC unroll 7
+                for (int lane = 1; lane < 8; ++lane) v = Bits(sfpi::subvec_shflror1(v));
+            }
+            v_endif;
+            fill_strip(strip, v, v, v, v);
+        }
+    });
+}
+
+template <int RowStep, int ColStep>
+__attribute__((noinline, flatten)) void fill_from(uint32_t slot, int32_t limit, uint32_t fill_bits) {
+    static_assert((RowStep == 0 || RowStep == 1 || RowStep == 32) && (ColStep == 0 || ColStep == 1));
+    at_slot(slot, [=] {
+        Bits fill = as<Bits>(vUInt(fill_bits));
+        vInt past_limit = integer(-limit);
+        if constexpr (RowStep == 1) past_limit += lane_row(0);
+        if constexpr (RowStep == 32) past_limit += lane_row(0) << 5;
+        if constexpr (ColStep == 1) past_limit += lane_col(0);
+#pragma GCC unroll 32
+        for (uint32_t vector = 0; vector < TILE_VECTORS; ++vector) {
+            int32_t start = first_row(vector) * RowStep + first_col(vector) * ColStep;
+            v_if(past_limit + start >= 0) { write(vector, fill); }
+            v_endif;
+        }
+    });
+}
+
+// Elements with row * RowStep + column * ColStep >= limit become the float or integer with these bits.
+template <int RowStep, int ColStep>
+inline void mask(uint32_t slot, int32_t limit, uint32_t fill_bits) {
+    if (limit <= 31 * (RowStep + ColStep)) fill_from<RowStep, ColStep>(slot, limit < 0 ? 0 : limit, fill_bits);
+}
+
+template <op Op>
+__attribute__((noinline)) void combine(uint32_t into_slot, uint32_t other_slot) {
+    const uint32_t into = into_slot * TILE_VECTORS, other = other_slot * TILE_VECTORS;
+    for_each_vector<8>(0, [=](uint32_t) {
+        write(into, rounded<Op>(apply<Op>(read<Operand<Op>>(into), read<Operand<Op>>(other))));
+    });
+}
+
+#endif
+
+}  // namespace tk

@@ -1,0 +1,90 @@
+// The loop over a tile's vectors, and the ways into and out of a vector register.
+//
+// A vector is every other element of four rows of a 16x16 face. Bit 0 of its number picks the odd columns,
+// bits 1 and 2 the four rows, and bits 3 and 4 the face.
+
+#pragma once
+
+#include <cstdint>
+
+#include "llk_math_eltwise_unary_sfpu.h"
+#include "sfpi.h"
+
+namespace tk {
+
+using sfpi::as;
+using sfpi::vFloat;
+using sfpi::vInt;
+using sfpi::vUInt;
+
+constexpr uint32_t TILE_VECTORS = 32;
+constexpr sfpi::DataLayout FLOAT_LAYOUT = DST_ACCUM_MODE ? sfpi::DataLayout::F32 : sfpi::DataLayout::F16b;
+
+sfpi_inline vFloat read_float(uint32_t vector) { return sfpi::dst_reg[vector].mode<FLOAT_LAYOUT>(); }
+
+sfpi_inline vInt read_int(uint32_t vector) { return sfpi::dst_reg[vector].mode<sfpi::DataLayout::I32>(); }
+
+// What a store to 16-bit DST, which truncates, should be given.
+sfpi_inline vFloat round_for_dst(vFloat x) {
+    if constexpr (DST_ACCUM_MODE) {
+        return x;
+    } else {
+        return as<vFloat>(sfpi::convert<sfpi::vFloat16b>(x, sfpi::RoundMode::Nearest));
+    }
+}
+
+sfpi_inline void write(uint32_t vector, vFloat x) { sfpi::dst_reg[vector].mode<FLOAT_LAYOUT>() = x; }
+
+sfpi_inline void write(uint32_t vector, vInt n) { sfpi::dst_reg[vector].mode<sfpi::DataLayout::I32>() = n; }
+
+sfpi_inline vFloat load(uint32_t offset) { return read_float(offset * TILE_VECTORS); }
+
+sfpi_inline vInt load_int(uint32_t offset) { return read_int(offset * TILE_VECTORS); }
+
+sfpi_inline void store(uint32_t offset, vFloat x) { write(offset * TILE_VECTORS, round_for_dst(x)); }
+
+sfpi_inline void store_int(uint32_t offset, vInt n) { write(offset * TILE_VECTORS, n); }
+
+sfpi_inline vFloat constant(float value) { return vFloat(value); }
+
+sfpi_inline vFloat scalar(uint32_t bits) { return as<vFloat>(vUInt(bits)); }
+
+sfpi_inline vInt integer(int32_t value) { return vInt(value); }
+
+constexpr uint16_t first_row(uint32_t vector) { return (vector & 16) + (vector & 6) * 2; }
+
+constexpr uint16_t first_col(uint32_t vector) { return (vector & 8) * 2 + (vector & 1); }
+
+// Twice the lane's number: 16 * row + column, within the vector.
+sfpi_inline vUInt lane_position() { return as<vUInt>(vInt(sfpi::vConstTileId)); }
+
+sfpi_inline vInt lane_row(uint32_t vector) {
+    vInt row = as<vInt>(lane_position() >> 4);
+    return row + vInt(first_row(vector));
+}
+
+sfpi_inline vInt lane_col(uint32_t vector) {
+    vInt col = as<vInt>(lane_position() & 15);
+    return col + vInt(first_col(vector));
+}
+
+// Runs `work` with vector 0 at the start of a DST slot, once the FPU has finished.
+template <typename Work>
+sfpi_inline void at_slot(uint32_t slot, Work work) {
+    _llk_math_eltwise_sfpu_start_(slot);
+    work();
+    _llk_math_eltwise_sfpu_done_();
+}
+
+template <int Unroll = 1, typename Body>
+__attribute__((flatten)) inline void for_each_vector(uint32_t first_slot, Body body) {
+    at_slot(first_slot, [&] {
+#pragma GCC unroll Unroll
+        for (uint32_t vector = 0; vector < TILE_VECTORS; ++vector) {
+            body(vector);
+            sfpi::dst_reg++;
+        }
+    });
+}
+
+}  // namespace tk
