@@ -1,0 +1,459 @@
+"""The attributes and types of all five dialects: records, with their syntax."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterable
+from enum import StrEnum
+from typing import ClassVar, Generic, TypeVar, cast
+
+from xdsl.ir import Attribute, Data, SpacedOpaqueSyntaxAttribute, TypeAttribute
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from tkc.dialects.functions import Accuracy
+from tkc.dialects.index import Condition, Expr, Kind, apply
+from tkc.dialects.records import Access, Axis, Block, Dim, Formula, Layout, Role, Route, Scalar, Shape, Tensor
+from tkc.formats import DType, Fidelity, Precision
+from tkc.placement import Memory, Sender, Shards, Thread
+
+T = TypeVar("T")
+E = TypeVar("E", bound=StrEnum)
+
+
+class _Record(Data[T], SpacedOpaqueSyntaxAttribute, Generic[T]):
+    """Prints bare in an op's custom syntax, and as `#tile<name ...>` in the generic one."""
+
+    def text(self) -> str:
+        return str(self.data)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(self.text())
+
+
+def _listed(
+    parser: AttrParser, brackets: AttrParser.Delimiter, item: Callable[[AttrParser], T]
+) -> tuple[T, ...]:
+    return tuple(parser.parse_comma_separated_list(brackets, lambda: item(parser)))
+
+
+def _commas(items: Iterable[object]) -> str:
+    return ", ".join(map(str, items))
+
+
+def _integer(parser: AttrParser) -> int:
+    return parser.parse_integer(allow_boolean=False, allow_negative=False)
+
+
+def _expr(parser: AttrParser) -> Expr:
+    value = _product(parser) * -1 if parser.parse_optional_punctuation("-") else _product(parser)
+    while sign := parser.parse_optional_punctuation("+") or parser.parse_optional_punctuation("-"):
+        value += _product(parser) * (1 if sign == "+" else -1)
+    return value
+
+
+def _product(parser: AttrParser) -> Expr:
+    value = _factor(parser)
+    while word := parser.parse_optional_punctuation("*") or parser.parse_optional_keyword_in(
+        ("floordiv", "mod")
+    ):
+        constant = _integer(parser)
+        if word != "*" and constant == 0:
+            parser.raise_error("division by zero")
+        value = value * constant if word == "*" else apply(cast(Kind, word), value, Expr.of(constant))
+    return value
+
+
+def _factor(parser: AttrParser) -> Expr:
+    if parser.parse_optional_punctuation("("):
+        value = _expr(parser)
+        parser.parse_punctuation(")")
+        return value
+    name = parser.parse_optional_identifier()
+    if name is None:
+        return Expr.of(_integer(parser))
+    if name not in ("min", "max"):
+        return Expr.of(name)
+    operands = _listed(parser, parser.Delimiter.PAREN, _expr)
+    if len(operands) != 2:
+        parser.raise_error(f"`{name}` takes two operands")
+    return apply(name, *operands)
+
+
+def _condition(parser: AttrParser) -> Condition:
+    lhs = _expr(parser)
+    if parser.parse_optional_punctuation("<"):
+        return Condition(lhs, "<", _expr(parser))
+    word = parser.parse_keyword_in(("eq", "ne"))
+    return Condition(lhs, "==" if word == "eq" else "!=", _expr(parser))
+
+
+def _shape(parser: AttrParser) -> Shape:
+    rows = _integer(parser)
+    rest = parser.parse_optional_identifier() or ""
+    if not re.fullmatch(r"x[1-9]\d*", rest):
+        parser.raise_error("expected a size such as 4x8")
+    return Shape(rows, int(rest[1:]))
+
+
+def _number(parser: AttrParser) -> float:
+    sign = -1.0 if parser.parse_optional_punctuation("-") else 1.0
+    word = parser.parse_optional_keyword_in(("inf", "nan"))
+    return sign * float(word or parser.parse_number())
+
+
+def _number_text(value: float) -> str:
+    # MLIR's lexer wants a point before an exponent.
+    return re.sub(r"^(-?\d+)e", r"\1.0e", repr(value)) if math.isfinite(value) else str(value)
+
+
+def _scalar(parser: AttrParser) -> Scalar:
+    if symbol := parser.parse_optional_symbol_name():
+        return symbol.data
+    if parser.parse_optional_punctuation("("):
+        function = parser.parse_identifier()
+        operands: list[Scalar] = []
+        while not parser.parse_optional_punctuation(")"):
+            operands.append(_scalar(parser))
+        return Formula(function, tuple(operands))
+    return _number(parser)
+
+
+def _scalar_text(value: Scalar) -> str:
+    if isinstance(value, Formula):
+        return f"({' '.join([value.function, *map(_scalar_text, value.operands)])})"
+    return f"@{value}" if isinstance(value, str) else _number_text(value)
+
+
+def _dim(parser: AttrParser) -> Dim:
+    name = parser.parse_optional_identifier()
+    if name is None:
+        return Dim(_integer(parser))
+    is_block = parser.parse_optional_keyword("of") is not None
+    if not is_block:
+        parser.parse_punctuation("=")
+    return Dim(_integer(parser), name, is_block)
+
+
+def _dim_text(dim: Dim) -> str:
+    return f"{dim.name}{' of ' if dim.is_block else '='}{dim.size}" if dim.name else str(dim.size)
+
+
+@irdl_attr_definition
+class SymbolAttr(_Record[str]):
+    name = "tile.symbol"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> str:
+        return parser.parse_symbol_name().data
+
+    def text(self) -> str:
+        return f"@{self.data}"
+
+
+@irdl_attr_definition
+class WordAttr(_Record[str]):
+    name = "tile.word"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> str:
+        return parser.parse_identifier()
+
+
+@irdl_attr_definition
+class CountAttr(_Record[int]):
+    name = "tile.count"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> int:
+        return _integer(parser)
+
+
+@irdl_attr_definition
+class CountsAttr(_Record[tuple[int, ...]]):
+    name = "tile.counts"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> tuple[int, ...]:
+        return _listed(parser, parser.Delimiter.SQUARE, _integer)
+
+    def text(self) -> str:
+        return f"[{_commas(self.data)}]"
+
+
+@irdl_attr_definition
+class NumberAttr(_Record[float]):
+    name = "tile.number"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> float:
+        return _number(parser)
+
+    def text(self) -> str:
+        return _number_text(self.data)
+
+
+@irdl_attr_definition
+class ScalarAttr(_Record[Scalar]):
+    name = "tile.formula"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Scalar:
+        return _scalar(parser)
+
+    def text(self) -> str:
+        return _scalar_text(self.data)
+
+
+@irdl_attr_definition
+class ExprAttr(_Record[Expr]):
+    name = "tile.expr"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Expr:
+        return _expr(parser)
+
+
+@irdl_attr_definition
+class IndexAttr(_Record[tuple[Expr, ...]]):
+    name = "tile.index"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> tuple[Expr, ...]:
+        return _listed(parser, parser.Delimiter.SQUARE, _expr)
+
+    def text(self) -> str:
+        return f"[{_commas(self.data)}]"
+
+
+@irdl_attr_definition
+class ConditionsAttr(_Record[tuple[Condition, ...]]):
+    """Conditions that must all hold."""
+
+    name = "tile.conditions"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> tuple[Condition, ...]:
+        return _listed(parser, parser.Delimiter.PAREN, _condition)
+
+    def text(self) -> str:
+        return f"({_commas(self.data)})".replace("==", "eq").replace("!=", "ne")
+
+
+@irdl_attr_definition
+class ShapeAttr(_Record[Shape]):
+    name = "tile.shape"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Shape:
+        return _shape(parser)
+
+
+@irdl_attr_definition
+class AccessAttr(_Record[Access]):
+    name = "tile.access"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Access:
+        return Access(SymbolAttr.parse_parameter(parser), IndexAttr.parse_parameter(parser))
+
+    def text(self) -> str:
+        return f"@{self.data.symbol}[{_commas(self.data.index)}]"
+
+
+@irdl_attr_definition
+class AccessesAttr(_Record[tuple[Access, ...]]):
+    name = "tile.accesses"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> tuple[Access, ...]:
+        return _listed(parser, parser.Delimiter.PAREN, AccessAttr.parse_parameter)
+
+    def text(self) -> str:
+        return f"({_commas(AccessAttr(access).text() for access in self.data)})"
+
+
+@irdl_attr_definition
+class RegisterAttr(_Record[int]):
+    """A run of DST slots, one for each tile of the subblock."""
+
+    name = "tile.register"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> int:
+        word = parser.parse_identifier()
+        if not re.fullmatch(r"d\d+", word):
+            parser.raise_error("expected a DST register such as d0")
+        return int(word[1:])
+
+    def text(self) -> str:
+        return f"d{self.data}"
+
+
+@irdl_attr_definition
+class MemoryAttr(_Record[Memory]):
+    name = "tile.memory"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Memory:
+        word = parser.parse_keyword_in(("dram", "l1", "shards"))
+        if word != "shards":
+            return Memory(word == "l1")
+        tiles = _shape(parser)
+        parser.parse_keyword("on")
+        return Memory(True, Shards((*tiles,), (*_shape(parser),)))
+
+    def text(self) -> str:
+        if shards := self.data.shards:
+            return f"shards {Shape(*shards.tiles)} on {Shape(*shards.grid)}"
+        return "l1" if self.data.in_l1 else "dram"
+
+
+@irdl_attr_definition
+class RouteAttr(_Record[Route]):
+    name = "tile.route"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Route:
+        def count(keyword: str, default: int) -> int:
+            return _integer(parser) if parser.parse_optional_keyword(keyword) else default
+
+        with parser.in_parens():
+            mover, depth, sender = (
+                parser.parse_str_enum(Thread),
+                count("depth", 2),
+                parser.parse_str_enum(Sender),
+            )
+            batch, overlap = count("batch", 0), count("overlap", 1)
+            return Route(mover, depth, sender, batch, not parser.parse_optional_keyword("unlinked"), overlap)
+
+    def text(self) -> str:
+        route = self.data
+        words = [route.mover, f"depth {route.depth}", route.sender]
+        words += [f"batch {route.batch}"] * (route.batch > 0) + [f"overlap {route.overlap}"] * (
+            route.overlap > 1
+        )
+        return f"({' '.join(words + ['unlinked'] * (not route.linked))})"
+
+
+class _Choice(_Record[E], Generic[E]):
+    choices: ClassVar[type[StrEnum]]
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> E:
+        return cast(E, parser.parse_str_enum(cls.choices))
+
+
+@irdl_attr_definition
+class DTypeAttr(_Choice[DType]):
+    name, choices = "tile.dtype", DType
+
+
+@irdl_attr_definition
+class RoleAttr(_Choice[Role]):
+    name, choices = "tile.role", Role
+
+
+@irdl_attr_definition
+class LayoutAttr(_Choice[Layout]):
+    name, choices = "tile.layout", Layout
+
+
+@irdl_attr_definition
+class AxisAttr(_Choice[Axis]):
+    name, choices = "tile.axis", Axis
+
+
+@irdl_attr_definition
+class ThreadAttr(_Choice[Thread]):
+    name, choices = "tile.thread", Thread
+
+
+@irdl_attr_definition
+class FidelityAttr(_Choice[Fidelity]):
+    name, choices = "tile.fidelity", Fidelity
+
+
+@irdl_attr_definition
+class PrecisionAttr(_Choice[Precision]):
+    name, choices = "tile.precision", Precision
+
+
+@irdl_attr_definition
+class AccuracyAttr(_Choice[Accuracy]):
+    name, choices = "tile.accuracy", Accuracy
+
+
+@irdl_attr_definition
+class TensorType(Data[Tensor], TypeAttribute):
+    """`!tile.tensor<bf16[M=256, 64, i of 1000]>`: a named size, a plain one, and a block of the loop `i`."""
+
+    name = "tile.tensor"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Tensor:
+        with parser.in_angle_brackets():
+            return Tensor(parser.parse_str_enum(DType), _listed(parser, parser.Delimiter.SQUARE, _dim))
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data.dtype}[{_commas(map(_dim_text, self.data.dims))}]>")
+
+
+@irdl_attr_definition
+class BlockType(Data[Block], TypeAttribute):
+    """`!tile.block<4x8 bf16>`: 4 rows of 8 tiles."""
+
+    name = "tile.block"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Block:
+        with parser.in_angle_brackets():
+            shape = _shape(parser)
+            return Block(parser.parse_str_enum(DType), shape)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data.shape} {self.data.dtype}>")
+
+
+@irdl_attr_definition
+class VectorType(Data[DType], TypeAttribute):
+    """`!tile.vector<f32>`: a value in one of the SFPU's registers."""
+
+    name = "tile.vector"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> DType:
+        with parser.in_angle_brackets():
+            return parser.parse_str_enum(DType)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data}>")
+
+
+ATTRIBUTES: list[type[Attribute]] = [
+    *(
+        SymbolAttr,
+        WordAttr,
+        CountAttr,
+        CountsAttr,
+        NumberAttr,
+        ScalarAttr,
+        ExprAttr,
+        IndexAttr,
+        ConditionsAttr,
+    ),
+    *(
+        ShapeAttr,
+        AccessAttr,
+        AccessesAttr,
+        RegisterAttr,
+        MemoryAttr,
+        RouteAttr,
+        DTypeAttr,
+        RoleAttr,
+        LayoutAttr,
+    ),
+    *(AxisAttr, ThreadAttr, FidelityAttr, PrecisionAttr, AccuracyAttr, TensorType, BlockType, VectorType),
+]

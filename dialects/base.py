@@ -1,0 +1,146 @@
+"""What all of tkc's ops share: construction, source positions and typed views of values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Self, TypeVar
+
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr, UnitAttr
+from xdsl.ir import Attribute, Operation, Region, SSAValue
+from xdsl.irdl import IRDLOperation
+from xdsl.utils.exceptions import VerifyException
+
+from tkc.diagnostics import Span
+from tkc.dialects.attributes import (
+    AccessAttr,
+    AccessesAttr,
+    BlockType,
+    ConditionsAttr,
+    ExprAttr,
+    IndexAttr,
+    TensorType,
+    VectorType,
+)
+from tkc.dialects.index import Expr
+from tkc.dialects.records import Access, Block, Tensor
+from tkc.formats import DType
+
+OpT = TypeVar("OpT", bound=Operation)
+
+
+class Op(IRDLOperation):
+    def assemble(
+        self,
+        operands: Sequence[SSAValue] = (),
+        results: Sequence[Attribute] = (),
+        regions: Sequence[Region] = (),
+        **properties: Attribute | None,
+    ) -> None:
+        """For `__init__`. It skips IRDL's builder, which the planner cannot afford and `verify` repeats."""
+        present = {name: value for name, value in properties.items() if value is not None}
+        Operation.__init__(self, operands=operands, result_types=results, properties=present, regions=regions)
+
+    def at(self, origin: Operation | Span | None) -> Self:
+        """Take a source position, or that of the op that this one comes from."""
+        if isinstance(origin, Span):
+            self.location = FileLineColLoc(
+                StringAttr(origin.file), IntAttr(origin.line), IntAttr(origin.column)
+            )
+        elif origin is not None:
+            self.location = origin.location
+        return self
+
+    def own_variables(self) -> frozenset[str]:
+        """The variables that the op itself runs through, which its index expressions may use."""
+        return frozenset()
+
+    def inner_variables(self) -> frozenset[str]:
+        """The variables that the op defines for the ops in its regions."""
+        return frozenset()
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise VerifyException(message)
+
+
+def flag(is_set: bool) -> UnitAttr | None:
+    return UnitAttr() if is_set else None
+
+
+def span_of(op: Operation | None) -> Span | None:
+    """Where the op, or else the nearest op around it, comes from."""
+    while op is not None:
+        if isinstance(place := op.location, FileLineColLoc):
+            return Span(place.filename.data, place.line.data, place.column.data)
+        op = op.parent_op()
+    return None
+
+
+def label_of(op: Operation) -> str:
+    """The name by which a schedule knows the op's result; empty if it has none."""
+    label = op.attributes.get("label")
+    return label.data if isinstance(label, StringAttr) else ""
+
+
+def set_label(op: Operation, label: str) -> None:
+    op.attributes["label"] = StringAttr(label)
+
+
+def tensor_of(value: SSAValue) -> Tensor:
+    if not isinstance(value.type, TensorType):
+        raise VerifyException(f"expected a tensor, not {value.type}")
+    return value.type.data
+
+
+def block_of(value: SSAValue) -> Block:
+    if not isinstance(value.type, BlockType):
+        raise VerifyException(f"expected a block, not {value.type}")
+    return value.type.data
+
+
+def dtype_of(value: SSAValue) -> DType:
+    if isinstance(value.type, VectorType):
+        return value.type.data
+    return value.type.data.dtype if isinstance(value.type, BlockType) else tensor_of(value).dtype
+
+
+def accesses_of(op: Operation) -> Iterator[Access]:
+    for value in op.properties.values():
+        if isinstance(value, AccessAttr):
+            yield value.data
+        elif isinstance(value, AccessesAttr):
+            yield from value.data
+
+
+def expressions_of(op: Operation) -> Iterator[Expr]:
+    for access in accesses_of(op):
+        yield from access.index
+    for value in op.properties.values():
+        if isinstance(value, ExprAttr):
+            yield value.data
+        elif isinstance(value, IndexAttr):
+            yield from value.data
+        elif isinstance(value, ConditionsAttr):
+            for condition in value.data:
+                yield from (condition.lhs, condition.rhs)
+
+
+def variables_of(op: Operation) -> frozenset[str]:
+    return frozenset[str]().union(*(expr.variables for expr in expressions_of(op)))
+
+
+def ops_in(root: Operation, kind: type[OpT]) -> list[OpT]:
+    """The ops of one kind under `root`, in order, as a list that rewriting does not disturb."""
+    return [op for op in root.walk() if isinstance(op, kind)]
+
+
+def enclosing(op: Operation, kind: type[OpT]) -> list[OpT]:
+    """The ops of one kind around `op`, outermost first."""
+    found: list[OpT] = []
+    parent = op.parent_op()
+    while parent is not None:
+        if isinstance(parent, kind):
+            found.append(parent)
+        parent = parent.parent_op()
+    return found[::-1]

@@ -1,0 +1,399 @@
+"""The `dst` dialect: what the compute thread does between taking DST and giving it back.
+
+A `dst.compute` visits a block one subblock at a time. With subblocks of n tiles, register `dK` is the slots
+from K * n on, in row-major order. A window's index is worked out for each tile (`tr`, `tc`) of the block.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Dialect, Operation, SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+)
+from xdsl.traits import HasParent, NoTerminator
+
+from tkc.dialects.attributes import (
+    AccessAttr,
+    AxisAttr,
+    ConditionsAttr,
+    CountAttr,
+    NumberAttr,
+    RegisterAttr,
+    ShapeAttr,
+    SymbolAttr,
+    VectorType,
+    WordAttr,
+)
+from tkc.dialects.base import Op, flag, require
+from tkc.dialects.functions import REDUCERS
+from tkc.dialects.index import TILE_COL, TILE_K, TILE_ROW, Condition
+from tkc.dialects.records import Access, Axis, Shape
+from tkc.dialects.tile.blocks import TILES, verify_limits
+from tkc.dialects.tile.structure import region
+from tkc.dialects.tile.values import LANES, ConstantOp, IotaOp, MapOp, ScalarOp
+from tkc.formats import DType
+
+
+@irdl_op_definition
+class ComputeOp(Op):
+    """For each subblock of a block: take DST, run the body, give DST back. Packs come last."""
+
+    name = "dst.compute"
+    shape = prop_def(ShapeAttr)
+    subblock = prop_def(ShapeAttr)
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+    assembly_format = "$shape `by` $subblock attr-dict-with-keyword $body"
+
+    def __init__(self, shape: Shape, subblock: Shape, ops: Iterable[Operation]) -> None:
+        self.assemble(regions=[region(ops)], shape=ShapeAttr(shape), subblock=ShapeAttr(subblock))
+
+    def verify_(self) -> None:
+        sides = zip(self.shape.data, self.subblock.data, strict=True)
+        require(all(part > 0 and whole % part == 0 for whole, part in sides), "subblocks must fill the block")
+        steps = [op for op in self.body.ops if isinstance(op, StepOp)]
+        is_pack = [isinstance(step, PackOp) for step in steps]
+        require(is_pack == sorted(is_pack), "packs come after all other work")
+        require(all(isinstance(op, StepOp | StateOp) for op in self.body.ops), "only dst ops belong here")
+
+
+class StepOp(Op):
+    """Work on one subblock."""
+
+    traits = traits_def(HasParent(ComputeOp))
+
+    @property
+    def compute(self) -> ComputeOp:
+        parent = self.parent_op()
+        assert isinstance(parent, ComputeOp)
+        return parent
+
+    def own_variables(self) -> frozenset[str]:
+        return TILES
+
+
+@irdl_op_definition
+class UnpackOp(StepOp):
+    """Copies awaited tiles into a register; `flipped` transposes each."""
+
+    name = "dst.unpack"
+    window = prop_def(AccessAttr)
+    register = prop_def(RegisterAttr)
+    flipped = opt_prop_def(UnitAttr)
+    assembly_format = "$window (`flipped` $flipped^)? `->` $register attr-dict"
+
+    def __init__(self, window: Access, register: int, flipped: bool = False) -> None:
+        self.assemble(window=AccessAttr(window), register=RegisterAttr(register), flipped=flag(flipped))
+
+
+@irdl_op_definition
+class MatmulOp(StepOp):
+    """Adds `lhs` times `rhs`, for each `tk` below `depth`, to a register. One not yet written holds zeros."""
+
+    name = "dst.matmul"
+    lhs = prop_def(AccessAttr)
+    rhs = prop_def(AccessAttr)
+    depth = prop_def(CountAttr)
+    register = prop_def(RegisterAttr)
+    flipped = opt_prop_def(UnitAttr)
+    assembly_format = "$lhs `,` $rhs (`flipped` $flipped^)? `depth` $depth `->` $register attr-dict"
+
+    def __init__(self, lhs: Access, rhs: Access, depth: int, register: int, flipped: bool) -> None:
+        self.assemble(
+            lhs=AccessAttr(lhs),
+            rhs=AccessAttr(rhs),
+            depth=CountAttr(depth),
+            register=RegisterAttr(register),
+            flipped=flag(flipped),
+        )
+
+    @property
+    def row_stride(self) -> int:
+        """Tiles from one row of the left operand to the next."""
+        return self.lhs.data.position.stride(TILE_ROW) or 1
+
+    def own_variables(self) -> frozenset[str]:
+        return TILES | {TILE_K}
+
+    def verify_(self) -> None:
+        lhs, rhs = self.lhs.data.position, self.rhs.data.position
+        rows, cols = self.compute.subblock.data
+        require(TILE_COL not in lhs.variables and TILE_ROW not in rhs.variables, "the operands are mixed up")
+        require(rows == 1 or (lhs.stride(TILE_ROW) or 0) > 0, "the left operand's rows must be evenly spaced")
+        require(cols == 1 or rhs.stride(TILE_COL) == 1, "the right operand's columns must be adjacent")
+
+
+@irdl_op_definition
+class CombineOp(StepOp):
+    """Reduces the awaited tiles for each `tk` below `depth` into a register, elementwise."""
+
+    name = "dst.combine"
+    function = prop_def(WordAttr)
+    window = prop_def(AccessAttr)
+    depth = prop_def(CountAttr)
+    register = prop_def(RegisterAttr)
+    spare = prop_def(RegisterAttr)
+    assembly_format = "$function $window `depth` $depth `->` $register `using` $spare attr-dict"
+
+    def __init__(self, function: str, window: Access, depth: int, register: int, spare: int) -> None:
+        self.assemble(
+            function=WordAttr(function),
+            window=AccessAttr(window),
+            depth=CountAttr(depth),
+            register=RegisterAttr(register),
+            spare=RegisterAttr(spare),
+        )
+
+    def own_variables(self) -> frozenset[str]:
+        return TILES | {TILE_K}
+
+    def verify_(self) -> None:
+        require(self.function.data in REDUCERS, f"the function must be one of {', '.join(REDUCERS)}")
+        require(self.register != self.spare, "the spare register must be another one")
+
+
+@irdl_op_definition
+class FoldOp(StepOp):
+    """Reduces each tile of a register along an axis, and repeats the result along it."""
+
+    name = "dst.fold"
+    function = prop_def(WordAttr)
+    register = prop_def(RegisterAttr)
+    axis = prop_def(AxisAttr)
+    assembly_format = "$function $register `over` $axis attr-dict"
+
+    def __init__(self, function: str, register: int, axis: Axis) -> None:
+        self.assemble(function=WordAttr(function), register=RegisterAttr(register), axis=AxisAttr(axis))
+
+    def verify_(self) -> None:
+        require(self.function.data in REDUCERS, f"the function must be one of {', '.join(REDUCERS)}")
+
+
+@irdl_op_definition
+class SpreadOp(StepOp):
+    """`tile.spread` in a register that holds `i32` or floats."""
+
+    name = "dst.spread"
+    register = prop_def(RegisterAttr)
+    axis = prop_def(AxisAttr)
+    assembly_format = "$register `over` $axis attr-dict"
+
+    def __init__(self, register: int, axis: Axis) -> None:
+        self.assemble(register=RegisterAttr(register), axis=AxisAttr(axis))
+
+
+@irdl_op_definition
+class MaskOp(StepOp):
+    """`tile.mask` in a register, of floats or of `integers`. It costs nothing on a tile with no padding."""
+
+    name = "dst.mask"
+    register = prop_def(RegisterAttr)
+    keep = prop_def(ConditionsAttr)
+    fill = prop_def(NumberAttr)
+    integers = opt_prop_def(UnitAttr)
+    assembly_format = "$register (`integers` $integers^)? `keep` $keep `else` $fill attr-dict"
+
+    def __init__(self, register: int, keep: Sequence[Condition], fill: float, integers: bool) -> None:
+        self.assemble(
+            register=RegisterAttr(register),
+            keep=ConditionsAttr(tuple(keep)),
+            fill=NumberAttr(fill),
+            integers=flag(integers),
+        )
+
+    def own_variables(self) -> frozenset[str]:
+        return LANES
+
+    def verify_(self) -> None:
+        verify_limits(self.keep.data)
+
+
+@irdl_op_definition
+class SfpuOp(StepOp):
+    """One loop over the 32 vectors of each tile, in which values stay in the SFPU's own registers."""
+
+    name = "dst.sfpu"
+    body = region_def("single_block")
+    traits = traits_def(HasParent(ComputeOp), NoTerminator())
+    assembly_format = "attr-dict-with-keyword $body"
+
+    def __init__(self, ops: Iterable[Operation]) -> None:
+        self.assemble(regions=[region(ops)])
+
+    def verify_(self) -> None:
+        allowed = LoadOp | StoreOp | MapOp | ConstantOp | ScalarOp | IotaOp
+        require(all(isinstance(op, allowed) for op in self.body.ops), "only vector ops belong here")
+
+
+@irdl_op_definition
+class LoadOp(Op):
+    """The current vector of a register."""
+
+    name = "dst.load"
+    register = prop_def(RegisterAttr)
+    result = result_def()
+    traits = traits_def(HasParent(SfpuOp))
+    assembly_format = "$register attr-dict `:` type($result)"
+
+    def __init__(self, register: int, dtype: DType) -> None:
+        self.assemble(results=[VectorType(dtype)], register=RegisterAttr(register))
+
+
+@irdl_op_definition
+class StoreOp(Op):
+    """Sets the current vector of a register, rounding to nearest if DST holds bf16."""
+
+    name = "dst.store"
+    value = operand_def()
+    register = prop_def(RegisterAttr)
+    traits = traits_def(HasParent(SfpuOp))
+    assembly_format = "$value `->` $register attr-dict `:` type($value)"
+
+    def __init__(self, value: SSAValue, register: int) -> None:
+        self.assemble([value], register=RegisterAttr(register))
+
+
+@irdl_op_definition
+class PackOp(StepOp):
+    """Rounds a register to a buffer's format and stores it in the reserved window, or adds it to that."""
+
+    name = "dst.pack"
+    register = prop_def(RegisterAttr)
+    window = prop_def(AccessAttr)
+    assembly_format = "$register `->` $window attr-dict"
+
+    def __init__(self, register: int, window: Access) -> None:
+        self.assemble(register=RegisterAttr(register), window=AccessAttr(window))
+
+
+class StateOp(Op):
+    """Sets up the unpacker, the FPU, the SFPU or the packer. `dst_state` says which step needs what."""
+
+
+@irdl_op_definition
+class AccumulateOp(StateOp):
+    """From here on, packs add to what is in L1 if the conditions hold, and otherwise overwrite it."""
+
+    name = "dst.accumulate"
+    conditions = prop_def(ConditionsAttr)
+    assembly_format = "`if` $conditions attr-dict"
+
+    def __init__(self, conditions: Sequence[Condition]) -> None:
+        self.assemble(conditions=ConditionsAttr(tuple(conditions)))
+
+
+@irdl_op_definition
+class OverwriteOp(StateOp):
+    """From here on, packs overwrite what is in L1."""
+
+    name = "dst.overwrite"
+    assembly_format = "attr-dict"
+
+    def __init__(self) -> None:
+        self.assemble()
+
+
+@irdl_op_definition
+class StartupOp(StateOp):
+    """Comes first and once: sets SrcA, SrcB and the packer to these buffers' formats."""
+
+    name = "dst.startup"
+    srca = prop_def(SymbolAttr)
+    srcb = prop_def(SymbolAttr)
+    pack = prop_def(SymbolAttr)
+    assembly_format = "$srca `,` $srcb `->` $pack attr-dict"
+
+    def __init__(self, srca: str, srcb: str, pack: str) -> None:
+        self.assemble(srca=SymbolAttr(srca), srcb=SymbolAttr(srcb), pack=SymbolAttr(pack))
+
+
+@irdl_op_definition
+class FormatOp(StateOp):
+    """Switches `srca`, `srcb` or `pack` to a buffer's format."""
+
+    name = "dst.format"
+    unit = prop_def(WordAttr)
+    buffer = prop_def(SymbolAttr)
+    assembly_format = "$unit $buffer attr-dict"
+
+    def __init__(self, unit: str, buffer: str) -> None:
+        self.assemble(unit=WordAttr(unit), buffer=SymbolAttr(buffer))
+
+    def verify_(self) -> None:
+        require(self.unit.data in ("srca", "srcb", "pack"), "the unit is srca, srcb or pack")
+
+
+@irdl_op_definition
+class InitUnpackOp(StateOp):
+    """Prepares for `dst.unpack` and `dst.combine` from buffers of this one's format."""
+
+    name = "dst.init_unpack"
+    buffer = prop_def(SymbolAttr)
+    flipped = opt_prop_def(UnitAttr)
+    assembly_format = "$buffer (`flipped` $flipped^)? attr-dict"
+
+    def __init__(self, buffer: str, flipped: bool) -> None:
+        self.assemble(buffer=SymbolAttr(buffer), flipped=flag(flipped))
+
+
+@irdl_op_definition
+class InitMatmulOp(StateOp):
+    """Prepares for `dst.matmul` with these formats, this subblock and this row stride."""
+
+    name = "dst.init_matmul"
+    lhs = prop_def(SymbolAttr)
+    rhs = prop_def(SymbolAttr)
+    subblock = prop_def(ShapeAttr)
+    row_stride = prop_def(CountAttr)
+    flipped = opt_prop_def(UnitAttr)
+    assembly_format = "$lhs `,` $rhs (`flipped` $flipped^)? `by` $subblock `stride` $row_stride attr-dict"
+
+    def __init__(self, lhs: str, rhs: str, subblock: Shape, row_stride: int, flipped: bool) -> None:
+        self.assemble(
+            lhs=SymbolAttr(lhs),
+            rhs=SymbolAttr(rhs),
+            subblock=ShapeAttr(subblock),
+            row_stride=CountAttr(row_stride),
+            flipped=flag(flipped),
+        )
+
+
+@irdl_op_definition
+class InitSfpuOp(StateOp):
+    """Prepares for every step that uses the SFPU."""
+
+    name = "dst.init_sfpu"
+    assembly_format = "attr-dict"
+
+    def __init__(self) -> None:
+        self.assemble()
+
+
+DST_DIALECT = Dialect(
+    "dst",
+    [
+        *(
+            ComputeOp,
+            UnpackOp,
+            MatmulOp,
+            CombineOp,
+            FoldOp,
+            SpreadOp,
+            MaskOp,
+            SfpuOp,
+            LoadOp,
+            StoreOp,
+            PackOp,
+        ),
+        *(AccumulateOp, OverwriteOp, StartupOp, FormatOp, InitUnpackOp, InitMatmulOp, InitSfpuOp),
+    ],
+)

@@ -1,0 +1,72 @@
+"""The set-up that each `dst` step needs. `insert-inits` provides it and the checker verifies it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+
+from xdsl.ir import Operation
+
+from tkc.dialects import dst
+from tkc.dialects.cb import BufferOp
+
+State = dict[str, Hashable]
+"""The setting of each of `srca`, `srcb`, `pack`, `fpu` and `sfpu`; None, or no entry, if it is unknown."""
+
+
+def needs(step: Operation) -> list[dst.StateOp]:
+    """New ops that would set up everything for `step`, in the order in which they must run."""
+    match step:
+        case dst.UnpackOp():
+            buffer = step.window.data.symbol
+            return [dst.FormatOp("srca", buffer), dst.InitUnpackOp(buffer, step.flipped is not None)]
+        case dst.CombineOp():
+            buffer = step.window.data.symbol
+            return [dst.FormatOp("srca", buffer), dst.InitUnpackOp(buffer, False), dst.InitSfpuOp()]
+        case dst.MatmulOp():
+            lhs, rhs, flipped = step.lhs.data.symbol, step.rhs.data.symbol, step.flipped is not None
+            init = dst.InitMatmulOp(lhs, rhs, step.compute.subblock.data, step.row_stride, flipped)
+            # The left operand goes to SrcB.
+            return [dst.FormatOp("srca", rhs), dst.FormatOp("srcb", lhs), init]
+        case dst.SfpuOp() | dst.FoldOp() | dst.SpreadOp() | dst.MaskOp():
+            return [dst.InitSfpuOp()]
+        case dst.PackOp():
+            return [dst.FormatOp("pack", step.window.data.symbol)]
+        case _:
+            return []
+
+
+def effect(op: Operation, buffers: Mapping[str, BufferOp]) -> State:
+    """The settings that an op changes."""
+
+    def source(name: str) -> Hashable:
+        return buffers[name].dtype.data, buffers[name].direct is not None
+
+    match op:
+        case dst.StartupOp():
+            packed = buffers[op.pack.data].dtype.data
+            return {"srca": source(op.srca.data), "srcb": source(op.srcb.data), "pack": packed}
+        case dst.FormatOp() if op.unit.data == "pack":
+            return {"pack": buffers[op.buffer.data].dtype.data}
+        case dst.FormatOp():
+            return {op.unit.data: source(op.buffer.data)}
+        case dst.InitUnpackOp():
+            return {"fpu": ("unpack", source(op.buffer.data), op.flipped is not None)}
+        case dst.InitMatmulOp():
+            sources = source(op.lhs.data), source(op.rhs.data)
+            return {"fpu": ("matmul", sources, op.subblock.data, op.row_stride.data, op.flipped is not None)}
+        case dst.InitSfpuOp():
+            return {"sfpu": True}
+        case _:
+            return {}
+
+
+def missing(step: Operation, state: State, buffers: Mapping[str, BufferOp]) -> list[dst.StateOp]:
+    """Those of `needs(step)` that would change `state`."""
+    state = dict(state)
+    lacking: list[dst.StateOp] = []
+    for op in needs(step):
+        changes = effect(op, buffers)
+        if any(state.get(unit) != value for unit, value in changes.items() if value is not None):
+            lacking.append(op)
+            state |= changes
+    return lacking

@@ -1,0 +1,325 @@
+"""Integer expressions over named variables: loop counters, core coordinates and lanes.
+
+An expression is kept as a sum of terms in one canonical order, so equal sums compare equal.
+Division and remainder round down, as in Python.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, Literal
+
+Ranges = Mapping[str, tuple[int, int]]
+"""The least and greatest value of each variable."""
+
+_UNBOUNDED = 1 << 62
+
+Kind = Literal["floordiv", "mod", "min", "max"]
+
+
+@dataclass(frozen=True)
+class Apply:
+    """A part of an expression that is not linear. A divisor is always a positive constant."""
+
+    kind: Kind
+    lhs: Expr
+    rhs: Expr
+
+
+Atom = str | Apply
+
+
+@dataclass(frozen=True)
+class Expr:
+    terms: tuple[tuple[Atom, int], ...] = ()
+    offset: int = 0
+
+    @staticmethod
+    def of(value: Expr | int | str) -> Expr:
+        if isinstance(value, Expr):
+            return value
+        return Expr(((value, 1),)) if isinstance(value, str) else Expr((), value)
+
+    @staticmethod
+    def sum(terms: Iterable[tuple[Atom, int]], offset: int = 0) -> Expr:
+        merged: dict[Atom, int] = {}
+        for atom, scale in terms:
+            merged[atom] = merged.get(atom, 0) + scale
+        kept = [(atom, scale) for atom, scale in merged.items() if scale]
+        if len(kept) > 1:
+            kept.sort(key=lambda term: (-term[1], _spell_atom(term[0], IR)))
+        return Expr(tuple(kept), offset)
+
+    def __add__(self, other: Expr | int) -> Expr:
+        if isinstance(other, int):
+            return Expr(self.terms, self.offset + other)
+        return Expr.sum(self.terms + other.terms, self.offset + other.offset)
+
+    def __sub__(self, other: Expr | int) -> Expr:
+        return self + other * -1
+
+    def __mul__(self, factor: int) -> Expr:
+        return Expr.sum(((atom, scale * factor) for atom, scale in self.terms), self.offset * factor)
+
+    def __floordiv__(self, divisor: int) -> Expr:
+        return _divide(self, divisor, {})[0]
+
+    def __mod__(self, divisor: int) -> Expr:
+        return _divide(self, divisor, {})[1]
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __str__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.terms, self.offset))
+
+    @cached_property
+    def _text(self) -> str:
+        return self.spell(IR)
+
+    @property
+    def constant(self) -> int | None:
+        return None if self.terms else self.offset
+
+    @cached_property
+    def variables(self) -> frozenset[str]:
+        names: set[str] = set()
+        for atom, _ in self.terms:
+            names |= {atom} if isinstance(atom, str) else atom.lhs.variables | atom.rhs.variables
+        return frozenset(names)
+
+    def stride(self, name: str) -> int | None:
+        """The step for each step of `name`, or None if the expression is not linear in it."""
+        for atom, _ in self.terms:
+            if isinstance(atom, Apply) and name in atom.lhs.variables | atom.rhs.variables:
+                return None
+        return dict(self.terms).get(name, 0)
+
+    def substitute(self, values: Mapping[str, Expr | int], ranges: Ranges | None = None) -> Expr:
+        """Replace variables, and simplify with what `ranges` says of those that remain."""
+        ranges = ranges or {}
+        terms: list[tuple[Atom, int]] = []
+        offset = self.offset
+        for atom, scale in self.terms:
+            if isinstance(atom, str):
+                part = Expr.of(values.get(atom, atom))
+                if atom not in values and atom in ranges and ranges[atom][0] == ranges[atom][1]:
+                    part = Expr.of(ranges[atom][0])
+            else:
+                lhs, rhs = atom.lhs.substitute(values, ranges), atom.rhs.substitute(values, ranges)
+                part = apply(atom.kind, lhs, rhs, ranges)
+            terms += [(inner, inner_scale * scale) for inner, inner_scale in part.terms]
+            offset += part.offset * scale
+        return _rejoin(Expr.sum(terms, offset), ranges)
+
+    def simplify(self, ranges: Ranges) -> Expr:
+        return self.substitute({}, ranges)
+
+    def bounds(self, ranges: Ranges) -> tuple[int, int]:
+        low = high = self.offset
+        for atom, scale in self.terms:
+            ends = [end * scale for end in _atom_bounds(atom, ranges)]
+            low, high = low + min(ends), high + max(ends)
+        return low, high
+
+    @cached_property
+    def evaluate(self) -> Callable[[Mapping[str, Any]], Any]:
+        """Computes the value from the variables' values, which may be ints or numpy arrays."""
+        return _compile(self.spell(_PYTHON))
+
+    def spell(self, style: Style) -> str:
+        text = ""
+        for atom, scale in self.terms:
+            factor = _spell_atom(atom, style)
+            if abs(scale) != 1:
+                factor = f"{factor} * {abs(scale)}"
+            text += (" - " if scale < 0 else " + ") + factor
+        if self.offset > 0 and text.startswith(" - "):
+            return f"{self.offset}{text}"
+        if self.offset or not text:
+            text += f" {'-' if self.offset < 0 else '+'} {abs(self.offset)}"
+        return text[3:] if text.startswith(" + ") else "-" + text[3:]
+
+
+@dataclass(frozen=True)
+class Style:
+    """How a language writes an expression."""
+
+    variable: Callable[[str], str]
+    apply: Callable[[Apply, str, str], str]
+    """From the operands' texts, a text that binds as tightly as a name."""
+
+
+def infix(atom: Apply, lhs: str, symbol: str, rhs: str) -> str:
+    is_simple = atom.lhs.offset == 0 and [scale for _, scale in atom.lhs.terms] == [1]
+    return f"({lhs} {symbol} {rhs})" if is_simple else f"(({lhs}) {symbol} {rhs})"
+
+
+def _spelling(symbols: Mapping[str, str]) -> Callable[[Apply, str, str], str]:
+    return lambda atom, lhs, rhs: (
+        infix(atom, lhs, symbols[atom.kind], rhs) if atom.kind in symbols else f"{atom.kind}({lhs}, {rhs})"
+    )
+
+
+IR = Style(str, _spelling({"floordiv": "floordiv", "mod": "mod"}))
+_PYTHON = Style(lambda name: f"values[{name!r}]", _spelling({"floordiv": "//", "mod": "%"}))
+
+
+def _spell_atom(atom: Atom, style: Style) -> str:
+    if isinstance(atom, str):
+        return style.variable(atom)
+    return style.apply(atom, atom.lhs.spell(style), atom.rhs.spell(style))
+
+
+def _least(a: Any, b: Any) -> Any:
+    return b + (a - b) * (a < b)
+
+
+def _greatest(a: Any, b: Any) -> Any:
+    return b + (a - b) * (a > b)
+
+
+@lru_cache(maxsize=4096)
+def _compile(text: str) -> Callable[[Mapping[str, Any]], Any]:
+    # The engine evaluates these millions of times. Names reach the text only as quoted strings.
+    return eval(f"lambda values: {text}", {"min": _least, "max": _greatest})
+
+
+def apply(kind: Kind, lhs: Expr, rhs: Expr, ranges: Ranges | None = None) -> Expr:
+    ranges = ranges or {}
+    if kind in ("floordiv", "mod"):
+        return _divide(lhs, rhs.offset, ranges)[kind == "mod"]
+    low, high = (lhs - rhs).bounds(ranges)
+    if high <= 0 or low >= 0:
+        return lhs if (high <= 0) == (kind == "min") else rhs
+    return Expr(((Apply(kind, lhs, rhs), 1),))
+
+
+def _divide(value: Expr, divisor: int, ranges: Ranges) -> tuple[Expr, Expr]:
+    """Quotient and remainder, with as much as possible left linear."""
+    whole = Expr.sum(((a, s // divisor) for a, s in value.terms if s % divisor == 0), value.offset // divisor)
+    rest = value - whole * divisor
+    low, high = rest.bounds(ranges)
+    if low // divisor == high // divisor:
+        return whole + low // divisor, rest - low // divisor * divisor
+    # (32 * a + b) // 64 is a // 2 when b < 32: this is what shows that a reshape keeps tiles whole.
+    for factor in sorted({math.gcd(scale, divisor) for _, scale in rest.terms} - {1}, reverse=True):
+        coarse = Expr.sum(((a, s // factor) for a, s in rest.terms if s % factor == 0), rest.offset // factor)
+        fine = rest - coarse * factor
+        low, high = fine.bounds(ranges)
+        if low // factor == high // factor:
+            quotient, remainder = _divide(coarse + low // factor, divisor // factor, ranges)
+            return whole + quotient, remainder * factor + fine - low // factor * factor
+    by = Expr.of(divisor)
+    return whole + Expr(((Apply("floordiv", rest, by), 1),)), Expr(((Apply("mod", rest, by), 1),))
+
+
+def _rejoin(value: Expr, ranges: Ranges) -> Expr:
+    """Turn `(a floordiv n) * n + (a mod n)` back into `a`, so that a reshape undoes a reshape."""
+    scales = dict(value.terms)
+    for atom, scale in value.terms:
+        if isinstance(atom, Apply) and atom.kind == "mod":
+            quotient, size = Apply("floordiv", atom.lhs, atom.rhs), atom.rhs.offset
+            if scales.get(quotient) == scale * size:
+                parts = Expr.sum([(atom, scale), (quotient, scale * size)])
+                return _rejoin(value - parts + atom.lhs * scale, ranges)
+    return value
+
+
+def _atom_bounds(atom: Atom, ranges: Ranges) -> tuple[int, int]:
+    if isinstance(atom, str):
+        return ranges.get(atom, (-_UNBOUNDED, _UNBOUNDED))
+    if atom.kind == "mod":
+        return 0, atom.rhs.offset - 1
+    (low, high), (other_low, other_high) = atom.lhs.bounds(ranges), atom.rhs.bounds(ranges)
+    if atom.kind == "floordiv":
+        return low // other_low, high // other_low
+    pick = min if atom.kind == "min" else max
+    return pick(low, other_low), pick(high, other_high)
+
+
+Relation = Literal["<", "==", "!="]
+_RELATIONS: dict[Relation, Callable[[Any, Any], Any]] = {
+    "<": operator.lt,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
+
+
+@dataclass(frozen=True)
+class Condition:
+    lhs: Expr
+    relation: Relation
+    rhs: Expr
+
+    def __str__(self) -> str:
+        return f"{self.lhs} {self.relation} {self.rhs}"
+
+    @property
+    def variables(self) -> frozenset[str]:
+        return self.lhs.variables | self.rhs.variables
+
+    def evaluate(self, values: Mapping[str, Any]) -> Any:
+        return _RELATIONS[self.relation](self.lhs.evaluate(values), self.rhs.evaluate(values))
+
+    def decided(self, ranges: Ranges) -> bool | None:
+        """The truth of the condition, if it is the same all over `ranges`."""
+        low, high = (self.lhs - self.rhs).bounds(ranges)
+        if self.relation == "<":
+            return True if high < 0 else False if low >= 0 else None
+        if low == high or low > 0 or high < 0:
+            return (low == high == 0) == (self.relation == "==")
+        return None
+
+
+def linearise(index: Iterable[Expr], shape: Iterable[int]) -> Expr:
+    """The row-major position of `index` in `shape`."""
+    position = Expr()
+    for coordinate, size in zip(index, shape, strict=True):
+        position = position * size + coordinate
+    return position
+
+
+def delinearise(position: Expr, shape: Iterable[int]) -> tuple[Expr, ...]:
+    """The inverse of `linearise`. A position past the end gives a first coordinate past the end."""
+    sizes = list(shape)
+    index: list[Expr] = []
+    for size in reversed(sizes[1:]):
+        index.append(position % size)
+        position //= size
+    return (position, *reversed(index)) if sizes else ()
+
+
+CORE_X, CORE_Y = "core_x", "core_y"
+"""The logical coordinates of the core that runs the code."""
+
+TILE_ROW, TILE_COL, TILE_K = "tr", "tc", "tk"
+"""A tile's place in the block that an op works on, and the step of an op's own inner loop."""
+
+ROW, COL = "row", "col"
+"""An element's place in its tile."""
+
+RESERVED_VARIABLES = frozenset({CORE_X, CORE_Y, TILE_ROW, TILE_COL, TILE_K, ROW, COL, "min", "max", "mod"})
+
+
+def axis(number: int) -> str:
+    """The variable that runs along one axis of a whole-tensor op's result."""
+    return f"d.{number}"
+
+
+def lookup(number: int) -> str:
+    """The variable that holds an element of a gather's index operand."""
+    return f"lookup.{number}"
+
+
+def stop_of(block_variable: str) -> str:
+    """The variable that holds the end of a block loop's current block."""
+    return f"{block_variable}.stop"

@@ -1,0 +1,147 @@
+"""Printing, parsing and verifying the IR, with errors that point at a line."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from io import StringIO
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import Builtin, ModuleOp, UnknownLoc
+from xdsl.ir import Dialect, Operation
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import ParseError, VerifyException
+
+from tkc.diagnostics import Span, did_you_mean, error
+from tkc.dialects import cb, dst, noc, semaphore, tile
+from tkc.dialects.attributes import SymbolAttr
+from tkc.dialects.base import Op, accesses_of, require, span_of, variables_of
+from tkc.dialects.functions import FUNCTIONS
+from tkc.dialects.records import Formula, Scalar
+
+DIALECTS: tuple[Dialect, ...] = (
+    tile.TILE_DIALECT,
+    cb.CB_DIALECT,
+    noc.NOC_DIALECT,
+    semaphore.SEMAPHORE_DIALECT,
+    dst.DST_DIALECT,
+)
+
+
+def new_context() -> Context:
+    context = Context()
+    for dialect in (Builtin, *DIALECTS):
+        context.load_dialect(dialect)
+    return context
+
+
+def print_ir(op: Operation, locations: bool = False) -> str:
+    stream = StringIO()
+    Printer(stream, print_debuginfo=locations).print_op(op)
+    return stream.getvalue() + "\n"
+
+
+class _LocatingParser(Parser):
+    """Gives each op without a `loc(...)` its own place in the text."""
+
+    def span_at(self, position: int) -> Span:
+        text = self.lexer.input.content
+        line_start = text.rfind("\n", 0, position) + 1
+        return Span(self.lexer.input.name, text.count("\n", 0, position) + 1, position - line_start + 1)
+
+    def parse_operation(self) -> Operation:
+        start = self.pos
+        op = super().parse_operation()
+        if isinstance(op, Op) and isinstance(op.location, UnknownLoc):
+            op.at(self.span_at(start))
+        return op
+
+
+def parse_ir(text: str, file: str = "<ir>") -> ModuleOp:
+    """Parse and verify."""
+    try:
+        module = _LocatingParser(new_context(), text, file).parse_module()
+    except ParseError as failure:
+        start = failure.span.start
+        span = Span(file, text.count("\n", 0, start) + 1, start - text.rfind("\n", 0, start))
+        raise error(failure.msg, span) from None
+    except RecursionError:
+        raise error("the IR is nested too deeply", Span(file, 1, 1)) from None
+    verify_ir(module)
+    return module
+
+
+def verify_ir(module: ModuleOp) -> None:
+    """Each op's own verifier, then that every name is declared and every variable defined."""
+    op: Operation = module
+    try:
+        for op in module.walk(region_first=True):
+            op.verify(verify_nested_ops=False)
+        for op, variables, symbols in _scopes(tile.kernel_of(module), frozenset(), {}):
+            _verify_names(op, variables, symbols)
+    except VerifyException as failure:
+        raise error(f"{op.name}: {failure.args[0]}", span_of(op)) from None
+
+
+_Symbols = dict[tuple[str, str], Operation]
+_DECLARATIONS = {
+    tile.TensorOp: "tensor",
+    tile.ParameterOp: "scalar",
+    cb.BufferOp: "buffer",
+    semaphore.DeclareOp: "semaphore",
+}
+
+
+def _scopes(
+    op: Operation, variables: frozenset[str], symbols: _Symbols
+) -> Iterator[tuple[Op, frozenset[str], _Symbols]]:
+    if not isinstance(op, Op):
+        raise error(f"{op.name} is not one of tkc's ops", span_of(op))
+    yield op, variables, symbols
+    children = [child for region in op.regions for block in region.blocks for child in block.ops]
+    symbols = dict(symbols) if children else symbols
+    for child in children:
+        if isinstance(child, tuple(_DECLARATIONS)):
+            key = _DECLARATIONS[type(child)], child.symbol.data
+            if key in symbols or not isinstance(op, tile.KernelOp | tile.ProgramOp):
+                raise error(
+                    f"@{key[1]} must be declared once, at the top of its kernel or program", span_of(child)
+                )
+            symbols[key] = child
+    for child in children:
+        yield from _scopes(child, variables | op.inner_variables(), symbols)
+
+
+def _verify_names(op: Op, variables: frozenset[str], symbols: _Symbols) -> None:
+    def find(kind: str, name: str) -> Operation:
+        hint = did_you_mean(name, (known for other, known in symbols if other == kind))
+        require((kind, name) in symbols, f"there is no {kind} @{name}" + (f"; {hint}" if hint else ""))
+        return symbols[kind, name]
+
+    def verify_scalar(value: Scalar) -> None:
+        if isinstance(value, str):
+            find("scalar", value)
+        elif isinstance(value, Formula):
+            known = FUNCTIONS.get(value.function)
+            require(known and len(known.operands) == len(value.operands), f"`{value.function}` is misused")
+            for operand in value.operands:
+                verify_scalar(operand)
+
+    unknown = variables_of(op) - variables - op.own_variables()
+    require(not unknown, f"`{min(unknown, default='')}` is not defined here")
+    require(not op.inner_variables() & variables, "a loop around this one has the same variable")
+    if isinstance(op, tile.ScalarOp):
+        verify_scalar(op.formula.data)
+    on_tensor = op.tensor.data if isinstance(op, noc.TransferOp | noc.GatherOp) else None
+    for access in accesses_of(op):
+        if access is on_tensor or op.dialect_name() == "tile":
+            declared = find("tensor", access.symbol)
+            assert isinstance(declared, tile.TensorOp)
+            shape = declared.type.data.shape if isinstance(op, tile.StoreOp) else declared.storage.shape
+            require(len(access.index) == len(shape), f"@{access.symbol} takes {len(shape)} indices")
+        else:
+            find("buffer", access.symbol)
+            require(len(access.index) == 1, "a buffer takes one index")
+    for field, value in op.properties.items():
+        if isinstance(value, SymbolAttr) and field != "symbol":
+            find(field if field in ("tensor", "semaphore") else "buffer", value.data)

@@ -1,0 +1,71 @@
+"""The `tile` dialect: a kernel's structure, and its maths on whole tensors and on blocks."""
+
+from xdsl.ir import Dialect
+
+from tkc.dialects.attributes import ATTRIBUTES
+from tkc.dialects.tile.blocks import (
+    FlipOp,
+    FoldOp,
+    GroupOp,
+    MaskOp,
+    PickOp,
+    ReadElementsOp,
+    ReadOp,
+    SpreadOp,
+    WriteOp,
+)
+from tkc.dialects.tile.structure import (
+    ForOp,
+    IfOp,
+    KernelOp,
+    ParameterOp,
+    ProgramOp,
+    StageOp,
+    TensorOp,
+    ThreadOp,
+    YieldOp,
+    kernel_of,
+    ranges_at,
+    region,
+    thread_of,
+    yielded,
+)
+from tkc.dialects.tile.tensors import GatherOp, InsertOp, LoadOp, LoopOp, ReduceOp, StoreOp, ViewOp
+from tkc.dialects.tile.values import ConstantOp, ConvertOp, IotaOp, MapOp, MatmulOp, ScalarOp
+
+__all__ = ["TILE_DIALECT", "kernel_of", "ranges_at", "region", "thread_of", "yielded"]
+__all__ += [
+    "ForOp",
+    "IfOp",
+    "KernelOp",
+    "ParameterOp",
+    "ProgramOp",
+    "StageOp",
+    "TensorOp",
+    "ThreadOp",
+    "YieldOp",
+]
+__all__ += ["ConstantOp", "ConvertOp", "IotaOp", "MapOp", "MatmulOp", "ScalarOp"]
+__all__ += ["GatherOp", "InsertOp", "LoadOp", "LoopOp", "ReduceOp", "StoreOp", "ViewOp"]
+__all__ += [
+    "FlipOp",
+    "FoldOp",
+    "GroupOp",
+    "MaskOp",
+    "PickOp",
+    "ReadElementsOp",
+    "ReadOp",
+    "SpreadOp",
+    "WriteOp",
+]
+
+TILE_DIALECT = Dialect(
+    "tile",
+    [
+        *(KernelOp, TensorOp, ParameterOp, StageOp, ProgramOp, ThreadOp, ForOp, IfOp, YieldOp),
+        *(ConstantOp, ScalarOp, IotaOp, MapOp, MatmulOp, ConvertOp),
+        *(LoadOp, StoreOp, ViewOp, InsertOp, ReduceOp, GatherOp, LoopOp),
+        *(ReadOp, ReadElementsOp, WriteOp, PickOp, FlipOp, SpreadOp, MaskOp, FoldOp, GroupOp),
+    ],
+    ATTRIBUTES,
+)

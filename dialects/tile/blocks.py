@@ -1,0 +1,231 @@
+"""The `tile` ops on blocks of tiles, on one core.
+
+Where an op has an index, it is worked out for each tile (`tr`, `tc`) or each element (also `row`, `col`) of
+the block. Whatever lies outside a tensor is not read or written, and its place in the block holds anything.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.ir import Operation, SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.traits import MemoryReadEffect
+
+from tkc.dialects.attributes import (
+    AccessAttr,
+    AxisAttr,
+    BlockType,
+    ConditionsAttr,
+    ExprAttr,
+    NumberAttr,
+    RouteAttr,
+    ShapeAttr,
+    WordAttr,
+)
+from tkc.dialects.base import Op, block_of, require
+from tkc.dialects.functions import REDUCERS
+from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition, Expr, lookup
+from tkc.dialects.records import Access, Axis, Block, Route, Shape
+from tkc.dialects.tile.structure import YieldOp, region, yielded
+from tkc.dialects.tile.values import LANES, ValueOp
+
+TILES = frozenset({TILE_ROW, TILE_COL})
+"""The variables that place a tile in a block."""
+
+
+def verify_limits(conditions: Sequence[Condition]) -> None:
+    """Padding is cut off by rows, by columns, or in reading order, and by nothing else."""
+    for condition in conditions:
+        steps = (condition.lhs.stride(ROW), condition.lhs.stride(COL))
+        is_limit = condition.relation == "<" and not condition.rhs.variables & {ROW, COL}
+        require(is_limit and steps in ((1, 0), (0, 1), (32, 1)), f"`{condition}` is not a limit on the lanes")
+
+
+@irdl_op_definition
+class ReadOp(Op):
+    """Whole tiles of a tensor. Elements that fail a `keep` condition become zero."""
+
+    name = "tile.read"
+    source = prop_def(AccessAttr)
+    keep = opt_prop_def(ConditionsAttr)
+    route = prop_def(RouteAttr)
+    result = result_def()
+    traits = traits_def(MemoryReadEffect())
+    assembly_format = "$source (`keep` $keep^)? `via` $route attr-dict `:` type($result)"
+
+    def __init__(self, source: Access, route: Route, type: Block, keep: Sequence[Condition] = ()) -> None:
+        limits = ConditionsAttr(tuple(keep)) if keep else None
+        self.assemble(
+            results=[BlockType(type)], source=AccessAttr(source), route=RouteAttr(route), keep=limits
+        )
+
+    def own_variables(self) -> frozenset[str]:
+        return LANES
+
+    def verify_(self) -> None:
+        require(not any(e.variables & {ROW, COL} for e in self.source.data.index), "the index counts tiles")
+        verify_limits(() if self.keep is None else self.keep.data)
+
+
+@irdl_op_definition
+class ReadElementsOp(Op):
+    """Single elements of a tensor, by their stored coordinates: the slow way, for when tiles do not line up.
+
+    `lookup.n` is the matching element of operand n.
+    """
+
+    name = "tile.read_elements"
+    source = prop_def(AccessAttr)
+    lookups = var_operand_def()
+    route = prop_def(RouteAttr)
+    result = result_def()
+    traits = traits_def(MemoryReadEffect())
+    assembly_format = (
+        "$source (`with` $lookups^ `:` type($lookups))? `via` $route attr-dict `->` type($result)"
+    )
+
+    def __init__(self, source: Access, route: Route, type: Block, lookups: Sequence[SSAValue] = ()) -> None:
+        self.assemble(lookups, [BlockType(type)], source=AccessAttr(source), route=RouteAttr(route))
+
+    def own_variables(self) -> frozenset[str]:
+        return LANES | {lookup(n) for n in range(len(self.lookups))}
+
+    def verify_(self) -> None:
+        require(not block_of(self.result).dtype.is_block_float, "a block float has no single elements")
+
+
+@irdl_op_definition
+class WriteOp(Op):
+    """Stores a block as whole tiles of a tensor."""
+
+    name = "tile.write"
+    value = operand_def()
+    destination = prop_def(AccessAttr)
+    route = prop_def(RouteAttr)
+    assembly_format = "$value `->` $destination `via` $route attr-dict `:` type($value)"
+
+    def __init__(self, value: SSAValue, destination: Access, route: Route) -> None:
+        self.assemble([value], destination=AccessAttr(destination), route=RouteAttr(route))
+
+    def own_variables(self) -> frozenset[str]:
+        return TILES
+
+
+@irdl_op_definition
+class PickOp(ValueOp):
+    """Tiles of a panel, by their row-major number in it. Nothing is copied."""
+
+    name = "tile.pick"
+    panel = operand_def()
+    position = prop_def(ExprAttr)
+    assembly_format = "$panel `[` $position `]` attr-dict `:` type($panel) `->` type($result)"
+
+    def __init__(self, panel: SSAValue, position: Expr, shape: Shape) -> None:
+        self.assemble([panel], [BlockType(Block(block_of(panel).dtype, shape))], position=ExprAttr(position))
+
+    def own_variables(self) -> frozenset[str]:
+        return TILES
+
+
+class _InPlaceOp(ValueOp):
+    input = operand_def()
+
+    def verify_(self) -> None:
+        require(block_of(self.input).shape == block_of(self.result).shape, "the shape stays the same")
+
+
+@irdl_op_definition
+class FlipOp(_InPlaceOp):
+    """Transposes each tile where it stands."""
+
+    name = "tile.flip"
+    assembly_format = "$input attr-dict `:` type($input) `->` type($result)"
+
+    def __init__(self, input: SSAValue) -> None:
+        self.assemble([input], [input.type])
+
+
+@irdl_op_definition
+class SpreadOp(_InPlaceOp):
+    """Copies each tile's first row to all its `rows`, or its first column to all its `cols`."""
+
+    name = "tile.spread"
+    axis = prop_def(AxisAttr)
+    assembly_format = "$input `over` $axis attr-dict `:` type($input) `->` type($result)"
+
+    def __init__(self, input: SSAValue, axis: Axis) -> None:
+        self.assemble([input], [input.type], axis=AxisAttr(axis))
+
+
+@irdl_op_definition
+class MaskOp(ValueOp):
+    """Puts `fill` in the elements that fail a condition: this is how padding is kept out of a result."""
+
+    name = "tile.mask"
+    input = operand_def()
+    keep = prop_def(ConditionsAttr)
+    fill = prop_def(NumberAttr)
+    assembly_format = "$input `keep` $keep `else` $fill attr-dict `:` type($input) `->` type($result)"
+
+    def __init__(self, input: SSAValue, keep: Sequence[Condition], fill: float, type: Block) -> None:
+        self.assemble(
+            [input], [BlockType(type)], keep=ConditionsAttr(tuple(keep)), fill=NumberAttr(float(fill))
+        )
+
+    def own_variables(self) -> frozenset[str]:
+        return LANES
+
+    def verify_(self) -> None:
+        verify_limits(self.keep.data)
+
+
+@irdl_op_definition
+class FoldOp(ValueOp):
+    """Reduces a block along an axis to one tile's width, with the result repeated all along that axis."""
+
+    name = "tile.fold"
+    function = prop_def(WordAttr)
+    input = operand_def()
+    axis = prop_def(AxisAttr)
+    assembly_format = "$function `(` $input `)` `over` $axis attr-dict `:` type($input) `->` type($result)"
+
+    def __init__(self, function: str, input: SSAValue, axis: Axis, type: Block) -> None:
+        self.assemble([input], [BlockType(type)], function=WordAttr(function), axis=AxisAttr(axis))
+
+    def verify_(self) -> None:
+        require(self.function.data in REDUCERS, f"a fold takes one of {', '.join(REDUCERS)}")
+        rows, cols = block_of(self.input).shape
+        wanted = (1, cols) if self.axis.data is Axis.ROWS else (rows, 1)
+        require(block_of(self.result).shape == wanted, "the folded side is one tile long")
+
+
+@irdl_op_definition
+class GroupOp(Op):
+    """Ops on blocks of one shape that share one visit to DST, a subblock at a time."""
+
+    name = "tile.group"
+    subblock = prop_def(ShapeAttr)
+    outputs = var_result_def()
+    body = region_def("single_block")
+    assembly_format = "`by` $subblock `->` type($outputs) attr-dict-with-keyword $body"
+
+    def __init__(self, subblock: Shape, ops: Sequence[Operation], values: Sequence[SSAValue]) -> None:
+        types = [value.type for value in values]
+        self.assemble((), types, [region([*ops, YieldOp(values)])], subblock=ShapeAttr(subblock))
+
+    def verify_(self) -> None:
+        require(
+            [v.type for v in yielded(self.body)] == [*self.result_types], "the results are what is yielded"
+        )
+        require(len({block_of(value).shape for value in self.outputs}) == 1, "the results have one shape")

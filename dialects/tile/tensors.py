@@ -1,0 +1,233 @@
+"""The `tile` ops on whole tensors, which the front end writes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Region, SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.traits import MemoryReadEffect, NoTerminator
+
+from tkc.dialects.attributes import (
+    AccessAttr,
+    CountsAttr,
+    ExprAttr,
+    IndexAttr,
+    SymbolAttr,
+    TensorType,
+    WordAttr,
+)
+from tkc.dialects.base import Op, dtype_of, flag, require, tensor_of
+from tkc.dialects.functions import REDUCERS
+from tkc.dialects.index import Expr, stop_of
+from tkc.dialects.records import Access, Tensor
+from tkc.dialects.tile.structure import yielded
+from tkc.dialects.tile.values import ValueOp, axes_of, broadcasts_to
+from tkc.formats import DType
+
+
+@irdl_op_definition
+class LoadOp(Op):
+    """The value that a tensor holds at this point."""
+
+    name = "tile.load"
+    tensor = prop_def(SymbolAttr)
+    result = result_def()
+    traits = traits_def(MemoryReadEffect())
+    assembly_format = "$tensor attr-dict `:` type($result)"
+
+    def __init__(self, tensor: str, type: Tensor) -> None:
+        self.assemble(results=[TensorType(type)], tensor=SymbolAttr(tensor))
+
+
+@irdl_op_definition
+class StoreOp(Op):
+    """Rounds a value to a tensor's format and writes it, from the given start along each axis.
+
+    The value's axes are the tensor's last ones. A start is 0 or a loop's variable; where the value has no
+    axis it is the variable of a loop without blocks, and then the value has rank 2 or more.
+    """
+
+    name = "tile.store"
+    value = operand_def()
+    destination = prop_def(AccessAttr)
+    assembly_format = "$value `->` $destination attr-dict `:` type($value)"
+
+    def __init__(self, value: SSAValue, tensor: str, starts: Sequence[Expr] | None = None) -> None:
+        starts = [Expr()] * len(tensor_of(value).dims) if starts is None else starts
+        self.assemble([value], destination=AccessAttr(Access(tensor, tuple(starts))))
+
+    def verify_(self) -> None:
+        rank, starts = len(tensor_of(self.value).dims), self.destination.data.index
+        require(rank == len(starts) or 2 <= rank < len(starts), "the value does not fit the index")
+
+
+@irdl_op_definition
+class ViewOp(ValueOp):
+    """Element `[d.0, d.1, ...]` of the result is element `index` of the input.
+
+    Every transpose, reshape, slice and broadcast is one of these.
+    """
+
+    name = "tile.view"
+    input = operand_def()
+    index = prop_def(IndexAttr)
+    assembly_format = "$input `` $index attr-dict `:` type($input) `->` type($result)"
+
+    def __init__(self, input: SSAValue, index: Sequence[Expr], type: Tensor) -> None:
+        self.assemble([input], [TensorType(type)], index=IndexAttr(tuple(index)))
+
+    def own_variables(self) -> frozenset[str]:
+        return axes_of(self.result)
+
+    def verify_(self) -> None:
+        require(len(self.index.data) == len(tensor_of(self.input).dims), "each axis needs one index")
+        require(dtype_of(self.input) is dtype_of(self.result), "a view keeps the dtype")
+
+
+@irdl_op_definition
+class InsertOp(ValueOp):
+    """`base`, with `piece` in place of its slice from `starts` in `steps`."""
+
+    name = "tile.insert"
+    piece = operand_def()
+    base = operand_def()
+    starts = prop_def(CountsAttr)
+    steps = prop_def(CountsAttr)
+    assembly_format = (
+        "$piece `into` $base `at` $starts `step` $steps "
+        "attr-dict `:` type($piece) `,` type($base) `->` type($result)"
+    )
+
+    def __init__(
+        self, piece: SSAValue, base: SSAValue, starts: Sequence[int], steps: Sequence[int], type: Tensor
+    ) -> None:
+        self.assemble(
+            [piece, base],
+            [TensorType(type)],
+            starts=CountsAttr(tuple(starts)),
+            steps=CountsAttr(tuple(steps)),
+        )
+
+    def verify_(self) -> None:
+        piece, base = tensor_of(self.piece).dims, tensor_of(self.base).dims
+        require(tensor_of(self.base).shape == tensor_of(self.result).shape, "the result has the base's shape")
+        require(len(piece) == len(base) == len(self.starts.data) == len(self.steps.data), "the ranks differ")
+        for part, whole, start, step in zip(piece, base, self.starts.data, self.steps.data, strict=True):
+            require(step > 0 and start + (part.size - 1) * step < whole.size, "the piece does not fit")
+            require(part == whole or not (part.is_block or whole.is_block), "a block axis is taken whole")
+
+
+@irdl_op_definition
+class ReduceOp(ValueOp):
+    """Combines the elements along `axes`, which stay in the result with size 1."""
+
+    name = "tile.reduce"
+    function = prop_def(WordAttr)
+    input = operand_def()
+    axes = prop_def(CountsAttr)
+    assembly_format = "$function `(` $input `)` `over` $axes attr-dict `:` type($input) `->` type($result)"
+
+    def __init__(self, function: str, input: SSAValue, axes: Sequence[int], type: Tensor) -> None:
+        self.assemble([input], [TensorType(type)], function=WordAttr(function), axes=CountsAttr(tuple(axes)))
+
+    def verify_(self) -> None:
+        require(self.function.data in REDUCERS, f"a reduction takes one of {', '.join(REDUCERS)}")
+        shape, axes = tensor_of(self.input).shape, self.axes.data
+        require(len(set(axes)) == len(axes) and all(n < len(shape) for n in axes), "the axes are not valid")
+        wanted = tuple(1 if n in axes else size for n, size in enumerate(shape))
+        require(tensor_of(self.result).shape == wanted, "reduced axes stay, with size 1")
+
+
+@irdl_op_definition
+class GatherOp(ValueOp):
+    """`table[indices]` as in numpy: the indices broadcast together and address the table's first axes."""
+
+    name = "tile.gather"
+    table = operand_def()
+    indices = var_operand_def()
+    assembly_format = (
+        "$table `[` $indices `]` attr-dict `:` type($table) `,` type($indices) `->` type($result)"
+    )
+
+    def __init__(self, table: SSAValue, indices: Sequence[SSAValue], type: Tensor) -> None:
+        self.assemble([table, *indices], [TensorType(type)])
+
+    @property
+    def index_rank(self) -> int:
+        """How many of the result's axes come from the indices."""
+        return len(tensor_of(self.result).dims) - len(tensor_of(self.table).dims) + len(self.indices)
+
+    def verify_(self) -> None:
+        require(0 < len(self.indices) <= len(tensor_of(self.table).dims), "too many indices, or none")
+        for index in self.indices:
+            require(dtype_of(index) is DType.I32, "indices are i32")
+            fits = broadcasts_to(tensor_of(index).dims, tensor_of(self.result).dims[: self.index_rank])
+            require(fits, "the indices do not broadcast to the result")
+
+
+@irdl_op_definition
+class LoopOp(Op):
+    """A loop of the source, from 0 up to `stop`, whose operands are carried through the body.
+
+    With `blocks` the variable is the first element of a block whose size the compiler picks, and
+    `variable.stop` is one past its last.
+    """
+
+    name = "tile.loop"
+    variable = prop_def(WordAttr)
+    stop = prop_def(ExprAttr)
+    parallel = opt_prop_def(UnitAttr)
+    blocks = opt_prop_def(UnitAttr)
+    initial = var_operand_def()
+    outputs = var_result_def()
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+    assembly_format = (
+        "(`parallel` $parallel^)? $variable `in` (`blocks` $blocks^)? $stop "
+        "(`from` $initial^ `:` type($initial))? (`->` type($outputs)^)? attr-dict-with-keyword $body"
+    )
+
+    def __init__(
+        self,
+        variable: str,
+        stop: Expr,
+        body: Region,
+        initial: Sequence[SSAValue],
+        *,
+        parallel: bool,
+        blocks: bool,
+    ) -> None:
+        self.assemble(
+            initial,
+            body.block.arg_types,
+            [body],
+            variable=WordAttr(variable),
+            stop=ExprAttr(stop),
+            parallel=flag(parallel),
+            blocks=flag(blocks),
+        )
+
+    def inner_variables(self) -> frozenset[str]:
+        name = self.variable.data
+        return frozenset({name} if self.blocks is None else {name, stop_of(name)})
+
+    def verify_(self) -> None:
+        require(self.parallel is None or not self.initial, "a parallel loop carries nothing")
+        groups = (self.initial, self.body.block.args, yielded(self.body), self.outputs)
+        require(
+            len({len(group) for group in groups}) == 1, "each carried value needs an argument and a yield"
+        )
+        for values in zip(*groups, strict=True):
+            require(len({tensor_of(value).shape for value in values}) == 1, "a carried value keeps its shape")
