@@ -38,7 +38,8 @@ class Noc:
     path_hop_cycles: float  # reserving one hop of a multicast's longest branch, out and back [fitted]
     read_blocking: float  # link time lost behind blocked packets, for each cycle of data [fitted]
     write_blocking: float  # the same for writes, which all share one virtual channel [fitted]
-    blocking_queue: float  # how many transfers must queue at a link for all of that loss [fitted]
+    row_blocking: float  # a row link's loss, relative to a column link's [fitted]
+    blocking_queue: float  # how many transfers must queue at a link for all of that loss [unconfirmed]
     reads_in_flight: int  # requests that the routers buffer before the reader stalls [unconfirmed]
     dram_efficiency: float  # the share of a bank's peak that refresh leaves [fitted]
     dram_read_cycles: float  # a bank's latency beyond an L1's [fitted]
@@ -46,7 +47,7 @@ class Noc:
     dram_request_cycles: float  # the least that a read occupies a bank [fitted]
     dram_short_write_bytes: int  # writes up to this size are slow, as if read, modified and written [fitted]
     dram_short_write_cycles: float  # what such a write occupies a bank [fitted; cause unconfirmed]
-    dram_turnaround_cycles: float  # a bank's switch from reading to writing and back [unconfirmed]
+    dram_turnaround: float  # bank time lost per cycle of writing among reads [fitted; cause unconfirmed]
 
 
 @dataclass(frozen=True)
@@ -123,27 +124,28 @@ _N150 = Target(
         link_bytes=32,
         packet_bytes=8192,
         hop_cycles=9,
-        flit_cycles=1.02,
-        l1_read_flit_cycles=1.11,
-        multicast_flit_cycles=1.08,
-        turn_cycles=72.0,
-        l1_read_issue_cycles=25.0,
+        flit_cycles=1.064,
+        l1_read_flit_cycles=1.121,
+        multicast_flit_cycles=1.064,
+        turn_cycles=73.4,
+        l1_read_issue_cycles=24.3,
         l1_write_issue_cycles=22.0,
-        dram_read_issue_cycles=21.0,
-        dram_write_issue_cycles=25.0,
-        bank_lookup_cycles=14.0,
-        path_hop_cycles=16.5,
-        read_blocking=0.35,
-        write_blocking=0.7,
+        dram_read_issue_cycles=21.1,
+        dram_write_issue_cycles=25.6,
+        bank_lookup_cycles=13.9,
+        path_hop_cycles=16.4,
+        read_blocking=0.37,
+        write_blocking=0.753,
+        row_blocking=1.0,
         blocking_queue=8.0,
         reads_in_flight=64,
-        dram_efficiency=0.925,
-        dram_read_cycles=105.0,
-        dram_write_cycles=125.0,
-        dram_request_cycles=8.0,
+        dram_efficiency=0.92,
+        dram_read_cycles=86.5,
+        dram_write_cycles=123.3,
+        dram_request_cycles=6.7,
         dram_short_write_bytes=64,
-        dram_short_write_cycles=66.0,
-        dram_turnaround_cycles=50.0,
+        dram_short_write_cycles=65.6,
+        dram_turnaround=0.9,
     ),
     compute=Compute(
         unpack_bytes_per_cycle=64.0,
@@ -193,27 +195,28 @@ _P150 = Target(
         link_bytes=64,
         packet_bytes=16384,
         hop_cycles=9,
-        flit_cycles=1.03,
-        l1_read_flit_cycles=1.035,
+        flit_cycles=1.028,
+        l1_read_flit_cycles=1.036,
         multicast_flit_cycles=1.09,
-        turn_cycles=78.0,
-        l1_read_issue_cycles=35.0,
+        turn_cycles=77.7,
+        l1_read_issue_cycles=34.6,
         l1_write_issue_cycles=23.0,
         dram_read_issue_cycles=22.0,
-        dram_write_issue_cycles=26.0,
-        bank_lookup_cycles=5.0,
-        path_hop_cycles=16.5,
-        read_blocking=0.2,
-        write_blocking=0.6,
+        dram_write_issue_cycles=25.9,
+        bank_lookup_cycles=4.9,
+        path_hop_cycles=16.4,
+        read_blocking=0.181,
+        write_blocking=0.553,
+        row_blocking=0.5,
         blocking_queue=8.0,
         reads_in_flight=64,
-        dram_efficiency=0.98,
-        dram_read_cycles=115.0,
-        dram_write_cycles=20.0,
-        dram_request_cycles=16.0,
+        dram_efficiency=0.979,
+        dram_read_cycles=115.1,
+        dram_write_cycles=19.8,
+        dram_request_cycles=17.1,
         dram_short_write_bytes=0,
         dram_short_write_cycles=0.0,
-        dram_turnaround_cycles=30.0,
+        dram_turnaround=0.4,
     ),
     compute=Compute(
         unpack_bytes_per_cycle=128.0,

@@ -33,8 +33,8 @@ class Demand:
 @dataclass(frozen=True, eq=False, slots=True)
 class UnicastDemand(Demand):
     blocking: Cycles  # the most that each resource loses on top, when others queue for it too
-    blocking_slope: float  # what it loses for each cycle of their queue
-    turnaround: Cycles | None  # what each loses if banks are being read; None unless this writes to DRAM
+    blocking_slope: Cycles  # what it loses for each cycle of their queue
+    turnaround: Cycles | None  # the most that each loses among reads; None unless this writes to DRAM
     reads_dram: bool
     port: int  # the resource through which the issuing core's data passes
     port_cycles: float
@@ -69,7 +69,7 @@ class _Path(NamedTuple):
 
 
 class Fabric:
-    """Numbers a chip's resources (links, then ports into and out of routers, then banks) and costs transfers."""
+    """Numbers a chip's resources (links, then the cores' ports, then banks) and costs transfers."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -84,6 +84,10 @@ class Fabric:
         self._port_numbers = {port: number for number, port in enumerate(ports, len(self.links))}
         self.first_bank = len(self.links) + len(ports)
         self.size = self.first_bank + target.dram_banks
+        self._blocking_weights = np.zeros(self.size)
+        self._blocking_weights[: len(self.links)] = [
+            target.noc.row_blocking if link.source[1] == link.destination[1] else 1.0 for link in self.links
+        ]
         self.unicast = lru_cache(_CACHED_DEMANDS)(self._unicast)
         self.multicast = lru_cache(_CACHED_DEMANDS)(self._multicast)
         self._path = lru_cache(None)(self._find_path)
@@ -124,12 +128,14 @@ class Fabric:
         resources = np.flatnonzero(load)
         cycles = load[resources]
         issue = self._issue_cycles(direction, banks)
-        blocking = rates.read_blocking if reading else rates.write_blocking
-        turnaround = (resources >= self.first_bank) * rates.dram_turnaround_cycles
+        blocking = self._blocking_weights[resources] * (
+            rates.read_blocking if reading else rates.write_blocking
+        )
+        turnaround = cycles * rates.dram_turnaround * (resources >= self.first_bank)
         return UnicastDemand(
             resources,
             cycles,
-            blocking=cycles * blocking * (resources < len(self.links)),
+            blocking=cycles * blocking,
             blocking_slope=blocking / rates.blocking_queue,
             turnaround=turnaround if banks and not reading else None,
             reads_dram=reading and banks > 0,

@@ -63,7 +63,9 @@ class Network:
         sender = self._senders[core, noc]
         cycles = demand.cycles
         if demand.turnaround is not None and now < self._dram_reads_end:
-            cycles = cycles + demand.turnaround
+            # A bank turns round only for as long as there are reads to turn to.
+            reading = self._dram_reads_end - now
+            cycles = cycles + np.minimum(demand.turnaround, reading * self.target.noc.dram_turnaround)
         left = max(self._queue(demand, cycles, now), sender.write_left + demand.port_cycles)
         # There is one command buffer for writes, which is free once the packet before has left.
         issued = max(_last_issue(demand, now, left, 1), sender.write_left)
@@ -82,7 +84,7 @@ class Network:
         linked: bool,
         count: int = 1,
     ) -> Transfer:
-        """Makes `count` calls of `nbytes` each. If `linked`, the core's next multicast finds the path held."""
+        """Makes `count` calls of `nbytes` each. If `linked`, the core's next one finds the path held."""
         demand = self._fabric.multicast(core, noc, rect, nbytes, count, loopback)
         self._served[demand] += 1
         sender = self._senders[core, noc]

@@ -18,7 +18,6 @@ class Flow(NamedTuple):
     direction: Direction
     nbytes: float
     page_bytes: int = 2048
-    block_pages: int = 1  # how many it asks for at a time
 
 
 def interleaved(target: Target, pages: int, first_page: int = 0) -> Pages:
@@ -58,22 +57,19 @@ def steady_cycles(target: Target, flows: Iterable[Flow]) -> float:
     fabric, banks = fabric_of(target), target.dram_banks
     one_round = interleaved(target, banks)
     streams = [
-        (fabric.unicast(core, noc, direction, one_round, page_bytes), nbytes / page_bytes / banks, block)
-        for core, noc, direction, nbytes, page_bytes, block in flows
+        (fabric.unicast(core, noc, direction, one_round, page_bytes), nbytes / page_bytes / banks)
+        for core, noc, direction, nbytes, page_bytes in flows
     ]
-    data = np.zeros(fabric.size)
-    for demand, rounds, _ in streams:
-        data[demand.resources] += rounds * demand.cycles
+    reads, writes = np.zeros((2, fabric.size))
+    for demand, rounds in streams:
+        (reads if demand.reads_dram else writes)[demand.resources] += rounds * demand.cycles
 
+    data = reads + writes
     busy = data.copy()
-    for demand, rounds, _ in streams:
+    for demand, rounds in streams:
         others = data[demand.resources] - rounds * demand.cycles
         busy[demand.resources] += np.minimum(others * demand.blocking_slope, rounds * demand.blocking)
-
-    # A bank turns round for each block that writes to it, but at most once for each page that it reads.
-    reads = sum(rounds for demand, rounds, _ in streams if demand.reads_dram)
-    writes = sum(rounds / max(1, block / banks) for demand, rounds, block in streams if not demand.reads_dram)
-    busy[fabric.first_bank :] += min(reads, writes) * target.noc.dram_turnaround_cycles
+    busy[fabric.first_bank :] += np.minimum(reads, writes)[fabric.first_bank :] * target.noc.dram_turnaround
     return float(busy.max())
 
 

@@ -1,0 +1,94 @@
+"""Replays published measurements from real cards through the timing model, and reports its error."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from replay import DATASETS
+from replay.dataset import Dataset
+
+
+class Point(NamedTuple):
+    measured: float
+    modelled: float
+    held_out: bool
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, metavar="DIR", help="where the CSV files are")
+    parser.add_argument("--json", action="store_true", help="print each file's predictions, in row order")
+    parser.add_argument("--plot", type=Path, metavar="OUT", help="draw modelled against measured")
+    args = parser.parse_args()
+
+    datasets = [dataset for dataset in DATASETS if dataset.path(args.data).is_file()]
+    if not datasets:
+        parser.error(f"{args.data} has none of {', '.join(f'{dataset.stem}.csv' for dataset in DATASETS)}")
+
+    predictions: dict[str, list[float]] = {}
+    points: dict[Dataset, list[Point]] = {}
+    for dataset in datasets:
+        rows = dataset.load(args.data)
+        predictions[dataset.stem] = [_predict(dataset, row, line) for line, row in enumerate(rows, 2)]
+        points[dataset] = [
+            Point(float(row[dataset.measured]), modelled, dataset.is_held_out(row))
+            for row, modelled in zip(rows, predictions[dataset.stem], strict=True)
+            if row.get(dataset.measured)
+        ]
+
+    print(json.dumps(predictions) if args.json else _error_table(points))
+    if args.plot:
+        _plot(points, args.plot)
+
+
+def _predict(dataset: Dataset, row: dict[str, str], line: int) -> float:
+    try:
+        return dataset.predict(row)
+    except (LookupError, ValueError) as error:
+        sys.exit(f"{dataset.stem}.csv:{line}: cannot replay this row: {error!r}")
+
+
+def _error_table(points: dict[Dataset, list[Point]]) -> str:
+    columns = f"{'rows':>8}{'median':>8}{'90th':>8}"
+    lines = [f"{'error':<16}{'held out':>24}{'all':>24}", f"{'':<16}{columns}{columns}"]
+    for dataset, scored in points.items():
+        held_out = [point for point in scored if point.held_out]
+        lines.append(f"{dataset.stem:<16}{_errors(held_out)}{_errors(scored)}")
+    return "\n".join(lines)
+
+
+def _errors(points: list[Point]) -> str:
+    if not points:
+        return f"{0:>8}{'-':>8}{'-':>8}"
+    median, high = np.percentile([abs(point.modelled / point.measured - 1) for point in points], [50, 90])
+    return f"{len(points):>8}{median:>8.1%}{high:>8.1%}"
+
+
+def _plot(points: dict[Dataset, list[Point]], out: Path) -> None:
+    try:
+        from matplotlib.figure import Figure
+    except ImportError:
+        sys.exit("--plot needs matplotlib: pip install '.[bench]'")
+
+    measured = {dataset: scored for dataset, scored in points.items() if scored}
+    if not measured:
+        sys.exit("--plot needs the measured columns")
+    figure = Figure(figsize=(4 * len(measured), 4), layout="constrained")
+    for number, (dataset, scored) in enumerate(measured.items(), 1):
+        axes = figure.add_subplot(1, len(measured), number)
+        for held_out, label in ((False, "fitting half"), (True, "held out")):
+            half = [point for point in scored if point.held_out == held_out]
+            axes.loglog([p.measured for p in half], [p.modelled for p in half], ".", alpha=0.6, label=label)
+        span = [min(point.measured for point in scored), max(point.measured for point in scored)]
+        axes.loglog(span, span, color="grey", linewidth=0.8)
+        axes.set(title=dataset.stem, xlabel=f"measured {dataset.measured}", ylabel="modelled")
+        axes.tick_params(which="minor", labelbottom=False, labelleft=False)
+        axes.legend()
+    figure.savefig(out, dpi=150)
+
+
+if __name__ == "__main__":
+    main()

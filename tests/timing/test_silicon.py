@@ -1,0 +1,29 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+SCRIPT = Path(__file__).parents[2] / "benchmarks" / "silicon.py"
+COLUMNS = "arch,op,noc,issuing_cores,rect,loopback,count,bytes"
+ROWS = ["wormhole,dram_read_interleaved,0,20,,,7,3000", "blackhole,mcast_linked,1,1,3x4,0,5,20000"]
+
+
+def replay(directory, lines):
+    (directory / "noc.csv").write_text("\n".join(lines))
+    return subprocess.run(
+        [sys.executable, SCRIPT, "--data", directory, "--json"], capture_output=True, text=True
+    )
+
+
+def test_predictions_need_no_measured_column_and_ignore_one(tmp_path):
+    without = json.loads(replay(tmp_path, [COLUMNS, *ROWS]).stdout)
+    assert len(without["noc"]) == len(ROWS)
+    assert (
+        json.loads(replay(tmp_path, [f"{COLUMNS},cycles", *(f"{row},1" for row in ROWS)]).stdout) == without
+    )
+
+
+def test_a_row_that_cannot_be_replayed_is_named(tmp_path):
+    result = replay(tmp_path, [COLUMNS, ROWS[0], ROWS[0].replace("wormhole", "grayskull")])
+    assert result.returncode == 1
+    assert result.stderr.startswith("noc.csv:3: cannot replay")
