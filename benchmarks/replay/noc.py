@@ -17,7 +17,7 @@ class Bench(NamedTuple):
     crowd_cycles: float
 
 
-BENCHES = {"wormhole": Bench(TARGETS["n300"], 1120.0), "blackhole": Bench(BLACKHOLE_120, 1629.0)}
+BENCHES = {"wormhole": Bench(TARGETS["n300"], 1120.0), "blackhole": Bench(BLACKHOLE_120, 1638.0)}
 
 _PEERS = {"same_column": (0, 1), "diagonal": (1, 1)}
 
