@@ -1,7 +1,9 @@
 """Every elementwise function: what it means, how it is spelled for the SFPU, and what that costs.
 
 The spellings name routines in backends/tensix/include. benchmarks/sfpu_cycles.py compares the cycles and
-registers with what the compiler emits; tests/metal/test_sfpu.py holds the routines to their errors.
+registers with what the compiler emits; tests/metal/test_sfpu.py holds the routines to their errors. Those are
+the largest seen on ttsim, with a margin. They hold for sines and cosines of up to 1e5, for divisors up to
+2^126, and for dividends above TINY. The error of a fine power grows with its logarithm, to the bound given.
 """
 
 import math
@@ -75,7 +77,7 @@ _ERFC_EXPONENT = _fit_erfc_exponent()
 
 def _erf(x: Array) -> Array:
     small = np.clip(x, -0.03, 0.03, dtype=np.float64)
-    series = 2 / math.sqrt(math.pi) * small * np.polyval([1 / 10, -1 / 3, 1], small * small)
+    series: Array = 2 / math.sqrt(math.pi) * small * np.polyval([1 / 10, -1 / 3, 1], small * small)
     return np.where(small == x, series, np.copysign(1 - _erfc_of_magnitude(x), x)).astype(np.result_type(x))
 
 
@@ -140,56 +142,56 @@ _ULP = 2.0**-23
 # fmt: off
 _TABLE = (
     Function("add", (_F, _F), _F, np.add, Routine("{0} + {1}", 2, 3, _ULP)),
-    Function("sub", (_F, _F), _F, np.subtract, Routine("{0} - {1}", 2, 3, _ULP)),
+    Function("sub", (_F, _F), _F, np.subtract, Routine("tk::sub({0}, {1})", 2, 3, _ULP)),
     Function("mul", (_F, _F), _F, np.multiply, Routine("tk::mul({0}, {1})", 2, 3, _ULP)),
     Function("div", (_F, _F), _F, np.divide,
-             Routine("tk::div_fine({0}, {1})", 22, 6, 4e-7),
-             Routine("tk::div_coarse({0}, {1})", 16, 6, 2e-4)),
+             Routine("tk::div_fine({0}, {1})", 22, 6, 2e-7),
+             Routine("tk::div_coarse({0}, {1})", 16, 6, 7e-5)),
     Function("pow", (_F, _F), _F, np.power,
              Routine("tk::pow_fine({0}, {1})", 127, 6, 2e-5),
-             Routine("tk::pow_coarse({0}, {1})", 109, 6, 2e-4)),
-    Function("neg", (_F,), _F, np.negative, Routine("-{0}", 1, 2)),
+             Routine("tk::pow_coarse({0}, {1})", 109, 6, 1.5e-4)),
+    Function("neg", (_F,), _F, np.negative, Routine("tk::negate({0})", 2, 2)),
     Function("abs", (_F,), _F, np.abs, Routine("tk::absolute({0})", 1, 2)),
     Function("floor", (_F,), _F, np.floor, Routine("tk::floor({0})", 14, 4)),
     Function("recip", (_F,), _F, np.reciprocal,
-             Routine("tk::recip_fine({0})", 22, 5, 4e-7),
-             Routine("tk::recip_coarse({0})", 14, 5, 2e-4)),
+             Routine("tk::recip_fine({0})", 22, 5, 2e-7),
+             Routine("tk::recip_coarse({0})", 14, 5, 7e-5)),
     Function("exp", (_F,), _F, np.exp,
-             Routine("tk::exp_fine({0})", 38, 5, 4e-7),
-             Routine("tk::exp_coarse({0})", 19, 5, 2e-4)),
+             Routine("tk::exp_fine({0})", 38, 5, 2e-7),
+             Routine("tk::exp_coarse({0})", 19, 5, 1.4e-4)),
     Function("log", (_F,), _F, np.log,
-             Routine("tk::log_fine({0})", 51, 5, 4e-7),
-             Routine("tk::log_coarse({0})", 39, 5, 2e-4)),
+             Routine("tk::log_fine({0})", 51, 5, 2e-7),
+             Routine("tk::log_coarse({0})", 39, 5, 7e-5)),
     Function("log1p", (_F,), _F, np.log1p,
-             Routine("tk::log1p_fine({0})", 63, 6, 4e-7),
-             Routine("tk::log1p_coarse({0})", 51, 6, 2e-4)),
+             Routine("tk::log1p_fine({0})", 63, 6, 3e-7),
+             Routine("tk::log1p_coarse({0})", 51, 6, 7e-5)),
     Function("sqrt", (_F,), _F, np.sqrt,
-             Routine("tk::sqrt_fine({0})", 30, 5, 4e-7),
-             Routine("tk::sqrt_coarse({0})", 21, 5, 2e-4)),
+             Routine("tk::sqrt_fine({0})", 30, 5, 2e-7),
+             Routine("tk::sqrt_coarse({0})", 21, 5, 7e-5)),
     Function("rsqrt", (_F,), _F, _rsqrt,
-             Routine("tk::rsqrt_fine({0})", 33, 5, 4e-7),
-             Routine("tk::rsqrt_coarse({0})", 27, 5, 2e-4)),
+             Routine("tk::rsqrt_fine({0})", 33, 5, 2e-7),
+             Routine("tk::rsqrt_coarse({0})", 27, 5, 7e-5)),
     Function("tanh", (_F,), _F, np.tanh,
-             Routine("tk::tanh_fine({0})", 57, 6, 6e-7),
-             Routine("tk::tanh_coarse({0})", 40, 6, 2e-4)),
+             Routine("tk::tanh_fine({0})", 57, 6, 4e-7),
+             Routine("tk::tanh_coarse({0})", 40, 6, 1.3e-4)),
     Function("erf", (_F,), _F, _erf,
-             Routine("tk::erf_fine({0})", 64, 6, 6e-7),
-             Routine("tk::erf_coarse({0})", 44, 6, 2e-4)),
+             Routine("tk::erf_fine({0})", 64, 6, 4e-7),
+             Routine("tk::erf_coarse({0})", 44, 6, 1.2e-4)),
     Function("sin", (_F,), _F, np.sin,
-             Routine("tk::sin_fine({0})", 33, 5, 4e-7, 1e-7),
-             Routine("tk::sin_coarse({0})", 30, 5, 2e-4, 1e-6)),
+             Routine("tk::sin_fine({0})", 33, 5, 3e-7, 1e-9),
+             Routine("tk::sin_coarse({0})", 30, 5, 2e-6, 1e-9)),
     Function("cos", (_F,), _F, np.cos,
-             Routine("tk::cos_fine({0})", 37, 5, 4e-7, 1e-7),
-             Routine("tk::cos_coarse({0})", 34, 5, 2e-4, 1e-6)),
+             Routine("tk::cos_fine({0})", 37, 5, 3e-7, 1e-9),
+             Routine("tk::cos_coarse({0})", 34, 5, 2e-6, 1e-9)),
     Function("sigmoid", (_F,), _F, _sigmoid,
-             Routine("tk::sigmoid_fine({0})", 58, 6, 6e-7),
+             Routine("tk::sigmoid_fine({0})", 58, 6, 3e-7),
              Routine("tk::sigmoid_coarse({0})", 33, 5, 2e-4)),
     Function("silu", (_F,), _F, _silu,
-             Routine("tk::silu_fine({0})", 64, 6, 6e-7),
+             Routine("tk::silu_fine({0})", 64, 6, 3e-7),
              Routine("tk::silu_coarse({0})", 34, 6, 2e-4)),
     Function("gelu", (_F,), _F, _gelu,
-             Routine("tk::gelu_fine({0})", 70, 6, 6e-7, 1e-7),
-             Routine("tk::gelu_coarse({0})", 40, 6, 2e-4, 1e-7)),
+             Routine("tk::gelu_fine({0})", 70, 6, 4e-7, 2e-8),
+             Routine("tk::gelu_coarse({0})", 40, 6, 2e-4, 2e-7)),
     Function("relu", (_F,), _F, _relu, Routine("tk::relu({0})", 2, 2)),
     Function("maximum", (_F, _F), _F, np.maximum, Routine("tk::maximum({0}, {1})", 2, 4)),
     Function("minimum", (_F, _F), _F, np.minimum, Routine("tk::minimum({0}, {1})", 2, 4)),
@@ -202,7 +204,7 @@ _TABLE = (
     Function("ne", (_F, _F), _F, _mask(np.not_equal), Routine("tk::ne({0}, {1})", 13, 4)),
     Function("and", (_F, _F), _F, _mask(np.logical_and), Routine("tk::both({0}, {1})", 1, 3)),
     Function("or", (_F, _F), _F, _mask(np.logical_or), Routine("tk::either({0}, {1})", 1, 3)),
-    Function("not", (_F,), _F, _mask(np.logical_not), Routine("1.0f - {0}", 2, 2)),
+    Function("not", (_F,), _F, _mask(np.logical_not), Routine("tk::sub(1.0f, {0})", 2, 2)),
     Function("round_bf16", (_F,), _F, _round_bf16, Routine("tk::round_bf16({0})", 8, 3)),
     Function("copy", (_F,), _F, np.asarray, Routine("{0}", 0, 2)),
     Function("to_float", (_I,), _F, _to_float, Routine("tk::to_float({0})", 6, 3)),
@@ -249,8 +251,8 @@ SPREAD_CYCLES = {"rows": 53, "cols": 183}
 MASK_CYCLES = 134
 """Modelled cycles for `tk::mask` on a tile that crosses the limit."""
 
-LOOP_CYCLES = 30
-"""Modelled cycles to enter and leave `tk::for_each_vector`."""
+LOOP_CYCLES = 108
+"""Modelled cycles per tile that `tk::for_each_vector`, not unrolled, adds to those of its body."""
 
-LANE_CYCLES = 4
+LANE_CYCLES = 10
 """Modelled cycles per vector for `tk::lane_row` or `tk::lane_col`."""

@@ -29,9 +29,18 @@ sfpi_inline vFloat magnitude_to_float(vInt n) {
     return sfpi::convert<vFloat>(as<sfpi::vSMag>(n), sfpi::RoundMode::Nearest);
 }
 
-// The compiler would merge a bare product into a later addition, however distant, and hold both factors in
-// registers until then. The zero costs nothing and takes that addition's place.
-sfpi_inline vFloat mul(vFloat a, vFloat b) { return a * b + 0.0f; }
+// The compiler merges the operators * and - into later arithmetic, however distant, and holds their operands
+// in registers until then. These four stay where they are written, so that registers can be counted.
+
+sfpi_inline vFloat mad(vFloat a, vFloat b, vFloat c) {
+    return __builtin_rvtt_sfpmad(a.get(), b.get(), c.get(), sfpi::SFPMAD_MOD1_OFFSET_NONE);
+}
+
+sfpi_inline vFloat mul(vFloat a, vFloat b) { return mad(a, b, 0.0f); }
+
+sfpi_inline vFloat sub(vFloat a, vFloat b) { return mad(b, -1.0f, a); }
+
+sfpi_inline vFloat negate(vFloat x) { return as<vFloat>(bits(-0.0f) ^ bits(x)); }
 
 sfpi_inline vFloat absolute(vFloat x) { return sfpi::setsgn(x, 0); }
 
@@ -81,13 +90,13 @@ sfpi_inline vFloat one_if_positive(vFloat x, vFloat result) {
 
 // b - a, except that equal infinities are 0 apart.
 sfpi_inline vFloat gap(vFloat a, vFloat b) {
-    vFloat difference = b - a;
+    vFloat difference = sub(b, a);
     v_if((bits(a) ^ bits(b)) == 0 && sfpi::exman(a) == 0) { difference = 0.0f; }
     v_endif;
     return difference;
 }
 
-sfpi_inline vFloat lt(vFloat a, vFloat b) { return one_if_positive(b - a, 0.0f); }
+sfpi_inline vFloat lt(vFloat a, vFloat b) { return one_if_positive(sub(b, a), 0.0f); }
 
 sfpi_inline vFloat eq(vFloat a, vFloat b) { return where<vFloat>(gap(a, b), 0.0f, 1.0f); }
 
@@ -117,7 +126,7 @@ sfpi_inline vFloat ne(vInt a, vInt b) {
     return result;
 }
 
-sfpi_inline vFloat eq(vInt a, vInt b) { return 1.0f - ne(a, b); }
+sfpi_inline vFloat eq(vInt a, vInt b) { return sub(1.0f, ne(a, b)); }
 
 sfpi_inline vFloat floor(vFloat x) {
     vFloat result = x + 0.0f;  // -0 becomes 0

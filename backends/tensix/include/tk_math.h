@@ -62,7 +62,7 @@ sfpi_inline vFloat div_coarse(vFloat a, vFloat b) { return mul(a, recip_coarse(b
 sfpi_inline vFloat div_fine(vFloat a, vFloat b) {
     vFloat inverse = recip_coarse(b);
     vFloat quotient = mul(a, inverse);
-    vFloat remainder = -b * quotient + a;
+    vFloat remainder = mad(-b, quotient, a);
     v_if(nearby(exexp(remainder) < 128)) { quotient = remainder * inverse + quotient; }
     v_endif;
     return quotient;
@@ -111,9 +111,13 @@ sfpi_inline vFloat exp_fine(vFloat x) { return exp_in_range(minimum(maximum(x, -
 constexpr float SIGMOID_FLOOR = -87.5f;
 
 // 1 + exp(-x), for x >= SIGMOID_FLOOR.
-sfpi_inline vFloat sigmoid_divisor(vFloat x) { return exp2_biased(minimum(x * log2_e() + -127.0f, 0.0f)) + 1.0f; }
+sfpi_inline vFloat sigmoid_divisor(vFloat x) {
+    return exp2_biased(minimum(x * log2_e() + -127.0f, 0.0f)) + 1.0f;
+}
 
-sfpi_inline vFloat sigmoid_coarse(vFloat x) { return recip_in_range(sigmoid_divisor(maximum(x, SIGMOID_FLOOR))); }
+sfpi_inline vFloat sigmoid_coarse(vFloat x) {
+    return recip_in_range(sigmoid_divisor(maximum(x, SIGMOID_FLOOR)));
+}
 
 sfpi_inline vFloat silu_coarse(vFloat x) {
     x = maximum(x, SIGMOID_FLOOR);
@@ -146,8 +150,8 @@ sfpi_inline vFloat log_in_range(vFloat x) {
     vFloat n = magnitude_to_float(biased_exponent(carried)) + -127.0f;
     vFloat series;
     if constexpr (Fine) {
-        series = horner(f, 0.0874239802f, -0.1431095f, 0.149170503f, -0.165700465f, 0.199621052f, -0.250017732f,
-                        0.333339512f, -0.499999911f);
+        series = horner(f, 0.0874239802f, -0.1431095f, 0.149170503f, -0.165700465f, 0.199621052f,
+                        -0.250017732f, 0.333339512f, -0.499999911f);
     } else {
         series = horner(f, 0.178482816f, -0.269931912f, 0.335702419f, -0.499535233f);
     }
@@ -207,9 +211,13 @@ sfpi_inline vFloat with_power_sign(vFloat x, vFloat y, vFloat power) {
     return power;
 }
 
-sfpi_inline vFloat pow_coarse(vFloat x, vFloat y) { return with_power_sign(x, y, exp_coarse(log_of_power(x, y))); }
+sfpi_inline vFloat pow_coarse(vFloat x, vFloat y) {
+    return with_power_sign(x, y, exp_coarse(log_of_power(x, y)));
+}
 
-sfpi_inline vFloat pow_fine(vFloat x, vFloat y) { return with_power_sign(x, y, exp_fine(log_of_power(x, y))); }
+sfpi_inline vFloat pow_fine(vFloat x, vFloat y) {
+    return with_power_sign(x, y, exp_fine(log_of_power(x, y)));
+}
 
 // Roots.
 
@@ -301,11 +309,13 @@ sfpi_inline vFloat erf_fine(vFloat x) {
     return saturate(x, 3.875f, refined_quotient(mul(p, x), q, inverse));
 }
 
-// gelu(x) = relu(x) - |x| * tail(|x|), where the logarithm of the normal distribution's tail is fitted up to 6.
+// gelu(x) = relu(x) - |x| * tail(|x|), where the logarithm of the normal distribution's tail is fitted up
+// to 6.
 
 sfpi_inline vFloat gelu_coarse(vFloat x) {
     vFloat distance = minimum(absolute(x), 16.0f);
-    vFloat t = horner(distance, -0.00042203904f, 0.00673498772f, -0.0510517806f, -0.460586905f, -1.15073121f, 126.0f);
+    vFloat t = horner(distance, -0.00042203904f, 0.00673498772f, -0.0510517806f, -0.460586905f, -1.15073121f,
+                      126.0f);
     vFloat tail = exp2_biased(relu(t));
     return -distance * tail + relu(x);
 }
@@ -314,8 +324,8 @@ sfpi_inline vFloat gelu_fine(vFloat x) {
     vFloat distance = absolute(x);
     v_if(nearby(bits(distance) >= bits(6.0f))) { distance = 0.0f; }
     v_endif;
-    vFloat slope = horner(distance, 2.61900141e-7f, -5.2650671e-6f, 4.38956376e-5f, -0.000171885331f, -3.43500797e-5f,
-                          0.00484962948f, -0.0363699421f, -0.318301529f, -0.797885239f);
+    vFloat slope = horner(distance, 2.61900141e-7f, -5.2650671e-6f, 4.38956376e-5f, -0.000171885331f,
+                          -3.43500797e-5f, 0.00484962948f, -0.0363699421f, -0.318301529f, -0.797885239f);
     vFloat both_tails = exp_in_range(mul(slope, distance));
     return mul(distance, -0.5f) * both_tails + relu(x);
 }
@@ -332,7 +342,7 @@ sfpi_inline vFloat reduced_sine(vFloat x, vFloat rounded, vFloat turns) {
     vFloat square = r * r;
     vFloat series;
     if constexpr (Fine) {
-        series = horner(square, 2.59753756e-6f, -0.000198058697f, 0.00833301619f, -0.166666582f);
+        series = horner(square, 2.598e-6f, -0.000198058697f, 0.00833301619f, -0.166666582f);
     } else {
         series = horner(square, -0.000184808174f, 0.00831234455f, -0.166657224f);
     }

@@ -15,7 +15,7 @@
 //           vFloat active = tk::silu_coarse(gate);
 //           vFloat up = tk::load(1);
 //           vFloat scale = tk::scalar(scale_bits);
-//           vFloat result = active * up + scale;
+//           vFloat result = tk::mad(active, up, scale);
 //           tk::store(0, result);
 //       })));
 //       tile_regs_commit();
@@ -23,11 +23,12 @@
 // In the body of for_each_vector, which runs once for each of a tile's 32 vectors:
 //   load(offset), load_int(offset), store(offset, v), store_int(offset, v)
 //       The offset counts slots from the first and is not negative. It may be a runtime value.
+//       To 16-bit DST, store rounds to nearest, in a spare register if the value is used again.
 //   constant(0.5f), scalar(float_bits), integer(n), lane_row(vector), lane_col(vector)
 //       Each needs one register (lane_row and lane_col two) from where it is written: write it just
 //       before its use. Nothing is hoisted or reordered.
 //   the spellings in dialects/functions.py, from tk_exact.h and tk_math.h
-//       `a * b + c`, written as one expression, is one instruction.
+//       and mad(a, b, c), which is a * b + c in 2 cycles and 4 registers. Use no other float operator than +.
 // for_each_vector<8>(...) unrolls eightfold, which pays for a body of under about 32 instructions.
 //
 // On whole tiles, in place, from tk_tile.h (Op is tk::op::add, maximum, minimum, iadd, imaximum or iminimum):

@@ -184,7 +184,8 @@ __attribute__((noinline, flatten)) void fill_from(uint32_t slot, int32_t limit, 
 // Elements with row * RowStep + column * ColStep >= limit become the float or integer with these bits.
 template <int RowStep, int ColStep>
 inline void mask(uint32_t slot, int32_t limit, uint32_t fill_bits) {
-    if (limit <= 31 * (RowStep + ColStep)) fill_from<RowStep, ColStep>(slot, limit < 0 ? 0 : limit, fill_bits);
+    if (limit <= 31 * (RowStep + ColStep))
+        fill_from<RowStep, ColStep>(slot, limit < 0 ? 0 : limit, fill_bits);
 }
 
 template <op Op>

@@ -1,0 +1,126 @@
+"""Compare the cycles and registers in dialects/functions.py with what the SFPI compiler emits.
+
+    python benchmarks/sfpu_cycles.py SFPI_DIRECTORY    # the one that holds compiler/ and include/
+
+Cycles are modelled from Wormhole's instructions: one each, NOPs included, and two for a swap. They are
+counted with operands that die at the call. Registers are counted with operands that outlive it, on both chips,
+and each routine is then compiled again with all the registers that the table leaves it filled.
+"""
+
+import re
+import subprocess
+import sys
+import tempfile
+from importlib.resources import files
+from pathlib import Path
+
+from tkc.dialects import functions
+from tkc.dialects.functions import FUNCTIONS, Accuracy, Function, Routine
+from tkc.formats import DType
+
+REGISTERS, VECTORS = 8, 32
+WORMHOLE, BLACKHOLE = "tt-wh-tensix", "tt-bh-tensix"
+
+# tt-metal's flags, less the replay optimisation, which hides repeated instructions.
+FLAGS = (
+    "-std=c++17 -O3 -ffast-math -fno-finite-math-only -fsigned-zeros -fno-associative-math -fno-exceptions "
+    "-fno-ipa-icf -mno-tt-tensix-optimize-replay"
+)
+
+# All that the library takes from tt-metal, so that only its own instructions are counted.
+LLK = """
+namespace ckernel { extern volatile uint32_t instrn_buffer[]; }
+constexpr bool DST_ACCUM_MODE = true;
+inline void _llk_math_eltwise_sfpu_start_(uint32_t) {}
+inline void _llk_math_eltwise_sfpu_done_() {}
+"""
+
+ENTRY_CYCLES = 12
+"""tt-metal's code to point the SFPU at a slot and to leave again, and the call."""
+
+TILE_ROUTINES = {
+    "fold_rows<tk::op::add>(0)": functions.FOLD_CYCLES["rows"],
+    "fold_cols<tk::op::add>(0)": functions.FOLD_CYCLES["cols"],
+    "spread_rows(0)": functions.SPREAD_CYCLES["rows"],
+    "spread_cols(0)": functions.SPREAD_CYCLES["cols"],
+    "mask<32, 1>(0, n, 0)": functions.MASK_CYCLES,
+}
+
+
+def assemble(sfpi: Path, cpu: str, bodies: list[str]) -> list[list[str]]:
+    """The instructions of each body, compiled as a function of its own."""
+    source = '#define TRISC_MATH\n#include "tk_math.h"\n#include "tk_tile.h"\n' + "".join(
+        f'extern "C" void probe{index}(uint32_t n) {{ {body} }}\n' for index, body in enumerate(bodies)
+    )
+    with tempfile.TemporaryDirectory() as stubs:
+        Path(stubs, "llk_math_eltwise_unary_sfpu.h").write_text(LLK)
+        includes = [stubs, sfpi / "include", files("tkc.backends.tensix") / "include"]
+        command = [str(sfpi / "compiler/bin/riscv-tt-elf-g++"), f"-mcpu={cpu}", *FLAGS.split()]
+        command += [*(f"-I{path}" for path in includes), "-Dnoinline=always_inline", "-Wno-attributes"]
+        command += ["-S", "-o-", "-xc++", "-"]
+        text = subprocess.run(command, input=source, stdout=subprocess.PIPE, text=True, check=True).stdout
+    text = re.sub(r"^\.L\d+:$", "\tloop", text, flags=re.MULTILINE)
+    listings = dict(re.findall(r"^probe(\d+):$(.*?)\.size", text, re.MULTILINE | re.DOTALL))
+    return [re.findall(r"^\t(?!ret)(\w.*)", listings[str(i)], re.MULTILINE) for i in range(len(bodies))]
+
+
+def cycles(instructions: list[str]) -> int:
+    return sum(2 if line.startswith("SFPSWAP") else 1 for line in instructions if line != "loop")
+
+
+def registers(instructions: list[str]) -> int:
+    return len(set(re.findall(r"\bL[0-7]\b", " ".join(instructions))))
+
+
+def probe(function: Function, routine: Routine, *, keep: bool, bystanders: int = 0) -> str:
+    """Loads the operands and the bystanders, calls the routine, and stores what is to outlive it."""
+    dtypes = [*function.operands, *[DType.F32] * bystanders]
+    loads = [f"auto v{i} = tk::load{'_int' * (dtype == DType.I32)}({i});" for i, dtype in enumerate(dtypes)]
+    call = f"tk::write(0, {routine.spelling.format('v0', 'v1', 'v2')});"
+    stores = [f"tk::write({i + 1}, v{i});" for i in range(len(dtypes)) if keep]
+    return " ".join([*loads, call, *stores])
+
+
+def compare_loop(sfpi: Path) -> bool:
+    """Prints the loop's own cost, and that of a lane's coordinate within it."""
+    values = ("tk::load_int(0)", "tk::lane_row(vector)", "tk::lane_col(vector)")
+    loops = [f"tk::for_each_vector(0, [](uint32_t vector) {{ tk::store_int(0, {v}); }});" for v in values]
+    bodies = [listing[listing.index("loop") + 1 :] for listing in assemble(sfpi, WORMHOLE, loops)]
+    overhead = cycles(bodies[0]) - 2
+    loop = ENTRY_CYCLES + VECTORS * overhead
+    lane = max(cycles(body) for body in bodies[1:]) - overhead - 1
+    print(f"{'for_each_vector':28}{functions.LOOP_CYCLES:7}{loop:9}")
+    print(f"{'lane_row, lane_col':28}{functions.LANE_CYCLES:7}{lane:9}")
+    return (loop, lane) == (functions.LOOP_CYCLES, functions.LANE_CYCLES)
+
+
+def main(sfpi: Path) -> int:
+    rows = {
+        f"{function.name} {accuracy if function.coarse else ''}": (function, function.routine(accuracy))
+        for function in FUNCTIONS.values()
+        for accuracy in Accuracy
+    }
+    dying = assemble(sfpi, WORMHOLE, [probe(*row, keep=False) for row in rows.values()])
+    kept = [probe(*row, keep=True) for row in rows.values()]
+    listings = zip(dying, assemble(sfpi, WORMHOLE, kept), assemble(sfpi, BLACKHOLE, kept), strict=True)
+    agree = True
+    print(f"{'':28}{'cycles':>16}{'registers':>16}\n{'':28}" + f"{'table':>7}{'compiler':>9}" * 2)
+    for (name, (function, routine)), (alone, *chips) in zip(rows.items(), listings, strict=True):
+        counted = cycles(alone) - len(function.operands) - 1
+        needed = max(registers(chip) for chip in chips)
+        agree &= counted == routine.cycles and needed <= routine.registers
+        print(f"{name:28}{routine.cycles:7}{counted:9}{routine.registers:7}{needed:9}")
+    tiles = assemble(sfpi, WORMHOLE, [f"tk::{call};" for call in TILE_ROUTINES])
+    for (call, stated), listing in zip(TILE_ROUTINES.items(), tiles, strict=True):
+        agree &= stated == cycles(listing) + ENTRY_CYCLES
+        print(f"{call:28}{stated:7}{cycles(listing) + ENTRY_CYCLES:9}")
+    agree &= compare_loop(sfpi)
+    crowded = [probe(f, r, keep=True, bystanders=REGISTERS - r.registers) for f, r in rows.values()]
+    for cpu in (WORMHOLE, BLACKHOLE):
+        assemble(sfpi, cpu, crowded)
+    print("Every routine compiles with the other registers full.")
+    return 0 if agree else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])) if len(sys.argv) == 2 else __doc__)

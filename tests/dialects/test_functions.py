@@ -1,0 +1,96 @@
+import math
+import operator
+import re
+from importlib.resources import files
+
+import numpy as np
+import pytest
+
+from tkc.dialects.functions import FUNCTIONS, REDUCERS, Accuracy
+from tkc.formats import DType
+
+COMPARISONS = {name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")}
+ARITHMETIC = {name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs")}
+EITHER_KIND = COMPARISONS | ARITHMETIC | {"maximum": max, "minimum": min, "copy": operator.pos}
+EITHER_KIND["where"] = lambda condition, a, b: a if condition else b
+SCALAR = {
+    **EITHER_KIND,
+    **{f"i{name}": meaning for name, meaning in EITHER_KIND.items()},
+    **{
+        n: getattr(math, n)
+        for n in ("pow", "floor", "exp", "log", "log1p", "sqrt", "tanh", "erf", "sin", "cos")
+    },
+    "div": operator.truediv,
+    "recip": lambda x: 1 / x,
+    "rsqrt": lambda x: x**-0.5,
+    "sigmoid": lambda x: 1 / (1 + math.exp(-x)),
+    "silu": lambda x: x / (1 + math.exp(-x)),
+    "gelu": lambda x: x * math.erfc(-x / math.sqrt(2)) / 2,
+    "relu": lambda x: max(x, 0),
+    "and": lambda a, b: bool(a and b),
+    "or": lambda a, b: bool(a or b),
+    "not": operator.not_,
+    "round_bf16": lambda x: math.ldexp(round(math.frexp(x)[0] * 256), math.frexp(x)[1] - 8),
+    "to_float": float,
+    "to_int": int,
+    "iand": operator.and_,
+    "ior": operator.or_,
+    "inot": operator.invert,
+}
+HEADERS = "".join(header.read_text() for header in (files("tkc.backends.tensix") / "include").iterdir())
+
+
+def operand(rng, name, dtype, width):
+    if dtype == DType.I32:
+        return rng.integers(-9, 9, 200, np.int32)
+    if name in ("and", "or", "not", "where", "iwhere"):
+        return rng.integers(0, 2, 200).astype(width)
+    values = (rng.uniform(-9, 9, 200) * rng.choice([1, 1, 0.01, 1e-9], 200)).astype(np.float32).astype(width)
+    return np.abs(values) if name in ("pow", "log", "log1p", "sqrt", "rsqrt") else values
+
+
+@pytest.mark.parametrize(("width", "tolerance"), [(np.float32, 1e-6), (np.float64, 1e-8)])
+@pytest.mark.parametrize("name", SCALAR)
+def test_meaning_matches_python_and_keeps_its_width(name, width, tolerance):
+    function, rng = FUNCTIONS[name], np.random.default_rng(0)
+    operands = [operand(rng, name, dtype, width) for dtype in function.operands]
+    expected = [float(SCALAR[name](*row)) for row in zip(*(o.tolist() for o in operands), strict=True)]
+    result = function.meaning(*operands)
+    np.testing.assert_allclose(result, expected, rtol=tolerance, atol=1e-37)
+    float_width = width if DType.F32 in function.operands else np.float32
+    dtype = np.int32 if function.result == DType.I32 else float_width
+    assert result.dtype == dtype
+    assert function.meaning(*(o[0] for o in operands)).dtype == dtype
+
+
+def test_every_function_has_a_python_twin():
+    assert FUNCTIONS.keys() == SCALAR.keys()
+
+
+@pytest.mark.parametrize(
+    ("name", "limits"),
+    [("sigmoid", [0, 1]), ("silu", [0, math.inf]), ("gelu", [0, math.inf]), ("erf", [-1, 1])],
+)
+def test_activations_saturate(name, limits):
+    assert FUNCTIONS[name].meaning(np.float32([-math.inf, math.inf])).tolist() == limits
+
+
+@pytest.mark.parametrize("accuracy", Accuracy)
+def test_routines_spell_every_operand_with_names_from_the_headers(accuracy):
+    for function in FUNCTIONS.values():
+        routine = function.routine(accuracy)
+        assert sorted(map(int, re.findall(r"{(\d)}", routine.spelling))) == [*range(len(function.operands))]
+        assert all(
+            re.search(rf"inline \w+ {name}\(", HEADERS) for name in re.findall(r"tk::(\w+)", routine.spelling)
+        )
+        assert len(function.operands) < routine.registers <= 8
+        assert routine.cycles > 0 or routine.spelling == "{0}"
+        assert routine.cycles <= function.routine(Accuracy.FINE).cycles
+
+
+@pytest.mark.parametrize(("name", "identity"), REDUCERS.items())
+def test_identities_change_nothing(name, identity):
+    function = FUNCTIONS[name]
+    values = np.array([-(2**31), -1, 0, 2**31 - 1], np.int32 if function.result == DType.I32 else np.float32)
+    assert (function.meaning(values, np.full_like(values, identity)) == values).all()
+    assert re.search(rf"enum class op {{.*\b{name}\b", HEADERS)
