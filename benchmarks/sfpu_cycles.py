@@ -3,8 +3,8 @@
     python benchmarks/sfpu_cycles.py SFPI_DIRECTORY    # the one that holds compiler/ and include/
 
 Cycles are modelled from Wormhole's instructions: one each, NOPs included, and two for a swap. They are
-counted with operands that die at the call. Registers are counted with operands that outlive it, on both chips,
-and each routine is then compiled again with all the registers that the table leaves it filled.
+counted with operands that die at the call. Registers are counted with operands that outlive it, on both
+chips, and each routine is then compiled again with all the registers that the table leaves it filled.
 """
 
 import re

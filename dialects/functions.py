@@ -77,7 +77,7 @@ _ERFC_EXPONENT = _fit_erfc_exponent()
 
 def _erf(x: Array) -> Array:
     small = np.clip(x, -0.03, 0.03, dtype=np.float64)
-    series: Array = 2 / math.sqrt(math.pi) * small * np.polyval([1 / 10, -1 / 3, 1], small * small)
+    series = small * (1 - small * small * (1 / 3 - small * small / 10)) * (2 / math.sqrt(math.pi))
     return np.where(small == x, series, np.copysign(1 - _erfc_of_magnitude(x), x)).astype(np.result_type(x))
 
 

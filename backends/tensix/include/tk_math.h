@@ -309,8 +309,7 @@ sfpi_inline vFloat erf_fine(vFloat x) {
     return saturate(x, 3.875f, refined_quotient(mul(p, x), q, inverse));
 }
 
-// gelu(x) = relu(x) - |x| * tail(|x|), where the logarithm of the normal distribution's tail is fitted up
-// to 6.
+// gelu(x) = relu(x) - |x| * tail(|x|). The logarithm of the normal tail is fitted up to 6.
 
 sfpi_inline vFloat gelu_coarse(vFloat x) {
     vFloat distance = minimum(absolute(x), 16.0f);
