@@ -8,9 +8,16 @@ from xdsl.ir import Operation
 
 from tkc.dialects import dst
 from tkc.dialects.cb import BufferOp
+from tkc.formats import DType
 
 State = dict[str, Hashable]
-"""The setting of each of `srca`, `srcb`, `pack`, `fpu` and `sfpu`; None, or no entry, if it is unknown."""
+"""The setting of each of `srca`, `srcb`, `pack`, `fpu`, `sfpu` and `replay`; None, or no entry, if unknown.
+
+`replay` is the math thread's replay buffer. A matmul and a 32-bit transpose keep instructions there, and the
+compiler of the SFPU's code may put its own over them.
+"""
+
+_SfpuStep = dst.SfpuOp | dst.FoldOp | dst.SpreadOp | dst.MaskOp | dst.CombineOp
 
 
 def needs(step: Operation) -> list[dst.StateOp]:
@@ -36,7 +43,7 @@ def needs(step: Operation) -> list[dst.StateOp]:
 
 
 def effect(op: Operation, buffers: Mapping[str, BufferOp]) -> State:
-    """The settings that an op changes."""
+    """The settings that an op changes. A step can spoil one too."""
 
     def source(name: str) -> Hashable:
         return buffers[name].dtype.data, buffers[name].direct is not None
@@ -50,14 +57,18 @@ def effect(op: Operation, buffers: Mapping[str, BufferOp]) -> State:
         case dst.FormatOp():
             return {op.unit.data: source(op.buffer.data)}
         case dst.InitUnpackOp():
-            return {"fpu": ("unpack", source(op.buffer.data), op.flipped is not None)}
+            buffer, flipped = buffers[op.buffer.data], op.flipped is not None
+            goes_straight_to_dst = buffer.direct is not None or buffer.dtype.data is DType.I32
+            replay: State = {"replay": "transpose"} if flipped and goes_straight_to_dst else {}
+            return {"fpu": ("unpack", source(op.buffer.data), flipped), **replay}
         case dst.InitMatmulOp():
             sources = source(op.lhs.data), source(op.rhs.data)
-            return {"fpu": ("matmul", sources, op.subblock.data, op.row_stride.data, op.flipped is not None)}
+            setting = "matmul", sources, op.subblock.data, op.row_stride.data, op.flipped is not None
+            return {"fpu": setting, "replay": "matmul"}
         case dst.InitSfpuOp():
             return {"sfpu": True}
         case _:
-            return {}
+            return {"replay": None} if isinstance(op, _SfpuStep) else {}
 
 
 def missing(step: Operation, state: State, buffers: Mapping[str, BufferOp]) -> list[dst.StateOp]:

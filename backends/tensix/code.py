@@ -1,0 +1,181 @@
+"""Lines of C++: scopes, loops and index expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Mapping
+from contextlib import contextmanager
+
+from tkc.backends.tensix.names import identifier
+from tkc.dialects.index import Apply, Condition, Expr, Style, infix
+
+WIDTH = 120
+INDENT = "    "
+INT32_RANGE = (-(2**31), 2**31 - 1)
+
+
+class IndexOverflowError(Exception):
+    """An index may not fit the 32 bits in which a core computes it."""
+
+
+class Code:
+    """The body of one function. It knows the name and the range of each index variable in scope."""
+
+    def __init__(self, reserved: Iterable[str] = ()) -> None:
+        self.lines: list[str] = []
+        self.includes: set[str] = set()
+        self.ranges: dict[str, tuple[int, int]] = {}
+        self.variables: dict[str, str] = {}
+        self.used_variables: set[str] = set()
+        self._scopes: list[dict[str, str]] = [dict.fromkeys(reserved, "")]
+        """For each open scope, its names and the values that they hold."""
+        self._every_name = set(self._scopes[0])
+
+    def line(self, text: str) -> None:
+        indent = INDENT * len(self._scopes)
+        if len(indent + text) > WIDTH and text.endswith(");") and "//" not in text:
+            head, arguments = text.split("(", 1)
+            self.lines += [f"{indent}{head}(", indent + INDENT + arguments]
+        else:
+            self.lines.append(indent + text)
+
+    def heading(self, comment: str) -> None:
+        """Starts a paragraph, unless the line above, or the loop that it opens, has this heading."""
+        if comment in (line.strip() for line in self.lines[-2:]):
+            return
+        if self.lines and not self.lines[-1].endswith("{"):
+            self.lines.append("")
+        self.line(comment)
+
+    def call(self, function: str, *arguments: Expr | int | str) -> None:
+        self.line(self.spell_call(function, *arguments) + ";")
+
+    def spell_call(self, function: str, *arguments: Expr | int | str) -> str:
+        return f"{function}({', '.join(self.expr(a) if isinstance(a, Expr) else str(a) for a in arguments)})"
+
+    def local_name(self, wish: str, value: str = "") -> str:
+        name = identifier(wish, {name for scope in self._scopes for name in scope})
+        self._scopes[-1][name] = value
+        self._every_name.add(name)
+        return name
+
+    def outer_name(self, wish: str) -> str:
+        """A name for a declaration at the top of the function, which nothing written so far hides."""
+        name = identifier(wish, self._every_name)
+        self._scopes[0][name] = ""
+        self._every_name.add(name)
+        return name
+
+    def constant(self, kind: str, wish: str, value: str) -> str:
+        """The name of a local constant with this value, which is declared unless one is in scope."""
+        known = [name for scope in self._scopes for name, held in scope.items() if held == value]
+        if known:
+            return known[0]
+        name = self.local_name(wish, value)
+        self.line(f"const {kind} {name} = {value};")
+        return name
+
+    @contextmanager
+    def scope(self, opening: str, closing: str = "}") -> Generator[None]:
+        self.line(opening)
+        self._scopes.append({})
+        yield
+        self._scopes.pop()
+        self.line(closing)
+
+    @contextmanager
+    def control(self, header: str) -> Generator[None]:
+        """A `for` or an `if`: on one line if its body is one short statement, and left out if it has none."""
+        start = len(self.lines)
+        with self.scope(header + " {"):
+            yield
+        opening, *body, _ = self.lines[start:]
+        if not body:
+            del self.lines[start:]
+        elif len(body) == 1 and not body[0].lstrip().startswith(("for ", "if ", "//")):
+            joined = opening.removesuffix("{") + body[0].lstrip()
+            self.lines[start:] = [joined] if len(joined) <= WIDTH else self.lines[start:]
+
+    def otherwise(self) -> None:
+        """Goes from the first branch of the open `if` to the second."""
+        self._scopes.pop()
+        self.line("} else {")
+        self._scopes.append({})
+
+    @contextmanager
+    def define(self, variable: str, name: str, low: int, high: int) -> Generator[None]:
+        self.variables[variable], self.ranges[variable] = name, (low, high)
+        yield
+        del self.variables[variable], self.ranges[variable]
+
+    @contextmanager
+    def loop(self, variable: str, stop: Expr | int, start: int = 0, name: str = "") -> Generator[None]:
+        """Repeats the body, which must run at least once on some core. A single trip is not a loop."""
+        stop = Expr.of(stop)
+        last = stop.simplify(self.ranges).bounds(self.ranges)[1] - 1
+        if last <= start:
+            with self.when([Condition(Expr.of(start), "<", stop)]), self.define(variable, "", start, start):
+                yield
+            return
+        name = name or identifier(variable, {name for scope in self._scopes for name in scope})
+        with self.control(f"for (int32_t {name} = {start}; {name} < {self.expr(stop)}; ++{name})"):
+            self._scopes[-1][name] = ""
+            self._every_name.add(name)
+            with self.define(variable, name, start, last):
+                yield
+
+    @contextmanager
+    def when(self, conditions: Iterable[Condition]) -> Generator[None]:
+        if open_conditions := self.undecided(conditions):
+            with self.control(f"if ({self.test(open_conditions)})"):
+                yield
+        else:
+            yield
+
+    def undecided(self, conditions: Iterable[Condition]) -> list[Condition]:
+        """Those that can fail."""
+        simplified = (substitute(condition, {}, self.ranges) for condition in conditions)
+        return [condition for condition in simplified if not condition.decided(self.ranges)]
+
+    def test(self, conditions: Iterable[Condition]) -> str:
+        return " && ".join(map(self._comparison, self.undecided(conditions))) or "true"
+
+    def _comparison(self, condition: Condition) -> str:
+        lhs, rhs = condition.lhs, condition.rhs
+        if condition.relation == "<" and lhs.constant is not None:
+            return f"{self.expr(rhs)} " + (">= 0" if lhs.constant == -1 else f"> {lhs.constant}")
+        return f"{self.expr(lhs)} {condition.relation} {self.expr(rhs)}"
+
+    def expr(self, value: Expr) -> str:
+        value = value.simplify(self.ranges)
+        self._check_width(value)
+        text = value.spell(Style(self._variable, self._apply))
+        is_one_atom = value.offset == 0 and [scale for _, scale in value.terms] == [1]
+        return text[1:-1] if is_one_atom and text.startswith("(") else text
+
+    def _variable(self, variable: str) -> str:
+        self.used_variables.add(variable)
+        return self.variables[variable]
+
+    def _apply(self, atom: Apply, lhs: str, rhs: str) -> str:
+        self._check_width(atom.lhs)
+        if atom.kind in ("floordiv", "mod") and atom.lhs.bounds(self.ranges)[0] >= 0:
+            return infix(atom, lhs, "/" if atom.kind == "floordiv" else "%", rhs)
+        self.includes.add("tk_index.h")
+        function = {"floordiv": "floor_div", "mod": "floor_mod"}.get(atom.kind, atom.kind)
+        return f"tk::{function}({lhs}, {rhs})"
+
+    def _check_width(self, value: Expr) -> None:
+        # An index that comes from data may be anything, and is tested against the tensor's shape.
+        ranges = {name: (0, 0) if ends == INT32_RANGE else ends for name, ends in self.ranges.items()}
+        low, high = value.bounds(ranges)
+        if low < INT32_RANGE[0] or high > INT32_RANGE[1]:
+            raise IndexOverflowError(max(-low, high))
+
+
+def substitute(
+    condition: Condition,
+    values: Mapping[str, Expr | int],
+    ranges: Mapping[str, tuple[int, int]] | None = None,
+) -> Condition:
+    lhs, rhs = (side.substitute(values, ranges) for side in (condition.lhs, condition.rhs))
+    return Condition(lhs, condition.relation, rhs)

@@ -1,0 +1,179 @@
+"""The C++ of the compute thread's ops."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
+
+from tkc.backends.tensix import control
+from tkc.backends.tensix.kernel_file import KernelFile, Spellings, cutting, lane_limit
+from tkc.backends.tensix.vectors import VectorLoop, bits_literal
+from tkc.dialects import dst, tile
+from tkc.dialects.index import TILE_COL, TILE_K, TILE_ROW, Expr
+
+HEADER = "api/compute/common.h"
+
+_SUB_ROW, _SUB_COL = "own.sub_r", "own.sub_c"
+
+
+def _compute(op: dst.ComputeOp, out: KernelFile) -> None:
+    shape, subblock, body = op.shape.data, op.subblock.data, list(op.body.ops)
+    first_pack = next((n for n, step in enumerate(body) if isinstance(step, dst.PackOp)), len(body))
+    with (
+        out.loop(_SUB_ROW, shape.rows // subblock.rows, name="sub_r"),
+        out.loop(_SUB_COL, shape.cols // subblock.cols, name="sub_c"),
+    ):
+        out.call("tile_regs_acquire")
+        for step in body[:first_pack]:
+            out.print(step)
+        out.call("tile_regs_commit")
+        out.call("tile_regs_wait")
+        for step in body[first_pack:]:
+            out.print(step)
+        out.call("tile_regs_release")
+
+
+def _in_subblock(step: dst.StepOp, index: Expr) -> Expr:
+    """An index with `tr` and `tc` counted from the corner of the current subblock."""
+    rows, cols = step.compute.subblock.data
+    row, col = Expr.of(_SUB_ROW) * rows + Expr.of(TILE_ROW), Expr.of(_SUB_COL) * cols + Expr.of(TILE_COL)
+    return index.substitute({TILE_ROW: row, TILE_COL: col})
+
+
+@contextmanager
+def _each_slot(
+    step: dst.StepOp, register: int, out: KernelFile, indices: Sequence[Expr] = ()
+) -> Generator[list[Expr]]:
+    """Loops over the subblock. Gives the tile's slot in a register, then each index at that tile."""
+    subblock = step.compute.subblock.data
+    slot = Expr.of(TILE_ROW) * subblock.cols + Expr.of(TILE_COL) + register * subblock.tiles
+    wanted = [slot, *(_in_subblock(step, index) for index in indices)]
+    with out.each_tile(subblock, wanted) as place:
+        yield [index.substitute(place) for index in wanted]
+
+
+def _unpacker(flipped: bool, out: KernelFile) -> str:
+    out.includes.add("api/compute/transpose.h" if flipped else "api/compute/tile_move_copy.h")
+    return "transpose" if flipped else "copy"
+
+
+def _unpack(op: dst.UnpackOp, out: KernelFile) -> None:
+    window = op.window.data
+    with _each_slot(op, op.register.data, out, [window.position]) as (slot, position):
+        out.call(f"{_unpacker(op.flipped is not None, out)}_tile", out.buffer(window.symbol), position, slot)
+
+
+def _matmul_shape(op: dst.MatmulOp | dst.InitMatmulOp, out: KernelFile) -> str:
+    out.includes.add("api/compute/matmul.h")
+    is_step = isinstance(op, dst.MatmulOp)
+    rows, cols = op.compute.subblock.data if is_step else op.subblock.data
+    stride = op.row_stride if is_step else op.row_stride.data
+    return f"{'false' if op.flipped is None else 'true'}, {cols}, {rows}, {stride}"
+
+
+def _matmul(op: dst.MatmulOp, out: KernelFile) -> None:
+    operands = op.lhs.data, op.rhs.data
+    corners = [_in_subblock(op, a.position).substitute({TILE_ROW: 0, TILE_COL: 0}) for a in operands]
+    slot = op.register.data * op.compute.subblock.data.tiles
+    with out.loop(TILE_K, op.depth.data, name="step"):
+        buffers = [out.buffer(access.symbol) for access in operands]
+        out.call("matmul_block", *buffers, *corners, slot, _matmul_shape(op, out))
+
+
+def _sfpu_routine(name: str, out: KernelFile) -> str:
+    out.includes.add("tk_sfpu.h")
+    return f"tk::{name}"
+
+
+def _combine(op: dst.CombineOp, out: KernelFile) -> None:
+    window, copy = op.window.data, f"{_unpacker(False, out)}_tile"
+    to_spare = (op.spare.data - op.register.data) * op.compute.subblock.data.tiles
+    with _each_slot(op, op.register.data, out, [window.position]) as (slot, position):
+        out.call(copy, out.buffer(window.symbol), position.substitute({TILE_K: 0}), slot)
+        if op.depth.data > 1:
+            with out.loop(TILE_K, op.depth.data, start=1, name="step"):
+                out.call(copy, out.buffer(window.symbol), position, slot + to_spare)
+                out.call(_sfpu_routine(f"combine<tk::op::{op.function.data}>", out), slot, slot + to_spare)
+
+
+def _fold(op: dst.FoldOp, out: KernelFile) -> None:
+    with _each_slot(op, op.register.data, out) as (slot,):
+        out.call(_sfpu_routine(f"fold_{op.axis.data}<tk::op::{op.function.data}>", out), slot)
+
+
+def _spread(op: dst.SpreadOp, out: KernelFile) -> None:
+    with _each_slot(op, op.register.data, out) as (slot,):
+        out.call(_sfpu_routine(f"spread_{op.axis.data}", out), slot)
+
+
+def _mask(op: dst.MaskOp, out: KernelFile) -> None:
+    fill = bits_literal(op.fill.data, op.integers is not None)
+    for steps, limit in map(lane_limit, cutting(op.keep.data, op.compute.shape.data, out)):
+        with _each_slot(op, op.register.data, out, [limit]) as (slot, tile_limit):
+            out.call(_sfpu_routine(f"mask<{steps}>", out), slot, tile_limit, fill)
+
+
+def _sfpu(op: dst.SfpuOp, out: KernelFile) -> None:
+    iotas = [inner for inner in op.body.ops if isinstance(inner, tile.IotaOp)]
+    with _each_slot(op, 0, out, [iota.value.data for iota in iotas]) as (slot, *positions):
+        VectorLoop(op, dict(zip(iotas, positions, strict=True)), out).print(slot)
+
+
+def _pack(op: dst.PackOp, out: KernelFile) -> None:
+    window = op.window.data
+    with _each_slot(op, op.register.data, out, [window.position]) as (slot, position):
+        out.call("pack_tile<true>", slot, out.buffer(window.symbol), position)
+
+
+def _accumulate(op: dst.AccumulateOp, out: KernelFile) -> None:
+    out.call("pack_reconfig_l1_acc", out.test(op.conditions.data))
+
+
+def _overwrite(op: dst.OverwriteOp, out: KernelFile) -> None:
+    out.call("pack_reconfig_l1_acc", "false")
+
+
+def _startup(op: dst.StartupOp, out: KernelFile) -> None:
+    out.call(
+        "compute_kernel_hw_startup", *(out.buffer(symbol.data) for symbol in (op.srca, op.srcb, op.pack))
+    )
+
+
+def _format(op: dst.FormatOp, out: KernelFile) -> None:
+    function = (
+        "pack_reconfig_data_format" if op.unit.data == "pack" else f"reconfig_data_format_{op.unit.data}"
+    )
+    out.call(function, out.buffer(op.buffer.data))
+
+
+def _init_unpack(op: dst.InitUnpackOp, out: KernelFile) -> None:
+    out.call(f"{_unpacker(op.flipped is not None, out)}_init", out.buffer(op.buffer.data))
+
+
+def _init_matmul(op: dst.InitMatmulOp, out: KernelFile) -> None:
+    out.call("matmul_block_init", out.buffer(op.lhs.data), out.buffer(op.rhs.data), _matmul_shape(op, out))
+
+
+def _init_sfpu(op: dst.InitSfpuOp, out: KernelFile) -> None:
+    out.call(_sfpu_routine("sfpu_init", out))
+
+
+SPELLINGS: Spellings = {
+    **control.SPELLINGS,
+    dst.ComputeOp: _compute,
+    dst.UnpackOp: _unpack,
+    dst.MatmulOp: _matmul,
+    dst.CombineOp: _combine,
+    dst.FoldOp: _fold,
+    dst.SpreadOp: _spread,
+    dst.MaskOp: _mask,
+    dst.SfpuOp: _sfpu,
+    dst.PackOp: _pack,
+    dst.AccumulateOp: _accumulate,
+    dst.OverwriteOp: _overwrite,
+    dst.StartupOp: _startup,
+    dst.FormatOp: _format,
+    dst.InitUnpackOp: _init_unpack,
+    dst.InitMatmulOp: _init_matmul,
+    dst.InitSfpuOp: _init_sfpu,
+}

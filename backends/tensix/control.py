@@ -1,0 +1,89 @@
+"""The C++ of what every thread has: loops, branches and queue operations, with a comment a phase."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from xdsl.ir import Operation
+
+from tkc.backends.tensix.kernel_file import KernelFile, Spellings
+from tkc.backends.tensix.names import comment, file_name
+from tkc.dialects import cb, dst, noc, tile
+from tkc.dialects.base import label_of, span_of
+
+
+def print_phases(ops: Iterable[Operation], out: KernelFile) -> None:
+    """A phase's comment goes above the waits and the set-up that lead into it."""
+    lead_in: list[Operation] = []
+    for op in ops:
+        lead_in.append(op)
+        if isinstance(op, cb.WaitOp | cb.ReserveOp | dst.StateOp) and not isinstance(op, _ENDINGS):
+            continue
+        if title := _title(op, lead_in):
+            span = span_of(op)
+            out.heading(comment(f"{title} ({file_name(span.file)}:{span.line})" if span else title))
+        for waiting in lead_in:
+            out.print(waiting)
+        lead_in.clear()
+    for waiting in lead_in:
+        out.print(waiting)
+
+
+_ENDINGS = dst.StartupOp | dst.OverwriteOp
+
+
+def _title(op: Operation, phase: list[Operation]) -> str:
+    if label := label_of(op):
+        return label
+    if isinstance(op, dst.ComputeOp):
+        return ", ".join(
+            dict.fromkeys(s.window.data.symbol for s in op.body.ops if isinstance(s, dst.PackOp))
+        )
+    if len(phase) == 1:
+        return ""
+    verbs = {noc.ReadOp: "Read", noc.WriteOp: "Write", noc.GatherOp: "Gather"}
+    moved = (inner for inner in op.walk() if isinstance(inner, noc.TransferOp | noc.GatherOp))
+    return ", ".join(dict.fromkeys(f"{verbs[type(inner)]} {inner.tensor.data.symbol}" for inner in moved))
+
+
+def _for(op: tile.ForOp, out: KernelFile) -> None:
+    if op.count.data.simplify(out.ranges).bounds(out.ranges)[1] > 0:
+        with out.loop(op.variable.data, op.count.data):
+            print_phases(op.body.ops, out)
+
+
+def _if(op: tile.IfOp, out: KernelFile) -> None:
+    conditions = out.undecided(op.conditions.data)
+    otherwise = list(op.otherwise.ops) if op.otherwise.blocks else []
+    if any(condition.decided(out.ranges) is False for condition in conditions):
+        print_phases(otherwise, out)
+        return
+    with out.when(conditions):
+        print_phases(op.then.ops, out)
+        if conditions and otherwise:
+            out.otherwise()
+            print_phases(otherwise, out)
+
+
+def _yield(op: tile.YieldOp, out: KernelFile) -> None:
+    """At this level it carries no values, so the closing brace says it all."""
+
+
+_QUEUE_CALLS: dict[type[Operation], str] = {
+    cb.ReserveOp: "cb_reserve_back",
+    cb.PushOp: "cb_push_back",
+    cb.WaitOp: "cb_wait_front",
+    cb.PopOp: "cb_pop_front",
+}
+
+
+def _queue(op: cb.QueueOp, out: KernelFile) -> None:
+    out.call(_QUEUE_CALLS[type(op)], out.buffer(op.buffer.data), op.tiles.data)
+
+
+SPELLINGS: Spellings = {
+    tile.ForOp: _for,
+    tile.IfOp: _if,
+    tile.YieldOp: _yield,
+    **dict.fromkeys(_QUEUE_CALLS, _queue),
+}

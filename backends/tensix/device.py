@@ -1,0 +1,84 @@
+"""Running a compiled module through ttnn, with the launcher that `tkc compile` ships."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from numpy.typing import NDArray
+from xdsl.dialects.builtin import ModuleOp
+
+from tkc.backends.tensix import launch
+from tkc.backends.tensix.emit import emit
+from tkc.backends.tensix.launch import Device, Tensor
+from tkc.diagnostics import error
+from tkc.formats import DType
+from tkc.placement import Memory, Shards
+from tkc.targets import TARGETS
+
+
+@contextmanager
+def _as_kernel_errors() -> Generator[None]:
+    """A launcher's message gives the fault, a semicolon and the fix."""
+    try:
+        yield
+    except launch.LaunchError as failure:
+        fault, _, fix = str(failure).rpartition("; ")
+        raise error(fault or fix, help=fix if fault else None) from None
+
+
+class DeviceKernel:
+    """A compiled module, ready to launch. Keep it: only its first call builds anything."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self._launcher = launch.Launcher(emit(module).__getitem__)
+
+    def run(
+        self,
+        inputs: Mapping[str, NDArray[Any]],
+        scalars: Mapping[str, float] | None = None,
+        device: Device = None,
+        pad_value: float = 0.0,
+        padded: bool = False,
+    ) -> dict[str, NDArray[Any]]:
+        """Runs on arrays, on device 0 by default, and returns the outputs and inouts.
+
+        The inputs' padding holds `pad_value`. With `padded` the results keep their stored shape and padding.
+        """
+        with _as_kernel_errors():
+            return self._launcher.run(inputs, scalars, device, pad_value, padded)
+
+    def launch(
+        self, tensors: Mapping[str, Tensor], scalars: Mapping[str, float] | None = None, device: Device = None
+    ) -> dict[str, Tensor]:
+        """Queues the programs on device tensors. Outputs that are not among `tensors` are allocated."""
+        with _as_kernel_errors():
+            return self._launcher.launch(tensors, scalars, device)
+
+
+def default_device() -> Device:
+    with _as_kernel_errors():
+        return launch.default_device()
+
+
+def storage_of(tensor: Tensor, name: str = "the tensor") -> tuple[DType, tuple[int, ...], Memory]:
+    """How a device tensor is stored. Its layout is always `Layout.TILED`."""
+    with _as_kernel_errors():
+        found = launch.describe(tensor, name)
+    memory = found["memory"]
+    shards = Shards(tuple(memory["tiles"]), tuple(memory["grid"])) if memory["kind"] == "sharded" else None
+    return DType(found["dtype"]), tuple(found["shape"]), Memory(memory["kind"] != "dram", shards)
+
+
+def target_of(device: Device) -> tuple[str, tuple[int, int]]:
+    """The name of the target most like the device, and the grid that both have."""
+    arch, (width, height) = launch.arch_of(device), launch.grid_of(device)
+    banks = device.dram_grid_size().x
+    candidates = [target for target in TARGETS.values() if target.arch == arch]
+    if not candidates:
+        raise error(f"tkc has no target for a {arch}", help=f"its targets are {', '.join(TARGETS)}")
+    target = min(
+        candidates, key=lambda t: (t.dram_banks != banks, abs(t.grid[0] * t.grid[1] - width * height))
+    )
+    return target.name, (min(width, target.max_grid[0]), min(height, target.max_grid[1]))

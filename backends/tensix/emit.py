@@ -1,0 +1,72 @@
+"""From a module of threaded, allocated programs to the files that tt-metal needs."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from xdsl.dialects.builtin import ModuleOp
+
+from tkc.backends.tensix import compute, dataflow, manifest
+from tkc.backends.tensix.control import print_phases
+from tkc.backends.tensix.kernel_file import KernelFile
+from tkc.backends.tensix.launch import MANIFEST, OWN_INCLUDE
+from tkc.backends.tensix.names import identifier
+from tkc.diagnostics import error
+from tkc.dialects import tile
+from tkc.dialects.base import span_of
+from tkc.placement import Thread
+
+_HERE = Path(__file__).parent
+
+
+def emit(module: ModuleOp) -> dict[str, str]:
+    """The text of each file, by name: kernels, their headers, the manifest and the two launchers."""
+    kernel = tile.kernel_of(module)
+    programs: dict[str, dict[str, KernelFile]] = {}
+    for program in kernel.programs:
+        stem = identifier(program.symbol.data, programs)
+        programs[stem] = {f"{stem}_{file.thread}.cpp": file for file in _print_threads(program)}
+    sources = {name: file.text() for files in programs.values() for name, file in files.items()}
+    sources |= _headers(sources.values())
+    described = manifest.describe(kernel, list(programs.values()))
+    return sources | {MANIFEST: _json(described), "launch.py": _read("launch.py")}
+
+
+def _print_threads(program: tile.ProgramOp) -> Iterable[KernelFile]:
+    if program.threaded is None:
+        message = f"the program {program.symbol.data} is not split into threads"
+        raise error(message, span_of(program), "run the `split-threads` pass first")
+    for thread in Thread:
+        if op := program.threads.get(thread):
+            printer = compute if thread is Thread.COMPUTE else dataflow
+            file = KernelFile(program, op, printer.SPELLINGS)
+            file.includes.add(printer.HEADER)
+            print_phases(op.body.ops, file)
+            yield file
+
+
+def _headers(texts: Iterable[str]) -> dict[str, str]:
+    """Those of tkc's headers that the texts include, directly or not."""
+    found: dict[str, str] = {}
+    unread = list(texts)
+    while unread:
+        for name in OWN_INCLUDE.findall(unread.pop()):
+            if name not in found:
+                found[name] = _read(f"include/{name}")
+                unread.append(found[name])
+    return dict(sorted(found.items()))
+
+
+@cache
+def _read(name: str) -> str:
+    return (_HERE / name).read_text(encoding="utf-8")
+
+
+def _json(value: manifest.Json) -> str:
+    """Indented, but with each list of numbers on one line. No string has a raw newline to match."""
+    text = json.dumps(value, indent=2, allow_nan=False)
+    return re.sub(r"\[\n[\d,\s]+\]", lambda found: str(json.loads(found[0])), text) + "\n"

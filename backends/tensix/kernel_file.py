@@ -1,0 +1,196 @@
+"""One thread's source file. It declares what the printed ops ask for, and nothing else."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.ir import Operation
+
+from tkc.backends.tensix.code import INDENT, Code, IndexOverflowError
+from tkc.backends.tensix.names import comment, file_name
+from tkc.diagnostics import error
+from tkc.dialects import cb, noc, semaphore, tile
+from tkc.dialects.attributes import ScalarAttr
+from tkc.dialects.base import span_of
+from tkc.dialects.index import COL, CORE_X, CORE_Y, ROW, TILE_COL, TILE_ROW, Condition, Expr
+from tkc.dialects.records import Scalar, Shape, Storage
+
+Spellings = Mapping[type[Operation], Callable[[Any, "KernelFile"], None]]
+"""For each kind of op, the function that prints one."""
+
+Place = Mapping[str, Expr | int]
+"""What `tr` and `tc` stand for inside a loop over tiles."""
+
+_OWN_NAMES = (
+    "core_x",
+    "core_y",
+    "grid",
+    "tr",
+    "tc",
+    "tile",
+    "step",
+    "sub_r",
+    "sub_c",
+    "row",
+    "col",
+    "vector",
+)
+
+
+@dataclass(frozen=True)
+class Address:
+    tensor: str
+
+
+@dataclass(frozen=True)
+class ScalarBits:
+    formula: Scalar
+    is_integer: bool
+
+
+@dataclass(frozen=True)
+class NocTables:
+    """The NoC's x for each column of the program's grid, then its y for each row."""
+
+
+Argument = Address | ScalarBits | NocTables
+"""What the host puts in a kernel's common runtime arguments."""
+
+
+class KernelFile(Code):
+    def __init__(self, program: tile.ProgramOp, thread: tile.ThreadOp, spellings: Spellings) -> None:
+        super().__init__(_OWN_NAMES)
+        self.program, self.thread, self._spellings = program, thread.thread.data, spellings
+        self.buffers = cb.buffers_of(program)
+        self._tensors = tile.kernel_of(program).tensors
+        self._arguments: dict[Address | ScalarBits, str] = {}
+        self._buffer_names: dict[str, str] = {}
+        self._semaphore_names: dict[str, str] = {}
+        self._uses_grid = False
+        self.ranges |= tile.ranges_at(thread)
+        self.variables |= {CORE_X: "core_x", CORE_Y: "core_y"}
+        # Tensors choose first, so that a loop with the same name is the one that yields.
+        moved = (op for op in thread.walk() if isinstance(op, noc.TransferOp | noc.GatherOp))
+        self._tensor_names = {
+            s: self.outer_name(s) for s in dict.fromkeys(op.tensor.data.symbol for op in moved)
+        }
+
+    def print(self, op: Operation) -> None:
+        if type(op) not in self._spellings:
+            raise error(f"the {self.thread} thread cannot run {op.name}", span_of(op))
+        try:
+            self._spellings[type(op)](op, self)
+        except IndexOverflowError as overflow:
+            message = f"an index reaches {overflow.args[0]:,}, and a core computes in 32 bits"
+            raise error(message, span_of(op), "split the tensor, and call the kernel on each part") from None
+
+    def buffer(self, symbol: str) -> str:
+        if symbol not in self._buffer_names:
+            self._buffer_names[symbol] = self.outer_name(f"cb_{symbol}")
+        return self._buffer_names[symbol]
+
+    def semaphore(self, symbol: str) -> str:
+        if symbol not in self._semaphore_names:
+            self._semaphore_names[symbol] = self.outer_name(symbol)
+        return self._semaphore_names[symbol]
+
+    def tensor(self, symbol: str) -> str:
+        return self._arguments.setdefault(Address(symbol), self._tensor_names[symbol])
+
+    def storage(self, symbol: str) -> Storage:
+        return self._tensors[symbol].storage
+
+    def scalar(self, bits: ScalarBits, wish: str) -> str:
+        if bits not in self._arguments:
+            self._arguments[bits] = self.outer_name(f"{wish}_bits")
+        return self._arguments[bits]
+
+    def grid(self) -> str:
+        self._uses_grid = True
+        return "grid"
+
+    @contextmanager
+    def each_tile(self, shape: Shape, indices: Iterable[Expr]) -> Generator[Place]:
+        """Loops over a block's tiles: in one loop if all that the body computes follows their order."""
+        strides = [(index.stride(TILE_ROW), index.stride(TILE_COL)) for index in indices]
+        if all(across is not None and down == across * shape.cols for down, across in strides):
+            with self.loop("own.tile", shape.tiles, name="tile"):
+                yield {TILE_ROW: 0, TILE_COL: Expr.of("own.tile")}
+        else:
+            with self.loop("own.tr", shape.rows, name="tr"), self.loop("own.tc", shape.cols, name="tc"):
+                yield {TILE_ROW: Expr.of("own.tr"), TILE_COL: Expr.of("own.tc")}
+
+    @property
+    def arguments(self) -> list[Argument]:
+        return [*self._arguments, *[NocTables()] * self._uses_grid]
+
+    def text(self) -> str:
+        kernel = tile.kernel_of(self.program)
+        width, height = self.program.grid.data
+        span = span_of(kernel)
+        source = f" in {file_name(span.file)}" if span else ""
+        cores = f"{width}x{height} cores of {kernel.target.name}"
+        lines = [
+            comment(f"The {self.thread} kernel of {self.program.symbol.data}, on {cores}."),
+            comment(f"Generated by tkc from {kernel.symbol.data}{source}. Do not edit."),
+            "",
+        ]
+        lines += [f'#include "{header}"' for header in sorted(self.includes)]
+        declarations = [INDENT + line for line in self._declarations()]
+        body = [*declarations, *[""] * bool(declarations and self.lines), *self.lines]
+        return "\n".join([*lines, "", "void kernel_main() {", *body, "}", ""])
+
+    def _declarations(self) -> Generator[str]:
+        for symbol, buffer in self.buffers.items():
+            if symbol in self._buffer_names:
+                tiles, direct = buffer.tiles.data, ", unpacked straight to DST" * (buffer.direct is not None)
+                note = comment(f"{tiles} {buffer.dtype.data} tile{'s' * (tiles > 1)}{direct}")
+                yield f"constexpr uint32_t {self._buffer_names[symbol]} = {number_of(buffer)};  {note}"
+        yield from self._argument_declarations()
+        for symbol, declared in semaphore.semaphores_of(self.program).items():
+            if symbol in self._semaphore_names:
+                yield f"tk::Semaphore {self._semaphore_names[symbol]}{{{number_of(declared)}}};"
+        for variable, axis in ((CORE_X, "x"), (CORE_Y, "y")):
+            if variable in self.used_variables:
+                yield f"const int32_t core_{axis} = get_absolute_logical_{axis}();"
+
+    def _argument_declarations(self) -> Generator[str]:
+        offset = "0"
+        for position, (argument, name) in enumerate(self._arguments.items()):
+            value = f"get_common_arg_val<uint32_t>({position})"
+            if isinstance(argument, Address):
+                layout, storage = self.outer_name(f"{name}_args"), self.storage(argument.tensor)
+                yield f"constexpr auto {layout} = TensorAccessorArgs<{offset}>();"
+                note = comment(f"{storage.tensor.dtype}{list(storage.tensor.shape)}")
+                yield f"const auto {name} = TensorAccessor({layout}, {value});  {note}"
+                offset = f"{layout}.next_compile_time_args_offset()"
+            else:
+                formula = ScalarAttr(argument.formula).text().replace("@", "")
+                note = "" if isinstance(argument.formula, str) else "  " + comment(formula[:200])
+                yield f"[[maybe_unused]] const uint32_t {name} = {value};{note}"
+        if self._uses_grid:
+            x_table = len(self._arguments)
+            y_table = x_table + self.program.grid.data[0]
+            yield f"constexpr tk::Grid grid{{/*x_table=*/{x_table}, /*y_table=*/{y_table}}};"
+
+
+def number_of(declaration: cb.BufferOp | semaphore.DeclareOp) -> int:
+    if declaration.number is None:
+        message = f"@{declaration.symbol.data} has no number"
+        raise error(message, span_of(declaration), "run the `allocate` pass first")
+    return declaration.number.data
+
+
+def lane_limit(condition: Condition) -> tuple[str, Expr]:
+    """A limit on the lanes as the headers take it: the steps for a row and a column, and the bound."""
+    steps = f"{condition.lhs.stride(ROW)}, {condition.lhs.stride(COL)}"
+    return steps, condition.rhs - condition.lhs.substitute({ROW: 0, COL: 0})
+
+
+def cutting(conditions: Iterable[Condition], shape: Shape, out: Code) -> list[Condition]:
+    """The limits on the lanes that some element of a block can fail."""
+    lanes = {TILE_ROW: (0, shape.rows - 1), TILE_COL: (0, shape.cols - 1), ROW: (0, 31), COL: (0, 31)}
+    return [condition for condition in conditions if not condition.decided(out.ranges | lanes)]

@@ -1,0 +1,98 @@
+"""The manifest: all that a host must know to launch a kernel's programs. `launch.py` reads it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tkc.backends.tensix.kernel_file import Address, Argument, KernelFile, ScalarBits, number_of
+from tkc.backends.tensix.launch import FORMAT
+from tkc.dialects import cb, semaphore, tile
+from tkc.dialects.records import Formula, Scalar
+from tkc.formats import DType
+from tkc.placement import Memory
+
+Json = dict[str, Any]
+
+
+def describe(kernel: tile.KernelOp, programs: Sequence[Mapping[str, KernelFile]]) -> Json:
+    """`programs` has each program's source files, by name."""
+    return {
+        "format": FORMAT,
+        "kernel": kernel.symbol.data,
+        "target": kernel.target.name,
+        "arch": kernel.target.arch,
+        "tensors": [_tensor(op) for op in kernel.tensors.values()],
+        "scalars": [
+            {"name": name, "default": None if op.default is None else _number(op.default.data)}
+            for name, op in kernel.parameters.items()
+        ],
+        "programs": [_program(op, files) for op, files in zip(kernel.programs, programs, strict=True)],
+    }
+
+
+def _tensor(op: tile.TensorOp) -> Json:
+    storage = op.storage
+    return {
+        "name": op.symbol.data,
+        "role": op.role.data.value,
+        "dtype": storage.tensor.dtype.value,
+        "shape": list(storage.tensor.shape),
+        "stored_shape": list(storage.shape),
+        "layout": storage.layout.value,
+        "memory": _memory(storage.memory),
+    }
+
+
+def _memory(memory: Memory) -> Json:
+    if memory.shards is None:
+        return {"kind": "l1" if memory.in_l1 else "dram"}
+    return {"kind": "sharded", "tiles": list(memory.shards.tiles), "grid": list(memory.shards.grid)}
+
+
+def _program(op: tile.ProgramOp, files: Mapping[str, KernelFile]) -> Json:
+    return {
+        "name": op.symbol.data,
+        "grid": list(op.grid.data),
+        "buffers": [_buffer(buffer) for buffer in cb.buffers_of(op).values()],
+        "semaphores": [
+            {"name": name, "number": number_of(s)} for name, s in semaphore.semaphores_of(op).items()
+        ],
+        "compute": {"fidelity": op.fidelity.data.value, "fp32_dst": op.dst.data is DType.F32},
+        "kernels": [
+            {"thread": file.thread.value, "source": name, "arguments": [_argument(a) for a in file.arguments]}
+            for name, file in files.items()
+        ],
+    }
+
+
+def _buffer(op: cb.BufferOp) -> Json:
+    return {
+        "name": op.symbol.data,
+        "number": number_of(op),
+        "dtype": op.dtype.data.value,
+        "tiles": op.tiles.data,
+        "tile_bytes": op.dtype.data.tile_bytes,
+        "direct": op.direct is not None,
+    }
+
+
+def _argument(argument: Argument) -> Json:
+    """Each `address` also puts its tensor's accessor arguments among the compile-time ones, in this order."""
+    if isinstance(argument, Address):
+        return {"kind": "address", "tensor": argument.tensor}
+    if isinstance(argument, ScalarBits):
+        return {"kind": "i32" if argument.is_integer else "f32", "formula": _formula(argument.formula)}
+    return {"kind": "noc_tables"}
+
+
+def _formula(value: Scalar) -> Json:
+    if isinstance(value, Formula):
+        return {"function": value.function, "operands": [_formula(operand) for operand in value.operands]}
+    return {"scalar": value} if isinstance(value, str) else {"number": _number(value)}
+
+
+def _number(value: float) -> float | str:
+    """JSON has no infinity."""
+    return value if math.isfinite(value) else str(value)
