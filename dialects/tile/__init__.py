@@ -30,7 +30,7 @@ from tkc.dialects.tile.structure import (
     thread_of,
     yielded,
 )
-from tkc.dialects.tile.tensors import GatherOp, InsertOp, LoadOp, LoopOp, ReduceOp, StoreOp, ViewOp
+from tkc.dialects.tile.tensors import GatherOp, HadamardOp, InsertOp, LoadOp, LoopOp, ReduceOp, StoreOp, ViewOp
 from tkc.dialects.tile.values import ConstantOp, ConvertOp, IotaOp, MapOp, MatmulOp, ScalarOp
 
 __all__ = ["TILE_DIALECT", "kernel_of", "ranges_at", "region", "thread_of", "yielded"]
@@ -46,7 +46,7 @@ __all__ += [
     "YieldOp",
 ]
 __all__ += ["ConstantOp", "ConvertOp", "IotaOp", "MapOp", "MatmulOp", "ScalarOp"]
-__all__ += ["GatherOp", "InsertOp", "LoadOp", "LoopOp", "ReduceOp", "StoreOp", "ViewOp"]
+__all__ += ["GatherOp", "HadamardOp", "InsertOp", "LoadOp", "LoopOp", "ReduceOp", "StoreOp", "ViewOp"]
 __all__ += [
     "FlipOp",
     "FoldOp",
@@ -64,7 +64,7 @@ TILE_DIALECT = Dialect(
     [
         *(KernelOp, TensorOp, ParameterOp, StageOp, ProgramOp, ThreadOp, ForOp, IfOp, YieldOp),
         *(ConstantOp, ScalarOp, IotaOp, MapOp, MatmulOp, ConvertOp),
-        *(LoadOp, StoreOp, ViewOp, InsertOp, ReduceOp, GatherOp, LoopOp),
+        *(LoadOp, StoreOp, ViewOp, InsertOp, ReduceOp, GatherOp, HadamardOp, LoopOp),
         *(ReadOp, ReadElementsOp, WriteOp, PickOp, FlipOp, SpreadOp, MaskOp, FoldOp, GroupOp),
     ],
     ATTRIBUTES,

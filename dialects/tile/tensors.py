@@ -34,7 +34,7 @@ from tkc.dialects.index import Expr, stop_of
 from tkc.dialects.records import Access, Tensor
 from tkc.dialects.tile.structure import yielded
 from tkc.dialects.tile.values import ValueOp, axes_of, broadcasts_to
-from tkc.formats import DType
+from tkc.formats import TILE, DType
 
 
 @irdl_op_definition
@@ -175,6 +175,22 @@ class GatherOp(ValueOp):
             require(dtype_of(index) is DType.I32, "indices are i32")
             fits = broadcasts_to(tensor_of(index).dims, tensor_of(self.result).dims[: self.index_rank])
             require(fits, "the indices do not broadcast to the result")
+
+
+@irdl_op_definition
+class HadamardOp(ValueOp):
+    """Sylvester's matrix: element `[r, c]` is -1 if `r & c` has an odd number of bits set, and else 1."""
+
+    name = "tile.hadamard"
+    assembly_format = "attr-dict `:` type($result)"
+
+    def __init__(self, type: Tensor) -> None:
+        self.assemble(results=[TensorType(type)])
+
+    def verify_(self) -> None:
+        shape = tensor_of(self.result).shape
+        require(len(shape) == 2 and shape[0] == shape[1], "the matrix is square")
+        require(shape[0] >= TILE and shape[0].bit_count() == 1, f"the size is a power of two from {TILE} up")
 
 
 @irdl_op_definition
