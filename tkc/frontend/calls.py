@@ -1,0 +1,119 @@
+"""Matches a call's arguments to its parameters, and checks those of a kernel against its signature."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from tkc.diagnostics import KernelError, did_you_mean, error
+from tkc.dialects.records import Role, Tensor
+from tkc.formats import DType
+from tkc.frontend import habits
+from tkc.frontend import syntax as s
+from tkc.frontend.arithmetic import cast, elementwise, numeric, tensor
+from tkc.frontend.dims import shape_of, solve_dims
+from tkc.frontend.graph import Graph
+from tkc.frontend.scope import library
+from tkc.frontend.values import Kind, Number, Value, describe, dims_of
+from tkc.frontend.variables import Frame
+
+
+def parameters_of(callee: s.Definition) -> dict[str, bool]:
+    """The parameters, and whether each may be left out."""
+    if isinstance(callee, s.Function):
+        return {each.text: False for each in callee.parameters}
+    optional = {each.name for each in callee.scalars if each.default is not None}
+    return {each.name: each.name in optional for each in callee.parameters}
+
+
+def match_arguments(
+    g: Graph, name: str, call: s.Call, parameters: Mapping[str, bool]
+) -> dict[str, s.Expression]:
+    usage = f"it is called as `{name}({', '.join(parameters)})`"
+    if len(call.arguments) > len(parameters):
+        raise g.error(f"too many arguments for `{name}`", usage)
+    given = dict(zip(parameters, call.arguments, strict=False))
+    for keyword in call.keywords:
+        if keyword.name in given:
+            raise error(f"`{keyword.name}` is given twice", keyword.span)
+        if keyword.name not in parameters:
+            help = habits.for_keyword(keyword.name, parameters) or did_you_mean(keyword.name, parameters)
+            if name in library() and keyword.name in ("axis", "dim"):
+                help = f"`{name}` works over the last axis"
+            raise error(f"`{name}` has no parameter `{keyword.name}`", keyword.span, help or usage)
+        given[keyword.name] = keyword.value
+    for parameter, is_optional in parameters.items():
+        if parameter not in given and not is_optional:
+            raise g.error(f"`{name}` needs a value for `{parameter}`", usage)
+    return given
+
+
+def declare(frame: Frame, parameter: s.TensorParameter) -> Tensor:
+    shape = shape_of(parameter, {name: int(dim.value) for name, dim in frame.dims.items()})
+    names = [frame.dims[size.text].name if isinstance(size, s.Name) else "" for size in parameter.shape]
+    dims = tuple(frame.g.dim(size, n, names[n], owner=parameter.name) for n, size in enumerate(shape))
+    type = Tensor(parameter.dtype, dims)
+    frame.declared[parameter.name] = parameter.role, type
+    if parameter.role is Role.OUTPUT:
+        frame.g.span = parameter.span
+        frame.declare_output(parameter.name)
+    return type
+
+
+def check_inouts(
+    caller: Frame, kernel: s.Kernel, given: Mapping[str, s.Expression], is_statement: bool
+) -> None:
+    if kernel.inouts and not is_statement:
+        raise caller.g.error(f"`{kernel.name}` updates its arguments, so call it in a statement of its own")
+    for parameter in kernel.inouts:
+        argument = given[parameter.name]
+        if not isinstance(argument, s.Name) or argument.text not in caller.variables:
+            raise error(f"`{parameter.name}` is `inout`, so it takes a variable", argument.span)
+        name = argument.text
+        if sum(isinstance(other, s.Name) and other.text == name for other in given.values()) > 1:
+            raise error(f"`{name}` is passed twice, and `{kernel.name}` updates it", argument.span)
+        if name in caller.declared and caller.declared[name][0] is Role.INPUT:
+            raise error(
+                f"`{kernel.name}` updates the input `{name}`", argument.span, f"declare it as `inout {name}`"
+            )
+
+
+def pass_arguments(
+    source: s.SourceFile, frame: Frame, kernel: s.Kernel, arguments: Mapping[str, Value]
+) -> None:
+    """Binds a called kernel's dims and parameters. Its tensors are rounded as if they were stored."""
+    g, site = frame.g, frame.g.span
+    tensors = {each.name: tensor(g, arguments[each.name]) for each in kernel.inputs}
+    for each in kernel.inputs:
+        if any(dim.is_block for dim in tensors[each.name].dims):
+            raise g.error(f"a kernel takes fixed sizes, not {describe(tensors[each.name])}", "make it a `fn`")
+        if each.dtype is DType.I32 and tensors[each.name].kind is Kind.FLOAT:
+            raise g.error(f"`{each.name}` takes i32, not floats", "convert with `cast(x, i32)`")
+    outer = {name: int(dim.value) for name, dim in frame.dims.items()}
+    try:
+        sizes = solve_dims(source, kernel, {}, {name: x.type.shape for name, x in tensors.items()}, outer)
+    except KernelError as failure:
+        problems = [
+            replace(each, span=site) if "was given" in each.message else each for each in failure.diagnostics
+        ]
+        raise KernelError(*problems) from None
+    dims = {
+        name: frame.dims[name] if outer.get(name) == size else Number(size) for name, size in sizes.items()
+    }
+    for each in reversed(kernel.inputs):
+        for size, dim in zip(each.shape, tensors[each.name].dims, strict=True):
+            if isinstance(size, s.Name):
+                dims[size.text] = Number(dim.size, dim.name)
+    frame.dims = dims
+    for each in kernel.inputs:
+        frame.bind(each.name, cast(g, tensors[each.name], each.dtype))
+    for scalar in kernel.scalars:
+        value = numeric(g, arguments.get(scalar.name, Number(scalar.default or 0.0)))
+        if dims_of(value):
+            raise g.error(f"`{scalar.name}` takes a scalar, not {describe(value)}")
+        frame.bind(
+            scalar.name, value if value.kind is Kind.FLOAT else elementwise(g, "mul", value, Number(1.0))
+        )
+    for each in kernel.tensors:
+        declare(frame, each)
+    g.span = site

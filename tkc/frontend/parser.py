@@ -1,0 +1,102 @@
+"""From text to the syntax tree, with errors in the user's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from lark import Lark, Token, UnexpectedToken
+
+from tkc.diagnostics import KernelError, did_you_mean, error
+from tkc.frontend import habits
+from tkc.frontend.limits import MAX_FILE_BYTES
+from tkc.frontend.reading import normalise
+from tkc.frontend.syntax import SourceFile
+from tkc.frontend.tokens import END, Word, describe, tokenise
+from tkc.frontend.tree_builder import TreeBuilder, assemble
+
+_WORDS = {"NAME": "a name", END: "the end of the statement", "_IN": "`in`"}
+_COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+
+
+@contextmanager
+def quoting(file: str, text: str) -> Generator[None]:
+    """Lets the errors raised inside show their lines of `text`."""
+    try:
+        yield
+    except KernelError as failure:
+        failure.sources.setdefault(file, text)
+        raise
+
+
+def parse(text: str, file: str = "<kernel>") -> SourceFile:
+    if len(text) > MAX_FILE_BYTES:
+        raise error(f"{file} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    text = normalise(text)
+    state, terminals = _parser().parse_interactive(""), _terminals()
+    statement: list[Word] = []
+    with quoting(file, text):
+        for word in tokenise(text, file):
+            token = Token(terminals.get(word.kind, word.kind), word.text)
+            token.value = word
+            try:
+                state.feed_token(token)
+            except UnexpectedToken:
+                raise _syntax_error(word, statement, state.accepts()) from None
+            statement.append(word)
+            if word.kind in (END, "{"):
+                statement.clear()
+        return assemble(file, text, state.feed_token(Token("$END", "")))
+
+
+@cache
+def _parser() -> Lark:
+    grammar = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
+    return Lark(grammar, parser="lalr", lexer="basic", transformer=TreeBuilder())
+
+
+@cache
+def _terminals() -> dict[str, str]:
+    """Lark's name for each symbol."""
+    return {terminal.pattern.value: terminal.name for terminal in _parser().terminals}
+
+
+def _syntax_error(word: Word, statement: list[Word], accepted: set[str]) -> KernelError:
+    message = f"expected {_expectation(accepted)}, not {describe(word)}"
+    return error(message, word.span, _likely_fix(word, statement, accepted))
+
+
+def _expectation(accepted: set[str]) -> str:
+    if "_KERNEL" in accepted:
+        return "`dim`, `fn`, `kernel` or `schedule`"
+    if "NUMBER" in accepted:
+        return "a statement" if "FOR" in accepted else "an expression"
+    names = {name: f"`{symbol}`" for symbol, name in _terminals().items()} | _WORDS
+    choices = sorted(names[name] for name in accepted if name in names)
+    if "`*`" in choices:
+        closers = [choice for choice in choices if choice in ("`)`", "`]`", "`{`", _WORDS[END])]
+        choices = ["an operator", *closers]
+    return " or ".join(choices)
+
+
+def _likely_fix(word: Word, statement: list[Word], accepted: set[str]) -> str | None:
+    suspects = [word, *statement[-1:], *statement[:1]]
+    if habit := next((habits.SYNTAX[each.text] for each in suspects if each.text in habits.SYNTAX), None):
+        return habit
+    opener = statement[0].kind if statement else ""
+    if not word.text.isascii():
+        return "outside comments, only ASCII is allowed"
+    if "_KERNEL" in accepted:
+        return did_you_mean(word.text, ("dim", "fn", "kernel", "schedule"))
+    if word.kind in _COMPARISONS and any(each.kind in _COMPARISONS for each in statement):
+        return "comparisons do not chain, and `&` binds tighter: write `(a < b) & (b < c)`"
+    if (word.text == "\n" and "NUMBER" in accepted) or (not statement and word.kind in ("*", "/", "@")):
+        return habits.SYNTAX["\\"]
+    return {
+        "_KERNEL": "a kernel is `kernel name(x: bf16[M, N]) -> (y: bf16[M, N]) { ... }`",
+        "_FN": "a function is `fn name(a, b) = ...` or `fn name(a, b) { ...; return e }`",
+        "FOR": "a loop is `for i in N { ... }` or `for i in blocks(N) { ... }`",
+        "PARALLEL": "a loop is `parallel b in B, i in blocks(N) { ... }`",
+    }.get(opener)

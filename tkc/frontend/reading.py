@@ -1,0 +1,39 @@
+"""Reads text files as people save them."""
+
+import codecs
+import os
+
+from tkc.diagnostics import error
+from tkc.frontend.limits import MAX_FILE_BYTES
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    try:
+        with open(path, "rb") as stream:
+            data = stream.read(MAX_FILE_BYTES + 1)
+    except (OSError, ValueError) as failure:
+        reason = failure.strerror if isinstance(failure, OSError) else failure
+        raise error(f"cannot read {path}: {reason}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise error(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    # A comment in a legacy code page does no harm. Anywhere else, the parser points at the bad character.
+    text = data.decode(_encoding(data), errors="replace")
+    if "\0" in text:
+        raise error(f"{path} is not a text file", help="save it as UTF-8")
+    return normalise(text)
+
+
+def normalise(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _encoding(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    # Without a mark, UTF-16 shows in the zero high byte of each ASCII character.
+    even, odd = data[0::2].count(0), data[1::2].count(0)
+    if len(data) % 2 == 0 and even != odd:
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return "utf-8"
