@@ -115,9 +115,9 @@ def _align(bits: Array) -> tuple[Array, Array]:
 
 def _decode(bits: Array, magnitudes: Array, shared: Array, width: int) -> Array:
     fractions = magnitudes.astype(np.float32) * np.float32(2.0 ** (1 - width))
-    with np.errstate(over="ignore"):
-        values = np.ldexp(fractions, (shared >> np.uint32(_F32_BITS)).astype(np.int32) - 127).view(np.uint32)
-    return ((values | bits & _SIGN) * (values & _EXPONENT != 0)).view(np.float32)
+    scaled = fractions.view(np.int32) - np.float32(1).view(np.int32) + shared.view(np.int32)
+    is_normal = (magnitudes != 0) & (scaled > int(_FRACTION))
+    return ((scaled.view(np.uint32) | bits & _SIGN) * is_normal).view(np.float32)
 
 
 def _host_block_float(bits: Array, width: int) -> Array:

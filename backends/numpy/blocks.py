@@ -1,0 +1,146 @@
+"""The meanings of the ops on blocks. Only `tile.convert` and `tile.write` round."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tkc.backends.numpy import tiles
+from tkc.backends.numpy.frame import Frame, Meanings, nothing
+from tkc.backends.numpy.memory import Memory, poison, poisoned
+from tkc.backends.numpy.values import held_as, number
+from tkc.dialects import tile
+from tkc.dialects.base import block_of, dtype_of
+from tkc.dialects.index import CORE_X, CORE_Y
+from tkc.formats import TILE
+from tkc.rounding import Array, round_to
+
+
+def run_blocks(program: tile.ProgramOp, memory: Memory) -> None:
+    """Run a program's body for one core after another."""
+    frame = Frame(BLOCK_MEANINGS, memory)
+    for x, y in program.cores:
+        frame.variables = {CORE_X: x, CORE_Y: y}
+        frame.run(program.body)
+
+
+def _for(frame: Frame, op: tile.ForOp, *initial: Array) -> list[Array]:
+    carried = list(initial)
+    sums = [tiles.filled(held_as(0, op.outputs[n]), block_of(op.outputs[n]).shape) for n in op.summed]
+    panels: list[list[Array]] = [[] for _ in op.collected]
+    outer = frame.variables
+    for step in range(op.count.data.evaluate(outer)):
+        frame.variables = outer | {op.variable.data: step}
+        yielded = frame.run(op.body, carried)
+        carried = yielded[: len(carried)]
+        sums = [total + yielded[n] for total, n in zip(sums, op.summed, strict=True)]
+        for panel, n in zip(panels, op.collected, strict=True):
+            panel.append(yielded[n])
+    frame.variables = outer
+    collected = [
+        np.concatenate(panel).reshape(*block_of(op.outputs[n]).shape, TILE, TILE)
+        for panel, n in zip(panels, op.collected, strict=True)
+    ]
+    return carried + sums + collected
+
+
+def _if(frame: Frame, op: tile.IfOp) -> None:
+    holds = all(condition.evaluate(frame.variables) for condition in op.conditions.data)
+    if (branch := op.then if holds else op.otherwise).blocks:
+        frame.run(branch)
+
+
+def _group(frame: Frame, op: tile.GroupOp) -> list[Array]:
+    return frame.run(op.body)
+
+
+def _number(frame: Frame, op: tile.ConstantOp | tile.ScalarOp) -> Array:
+    return tiles.filled(number(frame, op), block_of(op.result).shape)
+
+
+def _iota(frame: Frame, op: tile.IotaOp) -> Array:
+    shape = block_of(op.result).shape
+    (values,) = tiles.for_elements([op.value.data], shape, frame.variables)
+    return tiles.filled(held_as(values, op.result), shape)
+
+
+def _map(frame: Frame, op: tile.MapOp, *inputs: Array) -> Array:
+    return tiles.filled(op.function.meaning(*inputs), block_of(op.result).shape)
+
+
+def _matmul(frame: Frame, op: tile.MatmulOp, lhs: Array, rhs: Array) -> Array:
+    rhs = rhs if op.flipped is None else tiles.flip(rhs)
+    return tiles.to_block(tiles.to_matrix(lhs) @ tiles.to_matrix(rhs))
+
+
+def _convert(frame: Frame, op: tile.ConvertOp, input: Array) -> Array:
+    return round_to(input, dtype_of(op.result))
+
+
+def _read(frame: Frame, op: tile.ReadOp) -> Array:
+    tensor, shape = frame.memory.tensors[op.source.data.symbol], block_of(op.result).shape
+    inside, numbers = tensor.pages_at(tiles.for_tiles(op.source.data.index, shape, frame.variables), shape)
+    block = poisoned((*shape, TILE, TILE), tensor.dtype)
+    block[inside] = tensor.pages[numbers]
+    return block if op.keep is None else tiles.mask(block, op.keep.data, 0, shape, frame.variables)
+
+
+def _read_elements(frame: Frame, op: tile.ReadElementsOp, *lookups: Array) -> Array:
+    tensor, shape = frame.memory.tensors[op.source.data.symbol], block_of(op.result).shape
+    index = tiles.for_elements(op.source.data.index, shape, frame.variables, lookups)
+    return tiles.filled(tensor.elements(index, poison(tensor.dtype)), shape)
+
+
+def _write(frame: Frame, op: tile.WriteOp, value: Array) -> None:
+    destination, shape = op.destination.data, block_of(op.value).shape
+    tensor = frame.memory.tensors[destination.symbol]
+    inside, numbers = tensor.pages_at(tiles.for_tiles(destination.index, shape, frame.variables), shape)
+    tensor.write_pages(numbers, round_to(value[inside], tensor.dtype, overwrite=True))
+
+
+def _pick(frame: Frame, op: tile.PickOp, panel: Array) -> Array:
+    shape = block_of(op.result).shape
+    (position,) = tiles.for_tiles([op.position.data], shape, frame.variables)
+    rows, cols = np.divmod(np.broadcast_to(position, shape), panel.shape[1])
+    inside = (rows >= 0) & (rows < len(panel))
+    block = panel[rows * inside, cols]
+    block[~inside] = poison(dtype_of(op.result))
+    return block
+
+
+def _flip(frame: Frame, op: tile.FlipOp, input: Array) -> Array:
+    return tiles.flip(input)
+
+
+def _spread(frame: Frame, op: tile.SpreadOp, input: Array) -> Array:
+    return tiles.spread(input, op.axis.data)
+
+
+def _mask(frame: Frame, op: tile.MaskOp, input: Array) -> Array:
+    return tiles.mask(input, op.keep.data, op.fill.data, block_of(op.result).shape, frame.variables)
+
+
+def _fold(frame: Frame, op: tile.FoldOp, input: Array) -> Array:
+    folded = tiles.fold(op.function.data, input, op.axis.data, across_tiles=True)
+    return tiles.filled(folded, block_of(op.result).shape)
+
+
+BLOCK_MEANINGS: Meanings = {
+    tile.YieldOp: nothing,
+    tile.ForOp: _for,
+    tile.IfOp: _if,
+    tile.GroupOp: _group,
+    tile.ConstantOp: _number,
+    tile.ScalarOp: _number,
+    tile.IotaOp: _iota,
+    tile.MapOp: _map,
+    tile.MatmulOp: _matmul,
+    tile.ConvertOp: _convert,
+    tile.ReadOp: _read,
+    tile.ReadElementsOp: _read_elements,
+    tile.WriteOp: _write,
+    tile.PickOp: _pick,
+    tile.FlipOp: _flip,
+    tile.SpreadOp: _spread,
+    tile.MaskOp: _mask,
+    tile.FoldOp: _fold,
+}

@@ -1,0 +1,200 @@
+"""The meanings of the `dst` ops. A register holds all of a block's subblocks at once."""
+
+from __future__ import annotations
+
+import numpy as np
+from xdsl.ir import Operation
+
+from tkc.backends.engine import Core, Worker
+from tkc.backends.numpy import tiles
+from tkc.backends.numpy.buffers import Buffers
+from tkc.backends.numpy.frame import Frame, Meanings, nothing
+from tkc.backends.numpy.memory import Memory, poisoned
+from tkc.backends.numpy.values import held_as, number, reducer
+from tkc.dialects import cb, dst, tile
+from tkc.dialects.base import dtype_of
+from tkc.dialects.functions import FUNCTIONS
+from tkc.dialects.index import TILE_K
+from tkc.dialects.records import Access, Shape
+from tkc.formats import DType
+from tkc.rounding import Array, host_type, round_to
+
+
+class Arithmetic:
+    """The places where a chip may round. Here all is float32, and only a buffer's format rounds."""
+
+    def __init__(self, program: tile.ProgramOp) -> None:
+        self.program = program
+
+    def unpack(self, values: Array, buffer: cb.BufferOp) -> Array:
+        return values
+
+    def store(self, values: Array) -> Array:
+        """What DST holds after the SFPU has stored `values`."""
+        return values
+
+    def combine(self, function: str, terms: Array) -> Array:
+        """Reduce along the first axis, in order."""
+        return reducer(function).reduce(terms, 0, terms.dtype)
+
+    def matmul(self, total: Array, lhs: Array, rhs: Array) -> Array:
+        """`total + lhs @ rhs`, for matrices."""
+        return total + lhs @ rhs
+
+    def pack(self, values: Array, dtype: DType, onto: Array | None) -> Array:
+        return round_to(values if onto is None else onto + values, dtype)
+
+
+class ComputeFrame(Frame):
+    """The compute threads of all cores. It is at one core's op at a time."""
+
+    core: Core
+    shape: Shape
+
+    def __init__(self, memory: Memory, buffers: Buffers, arithmetic: Arithmetic) -> None:
+        super().__init__(COMPUTE_MEANINGS, memory)
+        self.buffers = buffers
+        self.arithmetic = arithmetic
+        self.registers: dict[int, Array] = {}
+        self.accumulating: set[Core] = set()
+
+    def execute(self, op: Operation, worker: Worker) -> None:
+        self.core, self.variables = worker.core, worker.variables
+        self.meanings[type(op)](self, op)
+
+    def register(self, number: int, dtype: DType | None = None) -> Array:
+        """A register's bits, as `dtype` or else as they were written."""
+        held = self.registers[number] if number in self.registers else poisoned((), dtype or DType.F32)
+        return tiles.filled(held if dtype is None else held.view(host_type(dtype)), self.shape)
+
+    def unpack(self, op: Operation, window: Access, depth: int) -> Array:
+        """Awaited tiles by `tk`, `tr` and `tc`. An axis that the window ignores has size 1."""
+        steps = {TILE_K: np.arange(depth).reshape(depth, 1, 1)}
+        (position,) = tiles.for_tiles(window.index, self.shape, self.variables | steps)
+        name = window.symbol
+        slots = self.buffers.checked(op, name, steps[TILE_K] * 0 + self.core.buffers[name].front + position)
+        return self.arithmetic.unpack(
+            self.buffers.of(self.core, name)[slots], self.buffers.declarations[name]
+        )
+
+
+def _compute(frame: ComputeFrame, op: dst.ComputeOp) -> None:
+    frame.shape, frame.registers = op.shape.data, {}
+    frame.run(op.body)
+
+
+def _unpack(frame: ComputeFrame, op: dst.UnpackOp) -> None:
+    (block,) = frame.unpack(op, op.window.data, 1)
+    frame.registers[op.register.data] = block if op.flipped is None else tiles.flip(block)
+
+
+def _matmul(frame: ComputeFrame, op: dst.MatmulOp) -> None:
+    (rows, cols), depth, register = frame.shape, op.depth.data, op.register.data
+    lhs = frame.unpack(op, op.lhs.data, depth)[:, :, 0].swapaxes(0, 1)
+    rhs = frame.unpack(op, op.rhs.data, depth)[:, 0]
+    rhs = rhs if op.flipped is None else tiles.flip(rhs)
+    frame.registers.setdefault(register, np.zeros((), np.float32))
+    total = frame.arithmetic.matmul(
+        tiles.to_matrix(frame.register(register, DType.F32)),
+        tiles.to_matrix(tiles.filled(lhs, Shape(rows, depth))),
+        tiles.to_matrix(tiles.filled(rhs, Shape(depth, cols))),
+    )
+    frame.registers[register] = tiles.to_block(total)
+
+
+def _combine(frame: ComputeFrame, op: dst.CombineOp) -> None:
+    terms = frame.unpack(op, op.window.data, op.depth.data)
+    frame.registers[op.register.data] = frame.arithmetic.combine(op.function.data, terms)
+    if op.depth.data > 1:
+        frame.registers[op.spare.data] = poisoned((), DType.F32)
+
+
+def _fold(frame: ComputeFrame, op: dst.FoldOp) -> None:
+    function, register = op.function.data, op.register.data
+    block = frame.register(register, FUNCTIONS[function].result)
+    folded = tiles.fold(function, block, op.axis.data, across_tiles=False)
+    frame.registers[register] = frame.arithmetic.store(folded)
+
+
+def _spread(frame: ComputeFrame, op: dst.SpreadOp) -> None:
+    frame.registers[op.register.data] = tiles.spread(frame.register(op.register.data), op.axis.data)
+
+
+def _mask(frame: ComputeFrame, op: dst.MaskOp) -> None:
+    block = frame.register(op.register.data, DType.F32 if op.integers is None else DType.I32)
+    masked = tiles.mask(block, op.keep.data, op.fill.data, frame.shape, frame.variables)
+    frame.registers[op.register.data] = masked
+
+
+def _sfpu(frame: ComputeFrame, op: dst.SfpuOp) -> None:
+    frame.run(op.body)
+
+
+def _load(frame: ComputeFrame, op: dst.LoadOp) -> Array:
+    return frame.register(op.register.data, dtype_of(op.result))
+
+
+def _store(frame: ComputeFrame, op: dst.StoreOp, value: Array) -> None:
+    frame.registers[op.register.data] = frame.arithmetic.store(value)
+
+
+def _iota(frame: ComputeFrame, op: tile.IotaOp) -> Array:
+    (values,) = tiles.for_elements([op.value.data], frame.shape, frame.variables)
+    return held_as(values, op.result)
+
+
+def _map(frame: ComputeFrame, op: tile.MapOp, *inputs: Array) -> Array:
+    return np.asarray(op.function.meaning(*inputs))
+
+
+def _pack(frame: ComputeFrame, op: dst.PackOp) -> None:
+    window, core = op.window.data, frame.core
+    slots = frame.buffers.slots(op, window, core.buffers[window.symbol].back, frame.shape, frame.variables)
+    buffer, dtype = (
+        frame.buffers.of(core, window.symbol),
+        frame.buffers.declarations[window.symbol].dtype.data,
+    )
+    block = frame.register(op.register.data, dtype)
+    if core not in frame.accumulating:
+        buffer[slots] = frame.arithmetic.pack(block, dtype, None)
+    elif len(set(slots.flat)) == slots.size:
+        buffer[slots] = frame.arithmetic.pack(block, dtype, buffer[slots])
+    else:
+        for place, slot in np.ndenumerate(slots):
+            buffer[slot] = frame.arithmetic.pack(block[place], dtype, buffer[slot])
+
+
+def _accumulate(frame: ComputeFrame, op: dst.AccumulateOp) -> None:
+    holds = all(condition.evaluate(frame.variables) for condition in op.conditions.data)
+    (frame.accumulating.add if holds else frame.accumulating.discard)(frame.core)
+
+
+def _overwrite(frame: ComputeFrame, op: dst.OverwriteOp) -> None:
+    frame.accumulating.discard(frame.core)
+
+
+COMPUTE_MEANINGS: Meanings = {
+    dst.ComputeOp: _compute,
+    dst.UnpackOp: _unpack,
+    dst.MatmulOp: _matmul,
+    dst.CombineOp: _combine,
+    dst.FoldOp: _fold,
+    dst.SpreadOp: _spread,
+    dst.MaskOp: _mask,
+    dst.SfpuOp: _sfpu,
+    dst.LoadOp: _load,
+    dst.StoreOp: _store,
+    dst.PackOp: _pack,
+    dst.AccumulateOp: _accumulate,
+    dst.OverwriteOp: _overwrite,
+    tile.ConstantOp: number,
+    tile.ScalarOp: number,
+    tile.IotaOp: _iota,
+    tile.MapOp: _map,
+    # The checker proves that each step is set up, so here they all are.
+    dst.StartupOp: nothing,
+    dst.FormatOp: nothing,
+    dst.InitUnpackOp: nothing,
+    dst.InitMatmulOp: nothing,
+    dst.InitSfpuOp: nothing,
+}

@@ -1,0 +1,186 @@
+"""The meanings of the ops on whole tensors. Every value has its full shape, if only by broadcasting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from tkc.backends.numpy.frame import Frame, Meanings, nothing
+from tkc.backends.numpy.memory import Memory, share
+from tkc.backends.numpy.values import held_as, number, reduce
+from tkc.backends.numpy.views import Sizes, compact, coordinates, view
+from tkc.diagnostics import KernelError, error
+from tkc.dialects import tile
+from tkc.dialects.base import dtype_of, span_of, tensor_of
+from tkc.dialects.index import axis, stop_of
+from tkc.rounding import Array, host_type, round_to
+
+_CHUNK = 1 << 16
+"""Elements that a function of several steps takes at a time, so that its temporaries stay in the cache."""
+
+
+class TensorFrame(Frame):
+    def __init__(self, meanings: Meanings, memory: Memory, block_size: int) -> None:
+        super().__init__(meanings, memory)
+        self.block_size = block_size
+
+    def shape_of(self, value: SSAValue) -> Sizes:
+        return tuple(
+            self.variables[stop_of(dim.name)] - self.variables[dim.name] if dim.is_block else dim.size
+            for dim in tensor_of(value).dims
+        )
+
+    def expand(self, array: Array, value: SSAValue) -> Array:
+        shape = self.shape_of(value)
+        return array if array.shape == shape else np.broadcast_to(array, shape)
+
+
+def _number(frame: TensorFrame, op: tile.ConstantOp | tile.ScalarOp) -> Array:
+    return frame.expand(number(frame, op), op.result)
+
+
+def _iota(frame: TensorFrame, op: tile.IotaOp) -> Array:
+    values = op.value.data.evaluate(frame.variables | coordinates(frame.shape_of(op.result)))
+    return frame.expand(held_as(values, op.result), op.result)
+
+
+def _hadamard(frame: TensorFrame, op: tile.HadamardOp) -> Array:
+    matrix = np.ones((1, 1), np.float32)
+    while matrix.shape != frame.shape_of(op.result):
+        matrix = np.block([[matrix, matrix], [matrix, -matrix]])
+    return matrix
+
+
+def _map(frame: TensorFrame, op: tile.MapOp, *inputs: Array) -> Array:
+    operands = [compact(operand) for operand in inputs]
+    shape, kind = np.broadcast_shapes(*(x.shape for x in operands)), host_type(dtype_of(op.result))
+    spare = (x for x in operands if x.flags.writeable and x.shape == shape and x.dtype == kind)
+    out = next(spare, None)
+    out = np.empty(shape, kind) if out is None else out
+    _apply(op.function.meaning, operands, out)
+    return frame.expand(out, op.result)
+
+
+def _apply(meaning: Callable[..., Array], operands: Sequence[Array], out: Array) -> None:
+    if isinstance(meaning, np.ufunc):
+        meaning(*operands, out=out)
+    elif out.size <= _CHUNK:
+        out[...] = meaning(*operands)
+    else:
+        modes: list[Any] = [["readonly"]] * len(operands) + [["writeonly"]]
+        with np.nditer([*operands, out], ["external_loop", "buffered"], modes, buffersize=_CHUNK) as chunks:
+            for *parts, result in chunks:
+                result[...] = meaning(*parts)
+
+
+def _matmul(frame: TensorFrame, op: tile.MatmulOp, lhs: Array, rhs: Array) -> Array:
+    return frame.expand(_for_blas(lhs) @ _for_blas(rhs), op.result)
+
+
+def _for_blas(matrices: Array) -> Array:
+    """numpy falls back to a slow loop, with one running sum, unless rows or columns are contiguous."""
+    (rows, cols), (down, across), size = matrices.shape[-2:], matrices.strides[-2:], matrices.itemsize
+    fits = (across == size and down >= cols * size) or (down == size and across >= rows * size)
+    return matrices if fits else np.ascontiguousarray(matrices)
+
+
+def _convert(frame: TensorFrame, op: tile.ConvertOp, input: Array) -> Array:
+    return round_to(input, dtype_of(op.result), overwrite=True)
+
+
+def _load(frame: TensorFrame, op: tile.LoadOp) -> Array:
+    return share(frame.memory.tensors[op.tensor.data].array)
+
+
+def _store(frame: TensorFrame, op: tile.StoreOp, value: Array) -> None:
+    if not value.flags.writeable:
+        frame.pin(op.value)
+    starts = [start.evaluate(frame.variables) for start in op.destination.data.index]
+    frame.memory.tensors[op.destination.data.symbol].store(value, starts)
+
+
+def _view(frame: TensorFrame, op: tile.ViewOp, input: Array) -> Array:
+    frame.pin(op.input)
+    try:
+        return view(input, op.index.data, frame.shape_of(op.result), frame.variables)
+    except IndexError:
+        message = f"this reads outside a tensor of shape {list(input.shape)}"
+        raise error(message, span_of(op), "keep the index within the tensor") from None
+
+
+def _insert(frame: TensorFrame, op: tile.InsertOp, piece: Array, base: Array) -> Array:
+    result = base if base.flags.writeable else base.copy()
+    places = zip(op.starts.data, op.steps.data, piece.shape, strict=True)
+    result[tuple(slice(start, start + size * step, step) for start, step, size in places)] = piece
+    return result
+
+
+def _reduce(frame: TensorFrame, op: tile.ReduceOp, input: Array) -> Array:
+    return reduce(op.function.data, input, op.axes.data)
+
+
+def _gather(frame: TensorFrame, op: tile.GatherOp, table: Array, *indices: Array) -> Array:
+    for n, (index, size) in enumerate(zip(indices, table.shape, strict=False)):
+        if index.min() < -size or index.max() >= size:
+            raise _bad_index(frame, op, op.indices[n], index, size)
+    # An index of rank 0 would make a view of the table.
+    return frame.expand(
+        table[tuple(index[None] for index in np.broadcast_arrays(*indices))][0, ...], op.result
+    )
+
+
+def _bad_index(
+    frame: TensorFrame, op: tile.GatherOp, value: SSAValue, index: Array, size: int
+) -> KernelError:
+    position: list[int] = np.argwhere((index < -size) | (index >= size))[0].tolist()
+    found = index[tuple(position)]
+    while isinstance(source := value.owner, tile.ViewOp):
+        variables = frame.variables | {axis(n): at for n, at in enumerate(position)}
+        value, position = source.input, [expr.evaluate(variables) for expr in source.index.data]
+    for n, dim in enumerate(tensor_of(value).dims):
+        position[n] += frame.variables[dim.name] if dim.is_block else 0
+    name = f" of `{source.tensor.data}`" if isinstance(source, tile.LoadOp) else ""
+    message = f"index {found} at position {position}{name} is out of range for an axis of size {size}"
+    return error(message, span_of(op), f"an index here must be from {-size} to {size - 1}")
+
+
+def _loop(frame: TensorFrame, op: tile.LoopOp, *initial: Array) -> list[Array]:
+    for value in op.initial:
+        frame.pin(value)
+    name, stop = op.variable.data, op.stop.data.evaluate(frame.variables)
+    step = 1 if op.blocks is None else frame.block_size
+    outer, carried = frame.variables, list(initial)
+    for start in range(0, stop, step):
+        frame.variables = outer | {name: start, stop_of(name): min(start + step, stop)}
+        carried = frame.run(op.body, carried)
+    frame.variables = outer
+    return carried
+
+
+def _stage(frame: TensorFrame, op: tile.StageOp) -> None:
+    frame.run(op.body)
+
+
+TENSOR_MEANINGS: Meanings = {
+    tile.TensorOp: nothing,
+    tile.ParameterOp: nothing,
+    tile.YieldOp: nothing,
+    tile.StageOp: _stage,
+    tile.LoopOp: _loop,
+    tile.ConstantOp: _number,
+    tile.ScalarOp: _number,
+    tile.IotaOp: _iota,
+    tile.HadamardOp: _hadamard,
+    tile.MapOp: _map,
+    tile.MatmulOp: _matmul,
+    tile.ConvertOp: _convert,
+    tile.LoadOp: _load,
+    tile.StoreOp: _store,
+    tile.ViewOp: _view,
+    tile.InsertOp: _insert,
+    tile.ReduceOp: _reduce,
+    tile.GatherOp: _gather,
+}

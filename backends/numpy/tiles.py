@@ -1,0 +1,81 @@
+"""Arithmetic on blocks of tiles, which the block level and the device level share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tkc.backends.numpy.memory import share
+from tkc.backends.numpy.values import reduce
+from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition, Expr, lookup
+from tkc.dialects.records import Axis, Shape
+from tkc.formats import TILE
+from tkc.rounding import Array
+
+Variables = Mapping[str, Any]
+
+
+@cache
+def tile_variables(shape: Shape) -> Variables:
+    """`tr` and `tc`, as arrays that broadcast to a block's shape in tiles."""
+    return dict(zip((TILE_ROW, TILE_COL), map(share, np.indices(shape, sparse=True)), strict=True))
+
+
+@cache
+def lane_variables(shape: Shape) -> Variables:
+    """`tr`, `tc`, `row` and `col`, as arrays that broadcast to a block."""
+    places = np.indices((*shape, TILE, TILE), sparse=True)
+    return dict(zip((TILE_ROW, TILE_COL, ROW, COL), map(share, places), strict=True))
+
+
+def for_tiles(index: Sequence[Expr], shape: Shape, variables: Variables) -> list[Any]:
+    known = {**variables, **tile_variables(shape)}
+    return [expr.evaluate(known) for expr in index]
+
+
+def for_elements(
+    index: Sequence[Expr], shape: Shape, variables: Variables, lookups: Sequence[Array] = ()
+) -> list[Any]:
+    known = {**variables, **lane_variables(shape)}
+    known |= {lookup(n): values.astype(np.int64) for n, values in enumerate(lookups)}
+    return [expr.evaluate(known) for expr in index]
+
+
+def filled(block: Array, shape: Shape) -> Array:
+    """A block with its broadcast axes at their full size."""
+    full = (*shape, TILE, TILE)
+    return block if block.shape == full else np.broadcast_to(block, full)
+
+
+def flip(block: Array) -> Array:
+    return block.swapaxes(-2, -1)
+
+
+def spread(block: Array, axis: Axis) -> Array:
+    return np.broadcast_to(block[..., :1, :] if axis is Axis.ROWS else block[..., :1], block.shape)
+
+
+def fold(function: str, block: Array, axis: Axis, *, across_tiles: bool) -> Array:
+    """Reduce along an axis, which is left with one element in each tile."""
+    tiles, lanes = (0, 2) if axis is Axis.ROWS else (1, 3)
+    return reduce(function, block, (tiles, lanes) if across_tiles else (lanes,))
+
+
+def mask(block: Array, keep: Sequence[Condition], fill: float, shape: Shape, variables: Variables) -> Array:
+    known = {**variables, **lane_variables(shape)}
+    for condition in keep:
+        holds = np.asarray(condition.evaluate(known))
+        if not holds.all():
+            block = np.where(holds, block, block.dtype.type(fill))
+    return filled(block, shape)
+
+
+def to_matrix(block: Array) -> Array:
+    return block.swapaxes(1, 2).reshape(len(block) * TILE, -1)
+
+
+def to_block(matrix: Array) -> Array:
+    return matrix.reshape(len(matrix) // TILE, TILE, -1, TILE).swapaxes(1, 2)

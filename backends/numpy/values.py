@@ -1,0 +1,51 @@
+"""The meanings that tensors, blocks and vector registers share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import cast
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from tkc.backends.numpy.frame import Frame
+from tkc.dialects import tile
+from tkc.dialects.base import dtype_of
+from tkc.dialects.functions import FUNCTIONS
+from tkc.dialects.records import Formula, Scalar
+from tkc.rounding import Array, host_type
+
+
+def evaluate_scalar(scalar: Scalar, scalars: Mapping[str, float]) -> float:
+    if isinstance(scalar, Formula):
+        operands = (np.float64(evaluate_scalar(operand, scalars)) for operand in scalar.operands)
+        function = FUNCTIONS[scalar.function]
+        typed = (
+            operand.astype(np.int32) if dtype == "i32" else operand
+            for operand, dtype in zip(operands, function.operands, strict=True)
+        )
+        return float(function.meaning(*typed))
+    return scalars[scalar] if isinstance(scalar, str) else scalar
+
+
+def held_as(numbers: Array | float, value: SSAValue) -> Array:
+    """Numbers as the int32 or float32 that holds `value`."""
+    return np.asarray(numbers).astype(host_type(dtype_of(value)), copy=False)
+
+
+def number(frame: Frame, op: tile.ConstantOp | tile.ScalarOp) -> Array:
+    """The one number in every element of the op's result."""
+    scalar = op.value.data if isinstance(op, tile.ConstantOp) else op.formula.data
+    return held_as(evaluate_scalar(scalar, frame.memory.scalars), op.result)
+
+
+def reducer(name: str) -> np.ufunc:
+    return cast(np.ufunc, FUNCTIONS[name].meaning)
+
+
+def reduce(name: str, array: Array, axes: tuple[int, ...]) -> Array:
+    """Reduce, keeping the axes."""
+    # numpy adds pairwise only along contiguous rows. Elsewhere a long float32 sum would drift.
+    is_pairwise = axes == (array.ndim - 1,) and array.strides[-1] == array.itemsize
+    width = np.float64 if name == "add" and not is_pairwise else array.dtype
+    return np.asarray(reducer(name).reduce(array, axes, width, keepdims=True), array.dtype)

@@ -1,0 +1,98 @@
+"""Where a Tensix core rounds.
+
+All of it is the chip's own arithmetic, bit for bit, except the SFPU's functions, which are exact to float32,
+and one step of a matrix product. The FPU rounds each of 8 products to 10 fraction bits below the largest
+before it adds them, which no BLAS call can do. Here their *sum* is rounded to 10 fraction bits instead. The sum
+is a few times the largest term, so one coarser rounding errs about as much as the 8 finer ones, and like
+them it leaves small integers and products with the identity exact. It is skipped where it would be lost in
+a greater error: in the later phases, which are 32 times smaller, and when DST holds bf16.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tkc.backends.numpy.compute import Arithmetic
+from tkc.backends.numpy.values import reducer
+from tkc.dialects import cb, tile
+from tkc.formats import FACE, TILE, DType
+from tkc.rounding import BF16_BITS, TF32_BITS, Array, pack_to, round_away, round_to, truncate
+
+_LEFT_BITS, _RIGHT_BITS = (6, 10), (4, 9)
+"""The fraction bits of an operand that the multiplier sees in its high part, and in both parts."""
+
+_GROUP, _SUM_BITS = 8, 10
+"""The FPU adds this many products at a time, and its adders keep this many fraction bits."""
+
+_CHUNK = 1 << 16
+"""Partial sums made by one call, few enough to stay in the CPU's cache."""
+
+
+class ChipArithmetic(Arithmetic):
+    def __init__(self, program: tile.ProgramOp) -> None:
+        super().__init__(program)
+        self._is_narrow = program.dst.data is DType.BF16
+        self._phases = program.fidelity.data.phases
+
+    def unpack(self, values: Array, buffer: cb.BufferOp) -> Array:
+        if buffer.dtype.data is not DType.F32:
+            return values
+        if self._is_narrow:
+            return truncate(values, BF16_BITS)
+        return truncate(values, TF32_BITS) if buffer.direct is None else values
+
+    def store(self, values: Array) -> Array:
+        return pack_to(values, DType.BF16) if self._is_narrow and values.dtype == np.float32 else values
+
+    def combine(self, function: str, terms: Array) -> Array:
+        if not self._is_narrow or function != "add":
+            return super().combine(function, terms)
+        total = terms[0]
+        for term in terms[1:]:
+            total = self.store(reducer(function)(total, term))
+        return total
+
+    def matmul(self, total: Array, lhs: Array, rhs: Array) -> Array:
+        (left, left_low), (right, right_low) = _split(lhs, *_LEFT_BITS), _split(rhs, *_RIGHT_BITS)
+        phases = [(left, right), (left, right_low), (left_low, right), (left_low, right_low)][: self._phases]
+        return _narrow_sum(total, phases) if self._is_narrow else _wide_sum(total, phases)
+
+    def pack(self, values: Array, dtype: DType, onto: Array | None) -> Array:
+        packed = pack_to(values, dtype)
+        return packed if onto is None else round_to(onto + packed, dtype, overwrite=True)
+
+
+def _split(operand: Array, high_bits: int, all_bits: int) -> tuple[Array, Array]:
+    high = truncate(operand, high_bits)
+    return high, truncate(operand, all_bits) - high
+
+
+def _partial_sums(lhs: Array, rhs: Array, terms: int) -> Iterator[Array]:
+    """The products of each run of `terms` values of K, stacked, for some whole tiles of K at a time."""
+    rows, cols = len(lhs), rhs.shape[1]
+    left, right = lhs.reshape(rows, -1, terms).swapaxes(0, 1), rhs.reshape(-1, terms, cols)
+    in_tile = TILE // terms
+    step = in_tile * max(1, _CHUNK // (rows * cols * in_tile))
+    for start in range(0, len(right), step):
+        yield left[start : start + step] @ right[start : start + step]
+
+
+def _wide_sum(total: Array, phases: list[tuple[Array, Array]]) -> Array:
+    for sums in _partial_sums(*phases[0], _GROUP):
+        total = total + round_away(sums, _SUM_BITS).sum(axis=0)
+    for lhs, rhs in phases[1:]:
+        total += lhs @ rhs
+    return total
+
+
+def _narrow_sum(total: Array, phases: list[tuple[Array, Array]]) -> Array:
+    """A tile at a time, each phase adds 16 values of K twice, and each addition rounds twice."""
+    in_tile = TILE // FACE
+    for chunks in zip(*(_partial_sums(lhs, rhs, FACE) for lhs, rhs in phases), strict=True):
+        for first in range(0, len(chunks[0]), in_tile):
+            for sums in chunks:
+                for addend in sums[first : first + in_tile]:
+                    total = round_away(round_away(total + addend, _SUM_BITS), BF16_BITS)
+    return total
