@@ -1,4 +1,4 @@
-"""The built-in functions. Each one's Python parameters, after the graph, are its parameters in the language."""
+"""The built-in functions. After the graph, their Python parameters are those of the language."""
 
 from __future__ import annotations
 

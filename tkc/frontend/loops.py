@@ -27,7 +27,7 @@ def run_loop(
     names: Names,
     run_body: Callable[[], None],
 ) -> None:
-    """A carried value's type is that of its first value and the body's together, so the body may run again."""
+    """A carried value's type covers its first value and the body's, so the body may be run again."""
     g = frame.g
     loop = _open(frame, syntax, stop, names)
     initial = _initial_values(frame, syntax, rebound)

@@ -1,4 +1,4 @@
-"""`y[...] = value`. Inside loops the value goes to a temporary, which is read back after the outermost one."""
+"""`y[...] = value`. Inside loops the value goes to a temporary, read back after the outermost one."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Touch:
 
 @dataclass(frozen=True)
 class Placement:
-    """Where a stored value goes: `box` of the variable, whose element `[d.0, ...]` is `source` of the value."""
+    """A store fills `box` of its variable. Element `[d.0, ...]` of the box is `source` of the value."""
 
     box: Box
     source: dict[str, Expr]
@@ -89,7 +89,7 @@ def place(g: Graph, name: str, selection: Selection, loops: Sequence[Loop]) -> P
     for n, entry in enumerate(selection.index):
         entry = entry.substitute({loop.variable: 0 for loop in loops if _walks(entry, loop, selection.dims)})
         if any(atom not in counts for atom, _ in entry.terms):
-            help = "use loop variables as they are, or as in `b * 2 + 1`, and only of loops that it was made outside"
+            help = "use the variables of loops that start after it is made, as in `b` or `b * 2 + 1`"
             raise g.error(f"cannot store to `{name}` at this index", help)
         # The variables of one axis are the digits of a number, as in `y[b * 4 + c]`.
         digits = sorted(

@@ -254,7 +254,7 @@ def walk(roots: Iterable[Expression | Statement]) -> Iterator[Expression | State
 
 
 def chain(expression: Binary) -> list[Binary]:
-    """The operations of `a + b - c ...` in the order that they apply. A long one is too deep to recurse on."""
+    """The operations of `a + b - c ...` in order. A long chain is too deep to recurse on."""
     links = [expression]
     while isinstance(inner := links[-1].lhs, Binary):
         links.append(inner)

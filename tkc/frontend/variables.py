@@ -55,9 +55,10 @@ class Frame:
 
     def assign(self, name: str, value: Value) -> None:
         """Binds, and names the value after the variable unless one nearer the kernel has named it."""
-        if isinstance(value, Node) and (value.named_at is None or value.named_at > self.call_depth):
-            value.label, value.named_at = name, self.call_depth
         self.bind(name, value)
+        while isinstance(value, Node) and (value.named_at is None or value.named_at > self.call_depth):
+            value.label, value.named_at = name, self.call_depth
+            value = None if value.make else value.operands[0]
 
     def spoil(self, name: str) -> None:
         self.variables[name] = Variable(None, self.g.span, len(self.g.loops), is_broken=True)
@@ -83,7 +84,7 @@ class Frame:
         return indexing.read(g, x, selection) if entries is not None else x
 
     def _as_stored(self, name: str, touch: Touch, x: Node) -> Touch:
-        """A store first widens an output to its declared shape, and then any read of it may reach anywhere."""
+        """A store widens an output to its declared shape, where a narrower read may reach anything."""
         if name not in self.declared or self.declared[name][1].shape == x.type.shape:
             return touch
         dims = self.declared[name][1].dims
