@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Generator, Iterable, Mapping
 from contextlib import contextmanager
 
@@ -25,7 +26,6 @@ class Code:
         self.includes: set[str] = set()
         self.ranges: dict[str, tuple[int, int]] = {}
         self.variables: dict[str, str] = {}
-        self.used_variables: set[str] = set()
         self._scopes: list[dict[str, str]] = [dict.fromkeys(reserved, "")]
         """For each open scope, its names and the values that they hold."""
         self._every_name = set(self._scopes[0])
@@ -46,16 +46,26 @@ class Code:
             self.lines.append("")
         self.line(comment)
 
+    def mentions(self, name: str) -> bool:
+        return any(re.search(rf"\b{name}\b", line.partition("//")[0]) for line in self.lines)
+
     def call(self, function: str, *arguments: Expr | int | str) -> None:
         self.line(self.spell_call(function, *arguments) + ";")
 
     def spell_call(self, function: str, *arguments: Expr | int | str) -> str:
         return f"{function}({', '.join(self.expr(a) if isinstance(a, Expr) else str(a) for a in arguments)})"
 
-    def local_name(self, wish: str, value: str = "") -> str:
-        name = identifier(wish, {name for scope in self._scopes for name in scope})
+    def _free_name(self, wish: str) -> str:
+        return identifier(wish, {name for scope in self._scopes for name in scope})
+
+    def _take(self, name: str, value: str = "") -> None:
         self._scopes[-1][name] = value
         self._every_name.add(name)
+
+    def declare(self, kind: str, wish: str, value: str) -> str:
+        name = self._free_name(wish)
+        self._take(name, value)
+        self.line(f"{kind} {name} = {value};")
         return name
 
     def outer_name(self, wish: str) -> str:
@@ -66,13 +76,9 @@ class Code:
         return name
 
     def constant(self, kind: str, wish: str, value: str) -> str:
-        """The name of a local constant with this value, which is declared unless one is in scope."""
+        """Like `declare`, for a value that cannot change, so that one in scope will do."""
         known = [name for scope in self._scopes for name, held in scope.items() if held == value]
-        if known:
-            return known[0]
-        name = self.local_name(wish, value)
-        self.line(f"const {kind} {name} = {value};")
-        return name
+        return known[0] if known else self.declare(f"const {kind}", wish, value)
 
     @contextmanager
     def scope(self, opening: str, closing: str = "}") -> Generator[None]:
@@ -89,7 +95,7 @@ class Code:
         with self.scope(header + " {"):
             yield
         opening, *body, _ = self.lines[start:]
-        if not body:
+        if all(line.strip() == "} else {" for line in body):
             del self.lines[start:]
         elif len(body) == 1 and not body[0].lstrip().startswith(("for ", "if ", "//")):
             joined = opening.removesuffix("{") + body[0].lstrip()
@@ -116,10 +122,9 @@ class Code:
             with self.when([Condition(Expr.of(start), "<", stop)]), self.define(variable, "", start, start):
                 yield
             return
-        name = name or identifier(variable, {name for scope in self._scopes for name in scope})
+        name = name or self._free_name(variable)
         with self.control(f"for (int32_t {name} = {start}; {name} < {self.expr(stop)}; ++{name})"):
-            self._scopes[-1][name] = ""
-            self._every_name.add(name)
+            self._take(name)
             with self.define(variable, name, start, last):
                 yield
 
@@ -148,13 +153,9 @@ class Code:
     def expr(self, value: Expr) -> str:
         value = value.simplify(self.ranges)
         self._check_width(value)
-        text = value.spell(Style(self._variable, self._apply))
+        text = value.spell(Style(self.variables.__getitem__, self._apply))
         is_one_atom = value.offset == 0 and [scale for _, scale in value.terms] == [1]
         return text[1:-1] if is_one_atom and text.startswith("(") else text
-
-    def _variable(self, variable: str) -> str:
-        self.used_variables.add(variable)
-        return self.variables[variable]
 
     def _apply(self, atom: Apply, lhs: str, rhs: str) -> str:
         self._check_width(atom.lhs)

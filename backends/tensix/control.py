@@ -41,7 +41,7 @@ def _title(op: Operation, phase: list[Operation]) -> str:
         )
     if len(phase) == 1:
         return ""
-    verbs = {noc.ReadOp: "Read", noc.WriteOp: "Write", noc.GatherOp: "Gather"}
+    verbs: dict[type[Operation], str] = {noc.ReadOp: "Read", noc.WriteOp: "Write", noc.GatherOp: "Gather"}
     moved = (inner for inner in op.walk() if isinstance(inner, noc.TransferOp | noc.GatherOp))
     return ", ".join(dict.fromkeys(f"{verbs[type(inner)]} {inner.tensor.data.symbol}" for inner in moved))
 

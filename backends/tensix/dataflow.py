@@ -77,7 +77,9 @@ def _gather(op: noc.GatherOp, out: KernelFile) -> None:
     tiles = {TILE_ROW: (0, shape.rows - 1), TILE_COL: (0, shape.cols - 1), ROW: (0, TILE - 1)}
     run_length = op.run_length(out.ranges | tiles)
     with out.each_tile(shape, [*tensor.index, *(access.position for access in (window, *lookups))]) as place:
-        indices = [out.constant("uint32_t", "indices", _address("awaited", a, place, out)) for a in lookups]
+        indices = [
+            out.declare("const uint32_t", "indices", _address("awaited", a, place, out)) for a in lookups
+        ]
         run = str(run_length)
         for address in indices if run_length > 1 else ():
             run = f"tk::shared_run({address}, {run})"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import re
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tkc.backends.tensix import compute, dataflow, manifest
 from tkc.backends.tensix.control import print_phases
+from tkc.backends.tensix.descriptor import descriptor_files
 from tkc.backends.tensix.kernel_file import KernelFile
 from tkc.backends.tensix.launch import MANIFEST, OWN_INCLUDE
 from tkc.backends.tensix.names import identifier
@@ -33,7 +35,9 @@ def emit(module: ModuleOp) -> dict[str, str]:
     sources = {name: file.text() for files in programs.values() for name, file in files.items()}
     sources |= _headers(sources.values())
     described = manifest.describe(kernel, list(programs.values()))
-    return sources | {MANIFEST: _json(described), "launch.py": _read("launch.py")}
+    host = descriptor_files(described, hashlib.sha256("".join(sources.values()).encode()).hexdigest()[:16])
+    host |= _headers(host.values())
+    return sources | host | {MANIFEST: _json(described), "launch.py": _read("launch.py")}
 
 
 def _print_threads(program: tile.ProgramOp) -> Iterable[KernelFile]:

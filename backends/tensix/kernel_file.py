@@ -116,7 +116,9 @@ class KernelFile(Code):
     def each_tile(self, shape: Shape, indices: Iterable[Expr]) -> Generator[Place]:
         """Loops over a block's tiles: in one loop if all that the body computes follows their order."""
         strides = [(index.stride(TILE_ROW), index.stride(TILE_COL)) for index in indices]
-        if all(across is not None and down == across * shape.cols for down, across in strides):
+        if shape.rows == 1 or all(
+            across is not None and down == across * shape.cols for down, across in strides
+        ):
             with self.loop("own.tile", shape.tiles, name="tile"):
                 yield {TILE_ROW: 0, TILE_COL: Expr.of("own.tile")}
         else:
@@ -153,8 +155,8 @@ class KernelFile(Code):
         for symbol, declared in semaphore.semaphores_of(self.program).items():
             if symbol in self._semaphore_names:
                 yield f"tk::Semaphore {self._semaphore_names[symbol]}{{{number_of(declared)}}};"
-        for variable, axis in ((CORE_X, "x"), (CORE_Y, "y")):
-            if variable in self.used_variables:
+        for axis in "xy":
+            if self.mentions(f"core_{axis}"):
                 yield f"const int32_t core_{axis} = get_absolute_logical_{axis}();"
 
     def _argument_declarations(self) -> Generator[str]:
@@ -170,7 +172,7 @@ class KernelFile(Code):
             else:
                 formula = ScalarAttr(argument.formula).text().replace("@", "")
                 note = "" if isinstance(argument.formula, str) else "  " + comment(formula[:200])
-                yield f"[[maybe_unused]] const uint32_t {name} = {value};{note}"
+                yield f"const uint32_t {name} = {value};{note}"
         if self._uses_grid:
             x_table = len(self._arguments)
             y_table = x_table + self.program.grid.data[0]

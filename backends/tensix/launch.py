@@ -114,7 +114,7 @@ _NOT_IN_NUMPY: dict[str, Callable[[float], Any]] = {
 def evaluate(formula: Json, scalars: Mapping[str, float]) -> np.float64:
     if "function" not in formula:
         return np.float64(scalars[formula["scalar"]] if "scalar" in formula else formula["number"])
-    name = formula["function"]
+    name: str = formula["function"]
     function = _NOT_IN_NUMPY.get(name) or getattr(np, _IN_NUMPY.get(name, name))
     return np.float64(function(*(evaluate(operand, scalars) for operand in formula["operands"])))
 
@@ -126,7 +126,7 @@ def _scalar_word(argument: Json, scalars: Mapping[str, float]) -> int:
     return int(word.view(np.uint32))
 
 
-def _device_shape(spec: Json) -> list[int]:
+def device_shape(spec: Json) -> list[int]:
     """A flat vector lives on the device folded into rows of 32."""
     return spec["stored_shape" if spec["layout"] == "flat" else "shape"]
 
@@ -236,7 +236,7 @@ def upload(array: NDArray[Any], spec: Json, device: Device, pad_value: float = 0
             f"`{spec['name']}` has shape {list(array.shape)}, but the kernel takes {spec['shape']}"
         )
     pad_value = _to_int(pad_value) if spec["dtype"] == "i32" else pad_value
-    stored = np.full(_device_shape(spec), pad_value, np.int32 if spec["dtype"] == "i32" else np.float32)
+    stored = np.full(device_shape(spec), pad_value, np.int32 if spec["dtype"] == "i32" else np.float32)
     stored.reshape(-1)[: array.size] = array.reshape(-1)
     dtype = getattr(ttnn, _DTYPES[spec["dtype"]])
     host = ttnn.Tensor(stored, dtype, None, ttnn.TILE_LAYOUT, pad_value=float(pad_value))
@@ -404,7 +404,7 @@ class Launcher:
         ttnn, spec = load_ttnn(), self.tensors[name]
         if name not in self._allocations:
             dtype = getattr(ttnn, _DTYPES[spec["dtype"]])
-            self._allocations[name] = ttnn.Shape(_device_shape(spec)), dtype, memory_config(spec)
+            self._allocations[name] = ttnn.Shape(device_shape(spec)), dtype, memory_config(spec)
         shape, dtype, memory = self._allocations[name]
         return ttnn.allocate_tensor_on_device(shape, dtype, ttnn.TILE_LAYOUT, device, memory)
 
@@ -448,7 +448,7 @@ class Launcher:
                     raise LaunchError(f"`{name}` is written, so it cannot be the same tensor as `{other}`")
 
     def _check_storage(self, name: str, tensor: Tensor) -> None:
-        spec, shape = self.tensors[name], _device_shape(self.tensors[name])
+        spec, shape = self.tensors[name], device_shape(self.tensors[name])
         wanted = {"dtype": spec["dtype"], "shape": shape, "memory": _fitted(spec["memory"], shape)}
         for field, found in describe(tensor, name).items():
             if found != wanted[field]:

@@ -13,12 +13,8 @@ from tkc.backends.tensix.code import INT32_RANGE
 from tkc.backends.tensix.kernel_file import KernelFile, ScalarBits
 from tkc.dialects import dst, tile
 from tkc.dialects.base import dtype_of, label_of
-from tkc.dialects.functions import LANE_CYCLES
 from tkc.dialects.index import COL, ROW, Expr
 from tkc.formats import DType
-
-_SHORT_BODY_CYCLES = 32
-"""Below this, the loop's own instructions cost enough to be worth unrolling."""
 
 
 class VectorLoop:
@@ -29,11 +25,8 @@ class VectorLoop:
     def print(self, first_slot: Expr) -> None:
         out, body = self.out, list(self.op.body.ops)
         out.includes.add("tk_sfpu.h")
-        unroll = "<8>" if sum(map(_cycles, body)) < _SHORT_BODY_CYCLES else ""
         parameter = "uint32_t vector" if self.positions else "uint32_t"
-        with out.scope(
-            f"MATH((tk::for_each_vector{unroll}({out.expr(first_slot)}, [&]({parameter}) {{", "})));"
-        ):
+        with out.scope(f"MATH((tk::for_each_vector({out.expr(first_slot)}, [&]({parameter}) {{", "})));"):
             for op in body:
                 self._statement(op, SPELLINGS[type(op)](op, self))
 
@@ -46,8 +39,8 @@ class VectorLoop:
         elif _is_written_at_its_use(op):
             self.texts[op.results[0]] = text
         else:
-            name = self.texts[op.results[0]] = self.out.local_name(_wished_name(op))
-            self.out.line(f"{'vInt' if _is_integer(op.results[0]) else 'vFloat'} {name} = {text};")
+            kind = "vInt" if _is_integer(op.results[0]) else "vFloat"
+            self.texts[op.results[0]] = self.out.declare(kind, _wished_name(op), text)
 
 
 def _is_written_at_its_use(op: Operation) -> bool:
@@ -63,12 +56,6 @@ def _wished_name(op: Operation) -> str:
     if isinstance(op, dst.LoadOp):
         return f"d{op.register.data}"
     return op.function.name if isinstance(op, tile.MapOp) else op.name.removeprefix("tile.")
-
-
-def _cycles(op: Operation) -> int:
-    if isinstance(op, tile.MapOp):
-        return op.function.routine(op.tier).cycles
-    return 2 * LANE_CYCLES if isinstance(op, tile.IotaOp) else 2
 
 
 def _is_integer(value: SSAValue) -> bool:

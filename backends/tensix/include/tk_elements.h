@@ -76,7 +76,7 @@ constexpr Piece OUTSIDE{0, 0, 0, 0};
 // The NoC cannot move less than 16 aligned bytes, so a gather reads the chunk that holds each piece.
 // A chunk has a slot of twice its size in scratch, where it can be given the alignment that it has at the source.
 constexpr uint32_t CHUNK_BYTES = 64, SLOT_BYTES = 2 * CHUNK_BYTES;
-constexpr int32_t BATCH_PIECES = 64;
+constexpr uint32_t BATCH_PIECES = 64;
 
 struct Fetched {
     uint16_t scratch_offset, count;
@@ -90,11 +90,15 @@ __attribute__((noinline)) inline uint32_t read_chunk(uint64_t source, uint32_t s
 
 template <typename Bits>
 __attribute__((noinline)) void place_batch(
-    const Fetched* batch, uint32_t scratch, uint32_t tile, int32_t position, int32_t run) {
+    const Fetched* batch, uint32_t scratch, uint32_t tile, uint32_t position, int32_t run) {
     noc_async_read_barrier();  // It also drops what Blackhole has cached of scratch.
-    for (int32_t n = 0; n < BATCH_PIECES; ++n, position += run) {
+    for (uint32_t n = 0; n < BATCH_PIECES; ++n, position += run) {
         const uint32_t from = scratch + batch[n].scratch_offset, count = batch[n].count;
         const uint32_t to = tile + place_in_tile(position / TILE_SIDE, position) * sizeof(Bits);
+        if (run == 1) {
+            *elements_at<Bits>(to) = count ? *elements_at<Bits>(from) : 0;
+            continue;
+        }
         const uint32_t bytes = count * sizeof(Bits);
         uint32_t done = 0;
         for (; done + 4 <= bytes; done += 4) *elements_at<uint32_t>(to + done) = *elements_at<uint32_t>(from + done);
@@ -113,7 +117,7 @@ __attribute__((noinline)) void gather(
         Fetched batch[BATCH_PIECES];
         int32_t last_page = -1;
         uint32_t last_chunk = 0, l1 = scratch;
-        for (int32_t n = 0, position = start; n < BATCH_PIECES; ++n, position += run) {
+        for (uint32_t n = 0, position = start; n < BATCH_PIECES; ++n, position += run) {
             const Piece piece = locate(position / TILE_SIDE, position % TILE_SIDE);
             const uint32_t offset = place_in_tile(piece.row, piece.col) * sizeof(Bits);
             const uint32_t chunk = offset - offset % CHUNK_BYTES;
