@@ -90,9 +90,19 @@ class Repeat(Jump):
     def __init__(self, op: ForOp, skipped: range) -> None:
         super().__init__(op)
         self.variable = op.variable.data
+        self.loop = op
         self.skip_from, self.skip_to = skipped.start, skipped.stop
 
+    def connect(self, engine: Engine) -> None:
+        self.pauses = engine.clock.pauses(self.loop)
+
     def run(self, worker: Worker) -> bool:
+        if self.pauses:
+            worker.engine.paused.append((worker, self))
+            return False
+        return self.advance(worker)
+
+    def advance(self, worker: Worker) -> bool:
         value = worker.variables[self.variable] + 1
         if value == self.skip_from:
             value = self.skip_to

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from tkc.backends.engine.state import Moments, Transfer, Worker
+from tkc.dialects.tile import ForOp
 
 if TYPE_CHECKING:
     from tkc.backends.engine.machine import Engine
@@ -61,3 +62,10 @@ class Clock:
     def send(self, step: Step) -> Courier:
         """The moments of a transfer."""
         return lambda transfer, now: Moments(now, now, now, now)
+
+    def pauses(self, loop: ForOp) -> bool:
+        """Whether threads stop after each iteration of this loop, and join `Engine.paused`."""
+        return False
+
+    def idle(self, engine: Engine) -> None:
+        """Nothing can happen until some paused thread is given to `Engine.unpause`."""

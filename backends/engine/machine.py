@@ -7,7 +7,7 @@ from heapq import heappop, heappush
 from itertools import count
 from typing import Any, TypeVar
 
-from tkc.backends.engine.code import End, Skips, flatten
+from tkc.backends.engine.code import End, Repeat, Skips, flatten
 from tkc.backends.engine.deadlock import deadlock
 from tkc.backends.engine.hooks import Clock, Observer
 from tkc.backends.engine.state import Counter, Worker, cores_of
@@ -35,6 +35,7 @@ class Engine:
         self.listings = flatten(program, skips or {})
         pairs = [(core, code) for core in self.cores.values() for code in self.listings]
         self.workers = [Worker(self, number, core, code) for number, (core, code) in enumerate(pairs)]
+        self.paused: list[tuple[Worker, Repeat]] = []
         self._events: list[tuple[float, int, Callable[[Any], None], Any]] = []
         self._order = count()
 
@@ -52,6 +53,8 @@ class Engine:
         while events:
             self.now, _, action, argument = heappop(events)
             action(argument)
+            if not events and self.paused:
+                self.clock.idle(self)
         if stuck := [worker for worker in self.workers if not isinstance(worker.code[worker.next], End)]:
             raise deadlock(self, stuck)
         for observer in self.observers:
@@ -70,6 +73,10 @@ class Engine:
             return False
         self.now = until
         return True
+
+    def unpause(self, worker: Worker, repeat: Repeat) -> None:
+        repeat.advance(worker)
+        self.at(self.now, _resume, worker)
 
     def add(self, change: tuple[Counter, int]) -> None:
         counter, amount = change

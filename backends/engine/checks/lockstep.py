@@ -1,0 +1,92 @@
+"""The checker's clock, which leaves out the iterations of long loops that can show nothing new.
+
+Threads stop after each iteration until all is quiet. Once two periods in a row have brought the machine back
+to the same state, every further like period would do what the second did.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+from xdsl.ir import Operation
+
+from tkc.backends.engine.checks.periods import LONGEST_PERIOD, Periods
+from tkc.backends.engine.code import Repeat
+from tkc.backends.engine.hooks import Clock
+from tkc.backends.engine.machine import Engine
+from tkc.backends.engine.state import Worker
+from tkc.dialects.tile import ForOp
+
+Paused = Sequence[tuple[Worker, Repeat]]
+
+
+class _Cut(NamedTuple):
+    """The machine at rest."""
+
+    counters: list[int]  # of the loops that are about to go on
+    state: Hashable  # all the rest, without running totals
+
+
+class Lockstep(Clock):
+    def __init__(self, summary: Callable[[], Hashable], must_run: Callable[[Operation], bool]) -> None:
+        self._summary, self._must_run = summary, must_run
+        self._periods: dict[ForOp, Periods] = {}
+        self._cuts: dict[int, list[_Cut]] = {}  # by depth of loop, since an outer loop last went on
+
+    def pauses(self, loop: ForOp) -> bool:
+        if loop not in self._periods:
+            self._periods[loop] = Periods(loop)
+        return self._periods[loop].has_repeats and not any(map(self._must_run, loop.walk()))
+
+    def idle(self, engine: Engine) -> None:
+        depth = max(len(worker.loop_ends) for worker, _ in engine.paused)
+        going = [pair for pair in engine.paused if len(pair[0].loop_ends) == depth]
+        going.sort(key=lambda pair: pair[0].number)
+        engine.paused = [pair for pair in engine.paused if len(pair[0].loop_ends) < depth]
+        self._cuts = {level: cuts for level, cuts in self._cuts.items() if level <= depth}
+        cuts = self._cuts.setdefault(depth, [])
+        if any(worker.variables[repeat.variable] + 1 == worker.loop_ends[-1] for worker, repeat in going):
+            cuts.clear()
+        else:
+            cuts.append(self._cut(engine, going))
+            del cuts[: -2 * LONGEST_PERIOD - 1]
+            if any(self._skip(going, cuts[-1 - 2 * gap :: gap]) for gap in range(1, (len(cuts) + 1) // 2)):
+                cuts.clear()
+        for worker, repeat in going:
+            engine.unpause(worker, repeat)
+
+    def _cut(self, engine: Engine, going: Paused) -> _Cut:
+        moving = {worker: repeat.variable for worker, repeat in going}
+        places = [
+            (
+                worker.next,
+                *(
+                    {**worker.variables, moving[worker]: -1} if worker in moving else worker.variables
+                ).values(),
+            )
+            for worker in engine.workers
+        ]
+        counters = [worker.variables[repeat.variable] for worker, repeat in going]
+        return _Cut(counters, (tuple(places), self._summary()))
+
+    def _skip(self, going: Paused, cuts: Sequence[_Cut]) -> bool:
+        """If three cuts bound two like periods, moves every thread on by as many more as there are."""
+        first, second, third = cuts
+        if not first.state == second.state == third.state:
+            return False
+        strides: list[int] = []
+        room: list[int] = []
+        counters = zip(first.counters, second.counters, third.counters, strict=True)
+        for (worker, repeat), (start, middle, last) in zip(going, counters, strict=True):
+            stride = last - middle
+            if stride <= 0 or stride != middle - start:
+                return False
+            end = min(self._periods[repeat.loop].repeats_until(start + 1, stride), worker.loop_ends[-1])
+            strides.append(stride)
+            room.append((end - 1 - last) // stride)
+        if (periods := min(room)) <= 0:
+            return False
+        for (worker, repeat), stride in zip(going, strides, strict=True):
+            worker.variables[repeat.variable] += periods * stride
+        return True

@@ -1,0 +1,189 @@
+"""What a program uses of the chip, and whether it fits. All of it is read off the IR, without a run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+from xdsl.ir import Operation, SSAValue
+
+from tkc.diagnostics import Diagnostic, KernelError, error
+from tkc.dialects import cb, dst, noc, semaphore
+from tkc.dialects.attributes import RegisterAttr
+from tkc.dialects.base import ops_in, span_of
+from tkc.dialects.records import Role, Storage
+from tkc.dialects.tile import KernelOp, MapOp, ProgramOp, ScalarOp, TensorOp, kernel_of, thread_of
+from tkc.formats import ceil_div
+from tkc.placement import Thread
+from tkc.targets import Target
+
+VECTOR_REGISTERS = 8
+
+_MOST_NOTES = 5
+
+
+def tensors_used(root: Operation) -> set[str]:
+    return {op.tensor.data.symbol for op in root.walk() if isinstance(op, noc.TransferOp | noc.GatherOp)}
+
+
+def live_tensors(program: ProgramOp) -> list[TensorOp]:
+    """The kernel's arguments, and the temporaries between their first program and their last."""
+    kernel = kernel_of(program)
+    uses = [tensors_used(each) for each in kernel.programs]
+    here = kernel.programs.index(program)
+    live = set[str]().union(*uses[: here + 1]) & set[str]().union(*uses[here:])
+    return [op for name, op in kernel.tensors.items() if op.role.data is not Role.TEMPORARY or name in live]
+
+
+def tensor_l1_bytes(storage: Storage, target: Target) -> int:
+    """What a tensor takes of each core's L1. The allocator gives up the same addresses on every core."""
+    if not storage.memory.in_l1:
+        return 0
+    if storage.memory.shards:
+        return storage.l1_bytes_per_core
+    return ceil_div(storage.pages, math.prod(target.grid)) * storage.tensor.dtype.tile_bytes
+
+
+def tensor_dram_bytes(storage: Storage, target: Target) -> int:
+    """What a tensor takes of DRAM, where it has as many pages in every bank."""
+    pages = 0 if storage.memory.in_l1 else ceil_div(storage.pages, target.dram_banks) * target.dram_banks
+    return pages * storage.tensor.dtype.tile_bytes
+
+
+def buffer_bytes(program: ProgramOp) -> int:
+    """The L1 that a core's buffers span."""
+    buffers = cb.buffers_of(program).values()
+    placed = max((op.offset.data + op.bytes for op in buffers if op.offset is not None), default=0)
+    return placed + sum(op.bytes for op in buffers if op.offset is None)
+
+
+def l1_bytes(program: ProgramOp) -> int:
+    """A core's buffers, and its share of the tensors that are in L1 while the program runs."""
+    target = kernel_of(program).target
+    return buffer_bytes(program) + sum(tensor_l1_bytes(op.storage, target) for op in live_tensors(program))
+
+
+def dram_bytes(program: ProgramOp) -> int:
+    target = kernel_of(program).target
+    return sum(tensor_dram_bytes(op.storage, target) for op in live_tensors(program))
+
+
+def dst_slots(op: dst.ComputeOp) -> int:
+    registers = [
+        p.data for step in op.walk() for p in step.properties.values() if isinstance(p, RegisterAttr)
+    ]
+    return (max(registers, default=-1) + 1) * op.subblock.data.tiles
+
+
+def vector_registers(ops: Iterable[Operation]) -> int:
+    """The most SFPU registers that the body of a `dst.sfpu` needs at once."""
+    live: set[SSAValue] = set()
+    most = 0
+    for op in reversed(list(ops)):
+        live.difference_update(op.results)
+        own = op.function.routine(op.tier).registers if isinstance(op, MapOp) else 1
+        most = max(most, own + len(live.difference(op.operands)))
+        live.update(op.operands)
+    return most
+
+
+def runtime_arguments(program: ProgramOp, thread: Thread) -> int:
+    """One word for each tensor and scalar, two for the core, and one for each row and column to signal."""
+    ops = [op for op in program.walk() if thread_of(op) is thread]
+    tensors = {op.tensor.data.symbol for op in ops if isinstance(op, noc.TransferOp | noc.GatherOp)}
+    scalars = {op.formula.data for op in ops if isinstance(op, ScalarOp)}
+    signals = any(isinstance(op, noc.RectangleOp | semaphore.IncrementOp) for op in ops)
+    return len(tensors) + len(scalars) + 2 + signals * sum(program.grid.data)
+
+
+def check_limits(kernel: KernelOp) -> None:
+    for tensor in kernel.tensors.values():
+        _check_shards(tensor, kernel.target)
+    for program in kernel.programs:
+        for subject, used, allowed, what, help in _demands(program, kernel.target):
+            if used > allowed:
+                message = f"`{program.symbol.data}` needs {used:,} {what}, and there are {allowed:,}"
+                raise error(message, span_of(subject), help)
+        _check_memory(program, kernel.target)
+        _check_allocation(program, kernel.target)
+
+
+def _demands(program: ProgramOp, target: Target) -> Iterator[tuple[Operation, int, int, str, str]]:
+    for used, allowed, what in zip(program.grid.data, target.max_grid, ("columns", "rows"), strict=True):
+        yield program, used, allowed, f"{what} of cores", "use a smaller grid"
+    split = "split the work into more programs"
+    yield program, len(cb.buffers_of(program)), target.max_buffers, "buffers", split
+    yield program, len(semaphore.semaphores_of(program)), target.max_semaphores, "semaphores", split
+    for thread in Thread:
+        arguments = runtime_arguments(program, thread)
+        yield program, arguments, target.max_runtime_args, f"runtime arguments on the {thread} thread", split
+    for op in ops_in(program, dst.ComputeOp):
+        yield op, dst_slots(op), program.dst_slots, f"{program.dst.data} DST slots", "use a smaller subblock"
+    for op in ops_in(program, dst.SfpuOp):
+        used = vector_registers(op.body.ops)
+        yield op, used, VECTOR_REGISTERS, "vector registers", "keep some of the values in DST"
+
+
+def _check_shards(tensor: TensorOp, target: Target) -> None:
+    storage, name = tensor.storage, tensor.symbol.data
+    if (shards := storage.memory.shards) is None:
+        return
+    if any(used > allowed for used, allowed in zip(shards.grid, target.max_grid, strict=True)):
+        raise error(f"`{name}` is sharded over cores that {target.name} does not have", span_of(tensor))
+    if 0 in (*shards.tiles, *shards.grid) or storage.owner(storage.pages - 1)[1] >= shards.grid[1]:
+        raise error(f"the shards of `{name}` do not hold all of it", span_of(tensor), "use larger shards")
+
+
+def _check_memory(program: ProgramOp, target: Target) -> None:
+    tensors, buffers = live_tensors(program), cb.buffers_of(program).values()
+    if (used := l1_bytes(program)) > target.l1_bytes:
+        parts = [(op, op.bytes) for op in buffers], [(t, tensor_l1_bytes(t.storage, target)) for t in tensors]
+        help = "use smaller blocks or shallower buffers, or keep fewer tensors in L1"
+        raise _too_big(program, "L1", used, target.l1_bytes, [*parts[0], *parts[1]], help)
+    if (used := dram_bytes(program)) > (allowed := target.dram_banks * target.dram_bank_bytes):
+        sizes = [(op, tensor_dram_bytes(op.storage, target)) for op in tensors]
+        raise _too_big(program, "DRAM", used, allowed, sizes, "use smaller tensors or narrower formats")
+
+
+def _too_big(
+    program: ProgramOp,
+    memory: str,
+    used: int,
+    allowed: int,
+    parts: Iterable[tuple[cb.BufferOp | TensorOp, int]],
+    help: str,
+) -> KernelError:
+    largest = sorted(parts, key=lambda part: -part[1])[:_MOST_NOTES]
+    notes = [Diagnostic(f"`{op.symbol.data}` takes {size:,}", span_of(op)) for op, size in largest if size]
+    message = f"`{program.symbol.data}` needs {used:,} bytes of {memory}, and there are {allowed:,}"
+    return KernelError(Diagnostic(message, span_of(program), help, tuple(notes)))
+
+
+def _check_allocation(program: ProgramOp, target: Target) -> None:
+    buffers = cb.buffers_of(program).values()
+    _check_numbers(buffers, target.max_buffers)
+    _check_numbers(semaphore.semaphores_of(program).values(), target.max_semaphores)
+    placed = sorted(
+        ((op.offset.data, op) for op in buffers if op.offset is not None), key=lambda pair: pair[0]
+    )
+    for offset, op in placed:
+        if offset % target.dram_read_alignment:
+            message = f"the offset of `{op.symbol.data}` is not a multiple of {target.dram_read_alignment}"
+            raise error(message, span_of(op))
+    for (start, first), (offset, second) in pairwise(placed):
+        if offset < start + first.bytes:
+            message = f"`{second.symbol.data}` overlaps `{first.symbol.data}` in L1"
+            raise error(message, span_of(second), f"its offset must be at least {start + first.bytes}")
+
+
+def _check_numbers(declarations: Iterable[cb.BufferOp | semaphore.DeclareOp], available: int) -> None:
+    owners: dict[int, str] = {}
+    for op in declarations:
+        if op.number is None:
+            continue
+        name, number = op.symbol.data, op.number.data
+        if number >= available:
+            raise error(f"`{name}` has the number {number}, and the last is {available - 1}", span_of(op))
+        if owners.setdefault(number, name) != name:
+            raise error(f"`{name}` has the same number as `{owners[number]}`", span_of(op))

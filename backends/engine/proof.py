@@ -1,0 +1,44 @@
+"""The checker: proves that a kernel's programs fit the chip, and neither hang nor race.
+
+docs/checker.md says what is proved, and why one run is enough.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from xdsl.dialects.builtin import ModuleOp
+
+from tkc.backends.engine.checks.buffers import BufferRules
+from tkc.backends.engine.checks.coverage import Contest, Coverage
+from tkc.backends.engine.checks.form import check_form
+from tkc.backends.engine.checks.lockstep import Lockstep
+from tkc.backends.engine.checks.order import History
+from tkc.backends.engine.checks.races import TensorRules
+from tkc.backends.engine.checks.setup import SetupRules
+from tkc.backends.engine.checks.signals import SignalRules
+from tkc.backends.engine.checks.transfers import TransferRules
+from tkc.backends.engine.limits import check_limits
+from tkc.backends.engine.machine import Engine
+from tkc.dialects.tile import ProgramOp, kernel_of
+
+
+def check_kernel(module: ModuleOp) -> None:
+    """Raises KernelError at the first fault in a verified module."""
+    kernel = kernel_of(module)
+    check_form(kernel)
+    check_limits(kernel)
+    coverage = Coverage(kernel)
+    for program in kernel.programs:
+        _prove(program, coverage.add(program))
+    coverage.finish()
+
+
+def _prove(program: ProgramOp, contests: Mapping[str, Contest]) -> None:
+    workers = len(program.cores) * (len(program.threads) if program.threaded else 1)
+    histories = [History(number, workers) for number in range(workers)]
+    transfers = TransferRules(histories)
+    rules = transfers, BufferRules(histories, transfers), SignalRules(histories, transfers), SetupRules()
+    tensors = TensorRules(contests, transfers)
+    clock = Lockstep(lambda: tuple(each.summary() for each in rules), must_run=tensors.follows)
+    Engine(program, clock, [*rules, tensors]).run()

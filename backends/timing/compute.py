@@ -1,0 +1,147 @@
+"""What the compute thread's work costs, in closed form.
+
+Unpacking feeds the FPU as it works, so each step takes the longer of the two. The SFPU's work follows on the
+same thread. The packer empties one half of DST while the next subblock fills the other.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.ir import Operation
+
+from tkc.dialects import cb, dst
+from tkc.dialects.base import enclosing
+from tkc.dialects.functions import (
+    FOLD_CYCLES,
+    FUNCTIONS,
+    LANE_CYCLES,
+    LOOP_CYCLES,
+    MASK_CYCLES,
+    SPREAD_CYCLES,
+)
+from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition
+from tkc.dialects.records import Access, Shape
+from tkc.dialects.tile import ConstantOp, IotaOp, MapOp, ProgramOp, ScalarOp, kernel_of
+from tkc.formats import TILE, DType, Fidelity
+from tkc.targets import Target
+
+_VECTORS_PER_TILE = 32
+_IMMEDIATE_CYCLES = 2  # a 32-bit constant is loaded in halves
+
+
+class ComputeCost(NamedTuple):
+    """The cycles of one `dst.compute`."""
+
+    subblocks: int
+    math: float  # for each subblock, from taking DST to handing it to the packer
+    pack: float  # for each subblock
+
+    @property
+    def busy(self) -> float:
+        """Its share of a long run of such ops."""
+        return self.subblocks * max(self.math, self.pack)
+
+    @property
+    def latency(self) -> float:
+        """From its start on an idle core to the end of its last pack."""
+        return self.busy + min(self.math, self.pack)
+
+    def ends(self, start: float, packer_free: float) -> tuple[float, float]:
+        """When the math thread may go on, and when the last pack ends."""
+        packed = max(start + self.latency, packer_free + self.subblocks * self.pack)
+        # The last subblock gets its half of DST once all but one of those before it are packed.
+        return max(
+            start + self.subblocks * self.math, packed - self.pack - max(0, self.pack - self.math)
+        ), packed
+
+
+def unpack_cycles(target: Target, dtype: DType) -> float:
+    """Copying one tile to DST."""
+    return max(dtype.tile_bytes / target.compute.unpack_bytes_per_cycle, target.compute.eltwise_phase_cycles)
+
+
+def matmul_cycles(target: Target, subblock: Shape, lhs: DType, rhs: DType, fidelity: Fidelity) -> float:
+    """One step along K for a subblock, which unpacks a column and a row of tiles."""
+    unpacked = subblock.rows * lhs.tile_bytes + subblock.cols * rhs.tile_bytes
+    products = subblock.tiles * fidelity.phases * target.compute.matmul_phase_cycles
+    return max(unpacked / target.compute.unpack_bytes_per_cycle, products)
+
+
+def pack_cycles(target: Target, dtype: DType, dst_format: DType, accumulating: bool) -> float:
+    """Packing one tile, which is read from DST at its full width whatever it becomes."""
+    rates = target.compute
+    rate = rates.accumulating_pack_bytes_per_cycle if accumulating else rates.pack_bytes_per_cycle
+    return max(dtype.tile_bytes / rate, dst_format.tile_bytes / 2 / rates.pack_bytes_per_cycle)
+
+
+def sfpu_cycles(ops: Iterable[Operation]) -> float:
+    """One tile through the body of a `dst.sfpu`."""
+    return LOOP_CYCLES + _VECTORS_PER_TILE * sum(map(_vector_cycles, ops))
+
+
+def combine_cycles(target: Target, function: str, dtype: DType, depth: int) -> float:
+    """Reducing `depth` tiles to one: each but the first costs two loads, the function and a store."""
+    step = LOOP_CYCLES + _VECTORS_PER_TILE * (3 + FUNCTIONS[function].fine.cycles)
+    return depth * unpack_cycles(target, dtype) + (depth - 1) * step
+
+
+def padded_tiles(shape: Shape, keep: Iterable[Condition], variables: Mapping[str, int]) -> int:
+    """The tiles of a block in which some element fails a condition. Conditions are upper limits."""
+    rows, cols = np.indices(shape)
+    last_elements = {**variables, TILE_ROW: rows, TILE_COL: cols, ROW: TILE - 1, COL: TILE - 1}
+    whole = np.ones(shape, np.bool_)
+    for condition in keep:
+        whole &= condition.evaluate(last_elements)
+    return shape.tiles - int(whole.sum())
+
+
+def compute_cycles(op: dst.ComputeOp, *, accumulating: bool = False, masked_tiles: int = 0) -> ComputeCost:
+    """The cost of an op in a program. `masked_tiles` is the `padded_tiles` of all its masks together."""
+    program = enclosing(op, ProgramOp)[0]
+    target, buffers = kernel_of(program).target, cb.buffers_of(program)
+    subblock = op.subblock.data
+    subblocks = op.shape.data.tiles // subblock.tiles
+
+    def dtype(window: Access) -> DType:
+        return buffers[window.symbol].dtype.data
+
+    math, pack = target.compute.subblock_cycles + masked_tiles * MASK_CYCLES / max(1, subblocks), 0.0
+    for step in op.body.ops:
+        match step:
+            case dst.UnpackOp():
+                math += subblock.tiles * unpack_cycles(target, dtype(step.window.data))
+            case dst.MatmulOp():
+                formats = dtype(step.lhs.data), dtype(step.rhs.data)
+                math += step.depth.data * matmul_cycles(target, subblock, *formats, program.fidelity.data)
+            case dst.CombineOp():
+                source = dtype(step.window.data)
+                math += subblock.tiles * combine_cycles(target, step.function.data, source, step.depth.data)
+            case dst.SfpuOp():
+                math += subblock.tiles * sfpu_cycles(step.body.ops)
+            case dst.FoldOp():
+                math += subblock.tiles * FOLD_CYCLES[step.axis.data]
+            case dst.SpreadOp():
+                math += subblock.tiles * SPREAD_CYCLES[step.axis.data]
+            case dst.PackOp():
+                packed = dtype(step.window.data)
+                pack += subblock.tiles * pack_cycles(target, packed, program.dst.data, accumulating)
+            case dst.StateOp():
+                math += target.compute.init_cycles
+            case _:
+                pass
+    return ComputeCost(subblocks, math, pack)
+
+
+def _vector_cycles(op: Operation) -> int:
+    match op:
+        case MapOp():
+            return op.function.routine(op.tier).cycles
+        case ConstantOp() | ScalarOp():
+            return _IMMEDIATE_CYCLES
+        case IotaOp():
+            return _IMMEDIATE_CYCLES + LANE_CYCLES * len(op.value.data.variables & {ROW, COL})
+        case _:
+            return 1

@@ -1,0 +1,111 @@
+"""The time of a long program, from runs that leave out the middle of its long loops.
+
+In a steady state, time is linear in the number of iterations of each loop. One run with every long loop
+shortened gives a point, and one more for each loop, shortened further, gives that loop's slope.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tkc.backends.engine.code import Skips
+from tkc.backends.engine.instances import iterations_of
+from tkc.dialects import cb
+from tkc.dialects.base import enclosing, ops_in, variables_of
+from tkc.dialects.index import CORE_X, CORE_Y
+from tkc.dialects.tile import ForOp, ProgramOp, ranges_at
+
+Nest = tuple[str, ...]
+"""The counters of a loop and of those around it. Each thread has its own copy of the loop."""
+
+_FEWEST_OUTER = 4
+_FEWEST_INNERMOST = 16  # enough for the buffers to fill, even when halved
+_KEPT_AT_END = 1
+
+
+class Shortening:
+    """How many iterations to keep of each loop, so that all runs together take about `budget` steps."""
+
+    def __init__(self, program: ProgramOp, budget: int) -> None:
+        self._program = program
+        self._loops = ops_in(program, ForOp)
+        copies: defaultdict[Nest, list[ForOp]] = defaultdict(list)
+        for loop in self._loops:
+            copies[tuple(each.variable.data for each in (*enclosing(loop, ForOp), loop))].append(loop)
+        self._copies = {nest: loops for nest, loops in copies.items() if _can_shorten(loops)}
+        self._trips = {nest: max(map(_most_trips, loops)) for nest, loops in self._copies.items()}
+        self._kept: dict[Nest, int] = {}
+        whole = steps = self._steps()
+        while steps * (1 + len(self._kept) / 2) > budget and (nest := self._next_to_shorten()):
+            self._kept[nest] = max(self._fewest(nest), self._kept.get(nest, self._trips[nest]) // 4 * 2)
+            steps = self._steps()
+        if steps * (1 + len(self._kept) / 2) > whole:
+            self._kept = {}
+
+    @property
+    def skips(self) -> Skips:
+        return self._skips(self._kept)
+
+    def extrapolate(self, cycles: float, run: Callable[[Skips], float]) -> float:
+        """The whole program's cycles, from those of a run with `skips`."""
+        if not self._kept:
+            return cycles
+        trials = [self._skips({**self._kept, nest: kept // 2}) for nest, kept in self._kept.items()]
+        iterations = self._iterations(self.skips)
+        fewer = np.array([iterations - self._iterations(trial) for trial in trials])
+        saved = np.array([cycles - run(trial) for trial in trials])
+        slopes = np.linalg.lstsq(fewer, saved, rcond=None)[0]
+        return cycles + max(0.0, float(slopes @ (self._iterations({}) - iterations)))
+
+    def _next_to_shorten(self) -> Nest | None:
+        """Outer loops go first, since shortening an inner one changes what overlaps with what."""
+        kept = {nest: self._kept.get(nest, trips) for nest, trips in self._trips.items()}
+        long = [nest for nest in kept if kept[nest] > self._fewest(nest) + 1]
+        return max(long, key=lambda nest: kept[nest] / self._fewest(nest) / 4 ** len(nest), default=None)
+
+    def _fewest(self, nest: Nest) -> int:
+        has_inner = any(len(other) > len(nest) and other[: len(nest)] == nest for other in self._trips)
+        return _FEWEST_OUTER if has_inner else _FEWEST_INNERMOST
+
+    def _skips(self, kept: Mapping[Nest, int]) -> Skips:
+        return {
+            loop: range(count - _KEPT_AT_END, self._trips[nest] - _KEPT_AT_END)
+            for nest, count in kept.items()
+            for loop in self._copies[nest]
+        }
+
+    def _steps(self) -> float:
+        skips = self.skips
+        return sum(
+            runs.times.sum() * sum(1 for _ in loop.body.ops)
+            for loop in self._loops
+            for runs in iterations_of(loop, skips)
+        )
+
+    def _iterations(self, skips: Skips) -> NDArray[np.float64]:
+        """For each shortened loop, all its iterations on the core that has most."""
+        busiest: list[float] = []
+        for nest in self._kept:
+            by_core = np.zeros(self._program.grid.data)
+            for loop in self._copies[nest]:
+                for runs in iterations_of(loop, skips):
+                    np.add.at(by_core, (runs.values[CORE_X], runs.values[CORE_Y]), runs.times)
+            busiest.append(by_core.max() / len(self._copies[nest]))
+        return np.array(busiest)
+
+
+def _most_trips(loop: ForOp) -> int:
+    return loop.count.data.bounds(ranges_at(loop))[1]
+
+
+def _can_shorten(copies: Sequence[ForOp]) -> bool:
+    """Whether every iteration pops what it pushes, and is as long as the others."""
+    ops = [op for loop in copies for op in loop.walk()]
+    pushed = {op.buffer.data for op in ops if isinstance(op, cb.PushOp)}
+    popped = {op.buffer.data for op in ops if isinstance(op, cb.PopOp)}
+    counted = [op for op in ops if isinstance(op, cb.QueueOp | ForOp)]
+    return pushed == popped and not any(copies[0].variable.data in variables_of(op) for op in counted)

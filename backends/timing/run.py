@@ -1,0 +1,113 @@
+"""Runs a kernel on the timed engine, without data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+
+from tkc.backends.engine import Engine
+from tkc.backends.engine.code import Skips
+from tkc.backends.engine.limits import l1_bytes
+from tkc.backends.timing.clock import TimedClock
+from tkc.backends.timing.extrapolate import Shortening
+from tkc.backends.timing.network import Network
+from tkc.backends.timing.trace import Intervals, Tracer
+from tkc.backends.timing.traffic import Traffic, total, traffic_of
+from tkc.diagnostics import KernelError
+from tkc.dialects.tile import ProgramOp, kernel_of
+
+STEP_BUDGET = 1_000_000
+"""A program with more steps than about this is extrapolated."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What was simulated. If the program was extrapolated, that is the run with its loops shortened."""
+
+    cycles: float
+    intervals: Intervals
+    network: Network
+
+
+@dataclass(frozen=True)
+class Figures:
+    modelled_us: float
+    dram_read_bytes: int
+    dram_write_bytes: int
+    noc_bytes: int
+    multicasts: int
+    cores: int
+    l1_peak_bytes: int
+
+
+@dataclass(frozen=True)
+class ProgramTiming(Figures):
+    program: ProgramOp
+    cycles: float  # without the launch
+    extrapolated: bool
+    trace: Trace | None
+
+
+@dataclass(frozen=True)
+class Timing(Figures):
+    programs: tuple[ProgramTiming, ...]
+
+
+def time_kernel(module: ModuleOp, *, trace: bool = False, budget: int = STEP_BUDGET) -> Timing:
+    return timing_of([time_program(each, trace=trace, budget=budget) for each in kernel_of(module).programs])
+
+
+def timing_of(programs: Sequence[ProgramTiming]) -> Timing:
+    """The figures of programs that run one after another."""
+    traffic = total(
+        Traffic(p.dram_read_bytes, p.dram_write_bytes, p.noc_bytes, p.multicasts) for p in programs
+    )
+    return Timing(
+        sum(program.modelled_us for program in programs),
+        *traffic,
+        cores=max((program.cores for program in programs), default=0),
+        l1_peak_bytes=max((program.l1_peak_bytes for program in programs), default=0),
+        programs=tuple(programs),
+    )
+
+
+def time_program(program: ProgramOp, *, trace: bool = False, budget: int = STEP_BUDGET) -> ProgramTiming:
+    clock, tracer = TimedClock(), Tracer()
+
+    def run_first(skips: Skips) -> float:
+        return Engine(program, clock, [tracer] if trace else [], skips).run()
+
+    shortening = Shortening(program, budget)
+    extrapolated = bool(shortening.skips)
+    try:
+        simulated = run_first(shortening.skips)
+        cycles = shortening.extrapolate(
+            simulated, lambda skips: Engine(program, TimedClock(), (), skips).run()
+        )
+    except KernelError:
+        if not extrapolated:
+            raise
+        # Some thread needed an iteration that was left out.
+        extrapolated = False
+        simulated = cycles = run_first({})
+    recorded = Trace(simulated, tracer.intervals, clock.network) if trace else None
+    return program_timing(program, cycles, extrapolated, recorded)
+
+
+def program_timing(
+    program: ProgramOp, cycles: float, extrapolated: bool = False, trace: Trace | None = None
+) -> ProgramTiming:
+    """The figures of a program for which the engine, with a `TimedClock`, took `cycles`."""
+    target = kernel_of(program).target
+    return ProgramTiming(
+        (cycles + target.compute.launch_cycles) / target.clock_ghz / 1000,
+        *traffic_of(program),
+        cores=len(program.cores),
+        l1_peak_bytes=l1_bytes(program),
+        program=program,
+        cycles=cycles,
+        extrapolated=extrapolated,
+        trace=trace,
+    )

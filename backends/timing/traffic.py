@@ -1,0 +1,56 @@
+"""Exactly how much a program moves, counted without running it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tkc.backends.engine.instances import Runs, locate, runs_of, tile_runs_of
+from tkc.backends.timing.mover import pieces_of
+from tkc.dialects import cb, noc
+from tkc.dialects.records import Storage
+from tkc.dialects.tile import ProgramOp, kernel_of
+
+
+class Traffic(NamedTuple):
+    dram_read_bytes: int = 0
+    dram_write_bytes: int = 0
+    noc_bytes: int = 0  # all tile data put on the NoCs, with a multicast counted once
+    multicasts: int = 0  # of data, not of semaphores
+
+
+def total(parts: Iterable[Traffic]) -> Traffic:
+    return Traffic(*map(sum, zip(*parts, strict=True)))
+
+
+def traffic_of(program: ProgramOp) -> Traffic:
+    tensors, buffers = kernel_of(program).tensors, cb.buffers_of(program)
+    parts: list[Traffic] = []
+    for op in program.walk():
+        if isinstance(op, noc.MulticastOp):
+            times = _count(runs_of(op))
+            nbytes = op.tiles.data * buffers[op.window.data.symbol].dtype.data.tile_bytes
+            parts.append(Traffic(noc_bytes=times * nbytes, multicasts=times))
+        elif isinstance(op, noc.TransferOp | noc.GatherOp):
+            storage = tensors[op.tensor.data.symbol].storage
+            nbytes = _bytes_moved(op, storage)
+            dram = 0 if storage.memory.in_l1 else nbytes
+            parts.append(
+                Traffic(0, dram, nbytes) if isinstance(op, noc.WriteOp) else Traffic(dram, 0, nbytes)
+            )
+    return total(parts)
+
+
+def _count(tables: Iterable[Runs]) -> int:
+    return sum(int(runs.times.sum()) for runs in tables)
+
+
+def _bytes_moved(op: noc.TransferOp | noc.GatherOp, storage: Storage) -> int:
+    if isinstance(op, noc.GatherOp):
+        pieces = pieces_of(op)
+        return _count(runs_of(op)) * op.shape.data.tiles * pieces.per_tile * pieces.nbytes
+    if op.clipped is None:
+        tiles = _count(runs_of(op)) * op.shape.data.tiles
+    else:
+        tiles = _count(runs.select(locate(op, storage, runs.values)[1]) for runs in tile_runs_of(op))
+    return tiles * storage.tensor.dtype.tile_bytes
