@@ -26,6 +26,9 @@ def _as_kernel_errors() -> Generator[None]:
     except launch.LaunchError as failure:
         fault, _, fix = str(failure).rpartition("; ")
         raise error(fault or fix, help=fix if fault else None) from None
+    except RuntimeError as failure:
+        # ttnn has no other exception for memory that is full or a binary that is too large.
+        raise error(f"tt-metal could not run the kernel: {launch.reason_of(failure)}") from failure
 
 
 class DeviceKernel:

@@ -43,6 +43,11 @@ class LaunchError(ValueError):
     """The device, a tensor or a scalar is not what the kernel was compiled for."""
 
 
+def reason_of(failure: Exception) -> str:
+    """tt-metal's message without the C++ position before it and the backtrace after it."""
+    return str(failure).split("\nbacktrace:")[0].split("info:\n")[-1].strip()
+
+
 @cache
 def load_ttnn() -> Any:
     try:
@@ -60,9 +65,8 @@ def default_device() -> Device:
     try:
         device = ttnn.open_device(device_id=0)
     except (RuntimeError, IndexError) as failure:
-        reason = str(failure).split("backtrace")[0].strip().splitlines()[-1:]
         raise LaunchError(
-            f"cannot open a Tenstorrent device ({''.join(reason)}); "
+            f"cannot open a Tenstorrent device ({reason_of(failure)}); "
             "it needs a card, its driver tt-kmd and the SFPI compiler, which tt-installer sets up"
         ) from None
     atexit.register(ttnn.close_device, device)

@@ -107,10 +107,12 @@ __attribute__((noinline)) void place_batch(
     }
 }
 
-// Fills a tile with pieces of `run` elements, a power of two up to 16. `locate(row, col)` finds each in the tensor.
-template <typename Bits, typename Tensor, typename Locate>
-__attribute__((noinline)) void gather(
-    const Tensor& tensor, uint32_t tile, uint32_t scratch_cb, int32_t run, Locate locate) {
+// A lambda behind a pointer, so that all the gathers of a kernel share one loop.
+using Locator = Piece (*)(const void* lambda, int32_t row, int32_t col);
+
+template <typename Bits, typename Tensor>
+__attribute__((noinline, noclone)) void gather_pieces(
+    const Tensor& tensor, uint32_t tile, uint32_t scratch_cb, int32_t run, Locator locate, const void* lambda) {
     const uint32_t scratch = get_write_ptr(scratch_cb);
     invalidate_l1_cache();  // Another thread wrote the indices that `locate` reads.
     for (int32_t start = 0; start < TILE_ELEMENTS; start += BATCH_PIECES * run) {
@@ -118,7 +120,7 @@ __attribute__((noinline)) void gather(
         int32_t last_page = -1;
         uint32_t last_chunk = 0, l1 = scratch;
         for (uint32_t n = 0, position = start; n < BATCH_PIECES; ++n, position += run) {
-            const Piece piece = locate(position / TILE_SIDE, position % TILE_SIDE);
+            const Piece piece = locate(lambda, position / TILE_SIDE, position % TILE_SIDE);
             const uint32_t offset = place_in_tile(piece.row, piece.col) * sizeof(Bits);
             const uint32_t chunk = offset - offset % CHUNK_BYTES;
             if (piece.available > 0 && (piece.page != last_page || chunk != last_chunk)) {
@@ -130,6 +132,15 @@ __attribute__((noinline)) void gather(
         }
         place_batch<Bits>(batch, scratch, tile, start, run);
     }
+}
+
+// Fills a tile with pieces of `run` elements, a power of two up to 16. `locate(row, col)` finds each in the tensor.
+template <typename Bits, typename Tensor, typename Locate>
+FORCE_INLINE void gather(const Tensor& tensor, uint32_t tile, uint32_t scratch_cb, int32_t run, const Locate& locate) {
+    const Locator call = [](const void* lambda, int32_t row, int32_t col) {
+        return (*static_cast<const Locate*>(lambda))(row, col);
+    };
+    gather_pieces<Bits>(tensor, tile, scratch_cb, run, call, &locate);
 }
 
 }  // namespace tk
