@@ -66,7 +66,7 @@ def pack_to(values: Array, dtype: DType) -> Array:
     if np.isnan(values.max()):
         values = np.where(np.isnan(values), np.copysign(np.float32(np.inf), values), values)
     rounded = round_away(values, BF16_BITS - dtype.is_block_float)
-    rounded[rounded.view(np.uint32) & _EXPONENT == 0] = 0
+    rounded = np.where(rounded.view(np.uint32) & _EXPONENT, rounded, np.float32(0))
     if dtype is DType.BF16:
         return rounded
     return _by_face_rows(rounded, lambda bits: _packed_block_float(bits, _MAGNITUDE_BITS[dtype]))

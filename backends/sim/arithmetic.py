@@ -1,11 +1,11 @@
 """Where a Tensix core rounds.
 
-All of it is the chip's own arithmetic, bit for bit, except the SFPU's functions, which are exact to float32,
-and one step of a matrix product. The FPU rounds each of 8 products to 10 fraction bits below the largest
-before it adds them, which no BLAS call can do. Here their *sum* is rounded to 10 fraction bits instead. The sum
-is a few times the largest term, so one coarser rounding errs about as much as the 8 finer ones, and like
-them it leaves small integers and products with the identity exact. It is skipped where it would be lost in
-a greater error: in the later phases, which are 32 times smaller, and when DST holds bf16.
+Two things are approximated. The SFPU's functions are numpy's, in float32. And the FPU rounds each of 8
+products to 10 fraction bits below the largest before it adds them, which no BLAS call can do, so here their
+*sum* is rounded to 10 fraction bits instead. The sum is a few times the largest term, so one coarser rounding
+errs about as much as the 8 finer ones, and like them it leaves products with the identity exact. It is left
+out where a greater error hides it: in the later phases, which are 32 times smaller, and with bf16 in DST.
+So a product has the size of error that it has on the chip, but not the same bits.
 """
 
 from __future__ import annotations
