@@ -218,7 +218,10 @@ def _exact(function: Callable[..., Any], convert: Callable[[Any], Array] = _coun
 
 
 def _real(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x: function(_float(x))
+    def apply(x: Any) -> Any:
+        return function(_float(x))
+
+    return apply
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -265,11 +268,14 @@ def _hadamard(n: int) -> Array:
 
 
 def _pairwise(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda a, b: _exact(function, np.asarray)(a, b)
+    def apply(a: Any, b: Any) -> Any:
+        return _exact(function, np.asarray)(a, b)
+
+    return apply
 
 
 def _where(condition: Any, a: Any, b: Any) -> Any:
-    chosen = np.where(condition, a, b)
+    chosen: Array = np.where(np.asarray(condition), np.asarray(a), np.asarray(b))
     return chosen.item() if all(isinstance(each, int | float) for each in (condition, a, b)) else chosen
 
 
@@ -306,7 +312,7 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "@": _exact(np.matmul),
     "/": _divide,
     "**": _power,
-    "//": operator.floordiv,
+    "//": lambda a, b: a // b,
     "%": operator.mod,
     "&": _pairwise(np.bitwise_and),
     "|": _pairwise(np.bitwise_or),

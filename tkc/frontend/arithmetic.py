@@ -162,11 +162,7 @@ def _formula(function: str, operands: Sequence[Numeric], inner: Kind, result: Ki
 def _whole_division(g: Graph, operator: str, a: Numeric, b: Numeric) -> Numeric:
     expr, divisor = index_expr(a), whole(b)
     if expr is None or divisor is None:
-        help = (
-            "for tensors and floats, write `floor(a / b)`"
-            if operator == "//"
-            else "write `a - b * floor(a / b)`"
-        )
+        help = "a tensor of whole numbers has the quotient `floor((a + 0.5) / b)`"
         raise g.error(f"`{operator}` takes dims, loop variables and whole numbers", help)
     if divisor == 0 or (divisor < 0 and expr.terms):
         raise g.error("division by zero" if divisor == 0 else "a loop variable's divisor must be positive")

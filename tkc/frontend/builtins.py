@@ -13,7 +13,7 @@ from tkc.formats import TILE, DType
 from tkc.frontend import arithmetic, views
 from tkc.frontend.arithmetic import elementwise, tensor
 from tkc.frontend.graph import Graph
-from tkc.frontend.values import Block, Dims, Kind, Node, Number, Value, describe, show, whole
+from tkc.frontend.values import Block, Dims, Kind, Number, Numeric, Value, describe, show, whole
 
 _FALSE, _ZERO = Number(False), Number(0)
 
@@ -45,7 +45,7 @@ def _cast(g: Graph, x: Value, dtype: Value) -> Value:
 def _reduction(name: str) -> Callable[..., Value]:
     def function(g: Graph, x: Value, axis: Value = None, keepdims: Value = _FALSE) -> Value:
         operand = tensor(g, x)
-        is_operand = isinstance(axis, Node | Number) and (whole(axis) is None or not operand.dims)
+        is_operand = isinstance(axis, Numeric) and (whole(axis) is None or not operand.dims)
         if name in ("maximum", "minimum") and is_operand:
             raise g.error(
                 f"`{name[:3]}` reduces one tensor along its axes", f"for two values, write `{name}(a, b)`"

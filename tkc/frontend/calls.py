@@ -93,9 +93,8 @@ def pass_arguments(
     try:
         sizes = solve_dims(source, kernel, {}, {name: x.type.shape for name, x in tensors.items()}, outer)
     except KernelError as failure:
-        problems = [
-            replace(each, span=site) if "was given" in each.message else each for each in failure.diagnostics
-        ]
+        spans = {each.span for each in kernel.inputs}
+        problems = [replace(each, span=site) if each.span in spans else each for each in failure.diagnostics]
         raise KernelError(*problems) from None
     dims = {
         name: frame.dims[name] if outer.get(name) == size else Number(size) for name, size in sizes.items()

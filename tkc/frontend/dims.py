@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 
@@ -14,7 +13,7 @@ from tkc.frontend.parser import quoting
 
 Shapes = Mapping[str, tuple[int, ...]]
 _Equation = tuple[s.Expression, int]
-_OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv}
+_OPERATORS = {"+": int.__add__, "-": int.__sub__, "*": int.__mul__, "//": int.__floordiv__}
 
 
 def bind_dims(
@@ -69,7 +68,7 @@ def shape_of(tensor: s.TensorParameter, dims: Mapping[str, int]) -> tuple[int, .
 def size_of(size: s.Expression, dims: Mapping[str, int]) -> int:
     """The value of an expression that `check_sizes` has passed."""
     if isinstance(size, s.Name):
-        return dims[size.text]
+        return int(dims[size.text])
     if isinstance(size, s.Literal):
         return int(size.value)
     if isinstance(size, s.Unary):
@@ -231,7 +230,7 @@ class _Solver:
                     message = (
                         f"`{suspect.name}` should be {list(_swapped(shape))}, but was given {list(shape)}"
                     )
-                    help = f"it looks transposed: pass `{suspect.name}.mT`"
+                    help = f"it looks transposed: pass the transpose of `{suspect.name}`"
                     problems.append(Diagnostic(message, suspect.span, help))
                     accepted = mended
                     break

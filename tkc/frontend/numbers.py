@@ -1,6 +1,5 @@
 """Arithmetic on the numbers that are known while compiling: whole ones exactly, others in float64."""
 
-import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -8,22 +7,30 @@ import numpy as np
 from tkc.dialects.functions import FUNCTIONS
 from tkc.frontend.limits import MAX_MULTIPLIED_POWER
 
-OPERATORS = {"+": "add", "-": "sub", "*": "mul", "/": "div", "**": "pow", "&": "and", "|": "or"}
-OPERATORS |= {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
+_COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
+OPERATORS = {
+    "+": "add",
+    "-": "sub",
+    "*": "mul",
+    "/": "div",
+    "**": "pow",
+    "&": "and",
+    "|": "or",
+} | _COMPARISONS
 """The elementwise function behind each operator."""
 
-TESTS = frozenset({"lt", "le", "gt", "ge", "eq", "ne"})
+TESTS = frozenset(_COMPARISONS.values())
 LOGIC = frozenset({"and", "or", "not"})
 
 _WHOLE: dict[str, Callable[..., int]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "neg": operator.neg,
-    "and": operator.and_,
-    "or": operator.or_,
-    "not": operator.invert,
-    "abs": abs,
+    "add": int.__add__,
+    "sub": int.__sub__,
+    "mul": int.__mul__,
+    "neg": int.__neg__,
+    "and": int.__and__,
+    "or": int.__or__,
+    "not": int.__invert__,
+    "abs": int.__abs__,
     "maximum": max,
     "minimum": min,
 }

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from lark import Lark, Token, UnexpectedToken
 
@@ -35,7 +36,8 @@ def parse(text: str, file: str = "<kernel>") -> SourceFile:
     if len(text) > MAX_FILE_BYTES:
         raise error(f"{file} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
     text = normalise(text)
-    state, terminals = _parser().parse_interactive(""), _terminals()
+    lark: Any = _parser()  # Its interactive parser is only partly annotated.
+    state, terminals = lark.parse_interactive(""), _terminals()
     statement: list[Word] = []
     with quoting(file, text):
         for word in tokenise(text, file):
@@ -51,10 +53,18 @@ def parse(text: str, file: str = "<kernel>") -> SourceFile:
         return assemble(file, text, state.feed_token(Token("$END", "")))
 
 
+class _Callbacks:
+    """Lark looks up a callback by its rule's name, and passes it the children as one list."""
+
+    def __getattr__(self, rule: str) -> Callable[[list[object]], object]:
+        method = getattr(TreeBuilder(), rule)
+        return lambda children: method(*children)
+
+
 @cache
 def _parser() -> Lark:
     grammar = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
-    return Lark(grammar, parser="lalr", lexer="basic", transformer=TreeBuilder())
+    return Lark(grammar, parser="lalr", lexer="basic", transformer=_Callbacks())
 
 
 @cache
@@ -75,7 +85,7 @@ def _expectation(accepted: set[str]) -> str:
         return "a statement" if "FOR" in accepted else "an expression"
     names = {name: f"`{symbol}`" for symbol, name in _terminals().items()} | _WORDS
     choices = sorted(names[name] for name in accepted if name in names)
-    if "`*`" in choices:
+    if "`|`" in choices:
         closers = [choice for choice in choices if choice in ("`)`", "`]`", "`{`", _WORDS[END])]
         choices = ["an operator", *closers]
     return " or ".join(choices)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from lark import Token, Transformer, v_args
+from lark import Token
 
 from tkc.diagnostics import Diagnostic, KernelError, Span, error
 from tkc.dialects.records import Role
@@ -33,8 +33,9 @@ def _span(token: Token) -> Span:
     return word.span
 
 
-@v_args(inline=True)
-class TreeBuilder(Transformer[Token, Any]):
+class TreeBuilder:
+    """Each method is named after its rule in grammar.lark, and takes the rule's children."""
+
     def start(self, *items: _Item) -> tuple[_Item, ...]:
         return items
 
