@@ -1,6 +1,6 @@
 """Times the `numpy` backend against the same formulas written directly in float32 numpy.
 
-    python benchmarks/numpy_speed.py [--size 4096] [--repeats 7]
+    python benchmarks/numpy_speed.py [--size 4096] [--repeats 15]
 
 Each figure is the best of the repeats. The backend's includes rounding its result to bf16, which the direct
 formula leaves out. PyTorch's time, on one thread with bf16 tensors, is shown if torch is installed.
@@ -91,7 +91,7 @@ def best_milliseconds(calls: Mapping[str, Callable[[], object]], repeats: int) -
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--size", type=int, default=4096)
-    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--repeats", type=int, default=15)
     options = parser.parse_args()
     rng = np.random.default_rng(0)
     shapes = {"x": (options.size, options.size), "gamma": options.size, "beta": options.size}

@@ -1,5 +1,6 @@
 """Rounding to each data format, as the host does it and as the chip does. Floats are held as float32."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -77,17 +78,18 @@ def _keeping(fraction_bits: int) -> np.uint32:
 
 
 def _nearest_even_bf16(values: Array, out: Array) -> Array:
-    source, target = values.reshape(-1), out.reshape(-1)
+    source, target = values.reshape(-1), out.reshape(-1).view(np.uint32)
+    scratch, kept = np.empty(min(source.size, _CHUNK), np.uint32), _keeping(BF16_BITS)
     for start in range(0, source.size, _CHUNK):
         chunk = source[start : start + _CHUNK]
         bits = chunk.view(np.uint32)
-        carried = bits >> np.uint32(16)
-        carried &= np.uint32(1)
-        carried += np.uint32(0x7FFF)
+        carried = np.right_shift(bits, 16, out=scratch[: chunk.size])
+        carried &= 1
+        carried += 0x7FFF
         carried += bits
-        if np.isnan(chunk.max()):
+        if math.isnan(chunk.max()):
             carried[np.isnan(chunk)] = 0x7FC00000
-        np.bitwise_and(carried, _keeping(BF16_BITS), out=target[start : start + _CHUNK].view(np.uint32))
+        np.bitwise_and(carried, kept, out=target[start : start + _CHUNK])
     return out
 
 

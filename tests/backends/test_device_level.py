@@ -222,3 +222,33 @@ def test_sim_checks_gather_indices_with_the_source_but_cannot_run_it():
         simulate(one_tile("dst.unpack @x[0] -> d0"), random_inputs(source), {}, source=source)
     with pytest.raises(KernelError, match="cannot run on a core"):
         simulate(source, random_inputs(source), {})
+
+
+@on_both
+def test_looked_up_tiles_packed_onto_one_slot_add_up(backend):
+    module = kernel("""
+      tile.tensor @t input <f32[100]> tiled in dram
+      tile.tensor @n input <i32[32, 96]> tiled in dram
+      tile.tensor @y output <f32[32, 32]> tiled in dram
+      tile.program @p grid 1x1 fidelity HiFi3 dst f32 {
+        cb.buffer @n of 3 i32
+        cb.buffer @t of 3 f32 direct
+        cb.buffer @y of 1 f32
+        cb.buffer @scratch of 4 bf16
+        tile.thread reader {
+          cb.reserve @n, 3  noc.read 1x3 @n[0, tc] -> @n[tc]  noc.read_barrier  cb.push @n, 3  cb.wait @n, 3
+          cb.reserve @t, 3  noc.gather 1x3 @t[0, lookup.0] with (@n[tc]) -> @t[tc] through @scratch
+          cb.push @t, 3  cb.pop @n, 3
+        }
+        cb.wait @t, 3  cb.reserve @y, 1
+        dst.compute 1x1 by 1x1 { dst.unpack @t[0] -> d0  dst.pack d0 -> @y[0] }
+        dst.accumulate if (core_x eq 0)
+        dst.compute 1x2 by 1x1 { dst.unpack @t[tc + 1] -> d0  dst.pack d0 -> @y[0] }
+        dst.overwrite  cb.push @y, 1  cb.pop @t, 3
+        tile.thread writer {
+          cb.wait @y, 1  noc.write 1x1 @y[0] -> @y[0, 0]  noc.write_barrier  cb.pop @y, 1
+        }
+      }""")
+    table, n = np.arange(100, dtype=np.float32) ** 2, np.random.default_rng(0).integers(0, 100, (32, 96))
+    found = backend(module, {"t": table, "n": n.astype(np.int32)}, {})["y"]
+    assert np.array_equal(found, table[n].reshape(32, 3, 32).sum(1))
