@@ -1,9 +1,19 @@
 """The engine that runs device programs, and the checker that is built on it."""
 
-from tkc.backends.engine.hooks import Clock, Observer, Watcher
-from tkc.backends.engine.machine import Engine
+from tkc.backends.engine.engine import Engine
 from tkc.backends.engine.random_clock import RandomClock
-from tkc.backends.engine.state import Core, Transfer, Worker
-from tkc.backends.engine.steps import Step
+from tkc.backends.engine.runtime import Clock, Machine, Observer, Step, Transfer, Watcher, Worker
+from tkc.backends.engine.state import Core
 
-__all__ = ["Clock", "Core", "Engine", "Observer", "RandomClock", "Step", "Transfer", "Watcher", "Worker"]
+__all__ = [
+    "Clock",
+    "Core",
+    "Engine",
+    "Machine",
+    "Observer",
+    "RandomClock",
+    "Step",
+    "Transfer",
+    "Watcher",
+    "Worker",
+]

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from xdsl.ir import Operation
 
 from tkc.backends.engine import steps
-from tkc.backends.engine.state import Worker
-from tkc.backends.engine.steps import Step
+from tkc.backends.engine.runtime import Machine, Step, Worker
 from tkc.diagnostics import error
 from tkc.dialects import cb, dst, noc, semaphore
 from tkc.dialects.base import span_of
 from tkc.dialects.tile import ForOp, IfOp, ProgramOp, ThreadOp, YieldOp
-
-if TYPE_CHECKING:
-    from tkc.backends.engine.machine import Engine
 
 Skips = Mapping[ForOp, range]
 """Iterations to leave out of long loops."""
@@ -43,7 +39,7 @@ class Jump(Step):
 
     target = 0
 
-    def connect(self, engine: Engine) -> None:
+    def connect(self, machine: Machine) -> None:
         pass
 
     def run(self, worker: Worker) -> bool:
@@ -93,12 +89,12 @@ class Repeat(Jump):
         self.loop = op
         self.skip_from, self.skip_to = skipped.start, skipped.stop
 
-    def connect(self, engine: Engine) -> None:
-        self.pauses = engine.clock.pauses(self.loop)
+    def connect(self, machine: Machine) -> None:
+        self.pauses = machine.clock.pauses(self.loop)
 
     def run(self, worker: Worker) -> bool:
         if self.pauses:
-            worker.engine.paused.append((worker, self))
+            worker.machine.paused.append(worker)
             return False
         return self.advance(worker)
 

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from tkc.backends.engine import steps
-from tkc.backends.engine.state import Place, Worker
+from tkc.backends.engine.runtime import Machine, Step, Worker
+from tkc.backends.engine.state import Place
 from tkc.diagnostics import Diagnostic, KernelError
 from tkc.dialects.base import span_of
-
-if TYPE_CHECKING:
-    from tkc.backends.engine.machine import Engine
 
 _MOST_NOTES = 8
 
 
-def deadlock(engine: Engine, stuck: Sequence[Worker]) -> KernelError:
+def deadlock(machine: Machine, stuck: Sequence[Worker]) -> KernelError:
     """Follows the waits from one stuck thread until they close a cycle or reach a thread that has ended."""
     chain: list[Worker] = []
     worker: Worker | None = stuck[0]
@@ -26,7 +23,7 @@ def deadlock(engine: Engine, stuck: Sequence[Worker]) -> KernelError:
         worker = next(iter(_providers(worker, stuck)), None)
     culprits = chain[::-1] if worker is None else chain[chain.index(worker) :]
 
-    alike: defaultdict[tuple[steps.Step, str], list[Place]] = defaultdict(list)
+    alike: defaultdict[tuple[Step, str], list[Place]] = defaultdict(list)
     for each in (*culprits, *(other for other in stuck if other not in culprits)):
         alike[_step(each), _wish(each)].append(each.core.place)
     notes = [
@@ -40,11 +37,11 @@ def deadlock(engine: Engine, stuck: Sequence[Worker]) -> KernelError:
     else:
         cause = f"{_name(worker)} waits for " + ", which waits for ".join(map(_name, [*culprits[1:], worker]))
     help = "every reserve, push, wait, pop and signal needs its counterpart, with the same count and in order"
-    message = f"deadlock in `{engine.program.symbol.data}`: {cause}"
+    message = f"deadlock in `{machine.program.symbol.data}`: {cause}"
     return KernelError(Diagnostic(message, notes[0].span, help, tuple(notes[:_MOST_NOTES])))
 
 
-def _step(worker: Worker) -> steps.Step:
+def _step(worker: Worker) -> Step:
     return worker.code[worker.next]
 
 

@@ -89,12 +89,12 @@ def vector_registers(ops: Iterable[Operation]) -> int:
 
 
 def runtime_arguments(program: ProgramOp, thread: Thread) -> int:
-    """One word for each tensor and scalar, two for the core, and one for each row and column to signal."""
+    """One word for each tensor and scalar, and one for each row and column of a grid that it signals."""
     ops = [op for op in program.walk() if thread_of(op) is thread]
     tensors = {op.tensor.data.symbol for op in ops if isinstance(op, noc.TransferOp | noc.GatherOp)}
-    scalars = {op.formula.data for op in ops if isinstance(op, ScalarOp)}
+    scalars = {(op.formula.data, op.result.type) for op in ops if isinstance(op, ScalarOp)}
     signals = any(isinstance(op, noc.RectangleOp | semaphore.IncrementOp) for op in ops)
-    return len(tensors) + len(scalars) + 2 + signals * sum(program.grid.data)
+    return len(tensors) + len(scalars) + signals * sum(program.grid.data)
 
 
 def check_limits(kernel: KernelOp) -> None:

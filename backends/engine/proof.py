@@ -18,8 +18,8 @@ from tkc.backends.engine.checks.races import TensorRules
 from tkc.backends.engine.checks.setup import SetupRules
 from tkc.backends.engine.checks.signals import SignalRules
 from tkc.backends.engine.checks.transfers import TransferRules
+from tkc.backends.engine.engine import Engine
 from tkc.backends.engine.limits import check_limits
-from tkc.backends.engine.machine import Engine
 from tkc.dialects.tile import ProgramOp, kernel_of
 
 

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import random
-from typing import TYPE_CHECKING
 
-from tkc.backends.engine.hooks import Clock, Courier, Timer
-from tkc.backends.engine.state import Core, Moments, Transfer
-from tkc.backends.engine.steps import Broadcast, RectangleSend, Step
+from tkc.backends.engine.runtime import Clock, Courier, Machine, Moments, Step, Timer, Transfer
+from tkc.backends.engine.state import Core
+from tkc.backends.engine.steps import Broadcast, RectangleSend
 from tkc.placement import Thread
-
-if TYPE_CHECKING:
-    from tkc.backends.engine.machine import Engine
 
 
 class RandomClock(Clock):
     def __init__(self, seed: int) -> None:
         self._random = random.Random(seed)
 
-    def start(self, engine: Engine) -> None:
+    def start(self, machine: Machine) -> None:
         # Some threads are slow all through a run, so that others get as far ahead as they can.
-        self._paces = [self._delay() for _ in engine.workers]
-        self._flush_before_flag = engine.target.flush_before_flag
+        self._paces = [self._delay() for _ in machine.workers]
+        self._flush_before_flag = machine.target.flush_before_flag
         self._multicasts: dict[tuple[Core, Thread, tuple[int, ...]], list[Moments]] = {}
 
     def work(self, step: Step) -> Timer:

@@ -2,47 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from xdsl.ir import Operation
 
-from tkc.backends.engine.hooks import Timer, Watcher
-from tkc.backends.engine.state import ATOMICS, FLUSHES, READS, WRITES, Core, Counter, Transfer, Worker
+from tkc.backends.engine.runtime import Machine, Step, Transfer, Worker
+from tkc.backends.engine.state import ATOMICS, FLUSHES, READS, WRITES, Core, Counter
 from tkc.diagnostics import error
 from tkc.dialects import cb, noc, semaphore
 from tkc.dialects.base import span_of
-from tkc.dialects.tile import thread_of
-
-if TYPE_CHECKING:
-    from tkc.backends.engine.machine import Engine
-
-
-class Step:
-    """An op that only takes time. Subclasses do more."""
-
-    def __init__(self, op: Operation) -> None:
-        self.op = op
-        self.thread = thread_of(op)
-        self.watchers: list[Watcher] = []
-        self.timer: Timer | None = None
-
-    def connect(self, engine: Engine) -> None:
-        self.timer = engine.clock.work(self)
-        self.watchers = [watcher for observer in engine.observers if (watcher := observer.watch(self))]
-
-    def run(self, worker: Worker) -> bool:
-        """Whether the worker may go straight on. If not, something will resume it."""
-        engine = worker.engine
-        worker.free_at = engine.now if self.timer is None else self.timer(worker, engine.now)
-        for watcher in self.watchers:
-            watcher(worker)
-        return worker.free_at <= engine.now or engine.sleep(worker, worker.free_at)
 
 
 def _block(worker: Worker, counter: Counter, value: int) -> bool:
     worker.awaited = value
     worker.next -= 1
-    counter.waiters.append(worker)
+    counter.waiters.append(worker.number)
     return False
 
 
@@ -68,31 +40,31 @@ class Wait(QueueStep):
 
 
 class Push(QueueStep):
-    def connect(self, engine: Engine) -> None:
-        super().connect(engine)
-        self.delay = engine.clock.push(self)
+    def connect(self, machine: Machine) -> None:
+        super().connect(machine)
+        self.delay = machine.clock.push(self)
 
     def run(self, worker: Worker) -> bool:
-        engine, queue = worker.engine, worker.core.buffers[self.buffer]
-        now = engine.now
+        machine, queue = worker.machine, worker.core.buffers[self.buffer]
+        now = machine.now
         for watcher in self.watchers:
             watcher(worker)
         tiles = self.tiles(worker.variables)
         queue.filled += tiles
         if self.delay is not None and (seen := self.delay(worker, now)) > now:
-            engine.at(seen, engine.add, (queue.pushes, tiles))
+            machine.at(seen, machine.add, (queue.pushes, tiles))
         else:
-            engine.add((queue.pushes, tiles))
-        return self.timer is None or engine.sleep(worker, self.timer(worker, now))
+            machine.add((queue.pushes, tiles))
+        return self.timer is None or machine.sleep(worker, self.timer(worker, now))
 
 
 class Pop(QueueStep):
     def run(self, worker: Worker) -> bool:
-        engine = worker.engine
+        machine = worker.machine
         for watcher in self.watchers:
             watcher(worker)
-        engine.add((worker.core.buffers[self.buffer].pops, self.tiles(worker.variables)))
-        return self.timer is None or engine.sleep(worker, self.timer(worker, engine.now))
+        machine.add((worker.core.buffers[self.buffer].pops, self.tiles(worker.variables)))
+        return self.timer is None or machine.sleep(worker, self.timer(worker, machine.now))
 
 
 class SemaphoreWait(Step):
@@ -124,7 +96,7 @@ class Barrier(Step):
 
     def run(self, worker: Worker) -> bool:
         until = worker.core.ports[self.thread].drained[self.kind]
-        if until > worker.engine.now and not worker.engine.sleep(worker, until):
+        if until > worker.machine.now and not worker.machine.sleep(worker, until):
             worker.next -= 1
             return False
         return Step.run(self, worker)
@@ -135,24 +107,24 @@ class Send(Step):
 
     barrier = WRITES
 
-    def connect(self, engine: Engine) -> None:
-        self.courier = engine.clock.send(self)
-        self.watchers = [watcher for observer in engine.observers if (watcher := observer.watch(self))]
+    def connect(self, machine: Machine) -> None:
+        self.courier = machine.clock.send(self)
+        self.watchers = [watcher for observer in machine.observers if (watcher := observer.watch(self))]
 
     def begin(self, worker: Worker) -> Transfer:
         raise NotImplementedError
 
     def leave(self, transfer: Transfer) -> None:
-        for observer in transfer.worker.engine.observers:
+        for observer in transfer.worker.machine.observers:
             observer.left(transfer)
 
     def land(self, transfer: Transfer) -> None:
-        for observer in transfer.worker.engine.observers:
+        for observer in transfer.worker.machine.observers:
             observer.landed(transfer)
 
     def run(self, worker: Worker) -> bool:
-        engine, transfer = worker.engine, self.begin(worker)
-        now = engine.now
+        machine, transfer = worker.machine, self.begin(worker)
+        now = machine.now
         issued, left, arrived, acknowledged = self.courier(transfer, now)
         worker.free_at = issued
         for watcher in self.watchers:
@@ -167,13 +139,13 @@ class Send(Step):
             self.land(transfer)
         else:
             self.schedule(transfer, left, arrived)
-        return issued <= now or engine.sleep(worker, issued)
+        return issued <= now or machine.sleep(worker, issued)
 
     def schedule(self, transfer: Transfer, left: float, arrived: float) -> None:
-        engine = transfer.worker.engine
-        if engine.observers:
-            engine.at(left, self.leave, transfer)
-            engine.at(arrived, self.land, transfer)
+        machine = transfer.worker.machine
+        if machine.observers:
+            machine.at(left, self.leave, transfer)
+            machine.at(arrived, self.land, transfer)
 
 
 class Read(Send):
@@ -211,11 +183,11 @@ class RectangleSend(Send):
         key = worker.core, self.rectangle(worker)
         if (found := self._receivers.get(key)) is None:
             x0, y0, x1, y1 = key[1]
-            cores = worker.engine.cores
+            cores = worker.machine.cores
             if x0 > x1 or y0 > y1 or (x0, y0) not in cores or (x1, y1) not in cores:
                 raise error(
                     f"core {worker.core.place} sends to {list(key[1])}, which is no rectangle of the "
-                    f"{worker.engine.program.grid.data} grid",
+                    f"{worker.machine.program.grid.data} grid",
                     span_of(self.op),
                     "a rectangle is [x0, y0, x1, y1], low corner first, with both corners inside it",
                 )
@@ -242,7 +214,7 @@ class Broadcast(RectangleSend):
     def begin(self, worker: Worker) -> Transfer:
         totals = worker.core.ports[self.thread].totals
         totals[self.semaphore] += 1
-        worker.engine.set(worker.core.semaphores[self.semaphore], totals[self.semaphore])
+        worker.machine.set(worker.core.semaphores[self.semaphore], totals[self.semaphore])
         return Transfer(worker, self, 0, self.receivers(worker))
 
     def leave(self, transfer: Transfer) -> None:
@@ -251,13 +223,13 @@ class Broadcast(RectangleSend):
 
     def land(self, transfer: Transfer) -> None:
         super().land(transfer)
-        engine = transfer.worker.engine
+        machine = transfer.worker.machine
         for core in transfer.receivers:
-            engine.set(core.semaphores[self.semaphore], transfer.payload)
+            machine.set(core.semaphores[self.semaphore], transfer.payload)
 
     def schedule(self, transfer: Transfer, left: float, arrived: float) -> None:
-        transfer.worker.engine.at(left, self.leave, transfer)
-        transfer.worker.engine.at(arrived, self.land, transfer)
+        transfer.worker.machine.at(left, self.leave, transfer)
+        transfer.worker.machine.at(arrived, self.land, transfer)
 
 
 class Increment(Send):
@@ -270,10 +242,10 @@ class Increment(Send):
 
     def receiver(self, worker: Worker) -> Core:
         place = self.x(worker.variables), self.y(worker.variables)
-        if (core := worker.engine.cores.get(place)) is None:
+        if (core := worker.machine.cores.get(place)) is None:
             raise error(
                 f"core {worker.core.place} increments `{self.semaphore}` on core {place}, which is outside "
-                f"the {worker.engine.program.grid.data} grid",
+                f"the {worker.machine.program.grid.data} grid",
                 span_of(self.op),
             )
         return core
@@ -283,10 +255,10 @@ class Increment(Send):
 
     def land(self, transfer: Transfer) -> None:
         super().land(transfer)
-        transfer.worker.engine.add((transfer.receivers[0].semaphores[self.semaphore], 1))
+        transfer.worker.machine.add((transfer.receivers[0].semaphores[self.semaphore], 1))
 
     def schedule(self, transfer: Transfer, left: float, arrived: float) -> None:
-        engine = transfer.worker.engine
-        if engine.observers:
-            engine.at(left, self.leave, transfer)
-        engine.at(arrived, self.land, transfer)
+        machine = transfer.worker.machine
+        if machine.observers:
+            machine.at(left, self.leave, transfer)
+        machine.at(arrived, self.land, transfer)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from tkc.backends.engine import Clock, Engine, Step, Transfer, Worker, steps
-from tkc.backends.engine.hooks import Courier, Timer
-from tkc.backends.engine.state import Moments, Variables
+from tkc.backends.engine import steps
+from tkc.backends.engine.runtime import Clock, Courier, Machine, Moments, Step, Timer, Transfer, Worker
+from tkc.backends.engine.state import Variables
 from tkc.backends.timing.compute import ComputeCost, compute_cycles, padded_tiles
 from tkc.backends.timing.mover import gather_cycles, pieces_of, zero_padding_cycles
 from tkc.backends.timing.network import Network
@@ -26,13 +26,13 @@ _WORD_BYTES = 4
 class TimedClock(Clock):
     """Times one program after another, each on an idle chip. `network` is that of the latest."""
 
-    def start(self, engine: Engine) -> None:
-        self.network = Network(engine.target)
-        self._target = engine.target
-        self._tensors = kernel_of(engine.program).tensors
-        self._buffers = cb.buffers_of(engine.program)
-        self._packer_free = [0.0] * len(engine.workers)
-        self._accumulating = [False] * len(engine.workers)
+    def start(self, machine: Machine) -> None:
+        self.network = Network(machine.target)
+        self._target = machine.target
+        self._tensors = kernel_of(machine.program).tensors
+        self._buffers = cb.buffers_of(machine.program)
+        self._packer_free = [0.0] * len(machine.workers)
+        self._accumulating = [False] * len(machine.workers)
 
     def work(self, step: Step) -> Timer | None:
         match op := step.op:

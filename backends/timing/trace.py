@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation
 
-from tkc.backends.engine import Engine, Observer, Step, Watcher, Worker
+from tkc.backends.engine.runtime import Machine, Observer, Step, Watcher, Worker
 from tkc.backends.engine.state import Place
 from tkc.placement import Thread
 
@@ -24,14 +24,14 @@ Intervals = dict[tuple[Place, Thread], list[Interval]]
 
 
 class Tracer(Observer):
-    def start(self, engine: Engine) -> None:
+    def start(self, machine: Machine) -> None:
         self.intervals: Intervals = {}
-        self._ends = [0.0] * len(engine.workers)
+        self._ends = [0.0] * len(machine.workers)
 
     def watch(self, step: Step) -> Watcher:
         def record(worker: Worker) -> None:
             # The thread was stalled since its last op ended, and is busy until this one does.
-            now, last = worker.engine.now, self._ends[worker.number]
+            now, last = worker.machine.now, self._ends[worker.number]
             end = self._ends[worker.number] = max(now, worker.free_at)
             for interval in (Interval(step.op, last, now, True), Interval(step.op, now, end, False)):
                 if interval.end > interval.start:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from xdsl.ir import Operation
@@ -13,10 +13,8 @@ from tkc.backends.engine.checks.footprint import Footprint, block
 from tkc.backends.engine.checks.order import Arrival, History
 from tkc.backends.engine.checks.transfers import TransferRules
 from tkc.backends.engine.checks.windows import Hold, Windows
-from tkc.backends.engine.hooks import Observer, Watcher
-from tkc.backends.engine.machine import Engine
-from tkc.backends.engine.state import FLUSHES, READS, WRITES, Variables, Worker
-from tkc.backends.engine.steps import Step
+from tkc.backends.engine.runtime import Machine, Observer, Step, Watcher, Worker
+from tkc.backends.engine.state import FLUSHES, READS, WRITES, Variables
 from tkc.dialects import cb, dst, noc
 from tkc.dialects.base import accesses_of
 from tkc.dialects.index import COL, ROW, TILE_COL, Expr
@@ -25,7 +23,7 @@ from tkc.formats import TILE
 
 Switch = dst.AccumulateOp | dst.OverwriteOp
 
-_QUEUE_RULES = {
+_QUEUE_RULES: dict[type[Step], Callable[[Windows, Operation, int, History], None]] = {
     steps.Reserve: Windows.reserve,
     steps.Push: Windows.push,
     steps.Wait: Windows.wait,
@@ -45,9 +43,9 @@ class BufferRules(Observer):
         self._histories, self._movers = histories, transfers.movers
         self._accumulating: list[Operation | None] = [None] * len(histories)
 
-    def start(self, engine: Engine) -> None:
-        self._declared = cb.buffers_of(engine.program)
-        cores = engine.cores.values()
+    def start(self, machine: Machine) -> None:
+        self._declared = cb.buffers_of(machine.program)
+        cores = machine.cores.values()
         self._windows = {name: {core: Windows(name, core) for core in cores} for name in self._declared}
 
     def summary(self) -> Hashable:
@@ -73,8 +71,8 @@ class BufferRules(Observer):
             case _:
                 return None
 
-    def finish(self, engine: Engine) -> None:
-        for worker, switch in zip(engine.workers, self._accumulating, strict=True):
+    def finish(self, machine: Machine) -> None:
+        for worker, switch in zip(machine.workers, self._accumulating, strict=True):
             if switch is not None:
                 raise fault(switch, worker.core.place, "accumulation is left on", "end with `dst.overwrite`")
         for name, by_core in self._windows.items():

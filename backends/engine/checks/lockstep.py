@@ -13,9 +13,7 @@ from xdsl.ir import Operation
 
 from tkc.backends.engine.checks.periods import LONGEST_PERIOD, Periods
 from tkc.backends.engine.code import Repeat
-from tkc.backends.engine.hooks import Clock
-from tkc.backends.engine.machine import Engine
-from tkc.backends.engine.state import Worker
+from tkc.backends.engine.runtime import Clock, Machine, Worker
 from tkc.dialects.tile import ForOp
 
 Paused = Sequence[tuple[Worker, Repeat]]
@@ -26,6 +24,12 @@ class _Cut(NamedTuple):
 
     counters: list[int]  # of the loops that are about to go on
     state: Hashable  # all the rest, without running totals
+
+
+def _repeat(worker: Worker) -> Repeat:
+    step = worker.code[worker.next - 1]
+    assert isinstance(step, Repeat)
+    return step
 
 
 class Lockstep(Clock):
@@ -39,24 +43,25 @@ class Lockstep(Clock):
             self._periods[loop] = Periods(loop)
         return self._periods[loop].has_repeats and not any(map(self._must_run, loop.walk()))
 
-    def idle(self, engine: Engine) -> None:
-        depth = max(len(worker.loop_ends) for worker, _ in engine.paused)
-        going = [pair for pair in engine.paused if len(pair[0].loop_ends) == depth]
+    def idle(self, machine: Machine) -> None:
+        depth = max(len(worker.loop_ends) for worker in machine.paused)
+        going = [(worker, _repeat(worker)) for worker in machine.paused if len(worker.loop_ends) == depth]
         going.sort(key=lambda pair: pair[0].number)
-        engine.paused = [pair for pair in engine.paused if len(pair[0].loop_ends) < depth]
+        machine.paused = [worker for worker in machine.paused if len(worker.loop_ends) < depth]
         self._cuts = {level: cuts for level, cuts in self._cuts.items() if level <= depth}
         cuts = self._cuts.setdefault(depth, [])
         if any(worker.variables[repeat.variable] + 1 == worker.loop_ends[-1] for worker, repeat in going):
             cuts.clear()
         else:
-            cuts.append(self._cut(engine, going))
+            cuts.append(self._cut(machine, going))
             del cuts[: -2 * LONGEST_PERIOD - 1]
             if any(self._skip(going, cuts[-1 - 2 * gap :: gap]) for gap in range(1, (len(cuts) + 1) // 2)):
                 cuts.clear()
         for worker, repeat in going:
-            engine.unpause(worker, repeat)
+            repeat.advance(worker)
+            machine.resume(worker)
 
-    def _cut(self, engine: Engine, going: Paused) -> _Cut:
+    def _cut(self, machine: Machine, going: Paused) -> _Cut:
         moving = {worker: repeat.variable for worker, repeat in going}
         places = [
             (
@@ -65,7 +70,7 @@ class Lockstep(Clock):
                     {**worker.variables, moving[worker]: -1} if worker in moving else worker.variables
                 ).values(),
             )
-            for worker in engine.workers
+            for worker in machine.workers
         ]
         counters = [worker.variables[repeat.variable] for worker, repeat in going]
         return _Cut(counters, (tuple(places), self._summary()))

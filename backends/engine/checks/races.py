@@ -13,10 +13,9 @@ from tkc.backends.engine.checks.coverage import Contest, tile_name
 from tkc.backends.engine.checks.fault import fault
 from tkc.backends.engine.checks.order import Event, History
 from tkc.backends.engine.checks.transfers import TransferRules
-from tkc.backends.engine.hooks import Observer, Watcher
 from tkc.backends.engine.instances import pages_moved
-from tkc.backends.engine.state import READS, WRITES, Place, Worker
-from tkc.backends.engine.steps import Step
+from tkc.backends.engine.runtime import Observer, Step, Watcher, Worker
+from tkc.backends.engine.state import READS, WRITES, Place
 from tkc.dialects import noc
 from tkc.dialects.tile import kernel_of
 

@@ -7,10 +7,8 @@ from collections.abc import Hashable
 from xdsl.ir import Operation
 
 from tkc.backends.engine.checks.fault import fault
-from tkc.backends.engine.hooks import Observer, Watcher
-from tkc.backends.engine.machine import Engine
-from tkc.backends.engine.state import Place, Worker
-from tkc.backends.engine.steps import Step
+from tkc.backends.engine.runtime import Machine, Observer, Step, Watcher, Worker
+from tkc.backends.engine.state import Place
 from tkc.dialects import cb, dst, dst_state
 from tkc.dialects.text import print_ir
 
@@ -19,9 +17,9 @@ Settings = frozenset[tuple[str, Hashable]]
 
 
 class SetupRules(Observer):
-    def start(self, engine: Engine) -> None:
-        self._buffers = cb.buffers_of(engine.program)
-        self._settings: list[Settings] = [frozenset()] * len(engine.workers)
+    def start(self, machine: Machine) -> None:
+        self._buffers = cb.buffers_of(machine.program)
+        self._settings: list[Settings] = [frozenset()] * len(machine.workers)
 
     def summary(self) -> Hashable:
         return tuple(self._settings)

@@ -12,10 +12,8 @@ from tkc.backends.engine import steps
 from tkc.backends.engine.checks.fault import fault
 from tkc.backends.engine.checks.order import Arrival, Event, History, Stamp
 from tkc.backends.engine.checks.transfers import Mover, Rectangle, TransferRules
-from tkc.backends.engine.hooks import Observer, Watcher
-from tkc.backends.engine.machine import Engine
-from tkc.backends.engine.state import FLUSHES, WRITES, Core, Worker
-from tkc.backends.engine.steps import Step
+from tkc.backends.engine.runtime import Machine, Observer, Step, Watcher, Worker
+from tkc.backends.engine.state import FLUSHES, WRITES, Core
 from tkc.diagnostics import KernelError
 from tkc.placement import Thread
 
@@ -58,10 +56,10 @@ class SignalRules(Observer):
     def __init__(self, histories: Sequence[History], transfers: TransferRules) -> None:
         self._histories, self._movers = histories, transfers.movers
 
-    def start(self, engine: Engine) -> None:
-        self._flush_before_flag = engine.target.flush_before_flag
+    def start(self, machine: Machine) -> None:
+        self._flush_before_flag = machine.target.flush_before_flag
         self._words = {
-            core: {name: _Word(name) for name in core.semaphores} for core in engine.cores.values()
+            core: {name: _Word(name) for name in core.semaphores} for core in machine.cores.values()
         }
 
     def summary(self) -> Hashable:
@@ -76,14 +74,14 @@ class SignalRules(Observer):
             return lambda worker: self._broadcast(step, worker)
         return None
 
-    def finish(self, engine: Engine) -> None:
+    def finish(self, machine: Machine) -> None:
         for core, words in self._words.items():
             for word in words.values():
                 if word.unheard:
                     op, stamp, *_ = word.unheard[0]
                     problem = f"core {core.place} never waits for this signal on `{word.name}`"
                     help = "a core must wait for every signal, or one could land in the next program"
-                    raise fault(op, engine.workers[stamp.worker].core.place, problem, help)
+                    raise fault(op, machine.workers[stamp.worker].core.place, problem, help)
 
     def _increment(self, step: steps.Increment, worker: Worker) -> None:
         history, receiver = self._histories[worker.number], step.receiver(worker)

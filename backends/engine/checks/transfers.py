@@ -9,10 +9,8 @@ from xdsl.ir import Operation
 from tkc.backends.engine import steps
 from tkc.backends.engine.checks.fault import fault
 from tkc.backends.engine.checks.order import Arrival, Event, History
-from tkc.backends.engine.hooks import Observer, Watcher
-from tkc.backends.engine.machine import Engine
-from tkc.backends.engine.state import ATOMICS, FLUSHES, READS, WRITES, Worker
-from tkc.backends.engine.steps import Step
+from tkc.backends.engine.runtime import Machine, Observer, Step, Watcher, Worker
+from tkc.backends.engine.state import ATOMICS, FLUSHES, READS, WRITES
 from tkc.dialects import noc
 from tkc.placement import Thread
 
@@ -77,9 +75,9 @@ class TransferRules(Observer):
             return lambda worker: _check_unlinked(op, worker, movers[worker.number])
         return None
 
-    def finish(self, engine: Engine) -> None:
+    def finish(self, machine: Machine) -> None:
         for movers in self.movers.values():
-            for worker, mover in zip(engine.workers, movers, strict=True):
+            for worker, mover in zip(machine.workers, movers, strict=True):
                 place = worker.core.place
                 if mover.chain is not None:
                     raise fault(mover.chain[1], place, "the thread ends in a linked chain", _CHAIN_HELP)
