@@ -13,11 +13,13 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
+from tkc.diagnostics import KernelError, Span
 from tkc.dialects.functions import Accuracy
 from tkc.dialects.index import Condition, Expr, Kind, apply
 from tkc.dialects.records import Access, Axis, Block, Dim, Formula, Layout, Role, Route, Scalar, Shape, Tensor
 from tkc.formats import DType, Fidelity, Precision
 from tkc.placement import Memory, Sender, Shards, Thread
+from tkc.schedule import Schedule, read_schedules, write_schedule
 
 T = TypeVar("T")
 E = TypeVar("E", bound=StrEnum)
@@ -45,6 +47,10 @@ def _commas(items: Iterable[object]) -> str:
 
 def _integer(parser: AttrParser) -> int:
     return parser.parse_integer(allow_boolean=False, allow_negative=False)
+
+
+def _word(parser: AttrParser, choices: type[E]) -> E:
+    return choices(parser.parse_keyword_in([choice.value for choice in choices]))
 
 
 def _expr(parser: AttrParser) -> Expr:
@@ -322,20 +328,37 @@ class RouteAttr(_Record[Route]):
 
         with parser.in_parens():
             mover, depth, sender = (
-                parser.parse_str_enum(Thread),
+                _word(parser, Thread),
                 count("depth", 2),
-                parser.parse_str_enum(Sender),
+                _word(parser, Sender),
             )
-            batch, overlap = count("batch", 0), count("overlap", 1)
-            return Route(mover, depth, sender, batch, not parser.parse_optional_keyword("unlinked"), overlap)
+            batch = count("batch", 0)
+            return Route(mover, depth, sender, batch, not parser.parse_optional_keyword("unlinked"))
 
     def text(self) -> str:
         route = self.data
         words = [route.mover, f"depth {route.depth}", route.sender]
-        words += [f"batch {route.batch}"] * (route.batch > 0) + [f"overlap {route.overlap}"] * (
-            route.overlap > 1
-        )
+        words += [f"batch {route.batch}"] * (route.batch > 0)
         return f"({' '.join(words + ['unlinked'] * (not route.linked))})"
+
+
+@irdl_attr_definition
+class ScheduleAttr(_Record[Schedule]):
+    """A string in the schedule language."""
+
+    name = "tile.schedule"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Schedule:
+        try:
+            (block,) = read_schedules(parser.parse_str_literal(), Span("<schedule>", 1, 1))
+        except (KernelError, ValueError) as failure:
+            parser.raise_error(f"expected one valid schedule: {failure}")
+        return block.schedule
+
+    def text(self) -> str:
+        lines = write_schedule(Schedule(self.data.answers), "_").splitlines()
+        return '"' + "; ".join(map(str.strip, lines)).replace("{;", "{").replace("; }", " }") + '"'
 
 
 class _Choice(_Record[E], Generic[E]):
@@ -343,7 +366,7 @@ class _Choice(_Record[E], Generic[E]):
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> E:
-        return cast(E, parser.parse_str_enum(cls.choices))
+        return cast(E, _word(parser, cls.choices))
 
 
 @irdl_attr_definition
@@ -395,7 +418,7 @@ class TensorType(Data[Tensor], TypeAttribute):
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Tensor:
         with parser.in_angle_brackets():
-            return Tensor(parser.parse_str_enum(DType), _listed(parser, parser.Delimiter.SQUARE, _dim))
+            return Tensor(_word(parser, DType), _listed(parser, parser.Delimiter.SQUARE, _dim))
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(f"<{self.data.dtype}[{_commas(map(_dim_text, self.data.dims))}]>")
@@ -411,7 +434,7 @@ class BlockType(Data[Block], TypeAttribute):
     def parse_parameter(cls, parser: AttrParser) -> Block:
         with parser.in_angle_brackets():
             shape = _shape(parser)
-            return Block(parser.parse_str_enum(DType), shape)
+            return Block(_word(parser, DType), shape)
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(f"<{self.data.shape} {self.data.dtype}>")
@@ -426,34 +449,15 @@ class VectorType(Data[DType], TypeAttribute):
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> DType:
         with parser.in_angle_brackets():
-            return parser.parse_str_enum(DType)
+            return _word(parser, DType)
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(f"<{self.data}>")
 
 
 ATTRIBUTES: list[type[Attribute]] = [
-    *(
-        SymbolAttr,
-        WordAttr,
-        CountAttr,
-        CountsAttr,
-        NumberAttr,
-        ScalarAttr,
-        ExprAttr,
-        IndexAttr,
-        ConditionsAttr,
-    ),
-    *(
-        ShapeAttr,
-        AccessAttr,
-        AccessesAttr,
-        RegisterAttr,
-        MemoryAttr,
-        RouteAttr,
-        DTypeAttr,
-        RoleAttr,
-        LayoutAttr,
-    ),
-    *(AxisAttr, ThreadAttr, FidelityAttr, PrecisionAttr, AccuracyAttr, TensorType, BlockType, VectorType),
+    *(SymbolAttr, WordAttr, CountAttr, CountsAttr, NumberAttr, ScalarAttr, ExprAttr, IndexAttr),
+    *(ConditionsAttr, ShapeAttr, AccessAttr, AccessesAttr, RegisterAttr, MemoryAttr, RouteAttr, ScheduleAttr),
+    *(DTypeAttr, RoleAttr, LayoutAttr, AxisAttr, ThreadAttr, FidelityAttr, PrecisionAttr, AccuracyAttr),
+    *(TensorType, BlockType, VectorType),
 ]

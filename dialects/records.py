@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tkc.dialects.index import Expr, linearise
 from tkc.formats import TILE, DType, ceil_div
+from tkc.placement import Layout as Layout
 from tkc.placement import Memory, Sender, Thread
 
 
@@ -67,13 +68,6 @@ class Role(StrEnum):
     OUTPUT = "output"
     INOUT = "inout"
     TEMPORARY = "temporary"
-
-
-class Layout(StrEnum):
-    TILED = "tiled"
-    """ttnn's tile layout. A tensor of rank 0 or 1 fills only row 0 of its tiles."""
-    FLAT = "flat"
-    """A vector folded into rows of 32 and then tiled, so that a page holds 1,024 elements."""
 
 
 @dataclass(frozen=True)
@@ -169,5 +163,3 @@ class Route:
     batch: int = 0
     """Tiles for one handshake; 0 is the whole block."""
     linked: bool = True
-    overlap: int = 1
-    """The sender reads a block in this many parts, each while it sends the one before."""

@@ -7,7 +7,7 @@ from io import StringIO
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin, ModuleOp, UnknownLoc
-from xdsl.ir import Dialect, Operation
+from xdsl.ir import Block, Dialect, Operation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError, VerifyException
@@ -54,6 +54,10 @@ class _LocatingParser(Parser):
         op = super().parse_operation()
         if isinstance(op, Op) and isinstance(op.location, UnknownLoc):
             op.at(self.span_at(start))
+        # `{ }` parses as no block at all, where one empty block is meant.
+        for region in op.regions[:1]:
+            if not region.blocks:
+                region.add_block(Block())
         return op
 
 

@@ -1,4 +1,4 @@
-"""The places that a schedule can name: threads, senders and memories."""
+"""The places that a schedule can name: threads, senders, layouts and memories."""
 
 from __future__ import annotations
 
@@ -30,6 +30,13 @@ class Sender(StrEnum):
     """Each core in turn. For a sharded tensor, the core that holds the block."""
     EACH = "each"
     """No multicast: every core reads its own copy."""
+
+
+class Layout(StrEnum):
+    TILED = "tiled"
+    """ttnn's tile layout. A tensor of rank 0 or 1 fills only row 0 of its tiles."""
+    FLAT = "flat"
+    """A vector folded into rows of 32 and then tiled, so that a page holds 1,024 elements."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
@@ -28,6 +28,7 @@ from tkc.dialects.attributes import (
     NumberAttr,
     PrecisionAttr,
     RoleAttr,
+    ScheduleAttr,
     ShapeAttr,
     SymbolAttr,
     TensorType,
@@ -98,7 +99,7 @@ class KernelOp(Op):
     symbol = prop_def(SymbolAttr)
     target_name = prop_def(WordAttr)
     precision = prop_def(PrecisionAttr)
-    schedule = opt_prop_def(StringAttr)
+    schedule = opt_prop_def(ScheduleAttr)
     body = region_def("single_block")
     traits = traits_def(NoTerminator())
     assembly_format = (

@@ -1,0 +1,126 @@
+"""`assign-dst`: ops that fit in DST together form a group."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from tkc.dialects import tile
+from tkc.dialects.attributes import ShapeAttr
+from tkc.dialects.base import block_of, ops_in
+from tkc.dialects.records import Shape
+from tkc.passes.base import ProgramPass, inherit, producer, remove_dead_values, users
+from tkc.passes.dst_steps import COMPUTED, GENERATED, buffered_operands, plan_steps
+
+_LOOKAHEAD = 96
+"""How many ops a group looks at, which keeps the pass linear."""
+
+_FETCHES = tile.ReadOp | tile.ReadElementsOp | tile.PickOp
+
+
+@dataclass(frozen=True)
+class AssignDst(ProgramPass):
+    """Each group takes as many of the ops after it as fit. Only a value that leaves its group is packed, so an
+    expression with more live values than DST has slots simply becomes several groups."""
+
+    name = "assign-dst"
+
+    def rewrite(self, program: tile.ProgramOp) -> None:
+        for block in [program.body.block, *(loop.body.block for loop in ops_in(program, tile.ForOp))]:
+            _group_in(block, program.dst_slots)
+        remove_dead_values(program)
+
+
+def _group_in(block: Block, slots: int) -> None:
+    op = block.first_op
+    while op is not None:
+        if isinstance(op, COMPUTED):
+            op = _wrap(*_grow(op, slots), slots)
+        op = op.next_op
+
+
+def _grow(first: Operation, slots: int) -> tuple[list[Operation], list[Operation]]:
+    """The ops of the group that starts at `first`, and the later fetches that must move in front of it."""
+    shape = block_of(first.results[0]).shape
+    members, fetches = [first], list[Operation]()
+    out_of_reach: set[Operation] = set()
+    op = first
+    for _ in range(_LOOKAHEAD):
+        op = op.next_op
+        if op is None or op.regions:
+            break
+        sources = {producer(value) for value in op.operands}
+        if sources & out_of_reach:
+            out_of_reach.add(op)
+        elif isinstance(op, _FETCHES | GENERATED) and not sources.intersection(members):
+            fetches.append(op)
+        elif isinstance(op, COMPUTED) and block_of(op.result).shape == shape and _fits([*members, op], slots):
+            members.append(op)
+        else:
+            out_of_reach.add(op)
+    wanted = {producer(value) for member in members for value in member.operands}
+    for fetch in reversed(fetches):
+        if fetch in wanted:
+            wanted.update(map(producer, fetch.operands))
+    return members, [fetch for fetch in fetches if fetch in wanted and not isinstance(fetch, GENERATED)]
+
+
+def _fits(members: Sequence[Operation], slots: int) -> bool:
+    *earlier, new = members
+    if any(producer(value) in earlier for value in buffered_operands(new)):
+        return False
+    if any(isinstance(source := producer(v), tile.ConvertOp) and source in earlier for v in new.operands):
+        return False
+    tiles = _product_subblock(members, slots)
+    return plan_steps(members, _outputs(members), slots // (tiles.tiles if tiles else 1)) is not None
+
+
+def _outputs(members: Sequence[Operation]) -> list[SSAValue]:
+    inside = set(members)
+    return [op.results[0] for op in members if not inside.issuperset(users(op.results[0]))]
+
+
+def _product_subblock(members: Sequence[Operation], slots: int) -> Shape | None:
+    """A product wants a subblock as near the schedule's as divides it, and the rest of its group makes do."""
+    product = next((op for op in members if isinstance(op, tile.MatmulOp)), None)
+    if product is None:
+        return None
+    hint = product.attributes.get("subblock")
+    wanted = hint.data if isinstance(hint, ShapeAttr) else Shape(2, slots // 2)
+    options = _subblocks(block_of(product.result).shape, min(slots, wanted.tiles))
+    return wanted if wanted in options else max(options, key=lambda s: (s.tiles, -s.rows - s.cols, s.cols))
+
+
+def _subblocks(shape: Shape, most: int) -> list[Shape]:
+    rows, cols = ([n for n in range(1, most + 1) if side % n == 0] for side in shape)
+    return [Shape(r, c) for r in rows for c in cols if r * c <= most]
+
+
+def _wrap(members: list[Operation], fetches: list[Operation], slots: int) -> tile.GroupOp:
+    first, outputs = members[0], _outputs(members)
+    subblock = _product_subblock(members, slots)
+    if subblock is None:
+        steps = plan_steps(members, outputs, slots)
+        assert steps is not None
+        options = _subblocks(block_of(outputs[0]).shape, slots // steps.registers)
+        subblock = max(options, key=lambda shape: (shape.tiles, shape.cols))
+    block, anchor = first.parent, first.prev_op
+    assert block is not None
+    generated: dict[SSAValue, Operation] = {}
+    for op in (*fetches, *members):
+        op.detach()
+    for op in members:
+        op.attributes.pop("subblock", None)
+        for n, value in enumerate(op.operands):
+            if isinstance(source := producer(value), GENERATED):
+                op.operands[n] = generated.setdefault(value, source.clone()).results[0]
+    group = tile.GroupOp(subblock, [*generated.values(), *members], outputs)
+    inherit(group, members[-1])
+    for old, new in zip(outputs, group.outputs, strict=True):
+        old.replace_uses_with_if(new, lambda use: use.operation.parent is not group.body.block)
+    following = block.first_op if anchor is None else anchor.next_op
+    assert following is not None
+    block.insert_ops_before([*fetches, group], following)
+    return group

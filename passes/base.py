@@ -1,0 +1,157 @@
+"""What the passes share: base classes, remarks, and small rewrites."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Container, Generator, Iterable, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from tkc.diagnostics import Diagnostic
+from tkc.dialects import tile
+from tkc.dialects.attributes import BlockType
+from tkc.dialects.base import Op, block_of, label_of, set_label, span_of
+from tkc.dialects.records import Block as BlockValue
+from tkc.dialects.tile.values import ValueOp
+from tkc.formats import DType
+from tkc.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class KernelPass(ModulePass):
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        self.rewrite(tile.kernel_of(op))
+
+    @abstractmethod
+    def rewrite(self, kernel: tile.KernelOp) -> None: ...
+
+
+@dataclass(frozen=True)
+class ProgramPass(ModulePass):
+    """A pass that sees one program at a time, so that the planner can try it on one."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for program in tile.kernel_of(op).programs:
+            self.rewrite(program)
+
+    @abstractmethod
+    def rewrite(self, program: tile.ProgramOp) -> None: ...
+
+
+_remarks: ContextVar[list[Diagnostic] | None] = ContextVar("remarks", default=None)
+
+
+@contextmanager
+def collect_remarks() -> Generator[list[Diagnostic]]:
+    remarks: list[Diagnostic] = []
+    token = _remarks.set(remarks)
+    try:
+        yield remarks
+    finally:
+        _remarks.reset(token)
+
+
+def remark(op: Operation, message: str) -> None:
+    """Say why an optimisation did or did not apply, if anybody is listening."""
+    if (remarks := _remarks.get()) is not None:
+        remarks.append(Diagnostic(message, span_of(op)))
+
+
+def schedule_of(kernel: tile.KernelOp) -> Schedule:
+    """What `plan` attached to the kernel. Without it every choice takes its default."""
+    return Schedule() if kernel.schedule is None else kernel.schedule.data
+
+
+def fresh_name(wanted: str, taken: Container[str]) -> str:
+    name, number = wanted, 1
+    while name in taken:
+        number += 1
+        name = f"{wanted}_{number}"
+    return name
+
+
+def inherit(op: Op, origin: Operation) -> Op:
+    """Give `op` the position and the label of the op that it comes from."""
+    if label := label_of(origin):
+        set_label(op, label)
+    return op.at(origin)
+
+
+def producer(value: SSAValue) -> Operation | None:
+    return value.owner if isinstance(value.owner, Operation) else None
+
+
+def users(value: SSAValue) -> list[Operation]:
+    return [use.operation for use in value.uses]
+
+
+def block_around(op: Operation) -> Block:
+    assert op.parent is not None
+    return op.parent
+
+
+def ancestor_in(block: Block, op: Operation) -> Operation | None:
+    """The op of `block` that is, or holds, `op`."""
+    current: Operation | None = op
+    while current is not None and current.parent is not block:
+        current = current.parent_op()
+    return current
+
+
+def outer_operands(op: Operation) -> list[SSAValue]:
+    """The values that an op, or an op inside it, takes from outside."""
+    if not op.regions:
+        return list(op.operands)
+    return [value for inner in op.walk() for value in inner.operands if not op.is_ancestor(value.owner)] + [
+        *op.operands
+    ]
+
+
+def take_ops(block: Block) -> list[Operation]:
+    ops = list(block.ops)
+    for op in ops:
+        op.detach()
+    return ops
+
+
+def replace_op(op: Operation, new_ops: Iterable[Operation], results: Sequence[SSAValue] = ()) -> None:
+    block_around(op).insert_ops_before(list(new_ops), op)
+    for old, new in zip(op.results, results, strict=True):
+        old.replace_all_uses_with(new)
+    erase(op)
+
+
+def erase(op: Operation) -> None:
+    op.detach()
+    op.erase()
+
+
+def remove_dead_values(root: Operation) -> None:
+    for op in list(root.walk(reverse=True)):
+        is_pure = isinstance(op, ValueOp | tile.LoadOp | tile.ReadOp | tile.ReadElementsOp)
+        if is_pure and op.results[0].first_use is None:
+            erase(op)
+
+
+def convert(value: SSAValue, dtype: DType, before: Operation | None = None) -> SSAValue:
+    """Insert a copy of a block in a buffer of its own: before an op, or else as early as it can be."""
+    op = tile.ConvertOp(value, BlockType(BlockValue(dtype, block_of(value).shape)))
+    source = producer(value)
+    inherit(op, source or value.owner.parent_op() or op)
+    if before is not None:
+        point = InsertPoint.before(before)
+    else:
+        point = (
+            InsertPoint.after(value.owner)
+            if isinstance(value.owner, Operation)
+            else InsertPoint.at_start(value.owner)
+        )
+    Rewriter.insert_op(op, point)
+    return op.result

@@ -1,0 +1,120 @@
+"""`bufferize`: blocks become circular buffers, reads and writes become transfers, groups become DST steps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.ir import Block, Operation
+
+from tkc.dialects import cb, noc, tile
+from tkc.dialects.base import Op, block_of, ops_in
+from tkc.dialects.index import TILE_COL, TILE_ROW
+from tkc.dialects.records import Access, Shape
+from tkc.passes.base import ProgramPass, erase, inherit
+from tkc.passes.bufferize.buffers import Buffers
+from tkc.passes.bufferize.groups import lower_group
+from tkc.placement import Thread
+
+
+@dataclass(frozen=True)
+class Bufferize(ProgramPass):
+    """The result is right but slow: each buffer holds one block, and each core reads everything for itself."""
+
+    name = "bufferize"
+
+    def rewrite(self, program: tile.ProgramOp) -> None:
+        if cb.buffers_of(program):
+            return
+        lowering = _Lowering(program)
+        ops = lowering.block(program.body.block)
+        for op in reversed(list(program.body.ops)):
+            erase(op)
+        program.body.block.add_ops([*lowering.buffers.declarations.values(), *ops])
+        for thread in dict.fromkeys(map(tile.thread_of, ops_in(program, noc.WriteOp))):
+            finish_with(program, thread, noc.WriteBarrierOp())
+
+
+def finish_with(program: tile.ProgramOp, thread: Thread, barrier: noc.BarrierOp) -> None:
+    """Make a thread pass a barrier before it returns, unless it already does."""
+    for op in reversed(list(program.body.ops)):
+        if not isinstance(op, tile.ThreadOp) or not isinstance(op.body.block.first_op, noc.BarrierOp):
+            break
+        if op.thread.data is thread and isinstance(op.body.block.first_op, type(barrier)):
+            return
+    program.body.block.add_op(tile.ThreadOp(thread, [barrier]).at(program))
+
+
+class _Lowering:
+    def __init__(self, program: tile.ProgramOp) -> None:
+        self.buffers = Buffers(program)
+        self.slots = program.dst_slots
+        self.tensors = tile.kernel_of(program).tensors
+
+    def block(self, block: Block) -> list[Operation]:
+        waits, pops = self.buffers.waits, self.buffers.pops
+        return [new for op in block.ops for new in (*waits.get(op, ()), *self.lower(op), *pops.get(op, ()))]
+
+    def lower(self, op: Operation) -> list[Operation]:
+        match op:
+            case tile.ForOp():
+                loop = tile.ForOp(op.variable.data, op.count.data, tile.region(self.block(op.body.block)))
+                return self.producing(op, [inherit(loop, op)], list(op.summed))
+            case tile.GroupOp():
+                adds_if = [self.buffers.homes[value].adds_if for value in op.outputs]
+                steps = lower_group(op, self.buffers.window, adds_if, self.slots)
+                return self.producing(
+                    op, steps, [n for n, condition in enumerate(adds_if) if condition is None]
+                )
+            case tile.ReadOp():
+                return [self.on(op.route.data.mover, op, self.producing(op, self.read(op), [0]))]
+            case tile.ReadElementsOp():
+                shape, lookups = (
+                    block_of(op.result).shape,
+                    [self.buffers.window(value) for value in op.lookups],
+                )
+                window, scratch = self.buffers.window(op.result), self.buffers.scratch(op)
+                gather = noc.GatherOp(shape, op.source.data, window, scratch, lookups)
+                return [
+                    self.on(op.route.data.mover, op, self.consuming(op, self.producing(op, [gather], [0])))
+                ]
+            case tile.WriteOp():
+                shape, to = block_of(op.value).shape, op.destination.data
+                write = noc.WriteOp(shape, self.buffers.window(op.value), to, self.is_clipped(op, to, shape))
+                return [self.on(op.route.data.mover, op, self.consuming(op, [write, noc.FlushOp()]))]
+            case _:
+                assert isinstance(op, tile.PickOp | tile.YieldOp), (
+                    f"`assign-dst` should have grouped {op.name}"
+                )
+                return []
+
+    def read(self, op: tile.ReadOp) -> list[Operation]:
+        shape, source, window = block_of(op.result).shape, op.source.data, self.buffers.window(op.result)
+        read = noc.ReadOp(shape, source, window, self.is_clipped(op, source, shape), op.route.data)
+        zeroing = [] if op.keep is None else [cb.ZeroPaddingOp(window, shape, op.keep.data)]
+        return [read, noc.ReadBarrierOp(), *zeroing]
+
+    def is_clipped(self, op: Operation, access: Access, shape: Shape) -> bool:
+        ranges = tile.ranges_at(op) | {TILE_ROW: (0, shape.rows - 1), TILE_COL: (0, shape.cols - 1)}
+        bounds = (expr.bounds(ranges) for expr in access.index)
+        grid = self.tensors[access.symbol].storage.tile_grid
+        return any(low < 0 or high >= size for (low, high), size in zip(bounds, grid, strict=True))
+
+    def on(self, thread: Thread, origin: Operation, ops: list[Operation]) -> Operation:
+        for op in ops:
+            assert isinstance(op, Op)
+            op.at(origin)
+        return inherit(tile.ThreadOp(thread, ops), origin)
+
+    def producing(self, op: Operation, ops: list[Operation], results: list[int]) -> list[Operation]:
+        sizes = [
+            (self.buffers.homes[op.results[n]].buffer, block_of(op.results[n]).shape.tiles) for n in results
+        ]
+        return [
+            *(cb.ReserveOp(*size).at(op) for size in sizes),
+            *ops,
+            *(cb.PushOp(*size).at(op) for size in sizes),
+        ]
+
+    def consuming(self, op: Operation, ops: list[Operation]) -> list[Operation]:
+        sizes = [(self.buffers.homes[value].buffer, block_of(value).shape.tiles) for value in op.operands]
+        return [*(cb.WaitOp(*size) for size in sizes), *ops, *(cb.PopOp(*size) for size in sizes)]

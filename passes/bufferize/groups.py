@@ -1,0 +1,113 @@
+"""Writes a `tile.group` out as `dst` steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+from xdsl.ir import Operation, SSAValue
+
+from tkc.dialects import dst, tile
+from tkc.dialects.attributes import VectorType
+from tkc.dialects.base import Op, block_of, dtype_of
+from tkc.dialects.index import TILE_COL, TILE_K, TILE_ROW, Condition, Expr
+from tkc.dialects.records import Access, Axis
+from tkc.formats import DType
+from tkc.passes.base import inherit, producer
+from tkc.passes.dst_steps import Apply, Chain, Unpack, plan_steps
+
+Window = Callable[[SSAValue], Access]
+
+
+def lower_group(
+    group: tile.GroupOp, window: Window, adds_if: Sequence[Condition | None], slots: int
+) -> list[Operation]:
+    """`adds_if` says for each result when the packer is to add it to what is in L1."""
+    *ops, _ = group.body.ops
+    plan = plan_steps(ops, tile.yielded(group.body), slots // group.subblock.data.tiles)
+    assert plan is not None
+    body: list[Operation] = []
+    for step in plan.steps:
+        if isinstance(step, Unpack):
+            body.append(dst.UnpackOp(window(step.value), step.register).at(group))
+        elif isinstance(step, Chain):
+            body.append(inherit(dst.SfpuOp(_vector_ops(step)), step.ops[-1] if step.ops else group))
+        else:
+            body += [inherit(op, step.op) for op in _apply(step, window)]
+    packs: dict[Condition | None, list[Operation]] = {}
+    for result, register, condition in zip(group.outputs, plan.results, adds_if, strict=True):
+        packs.setdefault(condition, []).append(dst.PackOp(register, window(result)).at(group))
+
+    def adding(condition: Condition | None, ops: list[Operation]) -> list[Operation]:
+        if condition is None:
+            return ops
+        return [dst.AccumulateOp([condition]).at(group), *ops, dst.OverwriteOp().at(group)]
+
+    # Switching stalls the packer, so it is done once for the block unless the packs differ.
+    shared = adds_if[0] if len(packs) == 1 else None
+    body += [op for condition, ops in packs.items() for op in adding(None if shared else condition, ops)]
+    compute = dst.ComputeOp(block_of(group.outputs[0]).shape, group.subblock.data, body)
+    return adding(shared, [inherit(compute, group)])
+
+
+def _along(access: Access, variable: str) -> Access:
+    """A window with one of its sides run through by the step's own inner loop."""
+    return Access(access.symbol, (access.position.substitute({variable: Expr.of(TILE_K)}),))
+
+
+def _apply(step: Apply, window: Window) -> Iterator[Op]:
+    op, register = step.op, step.register
+    match op:
+        case tile.MatmulOp():
+            lhs, rhs = _along(window(op.lhs), TILE_COL), _along(window(op.rhs), TILE_ROW)
+            yield dst.MatmulOp(lhs, rhs, block_of(op.lhs).shape.cols, register, op.flipped is not None)
+        case tile.FlipOp():
+            yield dst.UnpackOp(window(op.input), register, flipped=True)
+        case tile.SpreadOp():
+            yield dst.SpreadOp(register, op.axis.data)
+        case tile.MaskOp():
+            yield dst.MaskOp(register, op.keep.data, op.fill.data, dtype_of(op.result) is DType.I32)
+        case _:
+            assert isinstance(op, tile.FoldOp)
+            if step.spare is not None:
+                rows, cols = block_of(op.input).shape
+                variable, depth = (TILE_ROW, rows) if op.axis.data is Axis.ROWS else (TILE_COL, cols)
+                yield dst.CombineOp(
+                    op.function.data, _along(window(op.input), variable), depth, register, step.spare
+                )
+            yield dst.FoldOp(op.function.data, register, op.axis.data)
+
+
+def _vector_dtype(value: SSAValue) -> DType:
+    return DType.I32 if dtype_of(value) is DType.I32 else DType.F32
+
+
+def _vector_ops(chain: Chain) -> list[Operation]:
+    """Operands are loaded or made just before each use, which costs a cycle and saves a register."""
+    ops: list[Operation] = []
+    computed: dict[SSAValue, SSAValue] = {}
+
+    def vector(value: SSAValue) -> SSAValue:
+        if value in computed:
+            return computed[value]
+        source, dtype = producer(value), _vector_dtype(value)
+        if value in chain.loads:
+            op = dst.LoadOp(chain.loads[value], dtype)
+        else:
+            assert source is not None
+            op = type(source).create(result_types=[VectorType(dtype)], properties=source.properties)
+        assert isinstance(op, Op)
+        ops.append(op if source is None else inherit(op, source))
+        return op.results[0]
+
+    for op in chain.ops:
+        inputs = {value: vector(value) for value in dict.fromkeys(op.inputs)}
+        accuracy = None if op.accuracy is None else op.accuracy.data
+        mapped = tile.MapOp(
+            op.function.name, [inputs[v] for v in op.inputs], VectorType(_vector_dtype(op.result)), accuracy
+        )
+        ops.append(inherit(mapped, op))
+        computed[op.result] = mapped.result
+    for value, register in chain.stores:
+        stored = vector(value)
+        ops.append(dst.StoreOp(stored, register))
+    return ops

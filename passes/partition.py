@@ -1,0 +1,330 @@
+"""`partition`: cuts a kernel into stages, each of which becomes one program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from xdsl.ir import Operation, SSAValue
+
+from tkc.diagnostics import error
+from tkc.dialects import tile
+from tkc.dialects.attributes import AccessAttr, LayoutAttr, MemoryAttr
+from tkc.dialects.base import Op, dtype_of, label_of, ops_in, set_label, tensor_of
+from tkc.dialects.records import Access, Role, Storage, Tensor
+from tkc.formats import TILE, DType, Precision, ceil_div
+from tkc.passes.base import (
+    KernelPass,
+    erase,
+    fresh_name,
+    inherit,
+    outer_operands,
+    producer,
+    schedule_of,
+    users,
+)
+from tkc.placement import Layout, Memory
+from tkc.schedule import Choices, Kind
+
+_MOST_STORES = 6
+"""Outputs of one stage. Each needs its own buffers."""
+
+
+@dataclass(frozen=True)
+class Partition(KernelPass):
+    """Each spilled value, each loop of the source, and each set of like outputs gets a stage.
+
+    A stage holds its own copy of every op between the tensors that it loads and those that it stores.
+    """
+
+    name = "partition"
+
+    def rewrite(self, kernel: tile.KernelOp) -> None:
+        partition(kernel, Choices(schedule_of(kernel)))
+
+
+@dataclass
+class _Stage:
+    name: str
+    stores: list[tuple[SSAValue, str, Operation]] = field(
+        default_factory=list[tuple[SSAValue, str, Operation]]
+    )
+    """Each value, its tensor, and where in the source that comes from."""
+    loop: tile.LoopOp | None = None
+
+
+def partition(kernel: tile.KernelOp, choices: Choices) -> None:
+    work = [op for op in kernel.body.ops if not isinstance(op, tile.TensorOp | tile.ParameterOp)]
+    if any(isinstance(op, tile.StageOp | tile.ProgramOp) for op in work):
+        return
+    _Partitioner(kernel, choices).run(work)
+    for op in reversed(work):
+        if op.parent is not None:
+            erase(op)
+    _place_tensors(kernel, choices)
+
+
+class _Partitioner:
+    def __init__(self, kernel: tile.KernelOp, choices: Choices) -> None:
+        self.kernel, self.choices = kernel, choices
+        self.tensors = kernel.tensors
+        self.spilled: dict[SSAValue, str] = {}
+        self.order = {op: n for n, op in enumerate(kernel.body.ops)}
+        written = [t for t in self.tensors.values() if t.role.data in (Role.OUTPUT, Role.INOUT)]
+        self.wants_f32 = any(tensor.type.data.dtype.is_32_bit for tensor in written)
+
+    def run(self, work: list[Operation]) -> None:
+        stages: list[_Stage] = []
+        finals = [op for op in work if isinstance(op, tile.StoreOp) and not self.store_from_loop(op)]
+        for op in work:
+            if isinstance(op, tile.LoopOp):
+                stages.append(self.loop_stage(op))
+            elif op.results and self.is_spilled(op):
+                name = self.temporary(op.results[0], label_of(op) or "value")
+                stages.append(_Stage(name, [(op.results[0], name, op)]))
+        stages += self.output_stages(finals)
+        names: set[str] = set()
+        for stage in stages:
+            stage.name = fresh_name(stage.name, names)
+            names.add(stage.name)
+            self.kernel.body.block.add_op(self.build(stage))
+
+    def is_spilled(self, op: Operation) -> bool:
+        if isinstance(op, tile.ConvertOp):
+            # Only the packer can round to a block float, and it rounds along the rows as they are stored.
+            return not all(self.rounds_alike(op, user) for user in users(op.result))
+        if not self.choices.peek(Kind.SPILL, label_of(op), False) or op.results[0].first_use is None:
+            return False
+        return self.choices.ask(Kind.SPILL, label_of(op), False)
+
+    def rounds_alike(self, op: Operation, user: Operation) -> bool:
+        is_store = isinstance(user, tile.StoreOp) and user.parent is op.parent
+        return is_store and self.tensors[user.destination.data.symbol].type.data.dtype is dtype_of(
+            op.results[0]
+        )
+
+    def store_from_loop(self, store: tile.StoreOp) -> bool:
+        """If an output is just a loop's temporary, make the loop store to the output."""
+        load, output = producer(store.value), self.tensors[store.destination.data.symbol]
+        if (
+            not isinstance(load, tile.LoadOp)
+            or output.role.data is not Role.OUTPUT
+            or len(users(store.value)) > 1
+        ):
+            return False
+        temporary = self.tensors[load.tensor.data]
+        loads = [op for op in ops_in(self.kernel, tile.LoadOp) if op.tensor.data == load.tensor.data]
+        if temporary.role.data is not Role.TEMPORARY or len(loads) > 1:
+            return False
+        for inner in ops_in(self.kernel, tile.StoreOp):
+            if inner.destination.data.symbol == load.tensor.data:
+                inner.destination = AccessAttr(Access(output.symbol.data, inner.destination.data.index))
+        erase(store)
+        erase(self.tensors.pop(load.tensor.data))
+        return True
+
+    def loop_stage(self, loop: tile.LoopOp) -> _Stage:
+        results = [value for value in loop.outputs if value.first_use is not None]
+        wanted = label_of(loop) or loop.variable.data
+        stores = [(value, self.temporary(value, wanted), loop) for value in results]
+        names = [op.destination.data.symbol for op in ops_in(loop, tile.StoreOp)] + [
+            name for _, name, _ in stores
+        ]
+        return _Stage(names[0] if names else wanted, list(stores), loop)
+
+    def temporary(self, value: SSAValue, wanted: str) -> str:
+        self.spilled[value] = self.declare(
+            wanted, Tensor(self.spill_format(value), tensor_of(value).dims), value
+        )
+        return self.spilled[value]
+
+    def declare(self, wanted: str, tensor: Tensor, value: SSAValue) -> str:
+        name = fresh_name(wanted, self.tensors.keys() | self.kernel.parameters.keys())
+        declaration = tile.TensorOp(name, Role.TEMPORARY, Storage(tensor)).at(producer(value))
+        self.kernel.body.block.insert_op_after(declaration, [*self.tensors.values()][-1])
+        self.tensors[name] = declaration
+        return name
+
+    def spill_format(self, value: SSAValue) -> DType:
+        dtype, precision = dtype_of(value), self.kernel.precision.data
+        if dtype.is_block_float and not isinstance(value.owner, tile.ConvertOp):
+            return DType.BF16
+        if dtype is not DType.F32 or self.wants_f32 or precision is Precision.EXACT:
+            return dtype
+        return DType.BF16 if precision is Precision.FAST or _only_multiplied(value) else dtype
+
+    def output_stages(self, stores: list[tile.StoreOp]) -> list[_Stage]:
+        groups: list[list[tile.StoreOp]] = []
+        sources = {store: self.sources([store.value]) for store in stores}
+        for store in stores:
+            for group in groups:
+                alike = (
+                    tensor_of(group[0].value).shape == tensor_of(store.value).shape
+                    and len(group) < _MOST_STORES
+                )
+                if alike and self.layout_of(group[0]) == self.layout_of(store):
+                    if any(sources[other] & sources[store] for other in group):
+                        group.append(store)
+                        break
+            else:
+                groups.append([store])
+        stages, copies = list[_Stage](), list[_Stage]()
+        for n, group in enumerate(groups):
+            later = {op for other in groups[n + 1 :] for store in other for op in sources[store]}
+            stage = _Stage(group[0].destination.data.symbol)
+            for store in group:
+                name = store.destination.data.symbol
+                if not self.can_overwrite(store, group, later):
+                    name, copy = self.by_way_of_temporary(store)
+                    copies.append(copy)
+                stage.stores.append((store.value, name, store))
+            stages.append(stage)
+        return stages + copies
+
+    def layout_of(self, store: tile.StoreOp) -> Layout | None:
+        return self.choices.peek(Kind.LAYOUT, store.destination.data.symbol, None)
+
+    def by_way_of_temporary(self, store: tile.StoreOp) -> tuple[str, _Stage]:
+        target = store.destination.data.symbol
+        tensor = self.tensors[target].type.data
+        name = self.declare(f"{target}.new", tensor, store.value)
+        load = tile.LoadOp(name, tensor).at(store)
+        set_label(load, name)
+        return name, _Stage(f"{target}.copy", [(load.result, target, store)])
+
+    def can_overwrite(self, store: tile.StoreOp, group: list[tile.StoreOp], later: set[Operation]) -> bool:
+        """Whether each tile of an `inout` tensor is certain to have been read before it is stored."""
+        name = store.destination.data.symbol
+
+        def loads(ops: set[Operation]) -> list[tile.LoadOp]:
+            return [op for op in ops if isinstance(op, tile.LoadOp) and op.tensor.data == name]
+
+        ops = self.sources([other.value for other in group])
+        if loads(later) or not loads(ops):
+            return not loads(later)
+        shape = tensor_of(store.value).shape
+        reached: set[Operation] = set(loads(ops))
+        for op in sorted(ops, key=self.order.__getitem__):
+            if any(value.owner in reached for value in op.operands):
+                if not isinstance(op, tile.MapOp) or tensor_of(op.result).shape != shape:
+                    return False
+                reached.add(op)
+        return store.value.owner in reached
+
+    def sources(self, values: list[SSAValue]) -> set[Operation]:
+        """The ops that compute `values` from what is in memory."""
+        found: set[Operation] = set()
+        pending = list(values)
+        while pending:
+            value = pending.pop()
+            op = producer(value)
+            if op is not None and op not in found and value not in self.spilled:
+                found.add(op)
+                pending += op.operands
+        return found
+
+    def build(self, stage: _Stage) -> tile.StageOp:
+        own = [value for value, name, _ in stage.stores if self.spilled.get(value) == name]
+        roots = [stage.loop] if stage.loop else [op for op in map(producer, own) if op is not None]
+        wanted = [value for root in roots for value in outer_operands(root)]
+        wanted += [value for value, _, _ in stage.stores if value not in own]
+        ops = sorted(self.sources(wanted) | set(roots), key=lambda op: self.order.get(op, 0))
+        body: list[Operation] = []
+        mapping: dict[SSAValue, SSAValue] = {}
+
+        def fetch(value: SSAValue) -> SSAValue:
+            if value not in mapping:
+                name = self.spilled[value]
+                load = tile.LoadOp(name, self.tensors[name].type.data).at(producer(value))
+                set_label(load, name)
+                body.append(load)
+                mapping[value] = load.result
+            return mapping[value]
+
+        for op in ops:
+            for value in outer_operands(op):
+                fetch(value)
+            body.append(op.clone(mapping))
+        for value, name, origin in stage.stores:
+            stored = _unrounded(fetch(value), self.tensors[name].type.data.dtype)
+            body.append(inherit(tile.StoreOp(stored, name), origin))
+        built = tile.StageOp(stage.name, body).at(stage.loop or stage.stores[0][2])
+        _tidy(built)
+        return built
+
+
+def _only_multiplied(value: SSAValue) -> bool:
+    return all(
+        isinstance(user, tile.MatmulOp) or (isinstance(user, tile.ViewOp) and _only_multiplied(user.result))
+        for user in users(value)
+    )
+
+
+def _unrounded(value: SSAValue, dtype: DType) -> SSAValue:
+    """`value` without a last rounding that storing it as `dtype` would repeat."""
+    op = producer(value)
+    if isinstance(op, tile.ConvertOp) and dtype_of(value) is dtype:
+        return op.input
+    if isinstance(op, tile.MapOp) and op.function.name == "round_bf16" and dtype is DType.BF16:
+        return op.inputs[0]
+    return value
+
+
+def _tidy(stage: tile.StageOp) -> None:
+    """Drop what `_unrounded` left behind, and give views the format that their input now has."""
+    for op in list(stage.walk(reverse=True)):
+        if isinstance(op, tile.ConvertOp | tile.MapOp) and op.result.first_use is None:
+            erase(op)
+    for view in ops_in(stage, tile.ViewOp):
+        if dtype_of(view.input) is not dtype_of(view.result):
+            retyped = Tensor(dtype_of(view.input), tensor_of(view.result).dims)
+            new = inherit(tile.ViewOp(view.input, view.index.data, retyped), view)
+            assert view.parent is not None
+            view.parent.insert_op_before(new, view)
+            view.result.replace_all_uses_with(new.results[0])
+            erase(view)
+
+
+def _ranks(kernel: tile.KernelOp) -> Iterator[int]:
+    for op in ops_in(kernel, Op):
+        if isinstance(op, tile.LoopOp):
+            yield 2
+        elif isinstance(op, tile.TensorOp) and op.role.data is not Role.TEMPORARY:
+            yield len(op.type.data.dims)
+        elif isinstance(op, tile.MatmulOp | tile.MapOp):
+            yield (
+                sum(not dim.is_unit for dim in tensor_of(op.result).dims) + isinstance(op, tile.MatmulOp) * 2
+            )
+
+
+def _place_tensors(kernel: tile.KernelOp, choices: Choices) -> None:
+    """A kernel of nothing but vectors stores them flat, and so fills its tiles."""
+    tensors = kernel.tensors
+    vectors = [name for name, op in tensors.items() if len(op.type.data.dims) == 1]
+    pinned_tiled = any(choices.peek(Kind.LAYOUT, name, None) is Layout.TILED for name in vectors)
+    is_flat = max(_ranks(kernel), default=0) <= 1 and not pinned_tiled
+    for name, op in tensors.items():
+        if name in vectors:
+            fills = is_flat and op.type.data.shape[0] > TILE
+            op.layout = LayoutAttr(choices.ask(Kind.LAYOUT, name, Layout.FLAT if fills else Layout.TILED))
+        elif choices.peek(Kind.LAYOUT, name, None) is Layout.FLAT:
+            raise error(f"`{name}` is not a vector, so it cannot be flat", choices.span(Kind.LAYOUT, name))
+        op.memory = MemoryAttr(choices.ask(Kind.PLACE, name, Memory()))
+        _check_shards(op, kernel, choices)
+
+
+def _check_shards(op: tile.TensorOp, kernel: tile.KernelOp, choices: Choices) -> None:
+    shards, name = op.memory.data.shards, op.symbol.data
+    if shards is None:
+        return
+    span, width = choices.span(Kind.PLACE, name), op.storage.tile_grid[-1]
+    count = ceil_div(op.storage.pages // width, shards.tiles[0]) * ceil_div(width, shards.tiles[1])
+    (x, y), (most_x, most_y) = shards.grid, kernel.target.max_grid
+    if x > most_x or y > most_y:
+        raise error(
+            f"{kernel.target.name} has no {x}x{y} grid", span, f"it has {most_x}x{most_y} cores at most"
+        )
+    if count > x * y:
+        raise error(
+            f"`{name}` has {count} such shards, but the grid has {x * y} cores", span, "use larger shards"
+        )

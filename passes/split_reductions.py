@@ -1,0 +1,117 @@
+"""`split-reductions`: a long reduction becomes several short ones, which different cores can do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.ir import Operation, SSAValue
+
+from tkc.dialects import tile
+from tkc.dialects.attributes import TensorType
+from tkc.dialects.base import Op, label_of, set_label, tensor_of
+from tkc.dialects.functions import REDUCERS
+from tkc.dialects.index import Expr, axis
+from tkc.dialects.records import Dim, Tensor
+from tkc.formats import TILE, DType, ceil_div
+from tkc.passes.base import KernelPass, remark, replace_op, schedule_of
+from tkc.schedule import Choices, Kind
+
+
+@dataclass(frozen=True)
+class SplitReductions(KernelPass):
+    """`sum(x)` over n becomes a sum over `parts` of sums over n / parts, and likewise a matmul's K.
+
+    The partial results, labelled `<label>.parts`, gain a leading axis, which is a parallel loop like any other.
+    """
+
+    name = "split-reductions"
+
+    def rewrite(self, kernel: tile.KernelOp) -> None:
+        split_reductions(kernel, Choices(schedule_of(kernel)))
+
+
+def parts_label(label: str) -> str:
+    return f"{label}.parts"
+
+
+def longest_reduced(op: Operation) -> Dim | None:
+    """The axis that splitting `op` would cut."""
+    if isinstance(op, tile.MatmulOp):
+        return tensor_of(op.lhs).dims[-1]
+    return tensor_of(op.input).dims[_longest_axis(op)] if isinstance(op, tile.ReduceOp) else None
+
+
+def split_reductions(kernel: tile.KernelOp, choices: Choices) -> None:
+    for op in list(kernel.body.ops):
+        if (
+            not isinstance(op, tile.MatmulOp | tile.ReduceOp)
+            or choices.peek(Kind.SPLIT, label_of(op), 1) == 1
+        ):
+            continue
+        split = _Split(op, choices.ask(Kind.SPLIT, label_of(op), 1))
+        result = split.build()
+        remark(op, f"`{label_of(op)}` is reduced in {split.parts.size} parts")
+        replace_op(op, split.ops, [result])
+
+
+def _longest_axis(op: tile.ReduceOp) -> int:
+    return max(op.axes.data, key=lambda n: tensor_of(op.input).shape[n])
+
+
+class _Split:
+    def __init__(self, op: tile.MatmulOp | tile.ReduceOp, parts: int) -> None:
+        self.op, self.label = op, label_of(op)
+        self.ops: list[Op] = []
+        whole = longest_reduced(op)
+        assert whole is not None
+        unit = 1
+        if isinstance(op, tile.MatmulOp) or _longest_axis(op) >= len(tensor_of(op.input).dims) - 2:
+            unit = (
+                TILE * TILE if isinstance(op, tile.ReduceOp) and len(tensor_of(op.input).dims) == 1 else TILE
+            )
+        self.part = Dim(ceil_div(whole.size, parts * unit) * unit, whole.name)
+        self.parts = Dim(ceil_div(whole.size, self.part.size), "parts")
+
+    def add(self, op: Op, label: str) -> SSAValue:
+        set_label(op.at(self.op), label)
+        self.ops.append(op)
+        return op.results[0]
+
+    def build(self) -> SSAValue:
+        op, result = self.op, tensor_of(self.op.result)
+        rank = len(result.dims)
+        partial_type = Tensor(
+            DType.I32 if result.dtype is DType.I32 else DType.F32, (self.parts, *result.dims)
+        )
+        if isinstance(op, tile.MatmulOp):
+            function = "add"
+            lhs, rhs = self.cut(op.lhs, -1, rank, 0, "lhs"), self.cut(op.rhs, -2, rank, 0, "rhs")
+            partial = tile.MatmulOp(lhs, rhs, TensorType(partial_type))
+        else:
+            function = op.function.data
+            pieces = self.cut(op.input, _longest_axis(op) - rank, rank, REDUCERS[function], "input")
+            partial = tile.ReduceOp(function, pieces, [n + 1 for n in op.axes.data], partial_type)
+        partials = self.add(partial, parts_label(self.label))
+        total = tile.ReduceOp(function, partials, [0], Tensor(result.dtype, (Dim(1), *result.dims)))
+        index = [Expr(), *(Expr.of(axis(n)) for n in range(rank))]
+        return self.add(tile.ViewOp(self.add(total, f"{self.label}.total"), index, result), self.label)
+
+    def cut(self, value: SSAValue, position: int, rank: int, identity: float, role: str) -> SSAValue:
+        """`value` with the axis at `position` (from the end) cut into parts along a new first axis."""
+        source, label = tensor_of(value), f"{self.label}.{role}"
+        own_rank = len(source.dims)
+
+        def resized(dim: Dim) -> tuple[Dim, ...]:
+            return tuple(dim if n == own_rank + position else old for n, old in enumerate(source.dims))
+
+        length = self.parts.size * self.part.size
+        if length != source.shape[position]:
+            dtype = DType.I32 if source.dtype is DType.I32 else source.dtype if identity == 0 else DType.F32
+            source = Tensor(dtype, resized(Dim(length, self.part.name)))
+            base = self.add(tile.ConstantOp(identity, TensorType(source)), f"{label}.identity")
+            padded = tile.InsertOp(value, base, [0] * own_rank, [1] * own_rank, source)
+            value = self.add(padded, f"{label}.padded")
+        index = [Expr.of(axis(1 + rank - own_rank + n)) for n in range(own_rank)]
+        index[position] += Expr.of(axis(0)) * self.part.size
+        dims = (self.parts, *[Dim(1)] * (rank - own_rank), *resized(self.part))
+        return self.add(tile.ViewOp(value, index, Tensor(source.dtype, dims)), label)

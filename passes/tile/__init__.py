@@ -1,0 +1,85 @@
+"""`tile`: each stage becomes a program of loops over blocks, spread over the grid."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tkc.diagnostics import error
+from tkc.dialects import tile
+from tkc.dialects.base import Op, dtype_of, label_of, ops_in, span_of
+from tkc.formats import DType, Fidelity, Precision
+from tkc.passes.base import KernelPass, remove_dead_values, replace_op, schedule_of, take_ops
+from tkc.passes.tile.context import NeedsSpill, StageContext, Survey
+from tkc.passes.tile.statements import StageTiler
+from tkc.schedule import Choices, Kind
+
+__all__ = ["NeedsSpill", "Survey", "Tile", "tile_stage"]
+
+
+@dataclass(frozen=True)
+class Tile(KernelPass):
+    """Asks for each stored block in turn, and fuses in everything that it needs."""
+
+    name = "tile"
+
+    def rewrite(self, kernel: tile.KernelOp) -> None:
+        schedule = schedule_of(kernel)
+        for stage in [op for op in kernel.body.ops if isinstance(op, tile.StageOp)]:
+            try:
+                program, _ = tile_stage(stage, Choices(schedule, stage.symbol.data))
+            except NeedsSpill as need:
+                raise error(
+                    str(need), span_of(need.op), f"add `spill {label_of(need.op)}` to the schedule"
+                ) from None
+            replace_op(stage, [program])
+
+
+def tile_stage(stage: tile.StageOp, choices: Choices) -> tuple[tile.ProgramOp, Survey]:
+    """A new program, not yet in the kernel."""
+    context = StageContext(stage, choices)
+    context.dst = _dst_format(stage, context)
+    ops = take_ops(StageTiler(context).run(stage))
+    fidelity = _fidelity(stage, context)
+    program = tile.ProgramOp(stage.symbol.data, context.grid, fidelity, context.dst, ops).at(stage)
+    remove_dead_values(program)
+    return program, context.survey
+
+
+def _dst_format(stage: tile.StageOp, context: StageContext) -> DType:
+    tensors = [op.tensor.data for op in ops_in(stage, tile.LoadOp)]
+    tensors += [op.destination.data.symbol for op in ops_in(stage, tile.StoreOp)]
+    has_f32 = any(context.storage[name].tensor.dtype is DType.F32 for name in tensors)
+    # Positions are integers too, and an insert or a Hadamard matrix is built from them.
+    has_integers = any(
+        isinstance(op, tile.InsertOp | tile.HadamardOp) or DType.I32 in map(dtype_of, op.results)
+        for op in ops_in(stage, Op)
+    )
+    is_narrow = tile.kernel_of(stage).precision.data is Precision.FAST and not has_f32 and not has_integers
+    dst = context.choices.ask(Kind.DST, "", DType.BF16 if is_narrow else DType.F32)
+    if dst is DType.BF16 and has_integers:
+        span = context.choices.span(Kind.DST)
+        raise error(
+            f"stage `{stage.symbol.data}` has integers, which 16-bit DST cannot hold", span, "use `dst f32`"
+        )
+    return dst
+
+
+def _fidelity(stage: tile.StageOp, context: StageContext) -> Fidelity:
+    """The fewest phases that the precision allows for every product in the stage."""
+    products, precision = ops_in(stage, tile.MatmulOp), tile.kernel_of(stage).precision.data
+    # On a chip with the erratum, HiFi4 into 32-bit DST is now and then badly wrong.
+    best = Fidelity.HIFI3 if context.target.hifi4_erratum and context.dst is DType.F32 else Fidelity.HIFI4
+    if not products:
+        return best
+    formats = {dtype_of(value) for op in products for value in op.operands}
+    all_block_floats = all(dtype.is_block_float for dtype in formats)
+    wants_f32 = any(storage.tensor.dtype is DType.F32 for storage in context.storage.values())
+    if precision is Precision.FAST:
+        enough = Fidelity.LOFI if all_block_floats else Fidelity.HIFI2
+    elif all_block_floats:
+        enough = Fidelity.LOFI if formats == {DType.BFP4} else Fidelity.HIFI2
+    else:
+        enough = (
+            best if precision is Precision.EXACT or (wants_f32 and DType.F32 in formats) else Fidelity.HIFI3
+        )
+    return context.choices.ask(Kind.FIDELITY, "", enough)

@@ -1,0 +1,142 @@
+"""What tiling one stage needs to hand around: the schedule's answers, and the source's loops."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from xdsl.ir import Operation, SSAValue
+
+from tkc.dialects import tile
+from tkc.dialects.base import label_of, ops_in, tensor_of, variables_of
+from tkc.dialects.index import CORE_X, CORE_Y, Expr, stop_of
+from tkc.dialects.records import Dim, Route, Shape, Storage
+from tkc.formats import DType, ceil_div
+from tkc.passes.base import producer
+from tkc.passes.tile.lanes import Index, Lane, variables_in
+from tkc.placement import Layout, Sender, Thread
+from tkc.schedule import Choices, Kind
+
+_DEFAULT_BLOCK = 4
+
+
+class NeedsSpill(Exception):
+    """An op is wanted in an arrangement that only reading it back from memory can give."""
+
+    def __init__(self, op: Operation, reason: str) -> None:
+        super().__init__(f"`{label_of(op)}` {reason}")
+        self.op, self.reason = op, reason
+
+
+@dataclass
+class Survey:
+    """What tiling found that there is to decide. The planner searches over it."""
+
+    parallel: dict[str, int] = field(default_factory=dict[str, int])
+    """Each loop that can be spread over the grid, with its length in tiles, or in steps if it has no blocks."""
+    blocked: dict[str, int] = field(default_factory=dict[str, int])
+    """Each loop that has a block size, with its length in tiles."""
+    repeated: dict[str, None] = field(default_factory=dict[str, None])
+    """The labels of the values that are computed or read more than once unless they are kept, in order."""
+
+
+@dataclass(frozen=True)
+class SourceLoop:
+    """A loop of the source whose body is being tiled."""
+
+    start: Expr
+    stop: Expr
+    tiles: int
+    depth: int
+
+
+class StageContext:
+    def __init__(self, stage: tile.StageOp, choices: Choices) -> None:
+        self.choices = choices
+        kernel = tile.kernel_of(stage)
+        self.target = kernel.target
+        self.storage: dict[str, Storage] = {name: op.storage for name, op in kernel.tensors.items()}
+        self.survey = Survey()
+        loaded = (self.storage[load.tensor.data] for load in ops_in(stage, tile.LoadOp))
+        self.reads_flat = any(storage.layout is Layout.FLAT for storage in loaded)
+        self.grid = (1, 1)
+        self.dst = DType.F32
+        self.loops: dict[str, SourceLoop] = {}
+        self.emissions = Counter[object]()
+        self._default_blocks: dict[str, int] = {}
+        self._weights = {name for op in ops_in(stage, tile.MatmulOp) for name in _loads_behind(op.rhs)}
+        self._loop_variables: dict[SSAValue, frozenset[str]] = {}
+
+    def block_tiles(self, name: str, tiles: int) -> int:
+        self.survey.blocked[name] = max(tiles, self.survey.blocked.get(name, 0))
+        even = self._default_blocks.setdefault(name, ceil_div(tiles, ceil_div(tiles, _DEFAULT_BLOCK)))
+        return min(tiles, self.choices.ask(Kind.BLOCK, name, even))
+
+    def steps(self, dim: Dim, lane: Lane, name: str) -> tuple[int, Expr]:
+        """The tiles in one block along an axis, and the number of blocks."""
+        if dim.is_block:
+            loop = self.loops[dim.name]
+            return (1, loop.stop - loop.start) if lane is Lane.NONE else (loop.tiles, Expr.of(1))
+        length = ceil_div(dim.size, lane.per_tile)
+        tiles = 1 if lane is Lane.NONE or length == 1 else self.block_tiles(name, length)
+        return tiles, Expr.of(ceil_div(length, tiles))
+
+    def extent(self, dim: Dim) -> Expr:
+        return self.loops[dim.name].stop - self.loops[dim.name].start if dim.is_block else Expr.of(dim.size)
+
+    def bindings(self) -> dict[str, Expr]:
+        """The source's loop variables, in terms of the program's."""
+        starts = {name: loop.start for name, loop in self.loops.items()}
+        return starts | {stop_of(name): loop.stop for name, loop in self.loops.items()}
+
+    def floor(self, value: SSAValue) -> int:
+        """The depth of the innermost loop of the source that `value` changes with."""
+        if not self.loops:
+            return 0
+        return max((self.loops[name].depth for name in self._changes_with(value)), default=0)
+
+    def _changes_with(self, value: SSAValue) -> frozenset[str]:
+        if value not in self._loop_variables:
+            op = producer(value)
+            if op is None or isinstance(op, tile.LoopOp):
+                around = value.owner.parent_op()
+                names = {around.variable.data} if isinstance(around, tile.LoopOp) else set[str]()
+            else:
+                used = variables_of(op)
+                names = {name for name in self.loops if used & {name, stop_of(name)}}
+                names |= {dim.name for dim in tensor_of(value).dims if dim.is_block}
+                names = names.union(*map(self._changes_with, op.operands))
+            inside = {name for name in names if name in self.loops}
+            self._loop_variables[value] = frozenset(inside)
+        return self._loop_variables[value]
+
+    def subblock(self) -> Shape:
+        slots = self.target.dst_tiles // (2 if self.dst is DType.F32 else 1)
+        return Shape(*self.choices.ask(Kind.SUBBLOCK, "", (2, slots // 2)))
+
+    def read_route(self, tensor: str, index: Index | None) -> Route:
+        """Right operands take NoC 0 and left ones NoC 1. `index` is None if the read cannot be multicast."""
+        ask = self.choices.ask
+        is_activation = bool(self._weights) and tensor not in self._weights
+        mover = ask(Kind.MOVER, tensor, Thread.WRITER if is_activation else Thread.READER)
+        depth = ask(Kind.DEPTH, tensor, 2)
+        axes = zip((CORE_X, CORE_Y), self.grid, strict=True)
+        if index is None or not any(size > 1 and name not in variables_in(index) for name, size in axes):
+            return Route(mover, depth)
+        sender = ask(
+            Kind.SENDER, tensor, Sender.ROTATE if self.storage[tensor].memory.shards else Sender.FIRST
+        )
+        if sender is Sender.EACH:
+            return Route(mover, depth, sender)
+        batch = ask(Kind.BATCH, tensor, 0) if self.choices.peek(Kind.BATCH, tensor, 0) else 0
+        return Route(mover, depth, sender, batch, ask(Kind.LINKED, tensor, True))
+
+    def write_route(self, tensor: str) -> Route:
+        return Route(Thread.WRITER, self.choices.ask(Kind.DEPTH, tensor, 2))
+
+
+def _loads_behind(value: SSAValue) -> list[str]:
+    op = producer(value)
+    while isinstance(op, tile.ViewOp):
+        op = producer(op.input)
+    return [op.tensor.data] if isinstance(op, tile.LoadOp) else []

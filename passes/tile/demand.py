@@ -1,0 +1,264 @@
+"""Computes a block of a whole-tensor value by asking for blocks of its operands.
+
+An index has one expression for each axis of the value, over the loop counters, the core's coordinates and the
+place in the block. A block whose index ignores the rows has equal rows, and likewise its columns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.ir import Operation, SSAValue
+
+from tkc.diagnostics import error
+from tkc.dialects import tile
+from tkc.dialects.attributes import BlockType
+from tkc.dialects.base import block_of, dtype_of, label_of, span_of, tensor_of
+from tkc.dialects.index import COL, ROW, Expr, apply, axis, linearise, lookup
+from tkc.dialects.records import Access, Axis, Block, Dim, Shape
+from tkc.formats import DType
+from tkc.passes.base import inherit, producer
+from tkc.passes.tile.context import NeedsSpill, StageContext
+from tkc.passes.tile.lanes import Index, Lane, WholeTiles, as_whole_tiles, narrowed, row_major, variables_in
+from tkc.passes.tile.maths import Maths
+from tkc.passes.tile.nest import Scope
+from tkc.passes.tile.reductions import multiply, reduce
+from tkc.schedule import Kind
+
+_CHEAP = tile.ViewOp | tile.ConstantOp | tile.ScalarOp | tile.IotaOp
+
+
+class Demand:
+    def __init__(self, context: StageContext) -> None:
+        self.context = context
+        self.carried: dict[SSAValue, SSAValue] = {}
+        """The panel that holds each value that a loop of the source carries."""
+
+    def __call__(self, value: SSAValue, index: Sequence[Expr], shape: Shape, scope: Scope) -> SSAValue:
+        """The block of `value` at `index`. It may be smaller than `shape` along a side where it repeats."""
+        ranges, dims = scope.lane_ranges(shape), tensor_of(value).dims
+        index = tuple(
+            Expr() if dim.is_unit else e.simplify(ranges) for e, dim in zip(index, dims, strict=True)
+        )
+        variables = variables_in(index)
+        shape = narrowed(shape, variables)
+        home = scope.outermost_with(variables, self.context.floor(value))
+        key = value, index, shape
+        if key not in home.known:
+            home.known[key] = self.kept_or_computed(value, index, shape, home)
+        return home.known[key]
+
+    def kept_or_computed(self, value: SSAValue, index: Index, shape: Shape, scope: Scope) -> SSAValue:
+        op = producer(value)
+        if op is None or value in self.carried:
+            return self.pick_carried(value, index, shape, scope)
+        variables, floor = variables_in(index), self.context.floor(value)
+        loops = [outer for outer in reversed(list(scope.chain())) if outer.depth > floor]
+        while loops and not loops[0].is_sweep and loops[0].variable in variables:
+            loops.pop(0)
+        own = [loop for loop in loops if loop.variable in variables]
+        if not own or isinstance(op, _CHEAP) or any(loop.count.constant is None for loop in own):
+            return self.compute(op, index, shape, scope)
+        anchor = loops[0].parent
+        assert anchor is not None
+        numbered = {loop.variable: Expr.of(f"kept.{n}") for n, loop in enumerate(own)}
+        key = value, tuple(e.substitute(numbered) for e in index), shape, tuple(loop.count for loop in own)
+        self.context.emissions[anchor, key] += 1
+        if len(own) < len(loops) or self.context.emissions[anchor, key] > 1:
+            self.context.survey.repeated[label_of(op)] = None
+        if not self.context.choices.peek(Kind.KEEP, label_of(op), False):
+            return self.compute(op, index, shape, scope)
+        if key not in anchor.known:
+            self.context.choices.ask(Kind.KEEP, label_of(op), True)
+            anchor.known[key] = self.collect(op, index, shape, own, anchor)
+        number = linearise((Expr.of(loop.variable) for loop in own), (loop.count.offset for loop in own))
+        return scope.place(
+            inherit(tile.PickOp(anchor.known[key], number * shape.tiles + row_major(shape), shape), op)
+        )
+
+    def collect(
+        self, op: Operation, index: Index, shape: Shape, loops: list[Scope], scope: Scope
+    ) -> SSAValue:
+        """A panel of `op`'s blocks for every iteration of `loops`."""
+        scopes = [scope]
+        for loop in loops:
+            scopes.append(scopes[-1].open(loop.variable, loop.count, is_sweep=True))
+        renamed = {old.variable: Expr.of(new.variable) for old, new in zip(loops, scopes[1:], strict=True)}
+        block = self.compute(op, tuple(e.substitute(renamed) for e in index), shape, scopes[-1])
+        return stack(Maths(scopes[-1], op).expand(block, shape), scopes[1:], op)
+
+    def compute(self, op: Operation, index: Index, shape: Shape, scope: Scope) -> SSAValue:
+        maths = Maths(scope, op)
+        match op:
+            case tile.LoadOp():
+                return self.load(op, index, shape, scope)
+            case tile.ViewOp():
+                return self(op.input, self.through(op.index.data, index), shape, scope)
+            case tile.ConstantOp():
+                return maths.constant(op.value.data, dtype_of(op.result))
+            case tile.ScalarOp():
+                return maths.add(tile.ScalarOp(op.formula.data, BlockType(Block(DType.F32, Shape(1, 1)))))
+            case tile.IotaOp():
+                return maths.iota(self.through([op.value.data], index)[0], shape)
+            case tile.MapOp():
+                inputs = [self(value, trailing(index, value), shape, scope) for value in op.inputs]
+                return maths.map(op.function.name, *inputs)
+            case tile.MatmulOp():
+                return multiply(self, self.context, op, index, shape, scope)
+            case tile.ReduceOp():
+                return reduce(self, self.context, op, index, shape, scope)
+            case tile.InsertOp():
+                return self.insert(op, index, shape, scope)
+            case tile.GatherOp():
+                return self.gather(op, index, shape, scope)
+            case tile.HadamardOp():
+                return maths.hadamard(index, tensor_of(op.result).shape[0], shape)
+            case _:
+                raise NeedsSpill(op, "is rounded to a block float, which only storing it can do")
+
+    def through(self, exprs: Sequence[Expr], index: Index) -> Index:
+        """A whole-tensor op's own expressions, at `index`."""
+        values = self.context.bindings() | {axis(n): expr for n, expr in enumerate(index)}
+        return tuple(expr.substitute(values) for expr in exprs)
+
+    def load(
+        self, op: tile.LoadOp, index: Index, shape: Shape, scope: Scope, lookups: Sequence[SSAValue] = ()
+    ) -> SSAValue:
+        name, ranges, maths = op.tensor.data, scope.lane_ranges(shape), Maths(scope, op)
+        storage = self.context.storage[name]
+        coordinates = tuple(expr.simplify(ranges) for expr in storage.locate(index))
+        block = Block(storage.tensor.dtype, shape)
+        whole = None if lookups else as_whole_tiles(coordinates, ranges)
+        if whole is not None:
+            route = self.context.read_route(name, whole.tiles)
+            return maths.arrange(maths.add(tile.ReadOp(Access(name, whole.tiles), route, block)), whole)
+        if block.dtype.is_block_float:
+            raise NeedsSpill(op, "is a block float, so its elements can only be rearranged in a wider copy")
+        route = self.context.read_route(name, None)
+        return maths.add(tile.ReadElementsOp(Access(name, coordinates), route, block, lookups))
+
+    def gather(self, op: tile.GatherOp, index: Index, shape: Shape, scope: Scope) -> SSAValue:
+        maths, outer = Maths(scope, op), index[: op.index_rank]
+        lookups = [
+            maths.expand(self(value, trailing(outer, value), shape, scope), shape) for value in op.indices
+        ]
+        sizes = tensor_of(op.table).shape[: len(lookups)]
+        at = (*(_wrapped(Expr.of(lookup(n)), size) for n, size in enumerate(sizes)), *index[op.index_rank :])
+        table = producer(op.table)
+        while isinstance(table, tile.ViewOp):
+            table, at = producer(table.input), self.through(table.index.data, at)
+        if not isinstance(table, tile.LoadOp):
+            raise NeedsSpill(table or op, "is a table, which must be in memory")
+        return self.load(table, at, shape, scope, lookups)
+
+    def insert(self, op: tile.InsertOp, index: Index, shape: Shape, scope: Scope) -> SSAValue:
+        maths, ranges = Maths(scope, op), scope.lane_ranges(shape)
+        pieces = zip(tensor_of(op.piece).dims, op.starts.data, op.steps.data, strict=True)
+        inside: list[SSAValue] = []
+        inner: list[Expr] = []
+        for expr, whole, (part, start, step) in zip(index, tensor_of(op.base).dims, pieces, strict=True):
+            offset, last = expr - start, (part.size - 1) * step
+            inner.append(offset // step)
+            low, high = offset.bounds(ranges)
+            if high < 0 or low > last:
+                return self(op.base, index, shape, scope)
+            if low < 0 < start:
+                inside.append(maths.map("ige", maths.iota(offset, shape), maths.constant(0, DType.I32)))
+            if high > last and start + last + 1 < whole.size:
+                inside.append(maths.map("ile", maths.iota(offset, shape), maths.constant(last, DType.I32)))
+            if (offset % step).simplify(ranges) != Expr():
+                inside.append(maths.divides(step, maths.iota(offset, shape)))
+        piece = self(op.piece, inner, shape, scope)
+        if not inside:
+            return piece
+        chosen = inside[0]
+        for condition in inside[1:]:
+            chosen = maths.map("and", chosen, condition)
+        where = "iwhere" if dtype_of(op.result) is DType.I32 else "where"
+        return maths.map(where, chosen, piece, self(op.base, index, shape, scope))
+
+    def materialise(self, value: SSAValue, like: SSAValue, scope: Scope, origin: Operation) -> SSAValue:
+        """All of `value` as one panel, laid out for the carried value `like`."""
+        dims = tensor_of(like).dims
+        lanes, grid = _carried_lanes(dims), self.carried_grid(dims)
+        scopes, index = [scope], list[Expr]()
+        shape = Shape(*grid[-2:])
+        for n, (dim, lane) in enumerate(zip(dims, lanes, strict=True)):
+            if lane is not Lane.NONE:
+                index.append(lane.element(Expr(), shape.rows if lane is Lane.ROWS else shape.cols))
+            elif grid[n] == 1:
+                index.append(Expr())
+            else:
+                scopes.append(scopes[-1].open(dim.name or "batch", grid[n], is_sweep=True))
+                index.append(Expr.of(scopes[-1].variable))
+        block = self(value, index, shape, scopes[-1])
+        return stack(Maths(scopes[-1], origin).expand(block, shape), scopes[1:], origin)
+
+    def carried_grid(self, dims: Sequence[Dim]) -> tuple[int, ...]:
+        """The tiles of a carried value: batches, rows and columns."""
+        lengths = {Lane.ROWS: 1, Lane.COLS: 1}
+        batch: list[int] = []
+        for dim, lane in zip(dims, _carried_lanes(dims), strict=True):
+            size = self.context.loops[dim.name].tiles * Lane.ROWS.per_tile if dim.is_block else dim.size
+            if lane is Lane.NONE:
+                batch.append(size)
+            else:
+                lengths[lane] = -(-size // lane.per_tile)
+        return *batch, lengths[Lane.ROWS], lengths[Lane.COLS]
+
+    def pick_carried(self, value: SSAValue, index: Index, shape: Shape, scope: Scope) -> SSAValue:
+        dims, panel = tensor_of(value).dims, self.carried[value]
+        origin = producer(value) or value.owner.parent_op()
+        assert origin is not None
+        by_lane = dict(zip(_carried_lanes(dims), zip(index, dims, strict=True), strict=True))
+        (row, row_dim), (col, col_dim) = (
+            by_lane.get(lane, (Expr(), Dim(1))) for lane in (Lane.ROWS, Lane.COLS)
+        )
+        whole = as_whole_tiles((*index[:-2], row, col), scope.lane_ranges(shape))
+        if whole is None:
+            hint = "slice it at multiples of 32, or rearrange it after the loop"
+            raise error(
+                "a value that a loop carries cannot be rearranged within its tiles", span_of(origin), hint
+            )
+        # Along an axis of size 1 the panel is repeated already.
+        down, across = (col_dim, row_dim) if whole.flipped else (row_dim, col_dim)
+        spreads = tuple(a for a in whole.spreads if not (down if a is Axis.ROWS else across).is_unit)
+        grid = self.carried_grid(dims)
+        # A block may reach past the value's edge, where any tile will do.
+        ranges = scope.lane_ranges(shape)
+        tiles = [_clamped(expr, size, ranges) for expr, size in zip(whole.tiles, grid, strict=True)]
+        position, maths = linearise(tiles, grid), Maths(scope, origin)
+        if (position, shape) != (row_major(shape), block_of(panel).shape):
+            panel = maths.add(tile.PickOp(panel, position, shape))
+        return maths.arrange(panel, WholeTiles(whole.tiles, whole.flipped, spreads))
+
+
+def trailing(index: Index, operand: SSAValue) -> Index:
+    """The part of an index that applies to an operand of lower rank, as numpy broadcasts."""
+    return index[len(index) - len(tensor_of(operand).dims) :]
+
+
+def stack(block: SSAValue, loops: Sequence[Scope], origin: Operation) -> SSAValue:
+    """Close `loops`, innermost first, collecting `block` from each iteration."""
+    for loop in reversed(loops):
+        dtype, (rows, cols) = block_of(block).dtype, block_of(block).shape
+        panel = BlockType(Block(dtype, Shape(rows * loop.count.offset, cols)))
+        block = inherit(loop.close([block], results=[panel]), origin).results[0]
+    return block
+
+
+def _carried_lanes(dims: Sequence[Dim]) -> list[Lane]:
+    if len(dims) == 1:
+        # One number for each row of a block is the usual case.
+        return [Lane.ROWS if dims[0].is_block else Lane.COLS]
+    return [Lane.NONE] * (len(dims) - 2) + [Lane.ROWS, Lane.COLS][: len(dims)]
+
+
+def _clamped(value: Expr, size: int, ranges: dict[str, tuple[int, int]]) -> Expr:
+    return apply("min", apply("max", value, Expr(), ranges), Expr.of(size - 1), ranges)
+
+
+def _wrapped(value: Expr, size: int) -> Expr:
+    """A gather's index as the device takes it: a negative one counts from the end, and a bad one is clamped."""
+    assert not value.variables & {ROW, COL}
+    return apply("min", apply("max", value, Expr.of(-size)), Expr.of(size - 1)) % size

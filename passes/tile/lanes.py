@@ -1,0 +1,91 @@
+"""How a tensor's axes run through a block: down its rows, across its columns, or not at all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Expr, Ranges
+from tkc.dialects.records import Axis, Shape
+from tkc.formats import TILE
+
+Index = tuple[Expr, ...]
+
+DOWN = frozenset({TILE_ROW, ROW})
+ACROSS = frozenset({TILE_COL, COL})
+
+
+class Lane(Enum):
+    NONE = "none"
+    """One element for the whole block."""
+    ROWS = "rows"
+    COLS = "cols"
+    FLAT = "flat"
+    """In reading order through a column of tiles."""
+
+    @property
+    def per_tile(self) -> int:
+        return {Lane.NONE: 1, Lane.FLAT: TILE * TILE}.get(self, TILE)
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        rows, cols = self in (Lane.ROWS, Lane.FLAT), self in (Lane.COLS, Lane.FLAT)
+        return (Axis.ROWS,) * rows + (Axis.COLS,) * cols
+
+    def element(self, block: Expr, tiles: int) -> Expr:
+        """Which element of the axis each place holds, in block number `block` of `tiles` tiles."""
+        if self is Lane.NONE:
+            return block
+        first = block * tiles
+        if tiles > 1:
+            first += Expr.of(TILE_COL if self is Lane.COLS else TILE_ROW)
+        within = (
+            Expr.of(ROW) * TILE + Expr.of(COL)
+            if self is Lane.FLAT
+            else Expr.of(ROW if self is Lane.ROWS else COL)
+        )
+        return first * self.per_tile + within
+
+    def widen(self, shape: Shape, tiles: int) -> Shape:
+        if self is Lane.NONE:
+            return shape
+        return Shape(shape.rows, tiles) if self is Lane.COLS else Shape(tiles, shape.cols)
+
+
+def variables_in(index: Iterable[Expr]) -> frozenset[str]:
+    return frozenset[str]().union(*(expr.variables for expr in index))
+
+
+def narrowed(shape: Shape, variables: frozenset[str]) -> Shape:
+    """`shape`, less the sides along which nothing changes."""
+    return Shape(shape.rows if TILE_ROW in variables else 1, shape.cols if TILE_COL in variables else 1)
+
+
+def row_major(shape: Shape) -> Expr:
+    """A tile's number in its block."""
+    return Expr.sum([(TILE_ROW, shape.cols * (shape.rows > 1)), (TILE_COL, int(shape.cols > 1))])
+
+
+@dataclass(frozen=True)
+class WholeTiles:
+    """How to make a block out of stored tiles."""
+
+    tiles: Index
+    flipped: bool
+    spreads: tuple[Axis, ...]
+    """After any flip."""
+
+
+def as_whole_tiles(coordinates: Sequence[Expr], ranges: Ranges) -> WholeTiles | None:
+    """None if the elements at these stored coordinates are not tiles, transposed tiles, or their edges."""
+    *batch, row, col = coordinates
+    tiles = (*batch, (row // TILE).simplify(ranges), (col // TILE).simplify(ranges))
+    if variables_in(tiles) & {ROW, COL}:
+        return None
+    in_row, in_col = (row % TILE).simplify(ranges), (col % TILE).simplify(ranges)
+    for flipped, (down, across) in ((False, (in_row, in_col)), (True, (in_col, in_row))):
+        if down in (Expr(), Expr.of(ROW)) and across in (Expr(), Expr.of(COL)):
+            spreads = (Axis.ROWS,) * (down == Expr()) + (Axis.COLS,) * (across == Expr())
+            return WholeTiles(tiles, flipped, spreads)
+    return None

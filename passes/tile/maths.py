@@ -1,0 +1,88 @@
+"""Builds ops on blocks, working out their types."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.ir import Operation, SSAValue
+
+from tkc.dialects import tile
+from tkc.dialects.attributes import BlockType
+from tkc.dialects.base import Op, block_of, dtype_of
+from tkc.dialects.functions import FUNCTIONS
+from tkc.dialects.index import COL, ROW, Condition, Expr
+from tkc.dialects.records import Block, Shape
+from tkc.formats import DType
+from tkc.passes.base import inherit
+from tkc.passes.tile.context import NeedsSpill
+from tkc.passes.tile.lanes import Index, WholeTiles, narrowed
+from tkc.passes.tile.nest import Scope
+
+
+@dataclass(frozen=True)
+class Maths:
+    scope: Scope
+    origin: Operation
+    """The whole-tensor op that the new ones come from."""
+
+    def add(self, op: Op) -> SSAValue:
+        return self.scope.place(inherit(op, self.origin))
+
+    def constant(self, value: float, dtype: DType = DType.F32, shape: Shape = Shape(1, 1)) -> SSAValue:  # noqa: B008
+        return self.add(tile.ConstantOp(value, BlockType(Block(_wide(dtype), shape))))
+
+    def iota(self, value: Expr, shape: Shape) -> SSAValue:
+        value = value.simplify(self.scope.lane_ranges(shape))
+        if value.stride(ROW) is None or value.stride(COL) is None:
+            raise NeedsSpill(self.origin, "depends on positions that a reshape has scattered over each tile")
+        if value.constant is not None:
+            return self.constant(value.constant, DType.I32)
+        return self.add(tile.IotaOp(value, BlockType(Block(DType.I32, narrowed(shape, value.variables)))))
+
+    def map(self, function: str, *inputs: SSAValue) -> SSAValue:
+        shapes = [block_of(value).shape for value in inputs]
+        shape = Shape(max(shape.rows for shape in shapes), max(shape.cols for shape in shapes))
+        dtype = DType.BF16 if function == "round_bf16" else FUNCTIONS[function].result
+        return self.add(tile.MapOp(function, inputs, BlockType(Block(dtype, shape))))
+
+    def expand(self, value: SSAValue, shape: Shape) -> SSAValue:
+        """`value` repeated to fill `shape`."""
+        if block_of(value).shape == shape:
+            return value
+        function = "icopy" if dtype_of(value) is DType.I32 else "copy"
+        return self.add(tile.MapOp(function, [value], BlockType(Block(dtype_of(value), shape))))
+
+    def arrange(self, value: SSAValue, whole: WholeTiles) -> SSAValue:
+        if whole.flipped:
+            value = self.add(tile.FlipOp(value))
+        for axis in whole.spreads:
+            value = self.add(tile.SpreadOp(value, axis))
+        return value
+
+    def mask(self, value: SSAValue, limits: Sequence[Condition], fill: float, shape: Shape) -> SSAValue:
+        """`value` at the full `shape`, with `fill` wherever a limit fails."""
+        ranges = self.scope.lane_ranges(shape)
+        needed = [limit for limit in limits if not limit.decided(ranges)]
+        if not needed:
+            return self.expand(value, shape)
+        return self.add(tile.MaskOp(value, needed, fill, Block(dtype_of(value), shape)))
+
+    def divides(self, divisor: int, value: SSAValue) -> SSAValue:
+        """The mask of `value % divisor == 0`. The SFPU has no integer division, so the quotient is a float's."""
+        middle = self.map("add", self.map("to_float", value), self.constant(0.5))
+        quotient = self.map("to_int", self.map("mul", middle, self.constant(1 / divisor)))
+        return self.map("ieq", self.map("imul", quotient, self.constant(divisor, DType.I32)), value)
+
+    def hadamard(self, index: Index, size: int, shape: Shape) -> SSAValue:
+        """Sylvester's matrix is -1 where the row and column numbers share an odd number of bits."""
+        shared = self.map("iand", self.iota(index[0], shape), self.iota(index[1], shape))
+        sign = self.constant(1)
+        for bit in range(size.bit_length() - 1):
+            is_set = self.map("to_float", self.map("iand", shared, self.constant(1 << bit, DType.I32)))
+            sign = self.map("where", is_set, self.map("neg", sign), sign)
+        return sign
+
+
+def _wide(dtype: DType) -> DType:
+    return dtype if dtype is DType.I32 else DType.F32
