@@ -38,13 +38,9 @@ class Code:
         else:
             self.lines.append(indent + text)
 
-    def heading(self, comment: str) -> None:
-        """Starts a paragraph, unless the line above, or the loop that it opens, has this heading."""
-        if comment in (line.strip() for line in self.lines[-2:]):
-            return
-        if self.lines and not self.lines[-1].endswith("{"):
+    def paragraph(self) -> None:
+        if self.lines and self.lines[-1] and not self.lines[-1].endswith("{"):
             self.lines.append("")
-        self.line(comment)
 
     def mentions(self, name: str) -> bool:
         return any(re.search(rf"\b{name}\b", line.partition("//")[0]) for line in self.lines)

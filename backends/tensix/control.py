@@ -9,7 +9,7 @@ from xdsl.ir import Operation
 from tkc.backends.tensix.kernel_file import KernelFile, Spellings
 from tkc.backends.tensix.names import comment, file_name
 from tkc.dialects import cb, dst, noc, tile
-from tkc.dialects.base import label_of, span_of
+from tkc.dialects.base import enclosing, label_of, ops_in, span_of
 
 
 def print_phases(ops: Iterable[Operation], out: KernelFile) -> None:
@@ -19,9 +19,11 @@ def print_phases(ops: Iterable[Operation], out: KernelFile) -> None:
         lead_in.append(op)
         if isinstance(op, cb.WaitOp | cb.ReserveOp | dst.StateOp) and not isinstance(op, _ENDINGS):
             continue
-        if title := _title(op, lead_in):
-            span = span_of(op)
-            out.heading(comment(f"{title} ({file_name(span.file)}:{span.line})" if span else title))
+        title, span = _title(op, lead_in), span_of(op)
+        if title or (isinstance(op, tile.ForOp) and not enclosing(op, tile.ForOp)):
+            out.paragraph()
+        if title:
+            out.line(comment(f"{title} ({file_name(span.file)}:{span.line})" if span else title))
         for waiting in lead_in:
             out.print(waiting)
         lead_in.clear()
@@ -33,17 +35,41 @@ _ENDINGS = dst.StartupOp | dst.OverwriteOp
 
 
 def _title(op: Operation, phase: list[Operation]) -> str:
-    if label := label_of(op):
-        return label
     if isinstance(op, dst.ComputeOp):
-        return ", ".join(
-            dict.fromkeys(s.window.data.symbol for s in op.body.ops if isinstance(s, dst.PackOp))
-        )
+        return _work_of(op)
+    if isinstance(op, tile.ForOp) and label_of(op):
+        return "" if enclosing(op, tile.ForOp) else f"The loop for {label_of(op)}"
     if len(phase) == 1:
         return ""
     verbs: dict[type[Operation], str] = {noc.ReadOp: "Read", noc.WriteOp: "Write", noc.GatherOp: "Gather"}
     moved = (inner for inner in op.walk() if isinstance(inner, noc.TransferOp | noc.GatherOp))
-    return ", ".join(dict.fromkeys(f"{verbs[type(inner)]} {inner.tensor.data.symbol}" for inner in moved))
+    return _listed(f"{verbs[type(inner)]} {inner.tensor.data.symbol}" for inner in moved)
+
+
+def _work_of(op: dst.ComputeOp) -> str:
+    """Such as `h: x @ w, silu`."""
+    made = label_of(op) or _listed(pack.window.data.symbol for pack in ops_in(op, dst.PackOp))
+    return f"{made}: {_listed(filter(None, map(_step_words, op.walk()))) or 'copy'}"
+
+
+def _step_words(op: Operation) -> str:
+    match op:
+        case dst.MatmulOp():
+            return f"{op.lhs.data.symbol} @ {op.rhs.data.symbol}{'.mT' * (op.flipped is not None)}"
+        case dst.UnpackOp() if op.flipped is not None:
+            return "transpose"
+        case dst.FoldOp() | dst.CombineOp():
+            return f"reduce by {op.function.data}"
+        case dst.SpreadOp() | dst.MaskOp():
+            return op.name.removeprefix("dst.")
+        case tile.MapOp():
+            return op.function.name
+        case _:
+            return ""
+
+
+def _listed(words: Iterable[str]) -> str:
+    return ", ".join(dict.fromkeys(words))
 
 
 def _for(op: tile.ForOp, out: KernelFile) -> None:
