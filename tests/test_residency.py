@@ -1,0 +1,99 @@
+"""The residency solver, against brute force and on cases small enough to work by hand."""
+
+import itertools
+import math
+import random
+import subprocess
+import sys
+
+import pytest
+
+from tkc.residency import Infeasible, Item, Option, Point, Transfer, added_time, peak, solve
+
+
+def random_problem(rng, scale):
+    count = rng.randint(1, 5)
+
+    def window():
+        start = rng.randrange(count)
+        return range(start, rng.randint(start, count))
+
+    def option(name, may_fail):
+        transfers = [
+            Transfer(rng.choice("ab"), rng.randint(1, 5), window(), may_fail and rng.random() < 0.4)
+            for _ in range(rng.choice([0, 0, 1, 2]))
+        ]
+        size = rng.randint(0, 6) * scale + rng.randint(0, 2)
+        return Option(name, rng.randint(0, 3), dict.fromkeys(window(), size), transfers)
+
+    points = [Point(rng.randint(0, 5) * scale, rng.randint(0, 4)) for _ in range(count)]
+    items = [
+        Item(f"v{n}", [option(f"o{k}", may_fail=k > 0) for k in range(rng.randint(1, 3))])
+        for n in range(rng.randint(0, 6))
+    ]
+    return points, items
+
+
+@pytest.mark.parametrize("scale", [1, 1 << 30])
+def test_matches_brute_force_at_each_budget_that_matters(scale):
+    rng = random.Random(scale)
+    for _ in range(40):
+        points, items = random_problem(rng, scale)
+        plans = [
+            (added_time(points, chosen), peak(points, chosen), chosen)
+            for chosen in itertools.product(*(item.options for item in items))
+        ]
+        plans = [plan for plan in plans if plan[0] < math.inf]
+        peaks = sorted({plan[1] for plan in plans})
+        with pytest.raises(Infeasible) as refusal:
+            solve(points, items, peaks[0] - 1)
+        assert refusal.value.smallest == peaks[0]
+        for budget in {peaks[0], max(peaks[0], rng.choice(peaks) - 1), peaks[-1]}:
+            # `min` takes the first of equals, and `product` counts in order of preference.
+            best = min((plan for plan in plans if plan[1] <= budget), key=lambda plan: plan[0])
+            assert list(solve(points, items, budget).values()) == [option.name for option in best[2]]
+
+
+def movable(name, transfer, redo=100):
+    return Item(
+        name, [Option("keep", held={2: 10}), Option("move", transfers=[transfer]), Option("redo", redo)]
+    )
+
+
+POINTS = [Point(0, 3), Point(0, 3), Point(0, 0)]
+
+
+def test_transfers_share_an_engine_and_only_the_excess_stalls():
+    shared = [Option("move", transfers=[Transfer("link", 4, range(2))])] * 2
+    apart = [Option("move", transfers=[Transfer(engine, 4, range(2))]) for engine in ("up", "down")]
+    assert (added_time(POINTS, shared), added_time(POINTS, apart)) == (2, 0)
+
+
+def test_a_transfer_that_must_finish_cannot_buy_time_by_stalling():
+    items = [movable(name, Transfer("link", 4, range(2), must_finish=True)) for name in "ab"]
+    assert solve(POINTS, items, 0) == {"a": "move", "b": "redo"}
+
+
+def test_a_late_transfer_is_taken_only_while_its_stall_is_cheapest():
+    late = Transfer("link", 5, range(1))
+    assert solve(POINTS, [movable("a", late, redo=2.5)], 0) == {"a": "move"}
+    assert solve(POINTS, [movable("a", late, redo=1.5)], 0) == {"a": "redo"}
+
+
+def test_the_first_of_many_equal_items_are_kept():
+    items = [Item(f"v{n}", [Option("keep", held={0: 3}), Option("redo", 1e-7)]) for n in range(40)]
+    assert list(solve([Point(1)], items, 53).values()) == ["keep"] * 17 + ["redo"] * 23
+
+
+def test_highs_is_not_imported_when_the_cheapest_choice_fits():
+    script = (
+        "import sys; from tkc.residency import *;"
+        "print(solve([Point()], [Item('v', [Option('keep', held={0: 1})])], 1), 'highspy' in sys.modules)"
+    )
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert result.stdout == "{'v': 'keep'} False\n"
+
+
+def test_a_point_outside_the_schedule_is_refused():
+    with pytest.raises(ValueError, match="not in the schedule"):
+        solve([Point()], [Item("v", [Option("keep", held={-1: 1})])], 1)

@@ -1,0 +1,290 @@
+"""Choose where values live, so as to add the least time while a memory budget holds at every point.
+
+This is an integer program, and knows nothing of which memory it fills. A schedule is a sequence of points,
+which options and transfers name by position:
+
+    keep = Option("keep", held={0: 64, 1: 64})
+    redo = Option("recompute", time=3.0, held={1: 64})
+    solve([Point(100), Point(20)], [Item("h", (keep, redo))], budget=128)  # {"h": "recompute"}
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+# Plans tie if their times differ by less than this share of the largest single cost.
+_TIE = 1e-6
+# One solve settles the ties of several items, as the digits of a number that stays below this.
+_TIE_BREAK_RANGE = 10_000
+
+
+@dataclass(frozen=True)
+class Point:
+    """A step of the schedule: the bytes in use whatever is chosen, and the time that can hide transfers."""
+
+    used: int = 0
+    duration: float = 0.0
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """Work for a serial engine, which is free while it fits the points of `window`.
+
+    What does not fit stalls the schedule, or, if the transfer `must_finish`, rules its option out.
+    """
+
+    engine: str
+    duration: float
+    window: range = range(0)
+    must_finish: bool = False
+
+
+@dataclass(frozen=True)
+class Option:
+    """One way to provide an item: the time it adds, and the bytes it holds at each point it names."""
+
+    name: str
+    time: float = 0.0
+    held: Mapping[int, int] = field(default_factory=dict[int, int])
+    transfers: Sequence[Transfer] = ()
+
+
+@dataclass(frozen=True)
+class Item:
+    """A value to place. Its options are in order of preference."""
+
+    name: str
+    options: Sequence[Option]
+
+
+class Infeasible(Exception):
+    """No choice meets the budget. `smallest` is the least budget that can be met."""
+
+    def __init__(self, budget: int, smallest: int) -> None:
+        super().__init__(f"a budget of {budget} bytes cannot be met; the smallest that can is {smallest}")
+        self.smallest = smallest
+
+
+def solve(points: Sequence[Point], items: Sequence[Item], budget: int) -> dict[str, str]:
+    """The option to take for each item. Raises Infeasible if no choice keeps every point within `budget`.
+
+    Among plans of equal time the first item gets its earliest option, then the second, and so on.
+    """
+    _validate(points, items)
+    chosen = [min(item.options, key=_own_time) for item in items]
+    if peak(points, chosen) > budget or _stall(points, chosen) > 0:
+        chosen = _search(points, items, budget)
+    return {item.name: option.name for item, option in zip(items, chosen, strict=True)}
+
+
+def peak(points: Sequence[Point], chosen: Sequence[Option]) -> int:
+    """The most bytes in use at any point."""
+    used = [point.used for point in points]
+    for option in chosen:
+        for position, size in option.held.items():
+            used[position] += size
+    return max(used, default=0)
+
+
+def added_time(points: Sequence[Point], chosen: Sequence[Option]) -> float:
+    """The time of the options and of their stalls; infinite if a transfer that must finish does not."""
+    return sum(map(_own_time, chosen)) + _stall(points, chosen)
+
+
+def _validate(points: Sequence[Point], items: Sequence[Item]) -> None:
+    if len({item.name for item in items}) < len(items):
+        raise ValueError("two items have the same name")
+    for item in items:
+        if not item.options:
+            raise ValueError(f"{item.name} has no options")
+        for option in item.options:
+            named = [*option.held, *(p for transfer in option.transfers for p in transfer.window)]
+            if not all(0 <= position < len(points) for position in named):
+                raise ValueError(f"{item.name}: {option.name} names a point that is not in the schedule")
+
+
+def _own_time(option: Option) -> float:
+    """The time that an option adds whatever else is chosen: a transfer with no window is all stall."""
+    return option.time + sum(t.duration for t in option.transfers if not t.window and not t.must_finish)
+
+
+@dataclass(frozen=True)
+class _Load:
+    """The work that each option gives one engine inside a span of points, and the time there is for it."""
+
+    span: range
+    work: dict[int, float]
+    available: float
+    strict: bool
+
+
+def _loads(points: Sequence[Point], options: Sequence[Option]) -> Iterator[_Load]:
+    """An engine meets every deadline exactly if no span holds more work than time (Horn, 1974)."""
+    transfers = [(n, transfer) for n, option in enumerate(options) for transfer in option.transfers]
+    for n, transfer in transfers:
+        if transfer.must_finish and not transfer.window:
+            yield _Load(range(0), {n: transfer.duration}, 0.0, strict=True)
+    for engine in sorted({transfer.engine for _, transfer in transfers}):
+        queue = [(n, t) for n, t in transfers if t.engine == engine and t.window]
+        yield from _engine_loads(points, [(n, t) for n, t in queue if t.must_finish], strict=True)
+        if not all(t.must_finish for _, t in queue):
+            yield from _engine_loads(points, queue, strict=False)
+
+
+def _engine_loads(
+    points: Sequence[Point], queue: list[tuple[int, Transfer]], strict: bool
+) -> Iterator[_Load]:
+    for stop in sorted({t.window.stop for _, t in queue}):
+        for start in sorted({t.window.start for _, t in queue if t.window.stop <= stop}):
+            work: dict[int, float] = {}
+            for n, transfer in queue:
+                if start <= transfer.window.start and transfer.window.stop <= stop:
+                    work[n] = work.get(n, 0.0) + transfer.duration
+            available = sum(point.duration for point in points[start:stop])
+            if sum(work.values()) > available * (1 + 1e-12):
+                yield _Load(range(start, stop), work, available, strict)
+
+
+def _stall(points: Sequence[Point], chosen: Sequence[Option]) -> float:
+    stalls = [0.0] * len(points)
+    # Waiting as late as possible serves the most spans.
+    for load in sorted(_loads(points, chosen), key=lambda load: load.span.stop):
+        if load.strict and sum(load.work.values()) > load.available:
+            return math.inf
+        if load.span:
+            late = sum(load.work.values()) - load.available - sum(stalls[p] for p in load.span)
+            stalls[load.span[-1]] += max(late, 0.0)
+    return sum(stalls)
+
+
+def _search(points: Sequence[Point], items: Sequence[Item], budget: int) -> list[Option]:
+    program = _Program(points, items, budget)
+    picks = program.minimise(program.times)
+    if picks is None:
+        raise Infeasible(budget, _smallest_budget(points, items))
+    program.require(program.times, added_time(points, program.options_at(picks)) / program.unit + _TIE)
+    for settled in range(len(items)):
+        if settled >= program.ranked and picks[settled] != program.columns[settled].start:
+            picks = program.minimise(program.rank(settled), start=picks) or picks
+        program.fix(picks[settled])
+    return program.options_at(picks)
+
+
+def _smallest_budget(points: Sequence[Point], items: Sequence[Item]) -> int:
+    program = _Program(points, items, None)
+    picks = program.minimise({program.peak_column: 1.0})
+    if picks is None:
+        raise ValueError("whatever is chosen, a transfer that must finish in its window does not")
+    # HiGHS minimises in floating point, so the last bytes are settled by asking for one less.
+    while True:
+        smallest = peak(points, program.options_at(picks))
+        picks = _Program(points, items, smallest - 1).minimise({})
+        if picks is None:
+            return smallest
+
+
+class _Program:
+    """The HiGHS model. Its columns are a binary for each option, a stall for each point, and the peak."""
+
+    def __init__(self, points: Sequence[Point], items: Sequence[Item], budget: int | None) -> None:
+        self.points, self.budget = points, budget
+        self.options = [option for item in items for option in item.options]
+        self.columns: list[range] = []
+        for item in items:
+            first = self.columns[-1].stop if self.columns else 0
+            self.columns.append(range(first, first + len(item.options)))
+        self.stalls = range(len(self.options), len(self.options) + len(points))
+        self.peak_column = self.stalls.stop
+        self.ranked = 0
+        durations = [t.duration for option in self.options for t in option.transfers]
+        self.unit = max([*(abs(_own_time(option)) for option in self.options), *durations], default=0) or 1.0
+        self.times = {n: _own_time(option) / self.unit for n, option in enumerate(self.options)}
+        self.times |= dict.fromkeys(self.stalls, 1.0)
+        self.highs = _new_model(binaries=len(self.options), reals=len(points) + 1)
+        for columns in self.columns:
+            self.require(dict.fromkeys(columns, 1.0), 1.0, least=1.0)
+        self._limit_memory()
+        for load in _loads(points, self.options):
+            row = {n: work / self.unit for n, work in load.work.items()}
+            if not load.strict:
+                row |= {self.stalls[p]: -1.0 for p in load.span}
+            self.require(row, load.available / self.unit)
+
+    def _limit_memory(self) -> None:
+        largest = max((size for option in self.options for size in option.held.values()), default=0) or 1
+        for position, point in enumerate(self.points):
+            sizes: dict[int, int] = {}
+            used = point.used
+            for columns in self.columns:
+                held = {n: self.options[n].held.get(position, 0) for n in columns}
+                least = min(held.values())
+                used += least
+                sizes |= {n: size - least for n, size in held.items() if size > least}
+            if self.budget is None:
+                row = {n: size / largest for n, size in sizes.items()}
+                self.require(row | {self.peak_column: -1.0}, -used / largest)
+            else:
+                # Whole multiples of the common size let the bound round down, which shortens the search.
+                common = math.gcd(*sizes.values()) or 1
+                row = {n: size / common for n, size in sizes.items()}
+                self.require(row, (self.budget - used) // common)
+
+    def options_at(self, picks: Sequence[int]) -> list[Option]:
+        return [self.options[n] for n in picks]
+
+    def require(self, row: Mapping[int, float], most: float, least: float = -math.inf) -> None:
+        self.highs.addRow(least, most, len(row), list(row), list(row.values()))
+
+    def fix(self, column: int) -> None:
+        self.highs.changeColBounds(column, 1.0, 1.0)
+
+    def rank(self, first: int) -> dict[int, float]:
+        """Costs that order the choices of the items from `first` as a dictionary would, as far as fits."""
+        costs: dict[int, float] = {}
+        scale = 1
+        for columns in self.columns[first:]:
+            scale *= len(columns)
+            if costs and scale > _TIE_BREAK_RANGE:
+                break
+            costs = {n: cost * len(columns) for n, cost in costs.items()}
+            costs |= {n: float(n - columns.start) for n in columns}
+            first += 1
+        self.ranked = first
+        return costs
+
+    def minimise(self, costs: Mapping[int, float], start: Sequence[int] = ()) -> list[int] | None:
+        """The column picked for each item, or None if there is no solution."""
+        every = range(self.peak_column + 1)
+        self.highs.changeColsCost(len(every), list(every), [costs.get(n, 0.0) for n in every])
+        while True:
+            if start:
+                values = [float(n in start) for n in range(len(self.options))]
+                self.highs.setSolution(len(values), list(range(len(values))), values)
+            self.highs.run()
+            if self.highs.getModelStatus().name != "kOptimal":
+                return None
+            solution: list[float] = self.highs.getSolution().col_value
+            picks = [max(columns, key=solution.__getitem__) for columns in self.columns]
+            if self._holds_exactly(self.options_at(picks)):
+                return picks
+            self.require(dict.fromkeys(picks, 1.0), len(picks) - 1)
+
+    def _holds_exactly(self, chosen: Sequence[Option]) -> bool:
+        """HiGHS accepts a limit that is broken by less than its tolerance, and we do not."""
+        fits = self.budget is None or peak(self.points, chosen) <= self.budget
+        return fits and _stall(self.points, chosen) < math.inf
+
+
+def _new_model(binaries: int, reals: int) -> Any:
+    import highspy
+
+    highs: Any = highspy.Highs()
+    settings = {"output_flag": False, "threads": 1, "mip_rel_gap": 0.0, "mip_abs_gap": _TIE / 10}
+    for name, value in (settings | {"mip_feasibility_tolerance": _TIE / 100}).items():
+        highs.setOptionValue(name, value)
+    highs.addVars(binaries + reals, [0.0] * (binaries + reals), [1.0] * binaries + [math.inf] * reals)
+    highs.changeColsIntegrality(binaries, list(range(binaries)), [1] * binaries)
+    return highs
