@@ -62,6 +62,8 @@ def _step_words(op: Operation) -> str:
             return f"reduce by {op.function.data}"
         case dst.SpreadOp() | dst.MaskOp():
             return op.name.removeprefix("dst.")
+        case dst.SfpuOp() if not ops_in(op, dst.LoadOp):
+            return "fill"
         case tile.MapOp():
             return op.function.name
         case _:

@@ -13,10 +13,9 @@ from tkc.backends.tensix.code import INDENT, Code, IndexOverflowError
 from tkc.backends.tensix.names import comment, file_name
 from tkc.diagnostics import error
 from tkc.dialects import cb, noc, semaphore, tile
-from tkc.dialects.attributes import ScalarAttr
 from tkc.dialects.base import span_of
 from tkc.dialects.index import COL, CORE_X, CORE_Y, ROW, TILE_COL, TILE_ROW, Condition, Expr
-from tkc.dialects.records import Scalar, Shape, Storage
+from tkc.dialects.records import Formula, Scalar, Shape, Storage
 
 Spellings = Mapping[type[Operation], Callable[[Any, "KernelFile"], None]]
 """For each kind of op, the function that prints one."""
@@ -170,13 +169,23 @@ class KernelFile(Code):
                 yield f"const auto {name} = TensorAccessor({layout}, {value});  {note}"
                 offset = f"{layout}.next_compile_time_args_offset()"
             else:
-                formula = ScalarAttr(argument.formula).text().replace("@", "")
-                note = "" if isinstance(argument.formula, str) else "  " + comment(formula[:200])
+                note = (
+                    "" if isinstance(argument.formula, str) else "  " + comment(_in_words(argument.formula))
+                )
                 yield f"const uint32_t {name} = {value};{note}"
         if self._uses_grid:
             x_table = len(self._arguments)
             y_table = x_table + self.program.grid.data[0]
             yield f"constexpr tk::Grid grid{{/*x_table=*/{x_table}, /*y_table=*/{y_table}}};"
+
+
+def _in_words(value: Scalar, is_operand: bool = False) -> str:
+    if not isinstance(value, Formula):
+        return str(value)
+    if symbol := {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**"}.get(value.function):
+        text = f" {symbol} ".join(_in_words(operand, True) for operand in value.operands)
+        return f"({text})" if is_operand else text
+    return f"{value.function}({', '.join(map(_in_words, value.operands))})"
 
 
 def number_of(declaration: cb.BufferOp | semaphore.DeclareOp) -> int:

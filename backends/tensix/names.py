@@ -15,13 +15,16 @@ _KEYWORDS = """
     switch template this thread_local throw true try typedef typeid typename typeof union unsigned using
     virtual void volatile while xor xor_eq
 """
-_MACROS = "assert errno fd_set linux math_errhandling physadr quad stderr stdin stdout unix"
+_MACROS = """
+    assert errno fd_set linux math_errhandling physadr quad stderr stdin stdout unix
+    v_and v_block v_else v_elseif v_endblock v_endif v_if
+"""
 _CALLED = "cb_pop_front cb_push_back cb_reserve_back cb_wait_front std tk tt ttnn"
 _RESERVED = frozenset(f"{_KEYWORDS} {_MACROS} {_CALLED}".split())
 
 # The families of tt-metal's lower-case macros, and of the functions and types that kernels mention.
 _RESERVED_FAMILIES = re.compile(
-    r"(compute_kernel|copy|get|matmul|noc|pack|reconfig|sfpi|tile_regs|transpose|tt|v)_[a-z].*|u?int\d+_t"
+    r"(compute_kernel|copy|get|matmul|noc|pack|reconfig|sfpi|tile_regs|transpose|tt)_[a-z].*|u?int\d+_t"
 )
 _LONGEST = 48
 
