@@ -30,6 +30,8 @@ def tensors_used(root: Operation) -> set[str]:
 def live_tensors(program: ProgramOp) -> list[TensorOp]:
     """The kernel's arguments, and the temporaries between their first program and their last."""
     kernel = kernel_of(program)
+    if all(op.role.data is not Role.TEMPORARY for op in kernel.tensors.values()):
+        return list(kernel.tensors.values())
     uses = [tensors_used(each) for each in kernel.programs]
     here = kernel.programs.index(program)
     live = set[str]().union(*uses[: here + 1]) & set[str]().union(*uses[here:])
@@ -90,7 +92,8 @@ def vector_registers(ops: Iterable[Operation]) -> int:
 
 def runtime_arguments(program: ProgramOp, thread: Thread) -> int:
     """One word for each tensor and scalar, and one for each row and column of a grid that it signals."""
-    ops = [op for op in program.walk() if thread_of(op) is thread]
+    users = noc.TransferOp | noc.GatherOp | ScalarOp | noc.RectangleOp | semaphore.IncrementOp
+    ops = [op for op in program.walk() if isinstance(op, users) and thread_of(op) is thread]
     tensors = {op.tensor.data.symbol for op in ops if isinstance(op, noc.TransferOp | noc.GatherOp)}
     scalars = {(op.formula.data, op.result.type) for op in ops if isinstance(op, ScalarOp)}
     signals = any(isinstance(op, noc.RectangleOp | semaphore.IncrementOp) for op in ops)

@@ -30,11 +30,12 @@ def check_kernel(module: ModuleOp) -> None:
     check_limits(kernel)
     coverage = Coverage(kernel)
     for program in kernel.programs:
-        _prove(program, coverage.add(program))
+        prove_program(program, coverage.add(program))
     coverage.finish()
 
 
-def _prove(program: ProgramOp, contests: Mapping[str, Contest]) -> None:
+def prove_program(program: ProgramOp, contests: Mapping[str, Contest]) -> None:
+    """The part of the proof that runs the program."""
     workers = len(program.cores) * (len(program.threads) if program.threaded else 1)
     histories = [History(number, workers) for number in range(workers)]
     transfers = TransferRules(histories)

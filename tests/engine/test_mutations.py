@@ -1,21 +1,64 @@
 """The checker refuses a program that lacks any one synchronisation op, miscounts, or is out of order."""
 
+from itertools import chain
+from pathlib import Path
+
 import pytest
-from engine.programs import changed_counts, deletions, matmul, must_keep_order, refusal, swaps
+from engine.programs import changed_counts, deletions, matmul, must_keep_order, swaps
 
+from tkc.backends.engine.proof import prove_program
+from tkc.diagnostics import KernelError
 from tkc.dialects.text import print_ir
+from tkc.dialects.tile import kernel_of
+from tkc.driver import compile_file
+
+EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.tk"))
+SMALL = {
+    "adamw": {"M": 64, "N": 40},
+    "attention": {"B": 1, "S": 128},
+    "batchnorm": {"B": 1, "H": 2, "W": 3},
+    "copy": {"M": 64, "N": 64},
+    "cross_entropy": {"T": 40, "V": 70},
+    "hadamard": {"M": 40, "N": 64},
+    "layernorm": {"M": 64, "N": 70},
+    "llama_layer": {"S": 32, "D": 64, "HEADS": 2, "KV": 1, "H": 64},
+    "lora": {"M": 64, "K": 64, "N": 64},
+    "maxpool": {"B": 1, "H": 4, "W": 4},
+    "mlp": {"M": 64, "D": 64, "H": 64, "N": 64},
+    "rope": {"S": 40, "H": 2},
+    "softmax": {"M": 64, "N": 70},
+    "stencil": {"H": 40, "W": 40},
+    "swiglu": {"M": 64, "D": 64, "H": 128},
+}
 
 
-def survivors(module):
-    assert refusal(module) is None
-    found = [f"without {print_ir(op)}" for op in deletions(module) if not refusal(module)]
-    found += [f"with {print_ir(op)}" for op in changed_counts(module) if not refusal(module)]
-    found += [f"{b.name} before {a.name}" for a, b in swaps(module, must_keep_order) if not refusal(module)]
-    return found
+def is_proved(program):
+    try:
+        prove_program(program, {})
+    except KernelError:
+        return False
+    return True
+
+
+def survivors(program, one_in=1):
+    """Every deletion is tried, and some of the other changes."""
+    assert is_proved(program)
+    found = [f"without {print_ir(op)}" for op in deletions(program) if is_proved(program)]
+    changes = enumerate(chain(changed_counts(program), swaps(program, must_keep_order)))
+    return found + [str(change) for n, change in changes if n % one_in == 0 and is_proved(program)]
 
 
 @pytest.mark.parametrize(
     ("steps", "sender", "target"), [(1, "0", "n150"), (1, "0", "p150"), (3, "k mod 2", "p150")]
 )
 def test_a_hand_written_matmul(steps, sender, target):
-    assert survivors(matmul(steps=steps, sender=sender, target=target)) == []
+    (program,) = kernel_of(matmul(steps=steps, sender=sender, target=target)).programs
+    assert survivors(program) == []
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+def test_an_example(path):
+    target = ("n150", "p150")[EXAMPLES.index(path) % 2]
+    module = compile_file(path, target=target, grid=(2, 2), defines=SMALL.get(path.stem, {})).module
+    for program in kernel_of(module).programs:
+        assert survivors(program, one_in=7) == []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +11,12 @@ from tkc.backends.engine.checks.fault import fault
 from tkc.backends.engine.instances import Flags, Integers, Runs, locate, runs_of, tile_runs_of
 from tkc.diagnostics import error
 from tkc.dialects import noc
-from tkc.dialects.base import ops_in, span_of
+from tkc.dialects.base import span_of
 from tkc.dialects.index import TILE_COL, TILE_ROW
 from tkc.dialects.records import Role, Storage
 from tkc.dialects.tile import KernelOp, ProgramOp, ranges_at
+
+TensorUse = noc.TransferOp | noc.GatherOp
 
 
 class Contest(NamedTuple):
@@ -41,9 +43,14 @@ class Coverage:
     def add(self, program: ProgramOp) -> dict[str, Contest]:
         """Checks bounds and that what is read is written at all. The rest needs the program to run."""
         contests: dict[str, Contest] = {}
-        for name, filled in self._filled.items():
-            written, contested = self._writes(program, name)
-            contested |= self._reads(program, name, filled, written)
+        uses: dict[str, list[TensorUse]] = {}
+        for op in program.walk():
+            if isinstance(op, TensorUse):
+                uses.setdefault(op.tensor.data.symbol, []).append(op)
+        for name, ops in uses.items():
+            filled = self._filled[name]
+            written, contested = self._writes(ops, name)
+            contested |= self._reads(ops, name, filled, written)
             if contested.any():
                 contests[name] = Contest(contested, filled)
             self._filled[name] = filled | written
@@ -57,25 +64,25 @@ class Coverage:
                 missing = len(filled) - int(filled.sum())
                 raise error(f"{first} is never written ({missing} of {len(filled)} are not)", span_of(tensor))
 
-    def _writes(self, program: ProgramOp, name: str) -> tuple[Flags, Flags]:
+    def _writes(self, ops: Sequence[TensorUse], name: str) -> tuple[Flags, Flags]:
         """The pages that are written at all, and those that are written more than once."""
         storage = self._tensors[name].storage
         once, twice = np.zeros((2, storage.pages), np.bool_)
-        for op in ops_in(program, noc.WriteOp):
-            for runs, pages in _tiles(op, storage) if op.tensor.data.symbol == name else ():
+        for op in ops:
+            for runs, pages in _tiles(op, storage) if isinstance(op, noc.WriteOp) else ():
                 distinct, counts = np.unique(pages, return_counts=True)
                 twice[distinct[once[distinct] | (counts > 1)]] = True
                 twice[pages[runs.times > 1]] = True
                 once[distinct] = True
         return once, twice
 
-    def _reads(self, program: ProgramOp, name: str, filled: Flags, written: Flags) -> Flags:
+    def _reads(self, ops: Sequence[TensorUse], name: str, filled: Flags, written: Flags) -> Flags:
         """The `written` pages that are read too."""
         storage = self._tensors[name].storage
         absent, read = ~(filled | written), np.zeros(storage.pages, np.bool_)
         is_settled = filled.all() and not written.any()
-        for op in program.walk():
-            if not isinstance(op, noc.ReadOp | noc.GatherOp) or op.tensor.data.symbol != name:
+        for op in ops:
+            if not isinstance(op, noc.ReadOp | noc.GatherOp):
                 continue
             if is_settled and (isinstance(op, noc.GatherOp) or op.clipped or _surely_inside(op, storage)):
                 continue

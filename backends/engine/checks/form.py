@@ -43,8 +43,9 @@ def check_form(kernel: tile.KernelOp) -> None:
             _check_place(op)
             _check_sizes(op)
         _check_owners(program)
+        tensors, buffers = kernel.tensors, cb.buffers_of(program)
         for op in program.walk():
-            _check_operands(op, kernel.tensors, cb.buffers_of(program))
+            _check_operands(op, tensors, buffers)
         for compute in ops_in(program, dst.ComputeOp):
             _check_registers(compute)
 
