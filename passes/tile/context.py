@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
@@ -28,6 +29,13 @@ class NeedsSpill(Exception):
         self.op, self.reason = op, reason
 
 
+class Repeat(NamedTuple):
+    bytes: int
+    """About how much L1 keeping the value takes."""
+    is_read: bool
+    is_kept: bool
+
+
 @dataclass
 class Survey:
     """What tiling found that there is to decide. The planner searches over it."""
@@ -36,8 +44,9 @@ class Survey:
     """Each loop that can be spread over the grid, with its length in tiles, or in steps if it has no blocks."""
     blocked: dict[str, int] = field(default_factory=dict[str, int])
     """Each loop that has a block size, with its length in tiles."""
-    repeated: dict[str, None] = field(default_factory=dict[str, None])
-    """The labels of the values that are computed or read more than once unless they are kept, in order."""
+    repeated: dict[str, Repeat] = field(default_factory=dict[str, Repeat])
+    """By label, the values that are computed or read more than once unless they are kept, consumers first."""
+    has_source_loops: bool = False
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ place in the block. A block whose index ignores the rows has equal rows, and lik
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from xdsl.ir import Operation, SSAValue
@@ -17,8 +18,8 @@ from tkc.dialects.base import block_of, dtype_of, label_of, span_of, tensor_of
 from tkc.dialects.index import COL, ROW, Expr, apply, axis, linearise, lookup
 from tkc.dialects.records import Access, Axis, Block, Dim, Shape
 from tkc.formats import DType
-from tkc.passes.base import inherit, producer
-from tkc.passes.tile.context import NeedsSpill, StageContext
+from tkc.passes.base import inherit, producer, users
+from tkc.passes.tile.context import NeedsSpill, Repeat, StageContext
 from tkc.passes.tile.lanes import Index, Lane, WholeTiles, as_whole_tiles, narrowed, row_major, variables_in
 from tkc.passes.tile.maths import Maths
 from tkc.passes.tile.nest import Scope
@@ -64,12 +65,20 @@ class Demand:
         numbered = {loop.variable: Expr.of(f"kept.{n}") for n, loop in enumerate(own)}
         key = value, tuple(e.substitute(numbered) for e in index), shape, tuple(loop.count for loop in own)
         self.context.emissions[anchor, key] += 1
+        choices, label = self.context.choices, label_of(op)
+        is_kept = choices.peek(Kind.KEEP, label, False)
         if len(own) < len(loops) or self.context.emissions[anchor, key] > 1:
-            self.context.survey.repeated[label_of(op)] = None
-        if not self.context.choices.peek(Kind.KEEP, label_of(op), False):
+            tiles = shape.tiles * math.prod(loop.count.offset for loop in own)
+            only_multiplied = all(isinstance(user, tile.MatmulOp) for user in users(value))
+            dtype = DType.BF16 if only_multiplied and dtype_of(value) is DType.F32 else dtype_of(value)
+            repeat = Repeat(
+                tiles * dtype.tile_bytes, isinstance(op, tile.LoadOp), choices.ask(Kind.KEEP, label, False)
+            )
+            self.context.survey.repeated[label] = max(repeat, self.context.survey.repeated.get(label, repeat))
+        if not is_kept:
             return self.compute(op, index, shape, scope)
         if key not in anchor.known:
-            self.context.choices.ask(Kind.KEEP, label_of(op), True)
+            choices.ask(Kind.KEEP, label, True)
             anchor.known[key] = self.collect(op, index, shape, own, anchor)
         number = linearise((Expr.of(loop.variable) for loop in own), (loop.count.offset for loop in own))
         return scope.place(

@@ -50,6 +50,7 @@ class StageTiler:
         if len(stores) == len(statements):
             scopes = self.spread_stores(stores)
         else:
+            self.context.survey.has_source_loops = True
             scopes = self.spread_loops(stage.body.block)
         _close(scopes[1:], statements[0])
         return scopes[0].block

@@ -1,0 +1,109 @@
+"""Where a kernel may be cut into stages, and where it is cut before any search."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator
+
+from xdsl.ir import Operation
+
+from tkc.dialects import tile
+from tkc.dialects.base import label_of, tensor_of
+from tkc.formats import TILE, ceil_div
+from tkc.passes.base import producer, users
+from tkc.passes.split_reductions import longest_reduced, parts_label
+from tkc.schedule import Key, Kind
+
+_LONGEST_STAGE = 64
+"""Ops. A core has little room for code, and tiling recurses through them."""
+
+_HEAVY = tile.MatmulOp | tile.ReduceOp
+_FREE = tile.LoadOp | tile.ViewOp | tile.ConstantOp | tile.ScalarOp | tile.IotaOp
+
+
+def spill(op: Operation) -> Key:
+    return Key("", Kind.SPILL, label_of(op))
+
+
+def values_of(kernel: tile.KernelOp) -> list[Operation]:
+    return [op for op in kernel.body.ops if op.results and not isinstance(op, tile.LoopOp) and label_of(op)]
+
+
+def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
+    """The values that may be better in memory, and whether to start with them there.
+
+    The start is what a library of separate ops would do with products, each with its elementwise epilogue.
+    """
+    cuts: dict[Key, bool] = {}
+    after_reduction: set[Operation] = set()
+    for op in values_of(kernel):
+        if isinstance(op, tile.ReduceOp) or any(producer(value) in after_reduction for value in op.operands):
+            if not isinstance(op, tile.MatmulOp):
+                after_reduction.add(op)
+        if isinstance(op, _HEAVY) and not _is_result(end := _end_of_epilogue(op)):
+            along_rows = isinstance(op, tile.ReduceOp) and op.axes.data == (
+                len(tensor_of(op.input).dims) - 1,
+            )
+            if not (along_rows and len(tensor_of(op.input).dims) > 1 and _tiles(op) > 1):
+                cuts[spill(end)] = True
+        for value in op.operands if isinstance(op, tile.MatmulOp) else ():
+            source = producer(value)
+            while isinstance(source, tile.ViewOp):
+                source = producer(source.input)
+            if source is not None and not isinstance(source, _FREE | tile.LoopOp):
+                cuts.setdefault(spill(source), source in after_reduction or isinstance(source, tile.InsertOp))
+    return cuts
+
+
+def cuts_for_length(kernel: tile.KernelOp, cuts: dict[Key, bool]) -> Iterator[Key]:
+    behind: dict[Operation | None, frozenset[Operation]] = {}
+    for op in values_of(kernel):
+        behind[op] = frozenset([op]).union(*(behind.get(producer(value), ()) for value in op.operands))
+        is_long = len(behind[op]) > _LONGEST_STAGE and not isinstance(op, _FREE) and not _is_result(op)
+        if is_long and not cuts.get(spill(op)):
+            yield spill(op)
+        if is_long or cuts.get(spill(op)):
+            behind[op] = frozenset()
+
+
+def splits(kernel: tile.KernelOp, cores: int) -> Iterator[tuple[Key, list[dict[Key, Hashable]]]]:
+    """Each long reduction with too few results to occupy the cores, and some ways to split it."""
+    for op in values_of(kernel):
+        if (dim := longest_reduced(op)) is None:
+            continue
+        per_tile = TILE
+        if isinstance(op, tile.ReduceOp):
+            shape = tensor_of(op.input).shape
+            per_tile = TILE * TILE if len(shape) == 1 else TILE if dim.size in shape[-2:] else 1
+        most = min(cores // _tiles(op), dim.size // per_tile // 4)
+        if most >= 2:
+            key, partials = Key("", Kind.SPLIT, label_of(op)), Key("", Kind.SPILL, parts_label(label_of(op)))
+            yield key, [{key: parts, partials: True} for parts in dict.fromkeys((most, max(2, most // 4)))]
+
+
+def _tiles(op: Operation) -> int:
+    shape = tensor_of(op.results[0]).shape
+    return math.prod(shape[:-2]) * math.prod(ceil_div(size, TILE) for size in shape[-2:])
+
+
+def _end_of_epilogue(op: Operation) -> Operation:
+    shape = tensor_of(op.results[0]).shape
+    while len(following := set(users(op.results[0]))) == 1:
+        (user,) = following
+        if (
+            not isinstance(user, tile.MapOp)
+            or user.parent is not op.parent
+            or tensor_of(user.result).shape != shape
+        ):
+            break
+        op = user
+    return op
+
+
+def _is_result(op: Operation) -> bool:
+    """Whether the value only goes to an output, perhaps with axes of size 1 dropped."""
+
+    def is_squeeze(view: Operation) -> bool:
+        return isinstance(view, tile.ViewOp) and len(tensor_of(view.result).dims) <= 1 and _is_result(view)
+
+    return all(isinstance(user, tile.StoreOp) or is_squeeze(user) for user in users(op.results[0]))

@@ -1,0 +1,183 @@
+"""Searches how to cut a kernel into stages, and plans each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass
+from typing import cast
+
+from tkc.backends.engine.limits import tensor_l1_bytes
+from tkc.diagnostics import error
+from tkc.dialects import tile
+from tkc.dialects.base import label_of, ops_in, span_of
+from tkc.dialects.records import Role
+from tkc.passes.base import collect_remarks
+from tkc.passes.partition import partition
+from tkc.passes.plan.cuts import cuts_for_length, natural_cuts, spill, splits, values_of
+from tkc.passes.plan.search import StageSearch
+from tkc.passes.plan.trial import Answers, Trial, Trials
+from tkc.passes.split_reductions import split_reductions
+from tkc.passes.tile import NeedsSpill
+from tkc.schedule import Choices, Key, Kind, Schedule
+
+_GLANCE = 8
+"""How many plans of a stage are lowered to judge a cut."""
+
+
+@dataclass
+class Staging:
+    """A kernel cut into stages."""
+
+    kernel: tile.KernelOp
+    answers: dict[Key, Hashable]
+    searches: list[StageSearch]
+    budgets: list[int]
+    """The L1 that each stage has for buffers."""
+    forced: dict[Key, str]
+    """Why each spill that was not a choice is there."""
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [search.best(budget) for search, budget in zip(self.searches, self.budgets, strict=True)]
+
+    @property
+    def cost(self) -> float:
+        pairs = zip(self.trials, self.budgets, strict=True)
+        return sum(
+            trial.cost(self.kernel.target) if trial.fits(budget) else math.inf for trial, budget in pairs
+        )
+
+
+def tensors_of(stage: tile.StageOp) -> list[str]:
+    loaded = [op.tensor.data for op in ops_in(stage, tile.LoadOp)]
+    return list(dict.fromkeys(loaded + [op.destination.data.symbol for op in ops_in(stage, tile.StoreOp)]))
+
+
+def lifetimes(kernel: tile.KernelOp) -> dict[str, range]:
+    """The stages during which each tensor takes up memory."""
+    used = [tensors_of(op) for op in kernel.body.ops if isinstance(op, tile.StageOp)]
+    spans: dict[str, range] = {}
+    for name, tensor in kernel.tensors.items():
+        stages = [n for n, names in enumerate(used) if name in names] or [0]
+        spans[name] = (
+            range(stages[0], stages[-1] + 1) if tensor.role.data is Role.TEMPORARY else range(len(used))
+        )
+    return spans
+
+
+class KernelSearch:
+    def __init__(
+        self, kernel: tile.KernelOp, pins: Schedule, l1_budget: int, without: Collection[str]
+    ) -> None:
+        self.kernel, self.pins, self.l1_budget, self.without = kernel, pins, l1_budget, without
+        self.reasons: dict[Key, str] = {}
+        self._searches: dict[Hashable, StageSearch] = {}
+
+    def is_open(self, key: Key) -> bool:
+        return self.pins.find(key) is None
+
+    def cut(self) -> Staging:
+        """Start from separate products. Try to fuse each cut, and to split each reduction, in turn."""
+        cuts = natural_cuts(self.kernel)
+        long = dict.fromkeys(cuts_for_length(self.kernel, cuts), True)
+        self.reasons |= dict.fromkeys(long, "a core has no room for the code of a longer stage")
+        best = self.stage({key: value for key, value in (cuts | long).items() if self.is_open(key)})
+        options: list[tuple[Key, list[dict[Key, Hashable]]]] = [(k, [{k: not v}]) for k, v in cuts.items()]
+        grid = Choices(self.pins).peek(Kind.GRID, "", self.kernel.target.grid)
+        options = [*splits(self.kernel, math.prod(grid)), *options]
+        for key, changes in options:
+            if not self.is_open(key) or key in long or key in best.forced:
+                continue
+            best.answers.setdefault(key, 1 if key.kind is Kind.SPLIT else False)
+            stagings = [best, *(self.stage(best.answers | change) for change in changes)]
+            first, second = sorted(stagings, key=lambda staging: staging.cost)[:2]
+            if second.cost < 1.3 * first.cost and first.answers[key] != second.answers[key]:
+                # Too close to call at a glance.
+                for staging in (first, second):
+                    self.improve(staging, besides=second if staging is first else first)
+                first, second = sorted((first, second), key=lambda staging: staging.cost)
+            best = first
+            if first.answers[key] != second.answers[key]:
+                self.reasons[key] = compared(first.cost, second.cost, _alternative(key, second.answers[key]))
+        self.improve(best)
+        self.reasons |= best.forced
+        return best
+
+    def improve(self, staging: Staging, besides: Staging | None = None) -> None:
+        for search, budget in zip(staging.searches, staging.budgets, strict=True):
+            if besides is None or search not in besides.searches:
+                search.improve(budget)
+
+    def stage(self, answers: Answers) -> Staging:
+        """Cut the kernel as asked, and wherever else it has to be cut."""
+        forced: dict[Key, str] = {}
+        while True:
+            schedule = self.pins.over({**answers, **dict.fromkeys(forced, True)})
+            kernel, choices = self.kernel.clone(), Choices(schedule)
+            with collect_remarks():
+                split_reductions(kernel, choices)
+            partition(kernel, choices)
+            stages = [op for op in kernel.body.ops if isinstance(op, tile.StageOp)]
+            budgets = [self.l1_budget] * len(stages)
+            for name, span in lifetimes(kernel).items():
+                for n in span:
+                    budgets[n] -= tensor_l1_bytes(kernel.tensors[name].storage, kernel.target)
+            try:
+                searches = [self.search(stage, budget) for stage, budget in zip(stages, budgets, strict=True)]
+            except NeedsSpill as need:
+                forced[self.must_spill(need, schedule)] = f"it {need.reason}"
+                continue
+            unfit = (
+                s for s, budget in zip(searches, budgets, strict=True) if not s.best(budget).fits(budget)
+            )
+            halves = [key for search in unfit if (key := self.middle(search.trials.stage, schedule))]
+            if not halves:
+                made = {**answers, **dict.fromkeys(forced, True), **choices.made}
+                return Staging(kernel, made, searches, budgets, forced)
+            forced |= dict.fromkeys(halves, "the stage would not fit on a core otherwise")
+
+    def search(self, stage: tile.StageOp, budget: int) -> StageSearch:
+        """A stage that another cut of the kernel had too is not searched again."""
+        tensors = tile.kernel_of(stage).tensors
+        ops = tuple((op.name, label_of(op)) for op in stage.walk())
+        key = stage.symbol.data, ops, tuple((name, tensors[name].storage) for name in tensors_of(stage))
+        if key not in self._searches:
+            self._searches[key] = StageSearch(Trials(stage, self.pins, self.without))
+        search = self._searches[key]
+        if not search.trials.done or not search.best(budget).fits(budget):
+            search.start(budget, min(_GLANCE, search.plans))
+        return search
+
+    def must_spill(self, need: NeedsSpill, schedule: Schedule) -> Key:
+        key = spill(need.op)
+        if not isinstance(need.op.parent_op(), tile.StageOp) or schedule.answers.get(key) is True:
+            hint = "inside a block loop, keep slices and reshapes to multiples of 32, or move this out of the loop"
+            raise error(str(need), span_of(need.op), hint)
+        if not self.is_open(key):
+            raise error(
+                f"{need}, so it must be spilled", self.pins.spans.get(key), "remove this from the schedule"
+            )
+        return key
+
+    def middle(self, stage: tile.StageOp, schedule: Schedule) -> Key | None:
+        """A value to spill from a stage that is too big."""
+        stored = {op.value.owner for op in ops_in(stage, tile.StoreOp)}
+        known = {label_of(op) for op in values_of(self.kernel)}
+        computed = tile.MapOp | tile.MatmulOp | tile.ReduceOp | tile.InsertOp | tile.GatherOp
+        keys = [spill(op) for op in stage.body.ops if isinstance(op, computed) and op not in stored]
+        keys = [k for k in keys if self.is_open(k) and k.name in known and not schedule.answers.get(k)]
+        return keys[len(keys) // 2] if keys else None
+
+
+def _alternative(key: Key, value: Hashable) -> str:
+    if key.kind is Kind.SPILL:
+        return "spilling it" if value else "fusing it"
+    return f"{cast(int, value)} parts" if value != 1 else "not splitting it"
+
+
+def compared(cost: float, other: float, alternative: str) -> str:
+    if other == math.inf:
+        return f"{alternative} does not fit"
+    loss = other / cost - 1
+    return f"{alternative} is no better" if loss < 0.005 else f"{alternative} costs {loss:.0%} more"

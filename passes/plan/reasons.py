@@ -1,0 +1,52 @@
+"""Why each answer of a stage's plan is what it is, from the trials that the search made."""
+
+from __future__ import annotations
+
+import math
+
+from tkc.passes.plan.kernel_search import compared
+from tkc.passes.plan.search import StageSearch
+from tkc.passes.plan.trial import Trial
+from tkc.schedule import Key, Kind
+from tkc.schedule.writer import spell
+
+_UNTRIED = {
+    Kind.GRID: "the cores that it may use",
+    Kind.SPREAD: "the outermost parallel loops",
+    Kind.DEAL: "neighbouring cores take neighbouring blocks",
+    Kind.BLOCK: "it pads the loop least",
+    Kind.SUBBLOCK: "a square one unpacks least",
+    Kind.FIDELITY: "the fewest phases that the precision allows",
+    Kind.DST: "as the precision asks",
+    Kind.KEEP: "it is needed more than once",
+    Kind.MOVER: "NoC 0 reads fastest; left operands use NoC 1",
+    Kind.DEPTH: "one block moves while another is used",
+    Kind.SENDER: "the edge core needs no loopback",
+    Kind.LINKED: "the flag follows the data on one path",
+}
+
+
+def explain(search: StageSearch, chosen: Trial, l1_budget: int) -> dict[Key, str]:
+    return {key: _reason(search, chosen, key, l1_budget) for key in chosen.answers}
+
+
+def _reason(search: StageSearch, chosen: Trial, key: Key, l1_budget: int) -> str:
+    """How the best trial with another answer did."""
+    others = [
+        t
+        for t in search.trials.done.values()
+        if t.answers.get(key, chosen.answers[key]) != chosen.answers[key]
+    ]
+    if not others:
+        return _UNTRIED.get(key.kind, "")
+
+    def ratio(other: Trial) -> float:
+        on_engine = other.simulated is not None and chosen.simulated is not None
+        cost = other.cost(search.target, on_engine) if other.fits(l1_budget) else math.inf
+        return cost / chosen.cost(search.target, on_engine)
+
+    # What the engine has timed outranks what only the closed form has.
+    rival = min(others, key=lambda other: (other.simulated is None, ratio(other)))
+    value = rival.answers[key]
+    alternative = ("keeping it" if value else "redoing it") if key.kind is Kind.KEEP else f"`{spell(value)}`"
+    return compared(1.0, ratio(rival), alternative)

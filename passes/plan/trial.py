@@ -1,0 +1,133 @@
+"""Tries a set of answers on one stage: lowers it for real, so that its L1 is exact, and costs the result."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass, field
+
+from tkc.backends.engine.limits import buffer_bytes
+from tkc.backends.timing.run import time_program
+from tkc.dialects import cb, dst, noc, tile
+from tkc.dialects.base import ops_in
+from tkc.passes.base import collect_remarks
+from tkc.passes.insert_inits import InsertInits
+from tkc.passes.lowering import TO_DEVICE
+from tkc.passes.plan.estimate import Estimate, estimate
+from tkc.passes.split_threads import SplitThreads
+from tkc.passes.tile import Survey, tile_stage
+from tkc.placement import Thread
+from tkc.schedule import Choices, Key, Schedule
+from tkc.targets import Target
+
+Answers = Mapping[Key, Hashable]
+
+_TRAFFIC_WEIGHT = 0.25
+"""DRAM traffic is charged this share of its time again: of two plans nearly as fast, the leaner one suffers
+less from whatever else uses DRAM, and from the model's errors."""
+
+_ENGINE_STEPS = 60_000
+"""A longer run of the engine is extrapolated."""
+
+# Generous sizes of compiled code, in bytes. tt-metal has the last word, but too late to replan.
+_MOVER_CODE_LIMIT = 14_000
+_CODE_BYTES = {
+    noc.GatherOp: 1500,
+    noc.ReadOp: 450,
+    noc.WriteOp: 450,
+    noc.MulticastOp: 600,
+    cb.ZeroPaddingOp: 400,
+}
+_STEP_CODE_BYTES = 700
+_FIXED_CODE_BYTES = 12_000
+
+
+@dataclass
+class Trial:
+    answers: dict[Key, Hashable]
+    """What was asked, and the answer: the stage's full schedule."""
+    survey: Survey
+    estimate: Estimate
+    l1_bytes: int
+    """Of buffers; tensors in L1 come on top."""
+    is_too_long: bool
+    """Whether it has more buffers or more code than a core can hold."""
+    grid: tuple[int, int]
+    program: tile.ProgramOp = field(repr=False)
+    simulated: float | None = None
+
+    def cost(self, target: Target, simulated: bool = False) -> float:
+        cycles = self.simulated if simulated and self.simulated is not None else self.estimate.cycles
+        return cycles + _TRAFFIC_WEIGHT * self.estimate.dram_bytes * target.clock_ghz / target.dram_peak_gb_s
+
+    def fits(self, l1_budget: int) -> bool:
+        return self.l1_bytes <= l1_budget and not self.is_too_long
+
+
+class Trials:
+    """Remembers each trial of one stage."""
+
+    def __init__(self, stage: tile.StageOp, pins: Schedule, without: Collection[str]) -> None:
+        self.stage, self.pins, self.without = stage, pins, without
+        self.name = stage.symbol.data
+        self.kernel = tile.kernel_of(stage)
+        self.target = self.kernel.target
+        self.done: dict[frozenset[tuple[Key, Hashable]], Trial] = {}
+
+    def survey(self, answers: Answers) -> tuple[Survey, dict[Key, Hashable]]:
+        choices = Choices(self.pins.over(answers), self.name)
+        return tile_stage(self.stage, choices)[1], choices.made
+
+    def attempt(self, answers: Answers) -> Trial:
+        key = frozenset(answers.items())
+        if key not in self.done:
+            choices = Choices(self.pins.over(answers), self.name)
+            program, survey = tile_stage(self.stage, choices)
+            # A pass that is switched off must leave the plan alone, so long as the plan still fits.
+            slower = [(program.clone(), self.without)] if self.without else []
+            l1_bytes, is_too_long = 0, False
+            for variant, without in (*slower, (program, ())):
+                self.kernel.body.block.add_op(variant)
+                with collect_remarks():
+                    for each in TO_DEVICE:
+                        if each.name not in without:
+                            each.rewrite(variant)
+                l1_bytes, is_too_long = (
+                    max(l1_bytes, buffer_bytes(variant)),
+                    is_too_long or self.is_too_long(variant),
+                )
+                if variant is not program:
+                    variant.detach()
+            estimated = estimate(program)
+            program.detach()
+            self.done[key] = Trial(
+                choices.made, survey, estimated, l1_bytes, is_too_long, (*program.grid.data,), program
+            )
+        return self.done[key]
+
+    def simulate(self, trial: Trial) -> int:
+        """Time a trial on the engine, and return about how many steps that took."""
+        if trial.simulated is not None:
+            return 0
+        self.kernel.body.block.add_op(trial.program)
+        SplitThreads().rewrite(trial.program)
+        InsertInits().rewrite(trial.program)
+        timing = time_program(trial.program, budget=_ENGINE_STEPS)
+        trial.simulated = timing.modelled_us * 1000 * self.target.clock_ghz
+        trial.program.detach()
+        return int(min(trial.estimate.steps, 2 * _ENGINE_STEPS))
+
+    def is_too_long(self, program: tile.ProgramOp) -> bool:
+        code = dict.fromkeys(Thread, 0)
+        for op in program.walk():
+            if type(op) in _CODE_BYTES:
+                code[tile.thread_of(op)] += _CODE_BYTES[type(op)]
+            elif isinstance(op, dst.StepOp):
+                code[Thread.COMPUTE] += _STEP_CODE_BYTES
+                code[Thread.COMPUTE] += sum(
+                    6 * m.function.routine(m.tier).cycles for m in ops_in(op, tile.MapOp)
+                )
+        return (
+            len(cb.buffers_of(program)) > self.target.max_buffers
+            or max(code[Thread.READER], code[Thread.WRITER]) > _MOVER_CODE_LIMIT
+            or sum(code.values()) + _FIXED_CODE_BYTES > self.target.max_code_bytes
+        )
