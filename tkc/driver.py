@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Generator, Hashable, Iterable, Mapping
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -19,9 +19,11 @@ from tkc.formats import Precision
 from tkc.frontend import Kernel, SourceFile, bind_dims, elaborate, parse, read_text
 from tkc.passes.base import schedule_of
 from tkc.passes.pipeline import pipeline
+from tkc.placement import Layout
 from tkc.schedule import Key, Kind, Schedule, read_schedules, select_schedule
 
 FilePath = str | os.PathLike[str]
+AfterPass = Callable[[ModulePass, ModuleOp], None]
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ def prepare(
     shapes: Mapping[str, tuple[int, ...]] | None = None,
     pins: Mapping[Key, Hashable] | None = None,
 ) -> Job:
-    """`shapes` are those of the caller's tensors. `pins`, such as where those are, override every schedule."""
+    """`shapes` are those of the caller's tensors. `pins`, such as their places, override every schedule."""
     texts = {source.file: source.text}
     with quoting(texts):
         kernel = source.pick_kernel(options.kernel)
@@ -105,20 +107,52 @@ def prepare(
     return Job(source, kernel, dims, options, module, texts)
 
 
-def run_passes(
-    module: ModuleOp,
-    passes: Iterable[ModulePass],
-    after: Callable[[ModulePass, ModuleOp], None] | None = None,
-) -> None:
-    context = new_context()
-    for each in passes:
-        each.apply(context, module)
+class PassCrash(Exception):
+    """A pass raised something other than a KernelError, which is a bug in tkc."""
+
+    def __init__(self, start: ModuleOp, passes: Sequence[ModulePass], cause: Exception) -> None:
+        super().__init__(f"the pass `{passes[-1].name}` raised {type(cause).__name__}: {cause}")
+        self._start, self._earlier, self.culprit = start, passes[:-1], passes[-1]
+
+    def ir_before(self) -> ModuleOp:
+        """Made again, since a copy before every pass would slow down every compile."""
+        module = self._start.clone()
+        run_passes(module, self._earlier)
+        return module
+
+
+def run_passes(module: ModuleOp, passes: Sequence[ModulePass], after: AfterPass | None = None) -> None:
+    context, start = new_context(), module.clone()
+    for count, each in enumerate(passes, 1):
+        try:
+            each.apply(context, module)
+        except (KernelError, MemoryError):
+            raise
+        except Exception as failure:
+            raise PassCrash(start, passes[:count], failure) from failure
         if after is not None:
             after(each, module)
 
 
-def compile_job(job: Job, after: Callable[[ModulePass, ModuleOp], None] | None = None) -> Compiled:
+def check_fits_card(job: Job) -> None:
+    """Refuse at once what no schedule could place. The checker does the exact sum."""
+    kernel = tile.kernel_of(job.module)
+    target = kernel.target
+    flat = {name for name, op in kernel.tensors.items() if len(op.type.data.dims) == 1}
+    sizes = {
+        name: replace(op.storage, layout=Layout.FLAT if name in flat else Layout.TILED).bytes
+        for name, op in kernel.tensors.items()
+    }
+    if (needed := sum(sizes.values())) > (room := target.dram_banks * target.dram_bank_bytes):
+        largest = max(job.kernel.tensors, key=lambda tensor: sizes[tensor.name])
+        message = f"the tensors take {needed / 2**30:,.1f} GiB, and {target.name} has {room / 2**30:.1f} GiB"
+        with quoting(job.texts):
+            raise error(message, largest.span, "use smaller sizes or narrower formats")
+
+
+def compile_job(job: Job, after: AfterPass | None = None) -> Compiled:
     """Plan, lower and prove. `after` sees the IR after each pass."""
+    check_fits_card(job)
     module = job.module.clone()
     with quoting(job.texts):
         run_passes(module, pipeline(job.options.disabled, job.options.l1_budget), after)

@@ -1,0 +1,5 @@
+import sys
+
+from tkc.cli import main
+
+sys.exit(main())

@@ -1,0 +1,79 @@
+"""The `tkc` command.
+
+Each command is a module with a docstring, `add_arguments(parser)` and `run(args) -> Report`. It imports the
+compiler only inside `run`, so that `--help` is instant.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from tkc import __version__
+from tkc.cli import progress
+from tkc.cli.report import Report, UsageError, failure_report, print_report
+from tkc.diagnostics import KernelError, error
+
+COMMANDS = ("run", "compile", "check", "plan")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message, f"see `{self.prog} --help`")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        with progress.on_terminal():
+            report = _run(words)
+        print_report(report, as_json="--json" in words)
+        return report.status
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except OSError as failure:
+        # Python would flush standard output again at exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(failure, BrokenPipeError):
+            return 128 + signal.SIGPIPE
+        print(f"error: cannot write to standard output: {failure.strerror}", file=sys.stderr)
+        return 1
+
+
+def _run(words: list[str]) -> Report:
+    try:
+        args = _parser().parse_args(words)
+        return importlib.import_module(f"tkc.cli.{args.command}").run(args)
+    except BrokenPipeError:
+        raise
+    except KernelError as failure:
+        return failure_report(failure)
+    except MemoryError:
+        return failure_report(error("the host ran out of memory", help="use smaller sizes"))
+    except Exception as failure:
+        from tkc.debug.reproducer import internal_error
+
+        return failure_report(internal_error(failure, words))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="tkc",
+        description="A kernel compiler for Tenstorrent chips.",
+        epilog="Exit status: 0 fine, 1 the program or its data is wrong, 2 the command line is.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"tkc {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        module = importlib.import_module(f"tkc.cli.{name}")
+        summary = (module.__doc__ or "").partition("\n")[0]
+        command = commands.add_parser(name, help=summary, description=module.__doc__, allow_abbrev=False)
+        module.add_arguments(command)
+        command.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+    return parser

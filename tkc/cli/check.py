@@ -1,0 +1,37 @@
+"""Check types and hardware limits, and prove that the program neither hangs nor races."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from tkc.cli import options, progress, subjects
+from tkc.cli.report import Report
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    subjects.add_arguments(parser)
+
+
+def run(args: Namespace) -> Report:
+    from tkc.backends.engine.limits import l1_bytes
+    from tkc.debug.levels import is_device_code
+    from tkc.dialects.tile import kernel_of
+    from tkc.driver import quoting, run_passes
+    from tkc.passes.check import Check
+
+    subject = subjects.subject_of(args, subjects.read(args))
+    progress.show("checking")
+    with quoting(subject.texts):
+        # Device code is proved as it stands: a pass would mend some of its faults.
+        run_passes(subject.module, [Check()] if is_device_code(subject.module) else subject.passes)
+    kernel = kernel_of(subject.module)
+    name, target, programs = kernel.symbol.data, kernel.target, kernel.programs
+    cores = max((len(program.cores) for program in programs), default=0)
+    l1 = max(map(l1_bytes, programs), default=0)
+    text = (
+        f"{name} for {target.name}: no hang, no race, within every limit\n"
+        f"{options.counted(len(programs), 'program')} on up to {options.counted(cores, 'core')}, "
+        f"using {l1:,} of {target.l1_bytes:,} bytes of L1"
+    )
+    figures = {"programs": len(programs), "cores": cores, "l1_peak_bytes": l1}
+    return Report(text, {"kernel": name, "target": target.name, **figures})

@@ -1,0 +1,150 @@
+"""The options that the commands share, and the steps from them to a compiled kernel."""
+
+from __future__ import annotations
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tkc.cli import progress
+from tkc.cli.report import UsageError
+from tkc.diagnostics import did_you_mean
+from tkc.formats import Precision
+from tkc.targets import TARGETS
+
+if TYPE_CHECKING:
+    from tkc.driver import Compiled, Job, Options
+
+T = TypeVar("T")
+
+
+def add_kernel_options(parser: ArgumentParser, file: str = "a .tk file") -> None:
+    """FILE, and which of its kernels at which sizes."""
+    parser.add_argument("file", metavar="FILE", help=file)
+    group = parser.add_argument_group("the kernel")
+    group.add_argument("--kernel", metavar="NAME", help="default: the only kernel that no other calls")
+    group.add_argument("-D", dest="defines", help="set a dim", **named("INTEGER", int))
+
+
+def add_compile_options(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("compiling")
+    group.add_argument("--target", choices=list(TARGETS), help="default: n150")
+    group.add_argument("--grid", metavar="XxY", type=grid, help="the most cores to use; default: all")
+    group.add_argument("--precision", choices=[each.value for each in Precision], help="default: default")
+    group.add_argument("--schedule", metavar="FILE", help="pins choices, over the schedules in the source")
+    group.add_argument(
+        "--disable-pass",
+        dest="disabled",
+        metavar="NAME",
+        type=_optional_passes,
+        action="extend",
+        default=[],
+        help="such as multicast, batch-multicast, l1-accumulate or double-buffer",
+    )
+    group.add_argument("--l1-budget", metavar="BYTES", type=_bytes, help="the L1 to plan for, such as 512K")
+
+
+def add_data_options(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("inputs", "Those that are not given are random, and valid.")
+    group.add_argument("--in", dest="inputs", help="give a tensor", **named("FILE.npy", str))
+    group.add_argument("--set", dest="scalars", help="give a scalar", **named("NUMBER", float))
+    group.add_argument("--seed", metavar="S", type=natural, default=0, help="default: 0")
+
+
+def options_of(args: Namespace) -> Options:
+    from tkc.driver import Options
+
+    return Options(
+        kernel=args.kernel,
+        defines=by_name(args.defines, "-D"),
+        target=args.target or Options.target,
+        grid=args.grid,
+        precision=Precision(args.precision or Options.precision),
+        schedule=args.schedule,
+        disabled=tuple(args.disabled),
+        l1_budget=args.l1_budget,
+    )
+
+
+def job_of(args: Namespace) -> Job:
+    from tkc.driver import prepare, read_source
+
+    options = options_of(args)
+    return prepare(read_source(args.file), options)
+
+
+def compile_with_progress(job: Job) -> Compiled:
+    from tkc.driver import compile_job
+
+    progress.show("planning")
+    return compile_job(job, lambda done, _: progress.show(f"compiling, past `{done.name}`"))
+
+
+def heading(job: Job) -> str:
+    sizes = ", ".join(f"{name}={size}" for name, size in job.dims.items())
+    return f"{job.kernel.name}{f' ({sizes})' if sizes else ''} for {job.options.target}"
+
+
+def identity(job: Job) -> dict[str, Any]:
+    """What a JSON report starts with."""
+    return {"kernel": job.kernel.name, "dims": job.dims, "target": job.options.target}
+
+
+def named(what: str, convert: Callable[[str], object]) -> dict[str, Any]:
+    """The keywords of `add_argument` for a repeatable NAME=VALUE."""
+
+    def pair(text: str) -> tuple[str, object]:
+        name, _, value = text.partition("=")
+        try:
+            if name.strip() and value:
+                return name.strip(), convert(value)
+        except ValueError:
+            pass
+        raise ArgumentTypeError(f"expected NAME={what}, not `{text}`")
+
+    return {"metavar": f"NAME={what}", "type": pair, "action": "append", "default": []}
+
+
+def by_name(pairs: Iterable[tuple[str, T]], option: str) -> dict[str, T]:
+    values: dict[str, T] = {}
+    for name, value in pairs:
+        if name in values and values[name] != value:
+            raise UsageError(f"{option} gives `{name}` two values")
+        values[name] = value
+    return values
+
+
+def natural(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,20}", text):
+        raise ArgumentTypeError(f"expected a whole number from 0 up, not `{text}`")
+    return int(text)
+
+
+def grid(text: str) -> tuple[int, int]:
+    if not (found := re.fullmatch(r"([1-9][0-9]{0,5})[xX]([1-9][0-9]{0,5})", text)):
+        raise ArgumentTypeError(f"expected columns by rows of cores, such as 4x4, not `{text}`")
+    return int(found[1]), int(found[2])
+
+
+def _bytes(text: str) -> int:
+    found = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?(?:([KM])(?:i?B)?|B)?", text, re.IGNORECASE | re.ASCII)
+    size = int(float(found[1]) * {"": 1, "K": 2**10, "M": 2**20}[(found[2] or "").upper()]) if found else 0
+    if size < 1:
+        raise ArgumentTypeError(f"expected a size such as 65536, 512K or 1MiB, not `{text}`")
+    return size
+
+
+def _optional_passes(text: str) -> list[str]:
+    from tkc.passes.pipeline import OPTIONAL
+
+    names = text.split(",")
+    for name in names:
+        if name not in OPTIONAL:
+            hint = did_you_mean(name, OPTIONAL) or f"choose from {', '.join(OPTIONAL)}"
+            raise ArgumentTypeError(f"`{name}` is not a pass that can be disabled; {hint}")
+    return names
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,81 @@
+"""Run a kernel, and print its error against float64 and its modelled time."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING
+
+from tkc.cli import options, progress
+from tkc.cli.report import Report, UsageError, divert_native_output
+
+if TYPE_CHECKING:
+    from tkc.backends.timing.run import Timing
+    from tkc.trial import Trial
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_kernel_options(parser)
+    parser.add_argument("--backend", choices=("sim", "numpy", "ttnn"), default="sim", help="default: sim")
+    options.add_data_options(parser)
+    parser.add_argument("--out", dest="outputs", help="save a result", **options.named("FILE.npy", str))
+    options.add_compile_options(parser)
+
+
+def run(args: Namespace) -> Report:
+    from tkc.arrays import open_npy, write_npy
+    from tkc.driver import prepare, read_source
+    from tkc.execution import Executable, device_options
+    from tkc.files import check_writable
+    from tkc.trial import check_names, run_trial
+
+    chosen, scalars = options.options_of(args), options.by_name(args.scalars, "--set")
+    inputs, outputs = options.by_name(args.inputs, "--in"), options.by_name(args.outputs, "--out")
+    if len(set(outputs.values())) < len(outputs):
+        raise UsageError("--out gives two results the same file")
+    source = read_source(args.file)
+    check_names(source.pick_kernel(chosen.kernel), inputs, scalars, outputs)
+    for path in outputs.values():
+        check_writable(path)
+    arrays = {name: open_npy(path) for name, path in inputs.items()}
+    if args.backend == "ttnn":
+        divert_native_output()
+        chosen = replace(chosen, **device_options(args.target, args.grid))
+    job = prepare(source, chosen, {name: array.shape for name, array in arrays.items()})
+    executable = Executable(job, options.compile_with_progress)
+    trial = run_trial(executable, args.backend, arrays, scalars, args.seed, progress.show)
+    for name, path in outputs.items():
+        write_npy(path, trial.results[name])
+    return _report(trial, args)
+
+
+def _report(trial: Trial, args: Namespace) -> Report:
+    from tkc.backends.timing.run import Figures
+
+    lines = [f"{options.heading(trial.job)}, on {args.backend}"]
+    lines += [f"  {name} = {value}, at random" for name, value in trial.random_scalars.items()]
+    lines += [
+        f"  {name}{list(trial.results[name].shape)}: relative error {error:.2e} against float64"
+        for name, error in trial.errors.items()
+    ]
+    data = options.identity(trial.job) | {
+        "backend": args.backend,
+        "seed": args.seed,
+        "random_scalars": trial.random_scalars,
+        "relative_error": max(trial.errors.values(), default=0.0),
+        "outputs": {
+            name: {"shape": trial.results[name].shape, "relative_error": error}
+            for name, error in trial.errors.items()
+        },
+    }
+    if trial.timing is not None:
+        lines.append(_timing_line(trial.timing))
+        data |= {field.name: getattr(trial.timing, field.name) for field in fields(Figures)}
+    return Report("\n".join(lines), data, warnings=trial.warnings)
+
+
+def _timing_line(timing: Timing) -> str:
+    return (
+        f"  modelled time {timing.modelled_us:,.1f} us on {options.counted(timing.cores, 'core')}; "
+        f"DRAM {timing.dram_read_bytes / 1e6:,.2f} MB read, {timing.dram_write_bytes / 1e6:,.2f} MB written"
+    )

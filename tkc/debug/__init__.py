@@ -1,0 +1,1 @@
+"""Tools for looking at the passes, and for finding the one at fault."""

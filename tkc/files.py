@@ -1,0 +1,141 @@
+"""Writing files so that a reader never sees half of one, and nobody else's is lost."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Generator, Iterable, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from tkc.diagnostics import Diagnostic, KernelError, error
+
+RECORD = "tkc.sha256"
+"""In a folder of output, what tkc wrote there, as `sha256sum` would list it."""
+
+_RECORD_LINE = re.compile(r"([0-9a-f]{64})  (\w[\w.-]*)")
+_Entry = tuple[str, str]
+"""A file's name and its digest."""
+
+
+@contextmanager
+def _writing(path: str | Path) -> Generator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as failure:
+        raise error(f"cannot write {path}: {failure.strerror}") from None
+
+
+def check_writable(path: str | Path) -> None:
+    """So that a mistyped path is refused before the work, not after."""
+    if os.path.isdir(path) or os.fspath(path).endswith(os.sep):
+        raise error(f"cannot write {path}: it is a folder")
+    if not os.path.isdir(Path(path).parent):
+        raise error(f"cannot write {path}: there is no folder {Path(path).parent}")
+
+
+def write_file(path: str | Path, data: bytes | memoryview) -> None:
+    """Atomically, unless it is a pipe or a device."""
+    with _writing(path):
+        if os.path.exists(path) and not os.path.isfile(path):
+            Path(path).write_bytes(data)
+            return
+        real = Path(os.path.realpath(path))
+        temporary = _temporary_in(real.parent)
+        try:
+            temporary.write_bytes(data)
+            if real.exists():
+                shutil.copymode(real, temporary)
+            temporary.replace(real)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def write_folder(folder: Path, files: Mapping[str, str]) -> None:
+    """Make `folder` hold `files`. Of what is there, only files that are still as tkc wrote them may go."""
+    wanted = {name: text.encode() for name, text in files.items()}
+    with _writing(folder):
+        if folder.exists() and not folder.is_dir():
+            raise error(f"cannot write {folder}: it is not a folder")
+        ours, changed = _our_files(folder), _changed(folder, wanted)
+        if foreign := [name for name in changed if os.path.lexists(folder / name) and name not in ours]:
+            raise KernelError(*(_not_ours(folder / name) for name in foreign))
+        is_new = not folder.exists()
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        staging = _temporary_in(folder.parent if is_new else folder)
+        try:
+            staging.mkdir()
+            for name in changed:
+                (staging / name).write_bytes(wanted[name])
+            (staging / RECORD).write_bytes(_record(_entries(wanted)))
+            if is_new:
+                staging.rename(folder)
+                return
+            # Until the end both versions are on record, so that an interrupted update can be run again.
+            write_file(folder / RECORD, _record({*ours.items(), *_entries(wanted)}))
+            for name in ours.keys() - wanted.keys():
+                (folder / name).unlink()
+            for name in (*changed, RECORD):
+                (staging / name).replace(folder / name)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+
+
+def check_folder(folder: Path, files: Mapping[str, str]) -> None:
+    """Raise unless `folder` holds `files`, and nothing that is left over from an earlier compile."""
+    wanted = {name: text.encode() for name, text in files.items()}
+    try:
+        changed, extra = _changed(folder, wanted), sorted(_our_files(folder).keys() - wanted.keys())
+    except OSError as failure:
+        raise error(f"cannot read {failure.filename}: {failure.strerror}") from None
+    faults = [f"{name} {'differs' if (folder / name).exists() else 'is missing'}" for name in changed]
+    faults += [f"{name} is no longer needed" for name in extra]
+    if faults:
+        notes = tuple(map(Diagnostic, faults if folder.is_dir() else ["there is no such folder"]))
+        raise KernelError(Diagnostic(f"{folder} is stale", None, "compile it again without --check", notes))
+
+
+def _temporary_in(folder: Path) -> Path:
+    return folder / f".tkc-{secrets.token_hex(8)}"
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _entries(files: Mapping[str, bytes]) -> list[_Entry]:
+    return [(name, _digest(data)) for name, data in files.items()]
+
+
+def _record(entries: Iterable[_Entry]) -> bytes:
+    return "".join(f"{digest}  {name}\n" for name, digest in sorted(entries)).encode()
+
+
+def _content(path: Path) -> bytes | None:
+    return path.read_bytes() if path.is_file() and not path.is_symlink() else None
+
+
+def _changed(folder: Path, wanted: Mapping[str, bytes]) -> list[str]:
+    return [name for name, data in wanted.items() if _content(folder / name) != data]
+
+
+def _our_files(folder: Path) -> dict[str, str]:
+    """The digests of the files that are still as tkc wrote them."""
+    if not os.path.lexists(folder / RECORD):
+        return {}
+    lines = (_content(folder / RECORD) or b"").decode(errors="replace").splitlines()
+    entries = [(found[2], found[1]) for line in lines if (found := _RECORD_LINE.fullmatch(line))]
+    if not entries or len(entries) != len(lines):
+        raise KernelError(_not_ours(folder / RECORD))
+    contents = {name: _content(folder / name) for name, _ in entries}
+    return {name: digest for name, digest in entries if (data := contents[name]) and _digest(data) == digest}
+
+
+def _not_ours(path: Path) -> Diagnostic:
+    message = f"{path} was not written by tkc, or has been edited since, so nothing was written"
+    return Diagnostic(message, help="move or delete it, or choose another folder")
