@@ -35,6 +35,9 @@ class Noc:
     dram_read_issue_cycles: float  # [fitted]
     dram_write_issue_cycles: float  # [fitted]
     bank_lookup_cycles: float  # added for each packet when pages go round the banks [fitted]
+    page_address_cycles: (
+        float  # a kernel's loop finding each page, which the NoC benchmarks leave out [fitted]
+    )
     path_hop_cycles: float  # reserving one hop of a multicast's longest branch, out and back [fitted]
     read_blocking: float  # link time lost behind blocked packets, for each cycle of data [fitted]
     write_blocking: float  # the same for writes, which all share one virtual channel [fitted]
@@ -54,14 +57,19 @@ class Noc:
 class Compute:
     """The costs of one core's unpack, math and pack stages."""
 
-    unpack_bytes_per_cycle: float  # both unpackers together [isa; unconfirmed on Blackhole]
+    unpack_bytes_per_cycle: float  # both unpackers together, while others use L1 too [fitted]
     pack_bytes_per_cycle: float  # all packers together [isa; unconfirmed on Blackhole]
     accumulating_pack_bytes_per_cycle: float  # when a pack adds to what is in L1 [isa; mode unconfirmed]
     matmul_phase_cycles: float  # one fidelity phase of one tile product [isa]
+    product_cycles: float  # what a tile product takes beyond its phases, swapping source banks [fitted]
     eltwise_phase_cycles: float  # an FPU add of one tile, or one phase of a multiply [isa]
-    subblock_cycles: float  # handing DST from math to pack and back [unconfirmed]
+    subblock_cycles: float  # handing DST from math to pack and back [fitted]
     init_cycles: float  # one init or reconfigure call [unconfirmed]
-    launch_cycles: float  # what the smallest traced matmuls take beyond their math thread [fitted]
+    launch_cycles: float  # dispatching a program from a trace, and starting and ending its kernels [fitted]
+    sustained_gap: (
+        float  # wall time beyond the cycles counted, per cycle of products [fitted; cause unconfirmed]
+    )
+    sustained_onset_cycles: float  # the products that a program runs before that gap opens [fitted]
 
 
 @dataclass(frozen=True)
@@ -133,6 +141,7 @@ _N150 = Target(
         dram_read_issue_cycles=21.1,
         dram_write_issue_cycles=25.6,
         bank_lookup_cycles=13.8,
+        page_address_cycles=11.2,
         path_hop_cycles=16.4,
         read_blocking=0.375,
         write_blocking=0.756,
@@ -148,14 +157,17 @@ _N150 = Target(
         dram_turnaround=0.9,
     ),
     compute=Compute(
-        unpack_bytes_per_cycle=64.0,
+        unpack_bytes_per_cycle=52.5,
         pack_bytes_per_cycle=64.0,
         accumulating_pack_bytes_per_cycle=32.0,
         matmul_phase_cycles=16.0,
+        product_cycles=1.15,
         eltwise_phase_cycles=8.0,
-        subblock_cycles=30.0,
+        subblock_cycles=54.0,
         init_cycles=60.0,
-        launch_cycles=2600.0,
+        launch_cycles=1920.0,
+        sustained_gap=0.165,
+        sustained_onset_cycles=5100.0,
     ),
 )
 
@@ -204,6 +216,7 @@ _P150 = Target(
         dram_read_issue_cycles=22.0,
         dram_write_issue_cycles=25.9,
         bank_lookup_cycles=4.9,
+        page_address_cycles=18.3,
         path_hop_cycles=16.5,
         read_blocking=0.156,
         write_blocking=0.523,
@@ -223,16 +236,24 @@ _P150 = Target(
         pack_bytes_per_cycle=128.0,
         accumulating_pack_bytes_per_cycle=64.0,
         matmul_phase_cycles=16.0,
+        product_cycles=0.32,
         eltwise_phase_cycles=8.0,
-        subblock_cycles=30.0,
+        subblock_cycles=101.0,
         init_cycles=60.0,
-        launch_cycles=1800.0,
+        launch_cycles=2900.0,
+        sustained_gap=0.223,
+        sustained_onset_cycles=8.9e6,
     ),
 )
 
 # The fused rows and columns of these two are those that best explain the measured multicast set-up times.
 _N300 = replace(
-    _N150, name="n300", grid=(8, 7), noc=replace(_N150.noc, worker_rows=(1, 2, 3, 5, 7, 8, 9, 10))
+    _N150,
+    name="n300",
+    grid=(8, 7),
+    noc=replace(_N150.noc, worker_rows=(1, 2, 3, 5, 7, 8, 9, 10)),
+    # Its published times come from the device's cycle counter, which cannot see such a gap.
+    compute=replace(_N150.compute, sustained_gap=0.0),
 )
 
 _P100 = replace(

@@ -21,6 +21,7 @@ from tkc.dialects.functions import (
     LOOP_CYCLES,
     MASK_CYCLES,
     SPREAD_CYCLES,
+    UNROLLED_LOOP_CYCLES,
 )
 from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition
 from tkc.dialects.records import Access, Shape
@@ -64,10 +65,20 @@ def unpack_cycles(target: Target, dtype: DType) -> float:
 
 
 def matmul_cycles(target: Target, subblock: Shape, lhs: DType, rhs: DType, fidelity: Fidelity) -> float:
-    """One step along K for a subblock, which unpacks a column and a row of tiles."""
-    unpacked = subblock.rows * lhs.tile_bytes + subblock.cols * rhs.tile_bytes
-    products = subblock.tiles * fidelity.phases * target.compute.matmul_phase_cycles
-    return max(unpacked / target.compute.unpack_bytes_per_cycle, products)
+    """One step along K for a subblock. The tiles of its shorter side are held, and the others stream past.
+
+    A source register has two banks. With one tile held, the next is unpacked at leisure. With two, both are
+    replaced at once, and only the products of one streamed tile can hide that.
+    """
+    rates = target.compute
+    sides = [(subblock.rows, lhs), (subblock.cols, rhs)]
+    (held, held_format), (streamed, streamed_format) = sorted(sides, key=lambda side: side[0])
+    refill = held * held_format.tile_bytes / rates.unpack_bytes_per_cycle
+    unpack = streamed_format.tile_bytes / rates.unpack_bytes_per_cycle
+    products = held * (fidelity.phases * rates.matmul_phase_cycles + rates.product_cycles)
+    if held == 1:
+        return max(refill + streamed * unpack, streamed * products)
+    return max(refill + unpack, products) + (streamed - 1) * max(unpack, products)
 
 
 def pack_cycles(target: Target, dtype: DType, dst_format: DType, accumulating: bool) -> float:
@@ -79,12 +90,14 @@ def pack_cycles(target: Target, dtype: DType, dst_format: DType, accumulating: b
 
 def sfpu_cycles(ops: Iterable[Operation]) -> float:
     """One tile through the body of a `dst.sfpu`."""
-    return LOOP_CYCLES + _VECTORS_PER_TILE * sum(map(_vector_cycles, ops))
+    body = list(ops)
+    loop = UNROLLED_LOOP_CYCLES if dst.is_unrolled(body) else LOOP_CYCLES
+    return loop + _VECTORS_PER_TILE * sum(map(_vector_cycles, body))
 
 
 def combine_cycles(target: Target, function: str, dtype: DType, depth: int) -> float:
     """Reducing `depth` tiles to one: each but the first costs two loads, the function and a store."""
-    step = LOOP_CYCLES + _VECTORS_PER_TILE * (3 + FUNCTIONS[function].fine.cycles)
+    step = UNROLLED_LOOP_CYCLES + _VECTORS_PER_TILE * (3 + FUNCTIONS[function].fine.cycles)
     return depth * unpack_cycles(target, dtype) + (depth - 1) * step
 
 
@@ -114,8 +127,7 @@ def compute_cycles(op: dst.ComputeOp, *, accumulating: bool = False, masked_tile
             case dst.UnpackOp():
                 math += subblock.tiles * unpack_cycles(target, dtype(step.window.data))
             case dst.MatmulOp():
-                formats = dtype(step.lhs.data), dtype(step.rhs.data)
-                math += step.depth.data * matmul_cycles(target, subblock, *formats, program.fidelity.data)
+                math += _products_cycles(step, program, buffers)
             case dst.CombineOp():
                 source = dtype(step.window.data)
                 math += subblock.tiles * combine_cycles(target, step.function.data, source, step.depth.data)
@@ -133,6 +145,18 @@ def compute_cycles(op: dst.ComputeOp, *, accumulating: bool = False, masked_tile
             case _:
                 pass
     return ComputeCost(subblocks, math, pack)
+
+
+def products_cycles(step: dst.MatmulOp) -> float:
+    """One subblock of a product in a program."""
+    program = enclosing(step, ProgramOp)[0]
+    return _products_cycles(step, program, cb.buffers_of(program))
+
+
+def _products_cycles(step: dst.MatmulOp, program: ProgramOp, buffers: Mapping[str, cb.BufferOp]) -> float:
+    lhs, rhs = (buffers[window.data.symbol].dtype.data for window in (step.lhs, step.rhs))
+    target, subblock = kernel_of(program).target, step.compute.subblock.data
+    return step.depth.data * matmul_cycles(target, subblock, lhs, rhs, program.fidelity.data)
 
 
 def _vector_cycles(op: Operation) -> int:

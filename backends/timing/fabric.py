@@ -127,7 +127,7 @@ class Fabric:
 
         resources = np.flatnonzero(load)
         cycles = load[resources]
-        issue = self._issue_cycles(direction, banks)
+        issue = self._issue_cycles(direction, banks) + rates.page_address_cycles / packets_per_page
         blocking = self._blocking_weights[resources] * (
             rates.read_blocking if reading else rates.write_blocking
         )

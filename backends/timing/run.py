@@ -15,6 +15,7 @@ from tkc.backends.timing.extrapolate import Shortening
 from tkc.backends.timing.network import Network
 from tkc.backends.timing.trace import Intervals, Tracer
 from tkc.backends.timing.traffic import Traffic, total, traffic_of
+from tkc.backends.timing.wall import fpu_cycles_of, wall_us
 from tkc.diagnostics import KernelError
 from tkc.dialects.tile import ProgramOp, kernel_of
 
@@ -102,7 +103,7 @@ def program_timing(
     """The figures of a program for which the engine, with a `TimedClock`, took `cycles`."""
     target = kernel_of(program).target
     return ProgramTiming(
-        (cycles + target.compute.launch_cycles) / target.clock_ghz / 1000,
+        wall_us(target, cycles, fpu_cycles_of(program)),
         *traffic_of(program),
         cores=len(program.cores),
         l1_peak_bytes=l1_bytes(program),

@@ -1,5 +1,13 @@
-"""Predictors for published measurements from real cards: one module for each CSV file."""
+"""Predictors for published measurements from real cards: one module for each source."""
 
-from replay import dram_scaling, dram_wormhole, noc
+from replay import dram_scaling, dram_wormhole, eltwise, matmul, noc, swiglu
 
-DATASETS = (noc.DATASET, dram_scaling.DATASET, dram_wormhole.DATASET)
+DATASETS = (
+    matmul.TUNED,
+    matmul.DEFAULT,
+    swiglu.DATASET,
+    eltwise.DATASET,
+    noc.DATASET,
+    dram_scaling.DATASET,
+    dram_wormhole.DATASET,
+)

@@ -22,8 +22,11 @@ def row_by_row(cores: int, width: int) -> list[Core]:
 def start_together(
     target: Target, direction: str, noc: int, blocks: dict[Core, Pages], page_bytes: int
 ) -> list[Transfer]:
-    """Each core reads or writes its block, from a common start on an idle chip."""
-    network = Network(target)
+    """Each core reads or writes its block, from a common start on an idle chip.
+
+    These benchmarks repeat a few addresses or step through them, so they spend no time finding a page.
+    """
+    network = Network(replace(target, noc=replace(target.noc, page_address_cycles=0.0)))
     move = {"read": network.read, "write": network.write}[direction]
     return [move(core, noc, pages, page_bytes, 0.0) for core, pages in blocks.items()]
 

@@ -15,6 +15,7 @@ class Dataset:
     inputs: tuple[str, ...]  # the columns that describe a run: all that a predictor sees
     measured: str  # the column to predict
     predictor: Callable[[Row], float]
+    is_fitted: bool = True  # whether any constant is fitted to any of its rows
 
     def path(self, directory: Path) -> Path:
         return directory / f"{self.stem}.csv"
@@ -32,4 +33,4 @@ class Dataset:
 
     def is_held_out(self, row: Row) -> bool:
         """Half of the rows, by a hash of their set-up, are never used to fit a constant."""
-        return zlib.crc32(",".join(self.set_up(row).values()).encode()) % 1000 >= 500
+        return not self.is_fitted or zlib.crc32(",".join(self.set_up(row).values()).encode()) % 1000 >= 500

@@ -1,0 +1,34 @@
+"""A kernel with somebody else's schedule."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+from tkc.backends.timing.run import time_kernel
+from tkc.driver import Options, compile_job, prepare
+from tkc.frontend import parse
+
+STEP_BUDGET = 60_000  # a replay times hundreds of plans
+
+
+def block(heading: str, lines: Iterable[str]) -> str:
+    return heading + " {\n" + "".join(f"    {line}\n" for line in lines) + "}\n"
+
+
+class Plan(NamedTuple):
+    text: str  # a source file, with its schedule
+    target: str
+    dims: Mapping[str, int]
+
+    def lower(self) -> ModuleOp:
+        """As it is written, with no search and no proof.
+
+        Without the proof nothing holds it to L1's size. ttnn sums its products in the output's own shard, so
+        its largest blocks fit there and would not in tkc, which has two more buffers of that size.
+        """
+        options = Options(defines=self.dims, target=self.target, disabled=("plan", "check"))
+        return compile_job(prepare(parse(self.text, "peer.tk"), options)).module
+
+    def modelled_us(self) -> float:
+        return time_kernel(self.lower(), budget=STEP_BUDGET).modelled_us
