@@ -42,6 +42,8 @@ from tkc.dialects.tile.structure import region
 from tkc.dialects.tile.values import LANES, ConstantOp, IotaOp, MapOp, ScalarOp
 from tkc.formats import DType
 
+_LONGEST_UNROLLED = 30
+
 
 @irdl_op_definition
 class ComputeOp(Op):
@@ -232,6 +234,12 @@ class SfpuOp(StepOp):
     def verify_(self) -> None:
         allowed = LoadOp | StoreOp | MapOp | ConstantOp | ScalarOp | IotaOp
         require(all(isinstance(op, allowed) for op in self.body.ops), "only vector ops belong here")
+
+
+def is_unrolled(body: Iterable[Operation]) -> bool:
+    """The body of a `dst.sfpu` is if it is short, since the loop itself would be much of its time."""
+    cycles = (op.function.routine(op.tier).cycles if isinstance(op, MapOp) else 1 for op in body)
+    return sum(cycles) <= _LONGEST_UNROLLED
 
 
 @irdl_op_definition

@@ -254,5 +254,8 @@ MASK_CYCLES = 134
 LOOP_CYCLES = 108
 """Modelled cycles per tile that `tk::for_each_vector`, not unrolled, adds to those of its body."""
 
+UNROLLED_LOOP_CYCLES = 52
+"""The same when it is unrolled eightfold."""
+
 LANE_CYCLES = 10
 """Modelled cycles per vector for `tk::lane_row` or `tk::lane_col`."""

@@ -82,7 +82,7 @@ def _group(program: tile.ProgramOp, read: noc.ReadOp, route: Route) -> _Group | 
         return None
     own = [Expr.of(axis) if size > 1 else Expr() for axis, size in zip(_CORE, sizes, strict=True)]
     extents = [size if is_shared else 1 for size, is_shared in zip(sizes, shared, strict=True)]
-    turn = _turn(read, route, own[shared[0]]) % (extents[0] * extents[1])
+    turn = _turn(read, route, Expr() if all(shared) else own[shared[0]]) % (extents[0] * extents[1])
     turn = turn.simplify(tile.ranges_at(read))
     place = turn % extents[0], turn // extents[0] % extents[1]
     x, y = (place[n].simplify(tile.ranges_at(read)) if shared[n] else own[n] for n in range(2))

@@ -26,7 +26,8 @@ class VectorLoop:
         out, body = self.out, list(self.op.body.ops)
         out.includes.add("tk_sfpu.h")
         parameter = "uint32_t vector" if self.positions else "uint32_t"
-        with out.scope(f"MATH((tk::for_each_vector({out.expr(first_slot)}, [&]({parameter}) {{", "})));"):
+        loop = "tk::for_each_vector" + "<8>" * dst.is_unrolled(body)
+        with out.scope(f"MATH(({loop}({out.expr(first_slot)}, [&]({parameter}) {{", "})));"):
             for op in body:
                 self._statement(op, SPELLINGS[type(op)](op, self))
 

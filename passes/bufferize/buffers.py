@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass
@@ -89,12 +90,12 @@ class Buffers:
         name, depth = label_of(source), 1
         if isinstance(source, _READS):
             name = source.source.data.symbol
-            depth = source.route.data.depth if _repeats(value) else 1
+            depth = min(source.route.data.depth, _fills(value))
         if consumers and isinstance(write := consumers[0], tile.WriteOp):
             name = write.destination.data.symbol + "_out" * (
                 write.destination.data.symbol in self.declarations
             )
-            depth = write.route.data.depth if _repeats(value) else 1
+            depth = min(write.route.data.depth, _fills(value))
         if slots == 2:
             loop = producer(value)
             assert isinstance(loop, tile.ForOp)
@@ -148,9 +149,12 @@ def _consumers(value: SSAValue) -> list[Operation]:
     ]
 
 
-def _repeats(value: SSAValue) -> bool:
+def _fills(value: SSAValue) -> int:
+    """The most times that a value is made. A deeper buffer would never be full."""
     op = producer(value)
-    return op is not None and bool(enclosing(op, tile.ForOp))
+    assert op is not None
+    ranges = tile.ranges_at(op)
+    return math.prod(ranges[loop.variable.data][1] + 1 for loop in enclosing(op, tile.ForOp))
 
 
 def _tiles_up_to(pick: Operation) -> Expr:

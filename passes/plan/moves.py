@@ -119,7 +119,14 @@ class Space:
                 yield {self.key(Kind.SUBBLOCK): subblock}
         for key, value in trial.answers.items():
             if key.kind is Kind.DEPTH:
-                yield {key: 1 if value == 2 else 2}
+                yield from ({key: depth} for depth in (1 if value == 2 else 2, self.sweep_depth(trial)))
+        yield from ({key: Thread.READER} for key in movers)
+
+    def sweep_depth(self, trial: Trial) -> int:
+        """Room for a whole sweep's blocks lets one row's transfers go on all through the next row's work."""
+        last = next(reversed(self.survey.parallel), "")
+        size = cast(int, trial.answers.get(self.key(Kind.BLOCK, last), 1))
+        return 2 if self.has_products else max(2, ceil_div(self.survey.blocked.get(last, 1), size))
 
     def resized(self, trial: Trial, step: int) -> Iterator[Changes]:
         spread = cast(Spread, trial.answers[self.key(Kind.SPREAD)])

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 
 from tkc.dialects import tile
 from tkc.dialects.base import enclosing, tensor_of
@@ -11,7 +12,7 @@ from tkc.formats import TILE, ceil_div
 from tkc.passes.plan.moves import Changes, Space
 from tkc.passes.plan.trial import Answers, Trial, Trials
 from tkc.passes.tile import NeedsSpill
-from tkc.schedule import Kind
+from tkc.schedule import Kind, Spread
 
 _EFFORTS = ((150, 3, 0), (400, 10, 0), (100_000, 60, 120_000), (math.inf, 130, 500_000))
 """Up to so many tile operations: how many plans to lower, and how many steps to spend on the engine."""
@@ -73,18 +74,25 @@ class StageSearch:
         for spread in self.space.spreads():
             if found and len(self.trials.done) >= limit and any(trial.fits(l1_budget) for trial in found):
                 break
-            for largest in (8, 4, 2, 1):
-                try:
-                    trial = self.trials.attempt(self.space.seed(spread, largest, l1_budget))
-                except NeedsSpill:
-                    break
-                found.append(trial)
-                recomputes = any(not r.is_read and not r.is_kept for r in trial.survey.repeated.values())
-                if trial.l1_bytes <= l1_budget and not recomputes:
-                    break
+            with suppress(NeedsSpill):
+                found += self.seeds(spread, l1_budget)
         found = found or [self.trials.attempt({})]
         found.sort(key=lambda trial: self.rank(trial, l1_budget))
         return [self.shrink(found[0], l1_budget), *found[1:]]
+
+    def seeds(self, spread: Spread, l1_budget: int) -> Iterator[Trial]:
+        """Ever smaller blocks, until they fit with nothing computed twice."""
+        for largest in (10, 5, 2, 1):
+            answers = self.space.seed(spread, largest, l1_budget)
+            yield (trial := self.trials.attempt(answers))
+            repeats = trial.survey.repeated
+            if trial.l1_bytes > l1_budget and any(r.is_read and r.is_kept for r in repeats.values()):
+                read_again = {
+                    self.space.key(Kind.KEEP, name): False for name, r in repeats.items() if r.is_read
+                }
+                yield (trial := self.trials.attempt(answers | read_again))
+            if trial.l1_bytes <= l1_budget and all(r.is_read or r.is_kept for r in repeats.values()):
+                return
 
     def shrink(self, trial: Trial, l1_budget: int, most_steps: float = math.inf) -> Trial:
         """Give up L1 where it costs least, until the plan fits."""
@@ -113,7 +121,8 @@ class StageSearch:
         self.improved.add(l1_budget)
         limit = len(self.trials.done) + self.plans
         starts = self.start(l1_budget)
-        for trial in starts[:3]:
+        by_spread = {trial.answers[self.space.key(Kind.SPREAD)]: trial for trial in reversed(starts)}
+        for trial in sorted(by_spread.values(), key=starts.index)[:3]:
             if trial.fits(l1_budget) and trial.cost(self.target) < 1.5 * self.best(l1_budget).cost(
                 self.target
             ):

@@ -21,7 +21,7 @@ from tkc.targets import Target
 
 Answers = Mapping[Key, Hashable]
 
-_TRAFFIC_WEIGHT = 0.25
+_TRAFFIC_WEIGHT = 0.5
 """DRAM traffic is charged this share of its time again: of two plans nearly as fast, the leaner one suffers
 less from whatever else uses DRAM, and from the model's errors."""
 
@@ -122,10 +122,9 @@ class Trials:
             if type(op) in _CODE_BYTES:
                 code[tile.thread_of(op)] += _CODE_BYTES[type(op)]
             elif isinstance(op, dst.StepOp):
-                code[Thread.COMPUTE] += _STEP_CODE_BYTES
-                code[Thread.COMPUTE] += sum(
-                    6 * m.function.routine(m.tier).cycles for m in ops_in(op, tile.MapOp)
-                )
+                instructions = sum(each.function.routine(each.tier).cycles for each in ops_in(op, tile.MapOp))
+                copies = 8 if isinstance(op, dst.SfpuOp) and dst.is_unrolled(op.body.ops) else 1
+                code[Thread.COMPUTE] += _STEP_CODE_BYTES + 6 * instructions * copies
         return (
             len(cb.buffers_of(program)) > self.target.max_buffers
             or max(code[Thread.READER], code[Thread.WRITER]) > _MOVER_CODE_LIMIT
