@@ -9,7 +9,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tkc.diagnostics import error
 from tkc.dialects import tile
-from tkc.dialects.attributes import AccessAttr, LayoutAttr, MemoryAttr
+from tkc.dialects.attributes import AccessAttr, LayoutAttr, MemoryAttr, TensorType
 from tkc.dialects.base import Op, dtype_of, label_of, ops_in, set_label, tensor_of
 from tkc.dialects.records import Access, Role, Storage, Tensor
 from tkc.formats import TILE, DType, Precision, ceil_div
@@ -54,14 +54,31 @@ class _Stage:
 
 
 def partition(kernel: tile.KernelOp, choices: Choices) -> None:
-    work = [op for op in kernel.body.ops if not isinstance(op, tile.TensorOp | tile.ParameterOp)]
-    if any(isinstance(op, tile.StageOp | tile.ProgramOp) for op in work):
+    if any(isinstance(op, tile.StageOp | tile.ProgramOp) for op in kernel.body.ops):
         return
+    _widen_block_floats(kernel, choices)
+    work = [op for op in kernel.body.ops if not isinstance(op, tile.TensorOp | tile.ParameterOp)]
     _Partitioner(kernel, choices).run(work)
     for op in reversed(work):
         if op.parent is not None:
             erase(op)
     _place_tensors(kernel, choices)
+
+
+def _read_label(op: tile.ConvertOp) -> str:
+    """A value that is rounded to a block float is always stored. This names it as it is read back."""
+    return f"{label_of(op)}.read"
+
+
+def _widen_block_floats(kernel: tile.KernelOp, choices: Choices) -> None:
+    """Spilling a block float that is read back makes a bf16 copy, whose elements can be read one by one."""
+    for op in list(kernel.body.ops):
+        if isinstance(op, tile.ConvertOp) and choices.peek(Kind.SPILL, _read_label(op), False):
+            wide = TensorType(Tensor(DType.BF16, tensor_of(op.result).dims))
+            copy = tile.MapOp("copy", [op.result], wide).at(op)
+            set_label(copy, _read_label(op))
+            op.result.replace_uses_with_if(copy.result, lambda use, copy=copy: use.operation is not copy)
+            kernel.body.block.insert_op_after(copy, op)
 
 
 class _Partitioner:
@@ -236,7 +253,7 @@ class _Partitioner:
             if value not in mapping:
                 name = self.spilled[value]
                 load = tile.LoadOp(name, self.tensors[name].type.data).at(producer(value))
-                set_label(load, name)
+                set_label(load, _read_label(value.owner) if isinstance(value.owner, tile.ConvertOp) else name)
                 body.append(load)
                 mapping[value] = load.result
             return mapping[value]

@@ -12,6 +12,7 @@ from tkc.passes.insert_inits import InsertInits
 from tkc.passes.lowering import TO_DEVICE
 from tkc.passes.partition import Partition
 from tkc.passes.plan import Plan
+from tkc.passes.simplify_loops import SimplifyLoops
 from tkc.passes.split_reductions import SplitReductions
 from tkc.passes.split_threads import SplitThreads
 from tkc.passes.tile import Tile
@@ -22,6 +23,7 @@ OPTIONAL = ("multicast", "batch-multicast", "l1-accumulate", "double-buffer", "f
 
 def pipeline(disabled: Collection[str] = (), l1_budget: int | None = None) -> list[ModulePass]:
     passes = [
+        SimplifyLoops(),
         Plan(l1_budget, tuple(name for name in OPTIONAL if name in disabled)),
         SplitReductions(),
         Partition(),

@@ -151,7 +151,7 @@ class KernelSearch:
 
     def must_spill(self, need: NeedsSpill, schedule: Schedule) -> Key:
         key = spill(need.op)
-        if not isinstance(need.op.parent_op(), tile.StageOp) or schedule.answers.get(key) is True:
+        if need.is_in_loop or schedule.answers.get(key) is True:
             hint = "inside a block loop, keep slices and reshapes to multiples of 32, or move this out of the loop"
             raise error(str(need), span_of(need.op), hint)
         if not self.is_open(key):

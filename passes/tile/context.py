@@ -27,6 +27,7 @@ class NeedsSpill(Exception):
     def __init__(self, op: Operation, reason: str) -> None:
         super().__init__(f"`{label_of(op)}` {reason}")
         self.op, self.reason = op, reason
+        self.is_in_loop = isinstance(op, tile.LoopOp) or not isinstance(op.parent_op(), tile.StageOp)
 
 
 class Repeat(NamedTuple):

@@ -11,10 +11,9 @@ from collections.abc import Sequence
 
 from xdsl.ir import Operation, SSAValue
 
-from tkc.diagnostics import error
 from tkc.dialects import tile
 from tkc.dialects.attributes import BlockType
-from tkc.dialects.base import block_of, dtype_of, label_of, span_of, tensor_of
+from tkc.dialects.base import block_of, dtype_of, label_of, tensor_of
 from tkc.dialects.index import COL, ROW, Expr, apply, axis, linearise, lookup
 from tkc.dialects.records import Access, Axis, Block, Dim, Shape
 from tkc.formats import DType
@@ -225,10 +224,7 @@ class Demand:
         )
         whole = as_whole_tiles((*index[:-2], row, col), scope.lane_ranges(shape))
         if whole is None:
-            hint = "slice it at multiples of 32, or rearrange it after the loop"
-            raise error(
-                "a value that a loop carries cannot be rearranged within its tiles", span_of(origin), hint
-            )
+            raise NeedsSpill(origin, "carries a value that is rearranged within its tiles")
         # Along an axis of size 1 the panel is repeated already.
         down, across = (col_dim, row_dim) if whole.flipped else (row_dim, col_dim)
         spreads = tuple(a for a in whole.spreads if not (down if a is Axis.ROWS else across).is_unit)

@@ -15,7 +15,7 @@ from tkc.dialects.index import COL, ROW, Condition, Expr, apply, stop_of
 from tkc.dialects.records import Access, Block, Dim, Shape
 from tkc.formats import TILE, DType, ceil_div
 from tkc.passes.base import fresh_name, inherit
-from tkc.passes.tile.context import SourceLoop, StageContext
+from tkc.passes.tile.context import NeedsSpill, SourceLoop, StageContext
 from tkc.passes.tile.demand import Demand
 from tkc.passes.tile.distribute import distribute
 from tkc.passes.tile.lanes import Lane, as_whole_tiles
@@ -178,7 +178,8 @@ class StageTiler:
             offsets = [*[Expr()] * (len(starts) - len(index)), *index]
             at = tuple(start + offset for start, offset in zip(starts, offsets, strict=True))
             whole = as_whole_tiles(self.context.storage[name].locate(at), scope.lane_ranges(shape))
-            assert whole is not None
+            if whole is None:
+                raise NeedsSpill(store, "stores blocks to a flat vector")
             write = tile.WriteOp(block, Access(name, whole.tiles), self.context.write_route(name))
             scope.block.add_op(inherit(write, store))
 
