@@ -26,6 +26,9 @@ from tkc.rounding import round_to
 
 Array = NDArray[Any]
 
+Meanings = Mapping[str, Callable[..., Any]]
+"""What each operator and built-in function does. Unary minus is `neg`, and `cast` also stores arguments."""
+
 
 def evaluate(
     source: s.SourceFile,
@@ -34,10 +37,12 @@ def evaluate(
     inputs: Mapping[str, ArrayLike],
     scalars: Mapping[str, float],
     block_size: int = 128,
+    meanings: Meanings | None = None,
 ) -> dict[str, Array]:
     """Each `inout` and output, unrounded. Inputs are first rounded to their declared dtypes."""
     with quoting(source.file, source.text), np.errstate(all="ignore"):
-        return _Call(source, kernel, dims, block_size).run_kernel(kernel, {**inputs, **scalars})
+        call = _Call(source, kernel, dims, block_size, meanings or MEANINGS)
+        return call.run_kernel(kernel, {**inputs, **scalars})
 
 
 @dataclass
@@ -46,6 +51,7 @@ class _Call:
     definition: s.Definition
     dims: Mapping[str, int]
     block_size: int
+    meanings: Meanings
     variables: dict[str, Any] = field(default_factory=dict[str, Any])
     results: dict[str, s.TensorParameter] = field(default_factory=dict[str, s.TensorParameter])
     pending: dict[str, Array | None] | None = None
@@ -56,8 +62,10 @@ class _Call:
             value = arguments.get(parameter.name, getattr(parameter, "default", None))
             if value is None:
                 raise error(f"`{parameter.name}` needs a value", parameter.span)
-            is_tensor = isinstance(parameter, s.TensorParameter)
-            self.variables[parameter.name] = _stored(value, parameter.dtype) if is_tensor else float(value)
+            if isinstance(parameter, s.TensorParameter):
+                self.variables[parameter.name] = self.meanings["cast"](value, parameter.dtype)
+            else:
+                self.variables[parameter.name] = float(value)
         self.variables |= {output.name: 0 for output in kernel.outputs}
         self.results = {each.name: each for each in kernel.inouts + kernel.outputs}
         self.run(kernel.body)
@@ -66,11 +74,10 @@ class _Call:
     def writable(self, name: str) -> Array:
         if name not in self.results:
             return np.array(self.variables[name])
-        declared = self.results[name]
-        array = np.empty(
-            shape_of(declared, self.dims), np.int64 if declared.dtype is DType.I32 else np.float64
-        )
-        array[...] = self.variables[name]
+        declared, value = self.results[name], np.asarray(self.variables[name])
+        least = np.int64 if declared.dtype is DType.I32 else np.float64
+        array = np.empty(shape_of(declared, self.dims), np.result_type(least, value.dtype))
+        array[...] = value
         return array
 
     def run(self, statements: Sequence[s.Statement]) -> None:
@@ -124,12 +131,12 @@ class _Call:
                 scopes = (self.variables, self.dims, CONSTANTS, MARKERS)
                 return next(scope[e.text] for scope in scopes if e.text in scope)
             case s.Unary():
-                return (_negative if e.operator == "-" else _invert)(self.value(e.operand))
+                return self.meanings["neg" if e.operator == "-" else "~"](self.value(e.operand))
             case s.Binary():
                 links = s.chain(e)
                 value = self.value(links[0].lhs)
                 for link in links:
-                    value = _OPERATORS[link.operator](value, self.value(link.rhs))
+                    value = self.meanings[link.operator](value, self.value(link.rhs))
                 return value
             case s.Attribute():
                 base = self.value(e.base)
@@ -155,8 +162,8 @@ class _Call:
         keywords = {keyword.name: self.value(keyword.value) for keyword in call.keywords}
         callee = callee_of(call, self.source, self.definition)
         if callee is None:
-            return _FUNCTIONS[call.function.text](*arguments, **keywords)
-        inner = _Call(self.source, callee, self.dims, self.block_size)
+            return self.meanings[call.function.text](*arguments, **keywords)
+        inner = _Call(self.source, callee, self.dims, self.block_size, self.meanings)
         if isinstance(callee, s.Function):
             inner.variables = keywords | dict(
                 zip((p.text for p in callee.parameters), arguments, strict=False)
@@ -167,7 +174,8 @@ class _Call:
         shapes = {each.name: np.shape(given[each.name]) for each in callee.inputs}
         inner.dims = solve_dims(self.source, callee, {}, shapes, self.dims)
         results = inner.run_kernel(callee, given)
-        results = {name: _stored(value, inner.results[name].dtype) for name, value in results.items()}
+        stored = self.meanings["cast"]
+        results = {name: stored(value, inner.results[name].dtype) for name, value in results.items()}
         for parameter, argument in inout_arguments(call, callee).items():
             assert isinstance(argument, s.Name)
             self.variables[argument.text] = results[parameter]
@@ -303,9 +311,9 @@ def _abs(x: Any) -> Any:
     return _exact(np.abs)(x)
 
 
-_negative, _invert = _exact(np.negative), _exact(np.invert, np.asarray)
-
-_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+_OPERATORS: Meanings = {
+    "neg": _exact(np.negative),
+    "~": _exact(np.invert, np.asarray),
     "+": _exact(np.add),
     "-": _exact(np.subtract),
     "*": _exact(np.multiply),
@@ -334,7 +342,8 @@ _REAL: dict[str, Callable[[Array], Any]] = {
     "relu": lambda x: np.maximum(x, 0.0),
 }
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+MEANINGS: Meanings = {
+    **_OPERATORS,
     **{name: _real(function) for name, function in _REAL.items()},
     **{name: _reduction(getattr(np, name)) for name in ("sum", "max", "min", "mean")},
     "abs": _abs,

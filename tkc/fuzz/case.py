@@ -1,0 +1,86 @@
+"""One test case: a kernel's text, how to compile it, and the seed of its data."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+
+from tkc.diagnostics import error
+from tkc.dialects import tile
+from tkc.dialects.records import Role, Tensor
+from tkc.driver import Job, Options, prepare
+from tkc.formats import DType, Precision
+from tkc.frontend import parse
+from tkc.rounding import Array, round_to
+
+KERNEL = "main"
+
+_SETTINGS = "# settings: "
+
+
+@dataclass(frozen=True)
+class Case:
+    text: str
+    """With its schedule, if it has one."""
+    target: str = "n150"
+    grid: tuple[int, int] = (2, 2)
+    precision: Precision = Precision.DEFAULT
+    disabled: tuple[str, ...] = ()
+    seed: int = 0
+    """Of the data, and of the interleaving."""
+    whole: bool = False
+    """Whether the data are small whole numbers, which tie in comparisons and are exact in products."""
+    file: str = field(default="case.tk", compare=False)
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.as_file("").encode()).hexdigest()[:8]
+
+    def prepare(self) -> Job:
+        options = Options(
+            KERNEL, target=self.target, grid=self.grid, precision=self.precision, disabled=self.disabled
+        )
+        return prepare(parse(self.text, self.file), options)
+
+    def data(self, job: Job) -> tuple[dict[str, Array], dict[str, float]]:
+        """The tensors, rounded to their formats, and the scalars that have no default."""
+        kernel, random = tile.kernel_of(job.module), np.random.default_rng(self.seed)
+        inputs = {
+            name: round_to(self._values(name, op.type.data, random), op.type.data.dtype)
+            for name, op in kernel.tensors.items()
+            if op.role.data in (Role.INPUT, Role.INOUT)
+        }
+        unset = [name for name, op in kernel.parameters.items() if op.default is None]
+        return inputs, {name: random.uniform(0.25, 2) for name in unset}
+
+    def _values(self, name: str, tensor: Tensor, random: np.random.Generator) -> Array:
+        """The name gives the domain: `pos1` is positive, and `at1_50` indexes an axis of 50."""
+        if index := re.fullmatch(r"at\d*_(\d+)", name):
+            return random.integers(-int(index[1]), int(index[1]), tensor.shape)
+        if name.startswith("pos"):
+            return random.uniform(0.5, 3, tensor.shape)
+        if tensor.dtype is DType.I32:
+            return random.integers(-9, 10, tensor.shape)
+        return random.integers(-2, 3, tensor.shape) if self.whole else random.standard_normal(tensor.shape)
+
+    def as_file(self, comment: str) -> str:
+        settings = {name: value for name, value in asdict(self).items() if name not in ("text", "file")}
+        lines = [f"# {line}".rstrip() for line in comment.splitlines()]
+        return "\n".join([self.text, *lines, _SETTINGS + json.dumps(settings), ""])
+
+    @staticmethod
+    def from_file(text: str, file: str) -> Case:
+        """A file without settings takes the defaults."""
+        line = next((line for line in text.splitlines() if line.startswith(_SETTINGS)), "{}")
+        try:
+            given = Case(text, **json.loads(line.removeprefix(_SETTINGS)))
+            (x, y), precision = given.grid, Precision(given.precision)
+            grid, seed = (int(x), int(y)), abs(int(given.seed))
+            return Case(text, str(given.target), grid, precision, (*given.disabled,), seed, given.whole, file)
+        except (TypeError, ValueError) as failure:
+            hint = "restore the line as `tkc fuzz` wrote it, or delete it"
+            raise error(f"the settings in {file} are not valid: {failure}", help=hint) from None

@@ -1,0 +1,115 @@
+"""What must hold for every case."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tkc.backends import numpy as numpy_backend
+from tkc.backends.sim import simulate
+from tkc.diagnostics import KernelError
+from tkc.dialects.text import parse_ir, print_ir, verify_ir
+from tkc.driver import compile_job
+from tkc.fuzz.case import Case
+from tkc.fuzz.oracle import expected, outside
+from tkc.rounding import Array
+
+Launch = Callable[[Case, ModuleOp, Mapping[str, Array], Mapping[str, float]], dict[str, Array]]
+"""Runs a compiled kernel on a device."""
+
+
+class Failure(Exception):
+    def __init__(self, step: str, summary: str, details: str = "") -> None:
+        super().__init__(step, summary, details)
+        self.step, self.summary, self.details = step, summary, details
+
+    def __str__(self) -> str:
+        return f"{self.step}: {self.summary}\n{self.details}".strip()
+
+
+@dataclass(frozen=True)
+class Passed:
+    tolerance: float
+    """The median over the results' elements, as a share of each result's root mean square."""
+    was_refused: bool = False
+    """Whether the case's own schedule was too large for L1."""
+
+
+def check(case: Case, every_pass: bool = True, launch: Launch | None = None) -> Passed:
+    """Raises Failure. With `every_pass` the IR is also printed, parsed and run after each pass."""
+    trial = _Trial(case, every_pass)
+    try:
+        return trial.run(launch)
+    except Failure:
+        raise
+    except KernelError as refusal:
+        message = refusal.diagnostics[0].message
+        if "bytes of L1" in message and "\nschedule " in case.text:
+            return Passed(0, was_refused=True)
+        raise Failure(trial.step, message, str(refusal)) from refusal
+    except Exception as crash:
+        crash = crash.__cause__ or crash
+        frame = traceback.extract_tb(crash.__traceback__)[-1]
+        summary = f"{type(crash).__name__} in {Path(frame.filename).name}, {frame.name}"
+        raise Failure(trial.step, summary, "".join(traceback.format_exception(crash, limit=-6))) from crash
+
+
+class _Trial:
+    def __init__(self, case: Case, every_pass: bool) -> None:
+        self.case, self.every_pass = case, every_pass
+        self.step, self.printed = "front end", ""
+
+    def run(self, launch: Launch | None) -> Passed:
+        job = self.case.prepare()
+        self.step = "oracle"
+        self.data = self.case.data(job)
+        self.wanted = expected(job, *self.data)
+        self.examine("the front end", job.module)
+        module = compile_job(job, self.after).module
+        self.step = "sim"
+        outputs = simulate(module, *self.data).outputs
+        self.compare(outputs)
+        self.step = "sim, interleaved at random"
+        for name, other in simulate(module, *self.data, seed=self.case.seed).outputs.items():
+            if other.tobytes() != outputs[name].tobytes():
+                raise Failure(self.step, "the bits changed", f"in `{name}`")
+        if launch is not None:
+            self.step = "ttnn"
+            self.compare(launch(self.case, module, *self.data))
+        return Passed(max(map(_relative_tolerance, self.wanted.values())))
+
+    def after(self, done: ModulePass, module: ModuleOp) -> None:
+        self.examine(done.name, module)
+
+    def examine(self, name: str, module: ModuleOp) -> None:
+        self.step = f"after {name}"
+        if self.every_pass and (text := print_ir(module)) != self.printed:
+            self.printed = text
+            verify_ir(module)
+            parsed = parse_ir(text)
+            if print_ir(parsed) != text:
+                raise Failure(self.step, "the IR does not parse back to itself")
+            self.compare(numpy_backend.run(parsed, *self.data))
+        self.step = f"in the pass that follows {name}"
+
+    def compare(self, outputs: Mapping[str, Array]) -> None:
+        for name, wanted in self.wanted.items():
+            is_wrong = outside(outputs[name], wanted)
+            if is_wrong.any():
+                at = tuple(np.argwhere(is_wrong)[0])
+                details = (
+                    f"{is_wrong.sum()} of {is_wrong.size} elements; {name}{[int(n) for n in at]} is "
+                    f"{outputs[name][at]:.8g}, not {wanted[at].real:.8g} within {wanted[at].imag:.3g}"
+                )
+                raise Failure(self.step, "the result is wrong", details)
+
+
+def _relative_tolerance(wanted: Array) -> float:
+    size = np.sqrt(np.mean(np.square(np.where(np.isfinite(wanted.real), wanted.real, 0))))
+    return float(np.median(wanted.imag) / (size or 1))
