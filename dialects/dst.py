@@ -37,7 +37,7 @@ from tkc.dialects.base import Op, flag, require
 from tkc.dialects.functions import REDUCERS
 from tkc.dialects.index import TILE_COL, TILE_K, TILE_ROW, Condition
 from tkc.dialects.records import Access, Axis, Shape
-from tkc.dialects.tile.blocks import TILES, verify_limits
+from tkc.dialects.tile.blocks import MASK_STEPS, TILES, verify_limits
 from tkc.dialects.tile.structure import region
 from tkc.dialects.tile.values import LANES, ConstantOp, IotaOp, MapOp, ScalarOp
 from tkc.formats import DType
@@ -216,7 +216,7 @@ class MaskOp(StepOp):
         return LANES
 
     def verify_(self) -> None:
-        verify_limits(self.keep.data)
+        verify_limits(self.keep.data, MASK_STEPS)
 
 
 @irdl_op_definition

@@ -10,6 +10,7 @@ from tkc.dialects import tile
 from tkc.dialects.attributes import ConditionsAttr
 from tkc.dialects.base import block_of, dtype_of, ops_in
 from tkc.dialects.index import COL, ROW, Condition, Expr
+from tkc.dialects.tile.blocks import PADDING_STEPS
 from tkc.passes.base import ProgramPass, producer, remove_dead_values, replace_op, users
 
 
@@ -50,7 +51,7 @@ def _zero_on_arrival(mask: tile.MaskOp) -> None:
         return
     is_plain = mask.fill.data == 0 and not dtype_of(source.result).is_block_float
     in_step = source.parent is mask.parent and block_of(source.result).shape == block_of(mask.result).shape
-    by_rows = all(limit.lhs.stride(COL) in (0, 1) for limit in keep)
-    if is_plain and in_step and by_rows and all(map(goes_straight, users(mask.result))):
+    is_padding = all((limit.lhs.stride(ROW), limit.lhs.stride(COL)) in PADDING_STEPS for limit in keep)
+    if is_plain and in_step and is_padding and all(map(goes_straight, users(mask.result))):
         source.keep = ConditionsAttr(keep)
         replace_op(mask, [], [mask.input])

@@ -11,6 +11,7 @@ from tkc.passes.double_buffer import DoubleBuffer
 from tkc.passes.fuse_loops import FuseLoops
 from tkc.passes.insert_copies import InsertCopies
 from tkc.passes.l1_accumulate import L1Accumulate
+from tkc.passes.mask_positions import MaskPositions
 from tkc.passes.multicast import Multicast
 from tkc.passes.precision import ChoosePrecision
 from tkc.passes.share_buffers import ShareBuffers
@@ -18,6 +19,7 @@ from tkc.passes.share_buffers import ShareBuffers
 TO_DEVICE: tuple[ProgramPass, ...] = (
     FuseLoops(),
     L1Accumulate(),
+    MaskPositions(),
     BypassDst(),
     ChoosePrecision(),
     InsertCopies(),

@@ -104,10 +104,10 @@ def combine_cycles(target: Target, function: str, dtype: DType, depth: int) -> f
 def padded_tiles(shape: Shape, keep: Iterable[Condition], variables: Mapping[str, int]) -> int:
     """The tiles of a block in which some element fails a condition. Conditions are upper limits."""
     rows, cols = np.indices(shape)
-    last_elements = {**variables, TILE_ROW: rows, TILE_COL: cols, ROW: TILE - 1, COL: TILE - 1}
     whole = np.ones(shape, np.bool_)
     for condition in keep:
-        whole &= condition.evaluate(last_elements)
+        corner = {lane: (TILE - 1) * ((condition.lhs.stride(lane) or 0) > 0) for lane in (ROW, COL)}
+        whole &= condition.evaluate({**variables, TILE_ROW: rows, TILE_COL: cols, **corner})
     return shape.tiles - int(whole.sum())
 
 

@@ -44,12 +44,20 @@ TILES = frozenset({TILE_ROW, TILE_COL})
 """The variables that place a tile in a block."""
 
 
-def verify_limits(conditions: Sequence[Condition]) -> None:
-    """Padding is cut off by rows, by columns, or in reading order, and by nothing else."""
+PADDING_STEPS = ((1, 0), (0, 1), (32, 1))
+"""What `row` and `col` are multiplied by in a limit that cuts off rows, columns, or the end of a flat tile."""
+
+MASK_STEPS = (*PADDING_STEPS, (-1, 0), (0, -1), (-1, 1), (1, -1))
+"""The SFPU can also cut from the other side, and along a diagonal."""
+
+
+def verify_limits(
+    conditions: Sequence[Condition], allowed: Sequence[tuple[int, int]] = PADDING_STEPS
+) -> None:
     for condition in conditions:
         steps = (condition.lhs.stride(ROW), condition.lhs.stride(COL))
         is_limit = condition.relation == "<" and not condition.rhs.variables & {ROW, COL}
-        require(is_limit and steps in ((1, 0), (0, 1), (32, 1)), f"`{condition}` is not a limit on the lanes")
+        require(is_limit and steps in allowed, f"`{condition}` is not a limit on the lanes")
 
 
 @irdl_op_definition
@@ -187,7 +195,7 @@ class MaskOp(ValueOp):
         return LANES
 
     def verify_(self) -> None:
-        verify_limits(self.keep.data)
+        verify_limits(self.keep.data, MASK_STEPS)
 
 
 @irdl_op_definition

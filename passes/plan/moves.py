@@ -54,21 +54,21 @@ class Space:
         length = self.survey.blocked[name]
         groups = zip(spread, (*self.grid, math.prod(self.grid)), strict=True)
         group, cores = next(((group, cores) for group, cores in groups if name in group), ((name,), 1))
-        others = math.prod(self.survey.parallel[other] for other in group if other != name)
+        alongside = math.prod(self.survey.parallel[other] for other in group if other != name)
 
         def padded(size: int) -> int:
-            return ceil_div(ceil_div(length, size) * others, cores) * size
+            return ceil_div(ceil_div(length, size) * alongside, cores) * size
 
         options = range(1, min(length, _LARGEST_BLOCK) + 1)
         least = min(map(padded, options))
         fewest_for_rounds = {padded(size) // size: size for size in reversed(options)}
-        good = {
-            size
-            for size in options
-            if padded(size) == least or (size % 2 == 0 and padded(size) < 1.03 * least)
-        }
-        good |= {size for size in fewest_for_rounds.values() if padded(size) <= _TOLERATED_PADDING * least}
-        return sorted(good)
+        best = [size for size in options if padded(size) == least]
+        # A size that pads is worth a trial only where no size near it does not.
+        others = {size for size in fewest_for_rounds.values() if padded(size) <= _TOLERATED_PADDING * least}
+        others |= {size for size in options if size % 4 == 0 and padded(size) < 1.04 * least}
+        return sorted(
+            {*best, *(size for size in others if not any(size < 1.3 * b < 1.69 * size for b in best))}
+        )
 
     def seed(self, spread: Spread, largest: int, l1_budget: int) -> Changes:
         """Blocks of up to `largest` tiles a side, and whatever is repeated kept if there seems to be room."""

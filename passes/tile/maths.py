@@ -50,6 +50,8 @@ class Maths:
         """`value` repeated to fill `shape`."""
         if block_of(value).shape == shape:
             return value
+        if isinstance(constant := value.owner, tile.ConstantOp):
+            return self.constant(constant.value.data, dtype_of(value), shape)
         function = "icopy" if dtype_of(value) is DType.I32 else "copy"
         return self.add(tile.MapOp(function, [value], BlockType(Block(dtype_of(value), shape))))
 

@@ -165,13 +165,15 @@ __attribute__((noinline, flatten)) inline void spread_cols(uint32_t slot) {
 
 template <int RowStep, int ColStep>
 __attribute__((noinline, flatten)) void fill_from(uint32_t slot, int32_t limit, uint32_t fill_bits) {
-    static_assert((RowStep == 0 || RowStep == 1 || RowStep == 32) && (ColStep == 0 || ColStep == 1));
+    static_assert((RowStep * RowStep <= 1 || RowStep == 32) && ColStep * ColStep <= 1);
     at_slot(slot, [=] {
         Bits fill = as<Bits>(vUInt(fill_bits));
         vInt past_limit = integer(-limit);
         if constexpr (RowStep == 1) past_limit += lane_row(0);
+        if constexpr (RowStep == -1) past_limit -= lane_row(0);
         if constexpr (RowStep == 32) past_limit += lane_row(0) << 5;
         if constexpr (ColStep == 1) past_limit += lane_col(0);
+        if constexpr (ColStep == -1) past_limit -= lane_col(0);
 #pragma GCC unroll 32
         for (uint32_t vector = 0; vector < TILE_VECTORS; ++vector) {
             int32_t start = first_row(vector) * RowStep + first_col(vector) * ColStep;
@@ -184,8 +186,9 @@ __attribute__((noinline, flatten)) void fill_from(uint32_t slot, int32_t limit, 
 // Elements with row * RowStep + column * ColStep >= limit become the float or integer with these bits.
 template <int RowStep, int ColStep>
 inline void mask(uint32_t slot, int32_t limit, uint32_t fill_bits) {
-    if (limit <= 31 * (RowStep + ColStep))
-        fill_from<RowStep, ColStep>(slot, limit < 0 ? 0 : limit, fill_bits);
+    constexpr int32_t most = 31 * ((RowStep > 0) * RowStep + (ColStep > 0) * ColStep);
+    constexpr int32_t least = 31 * (RowStep + ColStep) - most;
+    if (limit <= most) fill_from<RowStep, ColStep>(slot, limit < least ? least : limit, fill_bits);
 }
 
 template <op Op>
