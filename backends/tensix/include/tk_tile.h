@@ -163,8 +163,9 @@ __attribute__((noinline, flatten)) inline void spread_cols(uint32_t slot) {
     });
 }
 
+// `noipa`, because SFPI 7.87 crashes on a copy of this in which only the fill is a constant.
 template <int RowStep, int ColStep>
-__attribute__((noinline, flatten)) void fill_from(uint32_t slot, int32_t limit, uint32_t fill_bits) {
+__attribute__((noipa, flatten)) void fill_from(uint32_t slot, int32_t limit, uint32_t fill_bits) {
     static_assert((RowStep * RowStep <= 1 || RowStep == 32) && ColStep * ColStep <= 1);
     at_slot(slot, [=] {
         Bits fill = as<Bits>(vUInt(fill_bits));
