@@ -9,7 +9,7 @@ from typing import NamedTuple
 from xdsl.ir import Operation, SSAValue
 
 from tkc.dialects import tile
-from tkc.dialects.base import label_of, ops_in, tensor_of, variables_of
+from tkc.dialects.base import enclosing, label_of, ops_in, tensor_of, variables_of
 from tkc.dialects.index import CORE_X, CORE_Y, Expr, stop_of
 from tkc.dialects.records import Dim, Route, Shape, Storage
 from tkc.formats import DType, ceil_div
@@ -109,15 +109,16 @@ class StageContext:
         if value not in self._loop_variables:
             op = producer(value)
             if op is None or isinstance(op, tile.LoopOp):
-                around = value.owner.parent_op()
-                names = {around.variable.data} if isinstance(around, tile.LoopOp) else set[str]()
+                # A loop is lowered where it stands, so what it carries is made anew by every loop around it.
+                inside = value.owner if isinstance(value.owner, Operation) else value.owner.first_op
+                assert inside is not None
+                names = {loop.variable.data for loop in enclosing(inside, tile.LoopOp)}
             else:
                 used = variables_of(op)
                 names = {name for name in self.loops if used & {name, stop_of(name)}}
                 names |= {dim.name for dim in tensor_of(value).dims if dim.is_block}
                 names = names.union(*map(self._changes_with, op.operands))
-            inside = {name for name in names if name in self.loops}
-            self._loop_variables[value] = frozenset(inside)
+            self._loop_variables[value] = frozenset(name for name in names if name in self.loops)
         return self._loop_variables[value]
 
     def subblock(self) -> Shape:
