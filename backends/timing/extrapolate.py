@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tkc.backends.engine.code import Skips
+from tkc.backends.engine.code import Skips, panel_pushes
 from tkc.backends.engine.instances import iterations_of
 from tkc.dialects import cb
 from tkc.dialects.base import enclosing, ops_in, variables_of
@@ -103,9 +103,10 @@ def _most_trips(loop: ForOp) -> int:
 
 
 def _can_shorten(copies: Sequence[ForOp]) -> bool:
-    """Whether every iteration pops what it pushes, and is as long as the others."""
+    """Whether every iteration pops what it pushes, panels apart, and is as long as the others."""
     ops = [op for loop in copies for op in loop.walk()]
-    pushed = {op.buffer.data for op in ops if isinstance(op, cb.PushOp)}
+    to_panels = [push for loop in copies for push in panel_pushes(loop)]
+    pushed = {op.buffer.data for op in ops if isinstance(op, cb.PushOp) and op not in to_panels}
     popped = {op.buffer.data for op in ops if isinstance(op, cb.PopOp)}
     counted = [op for op in ops if isinstance(op, cb.QueueOp | ForOp)]
     return pushed == popped and not any(copies[0].variable.data in variables_of(op) for op in counted)

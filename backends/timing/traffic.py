@@ -33,7 +33,8 @@ def traffic_of(program: ProgramOp) -> Traffic:
             parts.append(Traffic(noc_bytes=times * nbytes, multicasts=times))
         elif isinstance(op, noc.TransferOp | noc.GatherOp):
             storage = tensors[op.tensor.data.symbol].storage
-            nbytes = _bytes_moved(op, storage)
+            moves, each_bytes = moves_of(op, storage)
+            nbytes = _count(moves) * each_bytes
             dram = 0 if storage.memory.in_l1 else nbytes
             parts.append(
                 Traffic(0, dram, nbytes) if isinstance(op, noc.WriteOp) else Traffic(dram, 0, nbytes)
@@ -45,12 +46,12 @@ def _count(tables: Iterable[Runs]) -> int:
     return sum(int(runs.times.sum()) for runs in tables)
 
 
-def _bytes_moved(op: noc.TransferOp | noc.GatherOp, storage: Storage) -> int:
+def moves_of(op: noc.TransferOp | noc.GatherOp, storage: Storage) -> tuple[Iterable[Runs], int]:
+    """The runs of an op, or of its tiles if it leaves some out, and the bytes that each moves."""
+    tiles, tile_bytes = op.shape.data.tiles, storage.tensor.dtype.tile_bytes
     if isinstance(op, noc.GatherOp):
         pieces = pieces_of(op)
-        return _count(runs_of(op)) * op.shape.data.tiles * pieces.per_tile * pieces.nbytes
+        return runs_of(op), tiles * pieces.per_tile * pieces.nbytes
     if op.clipped is None:
-        tiles = _count(runs_of(op)) * op.shape.data.tiles
-    else:
-        tiles = _count(runs.select(locate(op, storage, runs.values)[1]) for runs in tile_runs_of(op))
-    return tiles * storage.tensor.dtype.tile_bytes
+        return runs_of(op), tiles * tile_bytes
+    return (runs.select(locate(op, storage, runs.values)[1]) for runs in tile_runs_of(op)), tile_bytes

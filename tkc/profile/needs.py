@@ -1,0 +1,140 @@
+"""The least work that whole-tensor ops ask for, however they are planned.
+
+A forward pass finds what each value varies with, since what repeats is computed once. A backward pass finds
+the share of each value that reaches a store, since what is sliced away is never computed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from xdsl.ir import Operation, SSAValue
+
+from tkc.dialects import tile
+from tkc.dialects.base import enclosing, tensor_of, variables_of
+from tkc.dialects.index import axis, stop_of
+from tkc.dialects.records import Dim
+from tkc.dialects.tile.values import axes_of
+from tkc.formats import TILE, ceil_div
+
+Names = frozenset[str]
+"""Axes (`d.0`, `d.1`, ...) and the variables of loops."""
+
+
+class Needs:
+    """Of a kernel on whole tensors, or of one of its stages."""
+
+    def __init__(self, root: Operation) -> None:
+        self._varies: dict[SSAValue, Names] = {}
+        self._shares = defaultdict[SSAValue, float](float)
+        for op in root.walk():
+            if isinstance(op, tile.LoopOp):
+                self._varies |= {arg: axes_of(arg) | {op.variable.data} for arg in op.body.block.args}
+                self._varies |= {value: axes_of(value) for value in op.outputs}
+            elif op.results:
+                self._varies[op.results[0]] = self._variation(op)
+        for op in reversed(list(root.walk())):
+            for value, share in self._demands(op):
+                self._shares[value] = max(self._shares[value], min(1.0, share))
+
+    def elements(self, value: SSAValue) -> float:
+        """How many distinct elements of a value are needed, over all iterations of the loops around it."""
+        return self._shares[value] * self._size(value)
+
+    def tile_products(self, op: tile.MatmulOp) -> float:
+        """The FPU multiplies whole tiles, so a product that is needed in full is padded."""
+        share, depth = self._shares[op.result], tensor_of(op.lhs).dims[-1]
+        dims = self._varying_dims(op.result, padded=2 if share == 1 else 0)
+        return share * _count(op, [*dims, _padded(depth)], self._varies[op.result]) / TILE**3
+
+    def _size(self, value: SSAValue) -> float:
+        origin = value.owner if isinstance(value.owner, Operation) else value.owner.first_op
+        assert origin is not None
+        return _count(origin, self._varying_dims(value), self._varies[value])
+
+    def _varying_dims(self, value: SSAValue, padded: int = 0) -> list[Dim]:
+        """With the last `padded` axes in whole tiles."""
+        dims, varies = tensor_of(value).dims, self._varies[value]
+        kept = [dim if axis(n) in varies else Dim(1) for n, dim in enumerate(dims)]
+        return [_padded(dim) if n >= len(dims) - padded else dim for n, dim in enumerate(kept)]
+
+    def _variation(self, op: Operation) -> Names:
+        result = op.results[0]
+        loops = frozenset[str]().union(*(self._varies[value] - axes_of(value) for value in op.operands))
+        match op:
+            case tile.ConstantOp() | tile.ScalarOp() | tile.IotaOp():
+                return variables_of(op)
+            case tile.ViewOp():
+                varies = self._varies[op.input]
+                return loops.union(*(e.variables for n, e in enumerate(op.index.data) if axis(n) in varies))
+            case tile.MapOp() | tile.ConvertOp():
+                return loops.union(*(self._aligned(value, result) for value in op.operands))
+            case tile.ReduceOp():
+                return self._varies[op.input] - {axis(n) for n in op.axes.data}
+            case tile.MatmulOp():
+                rank = len(tensor_of(result).dims)
+                left, right = (self._aligned(value, result) for value in op.operands)
+                return loops | left - {axis(rank - 1)} | right - {axis(rank - 2)}
+            case tile.GatherOp():
+                return loops
+            case _:
+                return loops | axes_of(result)
+
+    def _aligned(self, operand: SSAValue, result: SSAValue) -> Names:
+        """The axes of the result along which a broadcast operand varies."""
+        dims, varies = tensor_of(operand).dims, self._varies[operand]
+        shift = len(tensor_of(result).dims) - len(dims)
+        return frozenset(
+            axis(n + shift) for n, dim in enumerate(dims) if axis(n) in varies and not dim.is_unit
+        )
+
+    def _demands(self, op: Operation) -> Iterator[tuple[SSAValue, float]]:
+        match op:
+            case tile.StoreOp():
+                yield op.value, 1.0
+            case tile.YieldOp() | tile.LoopOp():
+                loop = op if isinstance(op, tile.LoopOp) else enclosing(op, tile.LoopOp)[-1]
+                for value, result in zip(op.operands, loop.outputs, strict=True):
+                    yield value, float(self._shares[result] > 0)
+            case tile.ViewOp():
+                yield op.input, self.elements(op.result) / max(1, self._size(op.input))
+            case tile.InsertOp():
+                unneeded = 1 - self._shares[op.result]
+                covered = math.prod(tensor_of(op.piece).shape) / math.prod(tensor_of(op.base).shape)
+                yield op.piece, 1 - unneeded / covered
+                yield op.base, 1 - unneeded - covered
+            case tile.GatherOp():
+                # Every index might name the same element of the table.
+                yield from ((index, self._shares[op.result]) for index in op.indices)
+            case _:
+                yield from ((value, self._shares[op.results[0]]) for value in op.operands)
+
+
+def _padded(dim: Dim) -> Dim:
+    return dim if dim.is_block else Dim(ceil_div(dim.size, TILE) * TILE)
+
+
+def _count(op: Operation, dims: Sequence[Dim], varies: Names) -> float:
+    """The points of `dims`, over the loops around `op` that make them differ."""
+    loops = enclosing(op, tile.LoopOp)
+    counted = {dim.name for dim in dims if dim.is_block}
+    counted |= {loop.variable.data for loop in loops if loop.blocks is None} & varies
+    return math.prod(dim.size for dim in dims if not dim.is_block) * _steps(loops, counted, {})
+
+
+def _steps(loops: Sequence[tile.LoopOp], counted: Collection[str], values: Mapping[str, int]) -> int:
+    """Blocks are one tile long, which wastes least where an inner loop stops at an outer block's end."""
+    if not loops:
+        return 1
+    loop, inner = loops[0], loops[1:]
+    name, stop = loop.variable.data, max(0, int(loop.stop.data.evaluate(values)))
+    if not any(loop.inner_variables() & variables_of(other) for other in inner):
+        return (stop if name in counted else min(stop, 1)) * _steps(inner, counted, values)
+    step = 1 if loop.blocks is None else TILE
+    spans = [(start, min(start + step, stop)) for start in range(0, stop, step)]
+    inside = [_steps(inner, counted, {**values, name: start, stop_of(name): end}) for start, end in spans]
+    if name not in counted:
+        return max(inside, default=0)
+    return sum((end - start) * steps for (start, end), steps in zip(spans, inside, strict=True))

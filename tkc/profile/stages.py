@@ -1,0 +1,96 @@
+"""The stage that each program came from, and the schedule statements that would change it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import takewhile
+from typing import cast
+
+from tkc.dialects import tile
+from tkc.dialects.attributes import ScheduleAttr
+from tkc.dialects.base import ops_in
+from tkc.driver import Compiled, run_passes
+from tkc.passes.pipeline import pipeline
+from tkc.passes.plan import Plan
+from tkc.passes.tile import Tile, tile_stage
+from tkc.schedule import Choices, Key, Kind, Schedule, Spread
+from tkc.schedule.writer import spell
+
+
+def stages_of(compiled: Compiled) -> dict[str, tile.StageOp]:
+    """By the names of their programs."""
+    module = compiled.job.module.clone()
+    tile.kernel_of(module).schedule = ScheduleAttr(compiled.schedule)
+    before_tiling = takewhile(
+        lambda each: not isinstance(each, Tile), pipeline(compiled.job.options.disabled)
+    )
+    run_passes(module, [each for each in before_tiling if not isinstance(each, Plan)])
+    return {stage.symbol.data: stage for stage in ops_in(module, tile.StageOp)}
+
+
+class Knobs:
+    """Each method gives a statement that differs from the stage's schedule, or nothing if there is none."""
+
+    def __init__(self, stage: tile.StageOp, schedule: Schedule) -> None:
+        self._choices = Choices(schedule, stage.symbol.data)
+        _, self._survey = tile_stage(stage, self._choices)
+        self._tensors = tile.kernel_of(stage).tensors
+
+    def chosen(self, kind: Kind, name: str = "") -> object:
+        return self._choices.made.get(Key(self._choices.stage, kind, name))
+
+    def setting(self, kind: Kind, names: Iterable[str], value: object) -> str:
+        """`names` is `[""]` for a statement that takes none."""
+        changed = [name for name in names if self.chosen(kind, name) not in (None, value)]
+        return _statement(kind, [f"{name} = {spell(value)}" if name else spell(value) for name in changed])
+
+    def deeper(self, tensors: Iterable[str]) -> str:
+        return self.setting(Kind.DEPTH, [name for name in tensors if self.chosen(Kind.DEPTH, name) == 1], 2)
+
+    def more_reuse(self, tensor: str) -> str:
+        """Longer blocks along the parallel loops that a tensor does not have."""
+        own = self._dims(tensor)
+        return self._longer(name for name in self._survey.parallel if name not in own)
+
+    def larger_transfers(self, tensor: str) -> str:
+        return self._longer(self._dims(tensor))
+
+    def longer_sums(self) -> str:
+        return self._longer(name for name in self._survey.blocked if name not in self._survey.parallel)
+
+    def shorter_blocks(self) -> str:
+        blocks = {name: self._block(name) for name in self._survey.parallel}
+        longest = max(blocks, key=blocks.__getitem__, default="")
+        return f"`block {longest} = {blocks[longest] // 2}`" if blocks.get(longest, 0) > 1 else ""
+
+    def two_dimensional(self) -> str:
+        """A spread over both axes of the grid, in which each row and each column has its own sender."""
+        spread, loops = cast(Spread | None, self.chosen(Kind.SPREAD)), self._long_loops()
+        if len(loops) < 2 or (spread is not None and spread.x and spread.y):
+            return ""
+        return f"`spread {loops[-2]} over y, {loops[-1]} over x`"
+
+    def keep(self) -> str:
+        return _statement(
+            Kind.KEEP, [name for name in self._survey.repeated if not self.chosen(Kind.KEEP, name)]
+        )
+
+    def _long_loops(self) -> list[str]:
+        return [name for name, length in self._survey.parallel.items() if length > 1]
+
+    def _dims(self, tensor: str) -> list[str]:
+        return [dim.name for dim in self._tensors[tensor].type.data.dims] if tensor in self._tensors else []
+
+    def _block(self, name: str) -> int:
+        return min(cast(int, self.chosen(Kind.BLOCK, name) or 0), self._survey.blocked.get(name, 0))
+
+    def _longer(self, loops: Iterable[str]) -> str:
+        lengths = self._survey.blocked
+        short = [name for name in dict.fromkeys(loops) if 0 < self._block(name) < lengths[name]]
+        return _statement(
+            Kind.BLOCK, [f"{name} = {min(2 * self._block(name), lengths[name])}" for name in short]
+        )
+
+
+def _statement(kind: Kind, clauses: list[str]) -> str:
+    return f"`{kind} {', '.join(clauses)}`" if clauses else ""

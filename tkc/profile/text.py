@@ -1,0 +1,125 @@
+"""A profile, for the terminal."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+from tkc.profile.floor import Floor
+from tkc.profile.memory import Peak
+from tkc.profile.report import Mode, ProgramProfile, Summary
+from tkc.profile.words import duration, plural, size
+
+_WIDTH = 100
+_MOST_STALLS = 6
+_DETAILED_SHARE = 0.05
+"""A program that takes less of the time than this gets one line."""
+
+UNIT_NAMES = {
+    "fpu": "FPU",
+    "sfpu": "SFPU",
+    "unpack": "unpack and set-up",
+    "packer": "packer",
+    "compute": "compute thread",
+    "reader": "reader",
+    "writer": "writer",
+    "dram": "DRAM bank",
+    "noc": "NoC link",
+}
+
+
+def render_text(summary: Summary, heading: str) -> str:
+    lines = [heading, *_overview(summary)]
+    if len(summary.programs) > 1:
+        rows = [
+            (each.name, duration(each.modelled_us), duration(each.floor.us), each.findings[0].cause)
+            for each in summary.programs
+        ]
+        lines += ["", *_table([("program", "modelled", "floor", "bound"), *rows], "<>><")]
+    for program in summary.programs:
+        if program.modelled_us >= min(_DETAILED_SHARE, 1 / len(summary.programs)) * summary.modelled_us:
+            lines += ["", *_program(program)]
+    return "\n".join(lines)
+
+
+def _overview(summary: Summary) -> Iterator[str]:
+    if summary.measured_us is not None:
+        yield from _field("measured", f"{duration(summary.measured_us)} a launch, warm")
+    method = "by the closed-form roofline" if summary.mode is Mode.ROOFLINE else "by the timed engine"
+    method += ", extrapolated from shortened loops" * summary.extrapolated
+    yield from _field(
+        "modelled", f"{duration(summary.modelled_us)} on {plural(summary.cores, 'core')}, {method}"
+    )
+    yield from _field("floor", _floor(summary.floor, summary.modelled_us))
+    yield from _field("L1 peak", _peak(summary.l1_peak))
+    yield from _field("DRAM peak", _peak(summary.dram_peak))
+    yield from _field(
+        "traffic",
+        f"DRAM {size(summary.dram_read_bytes)} read and {size(summary.dram_write_bytes)} written; "
+        f"NoC {size(summary.noc_bytes)}, with {plural(summary.multicasts, 'multicast')}",
+    )
+    times = summary.transfers
+    yield from _field(
+        "transfers",
+        f"DRAM {duration(times.dram_us)}, busiest NoC link {duration(times.noc_us)}; "
+        f"host link {duration(times.host_in_us)} in and {duration(times.host_out_us)} out, not counted above",
+    )
+
+
+def _program(program: ProgramProfile) -> Iterator[str]:
+    width, height = program.grid
+    yield f"program {program.name}: {duration(program.modelled_us)} modelled, on {width}x{height} cores"
+    for number, finding in enumerate(program.findings):
+        yield from _field("also" if number else "bound", finding.text)
+        for advice in finding.advice:
+            yield from _field("  try", advice)
+    if program.sustained_gap_us:
+        gap = duration(program.sustained_gap_us)
+        yield from _field("includes", f"{gap} that long runs of products take on a card beyond their cycles")
+    shares = asdict(program.utilisation)
+    yield from _field(
+        "busiest", ", ".join(f"{UNIT_NAMES[unit]} {share:.0%}" for unit, share in shares.items())
+    )
+    if unfilled := [
+        f"`{each.name}` {size(each.unfilled_bytes)}" for each in program.l1 if each.unfilled_bytes
+    ]:
+        yield from _field("unused L1", f"deeper than they are ever filled: {', '.join(unfilled)}")
+    if program.stalls:
+        rows = [
+            (f"{stall.share:.0%}", stall.thread, stall.reason, f"{stall.file}:{stall.line}")
+            for stall in program.stalls[:_MOST_STALLS]
+        ]
+        yield from ["", *_table([("stalled", "thread", "while", "at"), *rows], "><<<")]
+    traffic = [
+        (each.tensor, "DRAM" if each.in_dram else "L1", *map(size, counts))
+        for each in program.traffic
+        for counts in [(each.nbytes, each.read_bytes, each.written_bytes, each.multicast_bytes)]
+    ]
+    yield from ["", *_table([("tensor", "in", "size", "read", "written", "multicast"), *traffic], "<<>>>>")]
+
+
+def _floor(floor: Floor, modelled_us: float) -> str:
+    ratio = f", so the plan takes {modelled_us / floor.us:.3g} times that" if floor.us else ""
+    return (
+        f"{duration(floor.us)}{ratio}: FPU {duration(floor.fpu_us)}, SFPU {duration(floor.sfpu_us)} "
+        f"({duration(floor.math_us)} in turn), DRAM {duration(floor.dram_us)}"
+    )
+
+
+def _peak(peak: Peak) -> str:
+    kinds = ", ".join(f"{kind} {size(nbytes)}" for kind, nbytes in peak.by_kind.items())
+    return f"{size(peak.nbytes)} of {size(peak.capacity)}" + (
+        f", in `{peak.program}`: {kinds}" if kinds else ""
+    )
+
+
+def _field(name: str, text: str) -> list[str]:
+    return textwrap.wrap(text, _WIDTH, initial_indent=f"  {name:<11}", subsequent_indent=" " * 13)
+
+
+def _table(rows: Sequence[Sequence[str]], alignments: str) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (f"{cell:{side}{width}}" for cell, side, width in zip(row, alignments, widths, strict=True))
+        yield f"  {'  '.join(cells)}".rstrip()
