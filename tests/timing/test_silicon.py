@@ -3,6 +3,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+from replay import eltwise, matmul, swiglu
+
 SCRIPT = Path(__file__).parents[2] / "benchmarks" / "silicon.py"
 COLUMNS = "arch,op,noc,issuing_cores,rect,loopback,count,bytes"
 ROWS = ["wormhole,dram_read_interleaved,0,20,,,7,3000", "blackhole,mcast_linked,1,1,3x4,0,5,20000"]
@@ -27,3 +30,24 @@ def test_a_row_that_cannot_be_replayed_is_named(tmp_path):
     result = replay(tmp_path, [COLUMNS, ROWS[0], ROWS[0].replace("wormhole", "grayskull")])
     assert result.returncode == 1
     assert result.stderr.startswith("noc.csv:3: cannot replay")
+
+
+@pytest.mark.parametrize(
+    ("dataset", "row"),
+    [
+        (matmul.TUNED, "p100,3,2,256,384,192,bfp8_b,HiFi3,L1,L1,DRAM,2,4,2,2,2,1,2"),
+        (matmul.DEFAULT, "n300,8,7,100,70,5000,fp32,HiFi4"),
+        (swiglu.DATASET, "96,160,352,fused"),
+        (swiglu.DATASET, "96,160,352,composite"),
+    ],
+)
+def test_an_unfamiliar_row_is_predicted(dataset, row):
+    assert dataset.predict(dict(zip(dataset.inputs, row.split(","), strict=True))) > 0
+
+
+def test_an_op_that_tkc_cannot_spell_costs_its_traffic():
+    def predict(op):
+        row = {"arch": "wormhole", "dtype": "bf16", "op": op, "inputs": "2", "elements": "65536"}
+        return eltwise.DATASET.predict(row)
+
+    assert predict("never heard of") == predict("add") < predict("pow")
