@@ -1,0 +1,175 @@
+"""Derived kernels against float64 finite differences of the forward kernel."""
+
+import random
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tkc import reference
+from tkc.formats import DType
+from tkc.frontend import bind_dims, elaborate, parse
+from tkc.frontend.dims import shape_of
+from tkc.grad import backward_source
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+STEP = 1e-6
+
+
+@pytest.fixture(autouse=True)
+def unrounded(monkeypatch):
+    """A finite difference of a rounded function is noise."""
+    rounded = reference.round_to
+    monkeypatch.setattr(
+        reference, "round_to", lambda x, dtype: rounded(x, dtype) if dtype is DType.I32 else np.asarray(x)
+    )
+
+
+def random_inputs(kernel, dims, rng):
+    """Names say what is special: `pos...` and `v` are positive, and `i32` tensors are small indices."""
+
+    def draw(each):
+        shape = shape_of(each, dims)
+        if each.dtype is DType.I32:
+            return rng.integers(0, 2, shape)
+        return rng.uniform(0.5, 2, shape) if re.fullmatch(r"pos.*|v", each.name) else rng.normal(size=shape)
+
+    scalars = {each.name: each.default or rng.uniform(0.5, 2) for each in kernel.scalars}
+    return {each.name: draw(each) for each in kernel.inputs} | scalars
+
+
+def slopes(text, wrt=None, derived_at=None, run_at=None, inputs=None, name=None):
+    """For each gradient, its slope along a random direction, and the finite differences on either side."""
+    source, rng = parse(text), np.random.default_rng(0)
+    kernel = source.pick_kernel(name)
+    derived = parse(backward_source(source, kernel, bind_dims(source, kernel, derived_at or {}, {}), wrt))
+    backward, dims = derived.pick_kernel(), bind_dims(source, kernel, run_at or derived_at or {}, {})
+    elaborate(derived, backward, dims, "n150", "default")
+    inputs = inputs or random_inputs(kernel, dims, rng)
+    results = [each for each in kernel.inouts + kernel.outputs if each.dtype is not DType.I32]
+    seeds = {f"d_{each.name}": rng.normal(size=shape_of(each, dims)) for each in results}
+    gradients = reference.evaluate(derived, backward, dims, inputs | seeds, {})
+
+    def outputs(changes):
+        return reference.evaluate(source, kernel, dims, inputs | changes, {})
+
+    def difference(name, change):
+        moved = outputs({name: inputs[name] + change})
+        return sum(np.sum((moved[y.name] - here[y.name]) * seeds[f"d_{y.name}"]) for y in results)
+
+    here = outputs({})
+    for each, gradient in gradients.items():
+        direction = rng.normal(size=gradient.shape)
+        sides = [difference(each[2:], step * direction) / step for step in (STEP, -STEP)]
+        yield each, np.sum(gradient * direction), sides
+
+
+def check(text, **options):
+    found = list(slopes(text, **options))
+    assert found
+    for name, slope, sides in found:
+        assert slope == pytest.approx(np.mean(sides), rel=1e-6, abs=1e-6), name
+
+
+@pytest.mark.parametrize(
+    ("example", "sizes", "other_sizes"),
+    [
+        ("swiglu", "M=5 D=4 H=6", "M=3 D=7 H=2"),
+        ("layernorm", "M=5 N=5", "M=1 N=9"),
+        ("softmax", "M=1 N=6", "M=4 N=3"),
+        ("cross_entropy", "T=5 V=7", "T=2 V=3"),
+        ("adamw", "M=2 N=3", "M=3 N=1"),
+        ("batchnorm", "B=1 H=3 W=2 C=4", "B=3 H=2 W=2 C=1"),
+        ("hadamard", "M=2 N=32", "M=3 N=64"),
+        ("llama_layer", "S=3 D=4 HEADS=2 KV=2 E=2 H=3", "S=4 D=5 HEADS=6 KV=2 E=3 H=2"),
+        ("lora", "M=2 K=3 N=4 R=1", "M=3 K=2 N=5 R=2"),
+        ("maxpool", "B=1 H=2 W=4 C=3", "B=2 H=6 W=2 C=1"),
+        ("mlp", "M=1 D=3 H=4 N=2", "M=4 D=2 H=5 N=3"),
+        ("pipeline", "N=5", "N=8"),
+        ("rope", "S=3 H=2 D=4", "S=2 H=3 D=7"),
+        ("stencil", "H=3 W=5", "H=6 W=4"),
+    ],
+)
+def test_examples_at_the_derived_sizes_and_at_others(example, sizes, other_sizes):
+    first, second = ({n: int(v) for n, v in re.findall(r"(\w+)=(\d+)", each)} for each in (sizes, other_sizes))
+    text = (EXAMPLES / f"{example}.tk").read_text()
+    check(text, derived_at=first)
+    check(text, derived_at=first, run_at=second)
+
+
+PRELUDE = """
+dim B = 2, M = 3, N = 4, K = 5
+
+fn halves(x) { return x[..., :N // 2], x[..., N // 2:] }
+kernel scale(inout t: bf16[K, N], by: f32 = 3) { t = t * t * by }
+kernel pairs(t: f32[M, 2 * K]) -> (u: f32[M, K], w: bf16[K]) { u = t[:, :K] * t[:, K:] / K; w = mean(t) }
+
+kernel main(x: f32[M, N], row: f32[N], col: f32[M, 1], cube: f32[B, N, M], pos: f32[M, N], at: i32[M],
+            alpha: f32) -> (y: f32[]) {
+"""
+
+BODIES = [
+    *(f"t = {f}(x)" for f in ("exp", "abs", "tanh", "erf", "sin", "cos", "sigmoid", "silu", "gelu", "relu")),
+    *(f"t = {f}(pos)" for f in ("log", "log1p", "sqrt", "rsqrt")),
+    "t = floor(x) * x + cast(x, bf16) * cast(x * 3, i32)",
+    "t = -x / pos - col / row + 1 / pos + alpha * x",
+    "t = pos ** x + x ** 2 + x ** 3 + pos ** -1.5 + 2 ** x + pos ** alpha + x ** 1 + x ** 0",
+    "t = maximum(x, row) * minimum(col, x) + maximum(x, x) + maximum(x, 0.1)",
+    "t = where(x > 0, sqrt(x), col) + where((x < 0) | (row > 0), 1, log(x))",
+    "t = (x > 0) * x * ~(row > 0) + where(x, row, col)",
+    "t = sum(x, axis=0) * mean(x, axis=1, keepdims=true) + sum(x + row) + mean(cube, axis=[0, 2])",
+    "t = sum(max(cube, axis=1)) + min(x, axis=0) * max(x)",
+    "t = max(concatenate([x, x, pos]), axis=0)",
+    "m = max(x, axis=-1, keepdims=true); t = log(sum(exp(x - m), axis=-1, keepdims=true)) + m",
+    "m = max(x, axis=-1, keepdims=true); t = exp(x - m) / sum(exp(x - m), axis=0, keepdims=true)",
+    "e = exp(x - max(x, axis=-1, keepdims=true)); t = e @ cube / sum(e, axis=-1, keepdims=true)",
+    "e = exp(x - max(x, axis=0, keepdims=true)); t = e @ cube / sum(e)",
+    "t = x @ cube + cube.mT @ x.mT + (x @ row) + row @ row",
+    "t = row @ cube + cube.mT @ row + row @ x.mT",
+    "t = cube[:, None] @ (cube.mT * col)[None]",
+    "t = transpose(cube, axes=[2, 0, 1]) * transpose(x.mT)[:, None] + sum(transpose(cube))",
+    "t = reshape(cube, [-1, M]) * reshape(col, M)",
+    "t = x[::-1, 1::2] * x[0, -1] + sum(x[-2:, :64]) + mean(x[:, :3]) + mean(x[:, 3:0:-2]) + mean(x[-3:])",
+    "a, b = halves(x); t = concatenate([b * col, -a, col], axis=1)",
+    "t = zeros([M, N]) + row; t[1:, ::2] = col[1:]; t[0] = t[1] * row; t[None, -1, 0] = 2",
+    "t = full([B, M, N], col) * full([N], alpha) * arange(N)",
+    "t = arange(K)[at] * x.mT + (arange(K) * 1.0)[None, at[:, None]].mT",
+    "t = layernorm(x, row, col, 0.1) * softmax(x) + rmsnorm(x=x, gamma=row, eps=alpha)",
+    "t = x; scale(t); scale(t, by=alpha)",
+    "u, w = pairs(concatenate([x, pos], axis=1)); t = u * w",
+    "x = x * x; x = x + row; t = x * minimum(N, 3) * (N % 3) / sqrt(N)",
+]
+
+
+@pytest.mark.parametrize("body", BODIES)
+def test_each_part_of_the_language(body):
+    text = f"{PRELUDE}    {body}\n    y = sum(sin(t))\n}}"
+    options = {"wrt": ["x", "row", "col", "cube", "pos", "alpha"], "name": "main"}
+    check(text, **options)
+    check(text, **options, run_at={"B": 3, "M": 2, "N": 7})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "kernel k(x: f32[4], b: f32[]) -> (y: f32[3, 4], z: f32[3, 4]) { y = x; z = b }",
+        "kernel k(x: f32[4]) -> (y: f32[2, 4], n: i32[]) { y[0] = x; y[1] = y[0] * x; n = sum(x > 0) }",
+        "kernel k(x: f32[4]) -> (y: f32[2, 4]) { y = 1; y[1] = x; y = y * y }",
+        "kernel k(inout a: f32[4], inout b: f32[4]) { a, b = b, a * b; a[1:] = b[:-1] }",
+        "kernel k(x: f32[4], unused: f32[2]) -> (y: f32[]) { y = sum(x + 1) }",
+    ],
+)
+def test_results_that_are_broadcast_stored_in_parts_or_updated(text):
+    check(text)
+
+
+@pytest.mark.parametrize("run_at", [{"R": 1, "M": 3}, {"R": 3, "M": 3}])
+@pytest.mark.parametrize("derived_at", [{"R": 1, "M": 1}, {"R": 1, "M": 4}])
+def test_a_dim_that_is_1_for_now_may_or_may_not_broadcast(derived_at, run_at):
+    text = "dim R, M\nkernel k(a: f32[R, 2], b: f32[M, 2], c: f32[]) -> (y: f32[]) { y = sum(a * (b + c)) }"
+    check(text, derived_at=derived_at, run_at=run_at)
+
+
+def test_a_long_chain_needs_no_recursion():
+    check(f"kernel k(x: f32[3]) -> (y: f32[3]) {{ y = {' + '.join(f'sin(x * {n / 99})' for n in range(1100))} }}")

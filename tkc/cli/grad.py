@@ -1,0 +1,35 @@
+"""Print a kernel's backward kernel as .tk source.
+
+It takes the inputs and d_<output>, and returns d_<input>.
+"""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from tkc.cli import options
+from tkc.cli.report import Report
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_kernel_options(parser)
+    add_wrt(parser, "the inputs to differentiate by; default: every tensor of floats")
+
+
+def add_wrt(parser: ArgumentParser, help: str) -> None:
+    parser.add_argument("--wrt", metavar="A,B", type=_names, action="extend", help=help)
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def run(args: Namespace) -> Report:
+    from tkc.driver import read_source
+    from tkc.frontend import bind_dims
+    from tkc.grad import backward_source
+
+    defines, source = options.by_name(args.defines, "-D"), read_source(args.file)
+    kernel = source.pick_kernel(args.kernel)
+    text = backward_source(source, kernel, bind_dims(source, kernel, defines, {}), args.wrt, defines)
+    return Report(text.rstrip("\n"), {"kernel": f"{kernel.name}_backward", "source": text})
