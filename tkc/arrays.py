@@ -10,10 +10,9 @@ from tokenize import TokenError
 
 import numpy as np
 
-from tkc.diagnostics import error
+from tkc.diagnostics import Span, error
 from tkc.files import write_file
 from tkc.formats import DType
-from tkc.frontend import TensorParameter
 from tkc.rounding import Array, round_to
 
 
@@ -44,19 +43,19 @@ def is_real(array: Array) -> bool:
     return array.dtype.kind in "biuf" or (array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32))
 
 
-def as_argument(array: Array, parameter: TensorParameter) -> Array:
-    """A copy, rounded to the parameter's dtype. An i32 is never rounded: it is exact or refused."""
+def as_argument(array: Array, name: str, dtype: DType, span: Span | None) -> Array:
+    """A copy, rounded to `dtype`. An i32 is never rounded: it is exact or refused."""
     if not is_real(array):
-        message = f"`{parameter.name}` was given {array.dtype}, and not real numbers"
-        raise error(message, parameter.span, "convert it with .astype(numpy.float32)")
-    if parameter.dtype is DType.I32 and not np.can_cast(array.dtype, np.int32):
+        message = f"`{name}` was given {array.dtype}, and not real numbers"
+        raise error(message, span, "convert it with .astype(numpy.float32)")
+    if dtype is DType.I32 and not np.can_cast(array.dtype, np.int32):
         wide = array.astype(np.result_type(array.dtype, np.float64))
         is_wrong = (wide != np.floor(wide)) | (wide < -(2**31)) | (wide >= 2**31)
         if is_wrong.any():
             place = [int(n) for n in np.unravel_index(is_wrong.argmax(), array.shape)]
-            message = f"`{parameter.name}` is i32, but was given {array[tuple(place)]} at {place}"
-            raise error(message, parameter.span, f"an i32 is a whole number from {-(2**31)} to {2**31 - 1}")
-    return round_to(array, parameter.dtype)
+            message = f"`{name}` is i32, but was given {array[tuple(place)]} at {place}"
+            raise error(message, span, f"an i32 is a whole number from {-(2**31)} to {2**31 - 1}")
+    return round_to(array, dtype)
 
 
 def relative_error(found: Array, wanted: Array) -> float:

@@ -35,9 +35,7 @@ class Noc:
     dram_read_issue_cycles: float  # [fitted]
     dram_write_issue_cycles: float  # [fitted]
     bank_lookup_cycles: float  # added for each packet when pages go round the banks [fitted]
-    page_address_cycles: (
-        float  # a kernel's loop finding each page, which the NoC benchmarks leave out [fitted]
-    )
+    page_address_cycles: float  # a kernel's loop finding each page, which the NoC tests leave out [fitted]
     path_hop_cycles: float  # reserving one hop of a multicast's longest branch, out and back [fitted]
     read_blocking: float  # link time lost behind blocked packets, for each cycle of data [fitted]
     write_blocking: float  # the same for writes, which all share one virtual channel [fitted]
@@ -66,9 +64,7 @@ class Compute:
     subblock_cycles: float  # handing DST from math to pack and back [fitted]
     init_cycles: float  # one init or reconfigure call [unconfirmed]
     launch_cycles: float  # dispatching a program from a trace, and starting and ending its kernels [fitted]
-    sustained_gap: (
-        float  # wall time beyond the cycles counted, per cycle of products [fitted; cause unconfirmed]
-    )
+    sustained_gap: float  # wall time that no counter sees, per cycle of products [fitted; cause unconfirmed]
     sustained_onset_cycles: float  # the products that a program runs before that gap opens [fitted]
 
 

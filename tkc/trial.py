@@ -7,15 +7,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from xdsl.dialects.builtin import ModuleOp
+
 from tkc.arrays import as_argument, relative_error
 from tkc.backends.timing.run import Timing, time_kernel
-from tkc.diagnostics import Diagnostic, KernelError, did_you_mean
+from tkc.diagnostics import Diagnostic, KernelError, did_you_mean, error
 from tkc.dialects import tile
 from tkc.dialects.base import ops_in, span_of
+from tkc.dialects.records import Role
 from tkc.driver import Job, check_fits_card, quoting
 from tkc.execution import Executable
 from tkc.formats import TILE
-from tkc.frontend import Kernel
 from tkc.host_memory import check_fits_host
 from tkc.random_inputs import Sample, random_inputs
 from tkc.reference import evaluate
@@ -38,12 +40,14 @@ class Trial:
 
 
 def check_names(
-    kernel: Kernel, tensors: Iterable[str], scalars: Iterable[str], results: Iterable[str]
+    module: ModuleOp, tensors: Iterable[str], scalars: Iterable[str], results: Iterable[str] = ()
 ) -> None:
+    kernel = tile.kernel_of(module)
+    roles = {name: op.role.data for name, op in kernel.tensors.items()}
     known = {
-        "input": [each.name for each in kernel.inputs],
-        "scalar": [each.name for each in kernel.scalars],
-        "output": [each.name for each in kernel.outputs + kernel.inouts],
+        "input": [name for name in roles if roles[name] in (Role.INPUT, Role.INOUT)],
+        "scalar": list(kernel.parameters),
+        "output": [name for name in roles if roles[name] in (Role.OUTPUT, Role.INOUT)],
     }
     problems: list[Diagnostic] = []
     for (kind, names), given in zip(known.items(), (tensors, scalars, results), strict=True):
@@ -51,9 +55,19 @@ def check_names(
             elsewhere = [f"`{name}` is one of its {other}s" for other in known if name in known[other]]
             listed = f"its {kind}s are: {', '.join(names) or 'none'}"
             help = elsewhere[0] if elsewhere else did_you_mean(name, names) or listed
-            problems.append(Diagnostic(f"`{kernel.name}` has no {kind} `{name}`", help=help))
+            problems.append(Diagnostic(f"`{kernel.symbol.data}` has no {kind} `{name}`", help=help))
     if problems:
         raise KernelError(*problems)
+
+
+def given_inputs(module: ModuleOp, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    tensors, inputs = tile.kernel_of(module).tensors, dict[str, Array]()
+    for name, array in arrays.items():
+        declared, span = tensors[name].type.data, span_of(tensors[name])
+        if array.shape != declared.shape:
+            raise error(f"`{name}` should be {list(declared.shape)}, but was given {list(array.shape)}", span)
+        inputs[name] = as_argument(array, name, declared.dtype, span)
+    return inputs
 
 
 def run_trial(
@@ -70,11 +84,7 @@ def run_trial(
         if backend != "numpy":
             check_fits_card(job)
         check_fits_host(job.module)
-        given = {
-            each.name: as_argument(arrays[each.name], each)
-            for each in job.kernel.inputs
-            if each.name in arrays
-        }
+        given = given_inputs(job.module, arrays)
         module = None if backend == "numpy" else executable.compiled.module
         announce("computing the float64 reference")
         reference = partial(evaluate, job.source, job.kernel, job.dims)
@@ -88,8 +98,8 @@ def run_trial(
         warnings.append("the float64 result is not finite everywhere; the error is that of the rest")
     warnings += [
         f"`{name}` and the float64 result differ in where they are NaN or infinite"
-        for name, error in errors.items()
-        if not math.isfinite(error)
+        for name in errors
+        if not math.isfinite(errors[name])
     ]
     drawn = {name: value for name, value in sample.scalars.items() if name not in scalars}
     return Trial(job, outcome.results, errors, timing, drawn, warnings)

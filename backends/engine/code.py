@@ -11,7 +11,7 @@ from tkc.backends.engine import steps
 from tkc.backends.engine.runtime import Machine, Step, Worker
 from tkc.diagnostics import error
 from tkc.dialects import cb, dst, noc, semaphore
-from tkc.dialects.base import span_of
+from tkc.dialects.base import enclosing, ops_in, span_of
 from tkc.dialects.tile import ForOp, IfOp, ProgramOp, ThreadOp, YieldOp
 
 Skips = Mapping[ForOp, range]
@@ -88,6 +88,7 @@ class Repeat(Jump):
         self.variable = op.variable.data
         self.loop = op
         self.skip_from, self.skip_to = skipped.start, skipped.stop
+        self.panel_pushes = panel_pushes(op) if skipped else []
 
     def connect(self, machine: Machine) -> None:
         self.pauses = machine.clock.pauses(self.loop)
@@ -101,6 +102,7 @@ class Repeat(Jump):
     def advance(self, worker: Worker) -> bool:
         value = worker.variables[self.variable] + 1
         if value == self.skip_from:
+            self._fill_panels(worker, min(self.skip_to, worker.loop_ends[-1]) - value)
             value = self.skip_to
         if value < worker.loop_ends[-1]:
             worker.variables[self.variable] = value
@@ -108,6 +110,22 @@ class Repeat(Jump):
         else:
             worker.loop_ends.pop()
         return True
+
+    def _fill_panels(self, worker: Worker, iterations: int) -> None:
+        """Whatever waits for a whole panel must find it there, though iterations were left out."""
+        for push in self.panel_pushes:
+            queue, tiles = worker.core.buffers[push.buffer.data], iterations * push.tiles.data.offset
+            queue.filled += tiles
+            worker.machine.add((queue.pushes, tiles))
+
+
+def panel_pushes(loop: ForOp) -> list[cb.PushOp]:
+    """The pushes with which each iteration adds to a buffer that its own thread empties after the loop."""
+    around = {*enclosing(loop, ForOp), *enclosing(loop, ThreadOp)}
+    pops = ops_in(enclosing(loop, ProgramOp)[0], cb.PopOp)
+    emptied_elsewhere = {pop.buffer.data for pop in pops if pop.parent_op() not in around}
+    pushes = (op for op in loop.body.ops if isinstance(op, cb.PushOp) and op.tiles.data.constant)
+    return [push for push in pushes if push.buffer.data not in emptied_elsewhere]
 
 
 def flatten(program: ProgramOp, skips: Skips) -> list[list[Step]]:

@@ -20,7 +20,7 @@ from tkc.backends.engine.checks.signals import SignalRules
 from tkc.backends.engine.checks.transfers import TransferRules
 from tkc.backends.engine.engine import Engine
 from tkc.backends.engine.limits import check_limits
-from tkc.dialects.tile import ProgramOp, kernel_of
+from tkc.dialects.tile import KernelOp, ProgramOp, kernel_of
 
 
 def check_kernel(module: ModuleOp) -> None:
@@ -28,18 +28,24 @@ def check_kernel(module: ModuleOp) -> None:
     kernel = kernel_of(module)
     check_form(kernel)
     check_limits(kernel)
+    prove_programs(kernel)
+
+
+def prove_programs(kernel: KernelOp, inits: bool = True) -> None:
+    """Without `inits`, for IR from before `insert-inits`, the compute engines' set-up is not checked."""
     coverage = Coverage(kernel)
     for program in kernel.programs:
-        prove_program(program, coverage.add(program))
+        prove_program(program, coverage.add(program), inits)
     coverage.finish()
 
 
-def prove_program(program: ProgramOp, contests: Mapping[str, Contest]) -> None:
+def prove_program(program: ProgramOp, contests: Mapping[str, Contest], inits: bool = True) -> None:
     """The part of the proof that runs the program."""
     workers = len(program.cores) * (len(program.threads) if program.threaded else 1)
     histories = [History(number, workers) for number in range(workers)]
     transfers = TransferRules(histories)
-    rules = transfers, BufferRules(histories, transfers), SignalRules(histories, transfers), SetupRules()
+    rules = transfers, BufferRules(histories, transfers), SignalRules(histories, transfers)
+    rules += (SetupRules(),) if inits else ()
     tensors = TensorRules(contests, transfers)
     clock = Lockstep(lambda: tuple(each.summary() for each in rules), must_run=tensors.follows)
     Engine(program, clock, [*rules, tensors]).run()

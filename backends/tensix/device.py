@@ -52,6 +52,12 @@ class DeviceKernel:
         with _as_kernel_errors():
             return self._launcher.run(inputs, scalars, device, pad_value, padded)
 
+    def upload(self, inputs: Mapping[str, NDArray[Any]], device: Device) -> dict[str, Tensor]:
+        """Puts arrays on a device, as `launch` takes them."""
+        specs = self._launcher.tensors
+        with _as_kernel_errors():
+            return {name: launch.upload(array, specs[name], device) for name, array in inputs.items()}
+
     def launch(
         self, tensors: Mapping[str, Tensor], scalars: Mapping[str, float] | None = None, device: Device = None
     ) -> dict[str, Tensor]:

@@ -36,7 +36,7 @@ Device = Any
 
 _TILE = 32
 _MOST_BUFFERS = 64
-_DTYPES = {"bf16": "bfloat16", "f32": "float32", "bfp8": "bfloat8_b", "bfp4": "bfloat4_b", "i32": "int32"}
+DTYPES = {"bf16": "bfloat16", "f32": "float32", "bfp8": "bfloat8_b", "bfp4": "bfloat4_b", "i32": "int32"}
 
 
 class LaunchError(ValueError):
@@ -190,10 +190,10 @@ def describe(tensor: Tensor, name: str) -> Json:
         raise LaunchError(
             f"`{name}` is not in tiles of 32x32; convert it with ttnn.to_layout(..., ttnn.TILE_LAYOUT)"
         )
-    dtype = next((ours for ours, theirs in _DTYPES.items() if tensor.dtype == getattr(ttnn, theirs)), None)
+    dtype = next((ours for ours, theirs in DTYPES.items() if tensor.dtype == getattr(ttnn, theirs)), None)
     if dtype is None:
         raise LaunchError(
-            f"`{name}` is {tensor.dtype}; use ttnn.typecast to make it one of {', '.join(_DTYPES.values())}"
+            f"`{name}` is {tensor.dtype}; use ttnn.typecast to make it one of {', '.join(DTYPES.values())}"
         )
     shape = list(tensor.shape)
     if _shard_counts(list(tensor.padded_shape), [1, 1]) != _shard_counts(shape, [1, 1]):
@@ -242,7 +242,7 @@ def upload(array: NDArray[Any], spec: Json, device: Device, pad_value: float = 0
     pad_value = _to_int(pad_value) if spec["dtype"] == "i32" else pad_value
     stored = np.full(device_shape(spec), pad_value, np.int32 if spec["dtype"] == "i32" else np.float32)
     stored.reshape(-1)[: array.size] = array.reshape(-1)
-    dtype = getattr(ttnn, _DTYPES[spec["dtype"]])
+    dtype = getattr(ttnn, DTYPES[spec["dtype"]])
     host = ttnn.Tensor(stored, dtype, None, ttnn.TILE_LAYOUT, pad_value=float(pad_value))
     return host.to(device, memory_config(spec))
 
@@ -304,7 +304,7 @@ class _Program:
 
     def _buffer(self, spec: Json) -> Any:
         ttnn = load_ttnn()
-        dtype, size = getattr(ttnn, _DTYPES[spec["dtype"]]), spec["tile_bytes"]
+        dtype, size = getattr(ttnn, DTYPES[spec["dtype"]]), spec["tile_bytes"]
         page = ttnn.CBFormatDescriptor(buffer_index=spec["number"], data_format=dtype, page_size=size)
         return ttnn.CBDescriptor(
             total_size=spec["tiles"] * size, core_ranges=self._cores, format_descriptors=[page]
@@ -407,7 +407,7 @@ class Launcher:
     def _allocate(self, name: str, device: Device) -> Tensor:
         ttnn, spec = load_ttnn(), self.tensors[name]
         if name not in self._allocations:
-            dtype = getattr(ttnn, _DTYPES[spec["dtype"]])
+            dtype = getattr(ttnn, DTYPES[spec["dtype"]])
             self._allocations[name] = ttnn.Shape(device_shape(spec)), dtype, memory_config(spec)
         shape, dtype, memory = self._allocations[name]
         return ttnn.allocate_tensor_on_device(shape, dtype, ttnn.TILE_LAYOUT, device, memory)

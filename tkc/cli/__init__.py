@@ -19,7 +19,7 @@ from tkc.cli import progress
 from tkc.cli.report import Report, UsageError, failure_report, print_report
 from tkc.diagnostics import KernelError, error
 
-COMMANDS = ("run", "compile", "check", "plan")
+COMMANDS = ("run", "compile", "check", "plan", "profile", "opt", "bisect", "fuzz")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -47,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(words: list[str]) -> Report:
     try:
-        args = _parser().parse_args(words)
+        args = _parser().parse_args(words, argparse.Namespace(words=words))
         return importlib.import_module(f"tkc.cli.{args.command}").run(args)
     except BrokenPipeError:
         raise

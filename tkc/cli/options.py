@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def add_kernel_options(parser: ArgumentParser, file: str = "a .tk file") -> None:
+def add_kernel_options(parser: ArgumentParser, file: str = "a .tk file", needs_file: bool = True) -> None:
     """FILE, and which of its kernels at which sizes."""
-    parser.add_argument("file", metavar="FILE", help=file)
+    parser.add_argument("file", metavar="FILE", nargs=None if needs_file else "?", help=file)
     group = parser.add_argument_group("the kernel")
     group.add_argument("--kernel", metavar="NAME", help="default: the only kernel that no other calls")
     group.add_argument("-D", dest="defines", help="set a dim", **named("INTEGER", int))

@@ -34,7 +34,6 @@ def run(args: Namespace) -> Report:
     if len(set(outputs.values())) < len(outputs):
         raise UsageError("--out gives two results the same file")
     source = read_source(args.file)
-    check_names(source.pick_kernel(chosen.kernel), inputs, scalars, outputs)
     for path in outputs.values():
         check_writable(path)
     arrays = {name: open_npy(path) for name, path in inputs.items()}
@@ -42,6 +41,7 @@ def run(args: Namespace) -> Report:
         divert_native_output()
         chosen = replace(chosen, **device_options(args.target, args.grid))
     job = prepare(source, chosen, {name: array.shape for name, array in arrays.items()})
+    check_names(job.module, inputs, scalars, outputs)
     executable = Executable(job, options.compile_with_progress)
     trial = run_trial(executable, args.backend, arrays, scalars, args.seed, progress.show)
     for name, path in outputs.items():

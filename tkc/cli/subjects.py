@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from tkc.cli import options
 from tkc.cli.report import UsageError
+from tkc.diagnostics import KernelError
 
 if TYPE_CHECKING:
+    from xdsl.passes import ModulePass
+
     from tkc.debug.subject import Subject
 
 _SOURCE_ONLY = {
@@ -22,9 +27,45 @@ _SOURCE_ONLY = {
 }
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    options.add_kernel_options(parser, "source or IR; - reads standard input")
+def add_arguments(parser: ArgumentParser, needs_file: bool = True) -> None:
+    options.add_kernel_options(parser, "source or IR; - reads standard input", needs_file)
     options.add_compile_options(parser)
+
+
+def add_pass_options(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("passes")
+    group.add_argument(
+        "-p",
+        "--passes",
+        metavar="PIPELINE",
+        help="such as 'multicast,double-buffer{depth=3}'; default: the rest",
+    )
+    group.add_argument("--stop-after", metavar="PASS", help="leave out the passes that follow")
+    group.add_argument(
+        "--tolerance",
+        metavar="ERROR",
+        type=_tolerance,
+        help="the relative change in results that is put down to rounding; default: by dtype",
+    )
+
+
+def passes_of(args: Namespace, subject: Subject) -> list[ModulePass]:
+    from tkc.debug.pipelines import parse_passes, stop_after
+
+    try:
+        passes = (
+            subject.passes if args.passes is None else parse_passes(args.passes, options.options_of(args))
+        )
+        return passes if args.stop_after is None else stop_after(passes, args.stop_after)
+    except KernelError as failure:
+        raise UsageError(failure.diagnostics[0].message, failure.diagnostics[0].help) from None
+
+
+def _tolerance(text: str) -> float:
+    with suppress(ValueError):
+        if float(text) >= 0:
+            return float(text)
+    raise ArgumentTypeError(f"expected a number from 0 up, not `{text}`")
 
 
 def read(args: Namespace) -> str:
@@ -35,10 +76,10 @@ def read(args: Namespace) -> str:
     return read_text(args.file)
 
 
-def subject_of(args: Namespace, text: str) -> Subject:
+def subject_of(args: Namespace, text: str, shapes: Mapping[str, tuple[int, ...]] | None = None) -> Subject:
     from tkc.debug.subject import is_ir, load_subject
 
     file = "<stdin>" if args.file == "-" else args.file
     if is_ir(text, file) and (given := [flag for name, flag in _SOURCE_ONLY.items() if getattr(args, name)]):
         raise UsageError(f"{given[0]} applies to source, and {file} is IR")
-    return load_subject(text, file, options.options_of(args))
+    return load_subject(text, file, options.options_of(args), shapes)

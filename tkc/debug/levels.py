@@ -19,8 +19,12 @@ def is_device_code(module: ModuleOp) -> bool:
     )
 
 
+def is_finished(module: ModuleOp) -> bool:
+    return _last_pass(module) == "allocate"
+
+
 def lacks_inits(module: ModuleOp) -> bool:
-    return bool(ops_in(module, dst.ComputeOp)) and not ops_in(module, dst.StateOp)
+    return bool(ops_in(module, dst.ComputeOp)) and not ops_in(module, dst.StartupOp)
 
 
 def passes_left(module: ModuleOp, passes: Sequence[ModulePass]) -> list[ModulePass]:

@@ -36,7 +36,8 @@ def carried(make: Maker, shape: Shape, kind: Kind) -> str | None:
     counter, length = b.file.name("n"), b.dice.between(1, 3)
     stop = str(length)
     if b.counters and b.dice.one_in(3):
-        stop, length = b.dice.pick(b.counters)
+        outer, length = b.dice.pick(b.counters)
+        stop = outer if length > 1 and b.dice.one_in(2) else f"{outer} + 1"
     with b.loop(f"for {counter} in {stop}", [(counter, length)]):
         forms = ["{0} + {1}", "{1} - {0}", "{1}", "maximum({0}, {1})", "{0} + {0}", "{2}"]
         terms = [make(shape, kind) for _ in names]

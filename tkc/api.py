@@ -1,0 +1,167 @@
+"""Kernels as Python functions."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+from tkc import host_tensors
+from tkc.arguments import Arguments, bind_arguments
+from tkc.arrays import as_argument
+from tkc.backends.tensix.device import storage_of
+from tkc.diagnostics import did_you_mean, error
+from tkc.dialects.records import Role
+from tkc.driver import FilePath, Options, prepare, quoting, read_source
+from tkc.execution import Executable, device_options
+from tkc.formats import Precision
+from tkc.frontend import SourceFile
+from tkc.passes.pipeline import OPTIONAL
+from tkc.placement import Layout
+from tkc.schedule import Key, Kind
+from tkc.targets import TARGETS
+
+
+def load(
+    path: FilePath,
+    /,
+    kernel: str | None = None,
+    *,
+    dims: Mapping[str, int] | None = None,
+    backend: str | None = None,
+    target: str | None = None,
+    grid: tuple[int, int] | None = None,
+    precision: str = "default",
+    schedule: FilePath | None = None,
+    disable_passes: Iterable[str] = (),
+    l1_budget: int | None = None,
+    **more_dims: int,
+) -> Kernel:
+    """Read a `.tk` file. The keywords mean what the options of `tkc run` do, and `dims` is `-D`."""
+    disabled = (disable_passes,) if isinstance(disable_passes, str) else tuple(disable_passes)
+    options = Options(
+        kernel=kernel,
+        defines={name: _integer(size, name) for name, size in {**(dims or {}), **more_dims}.items()},
+        grid=None if grid is None else _grid(grid),
+        precision=Precision(_one_of(precision, list(Precision), "precision")),
+        schedule=schedule,
+        disabled=tuple(_one_of(name, OPTIONAL, "pass that can be disabled") for name in disabled),
+        l1_budget=None if l1_budget is None else _integer(l1_budget, "l1_budget"),
+    )
+    return Kernel(read_source(path), options, backend, target)
+
+
+class Kernel:
+    """A kernel from `load`. It is compiled once for each set of shapes and placements it is called with."""
+
+    def __init__(self, source: SourceFile, options: Options, backend: str | None, target: str | None) -> None:
+        self._source, self._options = source, options
+        self._backend, self._target = _backend_and_target(backend, target)
+        self._syntax = source.pick_kernel(options.kernel)
+        self._parameters = {each.name: each for each in self._syntax.tensors}
+        self._executables: dict[Hashable, Executable] = {}
+
+    def __repr__(self) -> str:
+        parameters = ", ".join(each.name for each in self._syntax.parameters)
+        return f"<tkc.Kernel {self._syntax.name}({parameters}) from {self._source.file}>"
+
+    def __call__(self, /, *positional: Any, **keywords: Any) -> Any:
+        """Returns the output, a tuple of several, or None. `inout` tensors are updated in place.
+
+        Besides the kernel's parameters it takes `backend=`, `target=` and `out=`.
+        """
+        with quoting({self._source.file: self._source.text}):
+            arguments = bind_arguments(self._syntax, positional, keywords)
+            backend, target = _backend_and_target(arguments.backend, arguments.target)
+            backend, target = backend or self._backend, target or self._target
+            if any(map(host_tensors.is_on_device, arguments.tensors.values())):
+                results = self._call_on_device(arguments, backend or "ttnn", target)
+            else:
+                results = self._call_on_host(arguments, backend or "sim", target)
+        outputs = tuple(results[each.name] for each in self._syntax.outputs)
+        return outputs[0] if len(outputs) == 1 else outputs or None
+
+    def _call_on_host(self, arguments: Arguments, backend: str, target: str | None) -> dict[str, Any]:
+        given = arguments.tensors
+        arrays = {name: host_tensors.to_array(value, self._parameters[name]) for name, value in given.items()}
+        written = [name for name in given if self._parameters[name].role is not Role.INPUT]
+        for name in written:
+            self._check_written(name, given)
+        chip = device_options(target, self._options.grid) if backend == "ttnn" else {}
+        chip = chip or {"target": target or self._options.target}
+        executable = self._executable(chip, {name: array.shape for name, array in arrays.items()}, {})
+        inputs = {
+            each.name: as_argument(arrays[each.name], each.name, each.dtype, each.span)
+            for each in self._syntax.inputs
+        }
+        results = executable.run(backend, inputs, arguments.scalars).results
+        for name in written:
+            host_tensors.write_into(given[name], results.pop(name))
+        return given | {
+            name: host_tensors.from_array(array, self._parameters[name].dtype, list(given.values()))
+            for name, array in results.items()
+        }
+
+    def _check_written(self, name: str, given: Mapping[str, Any]) -> None:
+        parameter = self._parameters[name]
+        host_tensors.check_destination(given[name], parameter)
+        for other in given:
+            if other != name and host_tensors.overlap(given[name], given[other]):
+                message = f"`{name}` is written, so it cannot share memory with `{other}`"
+                raise error(message, parameter.span, "pass a copy of one of them")
+
+    def _call_on_device(self, arguments: Arguments, backend: str, target: str | None) -> dict[str, Any]:
+        if backend != "ttnn":
+            help = "leave out `backend`, or copy them to the host with ttnn.from_device"
+            raise error(f"tensors on a device cannot run on `{backend}`", help=help)
+        shapes: dict[str, tuple[int, ...]] = {}
+        vectors = [name for name, each in self._parameters.items() if len(each.shape) == 1]
+        pins: dict[Key, Hashable] = {Key("", Kind.LAYOUT, name): Layout.TILED for name in vectors}
+        for name, tensor in arguments.tensors.items():
+            dtype, shapes[name], pins[Key("", Kind.PLACE, name)] = storage_of(tensor, name)
+            if dtype is not (declared := self._parameters[name]).dtype:
+                message = f"`{name}` is declared {declared.dtype}, but was given {dtype}"
+                raise error(message, declared.span, "convert it with ttnn.typecast")
+        device, *others = (tensor.device() for tensor in arguments.tensors.values())
+        if any(other.id() != device.id() for other in others):
+            raise error("the tensors are on different devices", self._syntax.span)
+        executable = self._executable(device_options(target, self._options.grid, device), shapes, pins)
+        return executable.on_device.launch(arguments.tensors, arguments.scalars, device)
+
+    def _executable(
+        self, chip: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]], pins: Mapping[Key, Hashable]
+    ) -> Executable:
+        key = (*chip.items(), *shapes.items(), *pins.items())
+        if key not in self._executables:
+            job = prepare(self._source, replace(self._options, **chip), shapes, pins)
+            self._executables[key] = Executable(job)
+        return self._executables[key]
+
+
+def _backend_and_target(backend: object, target: object) -> tuple[str | None, str | None]:
+    return (
+        None if backend is None else _one_of(backend, ("sim", "numpy", "ttnn"), "backend"),
+        None if target is None else _one_of(target, TARGETS, "target"),
+    )
+
+
+def _one_of(value: object, choices: Collection[str], what: str) -> str:
+    if not isinstance(value, str) or value not in choices:
+        help = did_you_mean(str(value), choices) or f"choose from {', '.join(choices)}"
+        raise error(f"`{value}` is not a {what}", help=help)
+    return value
+
+
+def _integer(value: object, name: str) -> int:
+    if not isinstance(value, Integral):
+        raise error(f"`{name}` must be a whole number, not {value!r}")
+    return int(value)
+
+
+def _grid(value: object) -> tuple[int, int]:
+    match value:
+        case (Integral() as x, Integral() as y) if int(x) > 0 and int(y) > 0:
+            return int(x), int(y)
+        case _:
+            raise error(f"`grid` must be columns and rows of cores, such as (4, 4), not {value!r}")

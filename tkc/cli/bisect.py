@@ -1,0 +1,51 @@
+"""Name the first pass after which the results change or the program hangs."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from tkc.cli import options, progress, subjects
+from tkc.cli.report import Report, describe
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    subjects.add_arguments(parser)
+    subjects.add_pass_options(parser)
+    options.add_data_options(parser)
+
+
+def run(args: Namespace) -> Report:
+    from tkc.arrays import open_npy
+    from tkc.debug.watch import Watch, first_bad_pass
+    from tkc.driver import quoting
+    from tkc.host_memory import check_fits_host
+    from tkc.passes.pipeline import OPTIONAL
+    from tkc.trial import check_names, given_inputs
+
+    scalars = options.by_name(args.scalars, "--set")
+    arrays = {name: open_npy(path) for name, path in options.by_name(args.inputs, "--in").items()}
+    subject = subjects.subject_of(args, subjects.read(args), {name: a.shape for name, a in arrays.items()})
+    passes = subjects.passes_of(args, subject)
+    progress.show("running the IR after each pass")
+    with quoting(subject.texts):
+        check_names(subject.module, arrays, scalars)
+        check_fits_host(subject.module)
+        tensors = given_inputs(subject.module, arrays)
+        watch = Watch(subject.module, args.seed, tensors, scalars, args.tolerance)
+        bad = first_bad_pass(subject.module, passes, watch)
+    good = [{"name": name, "relative_change": change} for name, change in watch.changes]
+    if bad is None:
+        largest = max((change for _, change in watch.changes), default=0.0)
+        text = f"no bad pass among {len(passes)}; the results move by at most {largest:.1e}"
+        return Report(text, {"pass": None, "good_passes": good})
+    (verdict,) = bad.diagnostics
+    lines = [verdict.message, *(note.render(subject.texts, "note") for note in verdict.notes)]
+    if bad.name in OPTIONAL:
+        lines.append(f"help: --disable-pass {bad.name} works round it")
+    data = {
+        "pass": bad.name,
+        "fault": bad.fault.name.lower(),
+        "errors": [describe(verdict)],
+        "good_passes": good,
+    }
+    return Report("\n".join(lines), data, status=1)

@@ -1,0 +1,143 @@
+"""Run passes on source or IR, and print the IR.
+
+The IR's text and the names of the passes are internal, and may change in any release.
+"""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING, Any
+
+from tkc.cli import progress, subjects
+from tkc.cli.report import Report, UsageError, describe
+from tkc.diagnostics import KernelError
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+    from xdsl.passes import ModulePass
+
+    from tkc.debug.history import History
+    from tkc.debug.subject import Subject
+
+_FLAGS = {
+    "--list-passes": "list the passes in order, with their options",
+    "--print-after-all": "print the IR after each pass",
+    "--diff": "print what each pass changes",
+    "--verify-each": "after each pass verify the IR, prove it and run it",
+    "--time-passes": "time each pass",
+    "--remarks": "say why each optimisation did or did not apply",
+    "--locations": "print where each op comes from",
+    "--split-input-file": "treat the parts between `// -----` lines as separate files",
+}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    subjects.add_arguments(parser, needs_file=False)
+    subjects.add_pass_options(parser)
+    group = parser.add_argument_group("debugging")
+    for flag, help in _FLAGS.items():
+        group.add_argument(flag, action="store_true", help=help)
+    group.add_argument("--html", metavar="OUT", help="write a page that steps through the passes")
+
+
+def run(args: Namespace) -> Report:
+    from tkc.debug.subject import split_input
+    from tkc.files import check_writable
+
+    if args.list_passes:
+        return _list_passes()
+    if args.file is None:
+        raise UsageError("tkc opt needs a FILE", "see `tkc opt --help`")
+    if args.html is not None:
+        if args.split_input_file:
+            raise UsageError("--html shows one kernel, so it cannot go with --split-input-file")
+        check_writable(args.html)
+    text = subjects.read(args)
+    if not args.split_input_file:
+        return _optimise(args, text)
+    parts = [_optimise(args, part) for part in split_input(text)]
+    return Report(
+        "// -----\n".join(part.text for part in parts),
+        {"parts": [part.data for part in parts]},
+        max(part.status for part in parts),
+        log="\n".join(part.log for part in parts if part.log),
+    )
+
+
+def _list_passes() -> Report:
+    from tkc.debug.pipelines import option_names, summary_of
+    from tkc.passes.pipeline import OPTIONAL, PASSES
+
+    rows: list[dict[str, Any]] = [
+        {
+            "name": name,
+            "summary": summary_of(name),
+            "options": option_names(name),
+            "optional": name in OPTIONAL,
+        }
+        for name in PASSES
+    ]
+    lines: list[str] = []
+    for row in rows:
+        lines.append(f"{row['name']:<17}{'*' if row['optional'] else ' '} {row['summary']}")
+        lines += [f"{'':<19}options: {', '.join(row['options'])}"] if row["options"] else []
+    return Report("\n".join([*lines, "", "* can be given to --disable-pass"]), {"passes": rows})
+
+
+def _optimise(args: Namespace, text: str) -> Report:
+    from tkc.debug.history import History
+    from tkc.debug.page import render_page
+    from tkc.debug.reproducer import internal_error
+    from tkc.driver import PassCrash
+    from tkc.files import write_file
+
+    history, subject, failure = History(args.locations), None, None
+    try:
+        subject = subjects.subject_of(args, text)
+        _record(args, subject, history)
+    except UsageError:
+        raise
+    except KernelError as refusal:
+        failure = refusal
+    except PassCrash as crash:
+        failure = internal_error(crash, args.words)
+    if args.html is not None and subject is not None and history.steps:
+        write_file(args.html, render_page(subject, history.steps, failure).encode())
+    return _report(args, history, subject.texts if subject else {}, failure)
+
+
+def _record(args: Namespace, subject: Subject, history: History) -> None:
+    from tkc.debug.watch import Watch
+    from tkc.driver import quoting
+
+    def after(done: ModulePass, module: ModuleOp) -> None:
+        progress.show(f"running passes, past `{done.name}`")
+        if watch is not None:
+            watch(done, module)
+
+    passes = subjects.passes_of(args, subject)
+    progress.show("running passes")
+    with quoting(subject.texts):
+        watch = Watch(subject.module, tolerance=args.tolerance) if args.verify_each else None
+        history.record(subject.module, passes, after)
+
+
+def _report(args: Namespace, history: History, texts: dict[str, str], failure: KernelError | None) -> Report:
+    from tkc.debug.history import dumps, timing_table
+
+    steps, shows_all = history.steps, args.print_after_all or args.diff
+    ir = None if failure else steps[-1].ir
+    log = [
+        each.render(texts, f"remark ({step.name})") for step in steps for each in step.remarks if args.remarks
+    ]
+    log += [timing_table(steps)] if args.time_passes and steps else []
+    log += [str(failure)] if failure else []
+    passes = [
+        {"name": step.name, "seconds": step.seconds, "remarks": [describe(each) for each in step.remarks]}
+        | ({"ir": step.ir} if shows_all else {})
+        for step in steps[1:]
+    ]
+    errors = {"errors": [describe(each) for each in failure.diagnostics]} if failure else {}
+    last = "" if ir is None or args.html else ir
+    text = dumps(steps, args.diff) if shows_all else last
+    return Report(text, {"ir": ir, "passes": passes, **errors}, int(failure is not None), log="\n".join(log))

@@ -1,0 +1,107 @@
+"""The IR after each pass, with the time that the pass took and what it remarked."""
+
+from __future__ import annotations
+
+import difflib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from io import StringIO
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+from xdsl.printer import Printer
+
+from tkc.diagnostics import Diagnostic, Span
+from tkc.dialects.base import span_of
+from tkc.driver import AfterPass, run_passes
+from tkc.passes.base import collect_remarks
+
+INPUT = "input"
+"""The name of the step before the first pass."""
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    ir: str
+    origins: dict[int, Span]
+    """Where the op on each line of the IR comes from. The first line is 0."""
+    seconds: float
+    remarks: tuple[Diagnostic, ...]
+
+
+@dataclass
+class History:
+    """If a pass fails, the steps up to there are kept."""
+
+    locations: bool = False
+    steps: list[Step] = field(default_factory=list[Step])
+
+    def record(self, module: ModuleOp, passes: Sequence[ModulePass], after: AfterPass) -> None:
+        self._add(INPUT, module, 0.0, ())
+        for each in passes:
+            start = time.perf_counter()
+            with collect_remarks() as remarks:
+                run_passes(module, [each])
+            self._add(each.name, module, time.perf_counter() - start, remarks)
+            after(each, module)
+
+    def _add(self, name: str, module: ModuleOp, seconds: float, remarks: Sequence[Diagnostic]) -> None:
+        stream = _CountingStream()
+        printer = _OriginPrinter(stream, self.locations)
+        printer.print_op(module)
+        unique = tuple(dict.fromkeys(remarks))
+        self.steps.append(Step(name, stream.getvalue() + "\n", printer.origins, seconds, unique))
+
+
+class _CountingStream(StringIO):
+    lines = 0
+
+    def write(self, text: str, /) -> int:
+        self.lines += text.count("\n")
+        return super().write(text)
+
+
+class _OriginPrinter(Printer):
+    def __init__(self, stream: _CountingStream, locations: bool) -> None:
+        super().__init__(stream, print_debuginfo=locations)
+        self._counter = stream
+        self.origins: dict[int, Span] = {}
+
+    def print_op(self, op: Operation) -> None:
+        if span := span_of(op):
+            self.origins[self._counter.lines] = span
+        super().print_op(op)
+
+
+def diff(before: Step, after: Step) -> str:
+    lines = difflib.unified_diff(
+        before.ir.splitlines(True), after.ir.splitlines(True), before.name, after.name
+    )
+    return "".join(lines)
+
+
+def dumps(steps: Sequence[Step], as_diffs: bool) -> str:
+    """Every step under a heading: whole, or as its change from the one before."""
+    parts: list[str] = []
+    for number, step in enumerate(steps):
+        if number == 0:
+            parts.append(f"// IR before any pass\n{step.ir}")
+        elif as_diffs:
+            change = diff(steps[number - 1], step)
+            parts.append(
+                f"// IR after {step.name}\n{change}" if change else f"// IR after {step.name}: no change\n"
+            )
+        else:
+            parts.append(f"// IR after {step.name}\n{step.ir}")
+    return "\n".join(parts)
+
+
+def timing_table(steps: Sequence[Step]) -> str:
+    total = sum(step.seconds for step in steps)
+    rows = [*((step.name, step.seconds) for step in steps[1:]), ("total", total)]
+    return "\n".join(
+        f"{seconds * 1000:9.1f} ms {seconds / (total or 1):5.0%}  {name}" for name, seconds in rows
+    )

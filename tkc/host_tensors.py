@@ -1,0 +1,95 @@
+"""A caller's numpy, torch or ttnn tensors on the host, as arrays and back.
+
+Neither torch nor ttnn is imported here: whoever has one of their tensors has done that.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tkc.arrays import is_real
+from tkc.backends.tensix import launch
+from tkc.diagnostics import error
+from tkc.formats import DType
+from tkc.frontend import TensorParameter
+from tkc.rounding import Array
+
+
+def _is_from(library: str, value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get(library), "Tensor", ()))
+
+
+def is_on_device(value: object) -> bool:
+    return _is_from("ttnn", value) and sys.modules["ttnn"].is_tensor_storage_on_device(value)
+
+
+def to_array(value: Any, parameter: TensorParameter) -> Array:
+    try:
+        if _is_from("torch", value):
+            value = value.detach().cpu()
+            return (value.float() if value.is_floating_point() else value).numpy()
+        if _is_from("ttnn", value):
+            ttnn = sys.modules["ttnn"]
+            is_narrow = value.dtype in (ttnn.bfloat16, ttnn.bfloat8_b, ttnn.bfloat4_b)
+            wide = ttnn.to_dtype(value, ttnn.float32) if is_narrow else value
+            return np.array(wide.to_numpy()).reshape(tuple(value.shape))
+        if is_real(array := np.asarray(value)):
+            return array
+        reason = f"{type(value).__name__} of {array.dtype}" if array.ndim else type(value).__name__
+    except (TypeError, ValueError, RuntimeError) as failure:
+        reason = str(failure).partition("\n")[0]
+    help = "pass a numpy, torch or ttnn tensor"
+    raise error(f"`{parameter.name}` is not a tensor of real numbers: {reason}", parameter.span, help)
+
+
+def from_array(array: Array, dtype: DType, arguments: Sequence[Any]) -> Any:
+    """As the kind of the first argument that is not numpy's."""
+    for argument in arguments:
+        if _is_from("torch", argument):
+            tensor = sys.modules["torch"].from_numpy(array).to(argument.device)
+            return tensor if dtype.is_32_bit else tensor.bfloat16()
+        if _is_from("ttnn", argument):
+            ttnn = sys.modules["ttnn"]
+            return ttnn.Tensor(array, getattr(ttnn, launch.DTYPES[dtype]), None, ttnn.TILE_LAYOUT)
+    return array
+
+
+def check_destination(value: Any, parameter: TensorParameter) -> None:
+    """That a result can be written into `value`."""
+    name, span = parameter.name, parameter.span
+    if not (_is_from("torch", value) or isinstance(value, np.ndarray)):
+        help = "pass a numpy array, a torch tensor, or a ttnn tensor on a device"
+        raise error(f"`{name}` is written in place, which this {type(value).__name__} cannot be", span, help)
+    memory = _memory_of(value)
+    is_repeated = any(size > 1 and not step for size, step in zip(memory.shape, memory.strides, strict=True))
+    if is_repeated or not memory.flags.writeable:
+        raise error(f"`{name}` is written in place, but it is read-only or broadcast", span, "pass a copy")
+    is_float = memory.dtype.kind in "fV"
+    if not (np.can_cast(np.int32, memory.dtype) if parameter.dtype is DType.I32 else is_float):
+        wanted = "int32" if parameter.dtype is DType.I32 else "float32"
+        message = f"`{name}` is written in place, but the {memory.dtype} given cannot hold {parameter.dtype}"
+        raise error(message, span, f"pass {wanted}")
+
+
+def overlap(first: Any, second: Any) -> bool:
+    return first is second or np.shares_memory(_memory_of(first), _memory_of(second))
+
+
+def write_into(destination: Any, array: Array) -> None:
+    if _is_from("torch", destination):
+        destination.detach().copy_(sys.modules["torch"].from_numpy(array))
+    else:
+        destination[...] = array
+
+
+def _memory_of(value: Any) -> Array:
+    """An array over the same bytes, where numpy can have one."""
+    if not _is_from("torch", value):
+        return np.empty(0) if _is_from("ttnn", value) else np.asarray(value)
+    tensor, torch = value.detach().cpu(), sys.modules["torch"]
+    # numpy has no bfloat16, and any type of that width will do.
+    return (tensor.view(torch.float16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
