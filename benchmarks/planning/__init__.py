@@ -1,0 +1,1 @@
+"""The parts of benchmarks/planner.py. Every time of tkc's is modelled."""
