@@ -1,0 +1,43 @@
+# Each target first sets up .venv, so Python 3.11 or later and make are all that is needed.
+PYTHON ?= python3
+BIN := .venv/bin
+PACKAGES := tkc dialects passes backends
+SOURCES := $(sort $(shell find $(PACKAGES) -type f -not -path '*/__pycache__/*'))
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
+
+# A strict editable install links each file, which lets pyright resolve `tkc.passes`. So the stamp is named
+# after the list of files, and adding or removing one installs again.
+INSTALLED := .venv/installed-$(firstword $(shell echo $(SOURCES) | cksum))
+
+.PHONY: demo test lint generated clean
+
+demo: $(INSTALLED)
+	$(BIN)/tkc run examples/swiglu.tk
+
+# The workers fill the cores, so threads within BLAS would only contend.
+test: $(INSTALLED)
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal -rfEs $(PYTEST_ARGS)
+
+lint: $(INSTALLED) .venv/linters
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright --pythonpath $(BIN)/python $(PACKAGES)
+
+generated: $(INSTALLED)
+	$(BIN)/python tests/test_generated.py
+
+clean:
+	rm -rf .venv build *.egg-info
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("tkc needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+$(INSTALLED): pyproject.toml | $(BIN)/pip
+	rm -f .venv/installed-*
+	$(INSTALL) --config-settings editable_mode=strict --editable '.[test]'
+	touch $@
+
+.venv/linters: pyproject.toml | $(INSTALLED)
+	$(INSTALL) --config-settings editable_mode=strict --editable '.[lint]'
+	touch $@

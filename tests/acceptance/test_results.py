@@ -1,0 +1,22 @@
+"""Whole kernels against float64 numpy written by hand. tests/metal/test_examples.py runs them on tt-metal.
+
+Both backends fill an input's padding with NaN, and refuse an output whose padding is not zero.
+"""
+
+import pytest
+from acceptance.examples import DEFAULT, EXTREME, RAGGED
+from acceptance.pitfalls import COMMUNICATION, PITFALLS
+
+from tkc.backends import numpy as numpy_backend
+from tkc.backends.sim import simulate
+
+CASES = DEFAULT | {f"ragged {name}": case for name, case in RAGGED.items()} | EXTREME | PITFALLS
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_on_numpy_and_sim(name):
+    case = CASES[name]
+    inputs = case.inputs()
+    case.check(inputs, numpy_backend.run(case.job.module, inputs, {}))
+    for interleaving in (None, 1, 2) if name in COMMUNICATION else (None,):
+        case.check(inputs, simulate(case.module, inputs, {}, seed=interleaving).outputs)

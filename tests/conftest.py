@@ -1,0 +1,36 @@
+"""What the whole run shares: a plan cache, and the choice to count a skip as a failure."""
+
+import os
+import shutil
+import tempfile
+
+import pytest
+
+pytest.register_assert_rewrite("acceptance.case")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--forbid-skips", action="store_true", help="fail whatever would be skipped")
+
+
+def pytest_configure(config):
+    """Plans are never taken from the user's cache, nor left there. Workers inherit the folder."""
+    if not hasattr(config, "workerinput"):
+        folder = os.environ["TKC_CACHE_DIR"] = tempfile.mkdtemp(prefix="tkc-plans-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _unless_forbidden((yield), collector.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _unless_forbidden((yield), item.config)
+
+
+def _unless_forbidden(report, config):
+    if report.skipped and config.getoption("--forbid-skips"):
+        report.outcome, report.longrepr = "failed", f"skipped despite --forbid-skips: {report.longrepr}"
+    return report

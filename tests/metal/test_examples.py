@@ -1,0 +1,99 @@
+"""The acceptance cases on tt-metal, as many of them as the device can run in a reasonable time.
+
+`TKC_RIG_MODE` says what the device is. Under `build-only` nothing runs, `wolfpine` is a slow simulator,
+and anything else, a card included, runs every case.
+"""
+
+import os
+
+import numpy as np
+import pytest
+from acceptance.case import example
+from acceptance.examples import DEFAULT, EXTREME, FULL_SIZE, RAGGED
+from acceptance.optimisations import WITHOUT
+from acceptance.pitfalls import PITFALLS
+
+from tkc.backends.tensix import launch
+from tkc.backends.tensix.emit import emit
+from tkc.execution import device_options
+from tkc.targets import TARGETS
+
+pytest.importorskip("ttnn")
+pytestmark = pytest.mark.metal
+
+MODE = os.environ.get("TKC_RIG_MODE")
+MOST_LINES = 400
+
+TINY = {
+    "swiglu": example("swiglu").sized(M=40, D=20, H=40).using(grid=(2, 1)).pinning("spread M over all; keep h"),
+    "matmul": example("matmul")
+    .sized(M=40, K=50, N=40)
+    .using(grid=(2, 2))
+    .pinning("spread N over x, M over y; block M = 1, K = 1, N = 1; sender a = first, b = first"),
+    "layernorm": example("layernorm").sized(M=5, N=20),
+}
+EVERYTHING = (
+    DEFAULT
+    | {f"ragged {name}": case for name, case in RAGGED.items()}
+    | EXTREME
+    | {f"swiglu without {' '.join(names) or 'none'}": case for names, case in WITHOUT.items()}
+    | PITFALLS
+)
+CASES = {"build-only": DEFAULT, "wolfpine": TINY}.get(MODE, EVERYTHING)
+
+
+def files_for_the_device(case):
+    """A case keeps the target that it names, if that is the device's kind of chip."""
+    wanted = case.options
+    is_like = TARGETS[wanted.target].arch == launch.arch_of(launch.default_device())
+    return emit(case.using(**device_options(wanted.target if is_like else None, wanted.grid)).module)
+
+
+def upload(kernel, name, array):
+    return launch.upload(array, kernel.tensors[name], launch.default_device(), pad_value=np.nan)
+
+
+def launch_on_poison(kernel, inputs):
+    """The inputs' padding and the whole of each output start as NaN, or as -1 and 0 for integers."""
+    outputs = {name: np.full(kernel.tensors[name]["shape"], np.nan) for name in kernel.names("output")}
+    tensors = {name: upload(kernel, name, array) for name, array in (inputs | outputs).items()}
+    return tensors | kernel.launch(tensors)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_two_launches_with_different_tensors(name):
+    case = CASES[name]
+    kernel = launch.Launcher(files_for_the_device(case).__getitem__)
+    written, alive = kernel.names("output", "inout"), []
+    if MODE == "build-only":
+        assert_builds(kernel)
+        return
+    for seed in range(2):
+        inputs = case.inputs(seed)
+        tensors = launch_on_poison(kernel, inputs)
+        # Holding on to the first tensors puts the second at other addresses.
+        alive.append(tensors)
+        results = {name: launch.download(tensors[name], kernel.tensors[name]) for name in written}
+        case.check(inputs, results)
+        for name in written:
+            padded = launch.download(tensors[name], kernel.tensors[name], padded=True)
+            assert np.count_nonzero(padded) == np.count_nonzero(results[name]), f"the padding of {name}"
+
+
+def assert_builds(kernel):
+    """tt-metal raises if a kernel does not compile, or is too large for its processor."""
+    device, ttnn = launch.default_device(), launch.load_ttnn()
+    inputs = {name: kernel._allocate(name, device) for name in kernel.names("input", "inout")}
+    assert sorted(kernel.launch(inputs)) == sorted(kernel.names("output", "inout"))
+    ttnn.synchronize_device(device)
+
+
+if MODE == "build-only":
+
+    @pytest.mark.parametrize("name", FULL_SIZE)
+    def test_full_sizes_build_from_short_kernels(name):
+        files = files_for_the_device(FULL_SIZE[name])
+        kernel = launch.Launcher(files.__getitem__)
+        sources = [each["source"] for program in kernel.manifest["programs"] for each in program["kernels"]]
+        assert sum(len(files[source].splitlines()) for source in sources) < MOST_LINES
+        assert_builds(kernel)
