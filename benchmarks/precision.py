@@ -66,7 +66,9 @@ def inputs_of(job: Job, op: Op) -> dict[str, Array]:
 
 def errors(op: Op, precision: Precision) -> list[float]:
     """On tt-metal and on `sim`, which run the same program."""
-    job = prepare(parse(op.text), Options(defines=op.sizes, precision=precision, **device_options(None, None)))
+    job = prepare(
+        parse(op.text), Options(defines=op.sizes, precision=precision, **device_options(None, None))
+    )
     executable, inputs = Executable(job), inputs_of(job, op)
     ((name, wanted),) = evaluate(job.source, job.kernel, job.dims, inputs, {}).items()
     return [relative_error(executable.run(on, inputs, {}).results[name], wanted) for on in ("ttnn", "sim")]

@@ -30,7 +30,16 @@ from tkc.dialects.tile.structure import (
     thread_of,
     yielded,
 )
-from tkc.dialects.tile.tensors import GatherOp, HadamardOp, InsertOp, LoadOp, LoopOp, ReduceOp, StoreOp, ViewOp
+from tkc.dialects.tile.tensors import (
+    GatherOp,
+    HadamardOp,
+    InsertOp,
+    LoadOp,
+    LoopOp,
+    ReduceOp,
+    StoreOp,
+    ViewOp,
+)
 from tkc.dialects.tile.values import ConstantOp, ConvertOp, IotaOp, MapOp, MatmulOp, ScalarOp
 
 __all__ = ["TILE_DIALECT", "kernel_of", "ranges_at", "region", "thread_of", "yielded"]

@@ -28,7 +28,9 @@ _RAGGED_SIZES = {
 }
 
 # The schedule that is checked in saves planning the kernel again, for the target that it names.
-DEFAULT = {name: example(name).using(schedule=EXAMPLES / "generated" / name / "schedule.tk") for name in NAMES}
+DEFAULT = {
+    name: example(name).using(schedule=EXAMPLES / "generated" / name / "schedule.tk") for name in NAMES
+}
 RAGGED = {name: example(name).sized(**_RAGGED_SIZES[name]) for name in NAMES}
 
 _swiglu, _matmul = example("swiglu"), example("matmul")

@@ -75,7 +75,10 @@ BUFFERS = {
         EXACT,
     ).using(grid=(1, 1)),
     "reads that are not aligned": Case(
-        "kernel crop(x: bf16[40, 70]) -> (y: bf16[39, 51]) { y = x[1:, 19:] }", lambda x: x[1:, 19:], {}, EXACT
+        "kernel crop(x: bf16[40, 70]) -> (y: bf16[39, 51]) { y = x[1:, 19:] }",
+        lambda x: x[1:, 19:],
+        {},
+        EXACT,
     ),
 }
 
@@ -150,7 +153,10 @@ NUMERICS = {
         "kernel ten() -> (y: f32[]) { y = sum(exp(zeros([1, 10]))) }", lambda: 10, tolerance=EXACT
     ),
     "the sum of exp of ten zeros in memory is 10": Case(
-        "kernel ten(x: bf16[1, 10]) -> (y: f32[]) { y = sum(exp(x)) }", lambda x: 10, {"x": constant(0)}, EXACT
+        "kernel ten(x: bf16[1, 10]) -> (y: f32[]) { y = sum(exp(x)) }",
+        lambda x: 10,
+        {"x": constant(0)},
+        EXACT,
     ),
     "the row maximum of four -1s is -1": Case(
         "kernel peak(x: bf16[1, 4]) -> (y: bf16[1]) { y = max(x, axis=-1) }",
@@ -197,7 +203,9 @@ MOVES = {
     "a slice keeps the bits of f32": _move("f32", "x[3:, 5:]", lambda x: x[3:, 5:]),
     "a reshape keeps the bits of f32": _move("f32", "reshape(x, [40, 64])", lambda x: x.reshape(40, 64)),
     "a transpose keeps the bits of f32": _move("f32", "x.mT", np.transpose),
-    "a concatenation keeps the bits of f32": _move("f32", "concatenate([x, x], axis=1)", lambda x: np.tile(x, 2)),
+    "a concatenation keeps the bits of f32": _move(
+        "f32", "concatenate([x, x], axis=1)", lambda x: np.tile(x, 2)
+    ),
 }
 
 PITFALLS = COMMUNICATION | BUFFERS | COMPUTE | NUMERICS | MOVES

@@ -1,6 +1,5 @@
 """Derived kernels against float64 finite differences of the forward kernel."""
 
-import random
 import re
 from pathlib import Path
 
@@ -92,7 +91,9 @@ def check(text, **options):
     ],
 )
 def test_examples_at_the_derived_sizes_and_at_others(example, sizes, other_sizes):
-    first, second = ({n: int(v) for n, v in re.findall(r"(\w+)=(\d+)", each)} for each in (sizes, other_sizes))
+    first, second = (
+        {n: int(v) for n, v in re.findall(r"(\w+)=(\d+)", each)} for each in (sizes, other_sizes)
+    )
     text = (EXAMPLES / f"{example}.tk").read_text()
     check(text, derived_at=first)
     check(text, derived_at=first, run_at=second)
@@ -172,4 +173,6 @@ def test_a_dim_that_is_1_for_now_may_or_may_not_broadcast(derived_at, run_at):
 
 
 def test_a_long_chain_needs_no_recursion():
-    check(f"kernel k(x: f32[3]) -> (y: f32[3]) {{ y = {' + '.join(f'sin(x * {n / 99})' for n in range(1100))} }}")
+    check(
+        f"kernel k(x: f32[3]) -> (y: f32[3]) {{ y = {' + '.join(f'sin(x * {n / 99})' for n in range(1100))} }}"
+    )

@@ -25,7 +25,10 @@ MODE = os.environ.get("TKC_RIG_MODE")
 MOST_LINES = 400
 
 TINY = {
-    "swiglu": example("swiglu").sized(M=40, D=20, H=40).using(grid=(2, 1)).pinning("spread M over all; keep h"),
+    "swiglu": example("swiglu")
+    .sized(M=40, D=20, H=40)
+    .using(grid=(2, 1))
+    .pinning("spread M over all; keep h"),
     "matmul": example("matmul")
     .sized(M=40, K=50, N=40)
     .using(grid=(2, 2))

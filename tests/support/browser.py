@@ -18,10 +18,16 @@ from pathlib import Path
 import pytest
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome")
-_FLAGS = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync --remote-debugging-pipe"
-).split()
+_FLAGS = [
+    "--headless",
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--remote-debugging-pipe",
+]
 # The protocol is on file descriptors 3 and 4.
 _WITH_PIPE = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1', "sh"]
 _PATIENCE_SECONDS = 60
@@ -80,7 +86,9 @@ class Page:
         return reply["result"].get("value")
 
     def texts(self, selector):
-        return self.evaluate(f"[...document.querySelectorAll({json.dumps(selector)})].map(n => n.textContent)")
+        return self.evaluate(
+            f"[...document.querySelectorAll({json.dumps(selector)})].map(n => n.textContent)"
+        )
 
     def text(self, selector):
         (text,) = self.texts(selector)
@@ -92,7 +100,9 @@ class Page:
 
     def click(self, selector):
         node = f"document.querySelector({json.dumps(selector)})"
-        box = self.evaluate(f"{node}.scrollIntoView({{block: 'nearest'}}); {node}.getBoundingClientRect().toJSON()")
+        box = self.evaluate(
+            f"{node}.scrollIntoView({{block: 'nearest'}}); {node}.getBoundingClientRect().toJSON()"
+        )
         middle = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
         for type in ("mousePressed", "mouseReleased"):
             self.call("Input.dispatchMouseEvent", type=type, button="left", clickCount=1, **middle)

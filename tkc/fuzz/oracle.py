@@ -123,7 +123,11 @@ class _Bounds:
             **{name: partial(self.monotone, name) for name in (*_MONOTONE, "*", "-", "maximum", "minimum")},
             **{name: partial(self.smooth, name) for name in _STEEPEST},
             **{name: partial(self.compare, name) for name in _COMPARISONS},
-            "+": self.add, "/": self.divide, "**": self.power, "@": self.matmul, "where": self.where,
+            "+": self.add,
+            "/": self.divide,
+            "**": self.power,
+            "@": self.matmul,
+            "where": self.where,
         }
         return {
             **MEANINGS,

@@ -14,7 +14,11 @@ from tkc.grad.terms import Term
 _COMPARISON, _SUM, _PRODUCT, _UNARY, _POWER, _ATOM = 0, 3, 4, 5, 6, 7
 _PRECEDENCE = {
     **dict.fromkeys(terms.COMPARISONS, _COMPARISON),
-    **{"|": 1, "&": 2, "+": _SUM, "-": _SUM, "**": _POWER},
+    "|": 1,
+    "&": 2,
+    "+": _SUM,
+    "-": _SUM,
+    "**": _POWER,
     **dict.fromkeys(("*", "/", "//", "@"), _PRODUCT),
 }
 
