@@ -133,7 +133,9 @@ class KernelSearch:
             )
             halves = [key for search in unfit if (key := self.middle(search.trials.stage, schedule))]
             if not halves:
-                made = {**answers, **dict.fromkeys(forced, True), **choices.made}
+                # A place that an earlier cut gave a temporary means nothing once that value is fused.
+                cuts = {key: value for key, value in answers.items() if key.kind in (Kind.SPILL, Kind.SPLIT)}
+                made = {**cuts, **dict.fromkeys(forced, True), **choices.made}
                 return Staging(kernel, made, searches, budgets, forced)
             forced |= dict.fromkeys(halves, "the stage would not fit on a core otherwise")
 

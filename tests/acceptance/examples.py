@@ -27,10 +27,10 @@ _RAGGED_SIZES = {
     "swiglu": {"M": 77, "D": 50, "H": 133},
 }
 
-# The schedule that is checked in saves planning the kernel again, for the target that it names.
-DEFAULT = {
-    name: example(name).using(schedule=EXAMPLES / "generated" / name / "schedule.tk") for name in NAMES
-}
+# A schedule that is checked in saves planning the kernel again, for the target that it names.
+_SCHEDULES = {path.parent.name: path for path in EXAMPLES.glob("generated/*/schedule.tk")}
+
+DEFAULT = {name: example(name).using(schedule=_SCHEDULES.get(name)) for name in NAMES}
 RAGGED = {name: example(name).sized(**_RAGGED_SIZES[name]) for name in NAMES}
 
 _swiglu, _matmul = example("swiglu"), example("matmul")
