@@ -82,7 +82,7 @@ def _group(program: tile.ProgramOp, read: noc.ReadOp, route: Route) -> _Group | 
         return None
     own = [Expr.of(axis) if size > 1 else Expr() for axis, size in zip(_CORE, sizes, strict=True)]
     extents = [size if is_shared else 1 for size, is_shared in zip(sizes, shared, strict=True)]
-    turn = _turn(read, route, Expr() if all(shared) else own[shared[0]]) % (extents[0] * extents[1])
+    turn = _turn(read, route, Expr() if all(shared) else own[shared[0]], extents) % (extents[0] * extents[1])
     turn = turn.simplify(tile.ranges_at(read))
     place = turn % extents[0], turn // extents[0] % extents[1]
     x, y = (place[n].simplify(tile.ranges_at(read)) if shared[n] else own[n] for n in range(2))
@@ -95,7 +95,7 @@ def _group(program: tile.ProgramOp, read: noc.ReadOp, route: Route) -> _Group | 
     return group
 
 
-def _turn(read: noc.ReadOp, route: Route, group_number: Expr) -> Expr:
+def _turn(read: noc.ReadOp, route: Route, group_number: Expr, extents: list[int]) -> Expr:
     """The sender's number in its group, before wrapping round."""
     if route.sender is not Sender.ROTATE:
         return group_number if route.sender is Sender.DIAGONAL else Expr()
@@ -108,8 +108,8 @@ def _turn(read: noc.ReadOp, route: Route, group_number: Expr) -> Expr:
     *outer, col = (expr.substitute({TILE_ROW: 0, TILE_COL: 0}) for expr in read.tensor.data.index)
     across = ceil_div(storage.tile_grid[-1], shards.tiles[1])
     number = linearise(outer, storage.tile_grid[:-1]) // shards.tiles[0] * across + col // shards.tiles[1]
-    is_column = CORE_X in group_number.variables and CORE_X in number.variables
-    return number // shards.grid[0] if is_column else number
+    owner_x, owner_y = number % shards.grid[0], number // shards.grid[0]
+    return owner_y * (extents[0] * (extents[1] > 1)) + owner_x * (extents[0] > 1)
 
 
 def _share(program: tile.ProgramOp, read: noc.ReadOp, route: Route, group: _Group) -> None:

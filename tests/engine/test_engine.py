@@ -86,7 +86,7 @@ def test_a_trace_accounts_for_each_thread_s_time():
         each.end - each.start for each in program.trace.intervals[(0, 0), Thread.COMPUTE] if each.op is op
     ]
     cost = compute_cycles(op)
-    assert len(busy) == 4 and min(busy) >= cost.subblocks * cost.math
+    assert busy == pytest.approx([cost.subblocks * cost.math] * 4)
 
 
 @pytest.mark.parametrize("memory", ["dram", "l1", "shards 4x2 on 4x4"])
