@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import math
+import random
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import count
 
 import hypothesis
 from hypothesis import HealthCheck, Phase
+from hypothesis.database import InMemoryExampleDatabase
 from hypothesis.errors import Flaky
 from hypothesis.strategies import SearchStrategy
 
 from tkc.fuzz.case import Case
 from tkc.fuzz.properties import Failure, Launch, Passed, check
 
-_BATCH = 200
-"""Cases from one seed. Hypothesis remembers every choice that it has tried, which would grow without end."""
+_ENTROPY = 8192
+"""Random bytes for one case, which is far more than any needs."""
 
 
 @dataclass
@@ -28,7 +31,7 @@ class Findings:
     failures: list[tuple[Case, Failure]] = field(default_factory=list[tuple[Case, Failure]])
 
 
-class _Enough(BaseException):
+class _OutOfTime(BaseException):
     """Ends a run of Hypothesis, which would take an Exception for a failure."""
 
 
@@ -45,49 +48,50 @@ class Campaign:
     on_case: Callable[[Findings], None] = lambda _: None
 
     def run(self, cases: SearchStrategy[Case], seed: int) -> Findings:
-        """Cases that Hypothesis repeats are not counted."""
-        self._findings, self._seen = Findings(), set[int]()
-        self._deadline, self._is_deep = time.monotonic() + self.seconds, True
-        settings = hypothesis.settings(
-            max_examples=_BATCH,
-            database=None,
+        """Each case is drawn from fresh random bytes. Left to itself, Hypothesis would spend most of the run
+        on tiny kernels and on near copies of the last one."""
+        findings = self._findings = Findings()
+        step, deadline = self._explore, time.monotonic() + self.seconds
+
+        @hypothesis.settings(
+            database=InMemoryExampleDatabase(),
             deadline=None,
             derandomize=False,
-            phases=[Phase.generate, Phase.shrink],
+            phases=[Phase.reuse, Phase.shrink],
             report_multiple_bugs=False,
             suppress_health_check=list(HealthCheck),
             verbosity=hypothesis.Verbosity.quiet,
         )
-
+        @hypothesis.given(cases)
         def holds(case: Case) -> None:
-            if time.monotonic() > self._deadline:
-                raise _Enough
-            if self._findings.failures and not self.keep_going:
-                self._shrink(case)
-            elif hash(case) not in self._seen:
-                self._explore(case)
+            if time.monotonic() > deadline:
+                raise _OutOfTime
+            step(case)
 
-        with suppress(_Enough, Failure, Flaky):
-            for batch in range(self.examples):
-                hypothesis.seed(f"{seed}.{batch}")(settings(hypothesis.given(cases)(holds)))()
-        return self._findings
+        with suppress(_OutOfTime, Failure, Flaky):
+            try:
+                for number in count():
+                    if len(findings.passed) + len(findings.failures) >= self.examples:
+                        break
+                    self._is_deep = number % self.deep_every == 0
+                    entropy = random.Random(f"{seed}.{number}").randbytes(_ENTROPY)
+                    holds.hypothesis.fuzz_one_input(entropy)  # pyright: ignore
+            except Failure:
+                step, deadline = self._shrink, time.monotonic() + self.shrink_seconds
+                holds()  # It finds the failure in its database.
+        return findings
 
     def _explore(self, case: Case) -> None:
         findings = self._findings
-        self._is_deep = len(self._seen) % self.deep_every == 0
-        self._seen.add(hash(case))
         try:
             findings.passed.append(check(case, self._is_deep, self.launch))
             findings.after_every_pass += self._is_deep
         except Failure as failure:
             findings.failures.append((case, failure))
             if not self.keep_going:
-                self._deadline = time.monotonic() + self.shrink_seconds
                 raise
         finally:
             self.on_case(findings)
-        if len(self._seen) >= self.examples:
-            raise _Enough
 
     def _shrink(self, case: Case) -> None:
         smallest, first = self._findings.failures[0]
