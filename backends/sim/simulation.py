@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -23,7 +24,11 @@ from tkc.rounding import Array
 @dataclass(frozen=True)
 class SimResult:
     outputs: dict[str, Array]
-    timing: Timing
+    module: ModuleOp
+
+    @cached_property
+    def timing(self) -> Timing:
+        return time_kernel(self.module)
 
 
 def simulate(
@@ -49,4 +54,4 @@ def simulate(
     with np.errstate(all="ignore"):
         for program in kernel.programs:
             Engine(program, clock, [DataObserver(memory, ChipArithmetic(program))]).run()
-    return SimResult(memory.results(), time_kernel(module))
+    return SimResult(memory.results(), module)

@@ -20,6 +20,7 @@ from tkc.schedule import Choices, Key, Schedule
 from tkc.targets import Target
 
 Answers = Mapping[Key, Hashable]
+_Open = frozenset[tuple[Key, Hashable]]
 
 _TRAFFIC_WEIGHT = 0.5
 """DRAM traffic is charged this share of its time again: of two plans nearly as fast, the leaner one suffers
@@ -71,17 +72,26 @@ class Trials:
         self.name = stage.symbol.data
         self.kernel = tile.kernel_of(stage)
         self.target = self.kernel.target
-        self.done: dict[frozenset[tuple[Key, Hashable]], Trial] = {}
+        self.done: dict[_Open, Trial] = {}
+        self._tiled: dict[_Open, tuple[tile.ProgramOp, Survey, dict[Key, Hashable]]] = {}
+
+    def open_part(self, answers: Answers) -> _Open:
+        """Answers that differ only where the user has decided give one plan."""
+        return frozenset(item for item in answers.items() if self.pins.find(item[0]) is None)
+
+    def tiled(self, answers: Answers) -> tuple[tile.ProgramOp, Survey, dict[Key, Hashable]]:
+        if (key := self.open_part(answers)) not in self._tiled:
+            choices = Choices(self.pins.over(answers), self.name)
+            self._tiled[key] = *tile_stage(self.stage, choices), choices.made
+        return self._tiled[key]
 
     def survey(self, answers: Answers) -> tuple[Survey, dict[Key, Hashable]]:
-        choices = Choices(self.pins.over(answers), self.name)
-        return tile_stage(self.stage, choices)[1], choices.made
+        return self.tiled(answers)[1:]
 
     def attempt(self, answers: Answers) -> Trial:
-        key = frozenset(answers.items())
+        key = self.open_part(answers)
         if key not in self.done:
-            choices = Choices(self.pins.over(answers), self.name)
-            program, survey = tile_stage(self.stage, choices)
+            program, survey, made = self.tiled(answers)
             # A pass that is switched off must leave the plan alone, so long as the plan still fits.
             slower = [(program.clone(), self.without)] if self.without else []
             l1_bytes, is_too_long = 0, False
@@ -100,7 +110,7 @@ class Trials:
             estimated = estimate(program)
             program.detach()
             self.done[key] = Trial(
-                choices.made, survey, estimated, l1_bytes, is_too_long, (*program.grid.data,), program
+                made, survey, estimated, l1_bytes, is_too_long, (*program.grid.data,), program
             )
         return self.done[key]
 

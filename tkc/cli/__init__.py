@@ -7,6 +7,7 @@ compiler only inside `run`, so that `--help` is instant.
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import os
 import signal
@@ -29,6 +30,7 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    gc.set_threshold(100_000)  # At its usual pace the collector takes a tenth of a compile.
     try:
         with progress.on_terminal():
             report = _run(words)

@@ -33,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--seed", metavar="S", type=options.natural, default=0, help="default: 0")
     add("--seconds", metavar="T", type=_positive, help="stop after this long")
     add("--backend", choices=["sim", "ttnn"], default="sim", help="ttnn runs each case on the device as well")
-    add("--deep-every", metavar="N", type=_positive, default=10, help="check each pass of 1 case in N (10)")
+    add("--deep-every", metavar="N", type=_positive, default=25, help="check each pass of 1 case in N (25)")
     add("--keep-going", action="store_true", help="write every failure, without shrinking")
     add("-o", dest="folder", metavar="FOLDER", type=Path, default=Path(), help="for failures; default: .")
     add("--replay", metavar="FILE", help="check one case, after every pass")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 
@@ -16,10 +16,11 @@ from tkc.driver import Job, Options, prepare
 from tkc.formats import DType, Precision
 from tkc.frontend import parse
 from tkc.rounding import Array, round_to
+from tkc.schedule import Schedule, write_schedule
 
 KERNEL = "main"
 
-_SETTINGS = "# settings: "
+_SETTINGS, _SCHEDULE = "# settings: ", "\nschedule "
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,14 @@ class Case:
     @property
     def digest(self) -> str:
         return hashlib.sha256(self.as_file("").encode()).hexdigest()[:8]
+
+    @property
+    def has_schedule(self) -> bool:
+        return _SCHEDULE in self.text
+
+    def scheduled(self, schedule: Schedule) -> Case:
+        """With this in place of its own."""
+        return replace(self, text=f"{self.text.partition(_SCHEDULE)[0]}\n{write_schedule(schedule, KERNEL)}")
 
     def prepare(self) -> Job:
         options = Options(

@@ -30,6 +30,7 @@ _FORMS: dict[Kind, list[str]] = {
         *("maximum({F}, {F})", "minimum({F}, {F})", "where({M}, {F}, {F})", "where({M}, {C}, {F})"),
         *("{F} * {M}", "{F} + {I}", "{I} / 4", "cast({I}, f32)", "cast({M}, bf16)", "({M} + {M}) * 0.5"),
         *("cast({F}, bf16)", "cast({F}, f32)", "{F} * {F} + {F} * {F} - {F} * {=}"),
+        *("where({F} > 0.25, log({=}), {F})", "maximum(where({M}, -inf, {=} * 1.0), {F})"),
     ],
     Kind.INT: [
         *("{I} + {I}", "{I} - {I}", "{I} * {I}", "-{I}", "abs({I})", "{I} ** 2", "{I} * 3 - 7", "{I} + {M}"),
@@ -81,8 +82,12 @@ class Maker:
         index = [axis.name if isinstance(axis, Block) else ":" for axis in shape]
         for name, length in b.counters:
             forms = [(name, length), (f"{name} // 2", (length + 1) // 2), (f"{name} * 2 + 1", length * 2)]
+            forms += [(f"{name} % 2", 2), (f"{length - 1} - {name}", length)]
             (entry, size), n = b.dice.pick(forms), b.dice.pick([0, 0, 0, len(whole)])
-            if fits((*whole[:n], size, *whole[n:])) and b.dice.below(4):
+            if index[n : n + 1] == [":"] and fits((whole[0] * length, *whole[1:])) and b.dice.one_in(5):
+                index[0] = f"{name} * {whole[0]} : {name} * {whole[0]} + {whole[0]}"
+                whole[0] *= length
+            elif fits((*whole[:n], size, *whole[n:])) and b.dice.below(4):
                 whole.insert(n, size)
                 index.insert(n, entry)
         counters, b.counters = b.counters, []
@@ -126,8 +131,13 @@ def elementwise(make: Maker, shape: Shape, kind: Kind) -> str:
     if "{C}" in form or not b.dice.one_in(10):
         return text
     function, parameters = b.file.name("f"), ", ".join(dict.fromkeys(operands))
-    b.file.definitions.append(f"fn {function}({parameters}) = {text}\n")
-    return f"{function}({parameters})"
+    if b.dice.one_in(2):
+        b.file.definitions.append(f"fn {function}({parameters}) = {text}\n")
+        return f"{function}({parameters})"
+    b.file.definitions.append(f"fn {function}({parameters}) {{ r = {text}; return {operands[0]}, r }}\n")
+    unused, result = b.file.name("t"), b.file.name("t")
+    b.say(f"{unused}, {result} = {function}({parameters})")
+    return result
 
 
 def constant(make: Maker, shape: Shape, kind: Kind) -> str | None:

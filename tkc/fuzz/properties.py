@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from xdsl.passes import ModulePass
 
 from tkc.backends import numpy as numpy_backend
 from tkc.backends.sim import simulate
+from tkc.backends.tensix.emit import emit
+from tkc.debug.levels import is_device_code
 from tkc.diagnostics import KernelError
 from tkc.dialects.text import parse_ir, print_ir, verify_ir
 from tkc.driver import compile_job
@@ -42,7 +45,8 @@ class Passed:
 
 
 def check(case: Case, every_pass: bool = True, launch: Launch | None = None) -> Passed:
-    """Raises Failure. With `every_pass` the IR is also printed, parsed and run after each pass."""
+    """Raises Failure. With `every_pass` the IR is also printed, parsed and run after each pass, and the plan
+    is timed and given back."""
     trial = _Trial(case, every_pass)
     try:
         return trial.run(launch)
@@ -50,7 +54,7 @@ def check(case: Case, every_pass: bool = True, launch: Launch | None = None) -> 
         raise
     except KernelError as refusal:
         message = refusal.diagnostics[0].message
-        if "bytes of L1" in message and "\nschedule " in case.text:
+        if "bytes of L1" in message and case.has_schedule:
             return Passed(0, was_refused=True)
         raise Failure(trial.step, message, str(refusal)) from refusal
     except Exception as crash:
@@ -64,6 +68,7 @@ class _Trial:
     def __init__(self, case: Case, every_pass: bool) -> None:
         self.case, self.every_pass = case, every_pass
         self.step, self.printed = "front end", ""
+        self.on_device: Mapping[str, Array] = {}
 
     def run(self, launch: Launch | None) -> Passed:
         job = self.case.prepare()
@@ -71,14 +76,23 @@ class _Trial:
         self.data = self.case.data(job)
         self.wanted = expected(job, *self.data)
         self.examine("the front end", job.module)
-        module = compile_job(job, self.after).module
+        compiled = compile_job(job, self.after)
+        module = compiled.module
         self.step = "sim"
-        outputs = simulate(module, *self.data).outputs
-        self.compare(outputs)
+        simulated = simulate(module, *self.data)
+        self.compare(simulated.outputs)
         self.step = "sim, interleaved at random"
-        for name, other in simulate(module, *self.data, seed=self.case.seed).outputs.items():
-            if other.tobytes() != outputs[name].tobytes():
-                raise Failure(self.step, "the bits changed", f"in `{name}`")
+        self.require_same(simulate(module, *self.data, seed=self.case.seed).outputs, simulated.outputs)
+        self.step = "printing C++"
+        files = emit(module)
+        if self.every_pass:
+            self.step = "timing"
+            if not 0 < simulated.timing.modelled_us < math.inf:
+                raise Failure(self.step, "the modelled time makes no sense")
+            self.step = "the plan, given back"
+            again = self.case.scheduled(compiled.schedule).prepare()
+            if emit(compile_job(again).module) != files:
+                raise Failure(self.step, "the C++ changed")
         if launch is not None:
             self.step = "ttnn"
             self.compare(launch(self.case, module, *self.data))
@@ -95,8 +109,17 @@ class _Trial:
             parsed = parse_ir(text)
             if print_ir(parsed) != text:
                 raise Failure(self.step, "the IR does not parse back to itself")
-            self.compare(numpy_backend.run(parsed, *self.data))
+            outputs = numpy_backend.run(parsed, *self.data)
+            self.compare(outputs)
+            # Device code has had all its roundings placed.
+            self.require_same(outputs, self.on_device)
+            self.on_device = outputs if is_device_code(module) else {}
         self.step = f"in the pass that follows {name}"
+
+    def require_same(self, outputs: Mapping[str, Array], earlier: Mapping[str, Array]) -> None:
+        for name, array in earlier.items():
+            if array.tobytes() != outputs[name].tobytes():
+                raise Failure(self.step, "the bits changed", f"in `{name}`")
 
     def compare(self, outputs: Mapping[str, Array]) -> None:
         for name, wanted in self.wanted.items():

@@ -44,13 +44,16 @@ def fill_schedule(dice: Dice, job: Job, answers: Answers) -> None:
     """
     kernel = tile.kernel_of(job.module.clone())
     given = schedule_of(kernel).answers
-    answers |= _for_tensors(dice, kernel, job.options.grid or kernel.target.grid)
+    grid = job.options.grid or kernel.target.grid
+    answers |= _for_tensors(dice, kernel, grid)
     kernel.schedule = ScheduleAttr(Schedule(given | answers))
     SimplifyLoops().rewrite(kernel)
     answers |= _for_values(dice, kernel)
     schedule = Schedule(given | answers)
     stages = cut_where_forced(kernel, schedule)
     answers |= {key: value for key, value in schedule.answers.items() if key not in given}
+    if not dice.one_in(8):
+        answers |= _for_temporaries(dice, tile.kernel_of(stages[0]), grid)
     for stage in stages:
         _for_stage(dice, stage, given, answers)
 
@@ -67,15 +70,24 @@ def _for_tensors(dice: Dice, kernel: tile.KernelOp, grid: tuple[int, int]) -> An
     return answers
 
 
+def _for_temporaries(dice: Dice, kernel: tile.KernelOp, grid: tuple[int, int]) -> Answers:
+    return {
+        Key("", Kind.PLACE, name): _memory(dice, op, grid) if dice.one_in(3) else Memory()
+        for name, op in kernel.tensors.items()
+        if op.role.data is Role.TEMPORARY
+    }
+
+
 def _for_values(dice: Dice, kernel: tile.KernelOp) -> Answers:
     cuts = natural_cuts(kernel)
     answers: Answers = {key: dice.one_in(3) for key in cuts}
-    for op in values_of(kernel):
+    values = list(values_of(kernel))
+    for op in values:
         if longest_reduced(op) is not None:
             answers[Key("", Kind.SPLIT, label_of(op))] = parts = dice.pick([1, 1, 1, 1, 1, 1, 2, 3, 4])
             if parts > 1:
                 answers[Key("", Kind.SPILL, parts_label(label_of(op)))] = not dice.one_in(4)
-        if isinstance(op, tile.MapOp | tile.ViewOp) and dice.one_in(16):
+        if isinstance(op, tile.MapOp | tile.ViewOp) and dice.one_in(max(16, len(values))):
             answers[spill(op)] = True
     return answers | dict.fromkeys(cuts_for_length(kernel, {key: answers[key] is True for key in cuts}), True)
 

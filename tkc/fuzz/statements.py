@@ -105,6 +105,13 @@ def store_in_loops(make: Maker, name: str, shape: tuple[int, ...], kind: Kind) -
         b.say(f"{name}[{', '.join(index)}] = {make(tuple(inner), kind)}")
 
 
+def store_in_halves(make: Maker, name: str, shape: tuple[int, ...], kind: Kind) -> None:
+    b, half = make.builder, shape[-1] // 2
+    halves = [(f":{half}", f"{half}:"), ("1::2", "::2"), (f"{half - 1}::-1", f":{half - 1}:-1")]
+    for entry, size in zip(b.dice.pick(halves), (half, shape[-1] - half), strict=True):
+        b.say(f"{name}[..., {entry}] = {make((*shape[:-1], size), kind)}")
+
+
 def assembled(make: Maker, shape: Shape, kind: Kind) -> str | None:
     b = make.builder
     if b.loops or kind is not Kind.FLOAT or not shape:
@@ -143,15 +150,23 @@ def called(make: Maker, shape: Shape, kind: Kind) -> str | None:
     b.budget -= callee.budget
     dtype = DType.I32 if kind is Kind.INT else b.dice.pick(b.file.floats)
     result = Parameter(b.file.name("y"), whole_shape(shape), dtype)
-    callee.say(f"{result.name} = {Maker(callee, make.rules)(shape, kind)}")
-    callee.finish(name, [], [result])
+    is_inout = b.dice.one_in(3)
+    term = Maker(callee, make.rules)(shape, kind)
+    callee.say(f"{result.name} = {f'{result.name} - ' * is_inout}{term}")
+    callee.finish(name, [result] * is_inout, [result] * (not is_inout))
     arguments: list[str] = []
     for each in callee.inputs:
         # An input with a domain of its own is passed straight through.
         is_free = each.name.startswith("x")
         b.inputs += [each] * (not is_free)
         arguments.append(make(each.shape, kind_of(each.dtype)) if is_free else each.name)
-    return f"{name}({', '.join(arguments + [b.scalar() for _ in callee.scalars])})"
+    updated = b.file.name("c")
+    if is_inout:
+        b.say(f"{updated} = {make(shape, kind)}")
+    call = f"{name}({', '.join(arguments + [updated] * is_inout + [b.scalar() for _ in callee.scalars])})"
+    if is_inout:
+        b.say(call)
+    return updated if is_inout else call
 
 
 _RULES: list[Rule] = [*EXPRESSIONS, carried, accumulated, assembled, patched, called]
@@ -184,6 +199,8 @@ def random_kernel(dice: Dice) -> str:
         b.budget = max(b.budget, 1)
         if each.shape and dice.one_in(6):
             store_in_loops(make, each.name, each.shape, kind)
+        elif each.shape and each.shape[-1] > 1 and dice.one_in(12):
+            store_in_halves(make, each.name, each.shape, kind)
         else:
             b.say(f"{each.name} = {make(each.shape, kind)}")
     b.finish(KERNEL, inouts, outputs)

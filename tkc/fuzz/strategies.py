@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import replace
 
 from hypothesis import strategies as st
 
 from tkc.formats import Precision
 from tkc.fuzz.builder import Dice
-from tkc.fuzz.case import KERNEL, Case
+from tkc.fuzz.case import Case
 from tkc.fuzz.schedules import fill_schedule
 from tkc.fuzz.statements import random_kernel
 from tkc.passes.pipeline import OPTIONAL
-from tkc.schedule import Schedule, write_schedule
+from tkc.schedule import Schedule
 from tkc.targets import TARGETS
 
 _GRIDS = ((1, 1), (2, 2), (2, 1), (1, 3), (3, 2), (2, 2), (2, 3), (3, 3), (4, 1), (5, 4))
@@ -28,7 +27,7 @@ def cases(draw: st.DrawFn, targets: tuple[str, ...] = tuple(TARGETS)) -> Case:
 def random_case(dice: Dice, targets: tuple[str, ...] = tuple(TARGETS)) -> Case:
     settings = dice.pick(targets), dice.pick(_GRIDS), dice.pick(_PRECISIONS)
     disabled = tuple(name for name in OPTIONAL if dice.one_in(2)) if dice.one_in(3) else ()
-    seed, whole, is_scheduled = dice.below(100), dice.one_in(3), dice.below(4) > 0
+    seed, whole, is_scheduled = dice.below(100), dice.one_in(3), dice.below(6) > 0
     case = Case(random_kernel(dice), *settings, disabled, seed, whole)
     if not is_scheduled:
         return case
@@ -36,6 +35,4 @@ def random_case(dice: Dice, targets: tuple[str, ...] = tuple(TARGETS)) -> Case:
     schedule = Schedule()
     with suppress(Exception):
         fill_schedule(dice, case.prepare(), schedule.answers)
-    return (
-        replace(case, text=f"{case.text}\n{write_schedule(schedule, KERNEL)}") if schedule.answers else case
-    )
+    return case.scheduled(schedule) if schedule.answers else case
