@@ -10,15 +10,15 @@ from typing import Any
 from tkc import host_tensors
 from tkc.arguments import Arguments, bind_arguments
 from tkc.arrays import as_argument
-from tkc.backends.tensix.device import storage_of
+from tkc.backends.tensix.device import signature_of, storage_of
 from tkc.diagnostics import did_you_mean, error
 from tkc.dialects.records import Role
-from tkc.driver import FilePath, Options, prepare, quoting, read_source
-from tkc.execution import Executable, device_options
+from tkc.driver import FilePath, Job, Options, prepare, quoting, read_source
+from tkc.execution import Executable, device_options, within_free_l1
 from tkc.formats import Precision
 from tkc.frontend import SourceFile
 from tkc.passes.pipeline import OPTIONAL
-from tkc.placement import Layout
+from tkc.placement import Layout, Memory
 from tkc.schedule import Key, Kind
 from tkc.targets import TARGETS
 
@@ -88,9 +88,7 @@ class Kernel:
         written = [name for name in given if self._parameters[name].role is not Role.INPUT]
         for name in written:
             self._check_written(name, given)
-        chip = device_options(target, self._options.grid) if backend == "ttnn" else {}
-        chip = chip or {"target": target or self._options.target}
-        executable = self._executable(chip, {name: array.shape for name, array in arrays.items()}, {})
+        executable = self._host_executable(backend, target, {name: a.shape for name, a in arrays.items()})
         inputs = {
             each.name: as_argument(arrays[each.name], each.name, each.dtype, each.span)
             for each in self._syntax.inputs
@@ -102,6 +100,16 @@ class Kernel:
             name: host_tensors.from_array(array, self._parameters[name].dtype, list(given.values()))
             for name, array in results.items()
         }
+
+    def _host_executable(
+        self, backend: str, target: str | None, shapes: Mapping[str, tuple[int, ...]]
+    ) -> Executable:
+        chip = device_options(target, self._options.grid) if backend == "ttnn" else {}
+        chip = chip or {"target": target or self._options.target}
+        key = (*chip.items(), *shapes.items())
+        if key not in self._executables:
+            self._executables[key] = Executable(prepare(self._source, replace(self._options, **chip), shapes))
+        return self._executables[key]
 
     def _check_written(self, name: str, given: Mapping[str, Any]) -> None:
         parameter = self._parameters[name]
@@ -115,28 +123,34 @@ class Kernel:
         if backend != "ttnn":
             help = "leave out `backend`, or copy them to the host with ttnn.from_device"
             raise error(f"tensors on a device cannot run on `{backend}`", help=help)
+        tensors = arguments.tensors
+        for name, tensor in tensors.items():
+            if not host_tensors.is_on_device(tensor):
+                message = f"`{name}` is on the host, and other tensors of this call are on a device"
+                raise error(message, self._parameters[name].span, "move it there with ttnn.to_device")
+            if not tensor.is_allocated():
+                raise error(f"`{name}` has been deallocated", self._parameters[name].span)
+        device, *others = (tensor.device() for tensor in tensors.values())
+        if any(other.id() != device.id() for other in others):
+            raise error("the tensors are on different devices", self._syntax.span)
+        key = device.id(), target, *((name, signature_of(tensor)) for name, tensor in tensors.items())
+        if key not in self._executables:
+            self._executables[key] = Executable(self._job_on_device(tensors, device, target))
+        return self._executables[key].on_device.launch(tensors, arguments.scalars, device)
+
+    def _job_on_device(self, tensors: Mapping[str, Any], device: Any, target: str | None) -> Job:
         shapes: dict[str, tuple[int, ...]] = {}
+        places: dict[str, Memory] = {}
         vectors = [name for name, each in self._parameters.items() if len(each.shape) == 1]
         pins: dict[Key, Hashable] = {Key("", Kind.LAYOUT, name): Layout.TILED for name in vectors}
-        for name, tensor in arguments.tensors.items():
-            dtype, shapes[name], pins[Key("", Kind.PLACE, name)] = storage_of(tensor, name)
+        for name, tensor in tensors.items():
+            dtype, shapes[name], places[name] = storage_of(tensor, name)
+            pins[Key("", Kind.PLACE, name)] = places[name]
             if dtype is not (declared := self._parameters[name]).dtype:
                 message = f"`{name}` is declared {declared.dtype}, but was given {dtype}"
                 raise error(message, declared.span, "convert it with ttnn.typecast")
-        device, *others = (tensor.device() for tensor in arguments.tensors.values())
-        if any(other.id() != device.id() for other in others):
-            raise error("the tensors are on different devices", self._syntax.span)
-        executable = self._executable(device_options(target, self._options.grid, device), shapes, pins)
-        return executable.on_device.launch(arguments.tensors, arguments.scalars, device)
-
-    def _executable(
-        self, chip: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]], pins: Mapping[Key, Hashable]
-    ) -> Executable:
-        key = (*chip.items(), *shapes.items(), *pins.items())
-        if key not in self._executables:
-            job = prepare(self._source, replace(self._options, **chip), shapes, pins)
-            self._executables[key] = Executable(job)
-        return self._executables[key]
+        options = replace(self._options, **device_options(target, self._options.grid, device))
+        return within_free_l1(prepare(self._source, options, shapes, pins), device, places)
 
 
 def _backend_and_target(backend: object, target: object) -> tuple[str | None, str | None]:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tkc.backends import numpy as numpy_backend
+from tkc.backends.engine.limits import tensor_l1_bytes
 from tkc.backends.sim import simulate
 from tkc.backends.timing.run import Timing
+from tkc.dialects import tile
 from tkc.driver import Compiled, Job, compile_job, quoting
+from tkc.placement import Memory
 from tkc.rounding import Array
 from tkc.targets import TARGETS
 
@@ -59,3 +62,16 @@ def device_options(target: str | None, grid: tuple[int, int] | None, device: Any
     own_target, (width, height) = target_of(default_device() if device is None else device)
     most_x, most_y = TARGETS[target].grid if target else (width, height)
     return {"target": target or own_target, "grid": grid or (min(width, most_x), min(height, most_y))}
+
+
+def within_free_l1(job: Job, device: Any, places: Mapping[str, Memory]) -> Job:
+    """The job, with a budget that leaves alone whatever L1 holds now. `places` are the tensors already there."""
+    from tkc.backends.tensix.device import free_l1_bytes
+
+    kernel = tile.kernel_of(job.module)
+    own = (replace(kernel.tensors[name].storage, memory=memory) for name, memory in places.items())
+    room = free_l1_bytes(device) + sum(tensor_l1_bytes(storage, kernel.target) for storage in own)
+    if room >= (job.options.l1_budget or kernel.target.l1_bytes):
+        return job
+    # A budget of zero would mean none.
+    return replace(job, options=replace(job.options, l1_budget=max(room, 1)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Hashable, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -78,6 +78,20 @@ def storage_of(tensor: Tensor, name: str = "the tensor") -> tuple[DType, tuple[i
     memory = found["memory"]
     shards = Shards(tuple(memory["tiles"]), tuple(memory["grid"])) if memory["kind"] == "sharded" else None
     return DType(found["dtype"]), tuple(found["shape"]), Memory(memory["kind"] != "dram", shards)
+
+
+def signature_of(tensor: Tensor) -> Hashable:
+    """All that a kernel is specialised to. It is quick enough for every call, as `storage_of` is not."""
+    return tuple(tensor.shape), tensor.dtype, tensor.layout, tensor.memory_config()
+
+
+def free_l1_bytes(device: Device) -> int:
+    """The room for circular buffers, which start at the bottom of L1 and end at the lowest tensor."""
+    ttnn = launch.load_ttnn()
+    blocks = ttnn.get_memory_view(device, ttnn.BufferType.L1).block_table
+    return sum(
+        int(block["size"]) for block in blocks if block["address"] == "0" and block["allocated"] == "no"
+    )
 
 
 def target_of(device: Device) -> tuple[str, tuple[int, int]]:

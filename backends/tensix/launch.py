@@ -202,10 +202,11 @@ def describe(tensor: Tensor, name: str) -> Json:
 
 
 def _memory_of(config: Any, shape: list[int], name: str) -> Json:
+    """`sharded` means one shard a core, row by row from core (0, 0). Any other dealing is just `l1` or `dram`."""
     ttnn = load_ttnn()
     in_l1 = config.buffer_type == ttnn.BufferType.L1
-    if not config.is_sharded() and (in_l1 or config.buffer_type == ttnn.BufferType.DRAM):
-        return {"kind": "l1" if in_l1 else "dram"}
+    if not in_l1 and config.buffer_type != ttnn.BufferType.DRAM:
+        raise LaunchError(f"`{name}` is in neither DRAM nor L1; move it with ttnn.to_memory_config")
     spec = config.shard_spec or config.nd_shard_spec
     if in_l1 and spec is not None:
         *batch, rows, cols = [1, *(spec.shape if config.shard_spec else spec.shard_shape)]
@@ -226,10 +227,7 @@ def _memory_of(config: Any, shape: list[int], name: str) -> Json:
         dealt = [(n % width, n // width) for n in range(down * across)]
         if math.prod(batch) == 1 and is_stacked and cores[: len(dealt)] == dealt:
             return {"kind": "sharded", "tiles": tiles, "grid": [width, dealt[-1][1] + 1]}
-    raise LaunchError(
-        f"`{name}` must be interleaved, or sharded in L1 with one shard a core, row by row from core (0, 0); "
-        "convert it with ttnn.to_memory_config"
-    )
+    return {"kind": "l1" if in_l1 else "dram"}
 
 
 def upload(array: NDArray[Any], spec: Json, device: Device, pad_value: float = 0.0) -> Tensor:
@@ -352,7 +350,8 @@ class Launcher:
         self._read = read
         self._uses = [_tensors_of(program["kernels"]) for program in self.manifest["programs"]]
         self._last_use = {name: n for n, names in enumerate(self._uses) for name in names}
-        self._programs: dict[tuple[int, int], _Program] = {}
+        self._programs: dict[tuple[Any, ...], _Program] = {}
+        self._checked_devices: set[int] = set()
         self._accepted: dict[str, Any] = {}
         self._allocations: dict[str, tuple[Any, Any, Any]] = {}
 
@@ -389,16 +388,17 @@ class Launcher:
         self._check_tensors(tensors)
         if device is None:
             device = next(iter(tensors.values())).device() if tensors else default_device()
-        if (device.id(), 0) not in self._programs:
-            self._check_device(device)
+        self._check_device(device)
         live = dict(tensors)
         live |= {name: self._allocate(name, device) for name in self.names("output") if name not in live}
         for n, (spec, names) in enumerate(zip(self.manifest["programs"], self._uses, strict=True)):
             live |= {name: self._allocate(name, device) for name in dict.fromkeys(names) if name not in live}
-            if (device.id(), n) not in self._programs:
-                self._programs[device.id(), n] = _Program(spec, self._read, live, device)
+            # A kernel's accessors are compiled for the way that each tensor's pages are dealt.
+            key = device.id(), n, *(live[name].memory_config() for name in names)
+            if key not in self._programs:
+                self._programs[key] = _Program(spec, self._read, live, device)
             if names:
-                self._programs[device.id(), n].launch({name: live[name] for name in names}, values)
+                self._programs[key].launch({name: live[name] for name in names}, values)
             for name in self.names("temporary"):
                 if self._last_use.get(name) == n:
                     load_ttnn().deallocate(live.pop(name))
@@ -418,6 +418,8 @@ class Launcher:
         return {name: float(given.get(name, default)) for name, default in defaults.items()}
 
     def _check_device(self, device: Device) -> None:
+        if device.id() in self._checked_devices:
+            return
         compiled = f"{self.manifest['kernel']} was compiled for {self.manifest['target']}"
         if arch_of(device) != self.manifest["arch"]:
             raise LaunchError(
@@ -431,6 +433,7 @@ class Launcher:
                     f"{compiled} with {x}x{y} cores, but the device has {width}x{height}; "
                     f"compile it with --grid {width}x{height}"
                 )
+        self._checked_devices.add(device.id())
 
     def _check_tensors(self, tensors: Mapping[str, Tensor]) -> None:
         _check_names("tensor", tensors, self.names("input", "inout"), self.names("input", "inout", "output"))
@@ -455,7 +458,8 @@ class Launcher:
         spec, shape = self.tensors[name], device_shape(self.tensors[name])
         wanted = {"dtype": spec["dtype"], "shape": shape, "memory": _fitted(spec["memory"], shape)}
         for field, found in describe(tensor, name).items():
-            if found != wanted[field]:
+            is_in_l1 = wanted[field] == {"kind": "l1"} and found["kind"] == "sharded"
+            if found != wanted[field] and not is_in_l1:
                 raise LaunchError(
                     f"the {field} of `{name}` is {found}, but the kernel was compiled for {wanted[field]}"
                 )

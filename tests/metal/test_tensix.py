@@ -54,7 +54,7 @@ def test_the_wrong_tensor_or_chip_is_refused():
         )
 
 
-def test_shards_are_described_or_refused():
+def test_shards_are_described_only_if_dealt_row_by_row():
     def sharded(orientation):
         cores = ttnn.CoreRangeSet([ttnn.CoreRange(ttnn.CoreCoord(0, 0), ttnn.CoreCoord(1, 1))])
         shards = ttnn.ShardSpec(cores, [32, 64], orientation)
@@ -62,5 +62,4 @@ def test_shards_are_described_or_refused():
         return upload(np.ones((64, 128)), memory)
 
     assert storage_of(sharded(ttnn.ShardOrientation.ROW_MAJOR))[2] == Memory(True, Shards((1, 2), (2, 2)))
-    with pytest.raises(KernelError, match="row by row"):
-        storage_of(sharded(ttnn.ShardOrientation.COL_MAJOR))
+    assert storage_of(sharded(ttnn.ShardOrientation.COL_MAJOR))[2] == Memory(True)

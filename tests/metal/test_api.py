@@ -1,0 +1,158 @@
+"""tkc in a ttnn model, and its output with tkc gone."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import tkc
+from tkc.backends.tensix import launch
+from tkc.cli import main
+from tkc.execution import device_options
+
+ttnn = pytest.importorskip("ttnn")
+pytestmark = pytest.mark.metal
+
+RUNS = os.environ.get("TKC_RIG_MODE") != "build-only"
+SCALE = """
+dim M = 100, N = 140
+kernel scale(x: bf16[M, N], bias: bf16[N], alpha: f32 = 2) -> (y: bf16[M, N]) { y = alpha * x + bias }
+schedule scale { spread M over all; block M = 1, N = 2 }
+"""
+X, BIAS = np.random.default_rng(0).integers(-30, 30, (100, 140)), np.arange(140) % 9
+
+
+@pytest.fixture
+def source(tmp_path):
+    (tmp_path / "scale.tk").write_text(SCALE)
+    return tmp_path / "scale.tk"
+
+
+@pytest.fixture
+def scale(source):
+    return tkc.load(source, grid=(2, 1))
+
+
+def upload(array, memory=ttnn.DRAM_MEMORY_CONFIG, dtype=ttnn.bfloat16):
+    host = ttnn.Tensor(np.asarray(array, np.float32), dtype, None, ttnn.TILE_LAYOUT)
+    return host.to(launch.default_device(), memory)
+
+
+def assert_holds(tensor, wanted):
+    assert ttnn.is_tensor_storage_on_device(tensor) and tuple(tensor.shape) == wanted.shape
+    if RUNS:
+        np.testing.assert_array_equal(ttnn.to_dtype(tensor.cpu(), ttnn.float32).to_numpy(), wanted)
+
+
+def cores(x0, y0, x1, y1):
+    return ttnn.CoreRangeSet([ttnn.CoreRange(ttnn.CoreCoord(x0, y0), ttnn.CoreCoord(x1, y1))])
+
+
+def sharded(kind, grid, shard, orientation="ROW_MAJOR", buffer=ttnn.BufferType.L1):
+    spec = ttnn.ShardSpec(cores(*grid), shard, getattr(ttnn.ShardOrientation, orientation))
+    return ttnn.MemoryConfig(getattr(ttnn.TensorMemoryLayout, f"{kind}_SHARDED"), buffer, spec)
+
+
+MEMORIES = {
+    "interleaved in L1": ttnn.L1_MEMORY_CONFIG,
+    "by height": sharded("HEIGHT", (0, 0, 1, 0), [64, 160]),
+    "by width, away from the origin, unevenly": sharded("WIDTH", (2, 1, 2, 3), [128, 64]),
+    "in blocks, by columns": sharded("BLOCK", (0, 0, 1, 1), [64, 96], "COL_MAJOR"),
+    "by width in DRAM": sharded("WIDTH", (0, 0, 4, 0), [128, 32], buffer=ttnn.BufferType.DRAM),
+    "with several shards a core": ttnn.MemoryConfig(
+        ttnn.BufferType.L1, ttnn.NdShardSpec(ttnn.Shape([32, 64]), cores(0, 0, 2, 0))
+    ),
+}
+
+
+def test_any_memory_config_is_read_and_written_where_it_is(scale):
+    bias = upload(BIAS)
+    for memory in MEMORIES.values():
+        y = upload(np.zeros_like(X), memory)
+        assert scale(upload(X, memory), bias, out=y) is y
+        assert_holds(y, 2 * X + BIAS)
+
+
+def test_a_warm_call_only_allocates_and_queues(scale, monkeypatch):
+    first = upload(X), upload(BIAS)
+    kept = scale(*first)
+    second, calls = (upload(-X), upload(BIAS + 1)), Counter()
+
+    class Watched:
+        def __getattr__(self, name):
+            calls[name] += 1
+            return getattr(ttnn, name)
+
+    device = launch.default_device()
+    device.set_program_cache_misses_allowed(False)
+    try:
+        with monkeypatch.context() as patch:
+            patch.setattr(launch, "load_ttnn", Watched)
+            patch.setattr("tkc.api.prepare", None)
+            y = scale(*second, alpha=3)
+    finally:
+        device.set_program_cache_misses_allowed(True)
+    assert calls.keys() == {
+        "is_tensor_storage_on_device",
+        "allocate_tensor_on_device",
+        "TILE_LAYOUT",
+        "generic_op",
+    }
+    assert_holds(y, -3 * X + BIAS + 1)
+    assert_holds(kept, 2 * X + BIAS)
+
+
+def test_the_plan_leaves_a_models_own_l1_alone(tmp_path):
+    (tmp_path / "k.tk").write_text("kernel k(x: bf16[32, 4096]) -> (y: bf16[32, 4096]) { y = x - max(x) }")
+    x = np.random.default_rng(0).integers(-30, 30, (32, 4096))
+    free = ttnn.get_memory_view(
+        launch.default_device(), ttnn.BufferType.L1
+    ).largest_contiguous_bytes_free_per_bank
+    rows = (free - 64 * 1024) // 2048 * 32
+    weights = upload(np.ones((rows, 32)), sharded("HEIGHT", (0, 0, 0, 0), [rows, 32]))
+    assert_holds(tkc.load(tmp_path / "k.tk", grid=(1, 1))(upload(x)), x - x.max())
+    assert_holds(weights, np.ones((rows, 32)))
+
+
+def test_tensors_on_the_host_come_back_as_they_came(scale):
+    host = [ttnn.Tensor(a.astype(np.float32), ttnn.bfloat16, None, ttnn.TILE_LAYOUT) for a in (X, BIAS)]
+    y = scale(*host)
+    assert not ttnn.is_tensor_storage_on_device(y) and y.dtype == ttnn.bfloat16
+    np.testing.assert_array_equal(ttnn.to_dtype(y, ttnn.float32).to_numpy(), 2 * X + BIAS)
+    on_device = scale(X, BIAS, backend="ttnn")
+    assert on_device.shape == X.shape and (not RUNS or np.array_equal(on_device, 2 * X + BIAS))
+
+
+def test_what_cannot_run_says_why(scale):
+    x, bias, gone = upload(X), upload(BIAS), upload(X)
+    ttnn.deallocate(gone)
+    for arguments, keywords, message in (
+        ((x, BIAS), {}, "`bias` is on the host"),
+        ((gone, bias), {}, "`x` has been deallocated"),
+        ((upload(X, dtype=ttnn.float32), bias), {}, "`x` is declared bf16, but was given f32"),
+        ((x, upload(BIAS[:-1])), {}, r"`bias` should be \[140\]"),
+        ((x, bias), {"backend": "sim"}, "cannot run on `sim`"),
+        ((x, bias), {"out": x}, "cannot be the same tensor"),
+    ):
+        with pytest.raises(tkc.KernelError, match=message):
+            scale(*arguments, **keywords)
+
+
+@pytest.mark.skipif(not os.environ.get("TKC_RIG_MODE"), reason="a card serves one process at a time")
+def test_the_shipped_launcher_needs_no_tkc(source, tmp_path):
+    target = device_options(None, None)["target"]
+    assert (
+        main(["compile", str(source), "-o", str(tmp_path / "out"), "--target", target, "--grid", "2x1"]) == 0
+    )
+    np.save(tmp_path / "x.npy", X)
+    np.save(tmp_path / "bias.npy", BIAS)
+    script = (
+        "import runpy, sys; sys.modules['tkc'] = None; runpy.run_path('out/launch.py', run_name='__main__')"
+    )
+    options = "--in x=x.npy --in bias=bias.npy --set alpha=3 --out y=y.npy".split()
+    subprocess.run([sys.executable, "-c", script, *options], cwd=tmp_path, check=True, timeout=300)
+    y = np.load(tmp_path / "y.npy")
+    assert y.shape == X.shape and (not RUNS or np.array_equal(y, 3 * X + BIAS))
