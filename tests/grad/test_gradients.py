@@ -1,15 +1,19 @@
 """Derived kernels against float64 finite differences of the forward kernel."""
 
+import random
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tkc import reference
+from tkc import KernelError, reference
 from tkc.formats import DType
 from tkc.frontend import bind_dims, elaborate, parse
 from tkc.frontend.dims import shape_of
+from tkc.fuzz.builder import Dice
+from tkc.fuzz.case import KERNEL, Case
+from tkc.fuzz.statements import random_kernel
 from tkc.grad import backward_source
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -176,3 +180,28 @@ def test_a_long_chain_needs_no_recursion():
     check(
         f"kernel k(x: f32[3]) -> (y: f32[3]) {{ y = {' + '.join(f'sin(x * {n / 99})' for n in range(1100))} }}"
     )
+
+
+def check_random_kernel(seed):
+    """Returns how many gradients it checked, which is none if the kernel cannot be differentiated yet."""
+    case = Case(random_kernel(Dice(random.Random(seed).randrange)), seed=seed)
+    job, rng = case.prepare(), np.random.default_rng(seed)
+    tensors, scalars = case.data(job)
+    # Rounded inputs would tie in comparisons, where there is no slope to compare with.
+    inputs = {n: x if x.dtype == np.int32 else x + rng.uniform(0, 0.01, x.shape) for n, x in tensors.items()}
+    inputs |= {each.name: each.default for each in job.kernel.scalars} | scalars
+    wrt = [name for name, x in inputs.items() if np.asarray(x).dtype != np.int32]
+    try:
+        found = list(slopes(case.text, wrt, inputs=inputs, name=KERNEL))
+    except KernelError as refusal:
+        assert re.search("cannot be differentiated yet|no (input|result) of floats", str(refusal)), case.text
+        return 0
+    # The two sides differ if a step crosses a jump or a kink.
+    smooth = [each for each in found if each[2][0] == pytest.approx(each[2][1], rel=1e-3, abs=1e-3)]
+    for name, slope, sides in smooth:
+        assert slope == pytest.approx(np.mean(sides), rel=1e-4, abs=1e-4), f"{name} of\n{case.text}"
+    return len(smooth)
+
+
+def test_random_kernels():
+    assert sum(map(check_random_kernel, range(150))) > 200
