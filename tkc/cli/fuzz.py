@@ -100,7 +100,8 @@ def _write(case: Case, failure: Failure, args: Namespace) -> Path:
 
     path = args.folder / f"fuzz-{case.digest}.tk"
     replay = f"tkc fuzz --backend {args.backend} --replay {shlex.quote(str(path))}"
-    write_file(path, case.as_file(f"{failure}\n\nTo replay: {replay}").encode())
+    bisect = shlex.join(["tkc", "bisect", str(path), *case.flags])
+    write_file(path, case.as_file(f"{failure}\n\nTo replay: {replay}\nTo find the pass: {bisect}").encode())
     return path
 
 

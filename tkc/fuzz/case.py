@@ -42,6 +42,14 @@ class Case:
         return hashlib.sha256(self.as_file("").encode()).hexdigest()[:8]
 
     @property
+    def flags(self) -> list[str]:
+        """With these, another command compiles the text as the fuzzer does."""
+        x, y = self.grid
+        flags = ["--kernel", KERNEL, "--target", self.target, "--grid", f"{x}x{y}"]
+        flags += ["--precision", str(self.precision)]
+        return flags + [word for name in self.disabled for word in ("--disable-pass", name)]
+
+    @property
     def has_schedule(self) -> bool:
         return _SCHEDULE in self.text
 

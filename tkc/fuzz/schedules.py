@@ -25,7 +25,7 @@ Answers = dict[Key, Hashable]
 
 _OPTIONS: dict[Kind, list[Hashable]] = {
     Kind.DEAL: list(Deal),
-    Kind.BLOCK: [1, 1, 2, 3, 4],
+    Kind.BLOCK: [1, 2, 1, 2, 3, 4],
     Kind.SUBBLOCK: [(1, 1), (1, 2), (2, 1), (2, 2), (1, 4), (3, 1)],
     Kind.DST: [DType.F32],
     Kind.KEEP: [False, True],
@@ -112,7 +112,8 @@ def _for_stage(dice: Dice, stage: tile.StageOp, given: Answers, answers: Answers
     survey, _ = questions()
     answers |= {Key(name, Kind.BLOCK, loop): dice.pick(_OPTIONS[Kind.BLOCK]) for loop in survey.blocked}
     loops = dice.shuffled(list(survey.parallel))
-    cut, end = dice.below(len(loops) + 1), len(loops) - dice.one_in(4)
+    cut = dice.below(len(loops) + 1) if dice.one_in(3) else len(loops) // 2
+    end = len(loops) - dice.one_in(6)
     apart = Spread(x=tuple(loops[:cut]), y=tuple(loops[cut:end]))
     spread = dice.pick([Spread(all=tuple(loops[:end])), apart, apart])
     if spread != Spread():

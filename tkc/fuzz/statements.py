@@ -20,6 +20,7 @@ from tkc.fuzz.case import KERNEL
 from tkc.fuzz.expressions import EXPRESSIONS, Maker, Rule, product_shapes
 
 _SIZES = (32, 64, 33, 40, 96, 70, 31, 100, 128, 17, 5, 65, 160, 8, 200, 256)
+_PRODUCT_SIZES = (128, 96, 100, 70, 160, 129, 192)
 _LONG_SIZES = (1024, 1025, 2500, 4096, 7000)
 
 
@@ -180,11 +181,28 @@ def _result_shape(file: File) -> tuple[int, ...]:
     return tuple(shape)
 
 
+def _file(dice: Dice, sizes: list[int]) -> File:
+    floats = [DType.BF16, DType.F32, DType.BF16, DType.F32, DType.BF16, DType.BFP8, DType.BFP4]
+    return File(dice, sizes, [dice.pick(floats[:5]), dice.pick(floats)])
+
+
+def random_product(dice: Dice) -> str:
+    """A whole file, which ends in a product of several tiles each way. There cores have blocks to share."""
+    file = _file(dice, [dice.pick(_PRODUCT_SIZES) for _ in range(3)])
+    b, (rows, depth, cols) = Builder(file, dice.below(3)), file.sizes
+    make = Maker(b, _RULES)
+    product = b.bind(f"{make((rows, depth))} @ {make((depth, cols))}", (rows, cols), Kind.FLOAT)
+    result = Parameter(file.name("y"), (rows, cols), dice.pick(file.floats))
+    epilogue = f" + {make(make.narrower(result.shape))}" if dice.one_in(3) else ""
+    b.say(f"{result.name} = {product}{epilogue}")
+    b.finish(KERNEL, [], [result])
+    return file.text()
+
+
 def random_kernel(dice: Dice) -> str:
     """A whole file."""
     sizes = [dice.pick(_SIZES) for _ in range(3)] + ([dice.pick(_LONG_SIZES)] * 3 if dice.one_in(8) else [])
-    floats = [DType.BF16, DType.F32, DType.BF16, DType.F32, DType.BF16, DType.BFP8, DType.BFP4]
-    file = File(dice, sizes, [dice.pick(floats[:5]), dice.pick(floats)])
+    file = _file(dice, sizes)
     b = Builder(file, dice.between(1, 9))
     make, shape = Maker(b, _RULES), _result_shape(file)
     inouts, outputs = list[Parameter](), list[Parameter]()

@@ -10,7 +10,7 @@ from tkc.formats import Precision
 from tkc.fuzz.builder import Dice
 from tkc.fuzz.case import Case
 from tkc.fuzz.schedules import fill_schedule
-from tkc.fuzz.statements import random_kernel
+from tkc.fuzz.statements import random_kernel, random_product
 from tkc.passes.pipeline import OPTIONAL
 from tkc.schedule import Schedule
 from tkc.targets import TARGETS
@@ -20,15 +20,14 @@ _PRECISIONS = (Precision.DEFAULT, Precision.DEFAULT, Precision.EXACT, Precision.
 
 
 @st.composite
-def cases(draw: st.DrawFn, targets: tuple[str, ...] = tuple(TARGETS)) -> Case:
-    return random_case(Dice(lambda n: draw(st.integers(0, n - 1))), targets)
-
-
-def random_case(dice: Dice, targets: tuple[str, ...] = tuple(TARGETS)) -> Case:
-    settings = dice.pick(targets), dice.pick(_GRIDS), dice.pick(_PRECISIONS)
+def cases(draw: st.DrawFn, targets: tuple[str, ...] = tuple(TARGETS), product_every: int = 5) -> Case:
+    """Few kernels give the optimisations much to do, so one in `product_every` is made to."""
+    dice = Dice(lambda n: draw(st.integers(0, n - 1)))
+    is_product = dice.one_in(product_every)
+    settings = dice.pick(targets), dice.pick(_GRIDS[is_product:]), dice.pick(_PRECISIONS)
     disabled = tuple(name for name in OPTIONAL if dice.one_in(2)) if dice.one_in(3) else ()
     seed, whole, is_scheduled = dice.below(100), dice.one_in(3), dice.below(6) > 0
-    case = Case(random_kernel(dice), *settings, disabled, seed, whole)
+    case = Case((random_product if is_product else random_kernel)(dice), *settings, disabled, seed, whole)
     if not is_scheduled:
         return case
     # If the compiler fails here, it fails again when the case is checked, and is reported then.

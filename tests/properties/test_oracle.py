@@ -1,0 +1,50 @@
+"""The tolerance admits a rightly rounded result, and little more."""
+
+import numpy as np
+import pytest
+
+from tkc.formats import DType, Precision
+from tkc.fuzz.case import Case
+from tkc.fuzz.oracle import expected, outside
+from tkc.rounding import round_to
+
+
+def wanted_of(body, dtype, **settings):
+    case = Case(
+        f"kernel main(a: {dtype}[64, 64], b: {dtype}[64, 64]) -> (y: {dtype}[64, 64]) {{ {body} }}",
+        **settings,
+    )
+    job = case.prepare()
+    inputs, scalars = case.data(job)
+    return *(inputs[name].astype(np.float64) for name in "ab"), expected(job, inputs, scalars)["y"]
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(DType.BF16, 2**-6), (DType.F32, 2**-17)])
+def test_elementwise_work_may_be_off_by_few_units_in_the_last_place(dtype, error):
+    a, b, wanted = wanted_of("y = exp(a) * b", dtype)
+    assert not outside(round_to(np.exp(a) * b, dtype), wanted).any()
+    assert outside(np.exp(a) * b * (1 + error), wanted).mean() > 0.99
+
+
+@pytest.mark.parametrize("precision", [Precision.DEFAULT, Precision.EXACT])
+def test_a_product_may_not_lose_one_of_its_terms(precision):
+    a, b, wanted = wanted_of("y = a @ b", DType.BF16, precision=precision)
+    assert not outside(round_to(a @ b, DType.BF16), wanted).any()
+    assert outside(a[:, 1:] @ b[1:], wanted).mean() > 0.4
+
+
+def test_a_product_of_small_whole_numbers_is_exact():
+    a, b, wanted = wanted_of("y = a @ b", DType.F32, whole=True)
+    assert np.array_equal(wanted, a @ b)
+
+
+def test_only_a_comparison_too_close_to_call_may_go_either_way():
+    a, b, wanted = wanted_of("y = where(a @ b > 0, 1.0, 3.0)", DType.F32)
+    is_wrong = outside(np.where(a @ b > 0, 3.0, 1.0), wanted)
+    assert is_wrong[np.abs(a @ b) > 1].all()
+    assert not is_wrong[np.abs(a @ b) < 0.01].any()
+
+
+def test_nan_is_never_near():
+    a, _, wanted = wanted_of("y = a + b", DType.F32)
+    assert outside(a * np.nan, wanted).all()
