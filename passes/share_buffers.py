@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from xdsl.ir import Attribute, Operation
 
-from tkc.dialects import cb, noc, tile
+from tkc.dialects import cb, dst, noc, tile
 from tkc.dialects.attributes import AccessAttr, AccessesAttr, SymbolAttr
-from tkc.dialects.base import Op, accesses_of, enclosing, ops_in
+from tkc.dialects.base import Op, accesses_of, enclosing, ops_in, set_label
 from tkc.dialects.records import Access
-from tkc.passes.base import ProgramPass, erase
+from tkc.passes.base import ProgramPass, erase, fresh_name
 from tkc.placement import Thread
 
 
@@ -45,8 +45,12 @@ class ShareBuffers(ProgramPass):
                 if host != name:
                     renamed[name] = host
                     erase(buffers[name])
+        # A buffer named after the first value in it would mislead wherever it holds another.
+        for host in dict.fromkeys(renamed.values()):
+            renamed[host] = fresh_name("shared", {*buffers, *renamed.values()})
+            buffers[host].symbol = SymbolAttr(renamed[host])
         if renamed:
-            _rename(program, renamed)
+            _rename(program, {name: renamed.get(host, host) for name, host in renamed.items()})
 
 
 def _kind(buffer: cb.BufferOp, ops: list[cb.QueueOp]) -> Hashable:
@@ -76,6 +80,8 @@ def _rename(program: tile.ProgramOp, renamed: dict[str, str]) -> None:
         return AccessAttr(moved(value.data)) if isinstance(value, AccessAttr) else value
 
     for op in ops_in(program, Op):
+        if isinstance(op, dst.PackOp) and op.window.data.symbol in renamed:
+            set_label(op, op.window.data.symbol)
         if isinstance(op, cb.QueueOp):
             op.buffer = SymbolAttr(renamed.get(op.buffer.data, op.buffer.data))
         elif any(accesses_of(op)):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from collections.abc import Generator, Iterable, Mapping
 from contextlib import contextmanager
 
-from tkc.backends.tensix.names import identifier
+from tkc.backends.tensix.names import comment, identifier
 from tkc.dialects.index import Apply, Condition, Expr, Style, infix
 
 WIDTH = 120
@@ -37,6 +38,12 @@ class Code:
             self.lines += [f"{indent}{head}(", indent + INDENT + arguments]
         else:
             self.lines.append(indent + text)
+
+    def remark(self, text: str) -> None:
+        for line in textwrap.wrap(
+            text, WIDTH - len(INDENT * len(self._scopes)) - 3, subsequent_indent=INDENT
+        ):
+            self.line(comment(line))
 
     def paragraph(self) -> None:
         if self.lines and self.lines[-1] and not self.lines[-1].endswith("{"):

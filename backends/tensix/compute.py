@@ -68,7 +68,10 @@ def _matmul_shape(op: dst.MatmulOp | dst.InitMatmulOp, out: KernelFile) -> str:
     is_step = isinstance(op, dst.MatmulOp)
     rows, cols = op.compute.subblock.data if is_step else op.subblock.data
     stride = op.row_stride if is_step else op.row_stride.data
-    return f"{'false' if op.flipped is None else 'true'}, {cols}, {rows}, {stride}"
+    transpose = str(op.flipped is not None).lower()
+    if is_step:
+        return f"{transpose}, {cols}, {rows}, {stride}"
+    return f"/*transpose=*/{transpose}, /*ct_dim=*/{cols}, /*rt_dim=*/{rows}, /*kt_dim=*/{stride}"
 
 
 def _matmul(op: dst.MatmulOp, out: KernelFile) -> None:

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from xdsl.ir import Operation
 
 from tkc.backends.tensix.kernel_file import KernelFile, Spellings
-from tkc.backends.tensix.names import comment, file_name
-from tkc.dialects import cb, dst, noc, tile
+from tkc.backends.tensix.names import file_name
+from tkc.backends.tensix.phases import computed_by, content_of, moved_by
+from tkc.dialects import cb, dst, tile
 from tkc.dialects.base import enclosing, label_of, ops_in, span_of
 
 
@@ -19,11 +20,11 @@ def print_phases(ops: Iterable[Operation], out: KernelFile) -> None:
         lead_in.append(op)
         if isinstance(op, cb.WaitOp | cb.ReserveOp | dst.StateOp) and not isinstance(op, _ENDINGS):
             continue
-        title, span = _title(op, lead_in), span_of(op)
+        title = _title(op, lead_in, out)
         if title or (isinstance(op, tile.ForOp) and not enclosing(op, tile.ForOp)):
             out.paragraph()
-        if title:
-            out.line(comment(f"{title} ({file_name(span.file)}:{span.line})" if span else title))
+        for line in title:
+            out.remark(line)
         for waiting in lead_in:
             out.print(waiting)
         lead_in.clear()
@@ -34,44 +35,22 @@ def print_phases(ops: Iterable[Operation], out: KernelFile) -> None:
 _ENDINGS = dst.StartupOp | dst.OverwriteOp
 
 
-def _title(op: Operation, phase: list[Operation]) -> str:
+def _title(op: Operation, phase: list[Operation], out: KernelFile) -> list[str]:
     if isinstance(op, dst.ComputeOp):
-        return _work_of(op)
+        lines = computed_by(op, out.contents, any(isinstance(each, dst.AccumulateOp) for each in phase))
+        out.contents |= {pack.window.data.symbol: content_of(pack) for pack in ops_in(op, dst.PackOp)}
+        return [*lines[:-1], *(line + _position(op) for line in lines[-1:])]
     if isinstance(op, tile.ForOp) and label_of(op):
-        return "" if enclosing(op, tile.ForOp) else f"The loop for {label_of(op)}"
-    if len(phase) == 1:
-        return ""
-    verbs: dict[type[Operation], str] = {noc.ReadOp: "Read", noc.WriteOp: "Write", noc.GatherOp: "Gather"}
-    moved = (inner for inner in op.walk() if isinstance(inner, noc.TransferOp | noc.GatherOp))
-    return _listed(f"{verbs[type(inner)]} {inner.tensor.data.symbol}" for inner in moved)
+        is_outermost_loop = not enclosing(op, tile.ForOp) and op.count.data.bounds(out.ranges)[1] > 1
+        # A loop of the source is labelled after its own variable.
+        purpose = "" if label_of(op).endswith(".loop") else f", for {label_of(op)}"
+        return [f"Loop over {op.variable.data}{purpose}{_position(op)}"] * is_outermost_loop
+    return [words] if len(phase) > 1 and (words := moved_by(op)) else []
 
 
-def _work_of(op: dst.ComputeOp) -> str:
-    """Such as `h: x @ w, silu`."""
-    made = label_of(op) or _listed(pack.window.data.symbol for pack in ops_in(op, dst.PackOp))
-    return f"{made}: {_listed(filter(None, map(_step_words, op.walk()))) or 'copy'}"
-
-
-def _step_words(op: Operation) -> str:
-    match op:
-        case dst.MatmulOp():
-            return f"{op.lhs.data.symbol} @ {op.rhs.data.symbol}{'.mT' * (op.flipped is not None)}"
-        case dst.UnpackOp() if op.flipped is not None:
-            return "transpose"
-        case dst.FoldOp() | dst.CombineOp():
-            return f"reduce by {op.function.data}"
-        case dst.SpreadOp() | dst.MaskOp():
-            return op.name.removeprefix("dst.")
-        case dst.SfpuOp() if not ops_in(op, dst.LoadOp):
-            return "fill"
-        case tile.MapOp():
-            return op.function.name
-        case _:
-            return ""
-
-
-def _listed(words: Iterable[str]) -> str:
-    return ", ".join(dict.fromkeys(words))
+def _position(op: Operation) -> str:
+    span = span_of(op)
+    return f"  ({file_name(span.file)}:{span.line})" if span else ""
 
 
 def _for(op: tile.ForOp, out: KernelFile) -> None:

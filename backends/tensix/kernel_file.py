@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import textwrap
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,13 +11,14 @@ from typing import Any
 
 from xdsl.ir import Operation
 
-from tkc.backends.tensix.code import INDENT, Code, IndexOverflowError
+from tkc.backends.tensix.code import INDENT, WIDTH, Code, IndexOverflowError
 from tkc.backends.tensix.names import comment, file_name
+from tkc.backends.tensix.phases import content_of, in_words
 from tkc.diagnostics import error
-from tkc.dialects import cb, noc, semaphore, tile
-from tkc.dialects.base import span_of
+from tkc.dialects import cb, dst, noc, semaphore, tile
+from tkc.dialects.base import ops_in, span_of
 from tkc.dialects.index import COL, CORE_X, CORE_Y, ROW, TILE_COL, TILE_ROW, Condition, Expr
-from tkc.dialects.records import Formula, Scalar, Shape, Storage
+from tkc.dialects.records import Scalar, Shape, Storage
 
 Spellings = Mapping[type[Operation], Callable[[Any, "KernelFile"], None]]
 """For each kind of op, the function that prints one."""
@@ -69,6 +72,8 @@ class KernelFile(Code):
         self._buffer_names: dict[str, str] = {}
         self._semaphore_names: dict[str, str] = {}
         self._uses_grid = False
+        self.contents: dict[str, str] = {}
+        """The value that each buffer was given by the last pack printed."""
         self.ranges |= tile.ranges_at(thread)
         self.variables |= {CORE_X: "core_x", CORE_Y: "core_y"}
         # Tensors choose first, so that a loop with the same name is the one that yields.
@@ -145,11 +150,17 @@ class KernelFile(Code):
         return "\n".join([*lines, "", "void kernel_main() {", *body, "}", ""])
 
     def _declarations(self) -> Generator[str]:
+        held = defaultdict[str, dict[str, None]](dict)
+        for pack in ops_in(self.program, dst.PackOp):
+            held[pack.window.data.symbol][content_of(pack)] = None
         for symbol, buffer in self.buffers.items():
             if symbol in self._buffer_names:
                 tiles, direct = buffer.tiles.data, ", unpacked straight to DST" * (buffer.direct is not None)
-                note = comment(f"{tiles} {buffer.dtype.data} tile{'s' * (tiles > 1)}{direct}")
-                yield f"constexpr uint32_t {self._buffer_names[symbol]} = {number_of(buffer)};  {note}"
+                note = f"{tiles} {buffer.dtype.data} tile{'s' * (tiles > 1)}{direct}"
+                note += f"; holds {', '.join(held[symbol])} in turn" * (len(held[symbol]) > 1)
+                yield from _noted(
+                    f"constexpr uint32_t {self._buffer_names[symbol]} = {number_of(buffer)};", note
+                )
         yield from self._argument_declarations()
         for symbol, declared in semaphore.semaphores_of(self.program).items():
             if symbol in self._semaphore_names:
@@ -165,27 +176,24 @@ class KernelFile(Code):
             if isinstance(argument, Address):
                 layout, storage = self.outer_name(f"{name}_args"), self.storage(argument.tensor)
                 yield f"constexpr auto {layout} = TensorAccessorArgs<{offset}>();"
-                note = comment(f"{storage.tensor.dtype}{list(storage.tensor.shape)}")
-                yield f"const auto {name} = TensorAccessor({layout}, {value});  {note}"
+                note = f"{storage.tensor.dtype}{list(storage.tensor.shape)}"
+                yield from _noted(f"const auto {name} = TensorAccessor({layout}, {value});", note)
                 offset = f"{layout}.next_compile_time_args_offset()"
             else:
-                note = (
-                    "" if isinstance(argument.formula, str) else "  " + comment(_in_words(argument.formula))
-                )
-                yield f"const uint32_t {name} = {value};{note}"
+                note = "" if isinstance(argument.formula, str) else in_words(argument.formula)
+                yield from _noted(f"const uint32_t {name} = {value};", note)
         if self._uses_grid:
             x_table = len(self._arguments)
             y_table = x_table + self.program.grid.data[0]
             yield f"constexpr tk::Grid grid{{/*x_table=*/{x_table}, /*y_table=*/{y_table}}};"
 
 
-def _in_words(value: Scalar, is_operand: bool = False) -> str:
-    if not isinstance(value, Formula):
-        return str(value)
-    if symbol := {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**"}.get(value.function):
-        text = f" {symbol} ".join(_in_words(operand, True) for operand in value.operands)
-        return f"({text})" if is_operand else text
-    return f"{value.function}({', '.join(map(_in_words, value.operands))})"
+def _noted(statement: str, note: str) -> list[str]:
+    """With the note beside it, or above it if the line would be too long."""
+    beside = f"{statement}  {comment(note)}" if note else statement
+    if not note or len(INDENT + beside) <= WIDTH:
+        return [beside]
+    return [*map(comment, textwrap.wrap(note, WIDTH - 8)), statement]
 
 
 def number_of(declaration: cb.BufferOp | semaphore.DeclareOp) -> int:

@@ -202,7 +202,7 @@ def describe(tensor: Tensor, name: str) -> Json:
 
 
 def _memory_of(config: Any, shape: list[int], name: str) -> Json:
-    """`sharded` means one shard a core, row by row from core (0, 0). Any other dealing is just `l1` or `dram`."""
+    """`sharded` is one shard a core, row by row from core (0, 0). Any other dealing is `l1` or `dram`."""
     ttnn = load_ttnn()
     in_l1 = config.buffer_type == ttnn.BufferType.L1
     if not in_l1 and config.buffer_type != ttnn.BufferType.DRAM:

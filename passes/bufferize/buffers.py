@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from xdsl.ir import Block, Operation, SSAValue
 
 from tkc.dialects import cb, tile
-from tkc.dialects.base import block_of, dtype_of, enclosing, label_of
+from tkc.dialects.base import block_of, dtype_of, enclosing
 from tkc.dialects.index import TILE_COL, TILE_ROW, Condition, Expr
 from tkc.dialects.noc import GATHER_SCRATCH_BYTES
 from tkc.dialects.records import Access
 from tkc.formats import DType
 from tkc.passes.base import ancestor_in, fresh_name, producer, users
+from tkc.passes.bufferize.names import name_of
 from tkc.passes.tile.lanes import row_major
 
 _READS = tile.ReadOp | tile.ReadElementsOp
@@ -87,9 +88,8 @@ class Buffers:
     def _new_buffer(self, value: SSAValue, slots: int = 1) -> str:
         """A carried value has two slots, since the next is written while the last is read."""
         source, consumers = _origin(value), _consumers(value)
-        name, depth = label_of(source), 1
+        name, depth = name_of(value), 1
         if isinstance(source, _READS):
-            name = source.source.data.symbol
             depth = min(source.route.data.depth, _fills(value))
         if consumers and isinstance(write := consumers[0], tile.WriteOp):
             name = write.destination.data.symbol + "_out" * (

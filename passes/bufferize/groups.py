@@ -8,11 +8,12 @@ from xdsl.ir import Operation, SSAValue
 
 from tkc.dialects import dst, tile
 from tkc.dialects.attributes import VectorType
-from tkc.dialects.base import Op, block_of, dtype_of
+from tkc.dialects.base import Op, block_of, dtype_of, set_label
 from tkc.dialects.index import TILE_COL, TILE_K, TILE_ROW, Condition, Expr
 from tkc.dialects.records import Access, Axis
 from tkc.formats import DType
 from tkc.passes.base import inherit, producer
+from tkc.passes.bufferize.names import name_of
 from tkc.passes.dst_steps import Apply, Chain, Unpack, plan_steps
 
 Window = Callable[[SSAValue], Access]
@@ -96,7 +97,8 @@ def _vector_ops(chain: Chain) -> list[Operation]:
             assert source is not None
             op = type(source).create(result_types=[VectorType(dtype)], properties=source.properties)
         assert isinstance(op, Op)
-        ops.append(op if source is None else inherit(op, source))
+        set_label(op.at(source), name_of(value))
+        ops.append(op)
         return op.results[0]
 
     for op in chain.ops:

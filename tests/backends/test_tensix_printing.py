@@ -42,7 +42,7 @@ def test_a_kernel_declares_only_what_it_uses():
         "cb_y = 3;  // 2 bf16 tiles"
     ]
     assert not re.search("core_y|grid|Semaphore", files["scaled_writer.cpp"])
-    assert not re.search("core_x|transpose", files["scaled_compute.cpp"])
+    assert not re.search("core_x|transpose.h", files["scaled_compute.cpp"])
 
 
 def test_the_manifest_lists_arguments_in_the_order_that_the_kernel_reads_them():

@@ -250,6 +250,8 @@ def reduce(g: Graph, function: str, x: Node, axes: Sequence[int], keepdims: bool
             )
             count = size if count == Number(1.0) else elementwise(g, "mul", count, size)
         result = tensor(g, elementwise(g, "mul", result, elementwise(g, "recip", count)))
+        if result.label == f"{g.owner}.mul":
+            result.label = f"{g.owner}.mean"
     return (
         result if keepdims else reshape(g, result, tuple(dim for n, dim in enumerate(kept) if n not in axes))
     )

@@ -1,0 +1,181 @@
+"""The comment above each phase of a kernel: what it moves, or what it computes in the source's terms."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from xdsl.ir import Operation, SSAValue
+
+from tkc.dialects import dst, noc, tile
+from tkc.dialects.base import label_of, ops_in
+from tkc.dialects.records import Access, Formula, Scalar
+
+# fmt: off
+_OPERATORS = {
+    "or": ("|", 1), "and": ("&", 2), "add": ("+", 3), "sub": ("-", 3), "mul": ("*", 4), "div": ("/", 4),
+    "lt": ("<", 0), "le": ("<=", 0), "gt": (">", 0), "ge": (">=", 0), "eq": ("==", 0), "ne": ("!=", 0),
+}
+# fmt: on
+_REDUCTIONS = {"add": "sum", "maximum": "max", "minimum": "min"}
+_ATOM, _PRODUCT = 9, _OPERATORS["mul"][1]
+_LONGEST_OPERAND = 60
+
+
+@dataclass(frozen=True, eq=False)
+class _Term:
+    template: str
+    operands: tuple[_Term, ...] = ()
+    binding: int = _ATOM
+    """How tightly its operator binds."""
+    name: str = ""
+
+
+def _atom(text: str) -> _Term:
+    return _Term(text.replace("{", "{{").replace("}", "}}"))
+
+
+def _apply(function: str, *operands: _Term, name: str = "") -> _Term:
+    if function in ("copy", "icopy"):
+        return operands[0]
+    if operator := _OPERATORS.get(function) or _OPERATORS.get(function.removeprefix("i")):
+        return _Term(f"{{}} {operator[0]} {{}}", operands, operator[1], name)
+    return _Term(f"{function}({', '.join(['{}'] * len(operands))})", operands, name=name)
+
+
+def _scalar(value: Scalar) -> _Term:
+    if isinstance(value, Formula):
+        return _apply(value.function, *map(_scalar, value.operands))
+    return _atom(value if isinstance(value, str) else f"{value:.7g}")
+
+
+class _Statements:
+    """Spells terms. One that is used twice, or is long, or has a name from the source, gets its own line."""
+
+    def __init__(self, *results: _Term) -> None:
+        self.lines: list[str] = []
+        self.names: dict[_Term, str] = {}
+        self._uses, unseen = Counter[_Term](), list(results)
+        while unseen:
+            self._uses[term := unseen.pop()] += 1
+            unseen += term.operands if self._uses[term] == 1 else ()
+
+    def spell(self, term: _Term) -> str:
+        spelled = [self._operand(each, term, n) for n, each in enumerate(term.operands)]
+        return self.names.get(term) or term.template.format(*spelled)
+
+    def assign(self, name: str, term: _Term, operator: str = "=") -> None:
+        text = self.names.get(term) or self.spell(term)
+        if text != name or not term.operands:
+            self.lines.append(f"{name} {operator} {text}")
+        if term.operands and operator == "=":
+            self.names.setdefault(term, name)
+
+    def _operand(self, term: _Term, user: _Term, position: int) -> str:
+        if term in self.names:
+            return self.names[term]
+        text = self.spell(term)
+        if term.name and (self._uses[term] > 1 or "." not in term.name or len(text) > _LONGEST_OPERAND):
+            self.names[term] = _plain(term.name)
+            self.lines.append(f"{self.names[term]} = {text}")
+            return self.names[term]
+        is_call = user.template.endswith(")")
+        return text if is_call or term.binding >= user.binding + (position > 0) else f"({text})"
+
+
+def _plain(label: str) -> str:
+    return label.replace(".", "_")
+
+
+def in_words(value: Scalar) -> str:
+    return _Statements().spell(_scalar(value))
+
+
+def content_of(pack: dst.PackOp) -> str:
+    """A pack into a buffer that values take turns in is labelled with its own value's name."""
+    return label_of(pack) or pack.window.data.symbol
+
+
+def computed_by(op: dst.ComputeOp, contents: Mapping[str, str], is_added: bool) -> list[str]:
+    """Such as `h = silu(x @ w1) * up`. `contents` says what each buffer was last given."""
+
+    def held(window: Access) -> _Term:
+        return _atom(contents.get(window.symbol, window.symbol))
+
+    registers: dict[int, _Term] = {}
+    packs: list[tuple[str, _Term, str]] = []
+    for step in op.body.ops:
+        match step:
+            case dst.UnpackOp():
+                registers[step.register.data] = _flipped(held(step.window.data), step.flipped is not None)
+            case dst.MatmulOp():
+                rhs = _flipped(held(step.rhs.data), step.flipped is not None)
+                term = _Term("{} @ {}", (held(step.lhs.data), rhs), _PRODUCT, label_of(step))
+                earlier = registers.get(step.register.data)
+                registers[step.register.data] = _apply("add", earlier, term) if earlier else term
+            case dst.CombineOp():
+                registers[step.register.data] = held(step.window.data)
+            case dst.FoldOp():
+                function = _REDUCTIONS[step.function.data.removeprefix("i")]
+                operand = registers.get(step.register.data, _atom("0"))
+                registers[step.register.data] = _apply(function, operand, name=label_of(step))
+            case dst.MaskOp():
+                operand = registers.get(step.register.data, _atom("0"))
+                fill = _scalar(step.fill.data)
+                registers[step.register.data] = _apply("mask", operand, fill, name=f"{label_of(step)}.masked")
+            case dst.SfpuOp():
+                registers |= dict(_stored_by(step, dict(registers)))
+            case dst.AccumulateOp() | dst.OverwriteOp():
+                is_added = isinstance(step, dst.AccumulateOp)
+            case dst.PackOp():
+                term = registers.get(step.register.data, _atom("0"))
+                packs.append((content_of(step), term, "+=" if is_added else "="))
+            case _:
+                pass
+    statements = _Statements(*(term for _, term, _ in packs))
+    for pack in packs:
+        statements.assign(*pack)
+    return statements.lines
+
+
+def _flipped(term: _Term, is_flipped: bool) -> _Term:
+    return _Term("{}.mT", (term,)) if is_flipped else term
+
+
+def _stored_by(op: dst.SfpuOp, registers: Mapping[int, _Term]) -> Iterator[tuple[int, _Term]]:
+    terms: dict[SSAValue, _Term] = {}
+    for step in op.body.ops:
+        match step:
+            case dst.StoreOp():
+                yield step.register.data, terms[step.value]
+            case dst.LoadOp():
+                terms[step.result] = registers.get(step.register.data, _atom("0"))
+            case tile.MapOp():
+                operands = (terms[value] for value in step.inputs)
+                terms[step.result] = _apply(step.function.name, *operands, name=label_of(step))
+            case tile.ConstantOp():
+                terms[step.result] = _scalar(step.value.data)
+            case tile.ScalarOp():
+                terms[step.result] = _scalar(step.formula.data)
+            case _:
+                terms[step.results[0]] = _atom("position")
+
+
+def moved_by(op: Operation) -> str:
+    """Such as `Read 12x4 tiles of w on one core, and multicast them`."""
+    verbs: dict[type[Operation], str] = {noc.ReadOp: "read", noc.WriteOp: "write", noc.GatherOp: "gather"}
+    transfers = [inner for inner in op.walk() if isinstance(inner, noc.TransferOp | noc.GatherOp)]
+    words = ", ".join(
+        dict.fromkeys(
+            f"{verbs[type(each)]} {_tiles(each)} of {each.tensor.data.symbol}" for each in transfers
+        )
+    )
+    if words and ops_in(op, noc.MulticastOp):
+        words += " on one core of each group, which multicasts to the rest"
+    return words[:1].upper() + words[1:]
+
+
+def _tiles(op: noc.TransferOp | noc.GatherOp) -> str:
+    rows, cols = op.shape.data
+    return "a tile" if rows * cols == 1 else f"{rows}x{cols} tiles"
