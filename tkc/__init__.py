@@ -8,19 +8,20 @@ from tkc.diagnostics import KernelError
 
 if TYPE_CHECKING:
     from tkc.api import Kernel, load
+    from tkc.train.stack import Stack
 
 # In a checkout, `dialects`, `passes` and `backends` lie beside this folder rather than in it.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 __version__ = "0.1.0"
-__all__ = ["Kernel", "KernelError", "__version__", "load"]
+__all__ = ["Kernel", "KernelError", "Stack", "__version__", "load"]
 
 
 def __getattr__(name: str) -> object:
     """The compiler takes half a second to import, which `tkc --help` should not wait for."""
     if name not in __all__:
         raise AttributeError(f"module 'tkc' has no attribute {name!r}")
-    return getattr(importlib.import_module("tkc.api"), name)
+    return getattr(importlib.import_module("tkc.train.stack" if name == "Stack" else "tkc.api"), name)
 
 
 def __dir__() -> list[str]:

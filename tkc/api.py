@@ -21,6 +21,7 @@ from tkc.passes.pipeline import OPTIONAL
 from tkc.placement import Layout, Memory
 from tkc.schedule import Key, Kind
 from tkc.targets import TARGETS
+from tkc.train import autograd
 
 
 def load(
@@ -77,6 +78,10 @@ class Kernel:
             backend, target = backend or self._backend, target or self._target
             if any(map(host_tensors.is_on_device, arguments.tensors.values())):
                 results = self._call_on_device(arguments, backend or "ttnn", target)
+            elif autograd.is_recorded(arguments.values.values()):
+                from tkc.train.differentiable import call_in_graph
+
+                results = call_in_graph(self, arguments, backend, target)
             else:
                 results = self._call_on_host(arguments, backend or "sim", target)
         outputs = tuple(results[each.name] for each in self._syntax.outputs)

@@ -17,6 +17,8 @@ class Arguments:
     tensors: dict[str, Any]
     """The inputs, and the outputs that `out` gives."""
     scalars: dict[str, float]
+    values: dict[str, Any]
+    """The kernel's parameters, as they were given."""
     backend: Any
     target: Any
 
@@ -42,8 +44,10 @@ def bind_arguments(kernel: Kernel, positional: Sequence[Any], keywords: Mapping[
         if each.name not in values and getattr(each, "default", None) is None:
             raise error(f"`{kernel.name}` needs a value for `{each.name}`", each.span, takes)
     tensors = {each.name: values[each.name] for each in kernel.inputs} | _outputs(kernel, options.get("out"))
-    scalars = {each.name: _number(values[each.name], each) for each in kernel.scalars if each.name in values}
-    return Arguments(tensors, scalars, options.get("backend"), options.get("target"))
+    scalars = {
+        each.name: as_number(values[each.name], each) for each in kernel.scalars if each.name in values
+    }
+    return Arguments(tensors, scalars, values, options.get("backend"), options.get("target"))
 
 
 def _outputs(kernel: Kernel, out: object) -> dict[str, Any]:
@@ -57,7 +61,7 @@ def _outputs(kernel: Kernel, out: object) -> dict[str, Any]:
     return {name: tensor for name, tensor in zip(names, given, strict=True) if tensor is not None}
 
 
-def _number(value: Any, parameter: ScalarParameter) -> float:
+def as_number(value: Any, parameter: ScalarParameter) -> float:
     is_complex = "complex" in str(getattr(value, "dtype", ""))
     try:
         if not (isinstance(value, str | bytes) or is_complex or len(getattr(value, "shape", ()))):

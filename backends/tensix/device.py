@@ -19,7 +19,7 @@ from tkc.targets import TARGETS
 
 
 @contextmanager
-def _as_kernel_errors() -> Generator[None]:
+def as_kernel_errors() -> Generator[None]:
     """A launcher's message gives the fault, a semicolon and the fix."""
     try:
         yield
@@ -49,31 +49,31 @@ class DeviceKernel:
 
         The inputs' padding holds `pad_value`. With `padded` the results keep their stored shape and padding.
         """
-        with _as_kernel_errors():
+        with as_kernel_errors():
             return self._launcher.run(inputs, scalars, device, pad_value, padded)
 
     def upload(self, inputs: Mapping[str, NDArray[Any]], device: Device) -> dict[str, Tensor]:
         """Puts arrays on a device, as `launch` takes them."""
         specs = self._launcher.tensors
-        with _as_kernel_errors():
+        with as_kernel_errors():
             return {name: launch.upload(array, specs[name], device) for name, array in inputs.items()}
 
     def launch(
         self, tensors: Mapping[str, Tensor], scalars: Mapping[str, float] | None = None, device: Device = None
     ) -> dict[str, Tensor]:
         """Queues the programs on device tensors. Outputs that are not among `tensors` are allocated."""
-        with _as_kernel_errors():
+        with as_kernel_errors():
             return self._launcher.launch(tensors, scalars, device)
 
 
 def default_device() -> Device:
-    with _as_kernel_errors():
+    with as_kernel_errors():
         return launch.default_device()
 
 
 def storage_of(tensor: Tensor, name: str = "the tensor") -> tuple[DType, tuple[int, ...], Memory]:
     """How a device tensor is stored. Its layout is always `Layout.TILED`."""
-    with _as_kernel_errors():
+    with as_kernel_errors():
         found = launch.describe(tensor, name)
     memory = found["memory"]
     shards = Shards(tuple(memory["tiles"]), tuple(memory["grid"])) if memory["kind"] == "sharded" else None

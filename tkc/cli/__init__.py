@@ -20,7 +20,7 @@ from tkc.cli import progress
 from tkc.cli.report import Report, UsageError, failure_report, print_report
 from tkc.diagnostics import KernelError, error
 
-COMMANDS = ("run", "compile", "check", "plan", "profile", "opt", "bisect", "fuzz", "grad")
+COMMANDS = ("run", "compile", "check", "plan", "profile", "opt", "bisect", "fuzz", "grad", "train")
 
 
 class _Parser(argparse.ArgumentParser):

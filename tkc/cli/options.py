@@ -42,7 +42,7 @@ def add_compile_options(parser: ArgumentParser) -> None:
         default=[],
         help="such as multicast, batch-multicast, l1-accumulate or double-buffer",
     )
-    group.add_argument("--l1-budget", metavar="BYTES", type=_bytes, help="the L1 to plan for, such as 512K")
+    group.add_argument("--l1-budget", metavar="BYTES", type=size, help="the L1 to plan for, such as 512K")
 
 
 def add_data_options(parser: ArgumentParser) -> None:
@@ -127,12 +127,14 @@ def grid(text: str) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
-def _bytes(text: str) -> int:
-    found = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?(?:([KM])(?:i?B)?|B)?", text, re.IGNORECASE | re.ASCII)
-    size = int(float(found[1]) * {"": 1, "K": 2**10, "M": 2**20}[(found[2] or "").upper()]) if found else 0
-    if size < 1:
+def size(text: str) -> int:
+    found = re.fullmatch(
+        r"([0-9]{1,12}(?:\.[0-9]+)?) ?(?:([KMG])(?:i?B)?|B)?", text, re.IGNORECASE | re.ASCII
+    )
+    count = int(float(found[1]) * 1024 ** " KMG".index((found[2] or " ").upper())) if found else 0
+    if count < 1:
         raise ArgumentTypeError(f"expected a size such as 65536, 512K or 1MiB, not `{text}`")
-    return size
+    return count
 
 
 def _optional_passes(text: str) -> list[str]:

@@ -70,5 +70,9 @@ def _gradient_port(traced: Trace, of: s.TensorParameter | s.ScalarParameter, ter
             raise error(f"`{name}` is the name of the gradient of `{of.name}`", other.span, "rename it")
     if isinstance(of, s.ScalarParameter):
         return Port(name, "f32[]", term)
-    # A block float's shared exponent would wipe out the small gradients beside a large one.
-    return Port(name, type_of(of, DType.BF16 if of.dtype.is_block_float else of.dtype), term)
+    return Port(name, type_of(of, gradient_dtype(of.dtype)), term)
+
+
+def gradient_dtype(dtype: DType) -> DType:
+    """A block float's shared exponent would wipe out the small gradients beside a large one."""
+    return DType.BF16 if dtype.is_block_float else dtype

@@ -1,0 +1,122 @@
+"""Plan a training step for a stack of one kernel within a DRAM budget, and run it.
+
+The kernel's first input is the output of the layer before, and its other tensors of floats are each layer's
+own parameters, which --in and --out call LAYER.NAME, such as 0.w1.
+"""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from tkc.cli import options, progress
+from tkc.cli.grad import NAMES
+from tkc.cli.report import Report, UsageError, divert_native_output
+
+if TYPE_CHECKING:
+    from tkc.train.layers import Definition
+
+_MOST_LAYERS = 1000
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_kernel_options(parser, "a .tk file with the layer")
+    group = parser.add_argument_group("the step")
+    group.add_argument("--layers", metavar="N", type=_layers, default=1, help="default: 1")
+    group.add_argument("--loss", metavar="FILE", help="default: the mean squared error against `target`")
+    group.add_argument("--optimiser", metavar="FILE", help="default: none, and the gradients go to the host")
+    group.add_argument("--wrt", help="the parameters to train; default: all", **NAMES)
+    group.add_argument("--dram-budget", metavar="BYTES", type=options.size, help="such as 512M or 8G")
+    group.add_argument("--host-bandwidth", metavar="GB_S", type=_bandwidth, help="a number, or `measure`")
+    group.add_argument("--steps", metavar="N", type=options.natural, default=0, help="default: 0, only plan")
+    group.add_argument("--backend", choices=("sim", "numpy", "ttnn"), default="sim", help="default: sim")
+    group.add_argument("--out", dest="outputs", help="save a parameter", **options.named("FILE.npy", str))
+    options.add_data_options(parser)
+    options.add_compile_options(parser)
+
+
+def _layers(text: str) -> int:
+    if not 1 <= (count := options.natural(text)) <= _MOST_LAYERS:
+        raise ArgumentTypeError(f"expected from 1 to {_MOST_LAYERS} layers, not {count}")
+    return count
+
+
+def _bandwidth(text: str) -> float | str:
+    try:
+        if text == "measure" or 0 < float(text) < float("inf"):
+            return text if text == "measure" else float(text)
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"expected GB/s, such as 12.5, or `measure`, not `{text}`")
+
+
+def run(args: Namespace) -> Report:
+    from tkc.arrays import open_npy, write_npy
+    from tkc.files import check_writable
+    from tkc.targets import TARGETS
+    from tkc.train.layers import assemble
+    from tkc.train.plan import plan_step
+    from tkc.train.samples import check_names, sample
+    from tkc.train.trainer import Trainer, bind_scalars, link_of
+
+    scalars, outputs = options.by_name(args.scalars, "--set"), options.by_name(args.outputs, "--out")
+    if len(set(outputs.values())) < len(outputs):
+        raise UsageError("--out gives two results the same file")
+    if outputs and not args.steps:
+        raise UsageError("--out saves parameters after training, and no step would run", "give --steps")
+    if args.schedule is not None:
+        raise UsageError("a schedule does not apply to the kernels that a step derives")
+    for path in outputs.values():
+        check_writable(path)
+    given = {name: open_npy(path) for name, path in options.by_name(args.inputs, "--in").items()}
+    layer, loss, optimiser = _definitions(args, {name: array.shape for name, array in given.items()})
+    assembly = assemble([layer] * args.layers, [{}] * args.layers, loss, optimiser, args.wrt)
+    check_names(assembly, given, outputs)
+    if args.steps or scalars:
+        bind_scalars(assembly, scalars, steps_taken=0)
+    target = TARGETS[layer.options.target]
+    progress.show("planning")
+    plan = plan_step(
+        assembly.model, target, link_of(args.host_bandwidth, target, args.backend), args.dram_budget
+    )
+    losses: list[float] = []
+    if args.steps:
+        x, batch, parameters = sample(assembly, layer, loss, given, args.seed)
+        trainer = Trainer(assembly, plan.step, args.backend, parameters)
+        for n in range(args.steps):
+            progress.show(f"step {n + 1} of {args.steps}")
+            losses.append(trainer.step(x, batch, scalars)[0])
+        trained = {
+            f"{n}.{name}": array for n, own in enumerate(trainer.parameters()) for name, array in own.items()
+        }
+        for name, path in outputs.items():
+            write_npy(path, trained[name])
+    job = layer.job()
+    lines = [f"{options.counted(args.layers, 'layer')} of {options.heading(job)}", "", str(plan)]
+    lines += ["", f"on {args.backend}"] * bool(losses)
+    lines += [f"  step {n}: loss {value:.6g}" for n, value in enumerate(losses, 1)]
+    return Report("\n".join(lines), options.identity(job) | plan.figures() | {"losses": losses})
+
+
+def _definitions(
+    args: Namespace, shapes: dict[str, tuple[int, ...]]
+) -> tuple[Definition, Definition, Definition | None]:
+    """The layer, at the sizes of the files that are given; the loss; the optimiser."""
+    from tkc.driver import read_source
+    from tkc.execution import device_options
+    from tkc.frontend import bind_dims
+    from tkc.train.layers import Definition
+    from tkc.train.samples import squared_error
+
+    chosen, source = options.options_of(args), read_source(args.file)
+    if args.backend == "ttnn":
+        divert_native_output()
+        chosen = replace(chosen, **device_options(args.target, args.grid))
+    kernel = source.pick_kernel(chosen.kernel)
+    by_name = {name.rpartition(".")[2]: shape for name, shape in shapes.items()}
+    known = {each.name: by_name[each.name] for each in kernel.inputs if each.name in by_name}
+    layer = Definition(source, replace(chosen, defines=bind_dims(source, kernel, chosen.defines, known)))
+    others = replace(chosen, kernel=None, defines={})
+    loss = Definition(read_source(args.loss) if args.loss else squared_error(layer), others)
+    return layer, loss, Definition(read_source(args.optimiser), others) if args.optimiser else None

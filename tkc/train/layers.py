@@ -1,0 +1,220 @@
+"""From the user's kernels to the layers of a step: their tensors, and the kernels derived for them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from tkc.diagnostics import did_you_mean, error
+from tkc.dialects import records
+from tkc.dialects.records import Dim, Storage
+from tkc.driver import Job, Options, prepare, quoting
+from tkc.formats import DType, Precision
+from tkc.frontend import Kernel, SourceFile, TensorParameter, bind_dims
+from tkc.frontend.dims import shape_of
+from tkc.grad import gradient_dtype
+from tkc.grad.saving import Pieces
+from tkc.grad.trace import trace
+from tkc.targets import TARGETS
+from tkc.train.optimiser import update_for
+from tkc.train.program import Program, dram_bytes
+from tkc.train.step import Launch, Layer, Model, Phase, Tensor, Use, Variant
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A kernel, and how the user wants it compiled."""
+
+    source: SourceFile
+    options: Options
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        return self.source.pick_kernel(self.options.kernel)
+
+    def job(self, shapes: Shapes | None = None) -> Job:
+        return prepare(self.source, self.options, shapes)
+
+    @property
+    def parameters(self) -> list[TensorParameter]:
+        """Those that it has as a layer."""
+        return [each for each in self.kernel.inputs[1:] if each.dtype is not DType.I32]
+
+
+@dataclass
+class Assembly:
+    """A model, and which of its tensors are which."""
+
+    wrt: Collection[str] | None
+    optimiser: Definition | None
+    layers: list[Layer] = field(default_factory=list[Layer])
+    parameters: list[dict[str, Tensor]] = field(default_factory=list[dict[str, Tensor]])
+    gradients: dict[Tensor, Tensor] = field(default_factory=dict[Tensor, Tensor])
+    masters: dict[Tensor, Tensor] = field(default_factory=dict[Tensor, Tensor])
+    """The optimiser's copy of a parameter."""
+    state: list[Tensor] = field(default_factory=list[Tensor])
+    batch: dict[str, Tensor] = field(default_factory=dict[str, Tensor])
+    kernels: list[Kernel] = field(default_factory=list[Kernel])
+    """The user's own: the layers, the loss and the optimiser."""
+    has_loss: bool = False
+    _programs: dict[str, Program] = field(default_factory=dict[str, Program])
+
+    @property
+    def model(self) -> Model:
+        return Model(self.layers, self.state, list(self.batch.values()), returns_d_x=not self.has_loss)
+
+    def add(self, definition: Definition, shapes: Shapes, *, is_last: bool, is_loss: bool = False) -> None:
+        """`shapes` are those of the parameters that are known."""
+        source, kernel, before = (
+            definition.source,
+            definition.kernel,
+            self.layers[-1] if self.layers else None,
+        )
+        check_form(definition, is_loss)
+        first, output = kernel.inputs[0], kernel.outputs[0]
+        if before is not None:
+            if first.dtype is not (dtype := before.y.dtype):
+                message = f"`{first.name}` is {first.dtype}, but `{before.name}` before it gives {dtype}"
+                raise error(message, first.span, f"declare it {dtype}")
+            shapes = {**shapes, first.name: before.y.shape}
+        dims = bind_dims(source, kernel, definition.options.defines, shapes)
+
+        def declared(each: TensorParameter, use: Use) -> Tensor:
+            return _tensor(each.name, use, each.dtype, shape_of(each, dims), definition.options)
+
+        own = {each.name: declared(each, Use.PARAMETERS) for each in definition.parameters if not is_loss}
+        self.parameters += [own] * (not is_loss)
+        self.state += own.values()
+        self.kernels.append(kernel)
+        self.has_loss = is_loss
+        x, y = before.y if before else declared(first, Use.ACTIVATIONS), declared(output, Use.ACTIVATIONS)
+        tensors = {first.name: x, output.name: y, **own}
+        for each in kernel.inputs[1:]:
+            if each.name not in own:
+                tensors[each.name] = self._shared(each, declared(each, Use.ACTIVATIONS))
+        trained = [name for name in own if self.wrt is None or name in self.wrt]
+        self.gradients |= {own[name]: _gradient(own[name], definition.options) for name in trained}
+        d_x = before.d_y if before else _gradient(x, definition.options)
+        d_y = _gradient(y, definition.options)
+        tensors |= {f"d_{name}": self.gradients[own[name]] for name in trained}
+        tensors |= {f"d_{first.name}": d_x, f"d_{output.name}": d_y}
+        is_wide = first.dtype is DType.F32 or definition.options.precision is Precision.EXACT
+        pieces = Pieces(
+            trace(source, kernel, dims), [first.name, *trained], DType.F32 if is_wide else DType.BF16
+        )
+        # A loss saves nothing, since its backward pass comes straight after its forward pass.
+        sets = [()] if is_loss else dict.fromkeys([pieces.activations, pieces.products, ()])
+        variants = [self._variant(definition, pieces, saved, tensors) for saved in sets]
+        updates = {self.gradients[own[name]]: self._update(own[name]) for name in trained}
+        self.layers.append(
+            Layer(kernel.name, first.name, x, y, d_x, d_y, variants, updates, before is None, is_last)
+        )
+
+    def _shared(self, declared: TensorParameter, tensor: Tensor) -> Tensor:
+        known = self.batch.setdefault(tensor.name, tensor)
+        if known.storage != tensor.storage:
+            message = f"another input of the step is called `{tensor.name}`, and has another type"
+            raise error(message, declared.span, "rename one of them")
+        return known
+
+    def _variant(
+        self, definition: Definition, pieces: Pieces, saved: Sequence[str], tensors: dict[str, Tensor]
+    ) -> Variant:
+        def launch(text: str, phase: Phase) -> Launch:
+            return self._launch(definition, text, tensors, Use.ACTIVATIONS, phase)
+
+        forward = [launch(pieces.saving(saved), Phase.FORWARD)] if saved else []
+        forward.append(launch(pieces.forward(saved), Phase.FORWARD))
+        again = {tensors[name]: launch(pieces.recomputing(name, saved), Phase.RECOMPUTE) for name in saved}
+        return Variant(forward, launch(pieces.backward(saved), Phase.BACKWARD), again)
+
+    def _update(self, parameter: Tensor) -> Launch | None:
+        if self.optimiser is None:
+            return None
+        gradient = self.gradients[parameter]
+        source, kernel = self.optimiser.source, self.optimiser.kernel
+        update = update_for(source, kernel, parameter.shape, parameter.dtype, gradient.dtype)
+        tensors = {update.parameter: parameter, update.gradient: gradient}
+        launch = self._launch(self.optimiser, update.text, tensors, Use.OPTIMISER, Phase.UPDATE)
+        self.state += [tensor for tensor in tensors.values() if tensor.use is Use.OPTIMISER]
+        if update.master is not None:
+            self.masters[parameter] = tensors[update.master]
+        return launch
+
+    def _launch(
+        self, origin: Definition, text: str, tensors: dict[str, Tensor], use: Use, phase: Phase
+    ) -> Launch:
+        """The kernel's tensors that are not yet among `tensors` are added, for `use`."""
+        # Equal layers share their programs, and so are compiled once.
+        if (key := f"{origin.options}{text}") not in self._programs:
+            self._programs[key] = Program(text, origin.kernel.name, origin.options)
+        program = self._programs[key]
+        for name, op in program.kernel.tensors.items():
+            if name not in tensors:
+                tensors[name] = _tensor(name, use, op.type.data.dtype, op.type.data.shape, origin.options)
+        return Launch(program, {name: tensors[name] for name in program.kernel.tensors}, phase)
+
+
+def assemble(
+    layers: Sequence[Definition],
+    shapes: Sequence[Shapes],
+    loss: Definition | None = None,
+    optimiser: Definition | None = None,
+    wrt: Collection[str] | None = None,
+) -> Assembly:
+    """Everything is compiled for the first layer's chip."""
+    known = list(dict.fromkeys(each.name for layer in layers for each in layer.parameters))
+    for name in wrt or ():
+        if name not in known:
+            help = did_you_mean(name, known) or f"their parameters are: {', '.join(known) or 'none'}"
+            raise error(f"no layer has a parameter `{name}`", help=help)
+    chip = layers[0].options
+
+    def on_chip(each: Definition) -> Definition:
+        return replace(
+            each, options=replace(each.options, target=chip.target, grid=each.options.grid or chip.grid)
+        )
+
+    assembly = Assembly(wrt, optimiser and on_chip(optimiser))
+    chain = [*layers, loss] if loss else layers
+    for n, each in enumerate(chain):
+        is_loss = n == len(layers)
+        with quoting({each.source.file: each.source.text}):
+            assembly.add(
+                on_chip(each), {} if is_loss else shapes[n], is_last=n + 1 == len(chain), is_loss=is_loss
+            )
+    assembly.kernels += [optimiser.kernel] if optimiser else []
+    names = {kernel.name: [each.name for each in kernel.scalars] for kernel in assembly.kernels}
+    for kernel in assembly.kernels:
+        if names[kernel.name] != [each.name for each in kernel.scalars]:
+            raise error(
+                f"two kernels with different scalars are called `{kernel.name}`", kernel.span, "rename one"
+            )
+    return assembly
+
+
+def check_form(definition: Definition, is_loss: bool) -> None:
+    kernel = definition.kernel
+    ends = (*kernel.inputs[:1], *kernel.outputs)
+    if (
+        kernel.inouts
+        or not kernel.inputs
+        or len(kernel.outputs) != 1
+        or any(e.dtype is DType.I32 for e in ends)
+    ):
+        help = "its first input and its only output must be floats, and nothing may be `inout`"
+        raise error(f"`{kernel.name}` cannot be a {'loss' if is_loss else 'layer'}", kernel.span, help)
+    if is_loss and kernel.outputs[0].shape:
+        raise error("a loss is one number", kernel.outputs[0].span, "take its mean, and declare it `f32[]`")
+
+
+def _tensor(name: str, use: Use, dtype: DType, shape: tuple[int, ...], options: Options) -> Tensor:
+    storage = Storage(records.Tensor(dtype, tuple(map(Dim, shape))))
+    return Tensor(name, use, storage, dram_bytes(storage, TARGETS[options.target]))
+
+
+def _gradient(of: Tensor, options: Options) -> Tensor:
+    return _tensor(f"d_{of.name}", Use.GRADIENTS, gradient_dtype(of.dtype), of.shape, options)

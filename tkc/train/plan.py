@@ -1,0 +1,115 @@
+"""The plan of a step, and how it is shown."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from tkc.diagnostics import error
+from tkc.residency import Infeasible
+from tkc.targets import Target
+from tkc.train.budget import fit, keep_all
+from tkc.train.estimate import Link, layer_times, peak_of
+from tkc.train.step import Choice, LayerPlan, Model, Phase, Step
+
+_UNITS = {"GiB": 2**30, "MiB": 2**20, "KiB": 2**10}
+_DONE = {Choice.KEEP: "kept", Choice.RECOMPUTE: "recomputed", Choice.OFFLOAD: "offloaded"}
+
+
+@dataclass(frozen=True)
+class Plan:
+    step: Step
+    link: Link
+    budget: int | None
+
+    def figures(self) -> dict[str, Any]:
+        peak, times = peak_of(self.step), layer_times(self.step, self.link)
+        layers = [
+            {
+                "kernel": plan.layer.name,
+                "activations": {name: plan.choice(each) for name, each in plan.layer.activations.items()},
+                **{f"{_DONE[choice]}_bytes": _bytes_of(plan, choice) for choice in Choice},
+                **{f"{phase}_us": us for phase, us in own.items()},
+            }
+            for plan, own in zip(self.step.plans, times, strict=True)
+        ]
+        return {
+            "modelled_us": sum(sum(own.values()) for own in times),
+            "dram_budget_bytes": self.budget,
+            "dram_peak_bytes": peak.bytes,
+            "peak": {"layer": peak.layer, "phase": peak.phase}
+            | {f"{use.name.lower()}_bytes": size for use, size in peak.split.items()},
+            "host_gb_s": asdict(self.link),
+            "layers": layers,
+        }
+
+    def __str__(self) -> str:
+        figures, peak = self.figures(), peak_of(self.step)
+        rows = [["layer", "kernel", *Choice, "kept", *Phase]]
+        for n, layer in enumerate(figures["layers"]):
+            names = [
+                [name for name, made in layer["activations"].items() if made is choice] for choice in Choice
+            ]
+            row = [
+                str(n),
+                layer["kernel"],
+                *(" ".join(some) or "-" for some in names),
+                amount(layer["kept_bytes"]),
+            ]
+            rows.append(row + [f"{layer[f'{phase}_us']:,.1f}" for phase in Phase])
+        totals = (
+            f"{amount(sum(each[f'{done}_bytes'] for each in figures['layers']))} {done}"
+            for done in _DONE.values()
+        )
+        within = "" if self.budget is None else f" of a budget of {amount(self.budget)}"
+        where = "a copy" if peak.phase is Phase.TRANSFER else f"the {peak.phase} kernel"
+        return "\n".join(
+            [
+                *_aligned(rows, left=2 + len(Choice)),
+                "",
+                f"activations: {', '.join(totals)}",
+                f"peak DRAM: {amount(peak.bytes)}{within}, in {where} of layer {peak.layer}",
+                f"  {', '.join(f'{use} {amount(size)}' for use, size in peak.split.items())}",
+                f"modelled time: {figures['modelled_us']:,.1f} us a step, the sum of the table's times",
+                f"host link: {self.link.to_host:.3g} GB/s to the host, {self.link.to_device:.3g} back",
+            ]
+        )
+
+
+def plan_step(model: Model, target: Target, link: Link, budget: int | None) -> Plan:
+    """With no budget nothing is searched for, unless keeping everything overfills the card."""
+    card = target.dram_banks * target.dram_bank_bytes
+    if budget is None and peak_of(step := keep_all(model)).bytes <= card:
+        return Plan(step, link, None)
+    budget = card if budget is None else min(budget, card)
+    try:
+        return Plan(fit(model, link, budget), link, budget)
+    except Infeasible as refusal:
+        least = f"{refusal.smallest} bytes ({amount(refusal.smallest, rounding_up=True)})"
+        if refusal.smallest > card:
+            message = f"the step needs {least} of DRAM at least, and {target.name} has {amount(card)}"
+            raise error(message, help="use fewer layers or smaller sizes") from None
+        message = f"no plan fits the step into {amount(budget)} of DRAM"
+        raise error(message, help=f"the smallest budget that can be met is {least}") from None
+
+
+def amount(size: int, rounding_up: bool = False) -> str:
+    for unit, scale in _UNITS.items():
+        if size >= scale:
+            hundredths = (math.ceil if rounding_up else round)(100 * size / scale)
+            return f"{hundredths / 100:g} {unit}"
+    return f"{size} B"
+
+
+def _bytes_of(plan: LayerPlan, choice: Choice) -> int:
+    return sum(each.bytes for each in plan.layer.activations.values() if plan.choice(each) is choice)
+
+
+def _aligned(rows: Sequence[Sequence[str]], left: int) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(cell.ljust(widths[n]) if n < left else cell.rjust(widths[n]) for n, cell in enumerate(row))
+        for row in rows
+    ]
