@@ -2,13 +2,20 @@
 
 import argparse
 import json
+import math
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from replay import DATASETS
-from replay.dataset import Dataset
+from replay.dataset import Dataset, Row
+
+from tkc.diagnostics import KernelError
+
+_PLOTS_ACROSS = 4
 
 
 class Point(NamedTuple):
@@ -28,27 +35,35 @@ def main() -> None:
     if not datasets:
         parser.error(f"{args.data} has none of {', '.join(f'{dataset.stem}.csv' for dataset in DATASETS)}")
 
-    predictions: dict[str, list[float]] = {}
-    points: dict[Dataset, list[Point]] = {}
-    for dataset in datasets:
-        rows = dataset.load(args.data)
-        predictions[dataset.stem] = [_predict(dataset, row, line) for line, row in enumerate(rows, 2)]
-        points[dataset] = [
-            Point(float(row[dataset.measured]), modelled, dataset.is_held_out(row))
-            for row, modelled in zip(rows, predictions[dataset.stem], strict=True)
-            if row.get(dataset.measured)
-        ]
-
+    rows = {dataset: dataset.load(args.data) for dataset in datasets}
+    predictions = {
+        dataset.stem: [_predict(dataset, row, line) for line, row in enumerate(rows[dataset], 2)]
+        for dataset in datasets
+    }
+    points = {
+        dataset: list(_points(dataset, rows[dataset], predictions[dataset.stem])) for dataset in datasets
+    }
     print(json.dumps(predictions) if args.json else _error_table(points))
     if args.plot:
         _plot(points, args.plot)
+    sys.exit(int(any(None in each for each in predictions.values())))
 
 
-def _predict(dataset: Dataset, row: dict[str, str], line: int) -> float:
+def _predict(dataset: Dataset, row: Row, line: int) -> float | None:
+    """A row that cannot be replayed is reported, and does not cost the others their predictions."""
     try:
         return dataset.predict(row)
-    except (LookupError, ValueError) as error:
-        sys.exit(f"{dataset.stem}.csv:{line}: cannot replay this row: {error!r}")
+    except (KernelError, LookupError, ValueError, TypeError, ArithmeticError) as error:
+        print(f"{dataset.stem}.csv:{line}: cannot replay this row: {error!r}", file=sys.stderr)
+        return None
+
+
+def _points(dataset: Dataset, rows: list[Row], predictions: list[float | None]) -> Iterator[Point]:
+    """The rows that have both a measurement and a prediction."""
+    for row, modelled in zip(rows, predictions, strict=True):
+        with suppress(ValueError):
+            if modelled is not None and (measured := float(row.get(dataset.measured) or 0)) > 0:
+                yield Point(measured, modelled, dataset.is_held_out(row))
 
 
 def _error_table(points: dict[Dataset, list[Point]]) -> str:
@@ -76,9 +91,11 @@ def _plot(points: dict[Dataset, list[Point]], out: Path) -> None:
     measured = {dataset: scored for dataset, scored in points.items() if scored}
     if not measured:
         sys.exit("--plot needs the measured columns")
-    figure = Figure(figsize=(4 * len(measured), 4), layout="constrained")
+    across = min(_PLOTS_ACROSS, len(measured))
+    down = math.ceil(len(measured) / across)
+    figure = Figure(figsize=(4 * across, 4 * down), layout="constrained")
     for number, (dataset, scored) in enumerate(measured.items(), 1):
-        axes = figure.add_subplot(1, len(measured), number)
+        axes = figure.add_subplot(down, across, number)
         for held_out, label in ((False, "fitting half"), (True, "held out")):
             half = [point for point in scored if point.held_out == held_out]
             axes.loglog([p.measured for p in half], [p.modelled for p in half], ".", alpha=0.6, label=label)

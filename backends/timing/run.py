@@ -19,7 +19,7 @@ from tkc.backends.timing.wall import fpu_cycles_of, wall_us
 from tkc.diagnostics import KernelError
 from tkc.dialects.tile import ProgramOp, kernel_of
 
-STEP_BUDGET = 1_000_000
+STEP_BUDGET = 300_000
 """A program with more steps than about this is extrapolated."""
 
 
@@ -30,6 +30,7 @@ class Trace:
     cycles: float
     intervals: Intervals
     network: Network
+    skips: Skips
 
 
 @dataclass(frozen=True)
@@ -81,20 +82,20 @@ def time_program(program: ProgramOp, *, trace: bool = False, budget: int = STEP_
         return Engine(program, clock, [tracer] if trace else [], skips).run()
 
     shortening = Shortening(program, budget)
-    extrapolated = bool(shortening.skips)
+    skips = shortening.skips
     try:
-        simulated = run_first(shortening.skips)
+        simulated = run_first(skips)
         cycles = shortening.extrapolate(
             simulated, lambda skips: Engine(program, TimedClock(), (), skips).run()
         )
     except KernelError:
-        if not extrapolated:
+        if not skips:
             raise
         # Some thread needed an iteration that was left out.
-        extrapolated = False
-        simulated = cycles = run_first({})
-    recorded = Trace(simulated, tracer.intervals, clock.network) if trace else None
-    return program_timing(program, cycles, extrapolated, recorded)
+        skips = {}
+        simulated = cycles = run_first(skips)
+    recorded = Trace(simulated, tracer.intervals, clock.network, skips) if trace else None
+    return program_timing(program, cycles, bool(skips), recorded)
 
 
 def program_timing(

@@ -21,7 +21,7 @@ class Dataset:
         return directory / f"{self.stem}.csv"
 
     def load(self, directory: Path) -> list[Row]:
-        with self.path(directory).open(newline="") as file:
+        with self.path(directory).open(newline="", encoding="utf-8-sig") as file:
             return list(csv.DictReader(file))
 
     def set_up(self, row: Row) -> Row:

@@ -21,15 +21,16 @@ def replay(directory, lines):
 def test_predictions_need_no_measured_column_and_ignore_one(tmp_path):
     without = json.loads(replay(tmp_path, [COLUMNS, *ROWS]).stdout)
     assert len(without["noc"]) == len(ROWS)
-    assert (
-        json.loads(replay(tmp_path, [f"{COLUMNS},cycles", *(f"{row},1" for row in ROWS)]).stdout) == without
-    )
+    measured = [f"{COLUMNS},cycles", f"{ROWS[0]},1", f"{ROWS[1]},hidden"]
+    assert json.loads(replay(tmp_path, measured).stdout) == without
 
 
-def test_a_row_that_cannot_be_replayed_is_named(tmp_path):
+def test_a_row_that_cannot_be_replayed_is_named_and_spares_the_others(tmp_path):
     result = replay(tmp_path, [COLUMNS, ROWS[0], ROWS[0].replace("wormhole", "grayskull")])
     assert result.returncode == 1
     assert result.stderr.startswith("noc.csv:3: cannot replay")
+    good, bad = json.loads(result.stdout)["noc"]
+    assert good > 0 and bad is None
 
 
 @pytest.mark.parametrize(

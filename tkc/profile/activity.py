@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections import defaultdict
 from enum import StrEnum
+from functools import cache, partial
 from typing import NamedTuple
 
 from xdsl.ir import Operation
 
+from tkc.backends.engine.code import Skips
+from tkc.backends.engine.instances import runs_of
 from tkc.backends.engine.state import Place
-from tkc.backends.timing.trace import Intervals
+from tkc.backends.timing.run import Trace
 from tkc.diagnostics import Span
 from tkc.dialects import cb, dst, noc, semaphore
-from tkc.dialects.base import label_of, ops_in, span_of
-from tkc.dialects.tile import ProgramOp
+from tkc.dialects.base import accesses_of, label_of, ops_in, span_of
+from tkc.dialects.tile import ProgramOp, kernel_of
 from tkc.placement import Thread
 
 
@@ -61,6 +64,7 @@ Effort = dict[Lane, defaultdict[Activity, float]]
 def activities_of(program: ProgramOp) -> Activities:
     """A barrier continues the transfer that it waits for, and a handshake is about the buffer in hand."""
     tensors = {op.window.data.symbol: op.tensor.data.symbol for op in tensor_transfers(program)}
+    uses = _first_uses(program, tensors)
     found: Activities = {}
     in_hand = ""
     reading = sending = Activity(Doing.SIGNAL, "", None)
@@ -72,7 +76,7 @@ def activities_of(program: ProgramOp) -> Activities:
             subject = op.tensor.data.symbol
         elif isinstance(op, dst.ComputeOp | dst.StateOp):
             subject = label_of(op) or in_hand if isinstance(op, dst.ComputeOp) else ""
-        found[op] = Activity(doing, subject, span_of(op))
+        found[op] = Activity(doing, subject, uses.get((subject, span_of(op)), span_of(op)))
         if doing is Doing.READ:
             reading = found[op]
         elif doing in (Doing.WRITE, Doing.MULTICAST):
@@ -82,24 +86,47 @@ def activities_of(program: ProgramOp) -> Activities:
     return found
 
 
+def _first_uses(program: ProgramOp, tensors: dict[str, str]) -> dict[tuple[str, Span | None], Span | None]:
+    """A read is placed at its tensor's declaration, which says less than the line that wants the data."""
+    declarations = kernel_of(program).tensors
+    return {
+        (name, span_of(declarations[name])): span_of(step)
+        for op in reversed(ops_in(program, dst.ComputeOp))
+        for step in op.body.ops
+        for access in accesses_of(step)
+        if (name := tensors.get(access.symbol))
+    }
+
+
 def tensor_transfers(program: ProgramOp) -> list[noc.TransferOp | noc.GatherOp]:
     return [op for op in program.walk() if isinstance(op, noc.TransferOp | noc.GatherOp)]
 
 
-def effort_of(intervals: Intervals, activities: Activities) -> tuple[Effort, Effort]:
-    """All of each thread's time, and the part of it that was stalled."""
+def effort_of(trace: Trace, activities: Activities) -> tuple[Effort, Effort]:
+    """All of each thread's time in a trace, and the part of it that was stalled.
+
+    Some loops are shortened more than others, so the time is shared out as the whole run would share it.
+    """
     spent: Effort = {}
     stalled: Effort = {}
-    for lane, history in intervals.items():
+    weight = cache(partial(_runs_for_each_traced, skips=trace.skips))
+    for lane, history in trace.intervals.items():
         by_op = defaultdict[tuple[Operation, bool], float](float)
         for interval in history:
             by_op[interval.op, interval.stalled] += interval.end - interval.start
+        scale = history[-1].end / sum(cycles * weight(op) for (op, _), cycles in by_op.items())
         spent[lane], stalled[lane] = defaultdict(float), defaultdict(float)
         for (op, is_stall), cycles in by_op.items():
-            spent[lane][activities[op]] += cycles
-            if is_stall:
-                stalled[lane][activities[op]] += cycles
+            spent[lane][activities[op]] += cycles * weight(op) * scale
+            stalled[lane][activities[op]] += cycles * weight(op) * scale * is_stall
     return spent, stalled
+
+
+def _runs_for_each_traced(op: Operation, skips: Skips) -> float:
+    if not skips:
+        return 1.0
+    whole, traced = (sum(runs.times.sum() for runs in runs_of(op, skips=each)) for each in ({}, skips))
+    return float(whole / traced)
 
 
 def _doing(op: Operation) -> Doing:

@@ -99,9 +99,16 @@ class Census:
     @property
     def bank_cycles(self) -> float:
         """What it needs of the banks alone, at their sustained rate."""
-        target, read, written = self.target, self.dram_bytes("read"), self.dram_bytes("write")
-        nbytes = read + written + min(read, written) * target.noc.dram_turnaround
-        return nbytes / (target.dram_peak_gb_s * target.noc.dram_efficiency) * target.clock_ghz
+        target, nbytes = self.target, self.dram_bytes("read") + self.dram_bytes("write")
+        rate = target.dram_peak_gb_s * target.noc.dram_efficiency / target.clock_ghz
+        return nbytes / rate / (1 - self.turning_share)
+
+    @property
+    def turning_share(self) -> float:
+        """The part of the banks' time that goes on changing between reading and writing."""
+        read, written = self.dram_bytes("read"), self.dram_bytes("write")
+        lost = min(read, written) * self.target.noc.dram_turnaround
+        return lost / (read + written + lost or 1)
 
     def dram_bytes(self, direction: Direction) -> float:
         return sum(float(s.nbytes.sum()) for s in self.streams if s.in_dram and s.direction == direction)

@@ -21,6 +21,11 @@ const prose = (text) => text.split("`").map((part, n) => (n % 2 ? html("code", {
 const swatch = (colour, name) => html("span", {}, html("i", { style: `background:${colour}` }), name);
 const legend = (...items) => html("div", { class: "legend" }, ...items);
 
+function table(heads, rows, isNumber) {
+  const row = (tag, cells) => html("tr", {}, cells.map((cell, n) => html(tag, isNumber(n) ? { class: "number" } : {}, cell)));
+  return html("table", {}, row("th", heads), rows.map((cells) => row("td", cells)));
+}
+
 function tipOn(node, textAt) {
   const tip = document.getElementById("tip");
   node.addEventListener("mouseleave", () => (tip.hidden = true));

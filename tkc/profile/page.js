@@ -1,16 +1,11 @@
 // The summary, the verdict and the tables, and the choice of program.
-function table(heads, rows, isNumber) {
-  const row = (tag, cells) => html("tr", {}, cells.map((cell, n) => html(tag, isNumber(n) ? { class: "number" } : {}, cell)));
-  return html("table", {}, row("th", heads), rows.map((cells) => row("td", cells)));
-}
-
 function drawSummary() {
   const { floor, l1_peak: l1, dram_peak: dram } = summary;
   const sizes = Object.entries(summary.dims).map(([name, value]) => `${name} = ${value}`);
   document.title = `${summary.kernel}: tkc profile`;
   document.getElementById("kernel").textContent = summary.kernel;
   document.getElementById("subtitle").textContent = [summary.target, ...sizes].join(" · ");
-  const ratio = floor.us ? `, ${(summary.modelled_us / floor.us).toPrecision(3)}× the floor` : "";
+  const ratio = floor.us ? `, ${Number((summary.modelled_us / floor.us).toPrecision(3))}× the floor` : "";
   const method = summary.extrapolated ? ", extrapolated" : "";
   const figures = [
     ["Modelled time", duration(summary.modelled_us), `${summary.cores} of ${chip.cores} cores${ratio}${method}`],
@@ -29,7 +24,7 @@ function drawSummary() {
 function drawVerdict(program) {
   const findings = program.findings.flatMap(({ text, advice }) => [
     html("p", {}, prose(text)),
-    html("ul", {}, advice.map((each) => html("li", {}, prose(each)))),
+    html("ul", {}, advice.map(({ change, effect }) => html("li", {}, prose(`${change} ${effect}`)))),
   ]);
   const gap = program.sustained_gap_us
     ? `, and ${duration(program.sustained_gap_us)} that long runs of products take on a card beyond their cycles`

@@ -1,4 +1,4 @@
-"""The trace in Chrome's JSON format, which Perfetto loads: a process for each core, with its three threads."""
+"""The trace in Chrome's JSON format, which Perfetto loads: a process of three threads for each core."""
 
 from __future__ import annotations
 

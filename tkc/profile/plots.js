@@ -6,6 +6,7 @@ const HOLDS = {
   "output buffers": "#86b42b",
   "L1 tensors": "#f08c1a",
 };
+const MOST_ALLOCATIONS = 5;
 
 function drawRoofline(program) {
   const { flops, dram_bytes: least, fpu_us: fpu, sfpu_us: sfpu } = program.floor;
@@ -71,6 +72,10 @@ function drawL1(program) {
     ];
   });
   const total = (kind) => program.l1.reduce((sum, each) => sum + each.nbytes * (each.kind === kind), 0);
+  const largest = [...program.l1]
+    .sort((a, b) => b.nbytes - a.nbytes)
+    .slice(0, MOST_ALLOCATIONS)
+    .map((each) => [html("code", {}, each.name), each.kind, size(each.nbytes), each.unfilled_bytes ? size(each.unfilled_bytes) : ""]);
   section(
     "l1",
     "L1 of each core",
@@ -79,5 +84,6 @@ function drawL1(program) {
       Object.keys(HOLDS).filter(total).map((kind) => swatch(HOLDS[kind], `${kind} ${size(total(kind))}`)),
       swatch(WAITING, `free ${size(top - bottom)}`),
     ),
+    table(["largest", "among", "size", "never filled"], largest, (n) => n > 1),
   );
 }

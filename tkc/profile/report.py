@@ -60,7 +60,7 @@ class ProgramProfile:
     modelled_us: float
     launch_us: float
     sustained_gap_us: float
-    """What long runs of products take on a card beyond their cycles. It and the launch are part of the time."""
+    """What long runs of products take on a card beyond their cycles. Like the launch, it is in the time."""
     extrapolated: bool
     floor: Floor
     findings: list[Finding]

@@ -59,7 +59,9 @@ class Knobs:
         return self._longer(name for name in self._survey.blocked if name not in self._survey.parallel)
 
     def shorter_blocks(self) -> str:
-        blocks = {name: self._block(name) for name in self._survey.parallel}
+        """Along a loop that is dealt to the cores."""
+        spread = cast(Spread, self.chosen(Kind.SPREAD) or Spread())
+        blocks = {name: self._block(name) for group in spread for name in group}
         longest = max(blocks, key=blocks.__getitem__, default="")
         return f"`block {longest} = {blocks[longest] // 2}`" if blocks.get(longest, 0) > 1 else ""
 

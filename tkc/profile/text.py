@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -9,12 +10,15 @@ from dataclasses import asdict
 from tkc.profile.floor import Floor
 from tkc.profile.memory import Peak
 from tkc.profile.report import Mode, ProgramProfile, Summary
-from tkc.profile.words import duration, plural, size
+from tkc.profile.words import duration, plural, size, times
 
 _WIDTH = 100
 _MOST_STALLS = 6
 _DETAILED_SHARE = 0.05
 """A program that takes less of the time than this gets one line."""
+_UNBREAKABLE = re.compile(r"`[^`]*`|\w+ [\d.]+(?:%| [KMG]?i?B\b| [mu]?s\b)")
+"""A statement, or a figure with its name and unit."""
+_GLUE = "\N{NO-BREAK SPACE}"
 
 UNIT_NAMES = {
     "fpu": "FPU",
@@ -59,11 +63,11 @@ def _overview(summary: Summary) -> Iterator[str]:
         f"DRAM {size(summary.dram_read_bytes)} read and {size(summary.dram_write_bytes)} written; "
         f"NoC {size(summary.noc_bytes)}, with {plural(summary.multicasts, 'multicast')}",
     )
-    times = summary.transfers
+    alone = summary.transfers
     yield from _field(
         "transfers",
-        f"DRAM {duration(times.dram_us)}, busiest NoC link {duration(times.noc_us)}; "
-        f"host link {duration(times.host_in_us)} in and {duration(times.host_out_us)} out, not counted above",
+        f"DRAM {duration(alone.dram_us)}, busiest NoC link {duration(alone.noc_us)}; "
+        f"host link {duration(alone.host_in_us)} in and {duration(alone.host_out_us)} out, not counted above",
     )
 
 
@@ -73,13 +77,14 @@ def _program(program: ProgramProfile) -> Iterator[str]:
     for number, finding in enumerate(program.findings):
         yield from _field("also" if number else "bound", finding.text)
         for advice in finding.advice:
-            yield from _field("  try", advice)
+            yield from _field("  try", f"{advice.change} {advice.effect}")
     if program.sustained_gap_us:
         gap = duration(program.sustained_gap_us)
         yield from _field("includes", f"{gap} that long runs of products take on a card beyond their cycles")
     shares = asdict(program.utilisation)
     yield from _field(
-        "busiest", ", ".join(f"{UNIT_NAMES[unit]} {share:.0%}" for unit, share in shares.items())
+        "busiest",
+        ", ".join(f"{UNIT_NAMES[unit]} {share:.0%}" for unit, share in shares.items() if share >= 0.005),
     )
     if unfilled := [
         f"`{each.name}` {size(each.unfilled_bytes)}" for each in program.l1 if each.unfilled_bytes
@@ -100,11 +105,12 @@ def _program(program: ProgramProfile) -> Iterator[str]:
 
 
 def _floor(floor: Floor, modelled_us: float) -> str:
-    ratio = f", so the plan takes {modelled_us / floor.us:.3g} times that" if floor.us else ""
-    return (
-        f"{duration(floor.us)}{ratio}: FPU {duration(floor.fpu_us)}, SFPU {duration(floor.sfpu_us)} "
-        f"({duration(floor.math_us)} in turn), DRAM {duration(floor.dram_us)}"
-    )
+    if not floor.us:
+        return "none: the kernel needs neither arithmetic nor DRAM"
+    parts = {"FPU": floor.fpu_us, "SFPU": floor.sfpu_us, "DRAM": floor.dram_us}
+    needs = ", ".join(f"{unit} {duration(us)}" for unit, us in parts.items() if us)
+    in_turn = f"; FPU and SFPU in turn {duration(floor.math_us)}" if floor.fpu_us and floor.sfpu_us else ""
+    return f"{duration(floor.us)}, and the plan takes {times(modelled_us / floor.us)} that ({needs}{in_turn})"
 
 
 def _peak(peak: Peak) -> str:
@@ -115,7 +121,12 @@ def _peak(peak: Peak) -> str:
 
 
 def _field(name: str, text: str) -> list[str]:
-    return textwrap.wrap(text, _WIDTH, initial_indent=f"  {name:<11}", subsequent_indent=" " * 13)
+    glued = _UNBREAKABLE.sub(lambda found: found[0].replace(" ", _GLUE), text)
+    wrapper = textwrap.TextWrapper(
+        _WIDTH, f"  {name:<11}", " " * 13, break_long_words=False, break_on_hyphens=False
+    )
+    lines = wrapper.wrap(glued)
+    return [line.replace(_GLUE, " ") for line in lines]
 
 
 def _table(rows: Sequence[Sequence[str]], alignments: str) -> Iterator[str]:

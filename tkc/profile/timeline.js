@@ -66,9 +66,10 @@ function drawTimeline(program, run) {
     const step = decade * [1, 2, 5, 10].find((factor) => factor * decade >= rough);
     ruler.fillStyle = "#5d6879";
     for (let n = Math.ceil(microseconds(start) / step); n * step < microseconds(start + span); n++) {
-      const x = xAt(n * step * chip.ghz * 1000);
+      const x = xAt(n * step * chip.ghz * 1000), label = n ? duration(n * step, 8) : "0";
+      if (x + 4 + ruler.measureText(label).width > canvas.clientWidth) break;
       ruler.fillRect(x, 4, 1, AXIS - 6);
-      ruler.fillText(n ? duration(n * step, 8) : "0", x + 4, 13);
+      ruler.fillText(label, x + 4, 13);
     }
   }
 
@@ -109,7 +110,7 @@ function drawTimeline(program, run) {
 
   const kinds = new Set(lanes.flatMap((lane) => lane.activities.map((number) => run.activities[number].kind)));
   const button = (name, action) => Object.assign(html("button", {}, name), { onclick: action });
-  const shortened = program.extrapolated ? " This run left out the middle of its long loops." : "";
+  const shortened = program.extrapolated ? " The middle of each long loop is left out, so this is shorter than the modelled time." : "";
   section(
     "timeline",
     "Timeline: reader, compute and writer of each core",

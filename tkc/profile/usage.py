@@ -40,7 +40,7 @@ class Usage:
         self.links: dict[Link, float] = {}
         self.banks = [census.bank_cycles / self.cycles] * census.target.dram_banks
         if trace is not None:
-            self._spent, self._stalled = effort_of(trace.intervals, census.activities)
+            self._spent, self._stalled = effort_of(trace, census.activities)
             self.links = {
                 link: busy / self._traced_cycles for link, busy in trace.network.link_busy().items()
             }

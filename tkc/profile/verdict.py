@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 import numpy as np
@@ -19,7 +19,7 @@ from tkc.profile.activity import MOVING, Doing, Lane
 from tkc.profile.floor import Floor, microseconds
 from tkc.profile.stages import Knobs
 from tkc.profile.usage import Usage
-from tkc.profile.words import listed, plural, size
+from tkc.profile.words import listed, plural, size, times
 from tkc.schedule import Kind
 from tkc.schedule.choices import Deal
 
@@ -48,22 +48,33 @@ class Cause(StrEnum):
 
 
 @dataclass(frozen=True)
+class Advice:
+    change: str
+    """A schedule statement or an option, in backticks, or else a phrase."""
+    effect: str
+
+
+@dataclass(frozen=True)
 class Finding:
     cause: Cause
     text: str
-    advice: tuple[str, ...]
+    advice: tuple[Advice, ...]
 
 
 def findings_of(usage: Usage, floor: Floor, knobs: Knobs, cores: int) -> list[Finding]:
     """The first is the bound, and the rest are other losses. `cores` is how many the chip offers."""
     judge = _Judge(usage, floor, knobs, cores)
     bound = judge.bound()
-    return [bound, *judge.losses(bound.cause)]
+    findings: list[Finding] = []
+    for finding in (bound, *judge.losses(bound.cause)):
+        given = {advice.change for earlier in findings for advice in earlier.advice}
+        findings.append(replace(finding, advice=tuple(a for a in finding.advice if a.change not in given)))
+    return findings
 
 
 def _finding(cause: Cause, text: str, *advice: tuple[str, str]) -> Finding:
     """Each piece of advice is a thing to write, and what it does. One with nothing to write is left out."""
-    return Finding(cause, text, tuple(f"{what} {effect}" for what, effect in advice if what))
+    return Finding(cause, text, tuple(Advice(what, effect) for what, effect in advice if what))
 
 
 class _Judge:
@@ -141,6 +152,8 @@ class _Judge:
     def dram(self) -> Finding:
         moved = self.census.dram_bytes("read") + self.census.dram_bytes("write")
         text = f"The DRAM banks are busy {self.busy.dram:.0%} of the time, moving {size(moved)}."
+        if (turning := self.census.turning_share) >= _NOTABLE:
+            text += f" Of that, {turning:.0%} is lost turning between reads and writes."
         banks = self.usage.banks
         if max(banks) > 1.5 * sum(banks) / len(banks):
             text += f" The pages fall unevenly, and bank {banks.index(max(banks))} has the most."
@@ -175,10 +188,10 @@ class _Judge:
         places = ", ".join(f"{name} = l1" for name in spilled)
         advice = [(places and f"`place {places}`", "stays out of DRAM, if L1 has room.")]
         name = max(read, key=lambda name: read[name] - tensors[name].storage.bytes, default=None)
-        if name is None or (times := read[name] / tensors[name].storage.bytes) < 1 + _NOTABLE:
+        if name is None or (ratio := read[name] / tensors[name].storage.bytes) < 1 + _NOTABLE:
             return "No tensor is read twice.", [*advice, ("A narrower format", "moves fewer bytes.")]
         shared = self.knobs.setting(Kind.SENDER, [name], Sender.DIAGONAL)
-        return f"`{name}` is read {times:.3g} times over.", [
+        return f"`{name}` is read {times(ratio)} over.", [
             ("" if name in self.census.group_sizes else shared, "reads it once for a group of cores."),
             (self.knobs.more_reuse(name), f"uses each block of `{name}` more often."),
             (self.knobs.keep(), "holds in L1 what is needed again."),
@@ -191,8 +204,8 @@ class _Judge:
         reason = "indices come from a tensor" if looks_up else "a slice or reshape cuts across tiles"
         return _finding(
             Cause.ELEMENTS,
-            f"The {lane[1]} spends {sum(shares.values()):.0%} of the time reading {listed(shares)} element by "
-            f"element, because {reason}.",
+            f"The {lane[1]} spends {sum(shares.values()):.0%} of the time reading {listed(shares)} "
+            f"element by element, because {reason}.",
             ("" if looks_up else "Slicing and reshaping at multiples of 32", "moves whole tiles."),
             (self.other_mover(lane, shares), "shares the work with the other data mover."),
         )
@@ -228,8 +241,8 @@ class _Judge:
         tensor = next(iter(shares))
         return _finding(
             Cause.MOVER,
-            f"The {lane[1]} of core {lane[0]} is moving {listed(shares)} {self.usage.busy(lane):.0%} of the time, "
-            "though no bank or link is full: it waits for each block in turn.",
+            f"The {lane[1]} of core {lane[0]} is moving {listed(shares)} {self.usage.busy(lane):.0%} of the "
+            "time, though no bank or link is full: it waits for each block in turn.",
             (self.knobs.larger_transfers(tensor), "has more tiles in flight at once."),
             (self.knobs.deeper(shares), "moves one block while another is used."),
             (self.knobs.keep(), "holds in L1 what is needed again."),
@@ -253,7 +266,8 @@ class _Judge:
             is_ragged = float(self.census.math.mean()) < (1 - _NOTABLE) * float(self.census.math.max())
             yield _finding(
                 Cause.UNEVEN,
-                f"The cores are unevenly loaded: on average one has {evenness:.0%} of the busiest one's work.",
+                f"The cores are unevenly loaded: the average one has {evenness:.0%} of the busiest's work.",
+                (knobs.two_dimensional(), "deals out two loops."),
                 (knobs.shorter_blocks(), "deals the work out more finely."),
                 (knobs.setting(Kind.DEAL, [""] * is_ragged, Deal.STRIDED), "mixes long and short blocks."),
             )
@@ -268,10 +282,10 @@ class _Judge:
 
     def repeated(self) -> Iterator[Finding]:
         done = microseconds(self.target, float(self.census.fpu.sum())) / self.cores
-        if self.floor.fpu_us and (times := done / self.floor.fpu_us) * self.evenness() >= 1 + _NOTABLE:
+        if self.floor.fpu_us and (ratio := done / self.floor.fpu_us) * self.evenness() >= 1 + _NOTABLE:
             yield _finding(
                 Cause.REPEATED,
-                f"The FPU does {times:.3g} times the products that are needed: the rest are repeats or padding.",
+                f"The FPU does {times(ratio)} the products needed: the rest are repeats or padding.",
                 (self.knobs.keep(), "computes once what is needed again."),
             )
 

@@ -19,6 +19,10 @@ def duration(us: float) -> str:
     return f"{us:.4g} us" if us >= 1 else f"{us:.2g} us"
 
 
+def times(ratio: float) -> str:
+    return f"{ratio:,.0f} times" if ratio >= 100 else f"{ratio:.3g} times"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

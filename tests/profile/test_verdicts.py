@@ -1,0 +1,79 @@
+"""The profile names the right cause, and its advice can be followed."""
+
+from pathlib import Path
+
+import pytest
+
+from tkc.backends.timing.run import time_program
+from tkc.dialects.tile import kernel_of
+from tkc.driver import Options, prepare
+from tkc.frontend import parse
+from tkc.profile import Cause, Mode, compile_unproved, profile_of
+from tkc.profile.census import Census
+from tkc.profile.usage import Usage
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+HANDWRITTEN = "".join((EXAMPLES / f).read_text() for f in ("swiglu.tk", "schedules/swiglu_handwritten.tks"))
+MATMUL = (
+    "dim M = 512, K = 512, N = 512\nkernel k(a: bf16[M, K], b: bf16[K, N]) -> (c: bf16[M, N]) { c = a @ b }\n"
+)
+STREAM = "dim M = 1024, N = 1024\nkernel k(x: bf16[M, N]) -> (y: bf16[M, N]) {{ y = {} }}\n"
+LOOK_UP = "kernel k(t: bf16[64], at: i32[1024]) -> (y: bf16[1024]) { y = t[at] }"
+
+
+def compiled(text, **options):
+    return compile_unproved(prepare(parse(text, "case.tk"), Options(disabled=("plan",), **options)))
+
+
+def handwritten(schedule=None, **dims):
+    return compiled(
+        HANDWRITTEN, target="n300", defines={"M": 3584, "D": 256, "H": 256} | dims, schedule=schedule
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "cause"),
+    [
+        (MATMUL, {"grid": (2, 1)}, Cause.FPU),
+        (STREAM.format("erf(sin(x))"), {"grid": (2, 2)}, Cause.SFPU),
+        (STREAM.format("x"), {}, Cause.DRAM),
+        (
+            STREAM.format("x") + "schedule k { block M = 1, N = 1; depth x = 1 }",
+            {"grid": (1, 1)},
+            Cause.MOVER,
+        ),
+        (STREAM.format("x"), {"defines": {"M": 32, "N": 32}}, Cause.LAUNCH),
+        (LOOK_UP, {}, Cause.ELEMENTS),
+    ],
+    ids=lambda each: each.name if isinstance(each, Cause) else "",
+)
+def test_the_bound(text, options, cause):
+    kernel = compiled(text, **options)
+    assert [profile_of(kernel, mode).summary.bound for mode in Mode] == [cause, cause]
+
+
+def test_the_handwritten_swiglu_is_held_up_by_its_single_sender(tmp_path):
+    summary = profile_of(handwritten()).summary
+    bound = summary.programs[0].findings[0]
+    assert bound.cause is Cause.SINGLE_SENDER and "core (0, 0)" in bound.text
+    assert len(bound.advice) >= 3
+    for advice in bound.advice:
+        (tmp_path / "advice.tks").write_text(f"schedule swiglu {{ {advice.change.strip('`')} }}")
+        followed = profile_of(handwritten(tmp_path / "advice.tks"), Mode.ROOFLINE).summary
+        assert followed.modelled_us < summary.modelled_us, advice
+
+
+def test_a_stall_is_put_down_to_the_line_that_wants_the_data():
+    (program,) = profile_of(handwritten(M=64)).summary.programs
+    sources = {stall.source for stall in program.stalls if "`w2`" in stall.reason}
+    assert sources == {"y = h @ w2"}
+
+
+def test_shortened_loops_leave_the_stalls_in_proportion():
+    (program,) = kernel_of(handwritten(M=64, D=256, H=5120).module).programs
+    census, shares = Census(program), []
+    for budget in (10**6, 1000):
+        timing = time_program(program, trace=True, budget=budget)
+        assert timing.extrapolated == (budget == 1000)
+        shares.append(dict(Usage(census, timing.cycles, timing.trace).stalls()))
+    assert shares[1] == pytest.approx(shares[0], abs=0.05)
