@@ -4,11 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from tkc.backends.timing.run import time_program
+from tkc.backends.timing.run import time_kernel, time_program
 from tkc.dialects.tile import kernel_of
 from tkc.driver import Options, prepare
 from tkc.frontend import parse
 from tkc.profile import Cause, Mode, compile_unproved, profile_of
+from tkc.profile.activity import Doing
 from tkc.profile.census import Census
 from tkc.profile.usage import Usage
 
@@ -56,11 +57,11 @@ def test_the_handwritten_swiglu_is_held_up_by_its_single_sender(tmp_path):
     summary = profile_of(handwritten()).summary
     bound = summary.programs[0].findings[0]
     assert bound.cause is Cause.SINGLE_SENDER and "core (0, 0)" in bound.text
-    assert len(bound.advice) >= 3
+    assert len(bound.advice) >= 2
     for advice in bound.advice:
         (tmp_path / "advice.tks").write_text(f"schedule swiglu {{ {advice.change.strip('`')} }}")
-        followed = profile_of(handwritten(tmp_path / "advice.tks"), Mode.ROOFLINE).summary
-        assert followed.modelled_us < summary.modelled_us, advice
+        followed = time_kernel(handwritten(tmp_path / "advice.tks").module)
+        assert 0 < 1 - followed.modelled_us / summary.modelled_us < advice.saving + 0.05, advice
 
 
 def test_a_stall_is_put_down_to_the_line_that_wants_the_data():
@@ -76,4 +77,7 @@ def test_shortened_loops_leave_the_stalls_in_proportion():
         timing = time_program(program, trace=True, budget=budget)
         assert timing.extrapolated == (budget == 1000)
         shares.append(dict(Usage(census, timing.cycles, timing.trace).stalls()))
-    assert shares[1] == pytest.approx(shares[0], abs=0.05)
+    # The three weights are equally large, and only the loop over two of them is much shortened.
+    waits = [share for (_, activity), share in shares[1].items() if activity.doing is Doing.AWAIT_SENDER]
+    whole = [share for (_, activity), share in shares[0].items() if activity.doing is Doing.AWAIT_SENDER]
+    assert len(waits) == 3 and waits == pytest.approx(whole, abs=0.02)

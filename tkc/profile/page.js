@@ -21,10 +21,14 @@ function drawSummary() {
   );
 }
 
+function adviceItem({ change, effect, saving }) {
+  return html("li", {}, prose(`${change} ${effect} `), saving ? html("b", {}, `Up to ${percent(saving)} less time.`) : "");
+}
+
 function drawVerdict(program) {
   const findings = program.findings.flatMap(({ text, advice }) => [
     html("p", {}, prose(text)),
-    html("ul", {}, advice.map(({ change, effect }) => html("li", {}, prose(`${change} ${effect}`)))),
+    html("ul", {}, advice.map(adviceItem)),
   ]);
   const gap = program.sustained_gap_us
     ? `, and ${duration(program.sustained_gap_us)} that long runs of products take on a card beyond their cycles`

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 from typing import Any
 
-from tkc.backends.engine.limits import check_limits
+from tkc.backends.engine.limits import buffer_bytes, check_limits
 from tkc.backends.timing.run import ProgramTiming, Trace, program_timing, time_program, timing_of
 from tkc.backends.timing.transfer_time import host_link_cycles
 from tkc.backends.timing.wall import fpu_cycles_of, sustained_gap_cycles
@@ -182,6 +182,8 @@ def _profile_program(
 ) -> ProgramProfile:
     program, target = timing.program, usage.census.target
     floor = program_floor(compiled, stage, program)
+    tensors_in_l1 = timing.l1_peak_bytes - buffer_bytes(program)
+    knobs = Knobs(stage, compiled, (compiled.job.options.l1_budget or target.l1_bytes) - tensors_in_l1)
     return ProgramProfile(
         name=program.symbol.data,
         grid=(program.grid.data.rows, program.grid.data.cols),
@@ -191,7 +193,7 @@ def _profile_program(
         sustained_gap_us=microseconds(target, sustained_gap_cycles(target, fpu_cycles_of(program))),
         extrapolated=timing.extrapolated,
         floor=floor,
-        findings=findings_of(usage, floor, Knobs(stage, compiled.schedule), available_cores(compiled)),
+        findings=findings_of(usage, floor, knobs, available_cores(compiled)),
         utilisation=usage.utilisation(),
         stalls=_stalls(usage, compiled.job.texts),
         traffic=_traffic(usage.census),

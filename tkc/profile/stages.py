@@ -1,19 +1,24 @@
-"""The stage that each program came from, and the schedule statements that would change it."""
+"""The stage that each program came from, the schedule statements that would change it, and their gain."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
+from functools import cached_property
 from itertools import takewhile
 from typing import cast
 
+from tkc.backends.engine.limits import buffer_bytes
+from tkc.diagnostics import KernelError, Span
 from tkc.dialects import tile
 from tkc.dialects.attributes import ScheduleAttr
 from tkc.dialects.base import ops_in
 from tkc.driver import Compiled, run_passes
+from tkc.passes.lowering import TO_DEVICE
 from tkc.passes.pipeline import pipeline
 from tkc.passes.plan import Plan
-from tkc.passes.tile import Tile, tile_stage
-from tkc.schedule import Choices, Key, Kind, Schedule, Spread
+from tkc.passes.tile import NeedsSpill, Tile, tile_stage
+from tkc.profile.census import Census
+from tkc.schedule import Choices, Key, Kind, Schedule, Spread, read_schedules
 from tkc.schedule.writer import spell
 
 
@@ -28,13 +33,54 @@ def stages_of(compiled: Compiled) -> dict[str, tile.StageOp]:
     return {stage.symbol.data: stage for stage in ops_in(module, tile.StageOp)}
 
 
-class Knobs:
-    """Each method gives a statement that differs from the stage's schedule, or nothing if there is none."""
+class Statement(str):
+    """One line of a stage's schedule, in backticks."""
 
-    def __init__(self, stage: tile.StageOp, schedule: Schedule) -> None:
-        self._choices = Choices(schedule, stage.symbol.data)
+    @property
+    def only_adds_overlap(self) -> bool:
+        """The roofline takes perfect overlap for granted, so it cannot see what such a statement gains."""
+        return self.startswith(f"`{Kind.DEPTH} ")
+
+
+class Knobs:
+    """Most methods give a statement that differs from the stage's schedule, or nothing if there is none."""
+
+    def __init__(self, stage: tile.StageOp, compiled: Compiled, l1_room: int) -> None:
+        """`l1_room` is what the stage's buffers may take."""
+        self._stage, self._l1_room, self._disabled = stage, l1_room, compiled.job.options.disabled
+        self._choices = Choices(compiled.schedule, stage.symbol.data)
         _, self._survey = tile_stage(stage, self._choices)
         self._tensors = tile.kernel_of(stage).tensors
+
+    def saving(self, statement: Statement) -> float | None:
+        """The share of the stage's roofline time that it saves; None if the result would not compile."""
+        (block,) = read_schedules(f"schedule _ {{ {statement.strip('`')} }}", Span("<advice>", 1, 1))
+        changes = {
+            key._replace(stage=self._choices.stage): value for key, value in block.schedule.answers.items()
+        }
+        try:
+            changed = self._roofline_cycles(self._choices.made | changes)
+        except (KernelError, NeedsSpill):
+            return None
+        return None if changed is None or self._today is None else 1 - changed / self._today
+
+    @cached_property
+    def _today(self) -> float | None:
+        return self._roofline_cycles(self._choices.made)
+
+    def _roofline_cycles(self, answers: dict[Key, Hashable]) -> float | None:
+        kernel = tile.kernel_of(self._stage)
+        program, _ = tile_stage(self._stage, Choices(Schedule(answers), self._choices.stage))
+        kernel.body.block.add_op(program)
+        try:
+            for each in TO_DEVICE:
+                if each.name not in self._disabled:
+                    each.rewrite(program)
+            if buffer_bytes(program) > self._l1_room:
+                return None
+            return Census(program).roofline_cycles + kernel.target.compute.launch_cycles
+        finally:
+            program.detach()
 
     def chosen(self, kind: Kind, name: str = "") -> object:
         return self._choices.made.get(Key(self._choices.stage, kind, name))
@@ -63,14 +109,16 @@ class Knobs:
         spread = cast(Spread, self.chosen(Kind.SPREAD) or Spread())
         blocks = {name: self._block(name) for group in spread for name in group}
         longest = max(blocks, key=blocks.__getitem__, default="")
-        return f"`block {longest} = {blocks[longest] // 2}`" if blocks.get(longest, 0) > 1 else ""
+        return _statement(
+            Kind.BLOCK, [f"{longest} = {blocks[longest] // 2}"] if blocks.get(longest, 0) > 1 else []
+        )
 
     def two_dimensional(self) -> str:
         """A spread over both axes of the grid, in which each row and each column has its own sender."""
         spread, loops = cast(Spread | None, self.chosen(Kind.SPREAD)), self._long_loops()
         if len(loops) < 2 or (spread is not None and spread.x and spread.y):
             return ""
-        return f"`spread {loops[-2]} over y, {loops[-1]} over x`"
+        return _statement(Kind.SPREAD, [f"{loops[-2]} over y", f"{loops[-1]} over x"])
 
     def keep(self) -> str:
         return _statement(
@@ -95,4 +143,4 @@ class Knobs:
 
 
 def _statement(kind: Kind, clauses: list[str]) -> str:
-    return f"`{kind} {', '.join(clauses)}`" if clauses else ""
+    return Statement(f"`{kind} {', '.join(clauses)}`") if clauses else ""

@@ -77,7 +77,7 @@ def _program(program: ProgramProfile) -> Iterator[str]:
     for number, finding in enumerate(program.findings):
         yield from _field("also" if number else "bound", finding.text)
         for advice in finding.advice:
-            yield from _field("  try", f"{advice.change} {advice.effect}")
+            yield from _field("  try", str(advice))
     if program.sustained_gap_us:
         gap = duration(program.sustained_gap_us)
         yield from _field("includes", f"{gap} that long runs of products take on a card beyond their cycles")

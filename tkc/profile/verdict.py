@@ -17,7 +17,7 @@ from tkc.formats import Fidelity, Precision
 from tkc.placement import Sender, Thread
 from tkc.profile.activity import MOVING, Doing, Lane
 from tkc.profile.floor import Floor, microseconds
-from tkc.profile.stages import Knobs
+from tkc.profile.stages import Knobs, Statement
 from tkc.profile.usage import Usage
 from tkc.profile.words import listed, plural, size, times
 from tkc.schedule import Kind
@@ -27,6 +27,7 @@ _SATURATED = 0.7
 """A unit that is this busy explains why the threads that use it are busy too."""
 _NOTABLE = 0.15
 """A loss smaller than this share goes unsaid."""
+_LEAST_SAVING = 0.03
 
 
 class Cause(StrEnum):
@@ -52,6 +53,13 @@ class Advice:
     change: str
     """A schedule statement or an option, in backticks, or else a phrase."""
     effect: str
+    saving: float | None = None
+    """Of the program's time, by the roofline, if the change could be tried."""
+
+    def __str__(self) -> str:
+        return f"{self.change} {self.effect}" + (
+            f" Up to {self.saving:.0%} less time." if self.saving else ""
+        )
 
 
 @dataclass(frozen=True)
@@ -68,8 +76,23 @@ def findings_of(usage: Usage, floor: Floor, knobs: Knobs, cores: int) -> list[Fi
     findings: list[Finding] = []
     for finding in (bound, *judge.losses(bound.cause)):
         given = {advice.change for earlier in findings for advice in earlier.advice}
-        findings.append(replace(finding, advice=tuple(a for a in finding.advice if a.change not in given)))
+        fresh = (advice for advice in finding.advice if advice.change not in given)
+        findings.append(replace(finding, advice=_worthwhile(fresh, knobs)))
     return findings
+
+
+def _worthwhile(advice: Iterable[Advice], knobs: Knobs) -> tuple[Advice, ...]:
+    """A statement that mends one thing may spoil another, so each is tried. The best come first."""
+    kept: list[Advice] = []
+    for each in advice:
+        if not isinstance(each.change, Statement):
+            kept.append(each)
+        elif (saving := knobs.saving(each.change)) is not None:
+            if each.change.only_adds_overlap:
+                kept.append(each)
+            elif saving >= _LEAST_SAVING:
+                kept.append(replace(each, saving=saving))
+    return tuple(sorted(kept, key=lambda each: -(each.saving or 0)))
 
 
 def _finding(cause: Cause, text: str, *advice: tuple[str, str]) -> Finding:
