@@ -304,17 +304,18 @@ class MemoryAttr(_Record[Memory]):
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Memory:
-        word = parser.parse_keyword_in(("dram", "l1", "shards"))
-        if word != "shards":
-            return Memory(word == "l1")
+        word = parser.parse_keyword_in(("dram", "l1", "stream", "shards", "ring"))
+        if word not in ("shards", "ring"):
+            return Memory(word == "l1", is_stream=word == "stream")
         tiles = _shape(parser)
         parser.parse_keyword("on")
-        return Memory(True, Shards((*tiles,), (*_shape(parser),)))
+        return Memory(True, Shards((*tiles,), (*_shape(parser),)), is_stream=word == "ring")
 
     def text(self) -> str:
         if shards := self.data.shards:
-            return f"shards {Shape(*shards.tiles)} on {Shape(*shards.grid)}"
-        return "l1" if self.data.in_l1 else "dram"
+            word = "ring" if self.data.is_stream else "shards"
+            return f"{word} {Shape(*shards.tiles)} on {Shape(*shards.grid)}"
+        return "stream" if self.data.is_stream else "l1" if self.data.in_l1 else "dram"
 
 
 @irdl_attr_definition

@@ -307,6 +307,9 @@ TILE_ROW, TILE_COL, TILE_K = "tr", "tc", "tk"
 ROW, COL = "row", "col"
 """An element's place in its tile."""
 
+UNIT = "stream.unit"
+"""Counts the parts in which the stages of a stream hand on their work."""
+
 RESERVED_VARIABLES = frozenset({CORE_X, CORE_Y, TILE_ROW, TILE_COL, TILE_K, ROW, COL, "min", "max", "mod"})
 
 

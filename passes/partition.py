@@ -110,9 +110,11 @@ class _Partitioner:
         if isinstance(op, tile.ConvertOp):
             # Only the packer can round to a block float, and it rounds along the rows as they are stored.
             return not all(self.rounds_alike(op, user) for user in users(op.result))
-        if not self.choices.peek(Kind.SPILL, label_of(op), False) or op.results[0].first_use is None:
+        label = label_of(op)
+        is_streamed = self.choices.peek(Kind.PLACE, label, Memory()).is_stream and label not in self.tensors
+        if not self.choices.peek(Kind.SPILL, label, is_streamed) or op.results[0].first_use is None:
             return False
-        return self.choices.ask(Kind.SPILL, label_of(op), False)
+        return self.choices.ask(Kind.SPILL, label, is_streamed)
 
     def rounds_alike(self, op: Operation, user: Operation) -> bool:
         is_store = isinstance(user, tile.StoreOp) and user.parent is op.parent

@@ -15,6 +15,7 @@ from tkc.passes.plan import Plan
 from tkc.passes.simplify_loops import SimplifyLoops
 from tkc.passes.split_reductions import SplitReductions
 from tkc.passes.split_threads import SplitThreads
+from tkc.passes.streams import JoinStreams
 from tkc.passes.tile import Tile
 
 OPTIONAL = ("multicast", "batch-multicast", "l1-accumulate", "double-buffer", "fuse-loops", "bypass-dst")
@@ -31,6 +32,7 @@ def pipeline(disabled: Collection[str] = (), l1_budget: int | None = None) -> li
         *TO_DEVICE,
         SplitThreads(),
         InsertInits(),
+        JoinStreams(),
         Allocate(),
         Check(),
     ]

@@ -60,3 +60,8 @@ class Memory:
 
     in_l1: bool = False
     shards: Shards | None = None
+    is_stream: bool = False
+    """A temporary that is read while it is being made. `join-streams` leaves only a ring of its parts."""
+
+
+STREAM = Memory(is_stream=True)

@@ -45,6 +45,8 @@ def _title(op: Operation, phase: list[Operation], out: KernelFile) -> list[str]:
         # A loop of the source is labelled after its own variable.
         purpose = "" if label_of(op).endswith(".loop") else f", for {label_of(op)}"
         return [f"Loop over {op.variable.data}{purpose}{_position(op)}"] * is_outermost_loop
+    if isinstance(op, tile.IfOp) and label_of(op):
+        return [f"The cores of stage {label_of(op)}{_position(op)}"]
     return [words] if len(phase) > 1 and (words := moved_by(op)) else []
 
 

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from tkc.backends.engine.code import Skips, panel_pushes
 from tkc.backends.engine.instances import iterations_of
-from tkc.dialects import cb
+from tkc.dialects import cb, noc
 from tkc.dialects.base import enclosing, ops_in, variables_of
 from tkc.dialects.index import CORE_X, CORE_Y
-from tkc.dialects.tile import ForOp, ProgramOp, ranges_at
+from tkc.dialects.tile import ForOp, ProgramOp, kernel_of, ranges_at
 
 Nest = tuple[str, ...]
 """The counters of a loop and of those around it. Each thread has its own copy of the loop."""
@@ -109,4 +109,9 @@ def _can_shorten(copies: Sequence[ForOp]) -> bool:
     pushed = {op.buffer.data for op in ops if isinstance(op, cb.PushOp) and op not in to_panels}
     popped = {op.buffer.data for op in ops if isinstance(op, cb.PopOp)}
     counted = [op for op in ops if isinstance(op, cb.QueueOp | ForOp)]
+    tensors = kernel_of(copies[0]).tensors
+    if any(
+        tensors[op.tensor.data.symbol].memory.data.is_stream for op in ops if isinstance(op, noc.TransferOp)
+    ):
+        return False  # Another stage's cores wait for each iteration.
     return pushed == popped and not any(copies[0].variable.data in variables_of(op) for op in counted)

@@ -15,6 +15,7 @@ from tkc.passes.plan.kernel_search import KernelSearch, Staging
 from tkc.passes.plan.pins import check_names, with_implied
 from tkc.passes.plan.placement import place_temporaries
 from tkc.passes.plan.reasons import explain
+from tkc.passes.plan.streaming import is_streamed, with_streams, without_streams
 from tkc.passes.plan.trial import Trial
 from tkc.schedule import Kind, Schedule
 
@@ -48,12 +49,12 @@ def best_schedules(
     """The chosen schedule, then runners-up that differ from it in one stage, with their modelled cycles."""
     pins = with_implied(schedule_of(kernel), kernel)
     budget = min(l1_budget or kernel.target.l1_bytes, kernel.target.l1_bytes)
-    search = KernelSearch(kernel, pins, budget, without)
+    search = KernelSearch(kernel, without_streams(pins), budget, without)
     staging = search.cut()
     check_names(pins, kernel, staging)
     staging = place_temporaries(search, staging)
     stages = list(zip(staging.searches, staging.budgets, strict=True))
-    chosen = [stage.finish(room) for stage, room in stages]
+    chosen = [stage.best(room) if is_streamed(stage, pins) else stage.finish(room) for stage, room in stages]
     for (stage, room), trial in zip(stages, chosen, strict=True):
         if trial.l1_bytes > room:
             raise _does_not_fit(stage.trials.stage, trial, budget - room, budget, pins)
@@ -66,7 +67,8 @@ def best_schedules(
         ]
         plans += [[*chosen[:n], trial, *chosen[n + 1 :]] for n, trial in rivals]
         plans[1:] = sorted(plans[1:], key=lambda trials: _cycles(trials) or 0)[: count - 1]
-    return [(_schedule(search, staging, trials), _cycles(trials)) for trials in plans]
+    ranked = [(_schedule(search, staging, trials), _cycles(trials)) for trials in plans]
+    return with_streams(search, staging, chosen, pins, ranked)
 
 
 def _cycles(trials: list[Trial]) -> float | None:

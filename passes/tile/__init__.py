@@ -55,7 +55,10 @@ def _dst_format(stage: tile.StageOp, context: StageContext) -> DType:
         for op in ops_in(stage, Op)
     )
     is_narrow = tile.kernel_of(stage).precision.data is Precision.FAST and not has_f32 and not has_integers
-    dst = context.choices.ask(Kind.DST, "", DType.BF16 if is_narrow else DType.F32)
+    # The stages of a stream share one DST format, and only f32 suits any stage.
+    dst = context.choices.ask(
+        Kind.DST, "", DType.BF16 if is_narrow and not context.is_streamed else DType.F32
+    )
     if dst is DType.BF16 and has_integers:
         span = context.choices.span(Kind.DST)
         raise error(

@@ -69,6 +69,9 @@ class StageContext:
         self.survey = Survey()
         loaded = (self.storage[load.tensor.data] for load in ops_in(stage, tile.LoadOp))
         self.reads_flat = any(storage.layout is Layout.FLAT for storage in loaded)
+        used = [op.tensor.data for op in ops_in(stage, tile.LoadOp)]
+        used += [op.destination.data.symbol for op in ops_in(stage, tile.StoreOp)]
+        self.is_streamed = any(self.storage[name].memory.is_stream for name in used)
         self.grid = (1, 1)
         self.dst = DType.F32
         self.loops: dict[str, SourceLoop] = {}

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 
 from tkc.diagnostics import error
-from tkc.dialects.index import CORE_X, CORE_Y, Expr, delinearise
+from tkc.dialects.index import CORE_X, CORE_Y, UNIT, Expr, delinearise
 from tkc.formats import ceil_div
 from tkc.passes.tile.context import StageContext
 from tkc.passes.tile.nest import Scope
@@ -22,6 +22,8 @@ def distribute(
     Every core makes the same rounds, so that cores which share a block meet at every handshake. A round past
     the end of a loop has an index outside the tensors, so it writes nothing.
     """
+    if context.is_streamed:
+        return _in_units(context, counts, sweep)
     asked = context.choices.ask(Kind.SPREAD, "", default)
     spread = Spread(*(tuple(name for name in group if counts.get(name, 1) > 1) for group in asked))
     units = [math.prod(counts[name] for name in group) for group in spread]
@@ -49,6 +51,27 @@ def distribute(
         numbers |= {
             member: expr.simplify(scopes[-1].ranges) for member, expr in zip(group, index, strict=True)
         }
+    return scopes, numbers
+
+
+def _in_units(
+    context: StageContext, counts: Mapping[str, int], sweep: str | None
+) -> tuple[list[Scope], dict[str, Expr]]:
+    """One core does all of a streamed stage, unit by unit, until `join-streams` deals the units to more."""
+    context.grid = _grid(context, 1, 1, 1)
+    asked = context.choices.ask(Kind.SPREAD, "", Spread())
+    dealt = [name for name in (*asked.y, *asked.x, *asked.all) if counts.get(name, 1) > 1]
+    scopes = [Scope(None, {CORE_X: (0, 0), CORE_Y: (0, 0)})]
+    if dealt:
+        units = math.prod(counts[name] for name in dealt)
+        scopes.append(
+            Scope(scopes[0], scopes[0].ranges | {UNIT: (0, units - 1)}, UNIT, Expr.of(units), depth=1)
+        )
+    numbers = dict(zip(dealt, delinearise(Expr.of(UNIT), (counts[name] for name in dealt)), strict=True))
+    for name, count in counts.items():
+        if name not in dealt and count > 1:
+            scopes.append(scopes[-1].open(name, count, is_sweep=name == sweep))
+        numbers.setdefault(name, Expr.of(scopes[-1].variable if count > 1 else 0))
     return scopes, numbers
 
 

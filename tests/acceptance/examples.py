@@ -11,6 +11,7 @@ _RAGGED_SIZES = {
     "copy": {"M": 65, "N": 31},
     "cross_entropy": {"T": 37, "V": 75},
     "decode_matmul": {"K": 77, "N": 80},
+    "diamond": {"N": 9001},
     "gather": {"T": 301, "N": 1100},
     "hadamard": {"M": 45, "N": 64},
     "layernorm": {"M": 37, "N": 75},

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from engine.programs import changed_counts, deletions, matmul, must_keep_order, swaps
 
+from tkc.backends.engine.checks.coverage import Coverage
 from tkc.backends.engine.proof import prove_program
 from tkc.diagnostics import KernelError
 from tkc.dialects.text import print_ir
@@ -19,6 +20,7 @@ SMALL = {
     "batchnorm": {"B": 1, "H": 2, "W": 3},
     "copy": {"M": 64, "N": 64},
     "cross_entropy": {"T": 40, "V": 70},
+    "diamond": {"N": 7000},
     "hadamard": {"M": 40, "N": 64},
     "layernorm": {"M": 64, "N": 70},
     "llama_layer": {"S": 32, "D": 64, "HEADS": 2, "KV": 1, "H": 64},
@@ -32,20 +34,20 @@ SMALL = {
 }
 
 
-def is_proved(program):
+def is_proved(program, contests):
     try:
-        prove_program(program, {})
+        prove_program(program, contests)
     except KernelError:
         return False
     return True
 
 
-def survivors(program, one_in=1):
+def survivors(program, contests, one_in=1):
     """Every deletion is tried, and some of the other changes."""
-    assert is_proved(program)
-    found = [f"without {print_ir(op)}" for op in deletions(program) if is_proved(program)]
+    assert is_proved(program, contests)
+    found = [f"without {print_ir(op)}" for op in deletions(program) if is_proved(program, contests)]
     changes = enumerate(chain(changed_counts(program), swaps(program, must_keep_order)))
-    return found + [str(change) for n, change in changes if n % one_in == 0 and is_proved(program)]
+    return found + [str(change) for n, change in changes if n % one_in == 0 and is_proved(program, contests)]
 
 
 @pytest.mark.parametrize(
@@ -53,12 +55,13 @@ def survivors(program, one_in=1):
 )
 def test_a_hand_written_matmul(steps, sender, target):
     (program,) = kernel_of(matmul(steps=steps, sender=sender, target=target)).programs
-    assert survivors(program) == []
+    assert survivors(program, {}) == []
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_an_example(path):
     target = ("n150", "p150")[EXAMPLES.index(path) % 2]
     module = compile_file(path, target=target, grid=(2, 2), defines=SMALL.get(path.stem, {})).module
+    coverage = Coverage(kernel_of(module))
     for program in kernel_of(module).programs:
-        assert survivors(program, one_in=7) == []
+        assert survivors(program, coverage.add(program), one_in=7) == []

@@ -63,6 +63,14 @@ def pipeline(a, b):
     return round_to(np.tanh(t) * sigmoid(t), DType.BF16)
 
 
+def diamond(x, mean):
+    def stored(value):
+        return round_to(value, DType.BF16).astype(float)
+
+    top = stored(x - mean)
+    return stored(np.tanh(top)) * stored(sigmoid(2 * top)) + top
+
+
 def walsh_hadamard(x):
     n = x.shape[1]
     return x @ np.array([[(-1) ** (r & c).bit_count() for c in range(n)] for r in range(n)])
@@ -75,6 +83,7 @@ BY_HAND = {
     "copy": lambda x: x,
     "cross_entropy": lambda logits, labels: -np.log(softmax(logits)[np.arange(len(labels)), labels]).mean(),
     "decode_matmul": np.matmul,
+    "diamond": diamond,
     "gather": lambda table, left, right, t: table[left] + t * (table[right] - table[left]),
     "hadamard": walsh_hadamard,
     "layernorm": lambda x, gamma, beta: normalised(x, 1) * gamma + beta,

@@ -17,13 +17,15 @@ T = TypeVar("T", bound=Hashable)
 
 
 class Kind(StrEnum):
-    """In the order in which they are printed. The first four are about the whole kernel."""
+    """In the order in which they are printed. Those before `grid` are about the whole kernel."""
 
     PLACE = "place"
     LAYOUT = "layout"
     SPLIT = "split"
     SPILL = "spill"
+    SLOTS = "slots"
     GRID = "grid"
+    CORES = "cores"
     SPREAD = "spread"
     DEAL = "deal"
     BLOCK = "block"
@@ -38,7 +40,7 @@ class Kind(StrEnum):
     LINKED = "linked"
 
 
-KERNEL_KINDS = frozenset({Kind.PLACE, Kind.LAYOUT, Kind.SPLIT, Kind.SPILL})
+KERNEL_KINDS = frozenset({Kind.PLACE, Kind.LAYOUT, Kind.SPLIT, Kind.SPILL, Kind.SLOTS})
 
 
 class Deal(StrEnum):

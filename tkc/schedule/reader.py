@@ -14,7 +14,7 @@ from lark import Lark, Token, Tree, UnexpectedInput
 
 from tkc.diagnostics import Diagnostic, KernelError, Span, did_you_mean, error
 from tkc.formats import DType, Fidelity
-from tkc.placement import Layout, Memory, Sender, Shards, Thread
+from tkc.placement import STREAM, Layout, Memory, Sender, Shards, Thread
 from tkc.schedule.choices import KERNEL_KINDS, Deal, Key, Kind, Schedule, Spread
 from tkc.targets import TARGETS
 
@@ -73,6 +73,7 @@ def _memory(text: str) -> Memory:
 
 _PLAIN: dict[Kind, Callable[[str], Hashable]] = {
     Kind.GRID: _pair,
+    Kind.CORES: _count,
     Kind.DEAL: _one_of(*Deal),
     Kind.SUBBLOCK: _pair,
     Kind.FIDELITY: _one_of(*Fidelity),
@@ -84,6 +85,7 @@ _NAMED: dict[Kind, Callable[[str], Hashable]] = {
     Kind.PLACE: _memory,
     Kind.LAYOUT: _one_of(*Layout),
     Kind.SPLIT: _count,
+    Kind.SLOTS: _count,
     Kind.BLOCK: _count,
     Kind.MOVER: _one_of(Thread.READER, Thread.WRITER),
     Kind.DEPTH: _count,
@@ -93,7 +95,8 @@ _NAMED: dict[Kind, Callable[[str], Hashable]] = {
 }
 """`kind name = value, ...`"""
 
-FATES: dict[str, tuple[Kind, bool]] = {
+FATES: dict[str, tuple[Kind, Hashable]] = {
+    "stream": (Kind.PLACE, STREAM),
     "spill": (Kind.SPILL, True),
     "fuse": (Kind.SPILL, False),
     "keep": (Kind.KEEP, True),
@@ -134,9 +137,20 @@ def select_schedule(
         for name in block.sizes.keys() - dims.keys():
             raise error(f"there is no dim `{name}`", block.span, did_you_mean(name, dims))
         if block.target in (None, target) and all(dims[name] == size for name, size in block.sizes.items()):
+            for key, value in block.schedule.answers.items():
+                if (rival := _other_fate(merged, key, value)) is not None:
+                    del merged.answers[rival], merged.spans[rival]
             merged.answers |= block.schedule.answers
             merged.spans |= block.schedule.spans
     return merged
+
+
+def _other_fate(schedule: Schedule, key: Key, value: Hashable) -> Key | None:
+    """`stream` says where a value is, and rules out both `spill` and `fuse`."""
+    place, spill = key._replace(kind=Kind.PLACE), key._replace(kind=Kind.SPILL)
+    if key == spill and schedule.answers.get(place) == STREAM:
+        return place
+    return spill if value == STREAM and spill in schedule.answers else None
 
 
 class _Reader:
@@ -184,8 +198,9 @@ class _Reader:
                 raise error(
                     f"`{word}` is about the whole kernel", self.span(word), "move it out of the stage"
                 )
-            if schedule.answers.setdefault(key, value) != value:
-                earlier = Diagnostic("the earlier one is here", schedule.spans[key])
+            rival = _other_fate(schedule, key, value)
+            if rival or schedule.answers.setdefault(key, value) != value:
+                earlier = Diagnostic("the earlier one is here", schedule.spans[rival or key])
                 raise KernelError(
                     Diagnostic("this contradicts an earlier line", self.span(token), notes=(earlier,))
                 )

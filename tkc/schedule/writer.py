@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from itertools import groupby
 from typing import cast
 
-from tkc.placement import Memory
+from tkc.placement import STREAM, Memory
 from tkc.schedule.choices import Key, Kind, Schedule, Spread
 from tkc.schedule.reader import FATES, VERSION
 
@@ -29,17 +29,20 @@ def write_schedule(
 
 def _statements(schedule: Schedule, stage: str, indent: str) -> Iterator[str]:
     def heading(key: Key) -> tuple[int, str, str]:
-        word = _FATE_WORDS.get((key.kind, schedule.answers[key] is True), key.kind.value)
+        word = _FATE_WORDS.get((key.kind, schedule.answers[key]), key.kind.value)
         return list(Kind).index(key.kind), word, schedule.reasons.get(key, "")
 
     keys = [key for key, value in schedule.answers.items() if key.stage == stage and value != Spread()]
+    # `stream` says all that `spill` would.
+    implied = {key._replace(kind=Kind.SPILL) for key in keys if schedule.answers[key] == STREAM}
+    keys = [key for key in keys if key not in implied]
     for (_, word, reason), group in groupby(sorted(keys, key=heading), heading):
         line = f"{indent}{word} {', '.join(_clause(key, schedule.answers[key]) for key in group)}"
         yield f"{line:<{_REASON_COLUMN}}  # {reason}" if reason else line
 
 
 def _clause(key: Key, value: Hashable) -> str:
-    if key.kind in (Kind.SPILL, Kind.KEEP):
+    if (key.kind, value) in _FATE_WORDS:
         return key.name
     return f"{key.name} = {spell(value)}" if key.name else spell(value)
 
@@ -52,7 +55,7 @@ def spell(value: Hashable) -> str:
         case Memory(shards=shards) if shards:
             return f"shards {spell(shards.tiles)} on {spell(shards.grid)}"
         case Memory():
-            return "l1" if value.in_l1 else "dram"
+            return "stream" if value.is_stream else "l1" if value.in_l1 else "dram"
         case bool():
             return str(value).lower()
         case tuple():

@@ -58,7 +58,8 @@ class Coverage:
 
     def finish(self) -> None:
         for name, filled in self._filled.items():
-            if not filled.all():
+            # A ring has a shard on every core up to its producer's last.
+            if not filled.all() and not self._tensors[name].memory.data.is_stream:
                 tensor = self._tensors[name]
                 first = tile_name(name, tensor.storage, int(filled.argmin()))
                 missing = len(filled) - int(filled.sum())

@@ -1,0 +1,222 @@
+"""Turns spills into streams: those that the schedule asks for, and those that are faster than DRAM."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from tkc.backends.engine.limits import tensor_l1_bytes
+from tkc.diagnostics import KernelError, error
+from tkc.dialects import tile
+from tkc.dialects.attributes import MemoryAttr, ScheduleAttr
+from tkc.dialects.records import Role
+from tkc.passes.plan.kernel_search import KernelSearch, Staging, compared, lifetimes, tensors_of
+from tkc.passes.plan.pipeline_search import PipelinePlan, PipelineSearch
+from tkc.passes.plan.search import StageSearch
+from tkc.passes.plan.trial import Trial
+from tkc.passes.streams.graph import CannotStream, Pipeline, pipelines
+from tkc.placement import STREAM, Memory
+from tkc.schedule import Key, Kind, Schedule
+
+Ranked = list[tuple[Schedule, float | None]]
+
+_LEAST_SHARE = 0.1
+"""A stream is tried only if the trip through DRAM that it saves is this much of its stages' time."""
+_WORTHWHILE = 0.95
+"""And it is taken only if it needs less than this share of that time."""
+_PROMISING = 1.25
+"""A full search seldom gains more than this over a glance."""
+_MOST_UNITS = 1 << 13
+"""The proof runs every unit of a stream, so a longer one is there only if the schedule asks for it."""
+
+
+def _place(name: str) -> Key:
+    return Key("", Kind.PLACE, name)
+
+
+def without_streams(pins: Schedule) -> Schedule:
+    """The kernel is first planned with each stream as a spill."""
+    answers = {key: Memory() if value == STREAM else value for key, value in pins.answers.items()}
+    return Schedule(answers, pins.spans)
+
+
+def is_streamed(stage: StageSearch, pins: Schedule) -> bool:
+    """Whether the stage will be planned again, as part of a pipeline."""
+    return any(pins.answers.get(_place(name)) == STREAM for name in tensors_of(stage.trials.stage))
+
+
+@dataclass
+class _Choice:
+    search: PipelineSearch
+    plan: PipelinePlan
+
+    @property
+    def streams(self) -> set[str]:
+        return {link.tensor for link in self.search.pipeline.streams}
+
+
+def with_streams(
+    search: KernelSearch, staging: Staging, trials: list[Trial], pins: Schedule, plans: Ranked
+) -> Ranked:
+    """`plans` are ranked and have no streams. The first is made of `staging` and `trials`."""
+    streaming = _Streaming(search, staging, trials, pins, plans[0][0])
+    streaming.obey()
+    is_bound = bool(streaming.chosen)
+    streaming.explore()
+    streaming.check_pins()
+    if not streaming.chosen:
+        return plans
+    return [streaming.result(), *([] if is_bound else plans)][: len(plans)]
+
+
+class _Streaming:
+    def __init__(
+        self, search: KernelSearch, staging: Staging, trials: list[Trial], pins: Schedule, schedule: Schedule
+    ) -> None:
+        self.search, self.kernel, self.pins, self.schedule = search, staging.kernel, pins, schedule
+        self.stages = {
+            each.trials.name: (each.trials, trial)
+            for each, trial in zip(staging.searches, trials, strict=True)
+        }
+        self.chosen: list[_Choice] = []
+        self.evicted: set[str] = set()
+        """The temporaries that give up their L1 to a pipeline."""
+
+    def obey(self) -> None:
+        asked = {key.name for key, value in self.pins.answers.items() if value == STREAM}
+        for pipeline in self.joined_by(asked) if asked else ():
+            kernel = tile.kernel_of(pipeline.stages[0])
+            for name in self.live_during(pipeline):
+                tensor = kernel.tensors[name]
+                if (
+                    tensor.memory.data.in_l1
+                    and tensor.role.data is Role.TEMPORARY
+                    and self.search.is_open(_place(name))
+                ):
+                    tensor.memory = MemoryAttr(Memory())
+                    self.evicted.add(name)
+            search = self.search_for(pipeline)
+            self.chosen.append(choice := _Choice(search, search.finish(search.glance())))
+            for name in choice.streams:
+                self.schedule.reasons[_place(name)] = (
+                    "pinned" if name in asked else "it joins stages that run together"
+                )
+
+    def explore(self) -> None:
+        """One temporary at a time, so that a pipeline may grow."""
+        for name in self.candidates():
+            streams = {stream for choice in self.chosen for stream in choice.streams}
+            if name in streams:
+                continue
+            try:
+                for pipeline in self.joined_by(streams | {name}):
+                    if any(link.tensor == name for link in pipeline.streams):
+                        self.consider(name, pipeline)
+            except KernelError:
+                continue
+
+    def candidates(self) -> Iterator[str]:
+        target = self.kernel.target
+        for name, tensor in self.kernel.tensors.items():
+            if tensor.role.data is Role.TEMPORARY and not tensor.memory.data.in_l1 and self.may_stream(name):
+                using = [trial for trials, trial in self.stages.values() if name in tensors_of(trials.stage)]
+                trip = len(using) * tensor.storage.bytes * target.clock_ghz / target.dram_peak_gb_s
+                if trip >= _LEAST_SHARE * sum(trial.simulated or trial.estimate.cycles for trial in using):
+                    yield name
+
+    def may_stream(self, name: str) -> bool:
+        return self.search.is_open(_place(name)) and self.search.is_open(Key("", Kind.SPILL, name))
+
+    def consider(self, name: str, pipeline: Pipeline[tile.StageOp]) -> None:
+        numbers = [list(self.stages).index(stage) for stage in pipeline.names]
+        if numbers[-1] - numbers[0] >= len(numbers):
+            # Moving a stage out of the way would change what is in L1 while it runs.
+            return
+        search = self.search_for(pipeline)
+        plan = search.glance(1)
+        if plan.cutting.units > _MOST_UNITS:
+            return
+        apart = self.cycles(pipeline.names)
+        if plan.cycles < _PROMISING * apart:
+            plan = search.finish(plan)
+        if plan.cycles >= _WORTHWHILE * apart:
+            reasons, key = self.schedule.reasons, _place(name)
+            reasons[key] = "; ".join(
+                filter(None, (reasons.get(key), compared(apart, plan.cycles, "streaming it")))
+            )
+            return
+        choice = _Choice(search, plan)
+        for stream in choice.streams.difference(*(other.streams for other in self.chosen)):
+            self.schedule.reasons[_place(stream)] = compared(plan.cycles, apart, "spilling it")
+        self.chosen = [*(other for other in self.chosen if not other.streams <= choice.streams), choice]
+
+    def joined_by(self, names: set[str]) -> list[Pipeline[tile.StageOp]]:
+        """In a copy of the kernel. Whatever else passes between a pipeline's stages is streamed too."""
+        kernel = self.kernel.clone()
+        kernel.schedule = ScheduleAttr(self.pins)
+        stages = [op for op in kernel.body.ops if isinstance(op, tile.StageOp)]
+        for name in self.evicted:
+            kernel.tensors[name].memory = MemoryAttr(Memory())
+        while True:
+            for name in names:
+                kernel.tensors[name].memory = MemoryAttr(STREAM)
+            try:
+                return [pipeline for pipeline in pipelines(kernel, stages) if pipeline.streams]
+            except CannotStream as refusal:
+                if not refusal.remedy or not all(map(self.may_stream, refusal.remedy)):
+                    raise
+                names = set(refusal.remedy)
+
+    def live_during(self, pipeline: Pipeline[tile.StageOp]) -> list[str]:
+        first, last = (list(self.stages).index(pipeline.names[end]) for end in (0, -1))
+        return [
+            name for name, span in lifetimes(self.kernel).items() if span.start <= last and first < span.stop
+        ]
+
+    def search_for(self, pipeline: Pipeline[tile.StageOp]) -> PipelineSearch:
+        kernel = tile.kernel_of(pipeline.stages[0])
+        held = sum(
+            tensor_l1_bytes(kernel.tensors[name].storage, kernel.target)
+            for name in self.live_during(pipeline)
+        )
+        return PipelineSearch(pipeline, self.pins, self.search.l1_budget - held, self.search.without)
+
+    def cycles(self, names: Collection[str]) -> float:
+        """Of some stages as they are planned so far, on the engine."""
+        inside = [choice for choice in self.chosen if set(choice.search.pipeline.names) <= set(names)]
+        total = sum(choice.plan.cycles for choice in inside)
+        for name in set(names).difference(*(choice.search.pipeline.names for choice in inside)):
+            trials, trial = self.stages[name]
+            trials.simulate(trial)
+            total += trial.simulated or math.inf
+        return total
+
+    def check_pins(self) -> None:
+        stages = {name for choice in self.chosen for name in choice.search.pipeline.names}
+        streams = {name for choice in self.chosen for name in choice.streams}
+        for key, span in self.pins.spans.items():
+            if key.kind is Kind.SLOTS and key.name not in streams:
+                raise error(
+                    f"`{key.name}` has no slots, since it is not streamed", span, f"add `stream {key.name}`"
+                )
+            if key.kind is Kind.CORES and (key.stage not in stages if key.stage else not stages):
+                help = "use `grid` to limit the cores of any other stage"
+                raise error("`cores` is for a stage that makes or reads a stream", span, help)
+
+    def result(self) -> tuple[Schedule, float | None]:
+        joined = [name for choice in self.chosen for name in choice.search.pipeline.names]
+        answers = {key: value for key, value in self.schedule.answers.items() if key.stage not in joined}
+        reasons = {key: reason for key, reason in self.schedule.reasons.items() if key in answers}
+        answers |= dict.fromkeys(map(_place, self.evicted), Memory())
+        reasons |= dict.fromkeys(map(_place, self.evicted), "a pipeline needs the L1")
+        for choice in self.chosen:
+            own = choice.search.schedule(choice.plan)
+            answers |= dict.fromkeys(map(_place, choice.streams), STREAM) | own.answers
+            reasons |= {
+                key: why if self.search.is_open(key) else "pinned" for key, why in own.reasons.items()
+            }
+        times = [choice.plan.cycles for choice in self.chosen]
+        others = [trial.simulated for name, (_, trial) in self.stages.items() if name not in joined]
+        total = None if None in others else sum(times) + sum(filter(None, others))
+        return Schedule(answers, self.pins.spans, reasons), total
