@@ -8,10 +8,10 @@ from xdsl.dialects.builtin import UnitAttr
 
 from tkc.dialects import tile
 from tkc.dialects.attributes import ConditionsAttr
-from tkc.dialects.base import block_of, dtype_of, ops_in
+from tkc.dialects.base import block_of, dtype_of, label_of, ops_in
 from tkc.dialects.index import COL, ROW, Condition, Expr
 from tkc.dialects.tile.blocks import PADDING_STEPS
-from tkc.passes.base import ProgramPass, producer, remove_dead_values, replace_op, users
+from tkc.passes.base import ProgramPass, producer, remark, remove_dead_values, replace_op, users
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class BypassDst(ProgramPass):
         for product in ops_in(program, tile.MatmulOp):
             flip = producer(product.rhs)
             if isinstance(flip, tile.FlipOp) and isinstance(producer(flip.input), tile.ReadOp | tile.PickOp):
+                remark(product, f"the FPU transposes the right operand of `{label_of(product)}` itself")
                 product.operands[1] = flip.input
                 product.flipped = None if product.flipped else UnitAttr()
         remove_dead_values(program)
@@ -53,5 +54,11 @@ def _zero_on_arrival(mask: tile.MaskOp) -> None:
     in_step = source.parent is mask.parent and block_of(source.result).shape == block_of(mask.result).shape
     is_padding = all((limit.lhs.stride(ROW), limit.lhs.stride(COL)) in PADDING_STEPS for limit in keep)
     if is_plain and in_step and is_padding and all(map(goes_straight, users(mask.result))):
+        remark(mask, f"the data mover zeroes the padding of `{source.source.data.symbol}`")
         source.keep = ConditionsAttr(keep)
         replace_op(mask, [], [mask.input])
+    else:
+        remark(
+            mask,
+            f"`{source.source.data.symbol}` is masked in DST: this is more than a data mover can do",
+        )

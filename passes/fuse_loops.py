@@ -42,6 +42,10 @@ def _fuse_in(block: Block, outer: dict[Hashable, SSAValue]) -> None:
         key = loop.variable.data, loop.count.data
         earlier = last.get(key)
         last[key] = _merge(earlier, loop) if earlier is not None and _make_adjacent(earlier, loop) else loop
+        if earlier is not None and last[key] is loop:
+            remark(
+                loop, f"the loop for `{label_of(loop)}` must wait until that for `{label_of(earlier)}` ends"
+            )
     known = dict(outer)
     for op in list(block.ops):
         if isinstance(op, tile.ForOp):

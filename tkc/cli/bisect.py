@@ -26,6 +26,8 @@ def run(args: Namespace) -> Report:
     arrays = {name: open_npy(path) for name, path in options.by_name(args.inputs, "--in").items()}
     subject = subjects.subject_of(args, subjects.read(args), {name: a.shape for name, a in arrays.items()})
     passes = subjects.passes_of(args, subject)
+    for mistake in subjects.too_early(subject, passes).values():
+        raise mistake
     progress.show("running the IR after each pass")
     with quoting(subject.texts):
         check_names(subject.module, arrays, scalars)

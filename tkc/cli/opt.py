@@ -6,6 +6,7 @@ The IR's text and the names of the passes are internal, and may change in any re
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tkc.cli import progress, subjects
@@ -24,7 +25,7 @@ _FLAGS = {
     "--print-after-all": "print the IR after each pass",
     "--diff": "print what each pass changes",
     "--verify-each": "after each pass verify the IR, prove it and run it",
-    "--time-passes": "time each pass",
+    "--time-passes": "print each pass's CPU time",
     "--remarks": "say why each optimisation did or did not apply",
     "--locations": "print where each op comes from",
     "--split-input-file": "treat the parts between `// -----` lines as separate files",
@@ -60,6 +61,7 @@ def run(args: Namespace) -> Report:
         "// -----\n".join(part.text for part in parts),
         {"parts": [part.data for part in parts]},
         max(part.status for part in parts),
+        [warning for part in parts for warning in part.warnings],
         log="\n".join(part.log for part in parts if part.log),
     )
 
@@ -92,21 +94,27 @@ def _optimise(args: Namespace, text: str) -> Report:
     from tkc.files import write_file
 
     history, subject, failure = History(args.locations), None, None
+    early: dict[str, UsageError] = {}
     try:
         subject = subjects.subject_of(args, text)
-        _record(args, subject, history)
+        passes = subjects.passes_of(args, subject)
+        early = subjects.too_early(subject, passes)
+        _record(args, subject, passes, history)
     except UsageError:
         raise
     except KernelError as refusal:
         failure = refusal
     except PassCrash as crash:
+        if crash.culprit.name in early:
+            raise early[crash.culprit.name] from None
         failure = internal_error(crash, args.words)
     if args.html is not None and subject is not None and history.steps:
         write_file(args.html, render_page(subject, history.steps, failure).encode())
-    return _report(args, history, subject.texts if subject else {}, failure)
+    warnings = ["{0.message}; {0.help}".format(mistake.diagnostics[0]) for mistake in early.values()]
+    return replace(_report(args, history, subject.texts if subject else {}, failure), warnings=warnings)
 
 
-def _record(args: Namespace, subject: Subject, history: History) -> None:
+def _record(args: Namespace, subject: Subject, passes: list[ModulePass], history: History) -> None:
     from tkc.debug.watch import Watch
     from tkc.driver import quoting
 
@@ -115,7 +123,6 @@ def _record(args: Namespace, subject: Subject, history: History) -> None:
         if watch is not None:
             watch(done, module)
 
-    passes = subjects.passes_of(args, subject)
     progress.show("running passes")
     with quoting(subject.texts):
         watch = Watch(subject.module, tolerance=args.tolerance) if args.verify_each else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -59,6 +59,19 @@ def passes_of(args: Namespace, subject: Subject) -> list[ModulePass]:
         return passes if args.stop_after is None else stop_after(passes, args.stop_after)
     except KernelError as failure:
         raise UsageError(failure.diagnostics[0].message, failure.diagnostics[0].help) from None
+
+
+def too_early(subject: Subject, passes: Sequence[ModulePass]) -> dict[str, UsageError]:
+    """The passes that `-p` runs on IR that is not yet theirs."""
+    from tkc.debug.levels import missing_lowerings
+
+    return {
+        name: UsageError(
+            f"`{name}` works on the IR after `{needed[-1]}`, which has not run",
+            f"`--stop-after {name}` in place of `-p` runs all the passes up to it",
+        )
+        for name, needed in missing_lowerings(subject.module, passes).items()
+    }
 
 
 def _tolerance(text: str) -> float:

@@ -1,4 +1,4 @@
-"""The IR after each pass, with the time that the pass took and what it remarked."""
+"""The IR after each pass, with the CPU time that the pass took and what it remarked."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from tkc.diagnostics import Diagnostic, Span
 from tkc.dialects.base import span_of
 from tkc.driver import AfterPass, run_passes
 from tkc.passes.base import collect_remarks
+from tkc.passes.pipeline import OPTIONAL
 
 INPUT = "input"
 """The name of the step before the first pass."""
@@ -41,19 +42,26 @@ class History:
 
     def record(self, module: ModuleOp, passes: Sequence[ModulePass], after: AfterPass) -> None:
         self._add(INPUT, module, 0.0, ())
-        for each in passes:
-            start = time.perf_counter()
-            with collect_remarks() as remarks:
-                run_passes(module, [each])
-            self._add(each.name, module, time.perf_counter() - start, remarks)
-            after(each, module)
+        start = time.process_time()
+
+        def note(done: ModulePass, module: ModuleOp) -> None:
+            nonlocal start
+            self._add(done.name, module, time.process_time() - start, remarks)
+            after(done, module)
+            remarks.clear()
+            start = time.process_time()
+
+        with collect_remarks() as remarks:
+            run_passes(module, passes, note)
 
     def _add(self, name: str, module: ModuleOp, seconds: float, remarks: Sequence[Diagnostic]) -> None:
         stream = _CountingStream()
         printer = _OriginPrinter(stream, self.locations)
         printer.print_op(module)
-        unique = tuple(dict.fromkeys(remarks))
-        self.steps.append(Step(name, stream.getvalue() + "\n", printer.origins, seconds, unique))
+        ir, unique = stream.getvalue() + "\n", tuple(dict.fromkeys(remarks))
+        if name in OPTIONAL and not unique and ir == self.steps[-1].ir:
+            unique = (Diagnostic("the kernel has nothing of the kind that this pass improves"),)
+        self.steps.append(Step(name, ir, printer.origins, seconds, unique))
 
 
 class _CountingStream(StringIO):

@@ -10,7 +10,12 @@ from xdsl.passes import ModulePass
 from tkc.dialects import cb, dst, tile
 from tkc.dialects.attributes import BlockType
 from tkc.dialects.base import ops_in
+from tkc.passes.check import Check
+from tkc.passes.dst_steps import COMPUTED
 from tkc.passes.pipeline import PASSES
+
+_LOWERINGS = "partition", "tile", "assign-dst", "bufferize", "split-threads"
+"""The passes that take the IR down a level, and so make what all later ones work on."""
 
 
 def is_device_code(module: ModuleOp) -> bool:
@@ -28,9 +33,29 @@ def lacks_inits(module: ModuleOp) -> bool:
 
 
 def passes_left(module: ModuleOp, passes: Sequence[ModulePass]) -> list[ModulePass]:
-    order = list(PASSES)
-    done = order[: order.index(last) + 1] if (last := _last_pass(module)) else []
+    done = _passes_done(module)
     return [each for each in passes if each.name not in done]
+
+
+def missing_lowerings(module: ModuleOp, passes: Sequence[ModulePass]) -> dict[str, list[str]]:
+    """For each pass that would run too early, the passes that it needs before it."""
+    order, done = list(PASSES), set(_passes_done(module))
+    if "tile" in done and not any(isinstance(op, COMPUTED) for op in module.walk()):
+        done.add("assign-dst")
+    missing: dict[str, list[str]] = {}
+    for each in passes:
+        # The proof takes device code with threads or without.
+        before = order[: order.index("split-threads" if isinstance(each, Check) else each.name)]
+        if needed := [name for name in _LOWERINGS if name in before and name not in done]:
+            missing[each.name] = needed
+        else:
+            done.add(each.name)
+    return missing
+
+
+def _passes_done(module: ModuleOp) -> list[str]:
+    order = list(PASSES)
+    return order[: order.index(last) + 1] if (last := _last_pass(module)) else []
 
 
 def _is_all_programs(module: ModuleOp) -> bool:
