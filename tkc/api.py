@@ -40,17 +40,23 @@ def load(
     **more_dims: int,
 ) -> Kernel:
     """Read a `.tk` file. The keywords mean what the options of `tkc run` do, and `dims` is `-D`."""
+    source, defines = read_source(path), {**(dims or {}), **more_dims}
+    for name in sorted(defines.keys() - source.dims.keys()):
+        known = [*source.dims, *(load.__kwdefaults__ or ())]
+        raise error(
+            f"`{name}` is neither an option nor a dim of {source.file}", help=did_you_mean(name, known)
+        )
     disabled = (disable_passes,) if isinstance(disable_passes, str) else tuple(disable_passes)
     options = Options(
         kernel=kernel,
-        defines={name: _integer(size, name) for name, size in {**(dims or {}), **more_dims}.items()},
+        defines={name: _integer(size, name) for name, size in defines.items()},
         grid=None if grid is None else _grid(grid),
         precision=Precision(_one_of(precision, list(Precision), "precision")),
         schedule=schedule,
         disabled=tuple(_one_of(name, OPTIONAL, "pass that can be disabled") for name in disabled),
-        l1_budget=None if l1_budget is None else _integer(l1_budget, "l1_budget"),
+        l1_budget=None if l1_budget is None else _budget(l1_budget),
     )
-    return Kernel(read_source(path), options, backend, target)
+    return Kernel(source, options, backend, target)
 
 
 class Kernel:
@@ -176,6 +182,12 @@ def _integer(value: object, name: str) -> int:
     if not isinstance(value, Integral):
         raise error(f"`{name}` must be a whole number, not {value!r}")
     return int(value)
+
+
+def _budget(value: object) -> int:
+    if (size := _integer(value, "l1_budget")) < 1:
+        raise error(f"`l1_budget` must be a number of bytes from 1 up, not {size}")
+    return size
 
 
 def _grid(value: object) -> tuple[int, int]:

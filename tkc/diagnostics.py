@@ -53,6 +53,10 @@ class KernelError(Exception):
         return "\n".join(diagnostic.render(self.sources) for diagnostic in self.diagnostics)
 
 
+class KernelWarning(UserWarning):
+    """Probably not what the user meant, though the result is still right."""
+
+
 def error(message: str, span: Span | None = None, help: str | None = None) -> KernelError:
     return KernelError(Diagnostic(message, span, help))
 

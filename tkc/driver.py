@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tkc.diagnostics import KernelError, Span, did_you_mean, error
+from tkc.diagnostics import KernelError, KernelWarning, Span, did_you_mean, error
 from tkc.dialects import tile
 from tkc.dialects.attributes import ScheduleAttr
 from tkc.dialects.text import new_context
@@ -20,7 +21,7 @@ from tkc.frontend import Kernel, SourceFile, bind_dims, elaborate, parse, read_t
 from tkc.passes.base import schedule_of
 from tkc.passes.pipeline import pipeline
 from tkc.placement import Layout
-from tkc.schedule import Key, Kind, Schedule, read_schedules, select_schedule
+from tkc.schedule import Key, Kind, Schedule, ScheduleBlock, read_schedules, select_schedule
 
 FilePath = str | os.PathLike[str]
 AfterPass = Callable[[ModulePass, ModuleOp], None]
@@ -101,10 +102,21 @@ def prepare(
                 hint = did_you_mean(block.kernel, source.kernels)
                 raise error(f"{source.file} has no kernel `{block.kernel}`", block.span, hint)
         schedule = select_schedule(blocks, kernel.name, options.target, dims)
+        if options.schedule is not None:
+            _warn_if_unused(os.fspath(options.schedule), blocks, kernel.name, options.target, dims)
     schedule.answers |= ({Key("", Kind.GRID): options.grid} if options.grid else {}) | dict(pins or {})
     if schedule.answers:
         tile.kernel_of(module).schedule = ScheduleAttr(schedule)
     return Job(source, kernel, dims, options, module, texts)
+
+
+def _warn_if_unused(
+    file: str, blocks: Sequence[ScheduleBlock], kernel: str, target: str, dims: Mapping[str, int]
+) -> None:
+    own = [block for block in blocks if block.span.file == file]
+    if not select_schedule(own, kernel, target, dims).answers:
+        message = f"{file} pins nothing of `{kernel}` for {target} at these sizes"
+        warnings.warn(message, KernelWarning, stacklevel=1)
 
 
 class PassCrash(Exception):

@@ -8,17 +8,20 @@ from __future__ import annotations
 
 import argparse
 import gc
+import gc
 import importlib
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NoReturn
 
 from tkc import __version__
 from tkc.cli import progress
 from tkc.cli.report import Report, UsageError, failure_report, print_report
-from tkc.diagnostics import KernelError, error
+from tkc.diagnostics import KernelError, KernelWarning, error
 
 COMMANDS = ("run", "compile", "check", "plan", "profile", "opt", "bisect", "fuzz", "grad", "train")
 
@@ -29,11 +32,16 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # The compiler makes many small objects and frees few, so the collector's default pace wastes time.
+    gc.set_threshold(50_000)
     words = list(sys.argv[1:] if argv is None else argv)
     gc.set_threshold(100_000)  # At its usual pace the collector takes a tenth of a compile.
     try:
-        with progress.on_terminal():
+        with progress.on_terminal(), warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", KernelWarning)
             report = _run(words)
+        ours = dict.fromkeys(str(each.message) for each in caught if each.category is KernelWarning)
+        report = replace(report, warnings=[*ours, *report.warnings])
         print_report(report, as_json="--json" in words)
         return report.status
     except KeyboardInterrupt:

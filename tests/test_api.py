@@ -1,0 +1,106 @@
+"""Kernels as Python functions, on the host. tests/metal/test_api.py has those on a device."""
+
+import numpy as np
+import pytest
+
+import tkc
+
+SOURCE = """dim M = 3, N = 5
+kernel axpy(x: bf16[M, N], b: f32[N], alpha: f32 = 2) -> (y: bf16[M, N]) { y = alpha * x + b }
+kernel step(inout w: f32[N], g: f32[N]) -> (before: f32[], n: i32[N]) {
+    before = sum(w); n = cast(g, i32); w = w - g
+}
+kernel named(out: f32[N], backend: f32) -> (target: f32[N]) { target = out * backend }
+"""
+X, B = np.arange(15.0).reshape(3, 5), np.arange(5.0)
+
+
+@pytest.fixture
+def load(tmp_path):
+    (tmp_path / "k.tk").write_text(SOURCE)
+    return lambda name, **options: tkc.load(tmp_path / "k.tk", name, **{"backend": "numpy", **options})
+
+
+def test_the_public_names():
+    assert {"Kernel", "KernelError", "load"} <= set(tkc.__all__) and not hasattr(tkc, "Options")
+    assert all(getattr(tkc, name) for name in tkc.__all__)
+
+
+def test_a_kernel_is_compiled_once_for_each_shape(load, monkeypatch):
+    axpy = load("axpy", backend="sim", grid=(1, 1))
+    y = axpy(X, B)
+    assert y.dtype == np.float32
+    np.testing.assert_array_equal(y, 2 * X + B)
+    np.testing.assert_array_equal(axpy(X[:1, :2], B[:2]), 2 * X[:1, :2] + B[:2])
+    monkeypatch.setattr("tkc.api.prepare", None)
+    np.testing.assert_array_equal(axpy(b=B.tolist(), x=-X, alpha=np.float32(3)), -3 * X + B)
+
+
+def test_outputs_and_inouts_are_written_in_place(load):
+    w, n = np.ones(10)[::2], np.zeros(5, np.int64)
+    before, same = load("step")(w, B, out=(None, n))
+    assert before.shape == () and before == 5 and same is n
+    np.testing.assert_array_equal([w, n], [1 - B, B])
+
+
+def test_a_kernels_own_names_come_before_the_options(load):
+    result = np.empty(5)
+    assert load("named", backend=None)(out=B, backend=3, backend_="numpy", out_=result) is result
+    np.testing.assert_array_equal(result, 3 * B)
+
+
+def test_torch_tensors_come_back_as_torch_tensors(load):
+    torch = pytest.importorskip("torch")
+    x, b = torch.from_numpy(X).bfloat16().T.contiguous().T, torch.from_numpy(B)
+    y = load("axpy")(x, b)
+    assert y.dtype == torch.bfloat16 and torch.equal(y.double(), 2 * x + b)
+    w = torch.ones(5)
+    assert load("step")(w, b)[1].dtype == torch.int32 and torch.equal(w.double(), 1 - b)
+    with pytest.raises(tkc.KernelError, match="cannot share memory"):
+        load("step")(w, w.view(5))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "keywords", "message"),
+    [
+        ((X,), {}, "needs a value for `b`"),
+        ((X, B, 1, 2), {}, "too many"),
+        ((X, B), {"x": X}, "given `x` twice"),
+        ((X, B), {"alfa": 1}, "did you mean `alpha`"),
+        ((X, B, B), {}, "is a scalar"),
+        ((X, B, "2"), {}, "is a scalar"),
+        ((X, None), {}, "not a tensor of real numbers"),
+        ((X * 1j, B), {}, "not a tensor of real numbers"),
+        ((X, [[1], [1, 2]]), {}, "not a tensor of real numbers"),
+        ((X, B[1:]), {}, r"`b` should be \[5\], but was given \[4\]"),
+        ((X, B), {"backend": "nunpy"}, "did you mean `numpy`"),
+        ((X, B), {"target": "gpu"}, "choose from n150"),
+        ((X, B), {"out": X}, "cannot share memory with `x`"),
+        ((X, B), {"out": X.T.copy()}, r"`y` should be \[3, 5\]"),
+        ((X, B), {"out": X.astype(int)}, "cannot hold bf16"),
+        ((X, B), {"out": np.broadcast_to(0.0, X.shape)}, "read-only or broadcast"),
+        ((X, B), {"out": [X.copy(), X.copy()]}, "one tensor for each output"),
+    ],
+)
+def test_a_wrong_call_is_refused(load, arguments, keywords, message):
+    with pytest.raises(tkc.KernelError, match=message):
+        load("axpy")(*arguments, **keywords)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        (None, {}, "axpy"),
+        ("axpi", {}, "did you mean `axpy`"),
+        ("axpy", {"grid": "4x4"}, r"such as \(4, 4\)"),
+        ("axpy", {"precision": "high"}, "choose from fast"),
+        ("axpy", {"dims": {"M": 1.5}}, "whole number"),
+        ("axpy", {"dims": {"MM": 1}}, "did you mean `M`"),
+        ("axpy", {"taget": "n300"}, "did you mean `target`"),
+        ("axpy", {"l1_budget": 0}, "from 1 up"),
+        ("axpy", {"disable_passes": ["tile"]}, "not a pass that can be disabled"),
+    ],
+)
+def test_wrong_options_are_refused_at_once(load, name, options, message):
+    with pytest.raises(tkc.KernelError, match=message):
+        load(name, **options)
