@@ -118,8 +118,9 @@ def _scopes(
 
 def _verify_names(op: Op, variables: frozenset[str], symbols: _Symbols) -> None:
     def find(kind: str, name: str) -> Operation:
-        hint = did_you_mean(name, (known for other, known in symbols if other == kind))
-        require((kind, name) in symbols, f"there is no {kind} @{name}" + (f"; {hint}" if hint else ""))
+        if (kind, name) not in symbols:
+            hint = did_you_mean(name, (known for other, known in symbols if other == kind))
+            raise VerifyException(f"there is no {kind} @{name}" + (f"; {hint}" if hint else ""))
         return symbols[kind, name]
 
     def verify_scalar(value: Scalar) -> None:

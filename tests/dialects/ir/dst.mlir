@@ -1,0 +1,32 @@
+builtin.module {
+  tile.kernel @k for n150 precision default {
+    tile.program @p grid 1x1 fidelity HiFi2 dst bf16 {
+      cb.buffer @a of 8 bf16
+      cb.buffer @b of 8 bfp8
+      cb.buffer @c of 4 bf16
+      dst.startup @b, @a -> @c
+      tile.for k to 2 {
+        dst.accumulate if (k ne 0)
+        dst.compute 2x2 by 1x2 {
+          dst.init_matmul @a, @b flipped by 1x2 stride 4
+          dst.matmul @a[tr * 4 + tk], @b[tk * 2 + tc] flipped depth 4 -> d0
+          dst.format srca @a
+          dst.init_unpack @a flipped
+          dst.unpack @a[tr * 2 + tc] flipped -> d1
+          dst.init_sfpu
+          dst.combine maximum @a[tr * 4 + tk] depth 4 -> d2 using d3
+          dst.fold maximum d2 over cols
+          dst.spread d1 over rows
+          dst.mask d1 keep (row < 20) else 0.0
+          dst.sfpu {
+            %0 = dst.load d1 : !tile.vector<f32>
+            %1 = tile.map exp(%0) accuracy coarse : !tile.vector<f32> -> !tile.vector<f32>
+            dst.store %1 -> d0 : !tile.vector<f32>
+          }
+          dst.pack d0 -> @c[tr * 2 + tc]
+        }
+      }
+      dst.overwrite
+    }
+  }
+}

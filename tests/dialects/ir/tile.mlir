@@ -1,0 +1,51 @@
+builtin.module {
+  tile.kernel @k for n150 precision default schedule "schedule _ version 1 { grid 2x2; stage y { block M = 2 } }" {
+    tile.tensor @x input <bf16[M=64, 64]> tiled in dram
+    tile.tensor @at input <i32[64]> flat in l1
+    tile.tensor @y output <bf16[64, 64]> tiled in shards 1x2 on 2x1
+    tile.parameter @eps = 1.0e-05
+    tile.stage @tensors {
+      %0 = tile.load @x : !tile.tensor<bf16[M=64, 64]>
+      %1 = tile.view %0[d.1, (d.0 floordiv 2)] : !tile.tensor<bf16[M=64, 64]> -> !tile.tensor<bf16[64, 64]>
+      %2 = tile.hadamard : !tile.tensor<bf16[64, 64]>
+      %3 = tile.matmul %1, %2 : !tile.tensor<bf16[64, 64]>, !tile.tensor<bf16[64, 64]> -> !tile.tensor<f32[64, 64]>
+      %4 = tile.reduce add(%3) over [0] : !tile.tensor<f32[64, 64]> -> !tile.tensor<f32[1, 64]>
+      %5 = tile.insert %4 into %3 at [5, 0] step [1, 1] : !tile.tensor<f32[1, 64]>, !tile.tensor<f32[64, 64]> -> !tile.tensor<f32[64, 64]>
+      %6 = tile.iota 63 - d.0 : !tile.tensor<i32[64]>
+      %7 = tile.gather %5[%6] : !tile.tensor<f32[64, 64]>, !tile.tensor<i32[64]> -> !tile.tensor<f32[64, 64]>
+      %8 = tile.scalar (mul @eps -2.5) : !tile.tensor<f32[]>
+      tile.loop parallel i in blocks 64 {
+        %9 = tile.view %7[d.0 + i, d.1] : !tile.tensor<f32[64, 64]> -> !tile.tensor<f32[i of 64, 64]>
+        %10 = tile.map add(%9, %8) : !tile.tensor<f32[i of 64, 64]>, !tile.tensor<f32[]> -> !tile.tensor<f32[i of 64, 64]>
+        tile.store %10 -> @y[i, 0] : !tile.tensor<f32[i of 64, 64]>
+      }
+    }
+    tile.program @blocks grid 2x1 fidelity HiFi2 dst f32 {
+      %11 = tile.for k to 2 -> !tile.block<2x2 bf16> {
+        %12 = tile.read @x[k, tc] keep (tc * 32 + col < 60) via (reader depth 2 first batch 2 unlinked) : !tile.block<1x2 bf16>
+        tile.yield %12 : !tile.block<1x2 bf16>
+      }
+      %13 = tile.pick %11[core_x * 2 + tc] : !tile.block<2x2 bf16> -> !tile.block<1x2 bf16>
+      %14 = tile.constant 3.0 : !tile.block<1x2 i32>
+      %15 = tile.read_elements @x[lookup.0, tc * 32 + col] with %14 : !tile.block<1x2 i32> via (reader depth 2 each) -> !tile.block<1x2 bf16>
+      %16 = tile.fold maximum(%15) over rows : !tile.block<1x2 bf16> -> !tile.block<1x2 f32>
+      %17 = tile.group by 1x2 -> !tile.block<1x2 bf16> {
+        %18 = tile.flip %13 : !tile.block<1x2 bf16> -> !tile.block<1x2 bf16>
+        %19 = tile.spread %18 over cols : !tile.block<1x2 bf16> -> !tile.block<1x2 bf16>
+        %20 = tile.mask %19 keep (row < 20) else -inf : !tile.block<1x2 bf16> -> !tile.block<1x2 f32>
+        %21 = tile.convert %20 : !tile.block<1x2 f32> -> !tile.block<1x2 bf16>
+        tile.yield %21 : !tile.block<1x2 bf16>
+      }
+      tile.write %17 -> @y[core_x, tc] via (writer depth 2 first) : !tile.block<1x2 bf16>
+    }
+    tile.program @device grid 2x1 fidelity HiFi4 dst bf16 threaded {
+      tile.thread reader {
+        tile.if (core_x eq 0, (core_y mod 2) ne min(core_x, core_y)) {
+          noc.flush
+        } else {
+          noc.write_barrier
+        }
+      }
+    }
+  }
+}

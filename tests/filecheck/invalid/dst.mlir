@@ -1,0 +1,67 @@
+// RUN: not tkc opt %s --split-input-file
+
+// ERR: error: {{.*}}subblocks must fill the block
+dst.compute 2x3 by 2x2 { }
+
+// -----
+// ERR: error: {{.*}}packs come after all other work
+dst.compute 1x1 by 1x1 {
+  dst.pack d0 -> @b[0]
+  dst.unpack @a[0] -> d0
+}
+
+// -----
+// ERR: error: {{.*}}only dst ops belong here
+dst.compute 1x1 by 1x1 {
+  cb.wait @a, 1
+}
+
+// -----
+// ERR: error: {{.*}}'dst.unpack' expects parent op 'dst.compute'
+dst.unpack @a[0] -> d0
+
+// -----
+// ERR: error: {{.*}}expected a DST register such as d0
+dst.compute 1x1 by 1x1 {
+  dst.unpack @a[0] -> r0
+}
+
+// -----
+// ERR: error: {{.*}}the operands are mixed up
+dst.compute 1x1 by 1x1 {
+  dst.matmul @a[tc], @b[tr] depth 1 -> d0
+}
+
+// -----
+// ERR: error: {{.*}}the left operand's rows must be evenly spaced
+dst.compute 2x1 by 2x1 {
+  dst.matmul @a[tk], @b[tk] depth 2 -> d0
+}
+
+// -----
+// ERR: error: {{.*}}the right operand's columns must be adjacent
+dst.compute 1x2 by 1x2 {
+  dst.matmul @a[tk], @b[tc * 2 + tk] depth 2 -> d0
+}
+
+// -----
+// ERR: error: {{.*}}the spare register must be another one
+dst.compute 1x1 by 1x1 {
+  dst.combine add @a[tk] depth 2 -> d0 using d0
+}
+
+// -----
+// ERR: error: {{.*}}the function must be one of
+dst.compute 1x1 by 1x1 {
+  dst.fold exp d0 over rows
+}
+
+// -----
+// ERR: error: {{.*}}only vector ops belong here
+dst.compute 1x1 by 1x1 {
+  dst.sfpu { dst.init_sfpu }
+}
+
+// -----
+// ERR: error: {{.*}}the unit is srca, srcb or pack
+dst.format srcc @a
