@@ -102,9 +102,7 @@ class _Call:
 
     def loop(self, loop: s.Loop) -> None:
         stop, step = int(self.value(loop.stop)), self.block_size if loop.in_blocks else 1
-        carried = [
-            name for name in rebound_in(loop.body, self.source, self.definition) if name in self.variables
-        ]
+        carried = [name for name in rebound_in(loop, self.source, self.definition) if name in self.variables]
         is_outermost = self.pending is None
         if self.pending is None:
             self.pending = {name: None for name in self.variables if name not in carried}

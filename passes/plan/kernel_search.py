@@ -17,6 +17,7 @@ from tkc.passes.partition import partition
 from tkc.passes.plan.cuts import cuts_for_length, natural_cuts, spill, splits, values_of
 from tkc.passes.plan.search import StageSearch
 from tkc.passes.plan.trial import Answers, Trial, Trials
+from tkc.passes.simplify_loops import MOST_UNROLLED
 from tkc.passes.split_reductions import split_reductions
 from tkc.passes.tile import NeedsSpill
 from tkc.schedule import Choices, Key, Kind, Schedule
@@ -36,6 +37,8 @@ class Staging:
     """The L1 that each stage has for buffers."""
     forced: dict[Key, str]
     """Why each spill that was not a choice is there."""
+    uncut: Staging | None = None
+    """The stages as they were asked for, if some were too big."""
 
     @property
     def trials(self) -> list[Trial]:
@@ -112,6 +115,7 @@ class KernelSearch:
     def stage(self, answers: Answers) -> Staging:
         """Cut the kernel as asked, and wherever else it has to be cut."""
         forced: dict[Key, str] = {}
+        uncut: Staging | None = None
         while True:
             schedule = self.pins.over({**answers, **dict.fromkeys(forced, True)})
             kernel, choices = self.kernel.clone(), Choices(schedule)
@@ -136,7 +140,8 @@ class KernelSearch:
                 # A place that an earlier cut gave a temporary means nothing once that value is fused.
                 cuts = {key: value for key, value in answers.items() if key.kind in (Kind.SPILL, Kind.SPLIT)}
                 made = {**cuts, **dict.fromkeys(forced, True), **choices.made}
-                return Staging(kernel, made, searches, budgets, forced)
+                return Staging(kernel, made, searches, budgets, forced, uncut)
+            uncut = uncut or Staging(kernel, {}, searches, budgets, {})
             forced |= dict.fromkeys(halves, "the stage would not fit on a core otherwise")
 
     def search(self, stage: tile.StageOp, budget: int) -> StageSearch:
@@ -154,7 +159,7 @@ class KernelSearch:
     def must_spill(self, need: NeedsSpill, schedule: Schedule) -> Key:
         key = spill(need.op)
         if need.is_in_loop or schedule.answers.get(key) is True:
-            hint = "inside a block loop, keep slices and reshapes to multiples of 32, or move this out of the loop"
+            hint = f"only a loop of up to {MOST_UNROLLED} rounds can do this; call a shorter one repeatedly"
             raise error(str(need), span_of(need.op), hint)
         if not self.is_open(key):
             raise error(

@@ -37,6 +37,10 @@ def with_implied(pins: Schedule, kernel: tile.KernelOp) -> Schedule:
 
 def check_names(pins: Schedule, kernel: tile.KernelOp, staging: Staging) -> None:
     problems = list(_stale(pins, kernel, staging))
+    if staging.uncut is not None:
+        # A name is not the user's mistake if only the planner's own cuts took it away.
+        spans = {problem.span for problem in _stale(pins, kernel, staging.uncut)}
+        problems = [problem for problem in problems if problem.span in spans]
     if problems:
         raise KernelError(*sorted(problems, key=lambda problem: str(problem.span)))
 

@@ -142,7 +142,7 @@ class _Elaborator:
     def loop(self, loop: s.Loop) -> None:
         self.g.owner = loop.variable
         stop = self.evaluate(loop.stop)
-        rebound = rebound_in(loop.body, self.source, self.frame.definition)
+        rebound = rebound_in(loop, self.source, self.frame.definition)
         self.at(loop.stop.span)
         loops.run_loop(self.frame, loop, stop, rebound, self.loop_names, lambda: self.block(loop.body))
 

@@ -1,7 +1,7 @@
 """What a call refers to, and which variables a loop's body rebinds."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
@@ -35,15 +35,29 @@ def inout_arguments(call: s.Call, kernel: s.Kernel) -> dict[str, s.Expression]:
     return {each.name: given[each.name] for each in kernel.inouts if each.name in given}
 
 
-def rebound_in(
-    body: Iterable[s.Statement], source: s.SourceFile, caller: s.Definition
-) -> dict[str, s.Target | s.Name]:
-    """The variables that are given a whole new value, each with the first place that does it."""
+def _fixed_stores(loop: s.Loop) -> list[s.Target]:
+    """Those of a `for` whose index names nothing that changes in it."""
+    nodes = [] if loop.is_parallel else list(s.walk([loop]))
+    targets = [target for node in nodes if isinstance(node, s.Assign) for target in node.targets]
+    changing = {node.variable for node in nodes if isinstance(node, s.Loop)} | {each.name for each in targets}
+    return [
+        target
+        for target in targets
+        if target.index is not None
+        and not any(isinstance(node, s.Name) and node.text in changing for node in s.walk(target.index))
+    ]
+
+
+def rebound_in(loop: s.Loop, source: s.SourceFile, caller: s.Definition) -> dict[str, s.Target | s.Name]:
+    """The variables that a loop gives a new value, each with the first place that does it. A `for` does so
+    too by storing to the same part of one in every round."""
+    nodes = list(s.walk([loop]))
+    fixed = {target.span for node in nodes if isinstance(node, s.Loop) for target in _fixed_stores(node)}
     found: dict[str, s.Target | s.Name] = {}
-    for node in s.walk(body):
+    for node in nodes:
         if isinstance(node, s.Assign):
             for target in node.targets:
-                if target.index is None:
+                if target.index is None or target.span in fixed:
                     found.setdefault(target.name, target)
         elif isinstance(node, s.Call) and isinstance(callee := callee_of(node, source, caller), s.Kernel):
             for argument in inout_arguments(node, callee).values():

@@ -36,14 +36,18 @@ def carried(make: Maker, shape: Shape, kind: Kind) -> str | None:
         b.variables.append(Variable(name, shape, kind))
     counter, length = b.file.name("n"), b.dice.between(1, 3)
     stop = str(length)
-    if b.counters and b.dice.one_in(3):
-        outer, length = b.dice.pick(b.counters)
+    if (short := [each for each in b.counters if each[1] <= 5]) and b.dice.one_in(3):
+        outer, length = b.dice.pick(short)
         stop = outer if length > 1 and b.dice.one_in(2) else f"{outer} + 1"
     with b.loop(f"for {counter} in {stop}", [(counter, length)]):
         forms = ["{0} + {1}", "{1} - {0}", "{1}", "maximum({0}, {1})", "{0} + {0}", "{2}"]
         terms = [make(shape, kind) for _ in names]
         for name, term in zip(names, terms, strict=True):
-            b.say(f"{name} = {b.dice.pick(forms).format(name, term, b.dice.pick(names))}")
+            value = b.dice.pick(forms).format(name, term, b.dice.pick(names))
+            if shape and isinstance(shape[-1], int) and shape[-1] > 1 and b.dice.one_in(6):
+                b.say(f"{name}[..., 1:] = ({value})[..., :-1]")
+            else:
+                b.say(f"{name} = {value}")
     return " - ".join(names)
 
 
@@ -95,7 +99,7 @@ def store_in_loops(make: Maker, name: str, shape: tuple[int, ...], kind: Kind) -
         if loops and b.dice.one_in(2):
             inner.append(size)
             variable = ":"
-        elif size <= 5:
+        elif size <= 5 or (size <= 70 and not counters and b.dice.one_in(12)):
             counters.append((variable, size))
             loops.append(f"{variable} in {b.file.size(size)}")
         else:
