@@ -307,9 +307,10 @@ class MemoryAttr(_Record[Memory]):
         word = parser.parse_keyword_in(("dram", "l1", "stream", "shards", "ring"))
         if word not in ("shards", "ring"):
             return Memory(word == "l1", is_stream=word == "stream")
-        tiles = _shape(parser)
+        rows, cols = _shape(parser)
         parser.parse_keyword("on")
-        return Memory(True, Shards((*tiles,), (*_shape(parser),)), is_stream=word == "ring")
+        width, height = _shape(parser)
+        return Memory(True, Shards((rows, cols), (width, height)), is_stream=word == "ring")
 
     def text(self) -> str:
         if shards := self.data.shards:

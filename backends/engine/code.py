@@ -17,6 +17,8 @@ from tkc.dialects.tile import ForOp, IfOp, ProgramOp, ThreadOp, YieldOp
 Skips = Mapping[ForOp, range]
 """Iterations to leave out of long loops."""
 
+NO_SKIPS: Skips = {}
+
 _STEPS: dict[type[Operation], Callable[[Any], Step]] = {
     cb.ReserveOp: steps.Reserve,
     cb.PushOp: steps.Push,

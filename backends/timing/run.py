@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 
 from tkc.backends.engine import Engine
-from tkc.backends.engine.code import Skips
+from tkc.backends.engine.code import NO_SKIPS, Skips
 from tkc.backends.engine.limits import l1_bytes
 from tkc.backends.timing.clock import TimedClock
 from tkc.backends.timing.extrapolate import Shortening
@@ -92,7 +92,7 @@ def time_program(program: ProgramOp, *, trace: bool = False, budget: int = STEP_
         if not skips:
             raise
         # Some thread needed an iteration that was left out.
-        skips = {}
+        skips = NO_SKIPS
         simulated = cycles = run_first(skips)
     recorded = Trace(simulated, tracer.intervals, clock.network, skips) if trace else None
     return program_timing(program, cycles, bool(skips), recorded)

@@ -64,6 +64,16 @@ def test_the_handwritten_swiglu_is_held_up_by_its_single_sender(tmp_path):
         assert 0 < 1 - followed.modelled_us / summary.modelled_us < advice.saving + 0.05, advice
 
 
+def test_streamed_stages_share_one_floor_and_the_slow_one_is_named():
+    text = STREAM.replace("y = {}", "h = erf(sin(x)); y = -h").format()
+    summary = profile_of(compiled(text + "schedule k { stream h }", defines={"N": 32})).summary
+    (program,) = summary.programs
+    assert program.floor.sfpu_us == pytest.approx(summary.floor.sfpu_us)
+    assert [each.advice[0].change for each in program.findings if each.cause is Cause.UNEVEN] == [
+        "More `cores` for `h`"
+    ]
+
+
 def test_a_stall_is_put_down_to_the_line_that_wants_the_data():
     (program,) = profile_of(handwritten(M=64)).summary.programs
     sources = {stall.source for stall in program.stalls if "`w2`" in stall.reason}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation
 
-from tkc.backends.engine.code import Skips
+from tkc.backends.engine.code import NO_SKIPS, Skips
 from tkc.backends.engine.instances import runs_of
 from tkc.backends.engine.state import Place
 from tkc.backends.timing.run import Trace
@@ -125,7 +125,7 @@ def effort_of(trace: Trace, activities: Activities) -> tuple[Effort, Effort]:
 def _runs_for_each_traced(op: Operation, skips: Skips) -> float:
     if not skips:
         return 1.0
-    whole, traced = (sum(runs.times.sum() for runs in runs_of(op, skips=each)) for each in ({}, skips))
+    whole, traced = (sum(runs.times.sum() for runs in runs_of(op, skips=each)) for each in (NO_SKIPS, skips))
     return float(whole / traced)
 
 

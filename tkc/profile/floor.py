@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 
 from xdsl.ir import Operation, SSAValue
 
@@ -55,10 +55,12 @@ def kernel_floor(compiled: Compiled) -> Floor:
     return _floor(compiled, compiled.job.module, kernel.programs, read, written)
 
 
-def program_floor(compiled: Compiled, stage: tile.StageOp, program: tile.ProgramOp) -> Floor:
-    """A program must also move the temporaries that its stage loads and stores."""
+def program_floor(compiled: Compiled, stages: Sequence[tile.StageOp], program: tile.ProgramOp) -> Floor:
+    """A program must also move the temporaries that its stages load and store."""
     tensors = tile.kernel_of(program).tensors
-    return _floor(compiled, stage, [program], tensors, tensors)
+    floors = [_floor(compiled, stage, [program], tensors, tensors) for stage in stages]
+    total = Floor(*map(sum, zip(*map(astuple, floors), strict=True)))
+    return replace(total, us=max(total.fpu_us, total.sfpu_us, total.dram_us))
 
 
 def _floor(

@@ -120,7 +120,7 @@ def _segments(intervals: Sequence[Interval], activities: Activities, budget: int
 
 def _slices(start: float, segments: Sequence[Segment], count: int) -> list[Segment]:
     times = np.array([start, *(end for end, _, _ in segments)])
-    edges = np.linspace(start, times[-1], count + 1)
+    edges = np.linspace(start, segments[-1][0], count + 1)
     kinds = {activity: number for number, activity in enumerate(dict.fromkeys(a for _, a, _ in segments))}
     which, lengths = np.array([kinds[activity] for _, activity, _ in segments]), np.diff(times)
     totals = [np.concatenate([[0], np.cumsum(lengths * (which == number))]) for number in kinds.values()]

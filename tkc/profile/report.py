@@ -19,7 +19,7 @@ from tkc.placement import Thread
 from tkc.profile.census import Census
 from tkc.profile.floor import Floor, available_cores, kernel_floor, microseconds, program_floor
 from tkc.profile.memory import Allocation, Peak, dram_allocations, l1_allocations, peak_of
-from tkc.profile.stages import Knobs, stages_of
+from tkc.profile.stages import Knobs, stages_of, teams_of
 from tkc.profile.usage import Usage, Utilisation
 from tkc.profile.verdict import Cause, Finding, findings_of
 
@@ -139,8 +139,7 @@ def profile_of(compiled: Compiled, mode: Mode = Mode.ENGINE, measured_us: float 
         timings = [_time(census, mode) for census in censuses]
     usages = [Usage(census, each.cycles, each.trace) for census, each in zip(censuses, timings, strict=True)]
     programs = [
-        _profile_program(compiled, stages[each.program.symbol.data], each, usage)
-        for each, usage in zip(timings, usages, strict=True)
+        _profile_program(compiled, stages, each, usage) for each, usage in zip(timings, usages, strict=True)
     ]
     total = timing_of(timings)
     l1 = peak_of(((each.name, each.l1) for each in programs), target.l1_bytes)
@@ -178,12 +177,14 @@ def _time(census: Census, mode: Mode) -> ProgramTiming:
 
 
 def _profile_program(
-    compiled: Compiled, stage: tile.StageOp, timing: ProgramTiming, usage: Usage
+    compiled: Compiled, stages: dict[str, tile.StageOp], timing: ProgramTiming, usage: Usage
 ) -> ProgramProfile:
     program, target = timing.program, usage.census.target
-    floor = program_floor(compiled, stage, program)
+    own = [stages[name] for name in teams_of(program) or [program.symbol.data]]
+    floor = program_floor(compiled, own, program)
     tensors_in_l1 = timing.l1_peak_bytes - buffer_bytes(program)
-    knobs = Knobs(stage, compiled, (compiled.job.options.l1_budget or target.l1_bytes) - tensors_in_l1)
+    l1_room = (compiled.job.options.l1_budget or target.l1_bytes) - tensors_in_l1
+    knobs = Knobs(stages[program.symbol.data], compiled, l1_room if len(own) == 1 else None)
     return ProgramProfile(
         name=program.symbol.data,
         grid=(program.grid.data.rows, program.grid.data.cols),

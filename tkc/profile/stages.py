@@ -8,10 +8,12 @@ from itertools import takewhile
 from typing import cast
 
 from tkc.backends.engine.limits import buffer_bytes
+from tkc.backends.engine.state import Place
 from tkc.diagnostics import KernelError, Span
 from tkc.dialects import tile
 from tkc.dialects.attributes import ScheduleAttr
-from tkc.dialects.base import ops_in
+from tkc.dialects.base import label_of, ops_in
+from tkc.dialects.index import CORE_X, CORE_Y
 from tkc.driver import Compiled, run_passes
 from tkc.passes.lowering import TO_DEVICE
 from tkc.passes.pipeline import pipeline
@@ -33,6 +35,22 @@ def stages_of(compiled: Compiled) -> dict[str, tile.StageOp]:
     return {stage.symbol.data: stage for stage in ops_in(module, tile.StageOp)}
 
 
+def teams_of(program: tile.ProgramOp) -> dict[str, list[Place]]:
+    """The cores of each stage, if streams have joined several into this program."""
+    branches = (
+        op for thread in program.threads.values() for op in thread.body.ops if isinstance(op, tile.IfOp)
+    )
+    return {
+        label_of(branch): [
+            (x, y)
+            for x, y in program.cores
+            if all(c.evaluate({CORE_X: x, CORE_Y: y}) for c in branch.conditions.data)
+        ]
+        for branch in branches
+        if label_of(branch)
+    }
+
+
 class Statement(str):
     """One line of a stage's schedule, in backticks."""
 
@@ -45,8 +63,8 @@ class Statement(str):
 class Knobs:
     """Most methods give a statement that differs from the stage's schedule, or nothing if there is none."""
 
-    def __init__(self, stage: tile.StageOp, compiled: Compiled, l1_room: int) -> None:
-        """`l1_room` is what the stage's buffers may take."""
+    def __init__(self, stage: tile.StageOp, compiled: Compiled, l1_room: int | None) -> None:
+        """`l1_room` is what its buffers may take; None for a streamed stage, which cannot be tried alone."""
         self._stage, self._l1_room, self._disabled = stage, l1_room, compiled.job.options.disabled
         self._choices = Choices(compiled.schedule, stage.symbol.data)
         _, self._survey = tile_stage(stage, self._choices)
@@ -69,6 +87,8 @@ class Knobs:
         return self._roofline_cycles(self._choices.made)
 
     def _roofline_cycles(self, answers: dict[Key, Hashable]) -> float | None:
+        if self._l1_room is None:
+            return None
         kernel = tile.kernel_of(self._stage)
         program, _ = tile_stage(self._stage, Choices(Schedule(answers), self._choices.stage))
         kernel.body.block.add_op(program)

@@ -64,9 +64,10 @@ def _overview(summary: Summary) -> Iterator[str]:
         f"NoC {size(summary.noc_bytes)}, with {plural(summary.multicasts, 'multicast')}",
     )
     alone = summary.transfers
+    link = f", busiest NoC link {duration(alone.noc_us)}" if alone.noc_us else ""
     yield from _field(
         "transfers",
-        f"DRAM {duration(alone.dram_us)}, busiest NoC link {duration(alone.noc_us)}; "
+        f"DRAM {duration(alone.dram_us)}{link}; "
         f"host link {duration(alone.host_in_us)} in and {duration(alone.host_out_us)} out, not counted above",
     )
 

@@ -49,10 +49,17 @@ class Usage:
     def shares(self, lane: Lane, kinds: Collection[Doing]) -> dict[str, float]:
         """A thread's time in these kinds of activity, by subject, the largest first."""
         shares = defaultdict[str, float](float)
-        for activity, cycles in self._spent.get(lane, {}).items():
-            if activity.doing in kinds and cycles:
-                shares[activity.subject] += cycles / self._traced_cycles
+        for activity, cycles in self._among(lane, kinds).items():
+            shares[activity.subject] += cycles / self._traced_cycles
         return dict(sorted(shares.items(), key=lambda item: -item[1]))
+
+    def longest(self, lane: Lane, *kinds: Doing) -> Activity:
+        spent = self._among(lane, kinds)
+        return max(spent, key=spent.__getitem__)
+
+    def _among(self, lane: Lane, kinds: Collection[Doing]) -> dict[Activity, float]:
+        spent = self._spent[lane].items() if lane in self._spent else ()
+        return {activity: cycles for activity, cycles in spent if activity.doing in kinds and cycles}
 
     def share(self, lane: Lane, *kinds: Doing) -> float:
         return sum(self.shares(lane, kinds).values())

@@ -9,6 +9,7 @@ from enum import StrEnum
 
 import numpy as np
 
+from tkc.backends.engine.state import Place
 from tkc.dialects import noc
 from tkc.dialects.base import ops_in
 from tkc.dialects.records import Role
@@ -17,7 +18,7 @@ from tkc.formats import Fidelity, Precision
 from tkc.placement import Sender, Thread
 from tkc.profile.activity import MOVING, Doing, Lane
 from tkc.profile.floor import Floor, microseconds
-from tkc.profile.stages import Knobs, Statement
+from tkc.profile.stages import Knobs, Statement, teams_of
 from tkc.profile.usage import Usage
 from tkc.profile.words import listed, plural, size, times
 from tkc.schedule import Kind
@@ -159,10 +160,12 @@ class _Judge:
                 (lower, f"saves one phase in {fidelity.phases}, at some cost in accuracy."),
             )
         if busy.sfpu >= busy.unpack:
-            values = self.usage.shares(self.usage.busiest(Thread.COMPUTE), (Doing.VECTOR, Doing.MATMUL))
+            core = max(self.program.cores, key=lambda core: self.census.sfpu[core])
+            most = self.usage.longest((core, Thread.COMPUTE), Doing.VECTOR, Doing.MATMUL)
+            where = f" on line {most.span.line}" if most.span else ""
             return _finding(
                 Cause.SFPU,
-                f"The SFPU is busy {busy.sfpu:.0%} of the time, most of all for `{next(iter(values))}`.",
+                f"The SFPU is busy {busy.sfpu:.0%} of the time, most of all for `{most.subject}`{where}.",
                 (fast, "takes cheaper routines where there are any, at some cost in accuracy."),
             )
         return _finding(
@@ -285,7 +288,9 @@ class _Judge:
                 (knobs.two_dimensional(), "deals out two loops."),
                 (knobs.shorter_blocks(), "makes more blocks to deal out."),
             )
-        if (evenness := self.evenness()) <= 1 - _NOTABLE:
+        if teams := teams_of(self.program):
+            yield from self.teams(teams)
+        elif (evenness := self.evenness()) <= 1 - _NOTABLE:
             is_ragged = float(self.census.math.mean()) < (1 - _NOTABLE) * float(self.census.math.max())
             yield _finding(
                 Cause.UNEVEN,
@@ -293,6 +298,20 @@ class _Judge:
                 (knobs.two_dimensional(), "deals out two loops."),
                 (knobs.shorter_blocks(), "deals the work out more finely."),
                 (knobs.setting(Kind.DEAL, [""] * is_ragged, Deal.STRIDED), "mixes long and short blocks."),
+            )
+
+    def teams(self, teams: dict[str, list[Place]]) -> Iterator[Finding]:
+        busy = {
+            name: max(self.usage.busy((core, thread)) for core in cores for thread in Thread)
+            for name, cores in teams.items()
+        }
+        slow, fast = (pick(busy, key=busy.__getitem__) for pick in (max, min))
+        if busy[fast] <= busy[slow] * (1 - _NOTABLE):
+            yield _finding(
+                Cause.UNEVEN,
+                f"Of the streamed stages, `{slow}` is busy {busy[slow]:.0%} of the time on "
+                f"{plural(len(teams[slow]), 'core')}, and `{fast}` only {busy[fast]:.0%}.",
+                (f"More `cores` for `{slow}`", "evens them out."),
             )
 
     def evenness(self) -> float:
