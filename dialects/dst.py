@@ -26,6 +26,7 @@ from tkc.dialects.attributes import (
     AxisAttr,
     ConditionsAttr,
     CountAttr,
+    ExprAttr,
     NumberAttr,
     RegisterAttr,
     ShapeAttr,
@@ -35,9 +36,9 @@ from tkc.dialects.attributes import (
 )
 from tkc.dialects.base import Op, flag, require
 from tkc.dialects.functions import REDUCERS
-from tkc.dialects.index import TILE_COL, TILE_K, TILE_ROW, Condition
+from tkc.dialects.index import TILE_COL, TILE_K, TILE_ROW, Condition, Expr
 from tkc.dialects.records import Access, Axis, Shape
-from tkc.dialects.tile.blocks import MASK_STEPS, TILES, verify_limits
+from tkc.dialects.tile.blocks import MASK_STEPS, TILES, verify_limits, verify_radix, verify_step
 from tkc.dialects.tile.structure import region
 from tkc.dialects.tile.values import LANES, ConstantOp, IotaOp, MapOp, ScalarOp
 from tkc.formats import DType
@@ -191,6 +192,54 @@ class SpreadOp(StepOp):
 
     def __init__(self, register: int, axis: Axis) -> None:
         self.assemble(register=RegisterAttr(register), axis=AxisAttr(axis))
+
+
+@irdl_op_definition
+class TakeRowsOp(StepOp):
+    """Row r of `register` becomes row `start + r * step` of `source`, if that has one.
+
+    Until the `last` of these, `register` holds a row in each vector and is fit for nothing else.
+    """
+
+    name = "dst.take_rows"
+    source = prop_def(RegisterAttr)
+    start = prop_def(ExprAttr)
+    step = prop_def(ExprAttr)
+    register = prop_def(RegisterAttr)
+    last = opt_prop_def(UnitAttr)
+    assembly_format = "$source `from` $start `step` $step `->` $register (`last` $last^)? attr-dict"
+
+    def __init__(self, source: int, start: Expr, step: Expr, register: int, last: bool) -> None:
+        self.assemble(
+            source=RegisterAttr(source),
+            start=ExprAttr(start),
+            step=ExprAttr(step),
+            register=RegisterAttr(register),
+            last=flag(last),
+        )
+
+    def own_variables(self) -> frozenset[str]:
+        return frozenset()
+
+    def verify_(self) -> None:
+        verify_step(self.step.data)
+        require(self.register != self.source, "the rows must go to another register")
+
+
+@irdl_op_definition
+class ButterfliesOp(StepOp):
+    """`tile.butterflies` in a register."""
+
+    name = "dst.butterflies"
+    register = prop_def(RegisterAttr)
+    radix = prop_def(CountAttr)
+    assembly_format = "$register `radix` $radix attr-dict"
+
+    def __init__(self, register: int, radix: int) -> None:
+        self.assemble(register=RegisterAttr(register), radix=CountAttr(radix))
+
+    def verify_(self) -> None:
+        verify_radix(self.radix.data, self.compute.subblock.data)
 
 
 @irdl_op_definition
@@ -389,19 +438,8 @@ class InitSfpuOp(StateOp):
 DST_DIALECT = Dialect(
     "dst",
     [
-        *(
-            ComputeOp,
-            UnpackOp,
-            MatmulOp,
-            CombineOp,
-            FoldOp,
-            SpreadOp,
-            MaskOp,
-            SfpuOp,
-            LoadOp,
-            StoreOp,
-            PackOp,
-        ),
+        *(ComputeOp, UnpackOp, MatmulOp, CombineOp, FoldOp, SpreadOp, TakeRowsOp, ButterfliesOp, MaskOp),
+        *(SfpuOp, LoadOp, StoreOp, PackOp),
         *(AccumulateOp, OverwriteOp, StartupOp, FormatOp, InitUnpackOp, InitMatmulOp, InitSfpuOp),
     ],
 )

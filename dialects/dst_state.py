@@ -17,7 +17,9 @@ State = dict[str, Hashable]
 compiler of the SFPU's code may put its own over them.
 """
 
-_SfpuStep = dst.SfpuOp | dst.FoldOp | dst.SpreadOp | dst.MaskOp | dst.CombineOp
+_SfpuStep = (
+    dst.SfpuOp | dst.FoldOp | dst.SpreadOp | dst.MaskOp | dst.CombineOp | dst.TakeRowsOp | dst.ButterfliesOp
+)
 
 
 def needs(step: Operation) -> list[dst.StateOp]:
@@ -34,7 +36,7 @@ def needs(step: Operation) -> list[dst.StateOp]:
             init = dst.InitMatmulOp(lhs, rhs, step.compute.subblock.data, step.row_stride, flipped)
             # The left operand goes to SrcB.
             return [dst.FormatOp("srca", rhs), dst.FormatOp("srcb", lhs), init]
-        case dst.SfpuOp() | dst.FoldOp() | dst.SpreadOp() | dst.MaskOp():
+        case _ if isinstance(step, _SfpuStep):
             return [dst.InitSfpuOp()]
         case dst.PackOp():
             return [dst.FormatOp("pack", step.window.data.symbol)]

@@ -15,6 +15,7 @@ from tkc.dialects.attributes import (
     AccessAttr,
     AccessesAttr,
     CountAttr,
+    CountsAttr,
     IndexAttr,
     RouteAttr,
     ShapeAttr,
@@ -25,7 +26,7 @@ from tkc.dialects.index import COL, Expr, Ranges, lookup
 from tkc.dialects.records import Access, Route, Shape
 from tkc.dialects.tile.blocks import TILES
 from tkc.dialects.tile.values import LANES
-from tkc.formats import FACE, TILE
+from tkc.formats import FACE, TILE, DType
 
 GATHER_SCRATCH_BYTES = 8192
 
@@ -44,17 +45,36 @@ class TransferOp(Op):
     def own_variables(self) -> frozenset[str]:
         return TILES
 
+    def packets(self, dtype: DType) -> tuple[int, int]:
+        """How many transfers each tile takes, and the bytes of each."""
+        return 1, dtype.tile_bytes
+
 
 @irdl_op_definition
 class ReadOp(TransferOp):
-    """Starts reading tiles into a reserved window. `route` is for the multicast passes, which drop it."""
+    """Starts reading tiles into a reserved window. `route` is for the multicast passes, which drop it.
+
+    With `pieces` it reads only `piece_bytes` from each of those places in a tile, and the rest holds anything.
+    """
 
     name = "noc.read"
     route = opt_prop_def(RouteAttr)
-    assembly_format = "$shape $tensor (`clipped` $clipped^)? `->` $window (`via` $route^)? attr-dict"
+    pieces = opt_prop_def(CountsAttr)
+    piece_bytes = opt_prop_def(CountAttr)
+    assembly_format = (
+        "$shape $tensor (`clipped` $clipped^)? (`pieces` $pieces^)? (`bytes` $piece_bytes^)? `->` $window "
+        "(`via` $route^)? attr-dict"
+    )
 
     def __init__(
-        self, shape: Shape, tensor: Access, window: Access, clipped: bool, route: Route | None = None
+        self,
+        shape: Shape,
+        tensor: Access,
+        window: Access,
+        clipped: bool,
+        route: Route | None = None,
+        pieces: Sequence[int] = (),
+        piece_bytes: int = 0,
     ) -> None:
         self.assemble(
             shape=ShapeAttr(shape),
@@ -62,7 +82,17 @@ class ReadOp(TransferOp):
             window=AccessAttr(window),
             clipped=flag(clipped),
             route=None if route is None else RouteAttr(route),
+            pieces=CountsAttr(tuple(pieces)) if pieces else None,
+            piece_bytes=CountAttr(piece_bytes) if pieces else None,
         )
+
+    def packets(self, dtype: DType) -> tuple[int, int]:
+        if self.pieces is None or self.piece_bytes is None:
+            return super().packets(dtype)
+        return len(self.pieces.data), self.piece_bytes.data
+
+    def verify_(self) -> None:
+        require((self.pieces is None) == (self.piece_bytes is None), "`pieces` and `bytes` go together")
 
 
 @irdl_op_definition

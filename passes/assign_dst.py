@@ -73,7 +73,9 @@ def _fits(members: Sequence[Operation], slots: int) -> bool:
         return False
     if any(isinstance(source := producer(v), tile.ConvertOp) and source in earlier for v in new.operands):
         return False
-    tiles = _product_subblock(members, slots)
+    tiles = _fixed_subblock(members, slots)
+    if tiles and any(tiles.cols % radix for radix in _radices(members)):
+        return False
     return plan_steps(members, _outputs(members), slots // (tiles.tiles if tiles else 1)) is not None
 
 
@@ -82,11 +84,16 @@ def _outputs(members: Sequence[Operation]) -> list[SSAValue]:
     return [op.results[0] for op in members if not inside.issuperset(users(op.results[0]))]
 
 
-def _product_subblock(members: Sequence[Operation], slots: int) -> Shape | None:
-    """A product wants a subblock as near the schedule's as divides it, and the rest of its group makes do."""
+def _radices(members: Sequence[Operation]) -> list[int]:
+    return [op.radix.data for op in members if isinstance(op, tile.ButterfliesOp)]
+
+
+def _fixed_subblock(members: Sequence[Operation], slots: int) -> Shape | None:
+    """A product wants a subblock as near the schedule's as divides it, and butterflies a whole run of tiles.
+    The rest of the group makes do."""
     product = next((op for op in members if isinstance(op, tile.MatmulOp)), None)
     if product is None:
-        return None
+        return Shape(1, max(radices)) if (radices := _radices(members)) else None
     hint = product.attributes.get("subblock")
     wanted = hint.data if isinstance(hint, ShapeAttr) else Shape(2, slots // 2)
     options = _subblocks(block_of(product.result).shape, min(slots, wanted.tiles))
@@ -100,7 +107,7 @@ def _subblocks(shape: Shape, most: int) -> list[Shape]:
 
 def _wrap(members: list[Operation], fetches: list[Operation], slots: int) -> tile.GroupOp:
     first, outputs = members[0], _outputs(members)
-    subblock = _product_subblock(members, slots)
+    subblock = _fixed_subblock(members, slots)
     if subblock is None:
         steps = plan_steps(members, outputs, slots)
         assert steps is not None

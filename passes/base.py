@@ -17,11 +17,15 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tkc.diagnostics import Diagnostic
 from tkc.dialects import tile
 from tkc.dialects.attributes import BlockType
-from tkc.dialects.base import Op, block_of, label_of, set_label, span_of
+from tkc.dialects.base import Op, block_of, label_of, set_label, span_of, tensor_of
+from tkc.dialects.index import Expr, axis
 from tkc.dialects.records import Block as BlockValue
 from tkc.dialects.tile.values import ValueOp
 from tkc.formats import DType
 from tkc.schedule import Schedule
+
+_LONGEST_TRANSFORM = 4096
+"""A row of tiles must fit L1 twice in f32, and once as it is stored."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,23 @@ def producer(value: SSAValue) -> Operation | None:
 
 def users(value: SSAValue) -> list[Operation]:
     return [use.operation for use in value.uses]
+
+
+def hadamard_operand(op: Operation) -> int | None:
+    """Which operand of a product is Hadamard's matrix, perhaps transposed, and short enough for a fast transform."""
+    for n in (1, 0) if isinstance(op, tile.MatmulOp) else ():
+        source = producer(op.operands[n])
+        while isinstance(source, tile.ViewOp) and _keeps_or_transposes(source):
+            source = producer(source.input)
+        if isinstance(source, tile.HadamardOp) and tensor_of(source.result).shape[0] <= _LONGEST_TRANSFORM:
+            return n
+    return None
+
+
+def _keeps_or_transposes(view: tile.ViewOp) -> bool:
+    shape = tensor_of(view.result).shape
+    last_two = {Expr.of(axis(len(shape) - n)) for n in (1, 2)}
+    return shape[-2:] == tensor_of(view.input).shape[-2:] and set(view.index.data[-2:]) == last_two
 
 
 def block_around(op: Operation) -> Block:

@@ -18,7 +18,15 @@ GENERATED = tile.ConstantOp | tile.ScalarOp | tile.IotaOp
 """Ops that the SFPU redoes wherever their value is wanted."""
 
 COMPUTED = (
-    tile.MapOp | tile.ConvertOp | tile.MaskOp | tile.SpreadOp | tile.FoldOp | tile.FlipOp | tile.MatmulOp
+    tile.MapOp
+    | tile.ConvertOp
+    | tile.MaskOp
+    | tile.SpreadOp
+    | tile.FoldOp
+    | tile.FlipOp
+    | tile.MatmulOp
+    | tile.SliceOp
+    | tile.ButterfliesOp
 )
 
 _VECTOR_REGISTERS = 8
@@ -32,7 +40,7 @@ class Unpack:
 
 @dataclass(frozen=True)
 class Apply:
-    """A matmul, flip or fold from buffers into `register`, or a mask, spread or fold in it."""
+    """A matmul, flip, slice or fold from buffers into `register`, or any other routine on whole tiles in it."""
 
     op: Operation
     register: int
@@ -65,7 +73,7 @@ class _Full(Exception):
 
 def buffered_operands(op: Operation) -> Sequence[SSAValue]:
     """The operands that `op` can only take from a buffer."""
-    reads_buffer = isinstance(op, tile.MatmulOp | tile.FlipOp) or folds_tiles(op)
+    reads_buffer = isinstance(op, tile.MatmulOp | tile.FlipOp | tile.SliceOp) or folds_tiles(op)
     return op.operands if reads_buffer else ()
 
 
@@ -143,7 +151,7 @@ class _Allocator:
         elif isinstance(op, tile.MatmulOp):
             self.add_product(op)
         elif buffered_operands(op):
-            register, *spare = self.free(1 + folds_tiles(op))
+            register, *spare = self.free(1 + (folds_tiles(op) or isinstance(op, tile.SliceOp)))
             self.steps.append(Apply(op, register, *spare))
             self.held[result] = register
         else:

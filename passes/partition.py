@@ -17,6 +17,7 @@ from tkc.passes.base import (
     KernelPass,
     erase,
     fresh_name,
+    hadamard_operand,
     inherit,
     outer_operands,
     producer,
@@ -225,7 +226,9 @@ class _Partitioner:
         reached: set[Operation] = set(loads(ops))
         for op in sorted(ops, key=self.order.__getitem__):
             if any(value.owner in reached for value in op.operands):
-                if not isinstance(op, tile.MapOp) or tensor_of(op.result).shape != shape:
+                # A fast transform reads all of a row before it gives any of it.
+                is_row_wise = hadamard_operand(op) == 1 and ops.issuperset(_views_down_from(op.operands[1]))
+                if not (isinstance(op, tile.MapOp) or is_row_wise) or tensor_of(op.results[0]).shape != shape:
                     return False
                 reached.add(op)
         return store.value.owner in reached
@@ -277,6 +280,12 @@ def _only_multiplied(value: SSAValue) -> bool:
         isinstance(user, tile.MatmulOp) or (isinstance(user, tile.ViewOp) and _only_multiplied(user.result))
         for user in users(value)
     )
+
+
+def _views_down_from(value: SSAValue) -> Iterator[Operation | None]:
+    yield (op := producer(value))
+    if isinstance(op, tile.ViewOp):
+        yield from _views_down_from(op.input)
 
 
 def _unrounded(value: SSAValue, dtype: DType) -> SSAValue:

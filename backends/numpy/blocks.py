@@ -81,6 +81,11 @@ def _read(frame: Frame, op: tile.ReadOp) -> Array:
     inside, numbers = tensor.pages_at(tiles.for_tiles(op.source.data.index, shape, frame.variables), shape)
     block = poisoned((*shape, TILE, TILE), tensor.dtype)
     block[inside] = tensor.pages[numbers]
+    if op.within is not None:
+        top, bottom, left, right = op.within.data
+        is_read = np.zeros((shape.rows * TILE, shape.cols * TILE), bool)
+        is_read[top:bottom, left:right] = True
+        block[~tiles.to_block(is_read)] = poison(tensor.dtype)
     return block if op.keep is None else tiles.mask(block, op.keep.data, 0, shape, frame.variables)
 
 
@@ -115,6 +120,16 @@ def _spread(frame: Frame, op: tile.SpreadOp, input: Array) -> Array:
     return tiles.spread(input, op.axis.data)
 
 
+def _slice(frame: Frame, op: tile.SliceOp, *inputs: Array) -> Array:
+    stacked = np.concatenate(inputs if op.flipped is None else [*map(tiles.flip, inputs)], axis=-2)
+    start, anything = op.start.data.evaluate(frame.variables), poisoned((), dtype_of(op.result))
+    return tiles.take_rows(stacked, start, op.step.data.offset, anything)
+
+
+def _butterflies(frame: Frame, op: tile.ButterfliesOp, input: Array) -> Array:
+    return tiles.butterflies(input, op.radix.data)
+
+
 def _mask(frame: Frame, op: tile.MaskOp, input: Array) -> Array:
     return tiles.mask(input, op.keep.data, op.fill.data, block_of(op.result).shape, frame.variables)
 
@@ -141,6 +156,8 @@ BLOCK_MEANINGS: Meanings = {
     tile.PickOp: _pick,
     tile.FlipOp: _flip,
     tile.SpreadOp: _spread,
+    tile.SliceOp: _slice,
+    tile.ButterfliesOp: _butterflies,
     tile.MaskOp: _mask,
     tile.FoldOp: _fold,
 }

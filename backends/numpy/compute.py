@@ -120,6 +120,19 @@ def _spread(frame: ComputeFrame, op: dst.SpreadOp) -> None:
     frame.registers[op.register.data] = tiles.spread(frame.register(op.register.data), op.axis.data)
 
 
+def _take_rows(frame: ComputeFrame, op: dst.TakeRowsOp) -> None:
+    source = frame.register(op.source.data)
+    dtype = DType.I32 if source.dtype == np.int32 else DType.F32
+    others = tiles.rows_as_vectors(frame.register(op.register.data, dtype))
+    taken = tiles.take_rows(source, op.start.data.evaluate(frame.variables), op.step.data.offset, others)
+    frame.registers[op.register.data] = tiles.rows_as_vectors(taken) if op.last is None else taken
+
+
+def _butterflies(frame: ComputeFrame, op: dst.ButterfliesOp) -> None:
+    block = tiles.butterflies(frame.register(op.register.data, DType.F32), op.radix.data)
+    frame.registers[op.register.data] = frame.arithmetic.store(block)
+
+
 def _mask(frame: ComputeFrame, op: dst.MaskOp) -> None:
     block = frame.register(op.register.data, DType.F32 if op.integers is None else DType.I32)
     masked = tiles.mask(block, op.keep.data, op.fill.data, frame.shape, frame.variables)
@@ -180,6 +193,8 @@ COMPUTE_MEANINGS: Meanings = {
     dst.CombineOp: _combine,
     dst.FoldOp: _fold,
     dst.SpreadOp: _spread,
+    dst.TakeRowsOp: _take_rows,
+    dst.ButterfliesOp: _butterflies,
     dst.MaskOp: _mask,
     dst.SfpuOp: _sfpu,
     dst.LoadOp: _load,

@@ -62,6 +62,9 @@ def _read(data: DataObserver, op: noc.ReadOp, transfer: Transfer) -> Landing:
     slots, inside, pages = _ends(data, op, transfer)
     tensor = data.memory.tensors[op.tensor.data.symbol]
     buffer, payload = data.buffers.of(transfer.worker.core, op.window.data.symbol), tensor.pages[pages]
+    if op.pieces is not None:
+        is_read = tiles.bytes_of_tile(op.pieces.data, op.packets(tensor.dtype)[1], tensor.dtype.tile_bytes)
+        payload = np.where(is_read, payload, poisoned((), tensor.dtype))
 
     def land() -> None:
         if pages.size < slots.size:

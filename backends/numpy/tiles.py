@@ -12,7 +12,7 @@ from tkc.backends.numpy.memory import share
 from tkc.backends.numpy.values import reduce
 from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition, Expr, lookup
 from tkc.dialects.records import Axis, Shape
-from tkc.formats import TILE
+from tkc.formats import FACE, TILE
 from tkc.rounding import Array
 
 Variables = Mapping[str, Any]
@@ -56,6 +56,35 @@ def flip(block: Array) -> Array:
 
 def spread(block: Array, axis: Axis) -> Array:
     return np.broadcast_to(block[..., :1, :] if axis is Axis.ROWS else block[..., :1], block.shape)
+
+
+def take_rows(source: Array, start: int, step: int, others: Array) -> Array:
+    """Row r of each tile is row `start + r * step` of `source`, or else as in `others`."""
+    rows = start + step * np.arange(TILE)
+    inside = (rows >= 0) & (rows < source.shape[-2])
+    return np.where(inside[:, None], source[..., rows * inside, :], others)
+
+
+def rows_as_vectors(block: Array) -> Array:
+    """Transposes the four vectors of each strip of four rows, as the SFPU does. Doing it again undoes it."""
+    strips = block.reshape(-1, 2, 2, 2, FACE // 2, 2)
+    return strips.transpose(0, 3, 5, 1, 4, 2).reshape(block.shape)
+
+
+def butterflies(block: Array, radix: int) -> Array:
+    rows, cols = block.shape[:2]
+    for apart in (1, 2)[: radix // 2]:
+        near, far = np.moveaxis(block.reshape(rows, -1, 2, apart, TILE, TILE), 2, 0)
+        block = np.stack([near + far, near - far], 2).reshape(rows, cols, TILE, TILE)
+    return block
+
+
+def bytes_of_tile(starts: Sequence[int], length: int, tile_bytes: int) -> Array:
+    """Which elements lie in these pieces of a tile, as it is stored: face by face."""
+    row, col = np.indices((TILE, TILE))
+    place = ((row // FACE * 2 + col // FACE) * FACE + row % FACE) * FACE + col % FACE
+    offsets = (place * tile_bytes // TILE**2)[..., None] - np.array(starts)
+    return ((offsets >= 0) & (offsets < length)).any(axis=-1)
 
 
 def fold(function: str, block: Array, axis: Axis, *, across_tiles: bool) -> Array:

@@ -109,6 +109,30 @@ def _spread(op: dst.SpreadOp, out: KernelFile) -> None:
         out.call(_sfpu_routine(f"spread_{op.axis.data}", out), slot)
 
 
+def _take_rows(op: dst.TakeRowsOp, out: KernelFile) -> None:
+    out.includes.add("tk_rearrange.h")
+    tiles, lowest = op.compute.subblock.data.tiles, min(op.source.data, op.register.data)
+    source, into = ((register.data - lowest) * tiles for register in (op.source, op.register))
+    routine, start = (
+        f"tk::take_rows</*From=*/{source}, /*Into=*/{into}, /*Step=*/{op.step.data}",
+        op.start.data,
+    )
+    with _each_slot(op, lowest, out) as (slot,):
+        if start.constant is None:
+            out.call(f"{routine}>", slot, start)
+        else:
+            out.call(f"{routine}, /*Start=*/{start}>", slot)
+        if op.last is not None:
+            out.call("tk::join_rows", slot + into)
+
+
+def _butterflies(op: dst.ButterfliesOp, out: KernelFile) -> None:
+    out.includes.add("tk_rearrange.h")
+    tiles, radix = op.compute.subblock.data.tiles, op.radix.data
+    with out.loop("own.tile", tiles // radix, name="tile"):
+        out.call(f"tk::butterflies<{radix}>", Expr.of("own.tile") * radix + op.register.data * tiles)
+
+
 def _mask(op: dst.MaskOp, out: KernelFile) -> None:
     fill = bits_literal(op.fill.data, op.integers is not None)
     for steps, limit in map(lane_limit, cutting(op.keep.data, op.compute.shape.data, out)):
@@ -169,6 +193,8 @@ SPELLINGS: Spellings = {
     dst.CombineOp: _combine,
     dst.FoldOp: _fold,
     dst.SpreadOp: _spread,
+    dst.TakeRowsOp: _take_rows,
+    dst.ButterfliesOp: _butterflies,
     dst.MaskOp: _mask,
     dst.SfpuOp: _sfpu,
     dst.PackOp: _pack,

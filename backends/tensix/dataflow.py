@@ -47,7 +47,10 @@ def _transfer(op: noc.TransferOp, function: str, side: str, out: KernelFile) -> 
 
 
 def _read(op: noc.ReadOp, out: KernelFile) -> None:
-    _transfer(op, "noc_async_read_page", "reserved", out)
+    function = "noc_async_read_page"
+    if op.pieces is not None and op.piece_bytes is not None:
+        function = f"tk::read_pieces</*Bytes=*/{op.piece_bytes.data}, {', '.join(map(str, op.pieces.data))}>"
+    _transfer(op, function, "reserved", out)
 
 
 def _write(op: noc.WriteOp, out: KernelFile) -> None:

@@ -67,7 +67,7 @@ class TimedClock(Clock):
                 *network.increment(transfer.worker.core.place, which, transfer.receivers[0].place, now)
             )
         storage = self._tensors[op.tensor.data.symbol].storage
-        find, page_bytes = PageFinder(op, storage, self._target), storage.tensor.dtype.tile_bytes
+        find, (_, page_bytes) = PageFinder(op, storage, self._target), op.packets(storage.tensor.dtype)
         move = network.read if isinstance(op, noc.ReadOp) else network.write
 
         def moments(transfer: Transfer, now: float) -> Moments:

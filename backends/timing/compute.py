@@ -15,12 +15,15 @@ from xdsl.ir import Operation
 from tkc.dialects import cb, dst
 from tkc.dialects.base import enclosing
 from tkc.dialects.functions import (
+    BUTTERFLIES_CYCLES,
     FOLD_CYCLES,
     FUNCTIONS,
+    JOIN_ROWS_CYCLES,
     LANE_CYCLES,
     LOOP_CYCLES,
     MASK_CYCLES,
     SPREAD_CYCLES,
+    TAKE_ROWS_CYCLES,
     UNROLLED_LOOP_CYCLES,
 )
 from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition
@@ -101,6 +104,21 @@ def combine_cycles(target: Target, function: str, dtype: DType, depth: int) -> f
     return depth * unpack_cycles(target, dtype) + (depth - 1) * step
 
 
+def rearranging_cycles(step: dst.TakeRowsOp | dst.ButterfliesOp) -> float:
+    """For each tile. A start that changes as the kernel runs is taken to be the worst."""
+    if isinstance(step, dst.ButterfliesOp):
+        return BUTTERFLIES_CYCLES[step.radix.data] / step.radix.data
+    cycles = TAKE_ROWS_CYCLES["call"] + JOIN_ROWS_CYCLES * (step.last is not None)
+    if (start := step.start.data.constant) is None:
+        return cycles + TILE // 4 * TAKE_ROWS_CYCLES["strip at run time"]
+    rows = [row for n in range(TILE) if 0 <= (row := start + n * step.step.data.offset) < TILE]
+    return (
+        cycles
+        + len({row // 4 for row in rows}) * TAKE_ROWS_CYCLES["strip"]
+        + len(rows) * TAKE_ROWS_CYCLES["row"]
+    )
+
+
 def padded_tiles(shape: Shape, keep: Iterable[Condition], variables: Mapping[str, int]) -> int:
     """The tiles of a block in which some element fails a condition. Conditions are upper limits."""
     rows, cols = np.indices(shape)
@@ -137,6 +155,8 @@ def compute_cycles(op: dst.ComputeOp, *, accumulating: bool = False, masked_tile
                 math += subblock.tiles * FOLD_CYCLES[step.axis.data]
             case dst.SpreadOp():
                 math += subblock.tiles * SPREAD_CYCLES[step.axis.data]
+            case dst.TakeRowsOp() | dst.ButterfliesOp():
+                math += subblock.tiles * rearranging_cycles(step)
             case dst.PackOp():
                 packed = dtype(step.window.data)
                 pack += subblock.tiles * pack_cycles(target, packed, program.dst.data, accumulating)

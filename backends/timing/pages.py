@@ -71,6 +71,8 @@ class PageFinder:
         return self._known[key]
 
     def _count(self, variables: Variables) -> Pages:
-        return histogram(
-            pages_moved(self._op, self._storage, variables).tolist(), self._storage, self._target
+        pages, (packets, _) = (
+            pages_moved(self._op, self._storage, variables),
+            self._op.packets(self._storage.tensor.dtype),
         )
+        return histogram(pages.tolist() * packets, self._storage, self._target)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -48,10 +49,11 @@ def _count(tables: Iterable[Runs]) -> int:
 
 def moves_of(op: noc.TransferOp | noc.GatherOp, storage: Storage) -> tuple[Iterable[Runs], int]:
     """The runs of an op, or of its tiles if it leaves some out, and the bytes that each moves."""
-    tiles, tile_bytes = op.shape.data.tiles, storage.tensor.dtype.tile_bytes
+    tiles = op.shape.data.tiles
     if isinstance(op, noc.GatherOp):
         pieces = pieces_of(op)
         return runs_of(op), tiles * pieces.per_tile * pieces.nbytes
+    tile_bytes = math.prod(op.packets(storage.tensor.dtype))
     if op.clipped is None:
         return runs_of(op), tiles * tile_bytes
     return (runs.select(locate(op, storage, runs.values)[1]) for runs in tile_runs_of(op)), tile_bytes

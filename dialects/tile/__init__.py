@@ -4,6 +4,7 @@ from xdsl.ir import Dialect
 
 from tkc.dialects.attributes import ATTRIBUTES
 from tkc.dialects.tile.blocks import (
+    ButterfliesOp,
     FlipOp,
     FoldOp,
     GroupOp,
@@ -11,6 +12,7 @@ from tkc.dialects.tile.blocks import (
     PickOp,
     ReadElementsOp,
     ReadOp,
+    SliceOp,
     SpreadOp,
     WriteOp,
 )
@@ -57,6 +59,7 @@ __all__ += [
 __all__ += ["ConstantOp", "ConvertOp", "IotaOp", "MapOp", "MatmulOp", "ScalarOp"]
 __all__ += ["GatherOp", "HadamardOp", "InsertOp", "LoadOp", "LoopOp", "ReduceOp", "StoreOp", "ViewOp"]
 __all__ += [
+    "ButterfliesOp",
     "FlipOp",
     "FoldOp",
     "GroupOp",
@@ -64,6 +67,7 @@ __all__ += [
     "PickOp",
     "ReadElementsOp",
     "ReadOp",
+    "SliceOp",
     "SpreadOp",
     "WriteOp",
 ]
@@ -75,6 +79,7 @@ TILE_DIALECT = Dialect(
         *(ConstantOp, ScalarOp, IotaOp, MapOp, MatmulOp, ConvertOp),
         *(LoadOp, StoreOp, ViewOp, InsertOp, ReduceOp, GatherOp, HadamardOp, LoopOp),
         *(ReadOp, ReadElementsOp, WriteOp, PickOp, FlipOp, SpreadOp, MaskOp, FoldOp, GroupOp),
+        *(SliceOp, ButterfliesOp),
     ],
     ATTRIBUTES,
 )

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
@@ -27,13 +28,15 @@ from tkc.dialects.attributes import (
     AxisAttr,
     BlockType,
     ConditionsAttr,
+    CountAttr,
+    CountsAttr,
     ExprAttr,
     NumberAttr,
     RouteAttr,
     ShapeAttr,
     WordAttr,
 )
-from tkc.dialects.base import Op, block_of, require
+from tkc.dialects.base import Op, block_of, flag, require
 from tkc.dialects.functions import REDUCERS
 from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition, Expr, lookup
 from tkc.dialects.records import Access, Axis, Block, Route, Shape
@@ -60,22 +63,44 @@ def verify_limits(
         require(is_limit and steps in allowed, f"`{condition}` is not a limit on the lanes")
 
 
+def verify_step(step: Expr) -> None:
+    require(step.constant, "the step is a constant, and not 0")
+
+
+def verify_radix(radix: int, shape: Shape) -> None:
+    require(radix in (2, 4) and shape.cols % radix == 0, "the radix is 2 or 4, and divides the columns")
+
+
 @irdl_op_definition
 class ReadOp(Op):
-    """Whole tiles of a tensor. Elements that fail a `keep` condition become zero."""
+    """Whole tiles of a tensor. Elements that fail a `keep` condition become zero.
+
+    With `within [top, bottom, left, right]` only those rows and columns of the block need be read.
+    """
 
     name = "tile.read"
     source = prop_def(AccessAttr)
     keep = opt_prop_def(ConditionsAttr)
+    within = opt_prop_def(CountsAttr)
     route = prop_def(RouteAttr)
     result = result_def()
     traits = traits_def(MemoryReadEffect())
-    assembly_format = "$source (`keep` $keep^)? `via` $route attr-dict `:` type($result)"
+    assembly_format = "$source (`within` $within^)? (`keep` $keep^)? `via` $route attr-dict `:` type($result)"
 
-    def __init__(self, source: Access, route: Route, type: Block, keep: Sequence[Condition] = ()) -> None:
-        limits = ConditionsAttr(tuple(keep)) if keep else None
+    def __init__(
+        self,
+        source: Access,
+        route: Route,
+        type: Block,
+        keep: Sequence[Condition] = (),
+        within: Sequence[int] = (),
+    ) -> None:
         self.assemble(
-            results=[BlockType(type)], source=AccessAttr(source), route=RouteAttr(route), keep=limits
+            results=[BlockType(type)],
+            source=AccessAttr(source),
+            route=RouteAttr(route),
+            keep=ConditionsAttr(tuple(keep)) if keep else None,
+            within=CountsAttr(tuple(within)) if within else None,
         )
 
     def own_variables(self) -> frozenset[str]:
@@ -84,6 +109,7 @@ class ReadOp(Op):
     def verify_(self) -> None:
         require(not any(e.variables & {ROW, COL} for e in self.source.data.index), "the index counts tiles")
         verify_limits(() if self.keep is None else self.keep.data)
+        require(self.within is None or len(self.within.data) == 4, "`within` takes four edges")
 
 
 @irdl_op_definition
@@ -174,6 +200,51 @@ class SpreadOp(_InPlaceOp):
 
     def __init__(self, input: SSAValue, axis: Axis) -> None:
         self.assemble([input], [input.type], axis=AxisAttr(axis))
+
+
+@irdl_op_definition
+class ButterfliesOp(_InPlaceOp):
+    """The Walsh-Hadamard transform across each run of `radix` tiles in a row of tiles, element by element."""
+
+    name = "tile.butterflies"
+    radix = prop_def(CountAttr)
+    assembly_format = "$input `radix` $radix attr-dict `:` type($input) `->` type($result)"
+
+    def __init__(self, input: SSAValue, radix: int) -> None:
+        self.assemble([input], [input.type], radix=CountAttr(radix))
+
+    def verify_(self) -> None:
+        super().verify_()
+        verify_radix(self.radix.data, block_of(self.result).shape)
+
+
+@irdl_op_definition
+class SliceOp(ValueOp):
+    """Row r of each tile is row `start + r * step` of the operands' tiles in that place, one above another.
+
+    A row that they do not have holds anything. `flipped` transposes each of their tiles first.
+    """
+
+    name = "tile.slice"
+    inputs = var_operand_def()
+    start = prop_def(ExprAttr)
+    step = prop_def(ExprAttr)
+    flipped = opt_prop_def(UnitAttr)
+    assembly_format = "$inputs (`flipped` $flipped^)? `from` $start `step` $step attr-dict `:` type($inputs) `->` type($result)"
+
+    def __init__(self, inputs: Sequence[SSAValue], start: Expr, step: int, flipped: bool) -> None:
+        self.assemble(
+            inputs,
+            [inputs[0].type],
+            start=ExprAttr(start),
+            step=ExprAttr(Expr.of(step)),
+            flipped=flag(flipped),
+        )
+
+    def verify_(self) -> None:
+        verify_step(self.step.data)
+        shapes = {block_of(value).shape for value in self.inputs}
+        require(shapes == {block_of(self.result).shape}, "the operands have the result's shape")
 
 
 @irdl_op_definition

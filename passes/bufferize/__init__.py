@@ -8,9 +8,10 @@ from xdsl.ir import Block, Operation
 
 from tkc.dialects import cb, noc, tile
 from tkc.dialects.base import Op, block_of, ops_in
-from tkc.dialects.index import TILE_COL, TILE_ROW
+from tkc.dialects.index import TILE_COL, TILE_ROW, Expr
 from tkc.dialects.records import Access, Shape
 from tkc.passes.base import ProgramPass, erase, inherit
+from tkc.passes.bufferize.borders import Border, borders
 from tkc.passes.bufferize.buffers import Buffers
 from tkc.passes.bufferize.groups import lower_group
 from tkc.placement import Thread
@@ -89,9 +90,26 @@ class _Lowering:
 
     def read(self, op: tile.ReadOp) -> list[Operation]:
         shape, source, window = block_of(op.result).shape, op.source.data, self.buffers.window(op.result)
-        read = noc.ReadOp(shape, source, window, self.is_clipped(op, source, shape), op.route.data)
+        if op.within is None:
+            reads = [noc.ReadOp(shape, source, window, self.is_clipped(op, source, shape), op.route.data)]
+        else:
+            parts = borders(shape, op.within.data, block_of(op.result).dtype)
+            reads = [self.read_border(op, window, border) for border in parts]
         zeroing = [] if op.keep is None else [cb.ZeroPaddingOp(window, shape, op.keep.data)]
-        return [read, noc.ReadBarrierOp(), *zeroing]
+        return [*reads, noc.ReadBarrierOp(), *zeroing]
+
+    def read_border(self, op: tile.ReadOp, window: Access, border: Border) -> noc.ReadOp:
+        rows, cols = border.shape
+        place = {
+            TILE_ROW: Expr.of(TILE_ROW if rows > 1 else 0) + border.first_row,
+            TILE_COL: Expr.of(TILE_COL if cols > 1 else 0) + border.first_col,
+        }
+        source, window = (
+            Access(access.symbol, tuple(expr.substitute(place) for expr in access.index))
+            for access in (op.source.data, window)
+        )
+        clipped = self.is_clipped(op, source, border.shape)
+        return noc.ReadOp(border.shape, source, window, clipped, None, border.pieces, border.piece_bytes)
 
     def is_clipped(self, op: Operation, access: Access, shape: Shape) -> bool:
         ranges = tile.ranges_at(op) | {TILE_ROW: (0, shape.rows - 1), TILE_COL: (0, shape.cols - 1)}

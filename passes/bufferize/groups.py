@@ -11,7 +11,7 @@ from tkc.dialects.attributes import VectorType
 from tkc.dialects.base import Op, block_of, dtype_of, set_label
 from tkc.dialects.index import TILE_COL, TILE_K, TILE_ROW, Condition, Expr
 from tkc.dialects.records import Access, Axis
-from tkc.formats import DType
+from tkc.formats import TILE, DType
 from tkc.passes.base import inherit, producer
 from tkc.passes.bufferize.names import name_of
 from tkc.passes.dst_steps import Apply, Chain, Unpack, plan_steps
@@ -63,6 +63,14 @@ def _apply(step: Apply, window: Window) -> Iterator[Op]:
             yield dst.MatmulOp(lhs, rhs, block_of(op.lhs).shape.cols, register, op.flipped is not None)
         case tile.FlipOp():
             yield dst.UnpackOp(window(op.input), register, flipped=True)
+        case tile.SliceOp():
+            assert step.spare is not None
+            for n, value in enumerate(op.inputs):
+                yield dst.UnpackOp(window(value), step.spare, op.flipped is not None)
+                start, is_last = op.start.data - n * TILE, n == len(op.inputs) - 1
+                yield dst.TakeRowsOp(step.spare, start, op.step.data, register, is_last)
+        case tile.ButterfliesOp():
+            yield dst.ButterfliesOp(register, op.radix.data)
         case tile.SpreadOp():
             yield dst.SpreadOp(register, op.axis.data)
         case tile.MaskOp():

@@ -158,11 +158,8 @@ class _Estimator:
 
     def transfer(self, op: noc.TransferOp, where: _Where) -> float:
         storage, target = self.tensors[op.tensor.data.symbol].storage, self.target
-        tiles, page_bytes, is_read = (
-            op.shape.data.tiles,
-            storage.tensor.dtype.tile_bytes,
-            isinstance(op, noc.ReadOp),
-        )
+        packets, page_bytes = op.packets(storage.tensor.dtype)
+        tiles, is_read = op.shape.data.tiles * packets, isinstance(op, noc.ReadOp)
         direction, core = "read" if is_read else "write", where.cores[0]
         if storage.memory.in_l1:
             return transfer_cycles(target, core, where.thread.noc, direction, ((core, tiles),), page_bytes)

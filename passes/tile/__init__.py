@@ -10,6 +10,7 @@ from tkc.dialects.base import Op, dtype_of, label_of, ops_in, span_of
 from tkc.formats import DType, Fidelity, Precision
 from tkc.passes.base import KernelPass, remove_dead_values, replace_op, schedule_of, take_ops
 from tkc.passes.tile.context import NeedsSpill, StageContext, Survey
+from tkc.passes.tile.halos import Halos
 from tkc.passes.tile.statements import StageTiler
 from tkc.schedule import Choices, Kind
 
@@ -36,9 +37,13 @@ class Tile(KernelPass):
 
 def tile_stage(stage: tile.StageOp, choices: Choices) -> tuple[tile.ProgramOp, Survey]:
     """A new program, not yet in the kernel."""
-    context = StageContext(stage, choices)
-    context.dst = _dst_format(stage, context)
-    ops = take_ops(StageTiler(context).run(stage))
+    halos = Halos()
+    while True:
+        context, halos.have_grown = StageContext(stage, choices, halos), False
+        context.dst = _dst_format(stage, context)
+        ops = take_ops(StageTiler(context).run(stage))
+        if not halos.have_grown:
+            break
     fidelity = _fidelity(stage, context)
     program = tile.ProgramOp(stage.symbol.data, context.grid, fidelity, context.dst, ops).at(stage)
     remove_dead_values(program)

@@ -14,6 +14,7 @@ from tkc.dialects.index import CORE_X, CORE_Y, Expr, stop_of
 from tkc.dialects.records import Dim, Route, Shape, Storage
 from tkc.formats import DType, ceil_div
 from tkc.passes.base import producer
+from tkc.passes.tile.halos import Halos
 from tkc.passes.tile.lanes import Index, Lane, variables_in
 from tkc.placement import Layout, Sender, Thread
 from tkc.schedule import Choices, Kind
@@ -61,8 +62,8 @@ class SourceLoop:
 
 
 class StageContext:
-    def __init__(self, stage: tile.StageOp, choices: Choices) -> None:
-        self.choices = choices
+    def __init__(self, stage: tile.StageOp, choices: Choices, halos: Halos) -> None:
+        self.choices, self.halos = choices, halos
         kernel = tile.kernel_of(stage)
         self.target = kernel.target
         self.storage: dict[str, Storage] = {name: op.storage for name, op in kernel.tensors.items()}
@@ -72,6 +73,8 @@ class StageContext:
         used = [op.tensor.data for op in ops_in(stage, tile.LoadOp)]
         used += [op.destination.data.symbol for op in ops_in(stage, tile.StoreOp)]
         self.is_streamed = any(self.storage[name].memory.is_stream for name in used)
+        views = (expr for view in ops_in(stage, tile.ViewOp) for expr in view.index.data)
+        self.has_offsets = any(expr.offset for expr in views) or bool(ops_in(stage, tile.InsertOp))
         self.grid = (1, 1)
         self.dst = DType.F32
         self.loops: dict[str, SourceLoop] = {}

@@ -19,10 +19,22 @@ from tkc.dialects.records import Access, Axis, Block, Dim, Shape
 from tkc.formats import DType
 from tkc.passes.base import inherit, producer, users
 from tkc.passes.tile.context import NeedsSpill, Repeat, StageContext
-from tkc.passes.tile.lanes import Index, Lane, WholeTiles, as_whole_tiles, narrowed, row_major, variables_in
+from tkc.passes.tile.lanes import (
+    Index,
+    Lane,
+    WholeTiles,
+    as_whole_tiles,
+    clamped,
+    narrowed,
+    row_major,
+    variables_in,
+)
 from tkc.passes.tile.maths import Maths
 from tkc.passes.tile.nest import Scope
 from tkc.passes.tile.reductions import multiply, reduce
+from tkc.passes.tile.transform import transform
+from tkc.passes.tile.windows import Windows
+from tkc.placement import Layout
 from tkc.schedule import Kind
 
 _CHEAP = tile.ViewOp | tile.ConstantOp | tile.ScalarOp | tile.IotaOp
@@ -112,7 +124,8 @@ class Demand:
                 inputs = [self(value, trailing(index, value), shape, scope) for value in op.inputs]
                 return maths.map(op.function.name, *inputs)
             case tile.MatmulOp():
-                return multiply(self, self.context, op, index, shape, scope)
+                fast = transform(self, op, index, shape, scope)
+                return fast or multiply(self, self.context, op, index, shape, scope)
             case tile.ReduceOp():
                 return reduce(self, self.context, op, index, shape, scope)
             case tile.InsertOp():
@@ -137,6 +150,13 @@ class Demand:
         coordinates = tuple(expr.simplify(ranges) for expr in storage.locate(index))
         block = Block(storage.tensor.dtype, shape)
         whole = None if lookups else as_whole_tiles(coordinates, ranges)
+        if not lookups and (whole is None or self.context.has_offsets):
+            windows = Windows(self.context, maths, name, shape)
+            window = (
+                windows.of_flat(index[0]) if storage.layout is Layout.FLAT else windows.of_matrix(coordinates)
+            )
+            if window is not None:
+                return window
         if whole is not None:
             route = self.context.read_route(name, whole.tiles)
             return maths.arrange(maths.add(tile.ReadOp(Access(name, whole.tiles), route, block)), whole)
@@ -231,11 +251,11 @@ class Demand:
         grid = self.carried_grid(dims)
         # A block may reach past the value's edge, where any tile will do.
         ranges = scope.lane_ranges(shape)
-        tiles = [_clamped(expr, size, ranges) for expr, size in zip(whole.tiles, grid, strict=True)]
+        tiles = [clamped(expr, size, ranges) for expr, size in zip(whole.tiles, grid, strict=True)]
         position, maths = linearise(tiles, grid), Maths(scope, origin)
-        if (position, shape) != (row_major(shape), block_of(panel).shape):
-            panel = maths.add(tile.PickOp(panel, position, shape))
-        return maths.arrange(panel, WholeTiles(whole.tiles, whole.flipped, spreads))
+        return maths.arrange(
+            maths.pick(panel, position, shape), WholeTiles(whole.tiles, whole.flipped, spreads)
+        )
 
 
 def trailing(index: Index, operand: SSAValue) -> Index:
@@ -257,10 +277,6 @@ def _carried_lanes(dims: Sequence[Dim]) -> list[Lane]:
         # One number for each row of a block is the usual case.
         return [Lane.ROWS if dims[0].is_block else Lane.COLS]
     return [Lane.NONE] * (len(dims) - 2) + [Lane.ROWS, Lane.COLS][: len(dims)]
-
-
-def _clamped(value: Expr, size: int, ranges: dict[str, tuple[int, int]]) -> Expr:
-    return apply("min", apply("max", value, Expr(), ranges), Expr.of(size - 1), ranges)
 
 
 def _wrapped(value: Expr, size: int) -> Expr:

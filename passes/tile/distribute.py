@@ -25,7 +25,8 @@ def distribute(
     if context.is_streamed:
         return _in_units(context, counts, sweep)
     asked = context.choices.ask(Kind.SPREAD, "", default)
-    spread = Spread(*(tuple(name for name in group if counts.get(name, 1) > 1) for group in asked))
+    spreadable = {name for name, count in counts.items() if count > 1 and name in context.survey.parallel}
+    spread = Spread(*(tuple(name for name in group if name in spreadable) for group in asked))
     units = [math.prod(counts[name] for name in group) for group in spread]
     context.grid = width, height = _grid(context, *units)
     core_x, core_y = (

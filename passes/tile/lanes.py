@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Expr, Ranges
+from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Expr, Ranges, apply
 from tkc.dialects.records import Axis, Shape
 from tkc.formats import TILE
 
@@ -60,6 +60,10 @@ def variables_in(index: Iterable[Expr]) -> frozenset[str]:
 def narrowed(shape: Shape, variables: frozenset[str]) -> Shape:
     """`shape`, less the sides along which nothing changes."""
     return Shape(shape.rows if TILE_ROW in variables else 1, shape.cols if TILE_COL in variables else 1)
+
+
+def clamped(value: Expr, size: int, ranges: Ranges) -> Expr:
+    return apply("min", apply("max", value, Expr(), ranges), Expr.of(size - 1), ranges)
 
 
 def row_major(shape: Shape) -> Expr:

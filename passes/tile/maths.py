@@ -11,12 +11,12 @@ from tkc.dialects import tile
 from tkc.dialects.attributes import BlockType
 from tkc.dialects.base import Op, block_of, dtype_of
 from tkc.dialects.functions import FUNCTIONS
-from tkc.dialects.index import COL, ROW, Condition, Expr
+from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition, Expr
 from tkc.dialects.records import Block, Shape
 from tkc.formats import DType
 from tkc.passes.base import inherit
 from tkc.passes.tile.context import NeedsSpill
-from tkc.passes.tile.lanes import Index, WholeTiles, narrowed
+from tkc.passes.tile.lanes import Index, WholeTiles, narrowed, row_major
 from tkc.passes.tile.nest import Scope
 
 
@@ -54,6 +54,17 @@ class Maths:
             return self.constant(constant.value.data, dtype_of(value), shape)
         function = "icopy" if dtype_of(value) is DType.I32 else "copy"
         return self.add(tile.MapOp(function, [value], BlockType(Block(dtype_of(value), shape))))
+
+    def pick(self, panel: SSAValue, position: Expr, shape: Shape) -> SSAValue:
+        """Tiles of any block, by their row-major number in it."""
+        ranges, width = self.scope.lane_ranges(shape), block_of(panel).shape.cols
+        position = position.simplify(ranges)
+        if (position, shape) == (row_major(shape), block_of(panel).shape):
+            return panel
+        if isinstance(inner := panel.owner, tile.PickOp):
+            place = {TILE_ROW: position // width, TILE_COL: position % width}
+            return self.pick(inner.panel, inner.position.data.substitute(place, ranges), shape)
+        return self.add(tile.PickOp(panel, position, shape))
 
     def arrange(self, value: SSAValue, whole: WholeTiles) -> SSAValue:
         if whole.flipped:

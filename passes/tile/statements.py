@@ -10,11 +10,11 @@ from xdsl.ir import Operation
 
 from tkc.dialects import tile
 from tkc.dialects.attributes import BlockType
-from tkc.dialects.base import block_of, dtype_of, enclosing, tensor_of
+from tkc.dialects.base import block_of, dtype_of, enclosing, ops_in, tensor_of
 from tkc.dialects.index import COL, ROW, Condition, Expr, apply, stop_of
 from tkc.dialects.records import Access, Block, Dim, Shape
 from tkc.formats import TILE, DType, ceil_div
-from tkc.passes.base import fresh_name, inherit
+from tkc.passes.base import fresh_name, hadamard_operand, inherit
 from tkc.passes.tile.context import NeedsSpill, SourceLoop, StageContext
 from tkc.passes.tile.demand import Demand
 from tkc.passes.tile.distribute import distribute
@@ -58,7 +58,8 @@ class StageTiler:
     def spread_stores(self, stores: Sequence[tile.StoreOp]) -> list[Scope]:
         """Stores of one shape, whose axes are the parallel loops."""
         axes = self.output_axes(stores[0])
-        self.context.survey.parallel |= {a.name: ceil_div(a.dim.size, a.lane.per_tile) for a in axes}
+        parallel = axes[:-1] if _transforms_in_place(stores) else axes
+        self.context.survey.parallel |= {a.name: ceil_div(a.dim.size, a.lane.per_tile) for a in parallel}
         counts = {axis.name: axis.count.offset for axis in axes}
         across = next((axis.name for axis in axes if axis.lane is Lane.COLS and len(axes) > 1), None)
         default = Spread(all=tuple(name for name in counts if name != across))
@@ -182,6 +183,14 @@ class StageTiler:
                 raise NeedsSpill(store, "stores blocks to a flat vector")
             write = tile.WriteOp(block, Access(name, whole.tiles), self.context.write_route(name))
             scope.block.add_op(inherit(write, store))
+
+
+def _transforms_in_place(stores: Sequence[tile.StoreOp]) -> bool:
+    """Then one core must do all of a row, or it could write what another has yet to read."""
+    stage = enclosing(stores[0], tile.StageOp)[0]
+    loaded = {op.tensor.data for op in ops_in(stage, tile.LoadOp)}
+    is_in_place = any(store.destination.data.symbol in loaded for store in stores)
+    return is_in_place and any(hadamard_operand(op) == 1 for op in stage.body.ops)
 
 
 def _close(scopes: Sequence[Scope], origin: Operation) -> None:

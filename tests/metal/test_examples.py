@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from acceptance.case import example
 from acceptance.examples import DEFAULT, EXTREME, FULL_SIZE, RAGGED
+from acceptance.irregular import IRREGULAR
 from acceptance.optimisations import WITHOUT
 from acceptance.pitfalls import PITFALLS
 
@@ -41,6 +42,7 @@ EVERYTHING = (
     | EXTREME
     | {f"swiglu without {' '.join(names) or 'none'}": case for names, case in WITHOUT.items()}
     | PITFALLS
+    | IRREGULAR
 )
 CASES = {"build-only": DEFAULT, "wolfpine": TINY}.get(MODE, EVERYTHING)
 

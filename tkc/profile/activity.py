@@ -38,7 +38,7 @@ class Doing(StrEnum):
 
 MOVING = Doing.READ, Doing.GATHER, Doing.MULTICAST, Doing.WRITE
 COMPUTING = Doing.MATMUL, Doing.VECTOR, Doing.COPY, Doing.SET_UP
-SfpuStep = dst.SfpuOp | dst.CombineOp | dst.FoldOp | dst.SpreadOp
+SfpuStep = dst.SfpuOp | dst.CombineOp | dst.FoldOp | dst.SpreadOp | dst.TakeRowsOp | dst.ButterfliesOp
 
 
 class Activity(NamedTuple):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from xdsl.ir import Operation
 
 from tkc.backends.engine.instances import Runs, runs_of
-from tkc.backends.timing.compute import combine_cycles, compute_cycles, sfpu_cycles
+from tkc.backends.timing.compute import combine_cycles, compute_cycles, rearranging_cycles, sfpu_cycles
 from tkc.backends.timing.fabric import Direction
 from tkc.backends.timing.mover import gather_cycles, pieces_of
 from tkc.backends.timing.pages import scattered
@@ -141,6 +141,8 @@ class Census:
             case dst.CombineOp():
                 dtype = self._buffers[step.window.data.symbol].dtype.data
                 return combine_cycles(self.target, step.function.data, dtype, step.depth.data)
+            case dst.TakeRowsOp() | dst.ButterfliesOp():
+                return rearranging_cycles(step)
             case dst.FoldOp() | dst.SpreadOp():
                 return (FOLD_CYCLES if isinstance(step, dst.FoldOp) else SPREAD_CYCLES)[step.axis.data]
             case _:
@@ -156,7 +158,7 @@ class Census:
             pieces = pieces_of(op)
             page_bytes, page_cycles = pieces.nbytes, gather_cycles(self.target, pieces) / pieces.per_tile
         else:
-            page_bytes, pages = storage.tensor.dtype.tile_bytes, scattered(tiles, storage, self.target)
+            page_bytes, pages = op.packets(storage.tensor.dtype)[1], scattered(tiles, storage, self.target)
             page_cycles = transfer_cycles(self.target, (0, 0), which, direction, pages, page_bytes) / tiles
         self.streams.append(Stream(name, direction, not storage.memory.in_l1, which, page_bytes, nbytes))
         self._spend(op, nbytes / page_bytes * page_cycles)

@@ -141,6 +141,8 @@ def _check_operands(
             stored, held = tensors[name].type.data.dtype, buffers[buffer].dtype.data
             if stored is not held:
                 raise error(f"`{name}` holds {stored} and `{buffer}` holds {held}", span_of(op))
+            if isinstance(op, noc.ReadOp) and op.pieces is not None:
+                _check_pieces(op, op.pieces.data, stored)
             if isinstance(op, noc.WriteOp) and tensors[name].role.data is Role.INPUT:
                 raise error(
                     f"`{name}` is an input, so it cannot be written", span_of(op), "declare it `inout`"
@@ -159,13 +161,28 @@ def _check_operands(
             pass
 
 
+def _check_pieces(op: noc.ReadOp, starts: tuple[int, ...], dtype: DType) -> None:
+    alignment, (_, length) = tile.kernel_of(op).target.dram_read_alignment, op.packets(dtype)
+    if dtype.is_block_float or not starts or not 0 < length <= dtype.tile_bytes - max(starts):
+        raise error("a read's pieces must lie within a tile of bf16, f32 or i32", span_of(op))
+    if any(size % alignment for size in (*starts, length)):
+        raise error(f"a read's pieces must start and end at multiples of {alignment} bytes", span_of(op))
+
+
 def _check_registers(compute: dst.ComputeOp) -> None:
     written: set[int] = set()
     spoilt: set[int] = set()
     for op in compute.walk():
-        if isinstance(op, dst.LoadOp | dst.FoldOp | dst.SpreadOp | dst.MaskOp | dst.PackOp):
+        if isinstance(
+            op, dst.LoadOp | dst.FoldOp | dst.SpreadOp | dst.ButterfliesOp | dst.MaskOp | dst.PackOp
+        ):
             if op.register.data not in written:
                 raise error(f"`{op.name}` reads d{op.register.data}, which holds no value", span_of(op))
+        elif isinstance(op, dst.TakeRowsOp):
+            if op.source.data not in written:
+                raise error(f"`{op.name}` reads d{op.source.data}, which holds no value", span_of(op))
+            (written.discard if op.last is None else written.add)(op.register.data)
+            spoilt.add(op.register.data)
         elif isinstance(op, dst.UnpackOp | dst.StoreOp | dst.CombineOp | dst.MatmulOp):
             register = op.register.data
             if isinstance(op, dst.MatmulOp) and register in spoilt - written:

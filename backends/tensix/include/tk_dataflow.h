@@ -14,6 +14,13 @@ FORCE_INLINE uint32_t reserved(uint32_t cb, uint32_t tile) { return get_write_pt
 // The address of a tile in the window that this thread has waited for.
 FORCE_INLINE uint32_t awaited(uint32_t cb, uint32_t tile) { return get_read_ptr(cb) + tile * get_tile_size(cb); }
 
+// Starts reading `Bytes` from each of some places in a page, to the same places in a tile.
+template <uint32_t Bytes, uint32_t... Starts, typename Tensor>
+__attribute__((noinline)) void read_pieces(uint32_t page, const Tensor& tensor, uint32_t tile) {
+    const uint64_t source = tensor.get_noc_addr(page);
+    (noc_async_read<Bytes>(source + Starts, tile + Starts, Bytes), ...);
+}
+
 // A core, in NoC coordinates.
 struct Core {
     uint32_t x, y;

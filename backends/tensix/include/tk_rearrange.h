@@ -1,0 +1,100 @@
+// Routines that move rows between the tiles in DST, or combine whole tiles. Slots count from `slot`.
+//
+// Transposing the four vectors of a strip gives each row a vector of its own, and the row can then be stored
+// anywhere. No arithmetic is done on the way, so every bit is kept and nothing leaks from a neighbour.
+
+#pragma once
+
+#include <cstdint>
+
+#include "tk_sfpu.h"
+
+namespace tk {
+
+#ifndef TRISC_MATH
+
+template <uint32_t From, uint32_t Into, int32_t Step, int32_t Start>
+void take_rows(uint32_t) {}
+template <uint32_t From, uint32_t Into, int32_t Step>
+void take_rows(uint32_t, int32_t) {}
+inline void join_rows(uint32_t) {}
+template <uint32_t Radix>
+void butterflies(uint32_t) {}
+
+#else
+
+template <uint32_t Into, int32_t Step>
+sfpi_inline void keep_if_taken(int32_t from_start, Bits row) {
+    const uint32_t place = from_start / Step;
+    if (from_start % Step == 0 && place < 32) write(Into * TILE_VECTORS + vector_of(place / 4, place % 4), row);
+}
+
+template <uint32_t From, uint32_t Into, int32_t Step>
+sfpi_inline void take_strips(int32_t start) {
+    const int32_t low = start + 31 * Step * (Step < 0), high = start + 31 * Step * (Step > 0);
+#pragma GCC unroll 8
+    for (int32_t strip = 0; strip < int32_t{STRIPS}; ++strip) {
+        const int32_t row = 4 * strip;
+        if (row + 3 < low || row > high) continue;
+        constexpr uint32_t from = From * TILE_VECTORS;
+        Bits a = read<Bits>(from + vector_of(strip, 0)), b = read<Bits>(from + vector_of(strip, 1));
+        Bits c = read<Bits>(from + vector_of(strip, 2)), d = read<Bits>(from + vector_of(strip, 3));
+        sfpi::subvec_transp(a, b, c, d);
+        keep_if_taken<Into, Step>(row - start, a);
+        keep_if_taken<Into, Step>(row + 1 - start, b);
+        keep_if_taken<Into, Step>(row + 2 - start, c);
+        keep_if_taken<Into, Step>(row + 3 - start, d);
+    }
+}
+
+// Row r of `Into` becomes row Start + r * Step of `From`, where it has one. `Into` holds a row in each vector.
+template <uint32_t From, uint32_t Into, int32_t Step, int32_t Start>
+__attribute__((noinline, flatten)) void take_rows(uint32_t slot) {
+    at_slot(slot, [] { take_strips<From, Into, Step>(Start); });
+}
+
+// The same from a start that changes as the kernel runs, which makes each row's address a calculation.
+template <uint32_t From, uint32_t Into, int32_t Step>
+__attribute__((noipa, flatten)) void take_rows(uint32_t slot, int32_t start) {
+    at_slot(slot, [=] { take_strips<From, Into, Step>(start); });
+}
+
+// Turns a row in each vector back into a tile.
+__attribute__((noinline, flatten)) inline void join_rows(uint32_t slot) {
+    at_slot(slot, [] {
+#pragma GCC unroll 8
+        for (uint32_t strip = 0; strip < STRIPS; ++strip) {
+            Bits a = read<Bits>(vector_of(strip, 0)), b = read<Bits>(vector_of(strip, 1));
+            Bits c = read<Bits>(vector_of(strip, 2)), d = read<Bits>(vector_of(strip, 3));
+            sfpi::subvec_transp(a, b, c, d);
+            fill_strip(strip, a, b, c, d);
+        }
+    });
+}
+
+// The Walsh-Hadamard transform across `Radix` neighbouring tiles, for each element.
+template <uint32_t Radix>
+__attribute__((noinline, flatten)) void butterflies(uint32_t slot) {
+    static_assert(Radix == 2 || Radix == 4);
+    for_each_vector<8>(slot, [](uint32_t) {
+        vFloat a = load(0), b = load(1);
+        vFloat sum = a + b, difference = sub(a, b);
+        if constexpr (Radix == 2) {
+            store(0, sum);
+            store(1, difference);
+        } else {
+            vFloat c = load(2), d = load(3);
+            vFloat far_sum = c + d, far_difference = sub(c, d);
+            vFloat first = sum + far_sum, second = difference + far_difference;
+            vFloat third = sub(sum, far_sum), fourth = sub(difference, far_difference);
+            store(0, first);
+            store(1, second);
+            store(2, third);
+            store(3, fourth);
+        }
+    });
+}
+
+#endif
+
+}  // namespace tk

@@ -1,0 +1,78 @@
+"""Slices, Hadamard transforms and gathers that take each of their lowerings' paths."""
+
+import numpy as np
+from acceptance.case import EXACT, Case, example, integers
+
+
+def typed(name, dtype, shape):
+    return f"{name}: {dtype}[{', '.join(map(str, shape))}]"
+
+
+def with_infinities(rng, shape):
+    return np.where(rng.random(shape) < 0.05, np.inf, rng.standard_normal(shape))
+
+
+def moved(dtype, shape, expression, pins=""):
+    """A kernel that only moves elements, so that every bit must arrive. The expression is numpy's too."""
+
+    def answer(x):
+        return eval(expression.replace(".mT", ".T"), vars(np), {"x": x})
+
+    result = answer(np.zeros(shape)).shape
+    text = f"kernel move({typed('x', dtype, shape)}) -> ({typed('y', dtype, result)}) {{ y = {expression} }}"
+    draw = integers(-(2**31), 2**31) if dtype == "i32" else with_infinities
+    return Case(text, answer, {"x": draw}, EXACT, pins).using(grid=(2, 1))
+
+
+def sylvester(size):
+    return np.ones((1, 1)) if size == 1 else np.kron([[1, 1], [1, -1]], sylvester(size // 2))
+
+
+def transformed(rows, size, pins=""):
+    """Rounding the answer to bf16 costs 1.7e-3, so this leaves no room for a second rounding."""
+    text = example("hadamard").text
+    case = Case(text, lambda x: x @ sylvester(size), {}, 2e-3, pins)
+    return case.sized(M=rows, N=size).using(grid=(2, 1))
+
+
+SLICES = {
+    "rows and columns": moved("bf16", (100, 110), "x[3:, 37:]", "block y.0 = 2, y.1 = 2"),
+    "f32 with steps": moved("f32", (100, 110), "x[1::2, 2::3]"),
+    "i32 backwards": moved("i32", (70, 75), "x[::-1, 70:2:-2]"),
+    "transposed": moved("bf16", (70, 75), "x.mT[5:, 1::2]"),
+    "one row": moved("f32", (70, 75), "x[37, 3:]"),
+    "one column": moved("bf16", (70, 75), "x[2:, 41:42]"),
+    "16-bit DST": moved("bf16", (70, 75), "x[1:, 2:]", "dst bf16"),
+    "flat": moved("bf16", (3001,), "x[45:]"),
+    "flat with a step": moved("f32", (5000,), "x[4990:7:-3]"),
+    "starts that change": moved("bf16", (40, 120), "transpose(reshape(x, [40, 3, 40]), axes=[1, 0, 2])"),
+    "seams": moved("f32", (45, 50), "concatenate([x[:, 7:], x[:, :20], x], axis=1)"),
+    "too sparse for tiles": moved("bf16", (70, 400), "x[1:, ::11]"),
+    "a halo in pieces": example("stencil").sized(H=131, W=135).using(grid=(2, 2)),
+    "a halo before the block": Case(
+        """kernel back(x: f32[100, 70]) -> (y: f32[100, 70]) {
+            y = x - concatenate([zeros([3, 70]), x[:-3]], axis=0)
+        }""",
+        lambda x: x - np.pad(x[:-3], [(3, 0), (0, 0)]),
+        tolerance=EXACT,
+    ).using(grid=(2, 1)),
+    "block floats": Case(
+        "kernel widen(x: bfp8[70, 75]) -> (y: bf16[69, 73]) { y = x[1:, 2:] }", lambda x: x[1:, 2:], {}, EXACT
+    ).using(grid=(2, 1)),
+}
+
+TRANSFORMS = {f"size {size}": transformed(37, size) for size in (32, 128, 512, 2048)} | {
+    "blocks that do not divide a row": transformed(130, 256, "block M = 2, N = 3; deal band"),
+    "from the left, between other work": Case(
+        """kernel left(x: bf16[2, 128, 45]) -> (y: bf16[2, 128, 45]) {
+            y = 0.125 * (hadamard(128) @ relu(x)) + x
+        }""",
+        lambda x: 0.125 * (sylvester(128) @ np.maximum(x, 0)) + x,
+    ).using(grid=(2, 1)),
+}
+
+IRREGULAR = {
+    f"{kind}: {name}": case
+    for kind, cases in {"slice": SLICES, "hadamard": TRANSFORMS}.items()
+    for name, case in cases.items()
+}
