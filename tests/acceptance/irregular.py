@@ -57,7 +57,7 @@ SLICES = {
         tolerance=EXACT,
     ).using(grid=(2, 1)),
     "block floats": Case(
-        "kernel widen(x: bfp8[70, 75]) -> (y: bf16[69, 73]) { y = x[1:, 2:] }", lambda x: x[1:, 2:], {}, EXACT
+        "kernel widen(x: bfp8[70, 80]) -> (y: bf16[69, 78]) { y = x[1:, 2:] }", lambda x: x[1:, 2:], {}, EXACT
     ).using(grid=(2, 1)),
 }
 
