@@ -105,6 +105,7 @@ def computed_by(op: dst.ComputeOp, contents: Mapping[str, str], is_added: bool) 
 
     registers: dict[int, _Term] = {}
     packs: list[tuple[str, _Term, str]] = []
+    sliced: set[int] = set()
     for step in op.body.ops:
         match step:
             case dst.UnpackOp():
@@ -124,6 +125,14 @@ def computed_by(op: dst.ComputeOp, contents: Mapping[str, str], is_added: bool) 
                 operand = registers.get(step.register.data, _atom("0"))
                 fill = _scalar(step.fill.data)
                 registers[step.register.data] = _apply("mask", operand, fill, name=f"{label_of(step)}.masked")
+            case dst.TakeRowsOp():
+                start, stride = step.start.data, step.step.data
+                if step.register.data not in sliced:
+                    entry = _atom(f"{start}:" if stride.offset == 1 else f"{start}::{stride}")
+                    registers[step.register.data] = _Term("{}[{}]", (registers[step.source.data], entry))
+                (sliced.add if step.last is None else sliced.discard)(step.register.data)
+            case dst.ButterfliesOp():
+                registers[step.register.data] = _apply("butterflies", registers[step.register.data])
             case dst.SfpuOp():
                 registers |= dict(_stored_by(step, dict(registers)))
             case dst.AccumulateOp() | dst.OverwriteOp():
@@ -178,4 +187,5 @@ def moved_by(op: Operation) -> str:
 
 def _tiles(op: noc.TransferOp | noc.GatherOp) -> str:
     rows, cols = op.shape.data
-    return "a tile" if rows * cols == 1 else f"{rows}x{cols} tiles"
+    edge = "the edge of " * (isinstance(op, noc.ReadOp) and op.pieces is not None)
+    return edge + ("a tile" if rows * cols == 1 else f"{rows}x{cols} tiles")
