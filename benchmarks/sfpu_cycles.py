@@ -33,30 +33,44 @@ namespace ckernel { extern volatile uint32_t instrn_buffer[]; }
 constexpr bool DST_ACCUM_MODE = true;
 inline void _llk_math_eltwise_sfpu_start_(uint32_t) {}
 inline void _llk_math_eltwise_sfpu_done_() {}
+enum class SfpuType { unused };
+template <SfpuType> void _llk_math_eltwise_unary_sfpu_init_() {}
 """
 
 ENTRY_CYCLES = 12
 """tt-metal's code to point the SFPU at a slot and to leave again, and the call."""
 
+_TAKE = functions.TAKE_ROWS_CYCLES
 TILE_ROUTINES = {
     "fold_rows<tk::op::add>(0)": functions.FOLD_CYCLES["rows"],
     "fold_cols<tk::op::add>(0)": functions.FOLD_CYCLES["cols"],
     "spread_rows(0)": functions.SPREAD_CYCLES["rows"],
     "spread_cols(0)": functions.SPREAD_CYCLES["cols"],
     "mask<32, 1>(0, n, 0)": functions.MASK_CYCLES,
+    "take_rows<1, 0, 1, 0>(0)": _TAKE["call"] + 8 * _TAKE["strip"] + 32 * _TAKE["row"],
+    "take_rows<1, 0, 2, 9>(0)": _TAKE["call"] + 6 * _TAKE["strip"] + 12 * _TAKE["row"],
+    "take_rows<1, 0, 1>(0, n)": _TAKE["call"] + _TAKE["at run time"],
+    "join_rows(0)": functions.JOIN_ROWS_CYCLES,
 }
 
 
 def assemble(sfpi: Path, cpu: str, bodies: list[str]) -> list[list[str]]:
     """The instructions of each body, compiled as a function of its own."""
-    source = '#define TRISC_MATH\n#include "tk_math.h"\n#include "tk_tile.h"\n' + "".join(
+    source = '#define TRISC_MATH\n#include "tk_math.h"\n#include "tk_rearrange.h"\n' + "".join(
         f'extern "C" void probe{index}(uint32_t n) {{ {body} }}\n' for index, body in enumerate(bodies)
     )
     with tempfile.TemporaryDirectory() as stubs:
         Path(stubs, "llk_math_eltwise_unary_sfpu.h").write_text(LLK)
+        Path(stubs, "api/compute").mkdir(parents=True)
+        Path(stubs, "api/compute/common.h").touch()
         includes = [stubs, sfpi / "include", files("tkc.backends.tensix") / "include"]
         command = [str(sfpi / "compiler/bin/riscv-tt-elf-g++"), f"-mcpu={cpu}", *FLAGS.split()]
-        command += [*(f"-I{path}" for path in includes), "-Dnoinline=always_inline", "-Wno-attributes"]
+        command += [
+            *(f"-I{path}" for path in includes),
+            "-Dnoinline=always_inline",
+            "-Dnoipa=always_inline",
+            "-Wno-attributes",
+        ]
         command += ["-S", "-o-", "-xc++", "-"]
         text = subprocess.run(command, input=source, stdout=subprocess.PIPE, text=True, check=True).stdout
     text = re.sub(r"^\.L\d+:$", "\tloop", text, flags=re.MULTILINE)
@@ -94,6 +108,16 @@ def compare_loop(sfpi: Path) -> bool:
     return (loop, lane) == (functions.LOOP_CYCLES, functions.LANE_CYCLES)
 
 
+def compare_butterflies(sfpi: Path) -> bool:
+    """Their loop is unrolled eightfold."""
+    stated = functions.BUTTERFLIES_CYCLES
+    listings = assemble(sfpi, WORMHOLE, [f"tk::butterflies<{radix}>(0);" for radix in stated])
+    counted = [ENTRY_CYCLES + VECTORS // 8 * cycles(each[each.index("loop") :]) for each in listings]
+    for radix, count in zip(stated, counted, strict=True):
+        print(f"{f'butterflies<{radix}>':28}{stated[radix]:7}{count:9}")
+    return counted == list(stated.values())
+
+
 def main(sfpi: Path) -> int:
     rows = {
         f"{function.name} {accuracy if function.coarse else ''}": (function, function.routine(accuracy))
@@ -114,7 +138,7 @@ def main(sfpi: Path) -> int:
     for (call, stated), listing in zip(TILE_ROUTINES.items(), tiles, strict=True):
         agree &= stated == cycles(listing) + ENTRY_CYCLES
         print(f"{call:28}{stated:7}{cycles(listing) + ENTRY_CYCLES:9}")
-    agree &= compare_loop(sfpi)
+    agree &= compare_loop(sfpi) & compare_butterflies(sfpi)
     crowded = [probe(f, r, keep=True, bystanders=REGISTERS - r.registers) for f, r in rows.values()]
     for cpu in (WORMHOLE, BLACKHOLE):
         assemble(sfpi, cpu, crowded)

@@ -248,13 +248,14 @@ FOLD_CYCLES = {"rows": 115, "cols": 268}
 SPREAD_CYCLES = {"rows": 53, "cols": 183}
 """Modelled cycles for `tk::spread_rows` and `tk::spread_cols` on one tile."""
 
-TAKE_ROWS_CYCLES = {"call": 12, "strip": 5, "row": 1, "strip at run time": 45}
-"""Modelled cycles for `tk::take_rows`: for each strip of four rows that it reads, and each row that it stores."""
+TAKE_ROWS_CYCLES = {"call": 12, "strip": 5, "row": 1, "at run time": 748}
+"""Modelled cycles for `tk::take_rows`: for each strip of four rows that it reads, and each row that it stores.
+From a start that is known only at run time, every instruction is counted, though some are skipped."""
 
 JOIN_ROWS_CYCLES = 84
 """Modelled cycles for `tk::join_rows` on one tile."""
 
-BUTTERFLIES_CYCLES = {2: 308, 4: 596}
+BUTTERFLIES_CYCLES = {2: 244, 4: 564}
 """Modelled cycles for `tk::butterflies` on one run of tiles, by radix."""
 
 MASK_CYCLES = 134

@@ -6,6 +6,8 @@ Cores are named by logical coordinates, and a rectangle is `[x0, y0, x1, y1]` wi
 from __future__ import annotations
 
 from collections.abc import Sequence
+from enum import StrEnum
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Dialect
@@ -22,9 +24,10 @@ from tkc.dialects.attributes import (
     SymbolAttr,
 )
 from tkc.dialects.base import Op, flag, require
-from tkc.dialects.index import COL, Expr, Ranges, lookup
+from tkc.dialects.index import COL, Expr, lookup
 from tkc.dialects.records import Access, Route, Shape
-from tkc.dialects.tile.blocks import TILES
+from tkc.dialects.tile.blocks import TILES, WHOLE_TILE, verify_elements
+from tkc.dialects.tile.structure import kernel_of, ranges_at
 from tkc.dialects.tile.values import LANES
 from tkc.formats import FACE, TILE, DType
 
@@ -111,40 +114,101 @@ class WriteOp(TransferOp):
         )
 
 
+class Way(StrEnum):
+    """How a gather's runs get to their places."""
+
+    FROM_L1 = "from_l1"
+    """Copied from the table's pages in this core's L1."""
+    ALIGNED = "aligned"
+    """Read straight there, since they are as long as DRAM's alignment."""
+    THROUGH = "through"
+    """Read into scratch with their neighbours, and copied from there."""
+
+
+class GatherPlan(NamedTuple):
+    way: Way
+    run: int
+    """How many neighbours in a row of the block, starting at a multiple of that, are found together."""
+    runs: int
+    """In each tile."""
+    piece_bytes: int
+    """Of a run, or of its half in each face if it is a whole row."""
+
+
 @irdl_op_definition
 class GatherOp(Op):
-    """Fills a reserved window element by element, and returns when it is full. Outside the tensor it gives 0.
+    """Fills a reserved window with single elements of a tensor, and returns when it is full.
 
-    Aligned pieces are read into `scratch`, a buffer that is never pushed, and copied from there.
-    `lookup.n` is the matching element of the awaited i32 window `lookups[n]`.
+    They come from `table`, an awaited window that holds all the tensor's pages, or else from the tensor itself
+    through `scratch`, a buffer that is never pushed. `lookups` are awaited i32 windows. They, `sizes`,
+    `by_row` and `lanes` are as in `tile.read_elements`.
     """
 
     name = "noc.gather"
     shape = prop_def(ShapeAttr)
     tensor = prop_def(AccessAttr)
     window = prop_def(AccessAttr)
-    scratch = prop_def(SymbolAttr)
+    scratch = opt_prop_def(SymbolAttr)
+    table = opt_prop_def(AccessAttr)
     lookups = opt_prop_def(AccessesAttr)
-    assembly_format = "$shape $tensor (`with` $lookups^)? `->` $window `through` $scratch attr-dict"
+    sizes = opt_prop_def(CountsAttr)
+    by_row = opt_prop_def(UnitAttr)
+    lanes = opt_prop_def(ShapeAttr)
+    assembly_format = (
+        "$shape $tensor (`in` $table^)? (`with` $lookups^)? (`below` $sizes^)? (`by_row` $by_row^)? "
+        "(`lanes` $lanes^)? `->` $window (`through` $scratch^)? attr-dict"
+    )
 
     def __init__(
-        self, shape: Shape, tensor: Access, window: Access, scratch: str, lookups: Sequence[Access] = ()
+        self,
+        shape: Shape,
+        tensor: Access,
+        window: Access,
+        table_or_scratch: Access | str,
+        lookups: Sequence[Access] = (),
+        sizes: Sequence[int] = (),
+        by_row: bool = False,
+        lanes: Shape = WHOLE_TILE,
     ) -> None:
         self.assemble(
             shape=ShapeAttr(shape),
             tensor=AccessAttr(tensor),
             window=AccessAttr(window),
-            scratch=SymbolAttr(scratch),
+            scratch=SymbolAttr(table_or_scratch) if isinstance(table_or_scratch, str) else None,
+            table=AccessAttr(table_or_scratch) if isinstance(table_or_scratch, Access) else None,
             lookups=AccessesAttr(tuple(lookups)) if lookups else None,
+            sizes=CountsAttr(tuple(sizes)) if sizes else None,
+            by_row=flag(by_row),
+            lanes=None if lanes == WHOLE_TILE else ShapeAttr(lanes),
         )
 
-    def own_variables(self) -> frozenset[str]:
-        return LANES | {lookup(n) for n in range(0 if self.lookups is None else len(self.lookups.data))}
+    @property
+    def lookup_windows(self) -> tuple[Access, ...]:
+        return () if self.lookups is None else self.lookups.data
 
-    def run_length(self, ranges: Ranges) -> int:
-        """How many neighbours in a row of the block, starting at a multiple of that, share a face row."""
+    def own_variables(self) -> frozenset[str]:
+        return LANES | {lookup(n) for n in range(len(self.lookup_windows))}
+
+    def verify_(self) -> None:
+        require((self.table is None) != (self.scratch is None), "a gather has either a table or scratch")
+        require(self.table is None or not self.table.data.position.variables & LANES, "the table stays put")
+        verify_elements(self.sizes, len(self.lookup_windows), self.lanes)
+
+    def plan(self) -> GatherPlan:
+        kernel, run = kernel_of(self), self._run_length()
+        piece_bytes = (
+            min(run, FACE) * kernel.tensors[self.tensor.data.symbol].type.data.dtype.tile_bytes // TILE**2
+        )
+        runs = (WHOLE_TILE if self.lanes is None else self.lanes.data).tiles // run
+        if self.table is not None:
+            return GatherPlan(Way.FROM_L1, run, runs, piece_bytes)
+        is_aligned = piece_bytes % kernel.target.dram_read_alignment == 0
+        return GatherPlan(Way.ALIGNED if is_aligned else Way.THROUGH, run, runs, piece_bytes)
+
+    def _run_length(self) -> int:
         *outer, last = self.tensor.data.index
-        run = FACE
+        run, ranges = 1 if self.lookups is not None and self.by_row is None else TILE, ranges_at(self)
+        run = run if self.lanes is None else min(run, self.lanes.data.cols)
         while run > 1:
             split = {COL: Expr.of("run.start") * run + Expr.of("run.step")}
             known = {**ranges, "run.start": (0, TILE // run - 1), "run.step": (0, run - 1)}

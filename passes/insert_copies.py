@@ -40,6 +40,8 @@ def _copy_format(op: Operation, n: int, value: SSAValue) -> DType | None:
         is_direct = _is_exclusive(op, value) and (may_be_read or not _is_read(value))
         is_panel = isinstance(source, tile.ForOp)
         return None if is_direct and dtype is wanted and not (is_panel and n in loop.summed) else wanted
+    if isinstance(op, tile.ReadElementsOp) and value is op.table:
+        return None
     if isinstance(op, tile.WriteOp | tile.ReadElementsOp):
         return None if _is_exclusive(op, value) and not isinstance(source, tile.ForOp) else dtype
     if isinstance(op, tile.MatmulOp) and isinstance(source, tile.PickOp):

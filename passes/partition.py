@@ -313,27 +313,49 @@ def _tidy(stage: tile.StageOp) -> None:
             erase(view)
 
 
-def _ranks(kernel: tile.KernelOp) -> Iterator[int]:
+def _tables(kernel: tile.KernelOp) -> set[str]:
+    """The inputs that are only looked up in, so that their layout need suit nothing else."""
+
+    def is_table(value: SSAValue) -> bool:
+        return all(
+            is_table(user.result)
+            if isinstance(user, tile.ViewOp)
+            else isinstance(user, tile.GatherOp) and value not in user.indices
+            for user in users(value)
+        )
+
+    loads = [
+        op for op in ops_in(kernel, tile.LoadOp) if kernel.tensors[op.tensor.data].role.data is Role.INPUT
+    ]
+    return {op.tensor.data for op in loads} - {op.tensor.data for op in loads if not is_table(op.result)}
+
+
+def _ranks(kernel: tile.KernelOp, tables: set[str]) -> Iterator[int]:
     for op in ops_in(kernel, Op):
         if isinstance(op, tile.LoopOp):
             yield 2
-        elif isinstance(op, tile.TensorOp) and op.role.data is not Role.TEMPORARY:
+        elif (
+            isinstance(op, tile.TensorOp)
+            and op.role.data is not Role.TEMPORARY
+            and op.symbol.data not in tables
+        ):
             yield len(op.type.data.dims)
-        elif isinstance(op, tile.MatmulOp | tile.MapOp):
+        elif isinstance(op, tile.MatmulOp | tile.MapOp | tile.GatherOp):
             yield (
                 sum(not dim.is_unit for dim in tensor_of(op.result).dims) + isinstance(op, tile.MatmulOp) * 2
             )
 
 
 def _place_tensors(kernel: tile.KernelOp, choices: Choices) -> None:
-    """A kernel of nothing but vectors stores them flat, and so fills its tiles."""
+    """A kernel of nothing but vectors stores them flat, and so fills its tiles. So does any table."""
     tensors = kernel.tensors
     vectors = [name for name, op in tensors.items() if len(op.type.data.dims) == 1]
     pinned_tiled = any(choices.peek(Kind.LAYOUT, name, None) is Layout.TILED for name in vectors)
-    is_flat = max(_ranks(kernel), default=0) <= 1 and not pinned_tiled
+    tables = _tables(kernel)
+    is_flat = max(_ranks(kernel, tables), default=0) <= 1 and not pinned_tiled
     for name, op in tensors.items():
         if name in vectors:
-            fills = is_flat and op.type.data.shape[0] > TILE
+            fills = (is_flat or name in tables) and op.type.data.shape[0] > TILE
             op.layout = LayoutAttr(choices.ask(Kind.LAYOUT, name, Layout.FLAT if fills else Layout.TILED))
         elif choices.peek(Kind.LAYOUT, name, None) is Layout.FLAT:
             raise error(f"`{name}` is not a vector, so it cannot be flat", choices.span(Kind.LAYOUT, name))

@@ -89,10 +89,13 @@ def _read(frame: Frame, op: tile.ReadOp) -> Array:
     return block if op.keep is None else tiles.mask(block, op.keep.data, 0, shape, frame.variables)
 
 
-def _read_elements(frame: Frame, op: tile.ReadElementsOp, *lookups: Array) -> Array:
+def _read_elements(frame: Frame, op: tile.ReadElementsOp, *inputs: Array) -> Array:
     tensor, shape = frame.memory.tensors[op.source.data.symbol], block_of(op.result).shape
-    index = tiles.for_elements(op.source.data.index, shape, frame.variables, lookups)
-    return tiles.filled(tensor.elements(index, poison(tensor.dtype)), shape)
+    index = tiles.for_elements(
+        op.source.data.index, shape, frame.variables, tiles.looked_up(op, inputs[: len(op.lookups)])
+    )
+    pages = tensor.pages if op.table is None else inputs[-1].reshape(-1, TILE, TILE)
+    return tiles.filled(tiles.in_lanes(op, tensor.elements(index, pages), tensor.dtype), shape)
 
 
 def _write(frame: Frame, op: tile.WriteOp, value: Array) -> None:

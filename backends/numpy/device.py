@@ -103,12 +103,18 @@ def _reserved(data: DataObserver, op: noc.GatherOp | cb.ZeroPaddingOp, worker: W
 def _gather(data: DataObserver, op: noc.GatherOp, worker: Worker) -> None:
     core, shape = worker.core, op.shape.data
     lookups: list[Array] = []
-    for window in () if op.lookups is None else op.lookups.data:
+    for window in op.lookup_windows:
         slots = data.buffers.slots(op, window, core.buffers[window.symbol].front, shape, worker.variables)
         lookups.append(data.buffers.of(core, window.symbol)[slots])
-    index = tiles.for_elements(op.tensor.data.index, shape, worker.variables, lookups)
+    index = tiles.for_elements(op.tensor.data.index, shape, worker.variables, tiles.looked_up(op, lookups))
+    tensor = data.memory.tensors[op.tensor.data.symbol]
+    pages = tensor.pages
+    if op.table is not None:
+        name = op.table.data.symbol
+        first = core.buffers[name].front + op.table.data.position.evaluate(worker.variables)
+        pages = data.buffers.of(core, name)[first:]
     buffer, slots = _reserved(data, op, worker)
-    buffer[slots] = data.memory.tensors[op.tensor.data.symbol].elements(index, 0)
+    buffer[slots] = tiles.in_lanes(op, tensor.elements(index, pages), tensor.dtype)
 
 
 def _zero_padding(data: DataObserver, op: cb.ZeroPaddingOp, worker: Worker) -> None:

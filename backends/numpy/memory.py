@@ -123,13 +123,13 @@ class StoredTensor:
         self.pages[numbers] = tiles
         self._keeps_padding[numbers] = False
 
-    def elements(self, index: Sequence[Any], outside: float) -> Array:
-        """Elements by their stored coordinates."""
+    def elements(self, index: Sequence[Any], pages: Array) -> Array:
+        """Elements by their stored coordinates, from the tensor's pages or a copy of them."""
         *batch, rows, cols = index
         _, inside = locate(index, self.storage.shape)
         page, _ = locate([*batch, rows // TILE, cols // TILE], self._grid)
-        found = self.pages[page * inside, rows % TILE, cols % TILE]
-        return np.where(inside, found, found.dtype.type(outside))
+        found = pages[page * inside, rows % TILE, cols % TILE]
+        return np.where(inside, found, found.dtype.type(poison(self.dtype)))
 
     def result(self) -> Array:
         if self._pages is not None:

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tkc.backends.numpy.memory import share
+from tkc.backends.numpy.memory import poisoned, share
 from tkc.backends.numpy.values import reduce
+from tkc.dialects import noc, tile
 from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition, Expr, lookup
 from tkc.dialects.records import Axis, Shape
-from tkc.formats import FACE, TILE
+from tkc.formats import FACE, TILE, DType
 from tkc.rounding import Array
 
 Variables = Mapping[str, Any]
@@ -40,8 +41,26 @@ def for_elements(
     index: Sequence[Expr], shape: Shape, variables: Variables, lookups: Sequence[Array] = ()
 ) -> list[Any]:
     known = {**variables, **lane_variables(shape)}
-    known |= {lookup(n): values.astype(np.int64) for n, values in enumerate(lookups)}
+    known |= {lookup(n): values for n, values in enumerate(lookups)}
     return [expr.evaluate(known) for expr in index]
+
+
+def looked_up(op: tile.ReadElementsOp | noc.GatherOp, lookups: Sequence[Array]) -> list[Array]:
+    """The value of each `lookup.n`."""
+    found = [(values if op.by_row is None else values[..., :1]).astype(np.int64) for values in lookups]
+    if op.sizes is None:
+        return found
+    return [
+        np.clip(values, -size, size - 1) % size for values, size in zip(found, op.sizes.data, strict=True)
+    ]
+
+
+def in_lanes(op: tile.ReadElementsOp | noc.GatherOp, block: Array, dtype: DType) -> Array:
+    """`block`, with anything in the lanes that the op does not fill."""
+    if op.lanes is None:
+        return block
+    rows, cols = np.indices((TILE, TILE), sparse=True)
+    return np.where((rows < op.lanes.data.rows) & (cols < op.lanes.data.cols), block, poisoned((), dtype))
 
 
 def filled(block: Array, shape: Shape) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +18,8 @@ from tkc.diagnostics import error
 from tkc.dialects import cb, dst, noc, semaphore, tile
 from tkc.dialects.base import ops_in, span_of
 from tkc.dialects.index import COL, CORE_X, CORE_Y, ROW, TILE_COL, TILE_ROW, Condition, Expr
-from tkc.dialects.records import Scalar, Shape, Storage
+from tkc.dialects.records import Access, Scalar, Shape, Storage
+from tkc.formats import DType
 
 Spellings = Mapping[type[Operation], Callable[[Any, "KernelFile"], None]]
 """For each kind of op, the function that prints one."""
@@ -38,6 +39,7 @@ _OWN_NAMES = (
     "sub_c",
     "row",
     "col",
+    "position",
     "vector",
 )
 
@@ -201,6 +203,26 @@ def number_of(declaration: cb.BufferOp | semaphore.DeclareOp) -> int:
         message = f"@{declaration.symbol.data} has no number"
         raise error(message, span_of(declaration), "run the `allocate` pass first")
     return declaration.number.data
+
+
+def tile_address(side: str, window: Access, place: Place, out: KernelFile) -> str:
+    """In a window that is `reserved` or `awaited`."""
+    return out.spell_call(f"tk::{side}", out.buffer(window.symbol), window.position.substitute(place))
+
+
+def inside(index: Sequence[Expr], shape: Sequence[int]) -> list[Condition]:
+    return [
+        condition
+        for coordinate, size in zip(index, shape, strict=True)
+        for condition in (Condition(Expr.of(-1), "<", coordinate), Condition(coordinate, "<", Expr.of(size)))
+    ]
+
+
+def element_bits(op: Operation, dtype: DType, out: KernelFile) -> str:
+    if dtype.is_block_float:
+        raise error(f"{op.name} needs single elements, and {dtype} has none", span_of(op))
+    out.includes.add("tk_elements.h")
+    return "uint32_t" if dtype.is_32_bit else "uint16_t"
 
 
 def lane_limit(condition: Condition) -> tuple[str, Expr]:

@@ -126,7 +126,9 @@ class TimedClock(Clock):
 
     def _gather(self, op: noc.GatherOp, which: int) -> Timer:
         pieces, tiles = pieces_of(op), op.shape.data.tiles
-        alone = tiles * gather_cycles(self._target, pieces)
+        alone = tiles * gather_cycles(op)
+        if not pieces.per_tile:
+            return lambda worker, now: now + alone
         sources = scattered(
             tiles * pieces.per_tile, self._tensors[op.tensor.data.symbol].storage, self._target
         )

@@ -105,12 +105,12 @@ def combine_cycles(target: Target, function: str, dtype: DType, depth: int) -> f
 
 
 def rearranging_cycles(step: dst.TakeRowsOp | dst.ButterfliesOp) -> float:
-    """For each tile. A start that changes as the kernel runs is taken to be the worst."""
+    """For each tile."""
     if isinstance(step, dst.ButterfliesOp):
         return BUTTERFLIES_CYCLES[step.radix.data] / step.radix.data
     cycles = TAKE_ROWS_CYCLES["call"] + JOIN_ROWS_CYCLES * (step.last is not None)
     if (start := step.start.data.constant) is None:
-        return cycles + TILE // 4 * TAKE_ROWS_CYCLES["strip at run time"]
+        return cycles + TAKE_ROWS_CYCLES["at run time"]
     rows = [row for n in range(TILE) if 0 <= (row := start + n * step.step.data.offset) < TILE]
     return (
         cycles

@@ -1,4 +1,8 @@
-"""What a data mover's scalar work costs. No measurement isolates these constants: they count instructions."""
+"""What a data mover's scalar work costs. No measurement isolates these constants.
+
+They count the instructions in tt-metal's Wormhole build of tk_gather.h. The waits for L1 are those of
+tt-isa-documentation (WormholeB0/TensixTile/BabyRISCV). Issuing a read is fitted, and is in `transfer_cycles`.
+"""
 
 from __future__ import annotations
 
@@ -6,13 +10,18 @@ from typing import NamedTuple
 
 from tkc.backends.timing.transfer_time import interleaved, transfer_cycles
 from tkc.dialects import noc
-from tkc.dialects.tile import kernel_of, ranges_at
+from tkc.dialects.index import Expr
+from tkc.dialects.tile import kernel_of
+from tkc.dialects.tile.blocks import TILES
 from tkc.formats import FACE, TILE, DType, ceil_div
-from tkc.targets import Target
 
 _PIECES_PER_BARRIER = 64
-_ADDRESS_CYCLES = 30  # finding a piece's page, face and offset, to read it and again to copy it
-_COPY_CYCLES = 8  # a load from L1 and a store, for each element
+_L1_LOAD_STALL, _L1_STORE_CYCLES = 7, 5
+_RUN_INSTRUCTIONS = 13  # the loop, and a run's place among the faces of its page
+_TERM_INSTRUCTIONS = 1  # for each term of the index that changes from run to run
+_LOOKUP_INSTRUCTIONS = 2  # a load, and the test for an index to wrap or clamp
+_HALFWORD_INSTRUCTIONS = 3  # a load, a store, and the load that the compiler puts after every short store
+_SCRATCH_INSTRUCTIONS = 14  # noting where a run is in its chunk, and a second loop that copies it out
 _ZERO_CYCLES = 2  # a store, for each 32-bit word
 
 
@@ -23,23 +32,36 @@ class Pieces(NamedTuple):
     nbytes: int
 
 
-def gather_pieces(target: Target, dtype: DType, run_length: int) -> Pieces:
-    alignment = target.dram_read_alignment
-    run_bytes = ceil_div(dtype.tile_bytes * run_length, TILE * TILE)
-    return Pieces(TILE * TILE // run_length, ceil_div(run_bytes, alignment) * alignment)
-
-
 def pieces_of(op: noc.GatherOp) -> Pieces:
-    kernel = kernel_of(op)
-    dtype = kernel.tensors[op.tensor.data.symbol].type.data.dtype
-    return gather_pieces(kernel.target, dtype, op.run_length(ranges_at(op)))
+    plan, alignment = op.plan(), kernel_of(op).target.dram_read_alignment
+    reads = 0 if plan.way is noc.Way.FROM_L1 else plan.runs * ceil_div(plan.run, FACE)
+    return Pieces(reads, ceil_div(plan.piece_bytes, alignment) * alignment)
 
 
-def gather_cycles(target: Target, pieces: Pieces) -> float:
-    """Gathering one tile from DRAM on an idle chip."""
-    batch = interleaved(target, _PIECES_PER_BARRIER)
-    reading = transfer_cycles(target, (0, 0), 0, "read", batch, pieces.nbytes)
-    return pieces.per_tile * (reading / _PIECES_PER_BARRIER + _ADDRESS_CYCLES) + TILE * TILE * _COPY_CYCLES
+def gather_cycles(op: noc.GatherOp) -> float:
+    """Gathering one tile on an idle chip."""
+    plan, pieces, target = op.plan(), pieces_of(op), kernel_of(op).target
+    changing = op.own_variables() - TILES
+    terms = sum(
+        bool(Expr((term,)).variables & changing) for expr in op.tensor.data.index for term in expr.terms
+    )
+    each = _RUN_INSTRUCTIONS + terms * _TERM_INSTRUCTIONS
+    each += len(op.lookup_windows) * (_LOOKUP_INSTRUCTIONS + _L1_LOAD_STALL)
+    if plan.way is not noc.Way.ALIGNED:
+        each += ceil_div(plan.run, FACE) * _copy_cycles(plan.piece_bytes)
+    if plan.way is noc.Way.FROM_L1:
+        return plan.runs * each
+    batch = pieces.per_tile
+    if plan.way is noc.Way.THROUGH:
+        each, batch = each + _SCRATCH_INSTRUCTIONS, min(batch, _PIECES_PER_BARRIER)
+    reading = transfer_cycles(target, (0, 0), 0, "read", interleaved(target, batch), pieces.nbytes)
+    return plan.runs * each + reading * pieces.per_tile / batch
+
+
+def _copy_cycles(nbytes: int) -> int:
+    if nbytes < 4:
+        return _HALFWORD_INSTRUCTIONS + 2 * _L1_LOAD_STALL
+    return _L1_LOAD_STALL + nbytes // 4 * (1 + _L1_STORE_CYCLES)
 
 
 def zero_padding_cycles(dtype: DType) -> float:

@@ -42,10 +42,12 @@ from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition, Expr, lo
 from tkc.dialects.records import Access, Axis, Block, Route, Shape
 from tkc.dialects.tile.structure import YieldOp, region, yielded
 from tkc.dialects.tile.values import LANES, ValueOp
+from tkc.formats import TILE
 
 TILES = frozenset({TILE_ROW, TILE_COL})
 """The variables that place a tile in a block."""
 
+WHOLE_TILE = Shape(TILE, TILE)
 
 PADDING_STEPS = ((1, 0), (0, 1), (32, 1))
 """What `row` and `col` are multiplied by in a limit that cuts off rows, columns, or the end of a flat tile."""
@@ -63,6 +65,13 @@ def verify_limits(
         require(is_limit and steps in allowed, f"`{condition}` is not a limit on the lanes")
 
 
+def verify_elements(sizes: CountsAttr | None, lookups: int, lanes: ShapeAttr | None) -> None:
+    require(lanes is None or set(lanes.data) <= {1, TILE}, f"each side of `lanes` is 1 or {TILE}")
+    require(
+        sizes is None or (len(sizes.data) == lookups and all(sizes.data)), "each look-up has a size above 0"
+    )
+
+
 def verify_step(step: Expr) -> None:
     require(step.constant, "the step is a constant, and not 0")
 
@@ -76,16 +85,18 @@ class ReadOp(Op):
     """Whole tiles of a tensor. Elements that fail a `keep` condition become zero.
 
     With `within [top, bottom, left, right]` only those rows and columns of the block need be read.
+    A `table` stays with the data mover that reads it, for `tile.read_elements`.
     """
 
     name = "tile.read"
     source = prop_def(AccessAttr)
     keep = opt_prop_def(ConditionsAttr)
     within = opt_prop_def(CountsAttr)
+    is_table = opt_prop_def(UnitAttr)
     route = prop_def(RouteAttr)
     result = result_def()
     traits = traits_def(MemoryReadEffect())
-    assembly_format = "$source (`within` $within^)? (`keep` $keep^)? `via` $route attr-dict `:` type($result)"
+    assembly_format = "(`table` $is_table^)? $source (`within` $within^)? (`keep` $keep^)? `via` $route attr-dict `:` type($result)"
 
     def __init__(
         self,
@@ -94,6 +105,7 @@ class ReadOp(Op):
         type: Block,
         keep: Sequence[Condition] = (),
         within: Sequence[int] = (),
+        is_table: bool = False,
     ) -> None:
         self.assemble(
             results=[BlockType(type)],
@@ -101,6 +113,7 @@ class ReadOp(Op):
             route=RouteAttr(route),
             keep=ConditionsAttr(tuple(keep)) if keep else None,
             within=CountsAttr(tuple(within)) if within else None,
+            is_table=flag(is_table),
         )
 
     def own_variables(self) -> frozenset[str]:
@@ -116,27 +129,64 @@ class ReadOp(Op):
 class ReadElementsOp(Op):
     """Single elements of a tensor, by their stored coordinates: the slow way, for when tiles do not line up.
 
-    `lookup.n` is the matching element of operand n.
+    `lookup.n` is the matching element of operand n, or with `by_row` the first in its row of the tile. With
+    `sizes`, a negative one counts from the end of its size, and one that is still outside is clamped.
+    With `held`, the last operand has all the tensor's pages, and the elements come from there.
+    With `lanes`, only so many rows and columns of each tile are filled.
     """
 
     name = "tile.read_elements"
     source = prop_def(AccessAttr)
-    lookups = var_operand_def()
+    inputs = var_operand_def()
+    sizes = opt_prop_def(CountsAttr)
+    by_row = opt_prop_def(UnitAttr)
+    lanes = opt_prop_def(ShapeAttr)
+    held = opt_prop_def(UnitAttr)
     route = prop_def(RouteAttr)
     result = result_def()
     traits = traits_def(MemoryReadEffect())
     assembly_format = (
-        "$source (`with` $lookups^ `:` type($lookups))? `via` $route attr-dict `->` type($result)"
+        "$source (`held` $held^)? (`with` $inputs^ `:` type($inputs))? (`below` $sizes^)? (`by_row` $by_row^)? "
+        "(`lanes` $lanes^)? `via` $route attr-dict `->` type($result)"
     )
 
-    def __init__(self, source: Access, route: Route, type: Block, lookups: Sequence[SSAValue] = ()) -> None:
-        self.assemble(lookups, [BlockType(type)], source=AccessAttr(source), route=RouteAttr(route))
+    def __init__(
+        self,
+        source: Access,
+        route: Route,
+        type: Block,
+        lookups: Sequence[SSAValue] = (),
+        sizes: Sequence[int] = (),
+        by_row: bool = False,
+        lanes: Shape = WHOLE_TILE,
+        table: SSAValue | None = None,
+    ) -> None:
+        self.assemble(
+            lookups if table is None else [*lookups, table],
+            [BlockType(type)],
+            source=AccessAttr(source),
+            route=RouteAttr(route),
+            sizes=CountsAttr(tuple(sizes)) if sizes else None,
+            by_row=flag(by_row),
+            lanes=None if lanes == WHOLE_TILE else ShapeAttr(lanes),
+            held=flag(table is not None),
+        )
+
+    @property
+    def lookups(self) -> Sequence[SSAValue]:
+        return self.inputs if self.held is None else self.inputs[:-1]
+
+    @property
+    def table(self) -> SSAValue | None:
+        return None if self.held is None else self.inputs[-1]
 
     def own_variables(self) -> frozenset[str]:
         return LANES | {lookup(n) for n in range(len(self.lookups))}
 
     def verify_(self) -> None:
         require(not block_of(self.result).dtype.is_block_float, "a block float has no single elements")
+        require(self.held is None or self.inputs, "a table that is held is the last operand")
+        verify_elements(self.sizes, len(self.lookups), self.lanes)
 
 
 @irdl_op_definition

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block, Operation, SSAValue
 
 from tkc.dialects import cb, noc, tile
 from tkc.dialects.base import Op, block_of, ops_in
 from tkc.dialects.index import TILE_COL, TILE_ROW, Expr
 from tkc.dialects.records import Access, Shape
+from tkc.dialects.tile.blocks import WHOLE_TILE
 from tkc.passes.base import ProgramPass, erase, inherit
 from tkc.passes.bufferize.borders import Border, borders
 from tkc.passes.bufferize.buffers import Buffers
@@ -69,19 +71,12 @@ class _Lowering:
             case tile.ReadOp():
                 return [self.on(op.route.data.mover, op, self.producing(op, self.read(op), [0]))]
             case tile.ReadElementsOp():
-                shape, lookups = (
-                    block_of(op.result).shape,
-                    [self.buffers.window(value) for value in op.lookups],
-                )
-                window, scratch = self.buffers.window(op.result), self.buffers.scratch(op)
-                gather = noc.GatherOp(shape, op.source.data, window, scratch, lookups)
-                return [
-                    self.on(op.route.data.mover, op, self.consuming(op, self.producing(op, [gather], [0])))
-                ]
+                gathering = self.consuming(op.lookups, self.producing(op, [self.gather(op)], [0]))
+                return [self.on(op.route.data.mover, op, gathering)]
             case tile.WriteOp():
                 shape, to = block_of(op.value).shape, op.destination.data
                 write = noc.WriteOp(shape, self.buffers.window(op.value), to, self.is_clipped(op, to, shape))
-                return [self.on(op.route.data.mover, op, self.consuming(op, [write, noc.FlushOp()]))]
+                return [self.on(op.route.data.mover, op, self.consuming([op.value], [write, noc.FlushOp()]))]
             case _:
                 assert isinstance(op, tile.PickOp | tile.YieldOp), (
                     f"`assign-dst` should have grouped {op.name}"
@@ -111,6 +106,19 @@ class _Lowering:
         clipped = self.is_clipped(op, source, border.shape)
         return noc.ReadOp(border.shape, source, window, clipped, None, border.pieces, border.piece_bytes)
 
+    def gather(self, op: tile.ReadElementsOp) -> noc.GatherOp:
+        buffers = self.buffers
+        return noc.GatherOp(
+            block_of(op.result).shape,
+            op.source.data,
+            buffers.window(op.result),
+            buffers.scratch(op) if op.table is None else Access(buffers.homes[op.table].buffer, (Expr(),)),
+            [buffers.window(value) for value in op.lookups],
+            () if op.sizes is None else op.sizes.data,
+            op.by_row is not None,
+            WHOLE_TILE if op.lanes is None else op.lanes.data,
+        )
+
     def is_clipped(self, op: Operation, access: Access, shape: Shape) -> bool:
         ranges = tile.ranges_at(op) | {TILE_ROW: (0, shape.rows - 1), TILE_COL: (0, shape.cols - 1)}
         bounds = (expr.bounds(ranges) for expr in access.index)
@@ -133,6 +141,6 @@ class _Lowering:
             *(cb.PushOp(*size).at(op) for size in sizes),
         ]
 
-    def consuming(self, op: Operation, ops: list[Operation]) -> list[Operation]:
-        sizes = [(self.buffers.homes[value].buffer, block_of(value).shape.tiles) for value in op.operands]
+    def consuming(self, values: Sequence[SSAValue], ops: list[Operation]) -> list[Operation]:
+        sizes = [(self.buffers.homes[value].buffer, block_of(value).shape.tiles) for value in values]
         return [*(cb.WaitOp(*size) for size in sizes), *ops, *(cb.PopOp(*size) for size in sizes)]

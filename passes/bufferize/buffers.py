@@ -109,7 +109,12 @@ class Buffers:
         )
 
     def _plan_consumption(self, value: SSAValue, block: Block, order: dict[Operation, int]) -> None:
-        consumers = _consumers(value)
+        consumers, source = _consumers(value), producer(value)
+        if isinstance(source, tile.ReadOp) and source.is_table is not None:
+            size, mover = (self.homes[value].buffer, block_of(value).shape.tiles), source.route.data.mover
+            for queue_op, after in ((cb.WaitOp(*size), source), (cb.PopOp(*size), [*order][-1])):
+                self.pops[after].append(tile.ThreadOp(mover, [queue_op.at(source)]).at(source))
+            return
         if any(
             isinstance(op, tile.WriteOp | tile.ReadElementsOp | tile.ForOp | tile.YieldOp) for op in consumers
         ):

@@ -143,7 +143,7 @@ class _Estimator:
                 self.streams[stream] += round(
                     where.times * op.shape.data.tiles * pieces.per_tile * pieces.nbytes
                 )
-                return op.shape.data.tiles * gather_cycles(self.target, pieces)
+                return op.shape.data.tiles * gather_cycles(op)
             case noc.MulticastOp():
                 core = where.cores[0]
                 values = {**where.variables, CORE_X: core[0], CORE_Y: core[1]}

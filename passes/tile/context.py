@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tkc.dialects import tile
 from tkc.dialects.base import enclosing, label_of, ops_in, tensor_of, variables_of
-from tkc.dialects.index import CORE_X, CORE_Y, Expr, stop_of
+from tkc.dialects.index import CORE_X, CORE_Y, Expr, axis, stop_of
 from tkc.dialects.records import Dim, Route, Shape, Storage
 from tkc.formats import DType, ceil_div
 from tkc.passes.base import producer
@@ -104,6 +105,11 @@ class StageContext:
         """The source's loop variables, in terms of the program's."""
         starts = {name: loop.start for name, loop in self.loops.items()}
         return starts | {stop_of(name): loop.stop for name, loop in self.loops.items()}
+
+    def through(self, exprs: Sequence[Expr], index: Index) -> Index:
+        """A whole-tensor op's own expressions, at `index`."""
+        values = self.bindings() | {axis(n): expr for n, expr in enumerate(index)}
+        return tuple(expr.substitute(values) for expr in exprs)
 
     def floor(self, value: SSAValue) -> int:
         """The depth of the innermost loop of the source that `value` changes with."""

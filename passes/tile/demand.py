@@ -14,7 +14,7 @@ from xdsl.ir import Operation, SSAValue
 from tkc.dialects import tile
 from tkc.dialects.attributes import BlockType
 from tkc.dialects.base import block_of, dtype_of, label_of, tensor_of
-from tkc.dialects.index import COL, ROW, Expr, apply, axis, linearise, lookup
+from tkc.dialects.index import Expr, linearise
 from tkc.dialects.records import Access, Axis, Block, Dim, Shape
 from tkc.formats import DType
 from tkc.passes.base import inherit, producer, users
@@ -25,13 +25,16 @@ from tkc.passes.tile.lanes import (
     WholeTiles,
     as_whole_tiles,
     clamped,
+    distinct_lanes,
     narrowed,
     row_major,
+    trailing,
     variables_in,
 )
 from tkc.passes.tile.maths import Maths
 from tkc.passes.tile.nest import Scope
 from tkc.passes.tile.reductions import multiply, reduce
+from tkc.passes.tile.tables import gather
 from tkc.passes.tile.transform import transform
 from tkc.passes.tile.windows import Windows
 from tkc.placement import Layout
@@ -113,13 +116,13 @@ class Demand:
             case tile.LoadOp():
                 return self.load(op, index, shape, scope)
             case tile.ViewOp():
-                return self(op.input, self.through(op.index.data, index), shape, scope)
+                return self(op.input, self.context.through(op.index.data, index), shape, scope)
             case tile.ConstantOp():
                 return maths.constant(op.value.data, dtype_of(op.result))
             case tile.ScalarOp():
                 return maths.add(tile.ScalarOp(op.formula.data, BlockType(Block(DType.F32, Shape(1, 1)))))
             case tile.IotaOp():
-                return maths.iota(self.through([op.value.data], index)[0], shape)
+                return maths.iota(self.context.through([op.value.data], index)[0], shape)
             case tile.MapOp():
                 inputs = [self(value, trailing(index, value), shape, scope) for value in op.inputs]
                 return maths.map(op.function.name, *inputs)
@@ -131,53 +134,29 @@ class Demand:
             case tile.InsertOp():
                 return self.insert(op, index, shape, scope)
             case tile.GatherOp():
-                return self.gather(op, index, shape, scope)
+                return gather(self, self.context, op, index, shape, scope)
             case tile.HadamardOp():
                 return maths.hadamard(index, tensor_of(op.result).shape[0], shape)
             case _:
                 raise NeedsSpill(op, "is rounded to a block float, which only storing it can do")
 
-    def through(self, exprs: Sequence[Expr], index: Index) -> Index:
-        """A whole-tensor op's own expressions, at `index`."""
-        values = self.context.bindings() | {axis(n): expr for n, expr in enumerate(index)}
-        return tuple(expr.substitute(values) for expr in exprs)
-
-    def load(
-        self, op: tile.LoadOp, index: Index, shape: Shape, scope: Scope, lookups: Sequence[SSAValue] = ()
-    ) -> SSAValue:
+    def load(self, op: tile.LoadOp, index: Index, shape: Shape, scope: Scope) -> SSAValue:
+        """As whole tiles, or cut from a panel of them, or else element by element."""
         name, ranges, maths = op.tensor.data, scope.lane_ranges(shape), Maths(scope, op)
         storage = self.context.storage[name]
         coordinates = tuple(expr.simplify(ranges) for expr in storage.locate(index))
-        block = Block(storage.tensor.dtype, shape)
-        whole = None if lookups else as_whole_tiles(coordinates, ranges)
-        if not lookups and (whole is None or self.context.has_offsets):
-            windows = Windows(self.context, maths, name, shape)
-            window = (
-                windows.of_flat(index[0]) if storage.layout is Layout.FLAT else windows.of_matrix(coordinates)
-            )
-            if window is not None:
+        block, whole = Block(storage.tensor.dtype, shape), as_whole_tiles(coordinates, ranges)
+        if whole is None or self.context.has_offsets:
+            windows, is_flat = Windows(self.context, maths, name, shape), storage.layout is Layout.FLAT
+            if window := windows.of_flat(index[0]) if is_flat else windows.of_matrix(coordinates):
                 return window
         if whole is not None:
             route = self.context.read_route(name, whole.tiles)
             return maths.arrange(maths.add(tile.ReadOp(Access(name, whole.tiles), route, block)), whole)
         if block.dtype.is_block_float:
             raise NeedsSpill(op, "is a block float, so its elements can only be rearranged in a wider copy")
-        route = self.context.read_route(name, None)
-        return maths.add(tile.ReadElementsOp(Access(name, coordinates), route, block, lookups))
-
-    def gather(self, op: tile.GatherOp, index: Index, shape: Shape, scope: Scope) -> SSAValue:
-        maths, outer = Maths(scope, op), index[: op.index_rank]
-        lookups = [
-            maths.expand(self(value, trailing(outer, value), shape, scope), shape) for value in op.indices
-        ]
-        sizes = tensor_of(op.table).shape[: len(lookups)]
-        at = (*(_wrapped(Expr.of(lookup(n)), size) for n, size in enumerate(sizes)), *index[op.index_rank :])
-        table = producer(op.table)
-        while isinstance(table, tile.ViewOp):
-            table, at = producer(table.input), self.through(table.index.data, at)
-        if not isinstance(table, tile.LoadOp):
-            raise NeedsSpill(table or op, "is a table, which must be in memory")
-        return self.load(table, at, shape, scope, lookups)
+        route, lanes = self.context.read_route(name, None), distinct_lanes(variables_in(coordinates))
+        return maths.read_elements(tile.ReadElementsOp(Access(name, coordinates), route, block, lanes=lanes))
 
     def insert(self, op: tile.InsertOp, index: Index, shape: Shape, scope: Scope) -> SSAValue:
         maths, ranges = Maths(scope, op), scope.lane_ranges(shape)
@@ -258,11 +237,6 @@ class Demand:
         )
 
 
-def trailing(index: Index, operand: SSAValue) -> Index:
-    """The part of an index that applies to an operand of lower rank, as numpy broadcasts."""
-    return index[len(index) - len(tensor_of(operand).dims) :]
-
-
 def stack(block: SSAValue, loops: Sequence[Scope], origin: Operation) -> SSAValue:
     """Close `loops`, innermost first, collecting `block` from each iteration."""
     for loop in reversed(loops):
@@ -277,9 +251,3 @@ def _carried_lanes(dims: Sequence[Dim]) -> list[Lane]:
         # One number for each row of a block is the usual case.
         return [Lane.ROWS if dims[0].is_block else Lane.COLS]
     return [Lane.NONE] * (len(dims) - 2) + [Lane.ROWS, Lane.COLS][: len(dims)]
-
-
-def _wrapped(value: Expr, size: int) -> Expr:
-    """A gather's index as the device takes it: a negative one counts from the end, and a bad one is clamped."""
-    assert not value.variables & {ROW, COL}
-    return apply("min", apply("max", value, Expr.of(-size)), Expr.of(size - 1)) % size

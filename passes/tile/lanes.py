@@ -6,6 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
+from xdsl.ir import SSAValue
+
+from tkc.dialects.base import tensor_of
 from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Expr, Ranges, apply
 from tkc.dialects.records import Axis, Shape
 from tkc.formats import TILE
@@ -57,6 +60,11 @@ def variables_in(index: Iterable[Expr]) -> frozenset[str]:
     return frozenset[str]().union(*(expr.variables for expr in index))
 
 
+def trailing(index: Index, operand: SSAValue) -> Index:
+    """The part of an index that applies to an operand of lower rank, as numpy broadcasts."""
+    return index[len(index) - len(tensor_of(operand).dims) :]
+
+
 def narrowed(shape: Shape, variables: frozenset[str]) -> Shape:
     """`shape`, less the sides along which nothing changes."""
     return Shape(shape.rows if TILE_ROW in variables else 1, shape.cols if TILE_COL in variables else 1)
@@ -64,6 +72,11 @@ def narrowed(shape: Shape, variables: frozenset[str]) -> Shape:
 
 def clamped(value: Expr, size: int, ranges: Ranges) -> Expr:
     return apply("min", apply("max", value, Expr(), ranges), Expr.of(size - 1), ranges)
+
+
+def distinct_lanes(variables: frozenset[str]) -> Shape:
+    """The rows and columns of a tile that are not just repeats of its first."""
+    return Shape(TILE if ROW in variables else 1, TILE if COL in variables else 1)
 
 
 def row_major(shape: Shape) -> Expr:

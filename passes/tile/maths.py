@@ -12,7 +12,8 @@ from tkc.dialects.attributes import BlockType
 from tkc.dialects.base import Op, block_of, dtype_of
 from tkc.dialects.functions import FUNCTIONS
 from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition, Expr
-from tkc.dialects.records import Block, Shape
+from tkc.dialects.records import Axis, Block, Shape
+from tkc.dialects.tile.blocks import WHOLE_TILE
 from tkc.formats import DType
 from tkc.passes.base import inherit
 from tkc.passes.tile.context import NeedsSpill
@@ -71,6 +72,13 @@ class Maths:
             value = self.add(tile.FlipOp(value))
         for axis in whole.spreads:
             value = self.add(tile.SpreadOp(value, axis))
+        return value
+
+    def read_elements(self, op: tile.ReadElementsOp) -> SSAValue:
+        """Adds the op, and repeats the row or column that it fills if it does not fill them all."""
+        value = self.add(op)
+        for axis, lanes in zip(Axis, WHOLE_TILE if op.lanes is None else op.lanes.data, strict=True):
+            value = self.add(tile.SpreadOp(value, axis)) if lanes == 1 else value
         return value
 
     def mask(self, value: SSAValue, limits: Sequence[Condition], fill: float, shape: Shape) -> SSAValue:

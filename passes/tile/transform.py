@@ -18,7 +18,7 @@ from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Expr
 from tkc.dialects.records import Block, Shape
 from tkc.formats import TILE, DType
 from tkc.passes.base import hadamard_operand
-from tkc.passes.tile.lanes import ACROSS, DOWN, Index, Lane, clamped, variables_in
+from tkc.passes.tile.lanes import ACROSS, DOWN, Index, Lane, clamped, trailing, variables_in
 from tkc.passes.tile.maths import Maths
 from tkc.passes.tile.nest import Scope
 from tkc.passes.tile.reductions import Demand
@@ -48,7 +48,7 @@ def transform(demand: Demand, op: tile.MatmulOp, index: Index, shape: Shape, sco
     length = tensor_of(op.operands[side]).shape[-1] // TILE
     rows = Shape(shape.rows, length)
     at = (*index[:along], Lane.COLS.element(Expr(), length), *index[along + 1 :])
-    whole_rows = demand(signal, at[len(at) - len(tensor_of(signal).dims) :], rows, scope)
+    whole_rows = demand(signal, trailing(at, signal), rows, scope)
     panel = _within_tiles(maths, maths.expand(whole_rows, rows), rows)
 
     # The last pass makes only the block that is wanted, so that its result can stay in DST.

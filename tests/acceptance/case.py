@@ -135,6 +135,8 @@ _WEIGHTS = {
 }
 _DRAWS = {
     "adamw": {"v": between(0.1, 1)},
+    "bilinear": {"rows": between(-2, 50), "cols": between(-2, 90)},
+    "embedding": {"tokens": integers(-300, 300)},
     "cross_entropy": {"labels": integers(0, 50)},
     "gather": {"left": integers(-300, 300), "right": integers(0, 300), "t": between(0, 1)},
     "llama_layer": {"cos": between(-1, 1), "sin": between(-1, 1)},

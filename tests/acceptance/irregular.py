@@ -71,8 +71,43 @@ TRANSFORMS = {f"size {size}": transformed(37, size) for size in (32, 128, 512, 2
     ).using(grid=(2, 1)),
 }
 
+
+def looked_up(dtype, shape, indices, expression, pins=""):
+    """`t` is the table, and `i` holds indices, negative ones too, that suit all its axes."""
+
+    def answer(t, i):
+        return eval(expression, vars(np), {"t": t, "i": i})
+
+    result = answer(np.zeros(shape, int), np.zeros(indices, int)).shape
+    inputs = f"{typed('t', dtype, shape)}, {typed('i', 'i32', indices)}"
+    text = f"kernel look_up({inputs}) -> ({typed('y', dtype, result)}) {{ y = {expression} }}"
+    draws = {
+        "t": integers(-99, 99) if dtype == "i32" else with_infinities,
+        "i": integers(-min(shape), min(shape)),
+    }
+    return Case(text, answer, draws, EXACT, pins).using(grid=(2, 1))
+
+
+_LOOK_UPS = {
+    "elements": ("bf16", (3000,), (37, 40), "t[i]"),
+    "rows of bf16": ("bf16", (70, 75), (37,), "t[i]"),
+    "rows of f32 at an offset": ("f32", (70, 75), (37,), "t[:, 4:][i]"),
+    "columns": ("i32", (40, 70), (37,), "t[:, i]"),
+    "one for each row": ("f32", (37, 75), (37,), "t[arange(37), i][:, None]"),
+}
+GATHERS = {
+    f"{name} from {where}": looked_up(*arguments, f"{fate} t")
+    for name, arguments in _LOOK_UPS.items()
+    for where, fate in (("L1", "keep"), ("DRAM", "recompute"))
+} | {
+    "a table beyond L1": example("gather")
+    .sized(T=2_000_000, N=1100)
+    .given(left=integers(-2_000_000, 2_000_000), right=integers(0, 2_000_000)),
+    "an index from the same table": looked_up("i32", (99,), (1100,), "t[t[i]] + t[0]", "keep t"),
+}
+
 IRREGULAR = {
     f"{kind}: {name}": case
-    for kind, cases in {"slice": SLICES, "hadamard": TRANSFORMS}.items()
+    for kind, cases in {"slice": SLICES, "hadamard": TRANSFORMS, "gather": GATHERS}.items()
     for name, case in cases.items()
 }

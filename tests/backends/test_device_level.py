@@ -111,10 +111,10 @@ def test_padding_and_skipped_tiles_are_poison_until_zeroed(backend):
 
 
 @on_both
-def test_a_gather_gives_zero_outside_the_tensor(backend):
+def test_a_gather_leaves_anything_outside_the_tensor(backend):
     fill = "noc.gather 1x1 @x[row + 1, col * 2] -> @x[0] through @scratch"
     x, y = x_and_y(backend, one_tile("dst.unpack @x[0] -> d0", "f32[30, 50]", fill=fill))
-    assert np.array_equal(y, np.pad(x[1:, ::2], [(0, 3), (0, 7)]))
+    assert np.array_equal(y, np.pad(x[1:, ::2], [(0, 3), (0, 7)], constant_values=np.nan), equal_nan=True)
 
 
 @pytest.mark.parametrize(

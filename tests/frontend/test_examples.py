@@ -71,6 +71,21 @@ def diamond(x, mean):
     return stored(np.tanh(top)) * stored(sigmoid(2 * top)) + top
 
 
+def bilinear(image, rows, cols):
+    """Each pixel counts by how near it is."""
+    places = [np.clip(at, 0, size - 1) for at, size in zip((rows, cols), image.shape, strict=True)]
+    down, across = (
+        np.maximum(1 - np.abs(at[:, None] - np.arange(size)), 0)
+        for at, size in zip(places, image.shape, strict=True)
+    )
+    return ((down @ image) * across).sum(axis=1)
+
+
+def blur(x):
+    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3))
+    return np.tensordot(windows, np.outer([1, 2, 1], [1, 2, 1]) / 16)
+
+
 def walsh_hadamard(x):
     n = x.shape[1]
     return x @ np.array([[(-1) ** (r & c).bit_count() for c in range(n)] for r in range(n)])
@@ -80,10 +95,13 @@ BY_HAND = {
     "adamw": adamw,
     "attention": lambda q, k, v: np.stack([causal(*each) for each in zip(q, k, v, strict=True)]),
     "batchnorm": lambda x, gamma, beta: normalised(x, (0, 1, 2)) * gamma + beta,
+    "bilinear": bilinear,
+    "blur": blur,
     "copy": lambda x: x,
     "cross_entropy": lambda logits, labels: -np.log(softmax(logits)[np.arange(len(labels)), labels]).mean(),
     "decode_matmul": np.matmul,
     "diamond": diamond,
+    "embedding": lambda table, positions, tokens: np.take(table, tokens, axis=0) + positions,
     "gather": lambda table, left, right, t: table[left] + t * (table[right] - table[left]),
     "hadamard": walsh_hadamard,
     "layernorm": lambda x, gamma, beta: normalised(x, 1) * gamma + beta,

@@ -155,13 +155,16 @@ class Census:
         tables, each_bytes = moves_of(op, storage)
         nbytes = by_core(self.program, tables) * each_bytes
         if isinstance(op, noc.GatherOp):
-            pieces = pieces_of(op)
-            page_bytes, page_cycles = pieces.nbytes, gather_cycles(self.target, pieces) / pieces.per_tile
+            page_bytes, cycles = (
+                pieces_of(op).nbytes,
+                by_core(self.program, runs_of(op)) * tiles * gather_cycles(op),
+            )
         else:
             page_bytes, pages = op.packets(storage.tensor.dtype)[1], scattered(tiles, storage, self.target)
             page_cycles = transfer_cycles(self.target, (0, 0), which, direction, pages, page_bytes) / tiles
+            cycles = nbytes / page_bytes * page_cycles
         self.streams.append(Stream(name, direction, not storage.memory.in_l1, which, page_bytes, nbytes))
-        self._spend(op, nbytes / page_bytes * page_cycles)
+        self._spend(op, cycles)
 
     def _count_multicast(self, op: noc.MulticastOp) -> None:
         variables = frozenset[str]().union(*(corner.variables for corner in op.rectangle.data))

@@ -87,7 +87,7 @@ def peak_of(programs: Iterable[tuple[str, list[Allocation]]], capacity: int) -> 
 
 
 def _kinds(program: ProgramOp) -> dict[str, Holds]:
-    kinds = {op.scratch.data: Holds.INPUT for op in ops_in(program, noc.GatherOp)}
+    kinds = {op.scratch.data: Holds.INPUT for op in ops_in(program, noc.GatherOp) if op.scratch}
     for op in tensor_transfers(program):
         kinds[op.window.data.symbol] = Holds.OUTPUT if isinstance(op, noc.WriteOp) else Holds.INPUT
     # A panel is filled block by block, and given back whole.

@@ -19,6 +19,7 @@ from tkc.dialects import cb, dst, noc
 from tkc.dialects.base import accesses_of
 from tkc.dialects.index import COL, ROW, TILE_COL, Expr
 from tkc.dialects.records import Access
+from tkc.dialects.tile import kernel_of
 from tkc.formats import TILE
 
 Switch = dst.AccumulateOp | dst.OverwriteOp
@@ -141,10 +142,13 @@ class BufferRules(Observer):
     def _scalar_work(self, op: noc.GatherOp | cb.ZeroPaddingOp) -> Watcher:
         extents = block(op.shape.data) | _LANES
         is_gather = isinstance(op, noc.GatherOp)
-        if is_gather and op.lookups is not None:
-            lookups = [self._footprint(op, lookup, extents) for lookup in op.lookups.data]
-        else:
-            lookups = []
+        lookups = [
+            self._footprint(op, lookup, extents) for lookup in (op.lookup_windows if is_gather else ())
+        ]
+        if is_gather and op.table is not None:
+            table, storage = op.table.data, kernel_of(op).tensors[op.tensor.data.symbol].storage
+            pages = Access(table.symbol, (table.position + Expr.of(TILE_COL),))
+            lookups.append(self._footprint(op, pages, {TILE_COL: storage.pages}))
         footprint = self._footprint(op, op.window.data, extents)
 
         def work(worker: Worker) -> None:

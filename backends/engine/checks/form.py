@@ -108,8 +108,11 @@ def _roles(op: Operation) -> Iterator[tuple[str, str]]:
             yield op.window.data.symbol, "pusher"
         case noc.GatherOp():
             yield op.window.data.symbol, "pusher"
-            yield op.scratch.data, "gatherer"
-            yield from ((lookup.symbol, "popper") for lookup in (op.lookups.data if op.lookups else ()))
+            yield from ((lookup.symbol, "popper") for lookup in op.lookup_windows)
+            if op.scratch is not None:
+                yield op.scratch.data, "gatherer"
+            if op.table is not None:
+                yield op.table.data.symbol, "popper"
         case noc.WriteOp():
             yield op.window.data.symbol, "popper"
         case _:
@@ -148,9 +151,9 @@ def _check_operands(
                     f"`{name}` is an input, so it cannot be written", span_of(op), "declare it `inout`"
                 )
         case noc.GatherOp():
-            if buffers[op.scratch.data].bytes < noc.GATHER_SCRATCH_BYTES:
+            if op.scratch is not None and buffers[op.scratch.data].bytes < noc.GATHER_SCRATCH_BYTES:
                 raise error(f"a gather's scratch needs {noc.GATHER_SCRATCH_BYTES} bytes", span_of(op))
-            for lookup in op.lookups.data if op.lookups else ():
+            for lookup in op.lookup_windows:
                 if buffers[lookup.symbol].dtype.data is not DType.I32:
                     raise error(f"`{lookup.symbol}` must hold i32 to be a gather's index", span_of(op))
         case dst.MatmulOp():

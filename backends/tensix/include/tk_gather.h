@@ -1,0 +1,119 @@
+// Fills a tile with runs of elements from anywhere in a tensor.
+//
+// `locate(position)` finds the run that starts at a position in the tile, in the order in which it is stored.
+// A run that is outside the tensor is left holding anything.
+
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "tk_elements.h"
+
+namespace tk {
+
+constexpr int32_t row_at(uint32_t position) { return position / 512 * 16 + position / 16 % 16; }
+
+constexpr int32_t col_at(uint32_t position) { return position / 256 % 2 * 16 + position % 16; }
+
+// An element of a tile of indices.
+FORCE_INLINE int32_t lookup(uint32_t tile, uint32_t position) { return elements_at<int32_t>(tile)[position]; }
+
+// A negative index counts from the end, and one that is still outside is clamped.
+template <int32_t Size>
+FORCE_INLINE int32_t wrapped(int32_t index) {
+    if (__builtin_expect(static_cast<uint32_t>(index) < Size, true)) return index;
+    return index < 0 ? max(index + Size, 0) : Size - 1;
+}
+
+// Where a run starts in a tensor.
+struct Found {
+    uint32_t page, position;
+    bool is_inside = true;
+};
+
+constexpr Found OUTSIDE{0, 0, false};
+
+// The whole tile, its first row or its first column, in runs of a power of two. A run of 32 is two pieces, one in
+// each face. `Bits` is as in tk_elements.h.
+template <typename Bits, uint32_t Run, uint32_t Rows = 32, uint32_t Cols = 32>
+struct Runs {
+    static constexpr uint32_t COUNT = Rows * Cols / Run, PIECES = Run > 16 ? 2 : 1, ELEMENT_BYTES = sizeof(Bits);
+    static constexpr uint32_t PIECE_BYTES = Run / PIECES * sizeof(Bits), FACE_BYTES = 256 * sizeof(Bits);
+
+    static constexpr uint32_t position(uint32_t run) {
+        return Run == Cols ? place_in_tile(run, 0) : Rows == 1 ? place_in_tile(0, run * Run) : run * Run;
+    }
+
+    // All the loads come first, so that their latencies overlap.
+    static FORCE_INLINE void copy_piece(uint32_t from, uint32_t to) {
+        using Word = std::conditional_t<PIECE_BYTES == 2, uint16_t, uint32_t>;
+        constexpr uint32_t WORDS = PIECE_BYTES / sizeof(Word);
+        Word words[WORDS];
+#pragma GCC unroll 16
+        for (uint32_t n = 0; n < WORDS; ++n) words[n] = elements_at<Word>(from)[n];
+#pragma GCC unroll 16
+        for (uint32_t n = 0; n < WORDS; ++n) elements_at<Word>(to)[n] = words[n];
+    }
+};
+
+// From a copy of all the tensor's pages, which starts at `table` in this core's L1.
+template <typename R, typename Locate>
+__attribute__((noinline)) void gather_from_l1(uint32_t table, uint32_t tile, Locate locate) {
+    invalidate_l1_cache();  // Other threads wrote the table and the indices.
+    for (uint32_t run = 0; run < R::COUNT; ++run) {
+        const Found found = locate(R::position(run));
+        if (!found.is_inside) continue;
+        const uint32_t from = table + (found.page * TILE_ELEMENTS + found.position) * R::ELEMENT_BYTES;
+        const uint32_t to = tile + R::position(run) * R::ELEMENT_BYTES;
+        R::copy_piece(from, to);
+        if constexpr (R::PIECES == 2) R::copy_piece(from + R::FACE_BYTES, to + R::FACE_BYTES);
+    }
+}
+
+// For pieces that are a multiple of DRAM's alignment, which the NoC can put straight in their places.
+template <typename R, typename Tensor, typename Locate>
+__attribute__((noinline)) void gather_aligned(const Tensor& tensor, uint32_t tile, Locate locate) {
+    static_assert(R::PIECE_BYTES % NOC_DRAM_READ_ALIGNMENT_BYTES == 0);
+    invalidate_l1_cache();
+    for (uint32_t run = 0; run < R::COUNT; ++run) {
+        const Found found = locate(R::position(run));
+        if (!found.is_inside) continue;
+        const uint64_t from = tensor.get_noc_addr(found.page, found.position * R::ELEMENT_BYTES);
+        const uint32_t to = tile + R::position(run) * R::ELEMENT_BYTES;
+        noc_async_read_one_packet(from, to, R::PIECE_BYTES);
+        if constexpr (R::PIECES == 2) {
+            noc_async_read_one_packet(from + R::FACE_BYTES, to + R::FACE_BYTES, R::PIECE_BYTES);
+        }
+    }
+    noc_async_read_barrier();
+}
+
+// For shorter pieces: reads the aligned chunk that holds each into scratch, a batch at a time, and copies it out.
+template <typename R, typename Tensor, typename Locate>
+__attribute__((noinline)) void gather_through(uint32_t scratch_cb, const Tensor& tensor, uint32_t tile, Locate locate) {
+    constexpr uint32_t CHUNK = NOC_DRAM_READ_ALIGNMENT_BYTES, BATCH = min(R::COUNT, 64 / R::PIECES);
+    const uint32_t scratch = (get_write_ptr(scratch_cb) + CHUNK - 1) / CHUNK * CHUNK;
+    invalidate_l1_cache();
+    for (uint32_t first = 0; first < R::COUNT; first += BATCH) {
+        uint8_t within_chunk[BATCH];
+        for (uint32_t n = 0; n < BATCH; ++n) {
+            const Found found = locate(R::position(first + n));
+            const uint32_t offset = found.position * R::ELEMENT_BYTES, slot = scratch + n * R::PIECES * CHUNK;
+            within_chunk[n] = offset % CHUNK;
+            if (!found.is_inside) continue;
+            const uint64_t from = tensor.get_noc_addr(found.page, offset - offset % CHUNK);
+            noc_async_read_one_packet(from, slot, CHUNK);
+            if constexpr (R::PIECES == 2) noc_async_read_one_packet(from + R::FACE_BYTES, slot + CHUNK, CHUNK);
+        }
+        noc_async_read_barrier();  // It also drops what Blackhole has cached of scratch.
+        for (uint32_t n = 0; n < BATCH; ++n) {
+            const uint32_t from = scratch + n * R::PIECES * CHUNK + within_chunk[n];
+            const uint32_t to = tile + R::position(first + n) * R::ELEMENT_BYTES;
+            R::copy_piece(from, to);
+            if constexpr (R::PIECES == 2) R::copy_piece(from + CHUNK, to + R::FACE_BYTES);
+        }
+    }
+}
+
+}  // namespace tk
