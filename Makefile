@@ -9,7 +9,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 # after the list of files, and adding or removing one installs again.
 INSTALLED := .venv/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: demo test lint generated clean
+.PHONY: demo test lint generated release-check clean
 
 demo: $(INSTALLED)
 	$(BIN)/tkc run examples/swiglu.tk
@@ -25,6 +25,10 @@ lint: $(INSTALLED) .venv/linters
 
 generated: $(INSTALLED)
 	$(BIN)/python tests/test_generated.py
+
+# Slow, and it downloads. Each test's docstring says what it takes from the environment.
+release-check: $(INSTALLED)
+	$(BIN)/pytest -s -rs tests/release
 
 clean:
 	rm -rf .venv build *.egg-info
