@@ -96,11 +96,17 @@ def _type_of(tensor: Json) -> str:
     return f"{tensor['dtype']}{device_shape(tensor)}"
 
 
+def _place_of(memory: Json) -> str:
+    if memory["kind"] != "sharded":
+        return f"for {memory['kind'].upper()}"
+    return "for L1, in shards of {}x{} tiles on {}x{} cores".format(*memory["tiles"], *memory["grid"])
+
+
 def _declarations(manifest: Json, tensors: Mapping[str, str], scalars: Mapping[str, str]) -> Iterator[str]:
     yield "// The caller allocates them all. A temporary only carries values from one program to a later one."
     yield "struct Tensors {"
     for tensor in manifest["tensors"]:
-        note = comment(f"{tensor['role']}, {_type_of(tensor)}, planned as {tensor['memory']['kind']}")
+        note = comment(f"{tensor['role']}, {_type_of(tensor)}, planned {_place_of(tensor['memory'])}")
         yield f"{INDENT}tk::host::TensorView {tensors[tensor['name']]};  {note}"
     yield from ("};", "", "struct Scalars {")
     for scalar in manifest["scalars"]:

@@ -9,8 +9,8 @@ from typing import Any
 from tkc.backends.tensix.kernel_file import Address, Argument, KernelFile, ScalarBits, number_of
 from tkc.backends.tensix.launch import FORMAT
 from tkc.dialects import cb, semaphore, tile
-from tkc.dialects.records import Formula, Scalar
-from tkc.formats import DType
+from tkc.dialects.records import Formula, Role, Scalar
+from tkc.formats import TILE, DType
 from tkc.placement import Memory
 
 Json = dict[str, Any]
@@ -34,12 +34,17 @@ def describe(kernel: tile.KernelOp, programs: Sequence[Mapping[str, KernelFile]]
 
 def _tensor(op: tile.TensorOp) -> Json:
     storage = op.storage
+    shape, stored_shape = storage.tensor.shape, storage.shape
+    if op.role.data is Role.TEMPORARY and storage.memory.shards and len(shape) > 2:
+        # The same pages as one matrix, since ttnn cannot deal every shard that spans two batches.
+        *down, across = storage.tile_grid
+        shape = stored_shape = (math.prod(down) * TILE, across * TILE)
     return {
         "name": op.symbol.data,
         "role": op.role.data.value,
         "dtype": storage.tensor.dtype.value,
-        "shape": list(storage.tensor.shape),
-        "stored_shape": list(storage.shape),
+        "shape": list(shape),
+        "stored_shape": list(stored_shape),
         "layout": storage.layout.value,
         "memory": _memory(storage.memory),
     }

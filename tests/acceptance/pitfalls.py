@@ -74,6 +74,13 @@ BUFFERS = {
         {"x": integers(1, 100)},
         EXACT,
     ).using(grid=(1, 1)),
+    "a temporary whose shards span its batches": Case(
+        "kernel twice(x: bf16[3, 5, 70]) -> (y: bf16[3, 5, 70]) { t = x + x; y = t + x }",
+        lambda x: 3 * x,
+        {"x": integers(-9, 10)},
+        EXACT,
+        "place t = shards 2x1 on 2x3",
+    ).using(grid=(2, 3)),
     "reads that are not aligned": Case(
         "kernel crop(x: bf16[40, 70]) -> (y: bf16[39, 51]) { y = x[1:, 19:] }",
         lambda x: x[1:, 19:],

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from tensix_ir import HOSTILE_NAMES, scaled_product
 
+from tkc.backends.tensix import launch
 from tkc.backends.tensix.device import DeviceKernel, default_device, storage_of, target_of
+from tkc.backends.tensix.emit import emit
 from tkc.diagnostics import KernelError
 from tkc.dialects.tile import kernel_of
 from tkc.formats import DType
@@ -63,3 +65,19 @@ def test_shards_are_described_only_if_dealt_row_by_row():
 
     assert storage_of(sharded(ttnn.ShardOrientation.ROW_MAJOR))[2] == Memory(True, Shards((1, 2), (2, 2)))
     assert storage_of(sharded(ttnn.ShardOrientation.COL_MAJOR))[2] == Memory(True)
+
+
+def test_the_kernels_also_build_from_their_files(tmp_path, monkeypatch):
+    """The C++ descriptor names files, which must find their headers, where the Python launcher pastes text."""
+    files, describe = emit(scaled_product(target=target_of(default_device())[0])), ttnn.KernelDescriptor
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+
+    def from_file(source_type, **rest):
+        return describe(source_type=describe.SourceType.FILE_PATH, **rest)
+
+    from_file.SourceType = describe.SourceType
+    monkeypatch.setattr(ttnn, "KernelDescriptor", from_file)
+    monkeypatch.setattr(launch, "_with_headers", lambda name, read: str(tmp_path / name))
+    y = launch.Launcher.from_directory(tmp_path).run({"x": np.ones((70, 64)), "w": np.ones((64, 64))})["y"]
+    assert y.shape == (70, 64) and (os.environ.get("TKC_RIG_MODE") == "build-only" or (y == 32).all())
