@@ -32,7 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--examples", metavar="N", type=_positive, default=100, help="default: 100")
     add("--seed", metavar="S", type=options.natural, default=0, help="default: 0")
     add("--seconds", metavar="T", type=_positive, help="stop after this long")
-    add("--backend", choices=["sim", "ttnn"], default="sim", help="ttnn runs each case on the device as well")
+    add("--backend", choices=["sim", "ttnn"], default="sim", help="ttnn runs cases on the device as well")
     add("--deep-every", metavar="N", type=_positive, default=25, help="check each pass of 1 case in N (25)")
     add("--keep-going", action="store_true", help="write every failure, without shrinking")
     add("-o", dest="folder", metavar="FOLDER", type=Path, default=Path(), help="for failures; default: .")
@@ -114,6 +114,7 @@ def _summary(findings: Findings, saved: list[Path], backend: str, seconds: float
     failures = [_described(each, path) for (_, each), path in zip(findings.failures, saved, strict=True)]
     data = {
         "passed": len(tolerances),
+        "on_device": findings.on_device,
         "after_every_pass": findings.after_every_pass,
         "too_large_for_l1": len(findings.passed) - len(tolerances),
         "median_tolerance": statistics.median(tolerances or [0]),
@@ -121,8 +122,10 @@ def _summary(findings: Findings, saved: list[Path], backend: str, seconds: float
         "seconds": round(seconds, 1),
     }
     lines = [
-        f"{options.counted(len(tolerances), 'kernel')} passed on {backend} in {seconds:.0f} s, "
-        f"{findings.after_every_pass:,} of them checked after every pass",
+        f"{options.counted(len(tolerances), 'kernel')} passed on sim in {seconds:.0f} s, "
+        f"{findings.after_every_pass:,} of them checked after every pass"
+        + f", and {findings.on_device:,} on the device"
+        * (backend == "ttnn"),
         f"tolerance: {data['median_tolerance']:.1e} of a result's size at the median, "
         f"and over a tenth for {data['loose']:,}",
         f"random schedules too large for L1: {data['too_large_for_l1']:,}",

@@ -18,6 +18,7 @@ from tkc.backends.tensix.emit import emit
 from tkc.debug.levels import is_device_code
 from tkc.diagnostics import KernelError
 from tkc.dialects.text import parse_ir, print_ir, verify_ir
+from tkc.dialects.tile import kernel_of
 from tkc.driver import compile_job
 from tkc.fuzz.case import Case
 from tkc.fuzz.oracle import expected, outside
@@ -42,14 +43,17 @@ class Passed:
     """The median over the results' elements, as a share of each result's root mean square."""
     was_refused: bool = False
     """Whether the case's own schedule was too large for L1."""
+    ran_on_device: bool = False
 
 
-def check(case: Case, every_pass: bool = True, launch: Launch | None = None) -> Passed:
+def check(
+    case: Case, every_pass: bool = True, launch: Launch | None = None, most_programs: float = math.inf
+) -> Passed:
     """Raises Failure. With `every_pass` the IR is also printed, parsed and run after each pass, and the plan
-    is timed and given back."""
+    is timed and given back. A kernel of more than `most_programs` is not launched."""
     trial = _Trial(case, every_pass)
     try:
-        return trial.run(launch)
+        return trial.run(launch, most_programs)
     except Failure:
         raise
     except KernelError as refusal:
@@ -70,7 +74,7 @@ class _Trial:
         self.step, self.printed = "front end", ""
         self.on_device: Mapping[str, Array] = {}
 
-    def run(self, launch: Launch | None) -> Passed:
+    def run(self, launch: Launch | None, most_programs: float) -> Passed:
         job = self.case.prepare()
         self.step = "oracle"
         self.data = self.case.data(job)
@@ -93,10 +97,12 @@ class _Trial:
             again = self.case.scheduled(compiled.schedule).prepare()
             if emit(compile_job(again).module) != files:
                 raise Failure(self.step, "the C++ changed")
-        if launch is not None:
-            self.step = "ttnn"
-            self.compare(launch(self.case, module, *self.data))
-        return Passed(max(map(_relative_tolerance, self.wanted.values())))
+        tolerance = max(map(_relative_tolerance, self.wanted.values()))
+        if launch is None or len(kernel_of(module).programs) > most_programs:
+            return Passed(tolerance)
+        self.step = "ttnn"
+        self.compare(launch(self.case, module, *self.data))
+        return Passed(tolerance, ran_on_device=True)
 
     def after(self, done: ModulePass, module: ModuleOp) -> None:
         self.examine(done.name, module)

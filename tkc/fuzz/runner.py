@@ -22,6 +22,9 @@ from tkc.fuzz.properties import Failure, Launch, Passed, check
 _ENTROPY = 8192
 """Random bytes for one case, which is far more than any needs."""
 
+_MOST_PROGRAMS = 2
+"""In a kernel that goes to the device. Each takes seconds to build, and two show how they hand over."""
+
 
 @dataclass
 class Findings:
@@ -29,6 +32,10 @@ class Findings:
     after_every_pass: int = 0
     """How many of them were also checked after each pass."""
     failures: list[tuple[Case, Failure]] = field(default_factory=list[tuple[Case, Failure]])
+
+    @property
+    def on_device(self) -> int:
+        return sum(each.ran_on_device for each in self.passed)
 
 
 class _OutOfTime(BaseException):
@@ -38,6 +45,7 @@ class _OutOfTime(BaseException):
 @dataclass
 class Campaign:
     examples: int
+    """With `launch`, only those that reach the device count."""
     seconds: float = math.inf
     deep_every: int = 1
     """One case in this many is checked after each pass."""
@@ -71,7 +79,8 @@ class Campaign:
         with suppress(_OutOfTime, Failure, Flaky):
             try:
                 for number in count():
-                    if len(findings.passed) + len(findings.failures) >= self.examples:
+                    passed = findings.on_device if self.launch else len(findings.passed)
+                    if passed + len(findings.failures) >= self.examples:
                         break
                     self._is_deep = number % self.deep_every == 0
                     entropy = random.Random(f"{seed}.{number}").randbytes(_ENTROPY)
@@ -84,7 +93,7 @@ class Campaign:
     def _explore(self, case: Case) -> None:
         findings = self._findings
         try:
-            findings.passed.append(check(case, self._is_deep, self.launch))
+            findings.passed.append(check(case, self._is_deep, self.launch, _MOST_PROGRAMS))
             findings.after_every_pass += self._is_deep
         except Failure as failure:
             findings.failures.append((case, failure))
