@@ -99,7 +99,7 @@ def store_in_loops(make: Maker, name: str, shape: tuple[int, ...], kind: Kind) -
         if loops and b.dice.one_in(2):
             inner.append(size)
             variable = ":"
-        elif size <= 5 or (size <= 70 and not counters and b.dice.one_in(12)):
+        elif size <= 5 or (size <= 17 and not counters and b.dice.one_in(2)):
             counters.append((variable, size))
             loops.append(f"{variable} in {b.file.size(size)}")
         else:
