@@ -24,7 +24,7 @@ from tkc.dialects.attributes import (
     SymbolAttr,
 )
 from tkc.dialects.base import Op, flag, require
-from tkc.dialects.index import COL, Expr, lookup
+from tkc.dialects.index import COL, TILE_COL, Expr, lookup
 from tkc.dialects.records import Access, Route, Shape
 from tkc.dialects.tile.blocks import TILES, WHOLE_TILE, verify_elements
 from tkc.dialects.tile.structure import kernel_of, ranges_at
@@ -32,18 +32,28 @@ from tkc.dialects.tile.values import LANES
 from tkc.formats import FACE, TILE, DType
 
 GATHER_SCRATCH_BYTES = 8192
+ROWS_SCRATCH_BYTES = 8192
 
 
 class TransferOp(Op):
     """Moves a block of tiles, one page each.
 
-    A `clipped` transfer skips the tiles outside the tensor. Any other must have none.
+    A `clipped` transfer skips the tiles outside the tensor. Any other must have none. The tiles of a
+    row-major tensor are taken apart or put together in `scratch`, a buffer that is never pushed.
     """
 
     shape = prop_def(ShapeAttr)
     tensor = prop_def(AccessAttr)
     window = prop_def(AccessAttr)
     clipped = opt_prop_def(UnitAttr)
+    scratch = opt_prop_def(SymbolAttr)
+
+    @property
+    def band_tiles(self) -> int:
+        """How many tiles in a row of the block are neighbours in a row of the tensor: all, or 1."""
+        *outer, last = (expr.stride(TILE_COL) for expr in self.tensor.data.index)
+        is_band = last == 1 and set(outer) == {0} and self.window.data.position.stride(TILE_COL)
+        return self.shape.data.cols if is_band else 1
 
     def own_variables(self) -> frozenset[str]:
         return TILES
@@ -66,7 +76,7 @@ class ReadOp(TransferOp):
     piece_bytes = opt_prop_def(CountAttr)
     assembly_format = (
         "$shape $tensor (`clipped` $clipped^)? (`pieces` $pieces^)? (`bytes` $piece_bytes^)? `->` $window "
-        "(`via` $route^)? attr-dict"
+        "(`through` $scratch^)? (`via` $route^)? attr-dict"
     )
 
     def __init__(
@@ -103,7 +113,7 @@ class WriteOp(TransferOp):
     """Starts writing tiles from an awaited window."""
 
     name = "noc.write"
-    assembly_format = "$shape $window `->` $tensor (`clipped` $clipped^)? attr-dict"
+    assembly_format = "$shape $window `->` $tensor (`clipped` $clipped^)? (`through` $scratch^)? attr-dict"
 
     def __init__(self, shape: Shape, window: Access, tensor: Access, clipped: bool) -> None:
         self.assemble(
@@ -209,6 +219,12 @@ class GatherOp(Op):
         *outer, last = self.tensor.data.index
         run, ranges = 1 if self.lookups is not None and self.by_row is None else TILE, ranges_at(self)
         run = run if self.lanes is None else min(run, self.lanes.data.cols)
+        kernel = kernel_of(self)
+        storage = kernel.tensors[self.tensor.data.symbol].storage
+        if storage.row_major and self.table is None:
+            # A row has no faces to put a run's halves in, and is padded only to DRAM's alignment.
+            padded = kernel.target.dram_read_alignment // storage.element_bytes
+            run = min(run, FACE, padded if storage.row_bytes % (FACE * storage.element_bytes) else FACE)
         while run > 1:
             split = {COL: Expr.of("run.start") * run + Expr.of("run.step")}
             known = {**ranges, "run.start": (0, TILE // run - 1), "run.step": (0, run - 1)}

@@ -77,6 +77,8 @@ class Storage:
     tensor: Tensor
     layout: Layout = Layout.TILED
     memory: Memory = Memory()  # noqa: RUF009 (immutable)
+    row_major: bool = False
+    """Then memory has a page for each row, and a data mover makes the tiles of `layout` on the way."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -97,7 +99,19 @@ class Storage:
 
     @property
     def bytes(self) -> int:
-        return self.pages * self.tensor.dtype.tile_bytes
+        return self.rows * self.row_bytes if self.row_major else self.pages * self.tensor.dtype.tile_bytes
+
+    @property
+    def element_bytes(self) -> int:
+        return self.tensor.dtype.tile_bytes // (TILE * TILE)
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.tensor.shape[:-1])
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.tensor.shape[-1:]) * self.element_bytes
 
     def locate(self, index: tuple[Expr, ...]) -> tuple[Expr, ...]:
         """The coordinates in `shape` of the tensor's element `index`."""

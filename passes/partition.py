@@ -10,7 +10,7 @@ from xdsl.ir import Operation, SSAValue
 from tkc.diagnostics import error
 from tkc.dialects import tile
 from tkc.dialects.attributes import AccessAttr, LayoutAttr, MemoryAttr, TensorType
-from tkc.dialects.base import Op, dtype_of, label_of, ops_in, set_label, tensor_of
+from tkc.dialects.base import Op, dtype_of, flag, label_of, ops_in, set_label, tensor_of
 from tkc.dialects.records import Access, Role, Storage, Tensor
 from tkc.formats import TILE, DType, Precision, ceil_div
 from tkc.passes.base import (
@@ -202,7 +202,9 @@ class _Partitioner:
         return stages + copies
 
     def layout_of(self, store: tile.StoreOp) -> Layout | None:
-        return self.choices.peek(Kind.LAYOUT, store.destination.data.symbol, None)
+        """Only vectors can differ in the tiles that they are made of."""
+        is_vector = len(tensor_of(store.value).dims) == 1
+        return self.choices.peek(Kind.LAYOUT, store.destination.data.symbol, None) if is_vector else None
 
     def by_way_of_temporary(self, store: tile.StoreOp) -> tuple[str, _Stage]:
         target = store.destination.data.symbol
@@ -350,17 +352,36 @@ def _place_tensors(kernel: tile.KernelOp, choices: Choices) -> None:
     """A kernel of nothing but vectors stores them flat, and so fills its tiles. So does any table."""
     tensors = kernel.tensors
     vectors = [name for name, op in tensors.items() if len(op.type.data.dims) == 1]
-    pinned_tiled = any(choices.peek(Kind.LAYOUT, name, None) is Layout.TILED for name in vectors)
+    long = [name for name in vectors if tensors[name].type.data.shape[0] > TILE]
+    pinned_tiled = any(choices.peek(Kind.LAYOUT, name, None) is Layout.TILED for name in long)
     tables = _tables(kernel)
     is_flat = max(_ranks(kernel, tables), default=0) <= 1 and not pinned_tiled
     for name, op in tensors.items():
-        if name in vectors:
-            fills = (is_flat or name in tables) and op.type.data.shape[0] > TILE
-            op.layout = LayoutAttr(choices.ask(Kind.LAYOUT, name, Layout.FLAT if fills else Layout.TILED))
-        elif choices.peek(Kind.LAYOUT, name, None) is Layout.FLAT:
-            raise error(f"`{name}` is not a vector, so it cannot be flat", choices.span(Kind.LAYOUT, name))
+        layout = natural = Layout.FLAT if (is_flat or name in tables) and name in long else Layout.TILED
+        if name in vectors or choices.peek(Kind.LAYOUT, name, natural) is not natural:
+            layout = choices.ask(Kind.LAYOUT, name, natural)
+        op.layout = LayoutAttr(natural if layout is Layout.ROW_MAJOR else layout)
+        op.row_major = flag(layout is Layout.ROW_MAJOR)
         op.memory = MemoryAttr(choices.ask(Kind.PLACE, name, Memory()))
+        _check_layout(op, choices)
         _check_shards(op, kernel, choices)
+
+
+def _check_layout(op: tile.TensorOp, choices: Choices) -> None:
+    name, storage = op.symbol.data, op.storage
+    span = choices.span(Kind.LAYOUT, name)
+    if storage.layout is Layout.FLAT and len(storage.tensor.dims) != 1:
+        raise error(f"`{name}` is not a vector, so it cannot be flat", span)
+    if not storage.row_major:
+        return
+    if op.role.data is Role.TEMPORARY:
+        raise error(f"`{name}` is not an argument, so it cannot be row-major", span, "leave it in tiles")
+    if storage.tensor.dtype.is_block_float:
+        raise error(
+            f"`{name}` is {storage.tensor.dtype}, which exists only in tiles", span, "declare it bf16"
+        )
+    if storage.memory.shards:
+        raise error(f"`{name}` cannot be both row-major and sharded", span, "place it in `dram` or `l1`")
 
 
 def _check_shards(op: tile.TensorOp, kernel: tile.KernelOp, choices: Choices) -> None:

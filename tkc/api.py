@@ -10,7 +10,7 @@ from typing import Any
 from tkc import host_tensors
 from tkc.arguments import Arguments, bind_arguments
 from tkc.arrays import as_argument
-from tkc.backends.tensix.device import signature_of, storage_of
+from tkc.backends.tensix.device import layout_of, signature_of, storage_of
 from tkc.diagnostics import did_you_mean, error
 from tkc.dialects.records import Role
 from tkc.driver import FilePath, Job, Options, prepare, quoting, read_source
@@ -152,8 +152,15 @@ class Kernel:
     def _job_on_device(self, tensors: Mapping[str, Any], device: Any, target: str | None) -> Job:
         shapes: dict[str, tuple[int, ...]] = {}
         places: dict[str, Memory] = {}
-        vectors = [name for name, each in self._parameters.items() if len(each.shape) == 1]
-        pins: dict[Key, Hashable] = {Key("", Kind.LAYOUT, name): Layout.TILED for name in vectors}
+        layouts = {name: layout_of(tensor) for name, tensor in tensors.items()}
+        # New outputs are row-major if every tensor given is. ttnn knows nothing of flat vectors.
+        by_rows = Layout.TILED not in layouts.values()
+        for name, each in self._parameters.items():
+            if by_rows and not each.dtype.is_block_float:
+                layouts.setdefault(name, Layout.ROW_MAJOR)
+            elif len(each.shape) == 1:
+                layouts.setdefault(name, Layout.TILED)
+        pins: dict[Key, Hashable] = {Key("", Kind.LAYOUT, name): each for name, each in layouts.items()}
         for name, tensor in tensors.items():
             dtype, shapes[name], places[name] = storage_of(tensor, name)
             pins[Key("", Kind.PLACE, name)] = places[name]

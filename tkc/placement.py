@@ -37,6 +37,8 @@ class Layout(StrEnum):
     """ttnn's tile layout. A tensor of rank 0 or 1 fills only row 0 of its tiles."""
     FLAT = "flat"
     """A vector folded into rows of 32 and then tiled, so that a page holds 1,024 elements."""
+    ROW_MAJOR = "row_major"
+    """ttnn's row-major layout, in which a page is one row. The cores still see it as tiled or flat."""
 
 
 @dataclass(frozen=True)

@@ -44,13 +44,19 @@ def tensor_l1_bytes(storage: Storage, target: Target) -> int:
         return 0
     if storage.memory.shards:
         return storage.l1_bytes_per_core
-    return ceil_div(storage.pages, math.prod(target.grid)) * storage.tensor.dtype.tile_bytes
+    return _bank_bytes(storage, math.prod(target.grid), target)
 
 
 def tensor_dram_bytes(storage: Storage, target: Target) -> int:
     """What a tensor takes of DRAM, where it has as many pages in every bank."""
-    pages = 0 if storage.memory.in_l1 else ceil_div(storage.pages, target.dram_banks) * target.dram_banks
-    return pages * storage.tensor.dtype.tile_bytes
+    return 0 if storage.memory.in_l1 else _bank_bytes(storage, target.dram_banks, target) * target.dram_banks
+
+
+def _bank_bytes(storage: Storage, banks: int, target: Target) -> int:
+    if not storage.row_major:
+        return ceil_div(storage.pages, banks) * storage.tensor.dtype.tile_bytes
+    alignment = target.dram_read_alignment
+    return ceil_div(storage.rows, banks) * ceil_div(storage.row_bytes, alignment) * alignment
 
 
 def buffer_bytes(program: ProgramOp) -> int:

@@ -16,6 +16,7 @@ from tkc.backends.tensix.kernel_file import (
     lane_limit,
     tile_address,
 )
+from tkc.backends.tensix.rows import move_rows
 from tkc.dialects import cb, noc, semaphore
 
 HEADER = "tk_dataflow.h"
@@ -24,6 +25,8 @@ HEADER = "tk_dataflow.h"
 def _transfer(op: noc.TransferOp, function: str, side: str, out: KernelFile) -> None:
     tensor, window, shape = op.tensor.data, op.window.data, op.shape.data
     storage = out.storage(tensor.symbol)
+    if storage.row_major:
+        return move_rows(op, side, out)
     page = storage.page(tensor.index)
     tests = cutting(inside(tensor.index, storage.tile_grid), shape, out) if op.clipped is not None else []
     with (

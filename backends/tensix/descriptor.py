@@ -123,7 +123,10 @@ def _checks(manifest: Json, tensors: Mapping[str, str]) -> Iterator[str]:
     yield f"require(device.arch() == tt::ARCH::{_ARCHS[manifest['arch']]}, {refusal});"
     for tensor in manifest["tensors"]:
         shape, wanted = ", ".join(map(str, device_shape(tensor))), f"{tensor['name']}: {_type_of(tensor)}"
-        yield f"tensors.{tensors[tensor['name']]}.check({_format(tensor)}, {{{shape}}}, {string(wanted)});"
+        check = f"check({_format(tensor)}"
+        if tensor["layout"] == "row_major":
+            check = f"check_rows(tt::DataFormat::{_FORMATS[tensor['dtype']]}"
+        yield f"tensors.{tensors[tensor['name']]}.{check}, {{{shape}}}, {string(wanted)});"
 
 
 def _format(spec: Json) -> str:

@@ -14,7 +14,7 @@ from tkc.backends.tensix.emit import emit
 from tkc.backends.tensix.launch import Device, Tensor
 from tkc.diagnostics import error
 from tkc.formats import DType
-from tkc.placement import Memory, Shards
+from tkc.placement import Layout, Memory, Shards
 from tkc.targets import TARGETS
 
 
@@ -72,12 +72,16 @@ def default_device() -> Device:
 
 
 def storage_of(tensor: Tensor, name: str = "the tensor") -> tuple[DType, tuple[int, ...], Memory]:
-    """How a device tensor is stored. Its layout is always `Layout.TILED`."""
+    """How a device tensor is stored, but for its layout."""
     with as_kernel_errors():
         found = launch.describe(tensor, name)
     memory = found["memory"]
     shards = Shards(tuple(memory["tiles"]), tuple(memory["grid"])) if memory["kind"] == "sharded" else None
     return DType(found["dtype"]), tuple(found["shape"]), Memory(memory["kind"] != "dram", shards)
+
+
+def layout_of(tensor: Tensor) -> Layout:
+    return Layout.TILED if tensor.layout == launch.load_ttnn().TILE_LAYOUT else Layout.ROW_MAJOR
 
 
 def signature_of(tensor: Tensor) -> Hashable:

@@ -8,9 +8,10 @@ from contextlib import ExitStack
 from tkc.backends.tensix.code import INT32_RANGE
 from tkc.backends.tensix.kernel_file import KernelFile, Place, element_bits, inside, tile_address
 from tkc.dialects import noc
-from tkc.dialects.index import COL, ROW, Expr, lookup
+from tkc.dialects.index import COL, ROW, Expr, linearise, lookup
 from tkc.dialects.records import Access
 from tkc.formats import TILE
+from tkc.placement import Layout
 
 
 def gather(op: noc.GatherOp, out: KernelFile) -> None:
@@ -37,7 +38,8 @@ def gather(op: noc.GatherOp, out: KernelFile) -> None:
                 out.line(f"const int32_t {lane} = tk::{lane}_at(position);")
                 defined.enter_context(out.define(lane, lane, 0, TILE - 1))
             _look_up(op, indices, defined, out)
-            _locate(Access(tensor.symbol, tuple(e.substitute(place) for e in tensor.index)), defined, out)
+            element = Access(tensor.symbol, tuple(e.substitute(place) for e in tensor.index))
+            _locate(element, op.table is not None, defined, out)
 
 
 def _source(op: noc.GatherOp, way: noc.Way, place: Place, out: KernelFile) -> list[str]:
@@ -56,7 +58,7 @@ def _look_up(op: noc.GatherOp, indices: Mapping[int, str], defined: ExitStack, o
         defined.enter_context(out.define(lookup(n), out.declare("const int32_t", "index", value), *ends))
 
 
-def _locate(element: Access, defined: ExitStack, out: KernelFile) -> None:
+def _locate(element: Access, is_copied: bool, defined: ExitStack, out: KernelFile) -> None:
     storage, index = out.storage(element.symbol), list[Expr]()
     for n, coordinate in enumerate(e.simplify(out.ranges) for e in element.index):
         low, high = coordinate.bounds(out.ranges)
@@ -77,5 +79,11 @@ def _locate(element: Access, defined: ExitStack, out: KernelFile) -> None:
         if f"own.{n}" in out.ranges:
             out.ranges[f"own.{n}"] = (0, size - 1)
     *batch, row, col = index
+    if storage.row_major and not is_copied:
+        page, position = linearise((*batch, row), storage.shape[:-1]), col
+        if storage.layout is Layout.FLAT:
+            page, position = Expr(), row * TILE + col
+        out.line(f"return tk::Found{{uint32_t({out.expr(page)}), uint32_t({out.expr(position)})}};")
+        return
     page = out.expr(storage.page((*batch, row // TILE, col // TILE)))
     out.line(f"return tk::Found{{uint32_t({page}), {out.spell_call('tk::place_in_tile', row, col)}}};")

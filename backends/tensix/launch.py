@@ -135,6 +135,10 @@ def device_shape(spec: Json) -> list[int]:
     return spec["stored_shape" if spec["layout"] == "flat" else "shape"]
 
 
+def _layout(spec: Json) -> Any:
+    return load_ttnn().ROW_MAJOR_LAYOUT if spec["layout"] == "row_major" else load_ttnn().TILE_LAYOUT
+
+
 def _shard_counts(shape: list[int], tiles: list[int]) -> tuple[int, int]:
     """Shards down and across. Batches are stacked as rows."""
     *batch, rows, cols = [1, 1, *shape]
@@ -180,13 +184,16 @@ def memory_config(spec: Json) -> Any:
 
 
 def describe(tensor: Tensor, name: str) -> Json:
-    """The dtype, shape and memory of a tensor on the device, in the manifest's terms."""
+    """The dtype, shape, layout and memory of a tensor on the device, in the manifest's terms."""
     ttnn = load_ttnn()
     if not isinstance(tensor, ttnn.Tensor) or not ttnn.is_tensor_storage_on_device(tensor):
         raise LaunchError(f"`{name}` is not on a device; move it there with ttnn.to_device")
     if not tensor.is_allocated():
         raise LaunchError(f"`{name}` has been deallocated")
-    if tensor.layout != ttnn.TILE_LAYOUT or tensor.tile != ttnn.Tile([_TILE, _TILE]):
+    is_tiled = tensor.layout == ttnn.TILE_LAYOUT
+    if not is_tiled and tensor.memory_config().is_sharded():
+        raise LaunchError(f"`{name}` is both row-major and sharded; interleave it with ttnn.to_memory_config")
+    if is_tiled and tensor.tile != ttnn.Tile([_TILE, _TILE]):
         raise LaunchError(
             f"`{name}` is not in tiles of 32x32; convert it with ttnn.to_layout(..., ttnn.TILE_LAYOUT)"
         )
@@ -196,9 +203,13 @@ def describe(tensor: Tensor, name: str) -> Json:
             f"`{name}` is {tensor.dtype}; use ttnn.typecast to make it one of {', '.join(DTYPES.values())}"
         )
     shape = list(tensor.shape)
-    if _shard_counts(list(tensor.padded_shape), [1, 1]) != _shard_counts(shape, [1, 1]):
-        raise LaunchError(f"`{name}` is padded beyond its last tile, to {list(tensor.padded_shape)}")
-    return {"dtype": dtype, "shape": shape, "memory": _memory_of(tensor.memory_config(), shape, name)}
+    padded = list(tensor.padded_shape)
+    if _shard_counts(padded, [1, 1]) != _shard_counts(shape, [1, 1]):
+        raise LaunchError(f"`{name}` is padded beyond its last tile, to {padded}")
+    if not is_tiled and math.prod(padded) != math.prod(shape):
+        raise LaunchError(f"`{name}` is row-major and padded, to {padded}")
+    layout, memory = "tiled" if is_tiled else "row_major", _memory_of(tensor.memory_config(), shape, name)
+    return {"dtype": dtype, "shape": shape, "layout": layout, "memory": memory}
 
 
 def _memory_of(config: Any, shape: list[int], name: str) -> Json:
@@ -241,12 +252,12 @@ def upload(array: NDArray[Any], spec: Json, device: Device, pad_value: float = 0
     stored = np.full(device_shape(spec), pad_value, np.int32 if spec["dtype"] == "i32" else np.float32)
     stored.reshape(-1)[: array.size] = array.reshape(-1)
     dtype = getattr(ttnn, DTYPES[spec["dtype"]])
-    host = ttnn.Tensor(stored, dtype, None, ttnn.TILE_LAYOUT, pad_value=float(pad_value))
+    host = ttnn.Tensor(stored, dtype, None, _layout(spec), pad_value=float(pad_value))
     return host.to(device, memory_config(spec))
 
 
 def download(tensor: Tensor, spec: Json, padded: bool = False) -> NDArray[Any]:
-    """As float32 or int32. With `padded`, in the stored shape rounded up to whole tiles."""
+    """As float32 or int32. With `padded`, in the shape that it has on the device, padding included."""
     ttnn, host = load_ttnn(), tensor.cpu()
     host = host if spec["dtype"] in ("f32", "i32") else ttnn.to_dtype(host, ttnn.float32)
     if padded:
@@ -353,7 +364,7 @@ class Launcher:
         self._programs: dict[tuple[Any, ...], _Program] = {}
         self._checked_devices: set[int] = set()
         self._accepted: dict[str, Any] = {}
-        self._allocations: dict[str, tuple[Any, Any, Any]] = {}
+        self._allocations: dict[str, tuple[Any, Any, Any, Any]] = {}
 
     @classmethod
     def from_directory(cls, directory: str | Path = Path(__file__).parent) -> Launcher:
@@ -408,9 +419,14 @@ class Launcher:
         ttnn, spec = load_ttnn(), self.tensors[name]
         if name not in self._allocations:
             dtype = getattr(ttnn, DTYPES[spec["dtype"]])
-            self._allocations[name] = ttnn.Shape(device_shape(spec)), dtype, memory_config(spec)
-        shape, dtype, memory = self._allocations[name]
-        return ttnn.allocate_tensor_on_device(shape, dtype, ttnn.TILE_LAYOUT, device, memory)
+            self._allocations[name] = (
+                ttnn.Shape(device_shape(spec)),
+                dtype,
+                _layout(spec),
+                memory_config(spec),
+            )
+        shape, dtype, layout, memory = self._allocations[name]
+        return ttnn.allocate_tensor_on_device(shape, dtype, layout, device, memory)
 
     def _scalar_values(self, given: Mapping[str, float]) -> dict[str, float]:
         defaults = {scalar["name"]: scalar["default"] for scalar in self.manifest["scalars"]}
@@ -457,6 +473,7 @@ class Launcher:
     def _check_storage(self, name: str, tensor: Tensor) -> None:
         spec, shape = self.tensors[name], device_shape(self.tensors[name])
         wanted = {"dtype": spec["dtype"], "shape": shape, "memory": _fitted(spec["memory"], shape)}
+        wanted["layout"] = "row_major" if spec["layout"] == "row_major" else "tiled"
         for field, found in describe(tensor, name).items():
             is_in_l1 = wanted[field] == {"kind": "l1"} and found["kind"] == "sharded"
             if found != wanted[field] and not is_in_l1:

@@ -11,7 +11,7 @@ from tkc.backends.tensix.launch import FORMAT
 from tkc.dialects import cb, semaphore, tile
 from tkc.dialects.records import Formula, Role, Scalar
 from tkc.formats import TILE, DType
-from tkc.placement import Memory
+from tkc.placement import Layout, Memory
 
 Json = dict[str, Any]
 
@@ -45,7 +45,7 @@ def _tensor(op: tile.TensorOp) -> Json:
         "dtype": storage.tensor.dtype.value,
         "shape": list(shape),
         "stored_shape": list(stored_shape),
-        "layout": storage.layout.value,
+        "layout": (Layout.ROW_MAJOR if storage.row_major else storage.layout).value,
         "memory": _memory(storage.memory),
     }
 

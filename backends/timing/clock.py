@@ -12,6 +12,7 @@ from tkc.backends.timing.compute import ComputeCost, compute_cycles, padded_tile
 from tkc.backends.timing.mover import gather_cycles, pieces_of, zero_padding_cycles
 from tkc.backends.timing.network import Network
 from tkc.backends.timing.pages import PageFinder, scattered
+from tkc.backends.timing.rows import row_move
 from tkc.dialects import cb, dst, noc
 from tkc.dialects.base import ops_in
 from tkc.dialects.index import Condition
@@ -69,6 +70,18 @@ class TimedClock(Clock):
         storage = self._tensors[op.tensor.data.symbol].storage
         find, (_, page_bytes) = PageFinder(op, storage, self._target), op.packets(storage.tensor.dtype)
         move = network.read if isinstance(op, noc.ReadOp) else network.write
+        if storage.row_major:
+            rows, tiles = row_move(op, storage), op.shape.data.tiles
+
+            def through_scratch(transfer: Transfer, now: float) -> Moments:
+                """The mover is busy until its scratch is free again."""
+                if not (inside := sum(count for _, count in find(transfer.variables))):
+                    return Moments(now, now, now, now)
+                sent = move(transfer.worker.core.place, which, rows.pages, rows.packet_bytes, now)
+                free = max(now + rows.cycles * inside / tiles, sent.arrived)
+                return Moments(free, free, free, max(free, sent.acknowledged))
+
+            return through_scratch
 
         def moments(transfer: Transfer, now: float) -> Moments:
             if pages := find(transfer.variables):

@@ -33,7 +33,8 @@ def histogram(pages: Iterable[int], storage: Storage, target: Target) -> Pages:
 
 def scattered(reads: int, storage: Storage, target: Target) -> Pages:
     """Reads that are spread evenly over a tensor."""
-    pages = np.arange(reads) * max(1, storage.pages // reads if storage.memory.shards else 1) % storage.pages
+    count = storage.rows if storage.row_major else storage.pages
+    pages = np.arange(reads) * max(1, count // reads if storage.memory.shards else 1) % count
     return histogram(pages.tolist(), storage, target)
 
 

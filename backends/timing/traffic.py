@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tkc.backends.engine.instances import Runs, locate, runs_of, tile_runs_of
 from tkc.backends.timing.mover import pieces_of
+from tkc.backends.timing.rows import element_runs_of
 from tkc.dialects import cb, noc
 from tkc.dialects.records import Storage
 from tkc.dialects.tile import ProgramOp, kernel_of
@@ -53,6 +54,8 @@ def moves_of(op: noc.TransferOp | noc.GatherOp, storage: Storage) -> tuple[Itera
     if isinstance(op, noc.GatherOp):
         pieces = pieces_of(op)
         return runs_of(op), tiles * pieces.per_tile * pieces.nbytes
+    if storage.row_major:
+        return element_runs_of(op, storage), storage.element_bytes
     tile_bytes = math.prod(op.packets(storage.tensor.dtype))
     if op.clipped is None:
         return runs_of(op), tiles * tile_bytes

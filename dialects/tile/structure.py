@@ -57,7 +57,8 @@ class TensorOp(Op):
     type = prop_def(TensorType)
     layout = prop_def(LayoutAttr)
     memory = prop_def(MemoryAttr)
-    assembly_format = "$symbol $role $type $layout `in` $memory attr-dict"
+    row_major = opt_prop_def(UnitAttr)
+    assembly_format = "$symbol $role $type $layout (`row_major` $row_major^)? `in` $memory attr-dict"
 
     def __init__(self, symbol: str, role: Role, storage: Storage) -> None:
         self.assemble(
@@ -66,16 +67,20 @@ class TensorOp(Op):
             type=TensorType(storage.tensor),
             layout=LayoutAttr(storage.layout),
             memory=MemoryAttr(storage.memory),
+            row_major=flag(storage.row_major),
         )
 
     @property
     def storage(self) -> Storage:
-        return Storage(self.type.data, self.layout.data, self.memory.data)
+        return Storage(self.type.data, self.layout.data, self.memory.data, self.row_major is not None)
 
     def verify_(self) -> None:
         dims = self.type.data.dims
         require(all(dim.size > 0 and not dim.is_block for dim in dims), "a stored tensor has fixed sizes")
         require(self.layout.data != "flat" or len(dims) == 1, "only a vector can be flat")
+        require(self.layout.data != "row_major", "write `tiled row_major` or `flat row_major`")
+        has_rows = not self.type.data.dtype.is_block_float and self.memory.data.shards is None
+        require(self.row_major is None or has_rows, "neither a block float nor shards can be row-major")
 
 
 @irdl_op_definition

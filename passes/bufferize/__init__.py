@@ -16,6 +16,7 @@ from tkc.passes.base import ProgramPass, erase, inherit
 from tkc.passes.bufferize.borders import Border, borders
 from tkc.passes.bufferize.buffers import Buffers
 from tkc.passes.bufferize.groups import lower_group
+from tkc.passes.bufferize.rows import add_row_scratch
 from tkc.placement import Thread
 
 
@@ -33,6 +34,7 @@ class Bufferize(ProgramPass):
         for op in reversed(list(program.body.ops)):
             erase(op)
         program.body.block.add_ops([*lowering.buffers.declarations.values(), *ops])
+        add_row_scratch(program)
         for thread in dict.fromkeys(map(tile.thread_of, ops_in(program, noc.WriteOp))):
             finish_with(program, thread, noc.WriteBarrierOp())
 

@@ -13,6 +13,7 @@ from xdsl.ir import Operation
 from tkc.backends.engine.instances import iterations_of
 from tkc.backends.timing.compute import compute_cycles
 from tkc.backends.timing.mover import gather_cycles, pieces_of
+from tkc.backends.timing.rows import row_move
 from tkc.backends.timing.transfer_time import (
     Flow,
     interleaved,
@@ -161,6 +162,12 @@ class _Estimator:
         packets, page_bytes = op.packets(storage.tensor.dtype)
         tiles, is_read = op.shape.data.tiles * packets, isinstance(op, noc.ReadOp)
         direction, core = "read" if is_read else "write", where.cores[0]
+        if storage.row_major:
+            rows = row_move(op, storage)
+            if not storage.memory.in_l1:
+                stream = _Stream(where.cores, where.thread.noc, is_read, rows.packet_bytes)
+                self.streams[stream] += round(where.times * rows.packets * rows.packet_bytes)
+            return rows.cycles
         if storage.memory.in_l1:
             return transfer_cycles(target, core, where.thread.noc, direction, ((core, tiles),), page_bytes)
         stream = _Stream(where.cores, where.thread.noc, is_read, page_bytes)

@@ -6,11 +6,14 @@ Both backends fill an input's padding with NaN, and refuse an output whose paddi
 import pytest
 from acceptance.examples import DEFAULT, EXTREME, RAGGED
 from acceptance.pitfalls import COMMUNICATION, PITFALLS
+from acceptance.row_major import ROW_MAJOR
+from acceptance.streams import STREAMS
 
 from tkc.backends import numpy as numpy_backend
 from tkc.backends.sim import simulate
 
 CASES = DEFAULT | {f"ragged {name}": case for name, case in RAGGED.items()} | EXTREME | PITFALLS
+CASES |= STREAMS | ROW_MAJOR
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -18,5 +21,5 @@ def test_on_numpy_and_sim(name):
     case = CASES[name]
     inputs = case.inputs()
     case.check(inputs, numpy_backend.run(case.job.module, inputs, {}))
-    for interleaving in (None, 1, 2) if name in COMMUNICATION else (None,):
+    for interleaving in (None, 1, 2) if name in (*COMMUNICATION, *STREAMS) else (None,):
         case.check(inputs, simulate(case.module, inputs, {}, seed=interleaving).outputs)

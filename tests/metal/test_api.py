@@ -36,8 +36,8 @@ def scale(source):
     return tkc.load(source, grid=(2, 1))
 
 
-def upload(array, memory=ttnn.DRAM_MEMORY_CONFIG, dtype=ttnn.bfloat16):
-    host = ttnn.Tensor(np.asarray(array, np.float32), dtype, None, ttnn.TILE_LAYOUT)
+def upload(array, memory=ttnn.DRAM_MEMORY_CONFIG, dtype=ttnn.bfloat16, layout=ttnn.TILE_LAYOUT):
+    host = ttnn.Tensor(np.asarray(array, np.float32), dtype, None, layout)
     return host.to(launch.default_device(), memory)
 
 
@@ -66,6 +66,16 @@ MEMORIES = {
         ttnn.BufferType.L1, ttnn.NdShardSpec(ttnn.Shape([32, 64]), cores(0, 0, 2, 0))
     ),
 }
+
+
+def test_the_result_is_row_major_if_every_tensor_given_is(scale):
+    rows, tiles = ttnn.ROW_MAJOR_LAYOUT, ttnn.TILE_LAYOUT
+    for layout in (rows, tiles):
+        y = scale(upload(X, layout=rows), upload(BIAS, layout=layout))
+        assert y.layout == layout
+        assert_holds(y, 2 * X + BIAS)
+    with pytest.raises(tkc.KernelError, match="both row-major and sharded"):
+        scale(upload(X, sharded("HEIGHT", (0, 0, 1, 0), [50, 140]), layout=rows), upload(BIAS))
 
 
 def test_any_memory_config_is_read_and_written_where_it_is(scale):
@@ -98,7 +108,6 @@ def test_a_warm_call_only_allocates_and_queues(scale, monkeypatch):
     assert calls.keys() == {
         "is_tensor_storage_on_device",
         "allocate_tensor_on_device",
-        "TILE_LAYOUT",
         "generic_op",
     }
     assert_holds(y, -3 * X + BIAS + 1)

@@ -13,6 +13,8 @@ from acceptance.examples import DEFAULT, EXTREME, FULL_SIZE, RAGGED
 from acceptance.irregular import IRREGULAR
 from acceptance.optimisations import WITHOUT
 from acceptance.pitfalls import PITFALLS
+from acceptance.row_major import ROW_MAJOR
+from acceptance.streams import STREAMS
 
 from tkc.backends.tensix import launch
 from tkc.backends.tensix.emit import emit
@@ -43,8 +45,10 @@ EVERYTHING = (
     | {f"swiglu without {' '.join(names) or 'none'}": case for names, case in WITHOUT.items()}
     | PITFALLS
     | IRREGULAR
+    | STREAMS
+    | ROW_MAJOR
 )
-CASES = {"build-only": DEFAULT, "wolfpine": TINY}.get(MODE, EVERYTHING)
+CASES = {"build-only": DEFAULT | ROW_MAJOR, "wolfpine": TINY}.get(MODE, EVERYTHING)
 
 
 def files_for_the_device(case):

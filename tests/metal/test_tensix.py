@@ -43,7 +43,7 @@ def test_the_wrong_tensor_or_chip_is_refused():
     for change, message in (
         ({"x": w}, "the shape of `x`"),
         ({"x": upload(np.ones((70, 64)), dtype=ttnn.float32)}, "the dtype of `x`"),
-        ({"x": upload(np.ones((70, 64)), layout=ttnn.ROW_MAJOR_LAYOUT)}, "not in tiles"),
+        ({"x": upload(np.ones((70, 64)), layout=ttnn.ROW_MAJOR_LAYOUT)}, "the layout of `x`"),
         ({"x": x.cpu()}, "not on a device"),
         ({"w": upload(np.ones((64, 64)))}, "the memory of `w`"),
         ({"y": x}, "cannot be the same tensor"),

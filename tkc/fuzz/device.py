@@ -82,6 +82,8 @@ class Worker:
 
 def _unpadded(tensor: tile.TensorOp, padded: Array) -> Array:
     storage = tensor.storage
+    if storage.row_major:
+        return padded.reshape(storage.tensor.shape)
     pages = padded.reshape(-1, TILE, storage.tile_grid[-1], TILE).swapaxes(1, 2).reshape(-1, TILE, TILE)
     result = from_tiles(pages, storage)
     # An `inout` that the kernel leaves as it is keeps its poison.

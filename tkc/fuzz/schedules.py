@@ -66,7 +66,7 @@ def _for_tensors(dice: Dice, kernel: tile.KernelOp, grid: tuple[int, int]) -> An
         if dice.one_in(6):
             answers[Key("", Kind.PLACE, name)] = _memory(dice, op, grid)
         if len(op.type.data.dims) == 1 and dice.one_in(6):
-            answers[Key("", Kind.LAYOUT, name)] = dice.pick(list(Layout))
+            answers[Key("", Kind.LAYOUT, name)] = dice.pick([Layout.TILED, Layout.FLAT])
     return answers
 
 

@@ -99,6 +99,8 @@ def _is_small(expr: Expr, ranges: Ranges) -> bool:
 
 def _roles(op: Operation) -> Iterator[tuple[str, str]]:
     """The buffers that an op uses, each with what its thread must be to that buffer."""
+    if isinstance(op, noc.TransferOp) and op.scratch is not None:
+        yield op.scratch.data, "gatherer"
     match op:
         case cb.ReserveOp() | cb.PushOp():
             yield op.buffer.data, "pusher"
@@ -146,6 +148,10 @@ def _check_operands(
                 raise error(f"`{name}` holds {stored} and `{buffer}` holds {held}", span_of(op))
             if isinstance(op, noc.ReadOp) and op.pieces is not None:
                 _check_pieces(op, op.pieces.data, stored)
+            room = 0 if op.scratch is None else buffers[op.scratch.data].bytes
+            if tensors[name].row_major is not None and room < noc.ROWS_SCRATCH_BYTES:
+                help = f"move it `through` a buffer of {noc.ROWS_SCRATCH_BYTES} bytes"
+                raise error(f"`{name}` is row-major, so its tiles need scratch", span_of(op), help)
             if isinstance(op, noc.WriteOp) and tensors[name].role.data is Role.INPUT:
                 raise error(
                     f"`{name}` is an input, so it cannot be written", span_of(op), "declare it `inout`"

@@ -42,6 +42,13 @@ struct TensorView {
         const bool fits = buffer && is_tiled && format == wanted_format && shape == wanted_shape;
         require(fits && buffer->page_size() == tile_bytes, std::string("expected ") + name + ", in tiles on the device");
     }
+
+    void check_rows(tt::DataFormat wanted_format, const Words& wanted_shape, const char* name) const {
+        const bool fits = buffer && !is_tiled && format == wanted_format && shape == wanted_shape;
+        require(
+            fits && buffer->buffer_layout() == TensorMemoryLayout::INTERLEAVED,
+            std::string("expected ") + name + ", row-major and interleaved on the device");
+    }
 };
 
 inline uint32_t f32_bits(double value) { return std::bit_cast<uint32_t>(static_cast<float>(value)); }
