@@ -1,4 +1,4 @@
-"""What it costs to move tiles to or from a row-major tensor: long pieces of rows, then a shuffle within L1."""
+"""What it costs to move the tiles of a row-major tensor: long pieces of rows, and a shuffle within L1."""
 
 from __future__ import annotations
 
