@@ -18,15 +18,23 @@ if TYPE_CHECKING:
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_kernel_options(parser)
     options.add_compile_options(parser)
+    parser.add_argument(
+        "--dot", action="store_true", help="draw the stages and their cores instead, for Graphviz"
+    )
 
 
 def run(args: Namespace) -> Report:
+    from tkc.dialects.tile import kernel_of
+    from tkc.plan_graph import draw
     from tkc.schedule import write_schedule
 
     job = options.job_of(args)
-    schedule = options.compile_with_progress(job).schedule
-    text = write_schedule(schedule, job.kernel.name, job.options.target, job.dims)
-    return Report(text, options.identity(job) | {"schedule": text, "choices": _choices(schedule)})
+    compiled = options.compile_with_progress(job)
+    text = write_schedule(compiled.schedule, job.kernel.name, job.options.target, job.dims)
+    data = options.identity(job) | {"schedule": text, "choices": _choices(compiled.schedule)}
+    if args.dot:
+        text = data["dot"] = draw(kernel_of(compiled.module))
+    return Report(text, data)
 
 
 def _choices(schedule: Schedule) -> list[dict[str, Any]]:
