@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from tkc.dialects import tile
 from tkc.formats import ceil_div
 from tkc.passes.streams import DEFAULT_SLOTS
 from tkc.passes.streams.graph import Pipeline
+from tkc.passes.streams.team import peers, wraps
 
 Sizes = tuple[int, ...]
 """The cores of each stage."""
+
+_PEER_COST = 0.003
+"""The share of the time charged for each further peer, which is one more test in every handshake."""
 
 
 def balanced(
@@ -25,9 +30,12 @@ def balanced(
     If `allows` refuses them all, the smallest is returned, so that using it gives the reason.
     """
     found = {sizes for step in range(1, cores + 1) for sizes in _growing(costs, units, cores, pinned, step)}
-    ranked = sorted(
-        filter(allows, found), key=lambda sizes: (_finish(costs, units, sizes), sum(sizes), sizes)
-    )
+
+    def rank(sizes: Sizes) -> tuple[float, int, Sizes]:
+        most_peers = max(sizes) // math.gcd(*sizes)
+        return _finish(costs, units, sizes) * (1 + _PEER_COST * most_peers), sum(sizes), sizes
+
+    ranked = sorted(filter(allows, found), key=rank)
     return ranked or [tuple(min(units, size or 1) for size in pinned)]
 
 
@@ -60,3 +68,15 @@ def slots_for(pipeline: Pipeline[tile.StageOp], sizes: Sizes, units: int) -> dic
         wanted = DEFAULT_SLOTS + ceil_div(under_way, sizes[link.writer])
         slots[link.tensor] = max(slots.get(link.tensor, 1), min(wanted, ceil_div(units, sizes[link.writer])))
     return slots
+
+
+def semaphores_for(
+    pipeline: Pipeline[tile.StageOp], sizes: Sizes, units: int, slots: Mapping[str, int]
+) -> int:
+    """The most that one stage waits on."""
+    counts = [0] * len(sizes)
+    for link in pipeline.streams:
+        producers, consumers = sizes[link.writer], sizes[link.reader]
+        counts[link.reader] += peers(producers, consumers)
+        counts[link.writer] += peers(consumers, producers) * wraps(units, producers, slots[link.tensor])
+    return max(counts)

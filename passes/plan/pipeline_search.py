@@ -14,7 +14,7 @@ from tkc.dialects.index import UNIT, Expr
 from tkc.formats import ceil_div
 from tkc.passes.base import collect_remarks
 from tkc.passes.insert_inits import InsertInits
-from tkc.passes.plan.balance import Sizes, balanced, slots_for
+from tkc.passes.plan.balance import Sizes, balanced, semaphores_for, slots_for
 from tkc.passes.plan.kernel_search import compared
 from tkc.passes.plan.reasons import explain
 from tkc.passes.plan.search import StageSearch
@@ -23,7 +23,6 @@ from tkc.passes.plan.units import Answers, Cutter, Cutting, by_promise
 from tkc.passes.split_threads import SplitThreads
 from tkc.passes.streams import join, smallest_grid
 from tkc.passes.streams.graph import CannotStream, Pipeline
-from tkc.passes.streams.team import semaphores_between, wraps
 from tkc.schedule import Choices, Key, Kind, Schedule
 
 _CUTTINGS = 3
@@ -77,7 +76,7 @@ class PipelineSearch:
             if cutter.refusal is not None and all(cutting.units == 1 for cutting in cuttings):
                 raise cutter.refusal
             name = self.pipeline.streams[0].tensor
-            why = "one core has no room for the buffers, rings and code of all its stages"
+            why = f"its stages' buffers and rings must share {self.l1_budget:,} bytes of L1, and their code one core"
             raise CannotStream(
                 self.kernel, name, why, f"spill `{name}`, or pin smaller blocks and fewer slots"
             )
@@ -152,15 +151,7 @@ class PipelineSearch:
             return None
 
         def allows(sizes: Sizes) -> bool:
-            slots = self._slots(cutting, sizes)
-            semaphores = sum(
-                semaphores_between(
-                    sizes[link.writer],
-                    sizes[link.reader],
-                    wraps(cutting.units, sizes[link.writer], slots[link.tensor]),
-                )
-                for link in self.pipeline.streams
-            )
+            semaphores = semaphores_for(self.pipeline, sizes, cutting.units, self._slots(cutting, sizes))
             more_l1 = self._ring_bytes(cutting, sizes) - self._ring_bytes(cutting, least)
             return semaphores <= self.target.max_semaphores and more_l1 <= room
 

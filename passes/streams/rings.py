@@ -14,13 +14,10 @@ from tkc.dialects.base import Op, enclosing, ops_in
 from tkc.dialects.index import UNIT, Condition, Expr
 from tkc.dialects.records import Access, Dim, Storage, Tensor
 from tkc.formats import TILE, DType, ceil_div
-from tkc.passes.base import ancestor_in, erase
+from tkc.passes.base import ancestor_in, erase, fresh_name
 from tkc.passes.streams.slabs import Slab, within_unit
 from tkc.passes.streams.team import Team, peers, wraps
 from tkc.placement import Memory, Shards
-
-Declare = Callable[[str], str]
-"""Declares a semaphore under the name wished for, or one like it."""
 
 _THIS = Expr.of(UNIT)
 
@@ -44,23 +41,25 @@ class Ring:
         return Storage(Tensor(dtype, tuple(map(Dim, sizes))), memory=Memory(True, shards, is_stream=True))
 
     def connect(
-        self, producer: tile.ProgramOp, consumers: Sequence[tuple[tile.ProgramOp, Team]], declare: Declare
+        self, producer: tile.ProgramOp, consumers: Sequence[tuple[tile.ProgramOp, Team]], taken: set[str]
     ) -> None:
         """A core has a semaphore for each peer, so that no peer's signal can stand in for another's.
 
         producer: wait for `free`; write; barrier; increment `full`
         consumer: wait for `full`; read; barrier; increment `free`
+
+        The semaphores' names are added to those `taken`.
         """
         lap = self.slots * self.producers.size
         before_write: list[Op] = []
         after_write: list[Op] = [noc.WriteBarrierOp()]
         for program, team in consumers:
             stem = self.name if len(consumers) == 1 else f"{self.name}_{program.symbol.data}"
-            full = _Signals(f"{stem}_full", self.producers, team, declare)
+            full = _Signals(f"{stem}_full", self.producers, team, taken)
             after_write += full.send(_THIS)
             after_read: list[Op] = []
             if wraps(self.units, self.producers.size, self.slots):
-                free = _Signals(f"{stem}_free", team, self.producers, declare)
+                free = _Signals(f"{stem}_free", team, self.producers, taken)
                 before_write += free.wait(_THIS - lap, Condition(Expr.of(lap - 1), "<", _THIS))
                 after_read += free.send(_THIS, Condition(_THIS, "<", Expr.of(self.units - lap)))
             self._guard(program, full.wait(_THIS), after_read)
@@ -94,10 +93,12 @@ def _unit_body(op: Operation) -> Block:
 class _Signals:
     """From the core of one team that has a unit, to the core of another team that has it."""
 
-    def __init__(self, stem: str, senders: Team, receivers: Team, declare: Declare) -> None:
+    def __init__(self, stem: str, senders: Team, receivers: Team, taken: set[str]) -> None:
         self._senders, self._receivers = senders, receivers
         count = peers(senders.size, receivers.size)
-        self._names = [declare(stem if count == 1 else f"{stem}_{n}") for n in range(count)]
+        wishes = [stem] if count == 1 else [f"{stem}_{n}" for n in range(count)]
+        self._names = [fresh_name(wish.replace(".", "_"), taken) for wish in wishes]
+        taken.update(self._names)
 
     def send(self, unit: Expr, *only_if: Condition) -> list[Op]:
         place = self._receivers.place_for(unit)

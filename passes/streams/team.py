@@ -23,10 +23,6 @@ class Team:
     grid: tuple[int, int]
 
     @property
-    def places(self) -> list[tuple[int, int]]:
-        return [(n % self.grid[0], n // self.grid[0]) for n in range(self.first, self.first + self.size)]
-
-    @property
     def own_number(self) -> Expr:
         return Expr.sum([(CORE_Y, self.grid[0] * (self.grid[1] > 1)), (CORE_X, 1)])
 
@@ -65,7 +61,3 @@ def peers(size: int, other: int) -> int:
 def wraps(units: int, producers: int, slots: int) -> bool:
     """Whether any slot of a ring is used twice."""
     return units > producers * slots
-
-
-def semaphores_between(producers: int, consumers: int, is_reused: bool) -> int:
-    return peers(producers, consumers) + peers(consumers, producers) * is_reused
