@@ -76,7 +76,7 @@ class PipelineSearch:
             if cutter.refusal is not None and all(cutting.units == 1 for cutting in cuttings):
                 raise cutter.refusal
             name = self.pipeline.streams[0].tensor
-            why = f"its stages' buffers and rings must share {self.l1_budget:,} bytes of L1, and their code one core"
+            why = f"its stages must share {self.l1_budget:,} bytes of L1, and one core's room for code"
             raise CannotStream(
                 self.kernel, name, why, f"spill `{name}`, or pin smaller blocks and fewer slots"
             )
