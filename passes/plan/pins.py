@@ -75,6 +75,8 @@ def _stale(pins: Schedule, kernel: tile.KernelOp, staging: Staging) -> Iterator[
         elif key.kind in (Kind.KEEP, Kind.SPILL):
             if key.name not in values:
                 yield missing("value", key.name, values - {""})
+        elif key.kind is Kind.MOVER and key.name in map(label_of, ops_in(kernel, tile.GatherOp)):
+            continue
         elif key.name and key.name not in staging.kernel.tensors:
             yield missing("tensor in memory called", key.name, staging.kernel.tensors)
 

@@ -78,6 +78,7 @@ class StageContext:
         self.has_offsets = any(expr.offset for expr in views) or bool(ops_in(stage, tile.InsertOp))
         self.grid = (1, 1)
         self.dst = DType.F32
+        self.gathers = ops_in(stage, tile.GatherOp)
         self.loops: dict[str, SourceLoop] = {}
         self.emissions = Counter[object]()
         self._default_blocks: dict[str, int] = {}
@@ -137,11 +138,11 @@ class StageContext:
         slots = self.target.dst_tiles // (2 if self.dst is DType.F32 else 1)
         return Shape(*self.choices.ask(Kind.SUBBLOCK, "", (2, slots // 2)))
 
-    def read_route(self, tensor: str, index: Index | None) -> Route:
+    def read_route(self, tensor: str, index: Index | None, mover: Thread | None = None) -> Route:
         """Right operands take NoC 0 and left ones NoC 1. `index` is None if the read cannot be multicast."""
         ask = self.choices.ask
         is_activation = bool(self._weights) and tensor not in self._weights
-        mover = ask(Kind.MOVER, tensor, Thread.WRITER if is_activation else Thread.READER)
+        mover = mover or ask(Kind.MOVER, tensor, Thread.WRITER if is_activation else Thread.READER)
         depth = ask(Kind.DEPTH, tensor, 2)
         axes = zip((CORE_X, CORE_Y), self.grid, strict=True)
         if index is None or not any(size > 1 and name not in variables_in(index) for name, size in axes):

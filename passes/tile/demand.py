@@ -14,9 +14,9 @@ from xdsl.ir import Operation, SSAValue
 from tkc.dialects import tile
 from tkc.dialects.attributes import BlockType
 from tkc.dialects.base import block_of, dtype_of, label_of, tensor_of
-from tkc.dialects.index import Expr, linearise
+from tkc.dialects.index import TILE_COL, TILE_ROW, Expr, linearise
 from tkc.dialects.records import Access, Axis, Block, Dim, Shape
-from tkc.formats import DType
+from tkc.formats import TILE, DType, ceil_div
 from tkc.passes.base import inherit, producer, users
 from tkc.passes.tile.context import NeedsSpill, Repeat, StageContext
 from tkc.passes.tile.lanes import (
@@ -175,7 +175,7 @@ class Demand:
                 inside.append(maths.map("ile", maths.iota(offset, shape), maths.constant(last, DType.I32)))
             if (offset % step).simplify(ranges) != Expr():
                 inside.append(maths.divides(step, maths.iota(offset, shape)))
-        piece = self(op.piece, inner, shape, scope)
+        piece = self.piece(op, inner, shape, scope)
         if not inside:
             return piece
         chosen = inside[0]
@@ -183,6 +183,21 @@ class Demand:
             chosen = maths.map("and", chosen, condition)
         where = "iwhere" if dtype_of(op.result) is DType.I32 else "where"
         return maths.map(where, chosen, piece, self(op.base, index, shape, scope))
+
+    def piece(self, op: tile.InsertOp, index: list[Expr], shape: Shape, scope: Scope) -> SSAValue:
+        """A piece that is some whole tiles of the block is made only that large, and then stretched over it."""
+        own, position = shape, {Lane.ROWS: Expr.of(TILE_ROW), Lane.COLS: Expr.of(TILE_COL)}
+        for n, dim in enumerate(tensor_of(op.piece).dims):
+            for lane, tiles in zip(position, shape, strict=True):
+                start, length = (lane.element(Expr(), tiles) - index[n]).constant, ceil_div(dim.size, TILE)
+                if start is not None and start % TILE == 0 and length < tiles and not dim.is_block:
+                    index[n], own = lane.element(Expr(), length), lane.widen(own, length)
+                    position[lane] = clamped(position[lane] - start // TILE, length, scope.lane_ranges(shape))
+        block, maths = self(op.piece, index, own, scope), Maths(scope, op)
+        if own == shape or block_of(block).shape.tiles == 1:
+            return block
+        tiles = position[Lane.ROWS] * own.cols + position[Lane.COLS]
+        return maths.pick(maths.expand(block, own), tiles, shape)
 
     def materialise(self, value: SSAValue, like: SSAValue, scope: Scope, origin: Operation) -> SSAValue:
         """All of `value` as one panel, laid out for the carried value `like`."""

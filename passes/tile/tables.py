@@ -14,6 +14,7 @@ from tkc.passes.tile.lanes import Index, distinct_lanes, trailing, variables_in
 from tkc.passes.tile.maths import Maths
 from tkc.passes.tile.nest import Scope
 from tkc.passes.tile.reductions import Demand
+from tkc.placement import Thread
 from tkc.schedule import Kind
 
 
@@ -34,22 +35,30 @@ def gather(
     lookups = [demand(value, trailing(outer, value), shape, scope) for value in op.indices]
     ranges = scope.lane_ranges(shape) | {lookup(n): (0, size - 1) for n, size in enumerate(sizes)}
     source = Access(name, tuple(expr.simplify(ranges) for expr in storage.locate(at)))
-    maths = Maths(scope, table)
+    maths, mover = Maths(scope, table), _mover(context, op, name)
     return maths.read_elements(
         tile.ReadElementsOp(
             source,
-            context.read_route(name, None),
+            context.read_route(name, None, mover),
             Block(storage.tensor.dtype, shape),
             lookups,
             sizes,
             by_row=COL not in variables_in(outer),
             lanes=distinct_lanes(variables_in(index)),
-            table=_copy_in_l1(context, table, maths),
+            table=_copy_in_l1(context, table, maths, mover),
         )
     )
 
 
-def _copy_in_l1(context: StageContext, table: tile.LoadOp, maths: Maths) -> SSAValue | None:
+def _mover(context: StageContext, op: tile.GatherOp, table: str) -> Thread:
+    """The two data movers take turns with a stage's gathers, unless L1 could hold only one's copy of the table."""
+    room = context.target.l1_bytes
+    takes_turns = not room // 3 < context.storage[table].bytes <= room
+    turn = Thread.WRITER if takes_turns and context.gathers.index(op) % 2 else Thread.READER
+    return context.choices.ask(Kind.MOVER, label_of(op), context.choices.peek(Kind.MOVER, table, turn))
+
+
+def _copy_in_l1(context: StageContext, table: tile.LoadOp, maths: Maths, mover: Thread) -> SSAValue | None:
     """All the table's pages, if it is to be kept. One core reads them, and multicasts them to the rest."""
     name, label = table.tensor.data, label_of(table)
     storage = context.storage[name]
@@ -62,4 +71,6 @@ def _copy_in_l1(context: StageContext, table: tile.LoadOp, maths: Maths) -> SSAV
     block = Block(storage.tensor.dtype, Shape(storage.pages, 1))
     ranges = maths.scope.lane_ranges(block.shape)
     pages = tuple(expr.simplify(ranges) for expr in delinearise(Expr.of(TILE_ROW), storage.tile_grid))
-    return maths.add(tile.ReadOp(Access(name, pages), context.read_route(name, pages), block, is_table=True))
+    return maths.add(
+        tile.ReadOp(Access(name, pages), context.read_route(name, pages, mover), block, is_table=True)
+    )

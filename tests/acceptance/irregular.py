@@ -47,6 +47,7 @@ SLICES = {
     "flat with a step": moved("f32", (5000,), "x[4990:7:-3]"),
     "starts that change": moved("bf16", (40, 120), "transpose(reshape(x, [40, 3, 40]), axes=[1, 0, 2])"),
     "seams": moved("f32", (45, 50), "concatenate([x[:, 7:], x[:, :20], x], axis=1)"),
+    "seams between tiles": moved("i32", (70, 96), "concatenate([x[:, 32:], x[:, :20]], axis=1)"),
     "too sparse for tiles": moved("bf16", (70, 400), "x[1:, ::11]"),
     "a halo in pieces": example("stencil").sized(H=131, W=135).using(grid=(2, 2)),
     "a halo before the block": Case(
@@ -103,6 +104,12 @@ GATHERS = {
     "a table beyond L1": example("gather")
     .sized(T=2_000_000, N=1100)
     .given(left=integers(-2_000_000, 2_000_000), right=integers(0, 2_000_000)),
+    "bad indices": Case(
+        "kernel clamp(t: f32[50], i: i32[1100]) -> (y: f32[1100]) { y = t[i] }",
+        lambda t, i: t[i.clip(-50, 49)],
+        {"i": lambda rng, shape: rng.integers(-(2**31), 2**31, shape) >> rng.integers(0, 32, shape)},
+        EXACT,
+    ),
     "an index from the same table": looked_up("i32", (99,), (1100,), "t[t[i]] + t[0]", "keep t"),
 }
 

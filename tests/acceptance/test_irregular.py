@@ -1,9 +1,22 @@
 """Slices, transforms and gathers are right, and move no more than they must."""
 
+import numpy as np
 import pytest
-from acceptance.irregular import IRREGULAR
+from acceptance.case import example
+from acceptance.irregular import GATHERS, IRREGULAR, SLICES, TRANSFORMS
 
+from tkc.backends import numpy as numpy_backend
 from tkc.backends.sim import simulate
+from tkc.backends.timing.traffic import total, traffic_of
+from tkc.diagnostics import KernelError
+from tkc.dialects import noc, tile
+from tkc.dialects.base import ops_in
+
+TILE_BYTES = 2048
+
+
+def traffic(case):
+    return total(map(traffic_of, tile.kernel_of(case.module).programs))
 
 
 @pytest.mark.parametrize("name", IRREGULAR)
@@ -11,3 +24,58 @@ def test_result_on_sim(name):
     case = IRREGULAR[name]
     inputs = case.inputs()
     case.check(inputs, simulate(case.module, inputs, {}, seed=1).outputs)
+
+
+@pytest.mark.parametrize("name", SLICES)
+def test_only_a_sparse_slice_is_read_element_by_element(name):
+    assert bool(ops_in(SLICES[name].module, noc.GatherOp)) == (name == "too sparse for tiles")
+
+
+def test_a_stencil_reads_each_block_once_and_only_the_edge_of_its_neighbours():
+    case = (
+        example("stencil")
+        .sized(H=256, W=512)
+        .pinning("spread v.0 over y, v.1 over x; block v.0 = 4, v.1 = 8")
+    )
+    two_rows, left_faces, corner = 2 * 2 * 32, TILE_BYTES // 2, 2 * 32
+    assert traffic(case).dram_read_bytes == 8 * 16 * TILE_BYTES + 16 * two_rows + 8 * left_faces + corner
+
+
+def test_the_halves_of_a_row_are_cut_from_the_row_that_is_read_anyway():
+    case = example("rope").sized(S=64, H=2, D=128).using(grid=(1, 1)).pinning("block D = 4; keep cos, sin")
+    assert traffic(case).dram_read_bytes == (2 * 8 + 2 * 2 * 4 * 2) * TILE_BYTES
+
+
+@pytest.mark.parametrize("size", [32, 2048])
+def test_a_transform_in_place_moves_each_tile_once_each_way(size):
+    moved = traffic(TRANSFORMS[f"size {size}"])
+    assert moved.dram_read_bytes == moved.dram_write_bytes == 2 * size // 32 * TILE_BYTES
+
+
+def test_cores_cannot_share_a_row_that_is_transformed_in_place():
+    with pytest.raises(KernelError, match="there is no parallel loop `N`"):
+        traffic(example("hadamard").sized(M=32).pinning("fuse x.hadamard; spread N over all"))
+
+
+def test_a_table_in_l1_is_read_once_and_is_not_padded():
+    table, indices = 3 * TILE_BYTES, 4 * 2 * TILE_BYTES
+    assert traffic(GATHERS["elements from L1"]).dram_read_bytes == table + indices
+
+
+def test_rows_are_read_as_rows():
+    (gather,) = ops_in(GATHERS["rows of bf16 from DRAM"].module, noc.GatherOp)
+    assert gather.plan() == noc.GatherPlan(noc.Way.ALIGNED, run=32, runs=32, piece_bytes=32)
+
+
+@pytest.mark.parametrize("where", ["L1", "DRAM"])
+def test_a_bad_index_is_named_or_else_clamped(where):
+    case = GATHERS[f"elements from {where}"]
+    inputs = case.inputs()
+    inputs["i"][3, 5:9] = 3000, 2**31 - 1, -3001, -(2**31)
+    message = r"index 3000 at position \[3, 5\] of `i` is out of range"
+    with pytest.raises(KernelError, match=message):
+        numpy_backend.run(case.job.module, inputs, {})
+    with pytest.raises(KernelError, match=message):
+        simulate(case.module, inputs, {}, source=case.job.module)
+    device_code = simulate(case.module, inputs, {}).outputs["y"]
+    assert np.array_equal(device_code[3, 5:9], inputs["t"][[-1, -1, 0, 0]])

@@ -205,9 +205,10 @@ def matmul(make: Maker, shape: Shape, kind: Kind) -> str | None:
 
 
 def hadamard(make: Maker, shape: Shape, kind: Kind) -> str | None:
-    if kind is not Kind.FLOAT or shape[-1:] not in ((32,), (64,), (128,), (256,)):
-        return None
-    return f"{make(shape)} @ hadamard({shape[-1]})"
+    sizes = [(32 << n,) for n in range(5)]
+    if kind is Kind.FLOAT and shape[-2:-1] in sizes and make.builder.dice.one_in(2):
+        return f"hadamard({shape[-2]}) @ {make(shape)}"
+    return f"{make(shape)} @ hadamard({shape[-1]})" if kind is Kind.FLOAT and shape[-1:] in sizes else None
 
 
 def library(make: Maker, shape: Shape, kind: Kind) -> str | None:
@@ -263,7 +264,11 @@ def random_slice(make: Maker, length: int) -> tuple[str, int]:
     """A slice of `length` elements, and the size of an axis that has it."""
     dice = make.builder.dice
     offsets = [0, 1, 2, 5, 16, 32, 33] if length > 8 else [0, 1, 2]
-    first, step, after = dice.pick(offsets), dice.pick([1, 1, 1, 1, 2, 3, -1, -2]), dice.pick([0, *offsets])
+    first, step, after = (
+        dice.pick(offsets),
+        dice.pick([1, 1, 1, 1, 2, 3, 5, -1, -2]),
+        dice.pick([0, *offsets]),
+    )
     last = first + (length - 1) * abs(step)
     entry = f"{first}:{last + 1}" if step > 0 else f"{last}:{first - 1 if first else ''}"
     return entry + f":{step}" * (step != 1), last + 1 + after

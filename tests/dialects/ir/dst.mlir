@@ -17,6 +17,8 @@ builtin.module {
           dst.combine maximum @a[tr * 4 + tk] depth 4 -> d2 using d3
           dst.fold maximum d2 over cols
           dst.spread d1 over rows
+          dst.take_rows d1 from k - 31 step -2 -> d3 last
+          dst.butterflies d2 radix 2
           dst.mask d1 keep (row < 20) else 0.0
           dst.sfpu {
             %0 = dst.load d1 : !tile.vector<f32>

@@ -7,7 +7,9 @@ builtin.module {
       cb.buffer @scratch of 4 bf16
       tile.thread reader {
         noc.read 2x2 @x[core_y * 2 + tr, tc] clipped -> @a[tr * 2 + tc] via (reader depth 2 diagonal)
+        noc.read 1x2 @x[1, tc] pieces [0, 512] bytes 64 -> @a[tc]
         noc.read_barrier
+        noc.gather 1x1 @x[lookup.0, col] in @a[0] with (@at[0]) below [64] by_row lanes 1x32 -> @scratch[0]
         noc.gather 1x1 @x[lookup.0, col] with (@at[0]) -> @a[0] through @scratch
         noc.multicast 4 of @a[0] to [0, core_y, 3, core_y] count 4 loopback linked
         noc.write 2x2 @a[tr * 2 + tc] -> @x[tr, tc]

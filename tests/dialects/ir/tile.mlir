@@ -37,6 +37,11 @@ builtin.module {
         tile.yield %21 : !tile.block<1x2 bf16>
       }
       tile.write %17 -> @y[core_x, tc] via (writer depth 2 first) : !tile.block<1x2 bf16>
+      %22 = tile.read @x[1, tc] within [0, 2, 0, 40] via (reader depth 2 first) : !tile.block<1x2 bf16>
+      %23 = tile.slice %13, %22 flipped from 2 step 1 : !tile.block<1x2 bf16>, !tile.block<1x2 bf16> -> !tile.block<1x2 bf16>
+      %24 = tile.butterflies %16 radix 2 : !tile.block<1x2 f32> -> !tile.block<1x2 f32>
+      %25 = tile.read table @at[0, 0] via (reader depth 2 first) : !tile.block<1x1 i32>
+      %26 = tile.read_elements @at[0, lookup.0] held with %14, %25 : !tile.block<1x2 i32>, !tile.block<1x1 i32> below [32] by_row lanes 32x1 via (reader depth 2 first) -> !tile.block<1x2 i32>
     }
     tile.program @device grid 2x1 fidelity HiFi4 dst bf16 threaded {
       tile.thread reader {

@@ -248,3 +248,38 @@ tile.thread reader {
   cb.reserve @a, 1
   noc.gather 1x1 @x[lookup.0, col] with (@rows[0]) -> @a[0] through @b
 }
+
+// -----
+// CHECK: `noc.gather` uses tiles 0 to 7 of `pages`, but 7 are awaited
+cb.buffer @pages of 8 bf16
+tile.thread reader {
+  cb.reserve @pages, 8
+  noc.read 2x4 @x[tr, tc] -> @pages[tr * 4 + tc]
+  noc.read_barrier
+  cb.push @pages, 8
+  cb.wait @pages, 7
+  cb.reserve @a, 1
+  noc.gather 1x1 @x[col, row] in @pages[0] -> @a[0]
+}
+
+// -----
+// CHECK: a read's pieces must start and end at multiples of 32 bytes
+tile.thread reader {
+  noc.read 1x1 @x[0, 0] pieces [16] bytes 64 -> @a[0]
+}
+
+// -----
+// CHECK: a read's pieces must lie within a tile
+tile.thread reader {
+  noc.read 1x1 @x[0, 0] pieces [0, 2016] bytes 64 -> @a[0]
+}
+
+// -----
+// CHECK: `dst.pack` reads d0, which holds no value
+tile.thread compute {
+  dst.compute 1x1 by 1x1 {
+    dst.unpack @a[0] -> d1
+    dst.take_rows d1 from 1 step 1 -> d0
+    dst.pack d0 -> @b[0]
+  }
+}

@@ -65,3 +65,21 @@ dst.compute 1x1 by 1x1 {
 // -----
 // ERR: error: {{.*}}the unit is srca, srcb or pack
 dst.format srcc @a
+
+// -----
+// ERR: error: {{.*}}the rows must go to another register
+dst.compute 1x1 by 1x1 {
+  dst.take_rows d0 from 1 step 1 -> d0 last
+}
+
+// -----
+// ERR: error: {{.*}}the step is a constant, and not 0
+dst.compute 1x1 by 1x1 {
+  dst.take_rows d1 from 1 step 0 -> d0 last
+}
+
+// -----
+// ERR: error: {{.*}}the radix is 2 or 4, and divides the columns
+dst.compute 1x4 by 1x2 {
+  dst.butterflies d0 radix 4
+}

@@ -39,3 +39,19 @@ noc.read 4 @x[0, 0] -> @a[0]
 // -----
 // ERR: error: {{.*}}division by zero
 noc.read 1x1 @x[tr floordiv 0, 0] -> @a[0]
+
+// -----
+// ERR: error: {{.*}}`pieces` and `bytes` go together
+noc.read 1x1 @x[0, 0] pieces [0] -> @a[0]
+
+// -----
+// ERR: error: {{.*}}a gather has either a table or scratch
+noc.gather 1x1 @x[col, row] -> @a[0]
+
+// -----
+// ERR: error: {{.*}}each look-up has a size above 0
+noc.gather 1x1 @x[lookup.0, row] with (@at[0]) below [4, 4] -> @a[0] through @b
+
+// -----
+// ERR: error: {{.*}}each side of `lanes` is 1 or 32
+noc.gather 1x1 @x[col, row] lanes 2x32 -> @a[0] through @b
