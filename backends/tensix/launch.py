@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import argparse
 import atexit
+import gc
 import importlib
 import json
 import math
@@ -58,9 +59,23 @@ def load_ttnn() -> Any:
         ) from None
 
 
-@cache
 def default_device() -> Device:
-    """Device 0, which is opened once and closed at exit."""
+    """ttnn's default device, or else device 0, which is opened once and closed at exit."""
+    ttnn = load_ttnn()
+    if (device := ttnn.GetDefaultDevice()) is not None:
+        return device
+    # ttnn lets a chip be opened twice, and then gives both owners the same memory. It keeps no list of them.
+    handles = sum(isinstance(each, ttnn.MeshDevice) for each in gc.get_referrers(ttnn.MeshDevice))
+    if handles > _own_device.cache_info().currsize:
+        raise LaunchError(
+            "this program has opened a device itself, and a second owner would overwrite its tensors; "
+            "pass tensors that are on it, or call ttnn.SetDefaultDevice(device)"
+        )
+    return _own_device()
+
+
+@cache
+def _own_device() -> Device:
     ttnn = load_ttnn()
     try:
         device = ttnn.open_device(device_id=0)

@@ -31,10 +31,13 @@ _RAGGED_SIZES = {
     "swiglu": {"M": 77, "D": 50, "H": 133},
 }
 
-# A schedule that is checked in saves planning the kernel again, for the target that it names.
-_SCHEDULES = {path.parent.name: path for path in EXAMPLES.glob("generated/*/schedule.tk")}
+# A schedule that is checked in saves planning the kernel again. Made for n150, it is valid on Blackhole too.
+_PLANS = {
+    path.parent.name: path.read_text(encoding="utf-8").partition("{")[2].rpartition("}")[0]
+    for path in EXAMPLES.glob("generated/*/schedule.tk")
+}
 
-DEFAULT = {name: example(name).using(schedule=_SCHEDULES.get(name)) for name in NAMES}
+DEFAULT = {name: example(name).pinning(_PLANS.get(name, "")) for name in NAMES}
 RAGGED = {name: example(name).sized(**_RAGGED_SIZES[name]) for name in NAMES}
 
 _swiglu, _matmul = example("swiglu"), example("matmul")

@@ -17,6 +17,7 @@ ttnn = pytest.importorskip("ttnn")
 pytestmark = pytest.mark.metal
 
 RUNS = os.environ.get("TKC_RIG_MODE") != "build-only"
+one_more_process = pytest.mark.skipif("TKC_RIG_MODE" not in os.environ, reason="a card has one owner")
 SCALE = """
 dim M = 100, N = 140
 kernel scale(x: bf16[M, N], bias: bf16[N], alpha: f32 = 2) -> (y: bf16[M, N]) { y = alpha * x + bias }
@@ -150,7 +151,7 @@ def test_what_cannot_run_says_why(scale):
             scale(*arguments, **keywords)
 
 
-@pytest.mark.skipif(not os.environ.get("TKC_RIG_MODE"), reason="a card serves one process at a time")
+@one_more_process
 def test_the_shipped_launcher_needs_no_tkc(source, tmp_path):
     target = device_options(None, None)["target"]
     assert (
@@ -165,3 +166,20 @@ def test_the_shipped_launcher_needs_no_tkc(source, tmp_path):
     subprocess.run([sys.executable, "-c", script, *options], cwd=tmp_path, check=True, timeout=300)
     y = np.load(tmp_path / "y.npy")
     assert y.shape == X.shape and (not RUNS or np.array_equal(y, 3 * X + BIAS))
+
+
+OWN_DEVICE = """
+import numpy as np, pytest, tkc, ttnn
+from tkc.backends.tensix.launch import default_device
+device = ttnn.open_device(device_id=0)
+with pytest.raises(tkc.KernelError, match="SetDefaultDevice"):
+    tkc.load("scale.tk")(np.ones((1, 1)), np.ones(1), backend="ttnn")
+ttnn.SetDefaultDevice(device)
+assert default_device().id() == device.id()
+ttnn.close_device(device)
+"""
+
+
+@one_more_process
+def test_a_models_device_is_not_opened_again(source):
+    subprocess.run([sys.executable, "-c", OWN_DEVICE], cwd=source.parent, check=True, timeout=300)

@@ -7,6 +7,7 @@ from importlib.resources import files
 import numpy as np
 import pytest
 
+from tkc.backends.tensix.device import default_device
 from tkc.dialects.functions import FUNCTIONS, REDUCERS, TINY, Accuracy
 from tkc.formats import DType
 
@@ -75,9 +76,7 @@ class Case:
 
 @pytest.fixture(scope="module")
 def device():
-    opened = ttnn.open_device(device_id=0)
-    yield opened
-    ttnn.close_device(opened)
+    return default_device()
 
 
 def launch(device, cases, dtype):
