@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from tkc.placement import Thread
 
-_ROUNDS = 3
-"""How many rounds of a loop are followed before the rest are taken to be like the last."""
+_ROUNDS = 2
+"""How many rounds of a loop are followed before it is taken to be steady."""
 
 
 class Work(NamedTuple):
@@ -51,8 +51,10 @@ class _Count:
 
     values: list[float] = field(default_factory=lambda: [0.0])
     times: list[float] = field(default_factory=lambda: [0.0])
+    thread: Thread = Thread.COMPUTE
 
-    def add(self, tiles: float, time: float) -> None:
+    def add(self, tiles: float, time: float, thread: Thread) -> None:
+        self.thread = thread
         self.values.append(self.values[-1] + tiles)
         self.times.append(time)
 
@@ -64,44 +66,61 @@ class _Count:
         return self.times[n - 1] + share * (self.times[n] - self.times[n - 1])
 
 
+Clocks = dict[Thread, float]
+
+
 def finish_time(steps: Sequence[Step]) -> float:
     """`steps` are in an order in which one thread could do them all."""
-    clocks = dict.fromkeys(Thread, 0.0)
-    counts = defaultdict[tuple[str, bool], _Count](_Count)
+    core = _Core({})
+    core.run(steps, 0)
+    return max(core.clocks.values())
 
-    def run(steps: Sequence[Step], round_: float) -> None:
+
+class _Core:
+    def __init__(self, periods: dict[int, Clocks]) -> None:
+        self.clocks = dict.fromkeys(Thread, 0.0)
+        self.counts = defaultdict[tuple[str, bool], _Count](_Count)
+        self.periods = periods
+
+    def run(self, steps: Sequence[Step], round_: float) -> None:
+        clocks, counts = self.clocks, self.counts
         for step in steps:
-            if isinstance(step, Work):
+            if type(step) is Work:
                 clocks[step.thread] += step.cycles
-            elif isinstance(step, Hand):
-                counts[step.count].add(step.tiles, clocks[step.thread])
-            elif isinstance(step, Await):
+            elif type(step) is Hand:
+                counts[step.count].add(step.tiles, clocks[step.thread], step.thread)
+            elif type(step) is Await:
                 buffer, is_pushes = step.count
                 wanted = counts[buffer, not is_pushes].values[-1] + step.lead + step.per_round * round_
                 clocks[step.thread] = max(clocks[step.thread], counts[step.count].time_of(wanted))
-            else:
-                repeat(step)
+            elif type(step) is Loop:
+                self.repeat(step)
 
-    def repeat(loop: Loop) -> None:
+    def repeat(self, loop: Loop) -> None:
+        """The first rounds take up what held the loop back, and the last what holds back each thread."""
         followed = min(int(loop.rounds), _ROUNDS)
         for round_ in range(followed - 1):
-            run(loop.body, round_)
-        started, before = dict(clocks), {key: (c.values[-1], c.times[-1]) for key, c in counts.items()}
-        run(loop.body, followed - 1)
-        skipped = loop.rounds - followed
-        has_last = skipped >= 1
-        if (skipped := skipped - has_last) > 0:
-            for thread, start in started.items():
-                clocks[thread] += (clocks[thread] - start) * skipped
-            for key, count in counts.items():
-                value, time = before.get(key, (0.0, 0.0))
-                if count.values[-1] > value:
-                    count.add(
-                        (count.values[-1] - value) * skipped,
-                        count.times[-1] + (count.times[-1] - time) * skipped,
-                    )
+            self.run(loop.body, round_)
+        before = {key: count.values[-1] for key, count in self.counts.items()}
+        self.run(loop.body, followed - 1)
+        has_last = loop.rounds - followed >= 1
+        if (skipped := loop.rounds - followed - has_last) > 0:
+            period = self.period(loop)
+            for thread, cycles in period.items():
+                self.clocks[thread] += cycles * skipped
+            for key, count in self.counts.items():
+                if (tiles := count.values[-1] - before.get(key, 0.0)) > 0:
+                    count.add(tiles * skipped, count.times[-1] + period[count.thread] * skipped, count.thread)
         if has_last:
-            run(loop.body, loop.rounds - 1)
+            self.run(loop.body, loop.rounds - 1)
 
-    run(steps, 0)
-    return max(clocks.values())
+    def period(self, loop: Loop) -> Clocks:
+        """What a round takes each thread. It is found apart, so that a stall before the loop counts once."""
+        if id(loop) not in self.periods:
+            apart = _Core(self.periods)
+            for round_ in range(_ROUNDS):
+                apart.run(loop.body, round_)
+            started = dict(apart.clocks)
+            apart.run(loop.body, _ROUNDS)
+            self.periods[id(loop)] = {thread: apart.clocks[thread] - started[thread] for thread in Thread}
+        return self.periods[id(loop)]
