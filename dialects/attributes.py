@@ -334,13 +334,13 @@ class RouteAttr(_Record[Route]):
                 count("depth", 2),
                 _word(parser, Sender),
             )
-            batch = count("batch", 0)
-            return Route(mover, depth, sender, batch, not parser.parse_optional_keyword("unlinked"))
+            batch, strips = count("batch", 0), count("strips", 1)
+            return Route(mover, depth, sender, batch, not parser.parse_optional_keyword("unlinked"), strips)
 
     def text(self) -> str:
         route = self.data
         words = [route.mover, f"depth {route.depth}", route.sender]
-        words += [f"batch {route.batch}"] * (route.batch > 0)
+        words += [f"batch {route.batch}"] * (route.batch > 0) + [f"strips {route.strips}"] * (route.strips > 1)
         return f"({' '.join(words + ['unlinked'] * (not route.linked))})"
 
 

@@ -177,3 +177,5 @@ class Route:
     batch: int = 0
     """Tiles for one handshake; 0 is the whole block."""
     linked: bool = True
+    strips: int = 1
+    """A result is finished and written in up to this many strips of rows."""

@@ -42,6 +42,8 @@ def _copy_format(op: Operation, n: int, value: SSAValue) -> DType | None:
         return None if is_direct and dtype is wanted and not (is_panel and n in loop.summed) else wanted
     if isinstance(op, tile.ReadElementsOp) and value is op.table:
         return None
+    if isinstance(op, tile.WriteOp) and _is_finished_sum(op, value):
+        return None
     if isinstance(op, tile.WriteOp | tile.ReadElementsOp):
         return None if _is_exclusive(op, value) and not isinstance(source, tile.ForOp) else dtype
     if isinstance(op, tile.MatmulOp) and isinstance(source, tile.PickOp):
@@ -60,6 +62,13 @@ def _is_exclusive(op: Operation, value: SSAValue) -> bool:
     if isinstance(source, tile.ForOp):
         return source.outputs.index(value) in source.collected
     return isinstance(source, COMPUTED | _READS)
+
+
+def _is_finished_sum(write: tile.WriteOp, value: SSAValue) -> bool:
+    """Whether the packer can add the value up in the writer's own buffer."""
+    loop = producer(value)
+    is_sum = isinstance(loop, tile.ForOp) and loop.outputs.index(value) in loop.summed
+    return is_sum and write.parent is loop.parent and len(users(value)) == 1
 
 
 def _is_read(value: SSAValue) -> bool:

@@ -13,8 +13,10 @@ from tkc.passes.insert_copies import InsertCopies
 from tkc.passes.l1_accumulate import L1Accumulate
 from tkc.passes.mask_positions import MaskPositions
 from tkc.passes.multicast import Multicast
+from tkc.passes.overlap_streams import OverlapStreams
 from tkc.passes.precision import ChoosePrecision
 from tkc.passes.share_buffers import ShareBuffers
+from tkc.passes.write_strips import WriteStrips
 
 TO_DEVICE: tuple[ProgramPass, ...] = (
     FuseLoops(),
@@ -22,11 +24,13 @@ TO_DEVICE: tuple[ProgramPass, ...] = (
     MaskPositions(),
     BypassDst(),
     ChoosePrecision(),
+    WriteStrips(),
     InsertCopies(),
     AssignDst(),
     Bufferize(),
     ShareBuffers(),
     Multicast(),
     BatchMulticast(),
+    OverlapStreams(),
     DoubleBuffer(),
 )

@@ -98,7 +98,9 @@ def _group(program: tile.ProgramOp, read: noc.ReadOp, route: Route) -> _Group | 
 def _turn(read: noc.ReadOp, route: Route, group_number: Expr, extents: list[int]) -> Expr:
     """The sender's number in its group, before wrapping round."""
     if route.sender is not Sender.ROTATE:
-        return group_number if route.sender is Sender.DIAGONAL else Expr()
+        # Columns are one step off, so that no core sends both along its row and down its column.
+        is_column = CORE_X in group_number.variables
+        return group_number + int(is_column) if route.sender is Sender.DIAGONAL else Expr()
     storage = tile.kernel_of(read).tensors[read.tensor.data.symbol].storage
     if (shards := storage.memory.shards) is None:
         loops = [loop for loop in enclosing(read, tile.ForOp) if loop.count.data.constant]

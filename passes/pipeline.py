@@ -18,7 +18,16 @@ from tkc.passes.split_threads import SplitThreads
 from tkc.passes.streams import JoinStreams
 from tkc.passes.tile import Tile
 
-OPTIONAL = ("multicast", "batch-multicast", "l1-accumulate", "double-buffer", "fuse-loops", "bypass-dst")
+OPTIONAL = (
+    "multicast",
+    "batch-multicast",
+    "l1-accumulate",
+    "double-buffer",
+    "fuse-loops",
+    "bypass-dst",
+    "write-strips",
+    "overlap-streams",
+)
 """The optimisations: without any of them a program is slower, and still right."""
 
 

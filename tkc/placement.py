@@ -25,7 +25,7 @@ class Sender(StrEnum):
 
     FIRST = "first"
     DIAGONAL = "diagonal"
-    """Core n of group n, which spreads the readers over the chip's rows and columns."""
+    """Core n of row n, and core n + 1 of column n, which spreads the senders over the chip."""
     ROTATE = "rotate"
     """Each core in turn. For a sharded tensor, the core that holds the block."""
     EACH = "each"

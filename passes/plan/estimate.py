@@ -8,12 +8,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from xdsl.ir import Operation
 
 from tkc.backends.engine.instances import iterations_of
-from tkc.backends.timing.compute import compute_cycles
+from tkc.backends.timing.compute import compute_cycles, products_cycles
 from tkc.backends.timing.mover import gather_cycles, pieces_of
 from tkc.backends.timing.rows import row_move
+from tkc.backends.timing.routes import Core
 from tkc.backends.timing.transfer_time import (
     Flow,
     interleaved,
@@ -21,13 +23,14 @@ from tkc.backends.timing.transfer_time import (
     steady_cycles,
     transfer_cycles,
 )
+from tkc.backends.timing.wall import sustained_gap_cycles
 from tkc.dialects import cb, dst, noc, semaphore, tile
 from tkc.dialects.index import CORE_X, CORE_Y, TILE_COL, TILE_ROW, Condition
 from tkc.passes.plan.timeline import Await, Hand, Loop, Step, Work, finish_time
 from tkc.placement import Thread
 from tkc.targets import TARGETS
 
-Cores = tuple[tuple[int, int], ...]
+Cores = tuple[Core, ...]
 
 _STATEMENT_CYCLES = 20
 """A buffer or semaphore call that need not wait."""
@@ -50,6 +53,15 @@ class _Stream(NamedTuple):
     page_bytes: int
 
 
+class _Move(NamedTuple):
+    """One block to or from DRAM, on each core of a stream."""
+
+    stream: _Stream
+    nbytes: int
+    bytes_by_bank: NDArray[np.int64]
+    alone: float
+
+
 class _Where(NamedTuple):
     thread: Thread
     cores: Cores
@@ -67,7 +79,10 @@ def estimate(program: tile.ProgramOp) -> Estimate:
     together = _steady(estimator.target.name, frozenset(streams.items())) if streams else 0.0
     cycles = (alone**_OVERLAP + together**_OVERLAP) ** (1 / _OVERLAP)
     dram_bytes = sum(len(stream.cores) * nbytes for stream, nbytes in streams.items())
-    return Estimate(cycles + estimator.target.compute.launch_cycles, dram_bytes, estimator.count)
+    cycles += estimator.target.compute.launch_cycles + sustained_gap_cycles(
+        estimator.target, estimator.fpu_cycles
+    )
+    return Estimate(cycles, dram_bytes, estimator.count)
 
 
 @lru_cache(maxsize=4096)
@@ -87,13 +102,14 @@ class _Estimator:
         self.buffers = cb.buffers_of(program)
         self.streams = Counter[_Stream]()
         """The bytes that each core of a stream moves to or from DRAM."""
-        self.count = 0.0
+        self.turn: list[_Move] = []
+        self.count = self.fpu_cycles = 0.0
         self.accumulating = False
 
     def steps(self, ops: Iterable[Operation], where: _Where) -> Iterator[Step]:
         for op in ops:
             if isinstance(op, tile.ThreadOp):
-                yield from self.steps(op.body.ops, where._replace(thread=op.thread.data))
+                yield from self.moving(op, where._replace(thread=op.thread.data))
             elif isinstance(op, tile.ForOp):
                 rounds, name = self.rounds(op, where), op.variable.data
                 inner = where._replace(
@@ -108,6 +124,30 @@ class _Estimator:
                 if isinstance(op, cb.QueueOp):
                     yield self.queue_step(op, where)
                 yield Work(where.thread, self.cycles(op, where))
+
+    def moving(self, op: tile.ThreadOp, where: _Where) -> list[Step]:
+        """One turn of a data mover. Its DRAM transfers are costed together, before it hands anything on."""
+        self.turn = []
+        steps = list(self.steps(op.body.ops, where))
+        if self.turn:
+            rest = _work_in(steps)
+            first_hand = next((n for n, step in enumerate(steps) if isinstance(step, Hand)), len(steps))
+            steps.insert(first_hand, Work(where.thread, self.turn_cycles(rest) - rest))
+        return steps
+
+    def turn_cycles(self, sending: float) -> float:
+        target, moves = self.target, self.turn
+        bank_rate = target.dram_peak_gb_s / target.clock_ghz / target.dram_banks
+        busiest_bank = float(np.sum([move.bytes_by_bank for move in moves], axis=0).max()) / bank_rate
+        crowded = max(
+            _steady(target.name, frozenset((move.stream, move.nbytes) for move in moves)), busiest_bank
+        )
+        if len(moves) == 1:
+            # The groups drift apart, so that some read while others send.
+            return max(crowded, moves[0].alone + sending)
+        senders = [core for move in moves for core in move.stream.cores]
+        together = max if len(set(senders)) == len(senders) else sum
+        return max(crowded, together(move.alone for move in moves)) + sending
 
     def rounds(self, loop: tile.ForOp, where: _Where) -> float:
         """If the count varies, its mean on the core that has most to do."""
@@ -131,6 +171,11 @@ class _Estimator:
         match op:
             case dst.ComputeOp():
                 cost = compute_cycles(op, accumulating=self.accumulating)
+                self.fpu_cycles += (
+                    where.times
+                    * cost.subblocks
+                    * sum(products_cycles(step) for step in op.body.ops if isinstance(step, dst.MatmulOp))
+                )
                 is_fed_back = not self.accumulating and cost.subblocks < 3
                 return (cost.latency if is_fed_back else cost.busy) + self.target.compute.init_cycles
             case dst.AccumulateOp() | dst.OverwriteOp():
@@ -173,18 +218,26 @@ class _Estimator:
         stream = _Stream(where.cores, where.thread.noc, is_read, page_bytes)
         self.streams[stream] += round(where.times * tiles * page_bytes)
         alone = transfer_cycles(target, core, stream.noc, direction, interleaved(target, tiles), page_bytes)
-        crowded = _steady(target.name, frozenset({(stream, page_bytes)})) * tiles
-        bank_rate = target.dram_peak_gb_s / target.clock_ghz / target.dram_banks
-        return max(alone, crowded, self.busiest_bank(op, where) * page_bytes / bank_rate)
+        by_bank = self.pages_by_bank(op, where) * page_bytes
+        self.turn.append(_Move(stream, tiles * page_bytes, by_bank, alone))
+        return 0.0
 
-    def busiest_bank(self, op: noc.TransferOp, where: _Where) -> int:
-        """The most pages that all the cores' first blocks have in one bank. A stride can leave banks idle."""
+    def pages_by_bank(self, op: noc.TransferOp, where: _Where) -> NDArray[np.int64]:
+        """Of all the cores' first blocks. A stride can leave banks idle."""
         rows, cols = np.indices(op.shape.data)
         x, y = np.array(where.cores).T[:, :, None, None]
         values = {**where.variables, CORE_X: x, CORE_Y: y, TILE_ROW: rows, TILE_COL: cols}
         pages = self.tensors[op.tensor.data.symbol].storage.page(op.tensor.data.index).evaluate(values)
         banks = np.broadcast_to(pages % self.target.dram_banks, (len(where.cores), *op.shape.data))
-        return int(np.bincount(banks.ravel()).max())
+        return np.bincount(banks.ravel(), minlength=self.target.dram_banks)
+
+
+def _work_in(steps: Iterable[Step]) -> float:
+    return sum(
+        step.cycles if isinstance(step, Work) else step.rounds * _work_in(step.body)
+        for step in steps
+        if isinstance(step, Work | Loop)
+    )
 
 
 def _meeting(conditions: Iterable[Condition], where: _Where) -> Cores:

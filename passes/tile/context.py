@@ -152,11 +152,21 @@ class StageContext:
         )
         if sender is Sender.EACH:
             return Route(mover, depth, sender)
-        batch = ask(Kind.BATCH, tensor, 0) if self.choices.peek(Kind.BATCH, tensor, 0) else 0
-        return Route(mover, depth, sender, batch, ask(Kind.LINKED, tensor, True))
+        return Route(
+            mover, depth, sender, self._if_given(Kind.BATCH, tensor, 0), ask(Kind.LINKED, tensor, True)
+        )
 
     def write_route(self, tensor: str) -> Route:
-        return Route(Thread.WRITER, self.choices.ask(Kind.DEPTH, tensor, 2))
+        depth = self.choices.ask(Kind.DEPTH, tensor, 2)
+        return Route(Thread.WRITER, depth, strips=self._if_given(Kind.STRIPS, tensor, 1))
+
+    def _if_given(self, kind: Kind, tensor: str, whole: int) -> int:
+        """That a block moves whole goes without saying."""
+        return (
+            whole
+            if self.choices.peek(kind, tensor, whole) == whole
+            else self.choices.ask(kind, tensor, whole)
+        )
 
 
 def _loads_behind(value: SSAValue) -> list[str]:

@@ -35,6 +35,7 @@ class Kind(StrEnum):
     KEEP = "keep"
     MOVER = "mover"
     DEPTH = "depth"
+    STRIPS = "strips"
     SENDER = "sender"
     BATCH = "batch"
     LINKED = "linked"

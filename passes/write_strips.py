@@ -1,0 +1,118 @@
+"""`write-strips`: a result is finished and handed to the writer a few rows at a time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from tkc.dialects import tile
+from tkc.dialects.attributes import AccessAttr, BlockType, ConditionsAttr, ExprAttr
+from tkc.dialects.base import block_of, ops_in
+from tkc.dialects.index import TILE_ROW, Condition, Expr
+from tkc.dialects.records import Access, Block, Shape
+from tkc.passes.base import (
+    ProgramPass,
+    fresh_name,
+    inherit,
+    producer,
+    remark,
+    remove_dead_values,
+    replace_op,
+    users,
+)
+from tkc.passes.tile.lanes import row_major
+
+_BY_ROWS = tile.MapOp | tile.ConvertOp | tile.MaskOp | tile.SpreadOp | tile.MatmulOp
+_REMADE = tile.PickOp | tile.ConstantOp | tile.ScalarOp | tile.IotaOp
+
+
+@dataclass(frozen=True)
+class WriteStrips(ProgramPass):
+    """A write in several `strips` goes into a loop over its rows, with the ops that
+    lead only to it. Its buffer then holds strips, and the first is on its way while the rest are computed."""
+
+    name = "write-strips"
+
+    def rewrite(self, program: tile.ProgramOp) -> None:
+        writes = [write for write in ops_in(program, tile.WriteOp) if write.route.data.strips > 1]
+        for write in writes:
+            rows = block_of(write.value).shape.rows
+            count = max(n for n in range(1, min(rows, write.route.data.strips) + 1) if rows % n == 0)
+            if count > 1 and (epilogue := _epilogue(write)):
+                remark(write, f"`{write.destination.data.symbol}` is finished and written in {count} strips")
+                _Strips(write, epilogue, rows // count).rewrite()
+        if writes:
+            remove_dead_values(program)
+
+
+def _epilogue(write: tile.WriteOp) -> set[Operation]:
+    """The ops whose whole results nothing but `write` needs."""
+    found: set[Operation] = {write}
+    op, shape = write.prev_op, block_of(write.value).shape
+    while op is not None:
+        if isinstance(op, _BY_ROWS) and block_of(op.result).shape == shape:
+            is_multiplied = any(isinstance(user, tile.MatmulOp) for user in users(op.result))
+            if found.issuperset(users(op.result)) and not is_multiplied:
+                found.add(op)
+        op = op.prev_op
+    return found - {write}
+
+
+class _Strips:
+    def __init__(self, write: tile.WriteOp, epilogue: set[Operation], height: int) -> None:
+        self.write, self.epilogue, self.height = write, epilogue, height
+        self.counter = fresh_name("strip", tile.ranges_at(write))
+        self.body: list[Operation] = []
+        self.made: dict[SSAValue, SSAValue] = {}
+
+    def rewrite(self) -> None:
+        count = block_of(self.write.value).shape.rows // self.height
+        self.copy(self.write, [self.strip_of(self.write.value)])
+        replace_op(self.write, [inherit(tile.ForOp(self.counter, count, tile.region(self.body)), self.write)])
+
+    def strip_of(self, value: SSAValue) -> SSAValue:
+        op, shape = producer(value), block_of(value).shape
+        if shape.rows == 1 or value in self.made:
+            return self.made.get(value, value)
+        if isinstance(op, tile.MatmulOp) and op in self.epilogue:
+            self.copy(op, [self.strip_of(op.lhs), op.rhs])
+        elif op is not None and op in self.epilogue:
+            self.copy(op, [self.strip_of(operand) for operand in op.operands])
+        elif isinstance(op, _REMADE):
+            self.copy(op, list(op.operands))
+        else:
+            position = self.moved(row_major(shape))
+            pick = tile.PickOp(value, position, Shape(self.height, shape.cols))
+            self.body.append(inherit(pick, op or self.write))
+        return self.made.setdefault(value, self.body[-1].results[0])
+
+    def copy(self, op: Operation, operands: list[SSAValue]) -> None:
+        blocks = [block_of(result) for result in op.results]
+        new = type(op).create(
+            operands=operands,
+            result_types=[BlockType(Block(b.dtype, Shape(self.height, b.shape.cols))) for b in blocks],
+            properties={name: self.updated(value) for name, value in op.properties.items()},
+            attributes=op.attributes,
+        )
+        new.location = op.location
+        self.body.append(new)
+
+    def moved(self, expr: Expr) -> Expr:
+        """An expression over the block's rows, for an op that sees only one strip."""
+        row = Expr.of(self.counter) * self.height + (Expr.of(TILE_ROW) if self.height > 1 else 0)
+        return expr.substitute({TILE_ROW: row})
+
+    def updated(self, value: Attribute) -> Attribute:
+        moved = self.moved
+        match value:
+            case ExprAttr():
+                return ExprAttr(moved(value.data))
+            case AccessAttr():
+                return AccessAttr(Access(value.data.symbol, tuple(map(moved, value.data.index))))
+            case ConditionsAttr():
+                return ConditionsAttr(
+                    tuple(Condition(moved(c.lhs), c.relation, moved(c.rhs)) for c in value.data)
+                )
+            case _:
+                return value
