@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Self, TypeVar
+from functools import cache
+from typing import Self, TypeVar, cast
 
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr, UnitAttr
 from xdsl.ir import Attribute, Operation, Region, SSAValue
@@ -130,9 +131,26 @@ def variables_of(op: Operation) -> frozenset[str]:
     return frozenset[str]().union(*(expr.variables for expr in expressions_of(op)))
 
 
+_is_a = cache(issubclass)
+"""xDSL's ops are abstract base classes, for which `isinstance` is slow."""
+
+
 def ops_in(root: Operation, kind: type[OpT]) -> list[OpT]:
     """The ops of one kind under `root`, in order, as a list that rewriting does not disturb."""
-    return [op for op in root.walk() if isinstance(op, kind)]
+    # The planner spends much of its time here. `Operation.walk` nests a generator for each level.
+    found: list[OpT] = []
+
+    def visit(op: Operation) -> None:
+        if _is_a(type(op), kind):
+            found.append(cast(OpT, op))
+        for region in op.regions:
+            inner = None if (block := region.first_block) is None else block.first_op
+            while inner is not None:
+                visit(inner)
+                inner = inner.next_op
+
+    visit(root)
+    return found
 
 
 def enclosing(op: Operation, kind: type[OpT]) -> list[OpT]:
@@ -140,7 +158,7 @@ def enclosing(op: Operation, kind: type[OpT]) -> list[OpT]:
     found: list[OpT] = []
     parent = op.parent_op()
     while parent is not None:
-        if isinstance(parent, kind):
-            found.append(parent)
+        if _is_a(type(parent), kind):
+            found.append(cast(OpT, parent))
         parent = parent.parent_op()
     return found[::-1]

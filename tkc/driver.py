@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import warnings
 from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
@@ -162,11 +163,22 @@ def check_fits_card(job: Job) -> None:
             raise error(message, largest.span, "use smaller sizes or narrower formats")
 
 
+@contextmanager
+def _rare_collections() -> Generator[None]:
+    """The planner keeps most of the IR that it makes, which the garbage collector would scan over and over."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000, 50, 1000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 def compile_job(job: Job, after: AfterPass | None = None) -> Compiled:
     """Plan, lower and prove. `after` sees the IR after each pass."""
     check_fits_card(job)
     module = job.module.clone()
-    with quoting(job.texts):
+    with quoting(job.texts), _rare_collections():
         run_passes(module, pipeline(job.options.disabled, job.options.l1_budget), after)
     return Compiled(job, module)
 

@@ -54,7 +54,10 @@ def best_schedules(
     check_names(pins, kernel, staging)
     staging = place_temporaries(search, staging)
     stages = list(zip(staging.searches, staging.budgets, strict=True))
-    chosen = [stage.best(room) if is_streamed(stage, pins) else stage.finish(room) for stage, room in stages]
+    chosen = [
+        stage.best(room) if is_streamed(stage, pins) else stage.finish(room, len(stages))
+        for stage, room in stages
+    ]
     for (stage, room), trial in zip(stages, chosen, strict=True):
         if trial.l1_bytes > room:
             raise _does_not_fit(stage.trials.stage, trial, budget - room, budget, pins)

@@ -14,8 +14,8 @@ from xdsl.ir import Operation
 from tkc.backends.engine.instances import iterations_of
 from tkc.backends.timing.compute import compute_cycles, products_cycles
 from tkc.backends.timing.mover import gather_cycles, pieces_of
-from tkc.backends.timing.rows import row_move
 from tkc.backends.timing.routes import Core
+from tkc.backends.timing.rows import row_move
 from tkc.backends.timing.transfer_time import (
     Flow,
     interleaved,
@@ -26,6 +26,7 @@ from tkc.backends.timing.transfer_time import (
 from tkc.backends.timing.wall import sustained_gap_cycles
 from tkc.dialects import cb, dst, noc, semaphore, tile
 from tkc.dialects.index import CORE_X, CORE_Y, TILE_COL, TILE_ROW, Condition
+from tkc.dialects.records import Role
 from tkc.passes.plan.timeline import Await, Hand, Loop, Step, Work, finish_time
 from tkc.placement import Thread
 from tkc.targets import TARGETS
@@ -42,6 +43,8 @@ _OVERLAP = 8
 class Estimate(NamedTuple):
     cycles: float
     dram_bytes: float
+    spilled_bytes: float
+    """The part of that which belongs to temporaries."""
     steps: float
     """About how many steps the engine would take."""
 
@@ -82,7 +85,7 @@ def estimate(program: tile.ProgramOp) -> Estimate:
     cycles += estimator.target.compute.launch_cycles + sustained_gap_cycles(
         estimator.target, estimator.fpu_cycles
     )
-    return Estimate(cycles, dram_bytes, estimator.count)
+    return Estimate(cycles, dram_bytes, estimator.spilled_bytes, estimator.count)
 
 
 @lru_cache(maxsize=4096)
@@ -103,7 +106,7 @@ class _Estimator:
         self.streams = Counter[_Stream]()
         """The bytes that each core of a stream moves to or from DRAM."""
         self.turn: list[_Move] = []
-        self.count = self.fpu_cycles = 0.0
+        self.count = self.fpu_cycles = self.spilled_bytes = 0.0
         self.accumulating = False
 
     def steps(self, ops: Iterable[Operation], where: _Where) -> Iterator[Step]:
@@ -217,6 +220,8 @@ class _Estimator:
             return transfer_cycles(target, core, where.thread.noc, direction, ((core, tiles),), page_bytes)
         stream = _Stream(where.cores, where.thread.noc, is_read, page_bytes)
         self.streams[stream] += round(where.times * tiles * page_bytes)
+        if self.tensors[op.tensor.data.symbol].role.data is Role.TEMPORARY:
+            self.spilled_bytes += where.times * tiles * page_bytes * len(where.cores)
         alone = transfer_cycles(target, core, stream.noc, direction, interleaved(target, tiles), page_bytes)
         by_bank = self.pages_by_bank(op, where) * page_bytes
         self.turn.append(_Move(stream, tiles * page_bytes, by_bank, alone))

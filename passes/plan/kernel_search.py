@@ -75,7 +75,7 @@ class KernelSearch:
     ) -> None:
         self.kernel, self.pins, self.l1_budget, self.without = kernel, pins, l1_budget, without
         self.reasons: dict[Key, str] = {}
-        self._searches: dict[Hashable, StageSearch] = {}
+        self._searches: dict[tuple[Hashable, ...], StageSearch] = {}
 
     def is_open(self, key: Key) -> bool:
         return self.pins.find(key) is None
@@ -150,7 +150,12 @@ class KernelSearch:
         ops = tuple((op.name, label_of(op)) for op in stage.walk())
         key = stage.symbol.data, ops, tuple((name, tensors[name].storage) for name in tensors_of(stage))
         if key not in self._searches:
+            twin = next(
+                (s for other, s in self._searches.items() if other[:2] == key[:2] and s.improved), None
+            )
             self._searches[key] = StageSearch(Trials(stage, self.pins, self.without))
+            if twin is not None:
+                self._searches[key].follow(twin, max(twin.improved))
         search = self._searches[key]
         if not search.trials.done or not search.best(budget).fits(budget):
             search.start(budget, min(_GLANCE, search.plans))

@@ -6,7 +6,10 @@ import math
 from collections.abc import Hashable, Iterator
 from typing import cast
 
+from tkc.dialects import tile
+from tkc.dialects.base import ops_in
 from tkc.formats import DType, ceil_div
+from tkc.passes.plan.sizes import block_sizes
 from tkc.passes.plan.trial import Answers, Trial, Trials
 from tkc.placement import Sender, Thread
 from tkc.schedule import Key, Kind, Spread
@@ -14,9 +17,10 @@ from tkc.schedule.choices import Deal
 
 Changes = dict[Key, Hashable]
 
-_LARGEST_BLOCK = 32
-_TOLERATED_PADDING = 1.13
-"""A block size is worth trying if it pads a loop by no more than this, beyond what the best size does."""
+_DEEPEST_SEED = 8
+"""Tiles along a product's own axis. Fewer leave the FPU waiting for the packer."""
+_MOST_STRIPS = 8
+_SHORT_CYCLES = 30_000
 
 
 class Space:
@@ -49,42 +53,27 @@ class Space:
             found.insert(0, Spread(all=loops[::-1]))
         return list(dict.fromkeys(found))
 
-    def sizes(self, name: str, spread: Spread) -> list[int]:
-        """The block sizes of a loop that waste little."""
-        length = self.survey.blocked[name]
+    def sizes(self, name: str, spread: Spread) -> tuple[int, ...]:
         groups = zip(spread, (*self.grid, math.prod(self.grid)), strict=True)
         group, cores = next(((group, cores) for group, cores in groups if name in group), ((name,), 1))
         alongside = math.prod(self.survey.parallel[other] for other in group if other != name)
+        return block_sizes(self.survey.blocked[name], cores, alongside, name not in self.survey.parallel)
 
-        def padded(size: int) -> int:
-            return ceil_div(ceil_div(length, size) * alongside, cores) * size
-
-        options = range(1, min(length, _LARGEST_BLOCK) + 1)
-        least = min(map(padded, options))
-        fewest_for_rounds = {padded(size) // size: size for size in reversed(options)}
-        best = [size for size in options if padded(size) == least]
-        # A size that pads is worth a trial only where no size near it does not.
-        others = {size for size in fewest_for_rounds.values() if padded(size) <= _TOLERATED_PADDING * least}
-        others |= {size for size in options if size % 4 == 0 and padded(size) < 1.04 * least}
-        return sorted(
-            {*best, *(size for size in others if not any(size < 1.3 * b < 1.69 * size for b in best))}
-        )
-
-    def seed(self, spread: Spread, largest: int, l1_budget: int) -> Changes:
-        """Blocks of up to `largest` tiles a side, and whatever is repeated kept if there seems to be room."""
+    def seed(self, spread: Spread, largest: int, l1_budget: int) -> Answers:
+        """Blocks of up to `largest` tiles a side."""
         answers: Changes = {self.key(Kind.SPREAD): spread}
         last = next(reversed(self.survey.parallel), "")
         for name in self.survey.blocked:
-            is_output = name in self.survey.parallel
-            most = (
-                (largest if is_output else 4)
-                if self.has_products
-                else largest
-                if name == last or not is_output
-                else 1
-            )
+            if name not in self.survey.parallel:
+                most = min(largest, _DEEPEST_SEED) if self.has_products else largest
+            else:
+                most = largest if self.has_products or name == last else 1
             answers[self.key(Kind.BLOCK, name)] = max(s for s in [1, *self.sizes(name, spread)] if s <= most)
-        room = l1_budget * 2 // 3
+        return self.keeping(answers, l1_budget * 2 // 3)
+
+    def keeping(self, answers: Answers, room: int) -> Answers:
+        """`answers`, with whatever they repeat and leave undecided kept if there seems to be room."""
+        answers = dict(answers)
         while True:
             survey, _ = self.trials.survey(answers)
             undecided = {
@@ -92,7 +81,7 @@ class Space:
                 for name, repeat in survey.repeated.items()
                 if (key := self.key(Kind.KEEP, name)) not in answers and self.is_open(key)
             }
-            if not undecided:
+            if all(repeat.bytes > room for repeat in undecided.values()):
                 return answers
             for key, repeat in undecided.items():
                 answers[key] = repeat.bytes <= room
@@ -101,74 +90,124 @@ class Space:
                 if answers[key] and not repeat.is_read:
                     break
 
-    def structural(self, trial: Trial) -> Iterator[Changes]:
-        """Changes to what is computed where, which the closed form judges well."""
-        for name in trial.survey.repeated:
-            key = self.key(Kind.KEEP, name)
-            yield {key: not trial.answers.get(key, False)}
-        for step in (1, -1, 2):
-            yield from self.resized(trial, step)
-        movers = {key: _other(value) for key, value in trial.answers.items() if key.kind is Kind.MOVER}
+    def blocks(self, trial: Trial) -> dict[Key, int]:
+        return {
+            key: size for key, size in _counts(trial, Kind.BLOCK).items() if key.name in self.survey.blocked
+        }
+
+    def resized(self, trial: Trial, key: Key, step: int) -> Changes:
+        """A block's size, so many places up or down the list of those worth a trial."""
+        sizes = self.sizes(key.name, cast(Spread, trial.answers[self.key(Kind.SPREAD)]))
+        now = cast(int, trial.answers.get(key, 0))
+        beyond = [size for size in sizes[:: 1 if step > 0 else -1] if (size - now) * step > 0]
+        return {key: beyond[abs(step) - 1]} if now and len(beyond) >= abs(step) else {}
+
+    def next_sizes(self, trial: Trial, key: Key, direction: int) -> Iterator[Changes]:
+        """The next size, and the one after if that suits a product's subblocks better."""
+        near, far = (self.resized(trial, key, direction * step) for step in (1, 2))
+        yield near
+        if far and self.has_products and key.name in self.survey.parallel:
+            if math.gcd(cast(int, far[key]), 4) > math.gcd(cast(int, near[key]), 4):
+                yield far
+
+    def fates(self, trial: Trial, l1_budget: int) -> Iterator[Changes]:
+        for name, repeat in trial.survey.repeated.items():
+            if repeat.is_kept or repeat.bytes < l1_budget:
+                yield {self.key(Kind.KEEP, name): not repeat.is_kept}
+
+    def routes(self, trial: Trial) -> Iterator[Changes]:
+        """Changes to which thread and which core moves what."""
+        answers = trial.answers
+        movers = {key: _other(value) for key, value in answers.items() if key.kind is Kind.MOVER}
+        from_dram = [
+            key for key, value in answers.items() if key.kind is Kind.SENDER and value is Sender.FIRST
+        ]
+        spread = cast(Spread, answers[self.key(Kind.SPREAD)])
         if len(set(movers.values())) > 1:
-            yield dict(movers)
+            yield dict.fromkeys(movers, Thread.READER) | dict.fromkeys(
+                from_dram if spread.x else (), Sender.DIAGONAL
+            )
+            yield dict(movers) if spread.all else {}
+        else:
+            yield {self.key(Kind.MOVER, name): mover for name, mover in trial.survey.usual_movers.items()}
+            shared = [self.key(Kind.MOVER, key.name) for key in answers if key.kind is Kind.SENDER]
+            yield dict.fromkeys(shared if spread.all else (), Thread.WRITER)
+        yield from ({key: Sender.EACH} for key in answers if key.kind is Kind.SENDER and self.is_short(trial))
+
+    def is_short(self, trial: Trial) -> bool:
+        """Whether handshakes may take longer than the reads that they save."""
+        return trial.estimate.cycles < _SHORT_CYCLES
+
+    def buffers(self, trial: Trial) -> Iterator[Changes]:
+        """Changes to how far one thread can run ahead of another."""
         if self.has_products:
             slots = self.trials.target.dst_tiles // (
                 2 if trial.answers[self.key(Kind.DST)] is DType.F32 else 1
             )
-            for subblock in ((2, slots // 2), (1, slots), (slots, 1), (1, slots // 2)):
-                yield {self.key(Kind.SUBBLOCK): subblock}
-        for key, value in trial.answers.items():
-            if key.kind is Kind.DEPTH:
-                yield from ({key: depth} for depth in (1 if value == 2 else 2, self.sweep_depth(trial)))
-        yield from ({key: Thread.READER} for key in movers)
+            if len(ops_in(self.trials.stage, tile.MatmulOp)) > 1:
+                yield from ({self.key(Kind.SUBBLOCK): shape} for shape in ((2, slots // 2), (1, slots)))
+            yield self.in_strips(trial, may_wait=False)
+            return
+        sweep = self.sweep_blocks(trial)
+        for key in _counts(trial, Kind.DEPTH):
+            yield from ({key: depth} for depth in (2, max(2, sweep)))
 
-    def sweep_depth(self, trial: Trial) -> int:
+    def sweep_blocks(self, trial: Trial) -> int:
         """Room for a whole sweep's blocks lets one row's transfers go on all through the next row's work."""
         last = next(reversed(self.survey.parallel), "")
         size = cast(int, trial.answers.get(self.key(Kind.BLOCK, last), 1))
-        return 2 if self.has_products else max(2, ceil_div(self.survey.blocked.get(last, 1), size))
+        return ceil_div(self.survey.blocked.get(last, 1), size)
 
-    def resized(self, trial: Trial, step: int) -> Iterator[Changes]:
-        spread = cast(Spread, trial.answers[self.key(Kind.SPREAD)])
-        for key, size in trial.answers.items():
-            if key.kind is Kind.BLOCK and key.name in self.survey.blocked:
-                sizes = self.sizes(key.name, spread)
-                beyond = [s for s in sizes[:: 1 if step > 0 else -1] if (s - cast(int, size)) * step > 0]
-                if len(beyond) >= abs(step):
-                    yield {key: beyond[abs(step) - 1]}
+    def in_strips(self, trial: Trial, may_wait: bool) -> Changes:
+        """Results leave in strips. If compute `may_wait` for the writer, their buffers hold only two."""
+        changes: Changes = {}
+        for name, rows in trial.survey.finished.items():
+            if rows > 2 and self.key(Kind.STRIPS, name) not in trial.answers:
+                count = max(n for n in range(1, _MOST_STRIPS + 1) if rows % n == 0)
+                changes[self.key(Kind.STRIPS, name)] = count
+                changes[self.key(Kind.DEPTH, name)] = 2 if may_wait else count
+        return changes
 
     def smaller(self, trial: Trial) -> Iterator[Changes]:
-        """Changes that may save L1."""
-        for key, value in trial.answers.items():
-            if key.kind is Kind.BLOCK and key.name in self.survey.blocked and value != 1:
-                sizes = self.sizes(key.name, cast(Spread, trial.answers[self.key(Kind.SPREAD)]))
-                yield {key: max(size for size in [1, *sizes] if size <= max(1, cast(int, value) * 3 // 4))}
-            elif key.kind is Kind.KEEP and value:
-                yield {key: False}
-            elif key.kind is Kind.DEPTH and value != 1:
-                yield {key: 1}
+        """Changes that may save L1, the most often harmless first."""
+        depths = {key: depth for key, depth in _counts(trial, Kind.DEPTH).items() if depth > 1}
+        written = [key for key in depths if self.key(Kind.MOVER, key.name) not in trial.answers]
+        yield self.in_strips(trial, may_wait=True)
+        yield {key: 1 if depths[key] == 2 else 2 for key in written}
+        for mover in (Thread.WRITER, Thread.READER):
+            # Streams that take turns on one thread keep it busy with one block each.
+            own = [key for key in depths if trial.answers.get(self.key(Kind.MOVER, key.name)) is mover]
+            yield dict.fromkeys(own, 1) if len(own) > 1 else {}
+        for key, size in sorted(
+            self.blocks(trial).items(), key=lambda item: item[0].name in self.survey.parallel
+        ):
+            sizes = self.sizes(key.name, cast(Spread, trial.answers[self.key(Kind.SPREAD)]))
+            yield {key: max(s for s in [1, *sizes] if s <= max(1, size * 3 // 4))}
+        yield from ({key: False} for key, value in trial.answers.items() if key.kind is Kind.KEEP and value)
+        yield from ({key: 1} for key in depths if key not in written)
 
-    def routes(self, trial: Trial) -> Iterator[Changes]:
-        """Changes to how data moves, whose effect on a shared NoC only the engine can tell."""
-        answers = trial.answers
-        senders = [key for key in answers if key.kind is Kind.SENDER]
+    def fine(self, trial: Trial) -> Iterator[Changes]:
+        """Changes whose effect on a shared NoC only the engine can tell."""
+        answers, blocks = trial.answers, self.blocks(trial)
+        reduced = [key for key in blocks if key.name not in self.survey.parallel]
+        for step in (-1, 1):
+            yield from (self.resized(trial, key, step) for key in reduced or blocks)
+        yield from self.routes(trial)
         movers = {key: _other(value) for key, value in answers.items() if key.kind is Kind.MOVER}
-        for sender in (Sender.DIAGONAL, Sender.ROTATE, Sender.FIRST):
-            yield dict.fromkeys(senders, sender)
-        if len(set(movers.values())) > 1:
-            yield dict(movers)
-        for key in senders if len(senders) > 1 else ():
-            yield from ({key: sender} for sender in (Sender.DIAGONAL, Sender.FIRST, Sender.ROTATE))
-        yield from self.resized(trial, -1)
-        yield from self.resized(trial, 1)
-        depths = {key: cast(int, value) for key, value in answers.items() if key.kind is Kind.DEPTH}
+        yield dict(movers) if len(set(movers.values())) > 1 else {}
+        senders = [
+            key for key, value in answers.items() if key.kind is Kind.SENDER and value is not Sender.EACH
+        ]
+        yield dict.fromkeys((key for key in senders if answers[key] is Sender.FIRST), Sender.DIAGONAL)
+        depths = _counts(trial, Kind.DEPTH)
         yield {key: 2 * depth for key, depth in depths.items()}
-        yield from ({key: depth + 1} for key, depth in depths.items())
+        yield self.in_strips(trial, may_wait=False)
         if (deal := self.key(Kind.DEAL)) in answers:
             yield {deal: Deal.BAND if answers[deal] is Deal.STRIDED else Deal.STRIDED}
-        yield from ({key: value} for key, value in movers.items() if not self.has_products)
-        yield from ({key: Sender.EACH} for key in senders)
-        yield from ({key: not value} for key, value in answers.items() if key.kind is Kind.LINKED)
+        for step in (-1, 1) if reduced else ():
+            yield from (self.resized(trial, key, step) for key in blocks if key not in reduced)
+        yield from ({key: depth + 1} for key, depth in depths.items() if not self.has_products)
+        yield {key: not value for key, value in answers.items() if key.kind is Kind.LINKED}
 
     def changed(self, trial: Trial, changes: Changes) -> Answers | None:
         """None if the user has pinned all of the changes, or they change nothing."""
@@ -177,7 +216,15 @@ class Space:
             for key, value in changes.items()
             if self.is_open(key) and trial.answers.get(key) != value
         }
-        return trial.answers | new if new else None
+        if not new:
+            return None
+        # The subblock that suits one block need not divide another.
+        is_resized = any(key.kind is Kind.BLOCK for key in new)
+        return {k: v for k, v in trial.answers.items() if not (is_resized and k.kind is Kind.SUBBLOCK)} | new
+
+
+def _counts(trial: Trial, kind: Kind) -> dict[Key, int]:
+    return {key: cast(int, value) for key, value in trial.answers.items() if key.kind is kind}
 
 
 def _other(mover: Hashable) -> Thread:

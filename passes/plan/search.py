@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
+from typing import TypeGuard
 
 from tkc.dialects import tile
 from tkc.dialects.base import enclosing, tensor_of
@@ -12,9 +13,9 @@ from tkc.formats import TILE, ceil_div
 from tkc.passes.plan.moves import Changes, Space
 from tkc.passes.plan.trial import Answers, Trial, Trials
 from tkc.passes.tile import NeedsSpill
-from tkc.schedule import Kind, Spread
+from tkc.schedule import Key, Kind, Spread
 
-_EFFORTS = ((150, 3, 0), (400, 10, 0), (100_000, 60, 120_000), (math.inf, 130, 500_000))
+_EFFORTS = ((150, 3, 0), (400, 10, 0), (100_000, 40, 100_000), (math.inf, 80, 350_000))
 """Up to so many tile operations: how many plans to lower, and how many steps to spend on the engine."""
 
 _LOWERING_STEPS = 3000
@@ -22,6 +23,23 @@ _LOWERING_STEPS = 3000
 
 _WORTHWHILE = 0.995
 """A change must cost less than this share of what it replaces."""
+
+_HARMLESS = 0.01
+"""A way to save L1 that loses less than this is taken without looking for a better one."""
+
+_NEARLY_FITS = 1.8
+"""A plan that needs more than this many times the L1 is not worth shrinking."""
+
+_LIKELY_SPREADS = 3
+_HOPELESS = 2.0
+"""If big blocks cost this many times the best plan, smaller ones are not tried."""
+
+_STARTS, _SECOND_START = 3, 1.25
+"""How many starts are followed downhill, and how much more than the best start another may cost."""
+
+_CLOSE = 1.15
+"""The closed form may be wrong by this much, so up to `_FINALISTS` such plans go to the engine."""
+_FINALISTS = 5
 
 
 def tile_operations(stage: tile.StageOp) -> int:
@@ -48,6 +66,7 @@ class StageSearch:
         self.trials, self.target = trials, trials.target
         self.space = Space(trials)
         self.improved: set[int] = set()
+        self.hints: list[Answers] = []
         work = tile_operations(trials.stage)
         self.plans, self.engine_steps = next(
             (plans, steps) for most, plans, steps in _EFFORTS if work <= most
@@ -68,17 +87,20 @@ class StageSearch:
         return trial.is_too_long, is_over, trial.l1_bytes if is_over else trial.cost(self.target)
 
     def start(self, l1_budget: int, most: int | None = None) -> list[Trial]:
-        """A plan for each way of spreading the loops, best first."""
-        found: list[Trial] = []
+        """Some plans for each way of spreading the loops, best first. With `most`, only for the likeliest."""
+        found = list(filter(None, map(self.attempt, self.hints)))
         limit = len(self.trials.done) + (most or self.plans // 2)
-        for spread in self.space.spreads():
-            if found and len(self.trials.done) >= limit and any(trial.fits(l1_budget) for trial in found):
+        for n, spread in enumerate([] if found else self.space.spreads()):
+            is_enough = len(self.trials.done) >= limit and n >= min(
+                _LIKELY_SPREADS, (most or self.plans) // 2
+            )
+            if is_enough and any(trial.fits(l1_budget) for trial in found):
                 break
             with suppress(NeedsSpill):
                 found += self.seeds(spread, l1_budget)
         found = found or [self.trials.attempt({})]
         found.sort(key=lambda trial: self.rank(trial, l1_budget))
-        return [self.shrink(found[0], l1_budget), *found[1:]]
+        return [self.shrink(found[0], l1_budget), *found]
 
     def seeds(self, spread: Spread, l1_budget: int) -> Iterator[Trial]:
         """Ever smaller blocks, until they fit with nothing computed twice."""
@@ -87,31 +109,33 @@ class StageSearch:
             yield (trial := self.trials.attempt(answers))
             repeats = trial.survey.repeated
             if trial.l1_bytes > l1_budget and any(r.is_read and r.is_kept for r in repeats.values()):
-                read_again = {
-                    self.space.key(Kind.KEEP, name): False for name, r in repeats.items() if r.is_read
-                }
-                yield (trial := self.trials.attempt(answers | read_again))
-            if trial.l1_bytes <= l1_budget and all(r.is_read or r.is_kept for r in repeats.values()):
-                return
+                again = {self.space.key(Kind.KEEP, name): False for name, r in repeats.items() if r.is_read}
+                yield (trial := self.trials.attempt({**answers, **again}))
+            is_hopeless = self.is_cheaper(self.best(l1_budget), trial, False, 1 / _HOPELESS)
+            if trial.l1_bytes <= l1_budget or (is_hopeless and self.best(l1_budget).fits(l1_budget)):
+                if all(r.is_read or r.is_kept for r in repeats.values()):
+                    return
 
-    def shrink(self, trial: Trial, l1_budget: int, most_steps: float = math.inf) -> Trial:
-        """Give up L1 where it costs least, until the plan fits."""
-        while trial.l1_bytes > l1_budget and most_steps > 0:
-            excess, before = trial.l1_bytes - l1_budget, trial
-            options = (
-                self.attempt(self.space.changed(trial, changes)) for changes in self.space.smaller(trial)
-            )
-
-            def price(option: Trial, before: Trial = before, excess: int = excess) -> float:
-                loss = math.log(option.cost(self.target) / before.cost(self.target)) + 0.02
-                return max(loss, 0.001) / min(excess, before.l1_bytes - option.l1_bytes)
-
-            smaller = [
-                option for option in options if option is not None and option.l1_bytes < before.l1_bytes
-            ]
-            if not smaller:
+    def shrink(self, trial: Trial, l1_budget: int, to_beat: Trial | None = None) -> Trial:
+        """Give up L1 where it costs least, until the plan fits or has lost its lead."""
+        while trial.l1_bytes > l1_budget and (
+            to_beat is None or self.is_cheaper(trial, to_beat, False, 0.98)
+        ):
+            excess, prices = trial.l1_bytes - l1_budget, list[tuple[float, Trial]]()
+            for changes in self.space.smaller(trial):
+                option = self.attempt(self.space.changed(trial, changes))
+                if option is None or option.l1_bytes >= trial.l1_bytes:
+                    continue
+                loss = math.log(option.cost(self.target) / trial.cost(self.target))
+                prices.append(
+                    (max(loss + 0.01, 0.001) / min(excess, trial.l1_bytes - option.l1_bytes), option)
+                )
+                if loss < _HARMLESS:
+                    prices = prices[-1:]
+                    break
+            if not prices:
                 break
-            trial, most_steps = min(smaller, key=price), most_steps - 1
+            trial = min(prices, key=lambda priced: priced[0])[1]
         return trial
 
     def improve(self, l1_budget: int) -> Trial:
@@ -120,66 +144,79 @@ class StageSearch:
             return self.best(l1_budget)
         self.improved.add(l1_budget)
         limit = len(self.trials.done) + self.plans
-        starts = self.start(l1_budget)
-        by_spread = {trial.answers[self.space.key(Kind.SPREAD)]: trial for trial in reversed(starts)}
-        for trial in sorted(by_spread.values(), key=starts.index)[:3]:
-            if trial.fits(l1_budget) and trial.cost(self.target) < 1.5 * self.best(l1_budget).cost(
-                self.target
-            ):
-                self.descend(
-                    trial, l1_budget, self.space.structural, lambda: len(self.trials.done) < limit, False
-                )
+        found = self.start(l1_budget)
+        too_big = (
+            t for t in found if l1_budget < t.l1_bytes < _NEARLY_FITS * l1_budget and not t.is_too_long
+        )
+        for trial in self.distinct(too_big, self.spread_of)[:2]:
+            best = self.best(l1_budget)
+            found.append(self.shrink(trial, l1_budget, to_beat=best if best.fits(l1_budget) else None))
+        starts = self.distinct((trial for trial in found if trial.fits(l1_budget)), self.spread_of)
+        for trial in starts[: 1 if self.hints else _STARTS]:
+            if self.is_cheaper(trial, starts[0], False, _SECOND_START):
+                _Descent(self, trial, l1_budget, limit).run()
         return self.best(l1_budget)
 
-    def descend(
-        self,
-        trial: Trial,
-        l1_budget: int,
-        moves: Callable[[Trial], Iterable[Changes]],
-        may_go_on: Callable[[], bool],
-        simulated: bool,
-    ) -> Trial:
-        """Take each change that helps, until a whole round of them does not."""
-        is_better = True
-        while is_better:
-            is_better = False
-            for changes in list(moves(trial)):
-                if not may_go_on():
-                    return trial
-                other = self.attempt(self.space.changed(trial, changes))
-                if other is None or other.is_too_long:
-                    continue
-                if (
-                    other.l1_bytes > l1_budget
-                    and not simulated
-                    and self.is_cheaper(other, trial, False, 0.97)
-                ):
-                    other = self.shrink(other, l1_budget, 1)
-                if not other.fits(l1_budget) or (simulated and self.is_cheaper(trial, other, False, 0.85)):
-                    continue
-                if simulated:
-                    self.engine_steps -= self.trials.simulate(other) + _LOWERING_STEPS
-                if self.is_cheaper(other, trial, simulated, _WORTHWHILE):
-                    trial, is_better = other, True
-        return trial
+    def follow(self, other: StageSearch, l1_budget: int) -> None:
+        """Start from the best plans of the same stage with its tensors in other places."""
+        fitting = (trial for trial in other.trials.done.values() if trial.fits(l1_budget))
+        self.hints = [
+            {key: value for key, value in trial.answers.items() if key.kind not in (Kind.SENDER, Kind.MOVER)}
+            for trial in other.distinct(fitting, other.spread_of)[:2]
+        ]
+
+    def spread_of(self, trial: Trial) -> Hashable:
+        return trial.answers[self.space.key(Kind.SPREAD)]
+
+    def distinct(self, trials: Iterable[Trial], kind: Callable[[Trial], Hashable]) -> list[Trial]:
+        """The cheapest of each kind, cheapest first. Plans that the closed form cannot tell apart are one."""
+        kinds: dict[Hashable, Trial] = {}
+        for trial in sorted(trials, key=lambda trial: (trial.cost(self.target), trial.l1_bytes)):
+            if all(self.is_cheaper(other, trial, False, 0.9995) for other in kinds.values()):
+                kinds.setdefault(kind(trial), trial)
+        return list(kinds.values())
 
     def is_cheaper(self, trial: Trial, other: Trial, simulated: bool, share: float) -> bool:
         return trial.cost(self.target, simulated) < share * other.cost(self.target, simulated)
 
-    def finish(self, l1_budget: int) -> Trial:
-        """Simulate the best few, then tune the winner's routes on the engine."""
+    def finish(self, l1_budget: int, stages: int = 1) -> Trial:
+        """Simulate the best few, then tune the winner on the engine: the less, the more `stages` there are."""
+        self.engine_steps = int(self.engine_steps / math.sqrt(stages))
         best = self.best(l1_budget)
         if not best.fits(l1_budget) or self.engine_steps <= 0 or self.is_settled(best):
             return best
-        by_spread: dict[object, Trial] = {}
-        for trial in sorted(self.trials.done.values(), key=lambda trial: trial.cost(self.target)):
-            if trial.fits(l1_budget) and not self.is_cheaper(best, trial, False, 0.85):
-                by_spread.setdefault(trial.answers[self.space.key(Kind.SPREAD)], trial)
-        finalists = list(by_spread.values())[:3]
-        for trial in finalists:
-            self.engine_steps -= self.trials.simulate(trial)
-        best = min(finalists, key=lambda trial: trial.cost(self.target, simulated=True))
-        return self.descend(best, l1_budget, self.space.routes, lambda: self.engine_steps > 0, True)
+
+        def is_close(trial: Trial | None, to: Trial) -> TypeGuard[Trial]:
+            return trial is not None and trial.fits(l1_budget) and self.is_cheaper(trial, to, False, _CLOSE)
+
+        def outline(trial: Trial) -> Hashable:
+            blocks = (
+                size for key, size in self.space.blocks(trial).items() if key.name in trial.survey.parallel
+            )
+            movers = (value for key, value in trial.answers.items() if key.kind in (Kind.MOVER, Kind.KEEP))
+            return self.spread_of(trial), *blocks, *movers
+
+        finalists = self.distinct(
+            (trial for trial in self.trials.done.values() if is_close(trial, best)), outline
+        )
+        spare = self.engine_steps // 3
+        self.engine_steps -= self.trials.simulate(best)
+        for trial in finalists[:_FINALISTS]:
+            if self.engine_steps > spare:
+                best = self.faster(trial, best)
+        start = None
+        while best is not start:
+            start = best
+            for changes in list(self.space.fine(start)):
+                other = self.attempt(self.space.changed(best, changes)) if self.engine_steps > 0 else None
+                if is_close(other, best):
+                    best = self.faster(other, best)
+        return best
+
+    def faster(self, trial: Trial, best: Trial) -> Trial:
+        if trial.simulated is None:
+            self.engine_steps -= self.trials.simulate(trial) + _LOWERING_STEPS
+        return trial if self.is_cheaper(trial, best, True, _WORTHWHILE) else best
 
     def rivals(self, chosen: Trial, l1_budget: int, count: int) -> list[Trial]:
         """The next best plans, all timed on the engine."""
@@ -195,5 +232,51 @@ class StageSearch:
     def is_settled(self, trial: Trial) -> bool:
         """Whether the user has left nothing to choose."""
         return len(self.trials.done) == 1 and not any(
-            self.space.changed(trial, c) for c in self.space.routes(trial)
+            self.space.changed(trial, c) for c in self.space.fine(trial)
         )
+
+
+class _Descent:
+    """Takes each change that helps in closed form, until a whole round of them does not."""
+
+    def __init__(self, search: StageSearch, start: Trial, l1_budget: int, most_trials: int) -> None:
+        self.search, self.space, self.trial = search, search.space, start
+        self.l1_budget, self.most_trials = l1_budget, most_trials
+
+    def run(self) -> None:
+        self.take_any(self.space.routes)
+        start = None
+        while self.trial is not start:
+            start = self.trial
+            self.take_any(lambda trial: self.space.fates(trial, self.l1_budget))
+            for key in self.space.blocks(self.trial):
+                if not self.resize(key, 1):
+                    self.resize(key, -1)
+            if self.trial is not start:
+                self.take_any(self.space.routes)
+            if self.trial is start or not self.space.has_products:
+                self.take_any(self.space.buffers)
+                start = self.trial if self.space.has_products else start
+
+    def take_any(self, moves: Callable[[Trial], Iterable[Changes]]) -> None:
+        for changes in list(moves(self.trial)):
+            self.take(changes)
+
+    def resize(self, key: Key, direction: int) -> bool:
+        start = self.trial
+        while any(map(self.take, self.space.next_sizes(self.trial, key, direction))):
+            pass
+        return self.trial is not start
+
+    def take(self, changes: Changes) -> bool:
+        search, answers, start = self.search, self.space.changed(self.trial, changes), self.trial
+        if answers is None or len(search.trials.done) >= self.most_trials:
+            return False
+        with suppress(NeedsSpill):
+            for variant in (answers, self.space.keeping(answers, self.l1_budget - start.l1_bytes // 3)):
+                other = search.trials.attempt(variant)
+                if not other.is_too_long and other.l1_bytes < _NEARLY_FITS * self.l1_budget:
+                    other = search.shrink(other, self.l1_budget, to_beat=self.trial)
+                if other.fits(self.l1_budget) and search.is_cheaper(other, self.trial, False, _WORTHWHILE):
+                    self.trial = other
+        return self.trial is not start

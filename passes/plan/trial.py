@@ -24,7 +24,8 @@ _Open = frozenset[tuple[Key, Hashable]]
 
 _TRAFFIC_WEIGHT = 0.5
 """DRAM traffic is charged this share of its time again: of two plans nearly as fast, the leaner one suffers
-less from whatever else uses DRAM, and from the model's errors."""
+less from whatever else uses DRAM, and from the model's errors. A temporary takes up DRAM too, and is
+charged twice."""
 
 _ENGINE_STEPS = 60_000
 """A longer run of the engine is extrapolated."""
@@ -58,7 +59,8 @@ class Trial:
 
     def cost(self, target: Target, simulated: bool = False) -> float:
         cycles = self.simulated if simulated and self.simulated is not None else self.estimate.cycles
-        return cycles + _TRAFFIC_WEIGHT * self.estimate.dram_bytes * target.clock_ghz / target.dram_peak_gb_s
+        charged = self.estimate.dram_bytes + self.estimate.spilled_bytes
+        return cycles + _TRAFFIC_WEIGHT * charged * target.clock_ghz / target.dram_peak_gb_s
 
     def fits(self, l1_budget: int) -> bool:
         return self.l1_bytes <= l1_budget and not self.is_too_long

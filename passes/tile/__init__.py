@@ -41,11 +41,11 @@ def tile_stage(stage: tile.StageOp, choices: Choices) -> tuple[tile.ProgramOp, S
     while True:
         context, halos.have_grown = StageContext(stage, choices, halos), False
         context.dst = _dst_format(stage, context)
+        context.fidelity = _fidelity(stage, context)
         ops = take_ops(StageTiler(context).run(stage))
         if not halos.have_grown:
             break
-    fidelity = _fidelity(stage, context)
-    program = tile.ProgramOp(stage.symbol.data, context.grid, fidelity, context.dst, ops).at(stage)
+    program = tile.ProgramOp(stage.symbol.data, context.grid, context.fidelity, context.dst, ops).at(stage)
     remove_dead_values(program)
     return program, context.survey
 

@@ -5,22 +5,26 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
+from tkc.backends.timing.compute import matmul_cycles
 from tkc.dialects import tile
 from tkc.dialects.base import enclosing, label_of, ops_in, tensor_of, variables_of
 from tkc.dialects.index import CORE_X, CORE_Y, Expr, axis, stop_of
 from tkc.dialects.records import Dim, Route, Shape, Storage
-from tkc.formats import DType, ceil_div
+from tkc.formats import DType, Fidelity, ceil_div
 from tkc.passes.base import producer
 from tkc.passes.tile.halos import Halos
 from tkc.passes.tile.lanes import Index, Lane, variables_in
 from tkc.placement import Layout, Sender, Thread
 from tkc.schedule import Choices, Kind
+from tkc.targets import TARGETS
 
 _DEFAULT_BLOCK = 4
+_USUAL_DEPTH = 8
 
 
 class NeedsSpill(Exception):
@@ -49,6 +53,10 @@ class Survey:
     """Each loop that has a block size, with its length in tiles."""
     repeated: dict[str, Repeat] = field(default_factory=dict[str, Repeat])
     """By label, the values that are computed or read more than once unless they are kept, consumers first."""
+    finished: dict[str, int] = field(default_factory=dict[str, int])
+    """The rows of tiles in each block that is written after a product."""
+    usual_movers: dict[str, Thread] = field(default_factory=dict[str, Thread])
+    """The thread that reads each tensor unless the schedule says otherwise."""
     has_source_loops: bool = False
 
 
@@ -77,12 +85,13 @@ class StageContext:
         views = (expr for view in ops_in(stage, tile.ViewOp) for expr in view.index.data)
         self.has_offsets = any(expr.offset for expr in views) or bool(ops_in(stage, tile.InsertOp))
         self.grid = (1, 1)
-        self.dst = DType.F32
+        self.dst, self.fidelity = DType.F32, Fidelity.HIFI4
         self.gathers = ops_in(stage, tile.GatherOp)
         self.loops: dict[str, SourceLoop] = {}
         self.emissions = Counter[object]()
         self._default_blocks: dict[str, int] = {}
-        self._weights = {name for op in ops_in(stage, tile.MatmulOp) for name in _loads_behind(op.rhs)}
+        self._default_subblock: tuple[int, int] | None = None
+        self._has_products = bool(ops_in(stage, tile.MatmulOp))
         self._loop_variables: dict[SSAValue, frozenset[str]] = {}
 
     def block_tiles(self, name: str, tiles: int) -> int:
@@ -134,18 +143,30 @@ class StageContext:
             self._loop_variables[value] = frozenset(name for name in names if name in self.loops)
         return self._loop_variables[value]
 
-    def subblock(self) -> Shape:
-        slots = self.target.dst_tiles // (2 if self.dst is DType.F32 else 1)
-        return Shape(*self.choices.ask(Kind.SUBBLOCK, "", (2, slots // 2)))
+    def subblock(self, block: Shape, lhs: DType, rhs: DType) -> Shape:
+        """By default, the fastest for the stage's first product."""
+        if self._default_subblock is None:
+            slots = self.target.dst_tiles // (2 if self.dst is DType.F32 else 1)
+            operands = (DType.BF16 if dtype is DType.F32 else dtype for dtype in (lhs, rhs))
+            self._default_subblock = _fastest_subblock(
+                self.target.name, block, slots, *operands, self.fidelity
+            )
+        return Shape(*self.choices.ask(Kind.SUBBLOCK, "", self._default_subblock))
 
     def read_route(self, tensor: str, index: Index | None, mover: Thread | None = None) -> Route:
-        """Right operands take NoC 0 and left ones NoC 1. `index` is None if the read cannot be multicast."""
-        ask = self.choices.ask
-        is_activation = bool(self._weights) and tensor not in self._weights
-        mover = mover or ask(Kind.MOVER, tensor, Thread.WRITER if is_activation else Thread.READER)
+        """`index` is None if the read cannot be multicast.
+
+        NoC 1 is the slower for reading DRAM, and least so for senders at the head of rows. So of a product's
+        operands it takes the one that rows share, which leaves NoC 0 to the other.
+        """
+        ask, axes = self.choices.ask, zip((CORE_X, CORE_Y), self.grid, strict=True)
+        shared = [
+            name for name, size in axes if index is not None and size > 1 and name not in variables_in(index)
+        ]
+        usual = Thread.WRITER if self._has_products and CORE_X in shared else Thread.READER
+        mover = mover or ask(Kind.MOVER, tensor, self.survey.usual_movers.setdefault(tensor, usual))
         depth = ask(Kind.DEPTH, tensor, 2)
-        axes = zip((CORE_X, CORE_Y), self.grid, strict=True)
-        if index is None or not any(size > 1 and name not in variables_in(index) for name, size in axes):
+        if not shared:
             return Route(mover, depth)
         sender = ask(
             Kind.SENDER, tensor, Sender.ROTATE if self.storage[tensor].memory.shards else Sender.FIRST
@@ -156,7 +177,9 @@ class StageContext:
             mover, depth, sender, self._if_given(Kind.BATCH, tensor, 0), ask(Kind.LINKED, tensor, True)
         )
 
-    def write_route(self, tensor: str) -> Route:
+    def write_route(self, tensor: str, block: Shape) -> Route:
+        if self._has_products:
+            self.survey.finished[tensor] = block.rows
         depth = self.choices.ask(Kind.DEPTH, tensor, 2)
         return Route(Thread.WRITER, depth, strips=self._if_given(Kind.STRIPS, tensor, 1))
 
@@ -169,8 +192,16 @@ class StageContext:
         )
 
 
-def _loads_behind(value: SSAValue) -> list[str]:
-    op = producer(value)
-    while isinstance(op, tile.ViewOp):
-        op = producer(op.input)
-    return [op.tensor.data] if isinstance(op, tile.LoadOp) else []
+@cache
+def _fastest_subblock(
+    target_name: str, block: Shape, slots: int, lhs: DType, rhs: DType, fidelity: Fidelity
+) -> tuple[int, int]:
+    target = TARGETS[target_name]
+
+    def cycles_a_product(shape: Shape) -> float:
+        handing_over = target.compute.subblock_cycles / _USUAL_DEPTH
+        return (matmul_cycles(target, shape, lhs, rhs, fidelity) + handing_over) / shape.tiles
+
+    rows, cols = ([n for n in range(1, slots + 1) if side % n == 0] for side in block)
+    best = min((Shape(r, c) for r in rows for c in cols if r * c <= slots), key=cycles_a_product)
+    return best.rows, best.cols

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from tkc.dialects import tile
 from tkc.dialects.attributes import BlockType, ShapeAttr
-from tkc.dialects.base import tensor_of
+from tkc.dialects.base import dtype_of, tensor_of
 from tkc.dialects.functions import FUNCTIONS, REDUCERS
 from tkc.dialects.index import Condition, Expr
 from tkc.dialects.records import Axis, Block, Dim, Shape
@@ -148,7 +148,7 @@ def multiply(
         left = operand(op.lhs if is_upright else op.rhs, across, steps[0], inner, is_upright)
         right = operand(op.rhs if is_upright else op.lhs, down, steps[0], inner, not is_upright)
         product = tile.MatmulOp(left, right, BlockType(Block(DType.F32, shape)))
-        product.attributes["subblock"] = ShapeAttr(context.subblock())
+        product.attributes["subblock"] = ShapeAttr(context.subblock(shape, dtype_of(left), dtype_of(right)))
         return Maths(inner, op).add(product)
 
     return _accumulate("add", [across], term, shape, Maths(scope, op))

@@ -181,7 +181,7 @@ class StageTiler:
             whole = as_whole_tiles(self.context.storage[name].locate(at), scope.lane_ranges(shape))
             if whole is None:
                 raise NeedsSpill(store, "stores blocks to a flat vector")
-            write = tile.WriteOp(block, Access(name, whole.tiles), self.context.write_route(name))
+            write = tile.WriteOp(block, Access(name, whole.tiles), self.context.write_route(name, shape))
             scope.block.add_op(inherit(write, store))
 
 
