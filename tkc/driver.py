@@ -21,6 +21,7 @@ from tkc.formats import Precision
 from tkc.frontend import Kernel, SourceFile, bind_dims, elaborate, parse, read_text
 from tkc.passes.base import schedule_of
 from tkc.passes.pipeline import pipeline
+from tkc.passes.plan import Plan, best_schedules
 from tkc.placement import Layout
 from tkc.schedule import Key, Kind, Schedule, ScheduleBlock, read_schedules, select_schedule
 
@@ -181,6 +182,18 @@ def compile_job(job: Job, after: AfterPass | None = None) -> Compiled:
     with quoting(job.texts), _rare_collections():
         run_passes(module, pipeline(job.options.disabled, job.options.l1_budget), after)
     return Compiled(job, module)
+
+
+def rank_schedules(job: Job, count: int) -> list[tuple[Schedule, float | None]]:
+    """The chosen schedule and its runners-up, each with its modelled microseconds if the engine timed it."""
+    check_fits_card(job)
+    module, passes = job.module.clone(), pipeline(job.options.disabled, job.options.l1_budget)
+    plan = next(each for each in passes if isinstance(each, Plan))
+    with quoting(job.texts), _rare_collections():
+        run_passes(module, passes[: passes.index(plan)])
+        kernel = tile.kernel_of(module)
+        ranked = best_schedules(kernel, count, plan.l1_budget, plan.without)
+    return [(schedule, cycles and cycles / kernel.target.clock_ghz / 1000) for schedule, cycles in ranked]
 
 
 def compile_file(path: FilePath, **options: Any) -> Compiled:

@@ -37,9 +37,9 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
     cuts: dict[Key, bool] = {}
     after_reduction: set[Operation] = set()
     for op in values_of(kernel):
-        if isinstance(op, tile.ReduceOp) or any(producer(value) in after_reduction for value in op.operands):
-            if not isinstance(op, tile.MatmulOp):
-                after_reduction.add(op)
+        follows = any(producer(value) in after_reduction for value in op.operands)
+        if isinstance(op, tile.ReduceOp) or (follows and not isinstance(op, tile.MatmulOp)):
+            after_reduction.add(op)
         if isinstance(op, _HEAVY) and not _is_result(end := _end_of_epilogue(op)):
             along_rows = isinstance(op, tile.ReduceOp) and op.axes.data == (
                 len(tensor_of(op.input).dims) - 1,

@@ -106,9 +106,9 @@ class Space:
         """The next size, and the one after if that suits a product's subblocks better."""
         near, far = (self.resized(trial, key, direction * step) for step in (1, 2))
         yield near
-        if far and self.has_products and key.name in self.survey.parallel:
-            if math.gcd(cast(int, far[key]), 4) > math.gcd(cast(int, near[key]), 4):
-                yield far
+        is_product_side = self.has_products and key.name in self.survey.parallel
+        if far and is_product_side and math.gcd(cast(int, far[key]), 4) > math.gcd(cast(int, near[key]), 4):
+            yield far
 
     def fates(self, trial: Trial, l1_budget: int) -> Iterator[Changes]:
         for name, repeat in trial.survey.repeated.items():

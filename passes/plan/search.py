@@ -15,8 +15,11 @@ from tkc.passes.plan.trial import Answers, Trial, Trials
 from tkc.passes.tile import NeedsSpill
 from tkc.schedule import Key, Kind, Spread
 
-_EFFORTS = ((150, 3, 0), (400, 10, 0), (100_000, 40, 100_000), (math.inf, 80, 350_000))
+_EFFORTS = ((16, 3, 0), (400, 20, 40_000), (100_000, 40, 100_000), (math.inf, 80, 350_000))
 """Up to so many tile operations: how many plans to lower, and how many steps to spend on the engine."""
+
+_FEW_STAGES = 2
+"""In a kernel with more, a small stage is not worth a search: its launch takes longer than its work."""
 
 _LOWERING_STEPS = 3000
 """Lowering a plan takes about as long as this many steps."""
@@ -68,6 +71,8 @@ class StageSearch:
         self.improved: set[int] = set()
         self.hints: list[Answers] = []
         work = tile_operations(trials.stage)
+        if sum(isinstance(op, tile.StageOp) for op in trials.kernel.body.ops) > _FEW_STAGES and work <= 400:
+            work = 0
         self.plans, self.engine_steps = next(
             (plans, steps) for most, plans, steps in _EFFORTS if work <= most
         )
@@ -111,10 +116,11 @@ class StageSearch:
             if trial.l1_bytes > l1_budget and any(r.is_read and r.is_kept for r in repeats.values()):
                 again = {self.space.key(Kind.KEEP, name): False for name, r in repeats.items() if r.is_read}
                 yield (trial := self.trials.attempt({**answers, **again}))
-            is_hopeless = self.is_cheaper(self.best(l1_budget), trial, False, 1 / _HOPELESS)
-            if trial.l1_bytes <= l1_budget or (is_hopeless and self.best(l1_budget).fits(l1_budget)):
-                if all(r.is_read or r.is_kept for r in repeats.values()):
-                    return
+            best = self.best(l1_budget)
+            is_hopeless = best.fits(l1_budget) and self.is_cheaper(best, trial, False, 1 / _HOPELESS)
+            is_done_once = all(r.is_read or r.is_kept for r in repeats.values())
+            if is_done_once and (trial.l1_bytes <= l1_budget or is_hopeless):
+                return
 
     def shrink(self, trial: Trial, l1_budget: int, to_beat: Trial | None = None) -> Trial:
         """Give up L1 where it costs least, until the plan fits or has lost its lead."""

@@ -51,6 +51,16 @@ EXTREME = {
     "matmul with 57 tile rows on 56 cores": _matmul.sized(M=57 * 32, K=32, N=64)
     .using(target="n300", grid=(8, 7))
     .pinning("spread M over all; block M = 1"),
+    "matmul with crossing multicasts, in strips": _matmul.sized(M=380, K=100, N=190)
+    .using(grid=(3, 2))
+    .pinning(
+        """spread N over x, M over y; block M = 3, N = 1, K = 2; strips c = 3
+        mover a = reader, b = reader; sender a = diagonal, b = diagonal"""
+    ),
+    "matmul added up in the writer's buffer": _matmul.sized(M=128, K=128, N=128)
+    .using(grid=(2, 1))
+    .pinning("spread M over all; block M = 1, N = 2, K = 1; dst bf16")
+    .given(1e-2),
     # One tile row of h takes 2 MiB.
     "swiglu with a hidden size beyond L1": _swiglu.sized(M=32, D=32, H=32768).using(grid=(1, 1)),
     "layernorm with rows beyond L1": example("layernorm").sized(M=32, N=40_000).using(grid=(1, 1)),

@@ -8,19 +8,22 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
-from tkc.cli import options
+from tkc.cli import options, progress
 from tkc.cli.report import Report
 
 if TYPE_CHECKING:
+    from tkc.driver import Job
     from tkc.schedule import Schedule
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_kernel_options(parser)
     options.add_compile_options(parser)
-    parser.add_argument(
-        "--dot", action="store_true", help="draw the stages and their cores instead, for Graphviz"
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument(
+        "--top", metavar="N", type=options.natural, help="print the best N, to try on a card"
     )
+    instead.add_argument("--dot", action="store_true", help="draw the stages and their cores, for Graphviz")
 
 
 def run(args: Namespace) -> Report:
@@ -29,12 +32,29 @@ def run(args: Namespace) -> Report:
     from tkc.schedule import write_schedule
 
     job = options.job_of(args)
+    if args.top:
+        return _ranking(job, args.top)
     compiled = options.compile_with_progress(job)
     text = write_schedule(compiled.schedule, job.kernel.name, job.options.target, job.dims)
     data = options.identity(job) | {"schedule": text, "choices": _choices(compiled.schedule)}
     if args.dot:
         text = data["dot"] = draw(kernel_of(compiled.module))
     return Report(text, data)
+
+
+def _ranking(job: Job, count: int) -> Report:
+    from tkc.driver import rank_schedules
+    from tkc.schedule import write_schedule
+
+    progress.show("planning")
+    plans: list[dict[str, Any]] = []
+    sections: list[str] = []
+    for rank, (schedule, us) in enumerate(rank_schedules(job, count), 1):
+        text = write_schedule(schedule, job.kernel.name, job.options.target, job.dims)
+        plans.append({"schedule": text, "choices": _choices(schedule), "modelled_us": us})
+        title = "The chosen plan" if rank == 1 else f"Runner-up {rank - 1}"
+        sections.append(f"# {title}{f', modelled at {us:,.1f} us' if us else ''}\n{text}")
+    return Report("\n".join(sections), options.identity(job) | plans[0] | {"runners_up": plans[1:]})
 
 
 def _choices(schedule: Schedule) -> list[dict[str, Any]]:

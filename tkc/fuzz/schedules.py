@@ -125,3 +125,6 @@ def _for_stage(dice: Dice, stage: tile.StageOp, given: Answers, answers: Answers
             answers[key] = dice.pick([asked[key], *_OPTIONS[key.kind]])
         if key.kind is Kind.SENDER and dice.one_in(2):
             answers[key._replace(kind=Kind.BATCH)] = dice.between(1, 3)
+        is_written = key.kind is Kind.DEPTH and key._replace(kind=Kind.MOVER) not in asked
+        if is_written and dice.one_in(3):
+            answers[key._replace(kind=Kind.STRIPS)] = dice.between(2, 4)
