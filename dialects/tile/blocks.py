@@ -50,7 +50,7 @@ TILES = frozenset({TILE_ROW, TILE_COL})
 WHOLE_TILE = Shape(TILE, TILE)
 
 PADDING_STEPS = ((1, 0), (0, 1), (32, 1))
-"""What `row` and `col` are multiplied by in a limit that cuts off rows, columns, or the end of a flat tile."""
+"""What `row` and `col` are multiplied by in a limit that cuts off rows, columns, or a flat tile's end."""
 
 MASK_STEPS = (*PADDING_STEPS, (-1, 0), (0, -1), (-1, 1), (1, -1))
 """The SFPU can also cut from the other side, and along a diagonal."""

@@ -62,7 +62,7 @@ def test_the_page_in_a_browser(source, tmp_path):
     })()"""
     with open_page(tmp_path / "page.html") as page:
         assert page.text("#kernel") == "two"
-        assert page.texts("#figures b")[0] == f"{summary['modelled_us']:.4g} µs"
+        assert page.texts("#figures b")[0] == f"{summary['modelled_us']:.4g}\N{NO-BREAK SPACE}µs"
         page.click("#programs button:first-child")
         assert page.text("#verdict h2") == f"Bound: {summary['programs'][0]['findings'][0]['cause']}"
         assert all(page.texts(f"#{part} svg > *") for part in ("chip", "roofline", "l1"))

@@ -38,8 +38,8 @@ function drawChip(run) {
   const cores = chip.workers.flatMap(([x, y, ...position]) => {
     const lanes = run.lanes.filter((lane) => lane.core[0] === x && lane.core[1] === y);
     const lines = lanes.length ? lanes.map((lane) => `${lane.thread} ${percent(lane.busy)}`) : ["unused"];
-    const compute = lanes.find((lane) => lane.thread === "compute");
-    return cell(...position, compute?.busy, 4, [`core (${x}, ${y})`, ...lines].join("\n"));
+    const busiest = lanes.length ? Math.max(...lanes.map((lane) => lane.busy)) : undefined;
+    return cell(...position, busiest, 4, [`core (${x}, ${y})`, ...lines].join("\n"));
   });
   const banks = chip.banks.flatMap((position, n) =>
     cell(...position, run.banks[n], CELL / 2, `DRAM bank ${n}\nmoves data ${percent(run.banks[n])} of the time`),
@@ -51,6 +51,6 @@ function drawChip(run) {
     "Cores, links and DRAM banks",
     legend(html("span", {}, "0%", html("i", { class: "ramp", style: ramp }), "100% busy")),
     svg("svg", frame, run.links.flatMap(linkShapes), routers, cores, banks),
-    note("Squares are cores, by their compute thread, and circles are banks. Of two links, NoC 0 is the upper or left."),
+    note("Squares are cores, by their busiest thread, and circles are banks. Of two links, NoC 0 is the upper or left."),
   );
 }

@@ -39,7 +39,7 @@ function tipOn(node, textAt) {
 
 function scaled(value, base, names, digits = 4) {
   const power = Math.max(0, Math.min(names.length - 1, Math.floor(Math.log(value) / Math.log(base) + 1e-9)));
-  return `${Number((value / base ** power).toPrecision(digits))} ${names[power]}`;
+  return `${Number((value / base ** power).toPrecision(digits))}\u00a0${names[power]}`;
 }
 const duration = (us, digits) => scaled(us * 1000, 1000, ["ns", "µs", "ms", "s"], digits);
 const size = (bytes) => scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB"]);

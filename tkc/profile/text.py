@@ -16,7 +16,7 @@ _WIDTH = 100
 _MOST_STALLS = 6
 _DETAILED_SHARE = 0.05
 """A program that takes less of the time than this gets one line."""
-_UNBREAKABLE = re.compile(r"`[^`]*`|\w+ [\d.]+(?:%| [KMG]?i?B\b| [mu]?s\b)")
+_UNBREAKABLE = re.compile(r"`[^`]*`|Up to .*|\w+ [\d.]+(?:%| [KMG]?i?B\b| [mu]?s\b)")
 """A statement, or a figure with its name and unit."""
 _GLUE = "\N{NO-BREAK SPACE}"
 
