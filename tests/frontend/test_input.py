@@ -47,9 +47,10 @@ def test_saved_file(way, tmp_path):
     [
         (None, "cannot read"),
         (b"\x93NUMPY\x01\0" + bytes(99), "not a text file"),
+        (b"dim M = 1" + b" " * 90 + b"\0", "not a text file"),
         (b" " * 2**21, "larger than"),
     ],
-    ids=["missing", "binary", "huge"],
+    ids=["missing", "binary", "one zero", "huge"],
 )
 def test_unusable_file(data, message, tmp_path):
     if data:
