@@ -58,6 +58,9 @@ class Item:
 
     name: str
     options: Sequence[Option]
+    follows: bool = False
+    """It has the same choices as the item before it, and takes no earlier one. Where any plan can be sorted
+    like that, this spares the search every permutation of equal items."""
 
 
 class Infeasible(Exception):
@@ -206,6 +209,10 @@ class _Program:
         self.highs = _new_model(binaries=len(self.options), reals=len(points) + 1)
         for columns in self.columns:
             self.require(dict.fromkeys(columns, 1.0), 1.0, least=1.0)
+        for n in (n for n, item in enumerate(items) if item.follows):
+            own, before = self.columns[n], self.columns[n - 1]
+            for count in range(1, len(own)):
+                self.require(dict.fromkeys(own[:count], 1.0) | dict.fromkeys(before[:count], -1.0), 0.0)
         self._limit_memory()
         for load in _loads(points, self.options):
             row = {n: work / self.unit for n, work in load.work.items()}

@@ -1,30 +1,35 @@
 """Chooses what becomes of each activation, so that a step fits a DRAM budget in the least time.
 
-Each layer offers the residency integer program its plans that no other of its plans beats. The program has a
-point for each layer's forward pass and one for its backward pass, where the layer's whole working set counts.
+Each layer offers the residency integer program those of its plans that no other beats. The program has a point
+for each layer, where that layer's whole working set counts, on top of what the layers before it keep.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, product
 
 from tkc.residency import Item, Option, Point, solve
 from tkc.train.estimate import Link, time_of, usage
-from tkc.train.step import Action, Choice, Layer, LayerPlan, Model, Step, Tensor, Variant
+from tkc.train.step import Action, Choice, Launch, Layer, LayerPlan, Model, Step, Tensor, Variant
+
+_MOST_COMBINED = 5
+"""A layer with more activations than this does not offer every combination of choices for them."""
 
 
 @dataclass(frozen=True)
-class _Candidate:
-    plan: LayerPlan
+class _Offer:
+    plan: LayerPlan = field(compare=False)
     modelled_us: float
-    held: tuple[int, int, int]
-    """The layer's bytes at the height of its forward pass, between its passes, and in its backward pass."""
+    kept: int
+    working: int
+    """The most that the layer holds during either of its passes."""
 
-    def beats(self, other: _Candidate) -> bool:
-        is_smaller = all(own <= others for own, others in zip(self.held, other.held, strict=True))
-        return is_smaller and self.modelled_us < other.modelled_us
+    def is_as_good_as(self, other: _Offer) -> bool:
+        """Of two that take the same time, the one that keeps less is only a fallback, so both are needed."""
+        is_quicker = (self.modelled_us, other.kept) <= (other.modelled_us, self.kept)
+        return is_quicker and self.kept <= other.kept and self.working <= other.working
 
 
 def keep_all(model: Model) -> Step:
@@ -33,53 +38,64 @@ def keep_all(model: Model) -> Step:
 
 def fit(model: Model, link: Link, budget: int) -> Step:
     """Raises `residency.Infeasible`. Ties go to keeping, and to the later layers first."""
-    fixed, last = [*model.state, *model.batch], 2 * len(model.layers) - 1
-    offers = [_candidates(layer, model, link, fixed) for layer in model.layers]
+    fixed, count = {*model.state, *model.batch}, len(model.layers)
+    offers = [_offers(layer, model, link, fixed) for layer in model.layers]
     items: list[Item] = []
-    for n, candidates in enumerate(offers):
-        options: list[Option] = []
-        for k, candidate in enumerate(candidates):
-            forward, between, backward = candidate.held
-            held = dict.fromkeys(range(n, last - n), between) | {n: forward, last - n: backward}
-            options.append(Option(str(k), candidate.modelled_us, held))
-        items.append(Item(str(n), options))
-    chosen = solve([Point(sum(tensor.bytes for tensor in fixed))] * (last + 1), items[::-1], budget)
-    return Step(model, [candidates[int(chosen[str(n)])].plan for n, candidates in enumerate(offers)])
+    for n, own in reversed(list(enumerate(offers))):
+        held = [{n: offer.working} | dict.fromkeys(range(n + 1, count), offer.kept) for offer in own]
+        options = [Option(str(k), offer.modelled_us, held[k]) for k, offer in enumerate(own)]
+        items.append(Item(str(n), options, follows=n + 1 < count and own == offers[n + 1]))
+    chosen = solve([Point(sum(tensor.bytes for tensor in fixed))] * count, items, budget)
+    return Step(model, [own[int(chosen[str(n)])].plan for n, own in enumerate(offers)])
 
 
-def _candidates(layer: Layer, model: Model, link: Link, fixed: Sequence[Tensor]) -> list[_Candidate]:
-    """Those that keep most come first."""
-    fixed_bytes = sum(tensor.bytes for tensor in fixed)
+def _offers(layer: Layer, model: Model, link: Link, fixed: Collection[Tensor]) -> list[_Offer]:
+    """First those that work in the least room beyond what they keep, which starts with keeping everything.
 
-    def height(actions: Sequence[Action], own: Iterable[Tensor]) -> int:
-        return max(sum(split.values()) for split in usage(actions, chain(fixed, own))) - fixed_bytes
+    Equal layers lose nothing by taking them in this order from the last layer back (Jackson's rule).
+    """
 
-    found: list[_Candidate] = []
+    def height(actions: Sequence[Action], at_start: Sequence[Tensor]) -> int:
+        used = {
+            t for each in actions if isinstance(each, Launch) for t in each.tensors.values() if t in fixed
+        }
+        return max(sum(split.values()) for split in usage(actions, [*used, *at_start])) - sum(
+            t.bytes for t in used
+        )
+
+    found: list[_Offer] = []
     for plan in chain.from_iterable(_plans(layer, variant, link) for variant in layer.variants):
         forward, backward = list(plan.forward()), list(plan.backward(model.returns_d_x))
-        waiting = plan.chosen(Choice.KEEP) + [layer.d_y] * (not layer.is_last)
-        held = height(forward, [layer.x]), plan.kept_bytes, height(backward, waiting)
+        waiting = [t for t in plan.choices if plan.choices[t] is Choice.KEEP] + [layer.d_y] * (
+            not layer.is_last
+        )
+        working = max(height(forward, [layer.x]), height(backward, waiting))
         # Rounded, so that the order of a sum does not break a tie.
-        found.append(_Candidate(plan, round(time_of(forward + backward, link), 6), held))
-    front = [each for each in found if not any(other.beats(each) for other in found)]
-    return sorted(front, key=lambda each: -each.plan.kept_bytes)
+        found.append(_Offer(plan, round(time_of(forward + backward, link), 6), plan.kept_bytes, working))
+    front: list[_Offer] = []
+    for offer in sorted(found, key=lambda offer: (offer.modelled_us, offer.working)):
+        if not any(other.is_as_good_as(offer) for other in front):
+            front.append(offer)
+    return sorted(front, key=lambda offer: (offer.working - offer.kept, -offer.kept))
 
 
 def _plans(layer: Layer, variant: Variant, link: Link) -> Iterator[LayerPlan]:
-    """The quickest plan for each number of bytes kept, as in a knapsack, and the smallest plan of all."""
     whole = LayerPlan.keeping(layer, variant)
-    quickest: dict[int, tuple[float, tuple[Choice, ...]]] = {0: (0.0, ())}
-    for tensor in whole.choices:
-        allowed = [choice for choice in Choice if choice is not Choice.RECOMPUTE or tensor in variant.saved]
-        grown: list[tuple[int, float, tuple[Choice, ...]]] = []
-        for choice in allowed:
-            cost = time_of(chain(whole.leaving(tensor, choice), whole.returning(tensor, choice)), link)
-            size = tensor.bytes * (choice is Choice.KEEP)
-            grown += [(kept + size, us + cost, (*made, choice)) for kept, (us, made) in quickest.items()]
-        quickest, least = {}, float("inf")
-        for kept, us, made in sorted(grown, key=lambda each: each[:2]):
-            if us <= least and kept not in quickest:
-                quickest[kept], least = (us, made), us
-    all_offloaded = (Choice.OFFLOAD,) * len(whole.choices)
-    for made in dict.fromkeys([*(made for _, made in quickest.values()), all_offloaded]):
-        yield LayerPlan(layer, variant, dict(zip(whole.choices, made, strict=True)))
+    ways = {
+        t: [way for way in Choice if way is not Choice.RECOMPUTE or t in variant.saved] for t in whole.choices
+    }
+    if len(ways) <= _MOST_COMBINED:
+        for made in product(*ways.values()):
+            yield LayerPlan(layer, variant, dict(zip(ways, made, strict=True)))
+        return
+
+    def cost(tensor: Tensor, way: Choice) -> float:
+        return time_of(chain(whole.leaving(tensor, way), whole.returning(tensor, way)), link)
+
+    # Giving up first what costs least for each byte is the best that can be done for that many bytes.
+    quickest = {t: min(own[1:], key=lambda way, t=t: cost(t, way)) for t, own in ways.items()}
+    order = sorted(ways, key=lambda tensor: cost(tensor, quickest[tensor]) / tensor.bytes)
+    for count in range(len(order) + 1):
+        yield LayerPlan(layer, variant, {**whole.choices, **{t: quickest[t] for t in order[:count]}})
+    # Recomputing may need temporaries, and so this may be the only plan that fits.
+    yield LayerPlan(layer, variant, dict.fromkeys(ways, Choice.OFFLOAD))

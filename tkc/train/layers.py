@@ -18,7 +18,7 @@ from tkc.grad.saving import Pieces
 from tkc.grad.trace import trace
 from tkc.targets import TARGETS
 from tkc.train.optimiser import update_for
-from tkc.train.program import Program, dram_bytes
+from tkc.train.program import dram_bytes, program_of
 from tkc.train.step import Launch, Layer, Model, Phase, Tensor, Use, Variant
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -60,7 +60,6 @@ class Assembly:
     kernels: list[Kernel] = field(default_factory=list[Kernel])
     """The user's own: the layers, the loss and the optimiser."""
     has_loss: bool = False
-    _programs: dict[str, Program] = field(default_factory=dict[str, Program])
 
     @property
     def model(self) -> Model:
@@ -148,10 +147,7 @@ class Assembly:
         self, origin: Definition, text: str, tensors: dict[str, Tensor], use: Use, phase: Phase
     ) -> Launch:
         """The kernel's tensors that are not yet among `tensors` are added, for `use`."""
-        # Equal layers share their programs, and so are compiled once.
-        if (key := f"{origin.options}{text}") not in self._programs:
-            self._programs[key] = Program(text, origin.kernel.name, origin.options)
-        program = self._programs[key]
+        program = program_of(text, origin.kernel.name, origin.options)
         for name, op in program.kernel.tensors.items():
             if name not in tensors:
                 tensors[name] = _tensor(name, use, op.type.data.dtype, op.type.data.shape, origin.options)

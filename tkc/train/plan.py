@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from tkc.diagnostics import error
+from tkc.diagnostics import Diagnostic, KernelError
 from tkc.residency import Infeasible
 from tkc.targets import Target
 from tkc.train.budget import fit, keep_all
 from tkc.train.estimate import Link, layer_times, peak_of
-from tkc.train.step import Choice, LayerPlan, Model, Phase, Step
+from tkc.train.step import Choice, Model, Phase, Step
 
 _UNITS = {"GiB": 2**30, "MiB": 2**20, "KiB": 2**10}
 _DONE = {Choice.KEEP: "kept", Choice.RECOMPUTE: "recomputed", Choice.OFFLOAD: "offloaded"}
+
+
+class BudgetError(KernelError):
+    def __init__(self, budget: int, smallest: int, card: int) -> None:
+        help = f"the smallest budget that can be met is {smallest} bytes ({amount(smallest, math.ceil)})"
+        if smallest > card:
+            help += f", and the card has {amount(card)}; use fewer layers or smaller sizes"
+        super().__init__(Diagnostic(f"no plan fits the step into {amount(budget)} of DRAM", help=help))
+        self.smallest = smallest
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,7 @@ class Plan:
             {
                 "kernel": plan.layer.name,
                 "activations": {name: plan.choice(each) for name, each in plan.layer.activations.items()},
-                **{f"{_DONE[choice]}_bytes": _bytes_of(plan, choice) for choice in Choice},
+                **{f"{_DONE[choice]}_bytes": plan.bytes_of(choice) for choice in Choice},
                 **{f"{phase}_us": us for phase, us in own.items()},
             }
             for plan, own in zip(self.step.plans, times, strict=True)
@@ -59,10 +68,7 @@ class Plan:
                 amount(layer["kept_bytes"]),
             ]
             rows.append(row + [f"{layer[f'{phase}_us']:,.1f}" for phase in Phase])
-        totals = (
-            f"{amount(sum(each[f'{done}_bytes'] for each in figures['layers']))} {done}"
-            for done in _DONE.values()
-        )
+        totals = (f"{amount(self.step.bytes_of(choice))} {done}" for choice, done in _DONE.items())
         within = "" if self.budget is None else f" of a budget of {amount(self.budget)}"
         where = "a copy" if peak.phase is Phase.TRANSFER else f"the {peak.phase} kernel"
         return "\n".join(
@@ -87,24 +93,14 @@ def plan_step(model: Model, target: Target, link: Link, budget: int | None) -> P
     try:
         return Plan(fit(model, link, budget), link, budget)
     except Infeasible as refusal:
-        least = f"{refusal.smallest} bytes ({amount(refusal.smallest, rounding_up=True)})"
-        if refusal.smallest > card:
-            message = f"the step needs {least} of DRAM at least, and {target.name} has {amount(card)}"
-            raise error(message, help="use fewer layers or smaller sizes") from None
-        message = f"no plan fits the step into {amount(budget)} of DRAM"
-        raise error(message, help=f"the smallest budget that can be met is {least}") from None
+        raise BudgetError(budget, refusal.smallest, card) from None
 
 
-def amount(size: int, rounding_up: bool = False) -> str:
+def amount(size: int, rounding: Callable[[float], int] = round) -> str:
     for unit, scale in _UNITS.items():
         if size >= scale:
-            hundredths = (math.ceil if rounding_up else round)(100 * size / scale)
-            return f"{hundredths / 100:g} {unit}"
+            return f"{rounding(100 * size / scale) / 100:g} {unit}"
     return f"{size} B"
-
-
-def _bytes_of(plan: LayerPlan, choice: Choice) -> int:
-    return sum(each.bytes for each in plan.layer.activations.values() if plan.choice(each) is choice)
 
 
 def _aligned(rows: Sequence[Sequence[str]], left: int) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
+from weakref import WeakValueDictionary
 
 from tkc.backends.timing.run import time_kernel
 from tkc.dialects import tile
@@ -24,13 +25,12 @@ class Program:
     def __init__(self, text: str, origin: str, options: Options) -> None:
         source = parse(text, f"<derived from {origin}>")
         *_, kernel = source.kernels.values()
-        self.name, self.origin = kernel.name, origin
+        self.origin = origin
         # Kernels hand vectors to each other, so none may choose a layout of its own.
         pins = {
             Key("", Kind.LAYOUT, each.name): Layout.TILED for each in kernel.tensors if len(each.shape) == 1
         }
-        options = replace(options, kernel=kernel.name, defines={}, schedule=None)
-        self.executable = Executable(prepare(source, options, pins=pins))
+        self.executable = Executable(prepare(source, replace(options, kernel=kernel.name), pins=pins))
         self.kernel = tile.kernel_of(self.executable.job.module)
 
     @cached_property
@@ -51,6 +51,17 @@ class Program:
                 for n in range(users[0], users[-1] + 1):
                     held[n] += dram_bytes(op.storage, kernel.target)
         return max(held, default=0)
+
+
+_PROGRAMS: WeakValueDictionary[str, Program] = WeakValueDictionary()
+
+
+def program_of(text: str, origin: str, options: Options) -> Program:
+    """Equal layers share their programs, and so do the stacks that are alive together."""
+    options = replace(options, kernel=None, defines={}, schedule=None)
+    if (program := _PROGRAMS.get(key := f"{options}{text}")) is None:
+        program = _PROGRAMS[key] = Program(text, origin, options)
+    return program
 
 
 def dram_bytes(storage: Storage, target: Target) -> int:

@@ -119,12 +119,12 @@ class LayerPlan:
     def choice(self, activation: Tensor) -> Choice:
         return self.choices.get(activation, Choice.RECOMPUTE)
 
-    def chosen(self, choice: Choice) -> list[Tensor]:
-        return [tensor for tensor in self.choices if self.choices[tensor] is choice]
-
     @property
     def kept_bytes(self) -> int:
-        return sum(tensor.bytes for tensor in self.chosen(Choice.KEEP))
+        return self.bytes_of(Choice.KEEP)
+
+    def bytes_of(self, choice: Choice) -> int:
+        return sum(each.bytes for each in self.layer.activations.values() if self.choice(each) is choice)
 
     def forward(self) -> Iterator[Action]:
         layer = self.layer
@@ -189,6 +189,9 @@ class Step:
         for n, plan in reversed(list(enumerate(self.plans))):
             yield from ((n, action) for action in plan.backward(self.model.returns_d_x))
         yield from ((0, Free(tensor)) for tensor in self.model.batch)
+
+    def bytes_of(self, choice: Choice) -> int:
+        return sum(plan.bytes_of(choice) for plan in self.plans)
 
     def actions(self) -> list[tuple[int, Action]]:
         return [*self.forward(), *self.backward()]
