@@ -33,9 +33,7 @@ def six_blocks(target: str, tokens: int) -> Model:
 
 
 def savings(model: Model, link: Link) -> None:
-    print(
-        "| Each block saves | Kept between the passes, MiB | Peak, MiB | Modelled step, ms |\n|---|---|---|---|"
-    )
+    print("| Each block saves | Kept, MiB | Peak, MiB | Modelled step, ms |\n|---|---|---|---|")
     *blocks, loss = model.layers
     for n, variant in enumerate(blocks[0].variants):
         plans = [LayerPlan.keeping(block, block.variants[n]) for block in blocks]
@@ -55,9 +53,7 @@ def sweep(model: Model, target: Target, link: Link) -> list[tuple[float, float]]
         plan_step(model, target, link, smallest)
     except BudgetError as refusal:
         smallest = refusal.smallest
-    print(
-        f"\nAt {link.to_host} GB/s:\n\n| Budget, MiB | Peak | Kept | Recomputed | Offloaded | Modelled step, ms |"
-    )
+    print(f"\nAt {link.to_host} GB/s:\n\n| Budget, MiB | Peak | Kept | Recomputed | Offloaded | Step, ms |")
     print("|---" * 6 + "|")
     curve: list[tuple[float, float]] = []
     for budget in np.geomspace(smallest, largest, BUDGETS).round().astype(int).tolist():

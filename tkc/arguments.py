@@ -65,7 +65,7 @@ def as_number(value: Any, parameter: ScalarParameter) -> float:
     is_complex = "complex" in str(getattr(value, "dtype", ""))
     try:
         if not (isinstance(value, str | bytes) or is_complex or len(getattr(value, "shape", ()))):
-            return float(value)
+            return float(value.item() if hasattr(value, "item") else value)
     except (TypeError, ValueError, OverflowError):
         pass
     message = f"`{parameter.name}` is a scalar, but this {type(value).__name__} is not one real number"

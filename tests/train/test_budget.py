@@ -25,7 +25,7 @@ def launch(phase, tensors, us=1.0, temporaries=0):
 
 
 def model(layers, state=(), gradient_bytes=None):
-    """A layer is the size of its input, and (size, time to recompute, temporaries) for each other activation."""
+    """A layer is its input's size, and (size, time to recompute, temporaries) for each other activation."""
     xs = [tensor(size) for size, _ in layers] + [tensor(0)]
     d_xs = [tensor(x.bytes if gradient_bytes is None else gradient_bytes, Use.GRADIENTS) for x in xs]
     built = []
@@ -56,7 +56,7 @@ def total_us(step, link=LINK):
     ],
 )
 def test_the_published_totals(layers, activations, fixed, optimiser, budget, kept):
-    """The figures are those of pytorch/torchtitan's pull request 3881. Here a layer is eight equal tensors."""
+    """The figures are those of pytorch/torchtitan's pull request 3881. A layer is eight equal tensors."""
     size = round(activations * GIB / layers / 8)
     state = [tensor(round(fixed * GIB), Use.PARAMETERS), tensor(round(optimiser * GIB), Use.OPTIMISER)]
     layer = (size, [(size, 1000.0 * k) for k in range(1, 8)])

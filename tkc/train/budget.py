@@ -1,7 +1,7 @@
 """Chooses what becomes of each activation, so that a step fits a DRAM budget in the least time.
 
-Each layer offers the residency integer program those of its plans that no other beats. The program has a point
-for each layer, where that layer's whole working set counts, on top of what the layers before it keep.
+Each layer offers the residency integer program those of its plans that no other beats. The program has a
+point for each layer, where that layer's whole working set counts, on top of what the layers before it keep.
 """
 
 from __future__ import annotations

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from tkc.diagnostics import did_you_mean, error
 from tkc.dialects import records
@@ -16,9 +17,9 @@ from tkc.frontend.dims import shape_of
 from tkc.grad import gradient_dtype
 from tkc.grad.saving import Pieces
 from tkc.grad.trace import trace
-from tkc.targets import TARGETS
+from tkc.targets import TARGETS, Target
 from tkc.train.optimiser import update_for
-from tkc.train.program import dram_bytes, program_of
+from tkc.train.program import Program, dram_bytes, program_of
 from tkc.train.step import Launch, Layer, Model, Phase, Tensor, Use, Variant
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -44,6 +45,14 @@ class Definition:
         return [each for each in self.kernel.inputs[1:] if each.dtype is not DType.I32]
 
 
+class _Cut(NamedTuple):
+    """The programs of a Variant, which equal layers share."""
+
+    forward: list[Program]
+    backward: Program
+    saved: dict[str, Program]
+
+
 @dataclass
 class Assembly:
     """A model, and which of its tensors are which."""
@@ -60,6 +69,7 @@ class Assembly:
     kernels: list[Kernel] = field(default_factory=list[Kernel])
     """The user's own: the layers, the loss and the optimiser."""
     has_loss: bool = False
+    _cuts: dict[str, list[_Cut]] = field(default_factory=dict[str, list[_Cut]])
 
     @property
     def model(self) -> Model:
@@ -79,10 +89,13 @@ class Assembly:
                 message = f"`{first.name}` is {first.dtype}, but `{before.name}` before it gives {dtype}"
                 raise error(message, first.span, f"declare it {dtype}")
             shapes = {**shapes, first.name: before.y.shape}
-        dims = bind_dims(source, kernel, definition.options.defines, shapes)
+        dims, target = (
+            bind_dims(source, kernel, definition.options.defines, shapes),
+            TARGETS[definition.options.target],
+        )
 
         def declared(each: TensorParameter, use: Use) -> Tensor:
-            return _tensor(each.name, use, each.dtype, shape_of(each, dims), definition.options)
+            return _tensor(each.name, use, each.dtype, shape_of(each, dims), target)
 
         own = {each.name: declared(each, Use.PARAMETERS) for each in definition.parameters if not is_loss}
         self.parameters += [own] * (not is_loss)
@@ -95,18 +108,14 @@ class Assembly:
             if each.name not in own:
                 tensors[each.name] = self._shared(each, declared(each, Use.ACTIVATIONS))
         trained = [name for name in own if self.wrt is None or name in self.wrt]
-        self.gradients |= {own[name]: _gradient(own[name], definition.options) for name in trained}
-        d_x = before.d_y if before else _gradient(x, definition.options)
-        d_y = _gradient(y, definition.options)
+        self.gradients |= {own[name]: _gradient(own[name], target) for name in trained}
+        d_x = before.d_y if before else _gradient(x, target)
+        d_y = _gradient(y, target)
         tensors |= {f"d_{name}": self.gradients[own[name]] for name in trained}
         tensors |= {f"d_{first.name}": d_x, f"d_{output.name}": d_y}
-        is_wide = first.dtype is DType.F32 or definition.options.precision is Precision.EXACT
-        pieces = Pieces(
-            trace(source, kernel, dims), [first.name, *trained], DType.F32 if is_wide else DType.BF16
-        )
-        # A loss saves nothing, since its backward pass comes straight after its forward pass.
-        sets = [()] if is_loss else dict.fromkeys([pieces.activations, pieces.products, ()])
-        variants = [self._variant(definition, pieces, saved, tensors) for saved in sets]
+        if (key := repr((source.text, definition.options, dims, trained, is_loss))) not in self._cuts:
+            self._cuts[key] = _cuts(definition, dims, trained, is_loss)
+        variants = [_variant(cut, tensors) for cut in self._cuts[key]]
         updates = {self.gradients[own[name]]: self._update(own[name]) for name in trained}
         self.layers.append(
             Layer(kernel.name, first.name, x, y, d_x, d_y, variants, updates, before is None, is_last)
@@ -119,17 +128,6 @@ class Assembly:
             raise error(message, declared.span, "rename one of them")
         return known
 
-    def _variant(
-        self, definition: Definition, pieces: Pieces, saved: Sequence[str], tensors: dict[str, Tensor]
-    ) -> Variant:
-        def launch(text: str, phase: Phase) -> Launch:
-            return self._launch(definition, text, tensors, Use.ACTIVATIONS, phase)
-
-        forward = [launch(pieces.saving(saved), Phase.FORWARD)] if saved else []
-        forward.append(launch(pieces.forward(saved), Phase.FORWARD))
-        again = {tensors[name]: launch(pieces.recomputing(name, saved), Phase.RECOMPUTE) for name in saved}
-        return Variant(forward, launch(pieces.backward(saved), Phase.BACKWARD), again)
-
     def _update(self, parameter: Tensor) -> Launch | None:
         if self.optimiser is None:
             return None
@@ -137,21 +135,50 @@ class Assembly:
         source, kernel = self.optimiser.source, self.optimiser.kernel
         update = update_for(source, kernel, parameter.shape, parameter.dtype, gradient.dtype)
         tensors = {update.parameter: parameter, update.gradient: gradient}
-        launch = self._launch(self.optimiser, update.text, tensors, Use.OPTIMISER, Phase.UPDATE)
+        launch = _launch(program_of(update.text, kernel.name, self.optimiser.options), tensors, Phase.UPDATE)
         self.state += [tensor for tensor in tensors.values() if tensor.use is Use.OPTIMISER]
         if update.master is not None:
             self.masters[parameter] = tensors[update.master]
         return launch
 
-    def _launch(
-        self, origin: Definition, text: str, tensors: dict[str, Tensor], use: Use, phase: Phase
-    ) -> Launch:
-        """The kernel's tensors that are not yet among `tensors` are added, for `use`."""
-        program = program_of(text, origin.kernel.name, origin.options)
-        for name, op in program.kernel.tensors.items():
-            if name not in tensors:
-                tensors[name] = _tensor(name, use, op.type.data.dtype, op.type.data.shape, origin.options)
-        return Launch(program, {name: tensors[name] for name in program.kernel.tensors}, phase)
+
+def _cuts(
+    definition: Definition, dims: Mapping[str, int], trained: Sequence[str], is_loss: bool
+) -> list[_Cut]:
+    """One that saves every activation, one that saves the products, and one that saves nothing."""
+    kernel, options = definition.kernel, definition.options
+    is_wide = kernel.inputs[0].dtype is DType.F32 or options.precision is Precision.EXACT
+    wrt, dtype = [kernel.inputs[0].name, *trained], DType.F32 if is_wide else DType.BF16
+    pieces = Pieces(trace(definition.source, kernel, dims), wrt, dtype)
+
+    def program(text: str) -> Program:
+        return program_of(text, kernel.name, options)
+
+    def cut(saved: Sequence[str]) -> _Cut:
+        forward = [pieces.saving(saved), pieces.forward(saved)] if saved else [pieces.forward(saved)]
+        again = {name: program(pieces.recomputing(name, saved)) for name in saved}
+        return _Cut([program(text) for text in forward], program(pieces.backward(saved)), again)
+
+    # A loss saves nothing, since its backward pass comes straight after its forward pass.
+    return [
+        cut(saved)
+        for saved in ([()] if is_loss else dict.fromkeys([pieces.activations, pieces.products, ()]))
+    ]
+
+
+def _variant(cut: _Cut, tensors: dict[str, Tensor]) -> Variant:
+    forward = [_launch(program, tensors, Phase.FORWARD) for program in cut.forward]
+    again = {tensors[name]: _launch(program, tensors, Phase.RECOMPUTE) for name, program in cut.saved.items()}
+    return Variant(forward, _launch(cut.backward, tensors, Phase.BACKWARD), again)
+
+
+def _launch(program: Program, tensors: dict[str, Tensor], phase: Phase) -> Launch:
+    """Adds to `tensors` those of the program that are new."""
+    use, declared = Use.OPTIMISER if phase is Phase.UPDATE else Use.ACTIVATIONS, program.kernel.tensors
+    for name, op in declared.items():
+        if name not in tensors:
+            tensors[name] = _tensor(name, use, op.type.data.dtype, op.type.data.shape, program.kernel.target)
+    return Launch(program, {name: tensors[name] for name in declared}, phase)
 
 
 def assemble(
@@ -207,10 +234,10 @@ def check_form(definition: Definition, is_loss: bool) -> None:
         raise error("a loss is one number", kernel.outputs[0].span, "take its mean, and declare it `f32[]`")
 
 
-def _tensor(name: str, use: Use, dtype: DType, shape: tuple[int, ...], options: Options) -> Tensor:
+def _tensor(name: str, use: Use, dtype: DType, shape: tuple[int, ...], target: Target) -> Tensor:
     storage = Storage(records.Tensor(dtype, tuple(map(Dim, shape))))
-    return Tensor(name, use, storage, dram_bytes(storage, TARGETS[options.target]))
+    return Tensor(name, use, storage, dram_bytes(storage, target))
 
 
-def _gradient(of: Tensor, options: Options) -> Tensor:
-    return _tensor(f"d_{of.name}", Use.GRADIENTS, gradient_dtype(of.dtype), of.shape, options)
+def _gradient(of: Tensor, target: Target) -> Tensor:
+    return _tensor(f"d_{of.name}", Use.GRADIENTS, gradient_dtype(of.dtype), of.shape, target)
