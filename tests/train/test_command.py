@@ -71,4 +71,4 @@ def test_mistakes(train, words, status, message):
 def test_a_layer_whose_output_does_not_fit_the_next_is_refused(train):
     status, _, log = train("--layers 2", EXAMPLES / "mlp.tk")
     assert status == 1
-    assert "mlp.tk:4" in log
+    assert "`y` is bf16[256, 128], so it cannot be the next layer's `x`" in log

@@ -107,7 +107,7 @@ def _definitions(
     from tkc.execution import device_options
     from tkc.frontend import bind_dims
     from tkc.train.layers import Definition
-    from tkc.train.samples import squared_error
+    from tkc.train.samples import check_repeatable, squared_error
 
     chosen, source = options.options_of(args), read_source(args.file)
     if args.backend == "ttnn":
@@ -117,6 +117,7 @@ def _definitions(
     by_name = {name.rpartition(".")[2]: shape for name, shape in shapes.items()}
     known = {each.name: by_name[each.name] for each in kernel.inputs if each.name in by_name}
     layer = Definition(source, replace(chosen, defines=bind_dims(source, kernel, chosen.defines, known)))
+    check_repeatable(layer, args.layers)
     others = replace(chosen, kernel=None, defines={})
     loss = Definition(read_source(args.loss) if args.loss else squared_error(layer), others)
     return layer, loss, Definition(read_source(args.optimiser), others) if args.optimiser else None

@@ -68,6 +68,8 @@ class Assembly:
     batch: dict[str, Tensor] = field(default_factory=dict[str, Tensor])
     kernels: list[Kernel] = field(default_factory=list[Kernel])
     """The user's own: the layers, the loss and the optimiser."""
+    texts: dict[str, str] = field(default_factory=dict[str, str])
+    """Their files, which an error may point into."""
     has_loss: bool = False
     _cuts: dict[str, list[_Cut]] = field(default_factory=dict[str, list[_Cut]])
 
@@ -203,9 +205,10 @@ def assemble(
 
     assembly = Assembly(wrt, optimiser and on_chip(optimiser))
     chain = [*layers, loss] if loss else layers
+    assembly.texts = {each.source.file: each.source.text for each in (*chain, optimiser) if each}
     for n, each in enumerate(chain):
         is_loss = n == len(layers)
-        with quoting({each.source.file: each.source.text}):
+        with quoting(assembly.texts):
             assembly.add(
                 on_chip(each), {} if is_loss else shapes[n], is_last=n + 1 == len(chain), is_loss=is_loss
             )

@@ -1,10 +1,11 @@
-"""What `tkc train` supplies when the user does not: a loss, and random data."""
+"""What `tkc train` checks, and what it supplies when the user does not: a loss, and random data."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
 from tkc.diagnostics import did_you_mean, error
+from tkc.driver import quoting
 from tkc.formats import DType
 from tkc.frontend import SourceFile, parse
 from tkc.frontend.dims import shape_of
@@ -15,8 +16,17 @@ from tkc.rounding import Array
 from tkc.train.layers import Assembly, Definition, check_form
 
 
+def check_repeatable(layer: Definition, count: int) -> None:
+    with quoting({layer.source.file: layer.source.text}):
+        check_form(layer, is_loss=False)
+        x, y = layer.kernel.inputs[0], layer.kernel.outputs[0]
+        takes, gives = (f"{each.dtype}{listed(shape_of(each, layer.options.defines))}" for each in (x, y))
+        if count > 1 and takes != gives:
+            message = f"`{y.name}` is {gives}, so it cannot be the next layer's `{x.name}`, which is {takes}"
+            raise error(message, y.span, "make them alike, or stack different kernels with tkc.Stack")
+
+
 def squared_error(layer: Definition) -> SourceFile:
-    check_form(layer, is_loss=False)
     (y,) = layer.kernel.outputs
     shape = listed(shape_of(y, layer.options.defines))
     wide = y.dtype if y.dtype is DType.F32 else DType.BF16

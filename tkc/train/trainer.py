@@ -12,6 +12,7 @@ import numpy as np
 from tkc.arguments import as_number
 from tkc.arrays import as_argument
 from tkc.diagnostics import did_you_mean, error
+from tkc.driver import quoting
 from tkc.profile.measure import require_card
 from tkc.rounding import Array, round_to
 from tkc.targets import Target
@@ -122,11 +123,12 @@ def bind_scalars(
             raise error(f"several kernels have a scalar `{name}`", help=f"name it as {' or '.join(matches)}")
         values[matches[0]] = value
     bound: dict[str, dict[str, float]] = {kernel.name: {} for kernel in kernels}
-    for full, scalar in known.items():
-        if full in values:
-            bound[full.partition(".")[0]][scalar.name] = as_number(values[full], scalar)
-        elif scalar.default is None:
-            raise error(f"the step needs a value for `{scalar.name}`", scalar.span)
+    with quoting(assembly.texts):
+        for full, scalar in known.items():
+            if full in values:
+                bound[full.partition(".")[0]][scalar.name] = as_number(values[full], scalar)
+            elif scalar.default is None:
+                raise error(f"the step needs a value for `{scalar.name}`", scalar.span)
     return bound
 
 
