@@ -334,13 +334,15 @@ class RouteAttr(_Record[Route]):
                 count("depth", 2),
                 _word(parser, Sender),
             )
-            batch, strips = count("batch", 0), count("strips", 1)
-            return Route(mover, depth, sender, batch, not parser.parse_optional_keyword("unlinked"), strips)
+            batch, strips, assist = count("batch", 0), count("strips", 1), count("assist", 0)
+            linked = not parser.parse_optional_keyword("unlinked")
+            return Route(mover, depth, sender, batch, linked, strips, assist)
 
     def text(self) -> str:
         route = self.data
         words = [route.mover, f"depth {route.depth}", route.sender]
         words += [f"batch {route.batch}"] * (route.batch > 0) + [f"strips {route.strips}"] * (route.strips > 1)
+        words += [f"assist {route.assist}"] * (route.assist > 0)
         return f"({' '.join(words + ['unlinked'] * (not route.linked))})"
 
 

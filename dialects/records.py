@@ -179,3 +179,5 @@ class Route:
     linked: bool = True
     strips: int = 1
     """A result is finished and written in up to this many strips of rows."""
+    assist: int = 0
+    """How many of those the reader writes."""

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tkc.dialects import tile
-from tkc.dialects.attributes import AccessAttr, BlockType, ConditionsAttr, ExprAttr
+from tkc.dialects.attributes import AccessAttr, BlockType, ConditionsAttr, ExprAttr, RouteAttr
 from tkc.dialects.base import block_of, ops_in
 from tkc.dialects.index import TILE_ROW, Condition, Expr
-from tkc.dialects.records import Access, Block, Shape
+from tkc.dialects.records import Access, Block, Route, Shape
 from tkc.passes.base import (
     ProgramPass,
     fresh_name,
@@ -22,6 +22,7 @@ from tkc.passes.base import (
     users,
 )
 from tkc.passes.tile.lanes import row_major
+from tkc.placement import Thread
 
 _BY_ROWS = tile.MapOp | tile.ConvertOp | tile.MaskOp | tile.SpreadOp | tile.MatmulOp
 _REMADE = tile.PickOp | tile.ConstantOp | tile.ScalarOp | tile.IotaOp
@@ -29,21 +30,34 @@ _REMADE = tile.PickOp | tile.ConstantOp | tile.ScalarOp | tile.IotaOp
 
 @dataclass(frozen=True)
 class WriteStrips(ProgramPass):
-    """A write in several `strips` goes into a loop over its rows, with the ops that
-    lead only to it. Its buffer then holds strips, and the first is on its way while the rest are computed."""
+    """A write in several `strips` goes into a loop over its rows, with the ops that lead only to it. Its
+    buffer then holds strips, and the first is on its way while the rest are computed.
+
+    The first strips may go to the reader, whose NoC is otherwise idle once the last operand has arrived.
+    """
 
     name = "write-strips"
 
     def rewrite(self, program: tile.ProgramOp) -> None:
         writes = [write for write in ops_in(program, tile.WriteOp) if write.route.data.strips > 1]
         for write in writes:
-            rows = block_of(write.value).shape.rows
-            count = max(n for n in range(1, min(rows, write.route.data.strips) + 1) if rows % n == 0)
-            if count > 1 and (epilogue := _epilogue(write)):
-                remark(write, f"`{write.destination.data.symbol}` is finished and written in {count} strips")
-                _Strips(write, epilogue, rows // count).rewrite()
+            _in_strips(write)
         if writes:
             remove_dead_values(program)
+
+
+def _in_strips(write: tile.WriteOp) -> None:
+    route, rows, epilogue = write.route.data, block_of(write.value).shape.rows, _epilogue(write)
+    count = max(n for n in range(1, min(rows, route.strips) + 1) if rows % n == 0)
+    assisted = min(route.assist, count - 1)
+    if count == 1 or not (epilogue or (assisted and isinstance(producer(write.value), tile.ForOp))):
+        return
+    remark(write, f"`{write.destination.data.symbol}` is finished and written in {count} strips")
+    shares = (Thread.READER, range(assisted)), (Thread.WRITER, range(assisted, count))
+    loops = [
+        _Strips(write, epilogue, rows // count, strips).loop(mover) for mover, strips in shares if strips
+    ]
+    replace_op(write, loops)
 
 
 def _epilogue(write: tile.WriteOp) -> set[Operation]:
@@ -60,16 +74,16 @@ def _epilogue(write: tile.WriteOp) -> set[Operation]:
 
 
 class _Strips:
-    def __init__(self, write: tile.WriteOp, epilogue: set[Operation], height: int) -> None:
-        self.write, self.epilogue, self.height = write, epilogue, height
+    def __init__(self, write: tile.WriteOp, epilogue: set[Operation], height: int, strips: range) -> None:
+        self.write, self.epilogue, self.height, self.strips = write, epilogue, height, strips
         self.counter = fresh_name("strip", tile.ranges_at(write))
         self.body: list[Operation] = []
         self.made: dict[SSAValue, SSAValue] = {}
 
-    def rewrite(self) -> None:
-        count = block_of(self.write.value).shape.rows // self.height
+    def loop(self, mover: Thread) -> Operation:
         self.copy(self.write, [self.strip_of(self.write.value)])
-        replace_op(self.write, [inherit(tile.ForOp(self.counter, count, tile.region(self.body)), self.write)])
+        self.body[-1].properties["route"] = RouteAttr(Route(mover, self.write.route.data.depth))
+        return inherit(tile.ForOp(self.counter, len(self.strips), tile.region(self.body)), self.write)
 
     def strip_of(self, value: SSAValue) -> SSAValue:
         op, shape = producer(value), block_of(value).shape
@@ -100,7 +114,8 @@ class _Strips:
 
     def moved(self, expr: Expr) -> Expr:
         """An expression over the block's rows, for an op that sees only one strip."""
-        row = Expr.of(self.counter) * self.height + (Expr.of(TILE_ROW) if self.height > 1 else 0)
+        strip = Expr.of(self.counter) + self.strips.start
+        row = strip * self.height + (Expr.of(TILE_ROW) if self.height > 1 else 0)
         return expr.substitute({TILE_ROW: row})
 
     def updated(self, value: Attribute) -> Attribute:

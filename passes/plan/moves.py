@@ -19,7 +19,8 @@ Changes = dict[Key, Hashable]
 
 _DEEPEST_SEED = 8
 """Tiles along a product's own axis. Fewer leave the FPU waiting for the packer."""
-_MOST_STRIPS = 8
+_MOST_STRIPS = 16
+_READER_SHARES = 0.27, 0.38
 _SHORT_CYCLES = 30_000
 
 
@@ -59,7 +60,7 @@ class Space:
         alongside = math.prod(self.survey.parallel[other] for other in group if other != name)
         return block_sizes(self.survey.blocked[name], cores, alongside, name not in self.survey.parallel)
 
-    def seed(self, spread: Spread, largest: int, l1_budget: int) -> Answers:
+    def seed(self, spread: Spread, largest: int) -> Answers:
         """Blocks of up to `largest` tiles a side."""
         answers: Changes = {self.key(Kind.SPREAD): spread}
         last = next(reversed(self.survey.parallel), "")
@@ -69,9 +70,9 @@ class Space:
             else:
                 most = largest if self.has_products or name == last else 1
             answers[self.key(Kind.BLOCK, name)] = max(s for s in [1, *self.sizes(name, spread)] if s <= most)
-        return self.keeping(answers, l1_budget * 2 // 3)
+        return answers
 
-    def keeping(self, answers: Answers, room: int) -> Answers:
+    def keeping(self, answers: Answers, room: int, only_reads: bool = False) -> Answers:
         """`answers`, with whatever they repeat and leave undecided kept if there seems to be room."""
         answers = dict(answers)
         while True:
@@ -79,7 +80,9 @@ class Space:
             undecided = {
                 key: repeat
                 for name, repeat in survey.repeated.items()
-                if (key := self.key(Kind.KEEP, name)) not in answers and self.is_open(key)
+                if (key := self.key(Kind.KEEP, name)) not in answers
+                and self.is_open(key)
+                and (repeat.is_read or not only_reads)
             }
             if all(repeat.bytes > room for repeat in undecided.values()):
                 return answers
@@ -140,6 +143,8 @@ class Space:
 
     def buffers(self, trial: Trial) -> Iterator[Changes]:
         """Changes to how far one thread can run ahead of another."""
+        if self.survey.has_source_loops and (deal := self.key(Kind.DEAL)) in trial.answers:
+            yield from ({deal: each} for each in Deal)
         if self.has_products:
             slots = self.trials.target.dst_tiles // (
                 2 if trial.answers[self.key(Kind.DST)] is DType.F32 else 1
@@ -147,10 +152,15 @@ class Space:
             if len(ops_in(self.trials.stage, tile.MatmulOp)) > 1:
                 yield from ({self.key(Kind.SUBBLOCK): shape} for shape in ((2, slots // 2), (1, slots)))
             yield self.in_strips(trial, may_wait=False)
+            yield from self.assisted(trial)
             return
         sweep = self.sweep_blocks(trial)
         for key in _counts(trial, Kind.DEPTH):
-            yield from ({key: depth} for depth in (2, max(2, sweep)))
+            deeper = (sweep // 2, sweep * 3 // 4, sweep) if self.is_written(trial, key) else (sweep,)
+            yield from ({key: max(2, depth)} for depth in (2, *deeper))
+
+    def is_written(self, trial: Trial, key: Key) -> bool:
+        return self.key(Kind.MOVER, key.name) not in trial.answers
 
     def sweep_blocks(self, trial: Trial) -> int:
         """Room for a whole sweep's blocks lets one row's transfers go on all through the next row's work."""
@@ -163,17 +173,27 @@ class Space:
         changes: Changes = {}
         for name, rows in trial.survey.finished.items():
             if rows > 2 and self.key(Kind.STRIPS, name) not in trial.answers:
-                count = max(n for n in range(1, _MOST_STRIPS + 1) if rows % n == 0)
+                count = _strip_count(rows)
                 changes[self.key(Kind.STRIPS, name)] = count
                 changes[self.key(Kind.DEPTH, name)] = 2 if may_wait else count
         return changes
 
+    def assisted(self, trial: Trial) -> Iterator[Changes]:
+        """The reader writes about its NoC's share of each result."""
+        for share in _READER_SHARES:
+            changes: Changes = {}
+            for name, rows in trial.survey.finished.items():
+                if assist := round((count := _strip_count(rows)) * share - 0.1):
+                    answers = {Kind.STRIPS: count, Kind.ASSIST: assist, Kind.DEPTH: count}
+                    changes |= {self.key(kind, name): value for kind, value in answers.items()}
+            yield changes
+
     def smaller(self, trial: Trial) -> Iterator[Changes]:
         """Changes that may save L1, the most often harmless first."""
         depths = {key: depth for key, depth in _counts(trial, Kind.DEPTH).items() if depth > 1}
-        written = [key for key in depths if self.key(Kind.MOVER, key.name) not in trial.answers]
+        written = [key for key in depths if self.is_written(trial, key)]
         yield self.in_strips(trial, may_wait=True)
-        yield {key: 1 if depths[key] == 2 else 2 for key in written}
+        yield {key: 2 if depths[key] > 2 and self.has_products else depths[key] * 3 // 4 for key in written}
         for mover in (Thread.WRITER, Thread.READER):
             # Streams that take turns on one thread keep it busy with one block each.
             own = [key for key in depths if trial.answers.get(self.key(Kind.MOVER, key.name)) is mover]
@@ -192,6 +212,7 @@ class Space:
         reduced = [key for key in blocks if key.name not in self.survey.parallel]
         for step in (-1, 1):
             yield from (self.resized(trial, key, step) for key in reduced or blocks)
+        yield from self.assisted(trial)
         yield from self.routes(trial)
         movers = {key: _other(value) for key, value in answers.items() if key.kind is Kind.MOVER}
         yield dict(movers) if len(set(movers.values())) > 1 else {}
@@ -221,6 +242,10 @@ class Space:
         # The subblock that suits one block need not divide another.
         is_resized = any(key.kind is Kind.BLOCK for key in new)
         return {k: v for k, v in trial.answers.items() if not (is_resized and k.kind is Kind.SUBBLOCK)} | new
+
+
+def _strip_count(rows: int) -> int:
+    return max(count for count in range(1, _MOST_STRIPS + 1) if rows % count == 0)
 
 
 def _counts(trial: Trial, kind: Kind) -> dict[Key, int]:

@@ -110,9 +110,13 @@ class StageSearch:
     def seeds(self, spread: Spread, l1_budget: int) -> Iterator[Trial]:
         """Ever smaller blocks, until they fit with nothing computed twice."""
         for largest in (10, 5, 2, 1):
-            answers = self.space.seed(spread, largest, l1_budget)
+            blocks = self.space.seed(spread, largest)
+            answers = self.space.keeping(blocks, l1_budget * 2 // 3)
             yield (trial := self.trials.attempt(answers))
             repeats = trial.survey.repeated
+            if not self.space.has_products and any(r.is_kept and not r.is_read for r in repeats.values()):
+                # A cheap value is sooner made again than packed and unpacked.
+                yield self.trials.attempt(self.space.keeping(blocks, l1_budget * 2 // 3, only_reads=True))
             if trial.l1_bytes > l1_budget and any(r.is_read and r.is_kept for r in repeats.values()):
                 again = {self.space.key(Kind.KEEP, name): False for name, r in repeats.items() if r.is_read}
                 yield (trial := self.trials.attempt({**answers, **again}))

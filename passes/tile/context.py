@@ -181,7 +181,10 @@ class StageContext:
         if self._has_products:
             self.survey.finished[tensor] = block.rows
         depth = self.choices.ask(Kind.DEPTH, tensor, 2)
-        return Route(Thread.WRITER, depth, strips=self._if_given(Kind.STRIPS, tensor, 1))
+        if self.is_streamed:
+            return Route(Thread.WRITER, depth)
+        strips, assist = self._if_given(Kind.STRIPS, tensor, 1), self._if_given(Kind.ASSIST, tensor, 0)
+        return Route(Thread.WRITER, depth, strips=strips, assist=assist)
 
     def _if_given(self, kind: Kind, tensor: str, whole: int) -> int:
         """That a block moves whole goes without saying."""

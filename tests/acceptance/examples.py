@@ -54,7 +54,7 @@ EXTREME = {
     "matmul with crossing multicasts, in strips": _matmul.sized(M=380, K=100, N=190)
     .using(grid=(3, 2))
     .pinning(
-        """spread N over x, M over y; block M = 3, N = 1, K = 2; strips c = 3
+        """spread N over x, M over y; block M = 3, N = 1, K = 2; strips c = 3; assist c = 1
         mover a = reader, b = reader; sender a = diagonal, b = diagonal"""
     ),
     "matmul added up in the writer's buffer": _matmul.sized(M=128, K=128, N=128)

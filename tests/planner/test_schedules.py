@@ -25,6 +25,7 @@ EVERY_STATEMENT = """schedule k version 1 {
         mover a = writer
         depth a = 3
         strips h = 2
+        assist h = 1
         sender a = diagonal
         batch a = 4
         linked a = false

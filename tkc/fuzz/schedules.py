@@ -128,3 +128,5 @@ def _for_stage(dice: Dice, stage: tile.StageOp, given: Answers, answers: Answers
         is_written = key.kind is Kind.DEPTH and key._replace(kind=Kind.MOVER) not in asked
         if is_written and dice.one_in(3):
             answers[key._replace(kind=Kind.STRIPS)] = dice.between(2, 4)
+            if dice.one_in(2):
+                answers[key._replace(kind=Kind.ASSIST)] = dice.between(1, 2)

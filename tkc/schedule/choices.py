@@ -36,6 +36,7 @@ class Kind(StrEnum):
     MOVER = "mover"
     DEPTH = "depth"
     STRIPS = "strips"
+    ASSIST = "assist"
     SENDER = "sender"
     BATCH = "batch"
     LINKED = "linked"

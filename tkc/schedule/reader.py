@@ -90,6 +90,7 @@ _NAMED: dict[Kind, Callable[[str], Hashable]] = {
     Kind.MOVER: _one_of(Thread.READER, Thread.WRITER),
     Kind.DEPTH: _count,
     Kind.STRIPS: _count,
+    Kind.ASSIST: _count,
     Kind.SENDER: _one_of(*Sender),
     Kind.BATCH: _count,
     Kind.LINKED: _truth,
