@@ -19,7 +19,8 @@ from tkc.fuzz.builder import (
 from tkc.fuzz.case import KERNEL
 from tkc.fuzz.expressions import EXPRESSIONS, Maker, Rule, product_shapes
 
-_SIZES = (32, 64, 33, 40, 96, 70, 31, 100, 128, 17, 5, 65, 160, 8, 200, 256)
+_SIZES = (32, 64, 33, 40, 96, 70, 31, 17, 5, 65, 8)
+_LARGER_SIZES = (128, 100, 160, 200, 256)
 _PRODUCT_SIZES = (128, 96, 100, 70, 160, 129, 192)
 _LONG_SIZES = (1024, 1025, 2500, 4096, 7000)
 
@@ -205,7 +206,8 @@ def random_product(dice: Dice) -> str:
 
 def random_kernel(dice: Dice) -> str:
     """A whole file."""
-    sizes = [dice.pick(_SIZES) for _ in range(3)] + ([dice.pick(_LONG_SIZES)] * 3 if dice.one_in(8) else [])
+    sizes = [dice.pick(_LARGER_SIZES if dice.one_in(7) else _SIZES) for _ in range(3)]
+    sizes += [dice.pick(_LONG_SIZES)] * 3 if dice.one_in(10) else []
     file = _file(dice, sizes)
     b = Builder(file, dice.between(1, 9))
     make, shape = Maker(b, _RULES), _result_shape(file)
