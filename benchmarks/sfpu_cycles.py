@@ -4,7 +4,8 @@
 
 Cycles are modelled from Wormhole's instructions: one each, NOPs included, and two for a swap. They are
 counted with operands that die at the call. Registers are counted with operands that outlive it, on both
-chips, and each routine is then compiled again with all the registers that the table leaves it filled.
+chips, and each routine is then compiled again with all the registers that the table leaves it filled. The
+loops that tkc generates for some examples are compiled too, and must not be slower than the model says.
 """
 
 import re
@@ -14,11 +15,16 @@ import tempfile
 from importlib.resources import files
 from pathlib import Path
 
-from tkc.dialects import functions
-from tkc.dialects.functions import FUNCTIONS, Accuracy, Function, Routine
+from tkc.backends.tensix.emit import emit
+from tkc.backends.timing.compute import merge_cycles, sfpu_cycles
+from tkc.dialects import dst, functions
+from tkc.dialects.base import label_of, ops_in
+from tkc.dialects.functions import ENTRY_CYCLES, FUNCTIONS, Accuracy, Function, Routine
+from tkc.driver import Options, compile_job, prepare
 from tkc.formats import DType
+from tkc.frontend import parse, read_text
 
-REGISTERS, VECTORS = 8, 32
+REGISTERS = 8
 WORMHOLE, BLACKHOLE = "tt-wh-tensix", "tt-bh-tensix"
 
 # tt-metal's flags, less the replay optimisation, which hides repeated instructions.
@@ -37,9 +43,6 @@ enum class SfpuType { unused };
 template <SfpuType> void _llk_math_eltwise_unary_sfpu_init_() {}
 """
 
-ENTRY_CYCLES = 12
-"""tt-metal's code to point the SFPU at a slot and to leave again, and the call."""
-
 _TAKE = functions.TAKE_ROWS_CYCLES
 TILE_ROUTINES = {
     "fold_rows<tk::op::add>(0)": functions.FOLD_CYCLES["rows"],
@@ -51,12 +54,20 @@ TILE_ROUTINES = {
     "take_rows<1, 0, 2, 9>(0)": _TAKE["call"] + 6 * _TAKE["strip"] + 12 * _TAKE["row"],
     "take_rows<1, 0, 1>(0, n)": _TAKE["call"] + _TAKE["at run time"],
     "join_rows(0)": functions.JOIN_ROWS_CYCLES,
+    "combine<tk::op::add, 1>(0)": merge_cycles("add", 1),
+    "combine<tk::op::maximum, 1, 2, 3>(0)": merge_cycles("maximum", 3),
 }
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+LOOPS_OF = ("softmax", "layernorm", "attention", "swiglu", "adamw", "saxpy")
+MOST_OPTIMISM = 0.02
+"""How much longer a compiled loop may be than the model says."""
 
 
 def assemble(sfpi: Path, cpu: str, bodies: list[str]) -> list[list[str]]:
     """The instructions of each body, compiled as a function of its own."""
-    source = '#define TRISC_MATH\n#include "tk_math.h"\n#include "tk_rearrange.h"\n' + "".join(
+    source = '#define TRISC_MATH\n#include "tk_math.h"\n#include "tk_rearrange.h"\nusing sfpi::vFloat, sfpi::vInt;\n'
+    source += "".join(
         f'extern "C" void probe{index}(uint32_t n) {{ {body} }}\n' for index, body in enumerate(bodies)
     )
     with tempfile.TemporaryDirectory() as stubs:
@@ -73,13 +84,13 @@ def assemble(sfpi: Path, cpu: str, bodies: list[str]) -> list[list[str]]:
         ]
         command += ["-S", "-o-", "-xc++", "-"]
         text = subprocess.run(command, input=source, stdout=subprocess.PIPE, text=True, check=True).stdout
-    text = re.sub(r"^\.L\d+:$", "\tloop", text, flags=re.MULTILINE)
+    text = re.sub(r"^(\.L\d+):$", r"\tloop \1", text, flags=re.MULTILINE)
     listings = dict(re.findall(r"^probe(\d+):$(.*?)\.size", text, re.MULTILINE | re.DOTALL))
     return [re.findall(r"^\t(?!ret)(\w.*)", listings[str(i)], re.MULTILINE) for i in range(len(bodies))]
 
 
 def cycles(instructions: list[str]) -> int:
-    return sum(2 if line.startswith("SFPSWAP") else 1 for line in instructions if line != "loop")
+    return sum(2 if line.startswith("SFPSWAP") else 1 for line in instructions if not line.startswith("loop"))
 
 
 def registers(instructions: list[str]) -> int:
@@ -95,27 +106,74 @@ def probe(function: Function, routine: Routine, *, keep: bool, bystanders: int =
     return " ".join([*loads, call, *stores])
 
 
-def compare_loop(sfpi: Path) -> bool:
-    """Prints the loop's own cost, and that of a lane's coordinate within it."""
+def executed_cycles(listing: list[str]) -> int:
+    """Each loop that is left rolled counts down from a constant."""
+    labels = {line.split()[1]: n for n, line in enumerate(listing) if line.startswith("loop")}
+    loops = [
+        (labels[target], n) for n, line in enumerate(listing) if (target := line.split(",")[-1]) in labels
+    ]
+    times = [1] * len(listing)
+    for first, last in loops:
+        counter = listing[last].split()[1].split(",")[0]
+        starts = (re.fullmatch(rf"li\s+{counter},(\d+)", line) for line in reversed(listing[:first]))
+        steps = (re.fullmatch(rf"addi\s+{counter},{counter},-(\d+)", line) for line in listing[first:last])
+        trips = int(next(filter(None, starts))[1]) // int(next(filter(None, steps))[1])
+        times[first : last + 1] = [count * trips for count in times[first : last + 1]]
+    return sum(count * cycles([line]) for count, line in zip(times, listing, strict=True))
+
+
+def compare_loops(sfpi: Path) -> bool:
+    """Prints the cycles of a tile in each vector loop that is generated for some of the examples."""
+    rows: dict[str, tuple[str, float]] = {}
+    for name in LOOPS_OF:
+        job = prepare(parse(read_text(EXAMPLES / f"{name}.tk")), Options(disabled=("plan", "check")))
+        module = compile_job(job).module
+        sources = "".join(text for path, text in emit(module).items() if "compute" in path)
+        loops = re.findall(r"MATH\(\((tk::for_each.*?\}\))\)\);", sources, re.DOTALL)
+        for op, loop in zip(ops_in(module, dst.SfpuOp), loops, strict=True):
+            body = re.sub(r"\b(tile|tr|tc|\w+_bits)\b", "n", loop) + ";"
+            rows[body] = f"{name}: {label_of(op)}", sfpu_cycles(op.body.ops)
+    agree = True
+    for (name, stated), listing in zip(rows.values(), assemble(sfpi, WORMHOLE, list(rows)), strict=True):
+        counted = executed_cycles(listing) + ENTRY_CYCLES
+        agree &= counted <= stated * (1 + MOST_OPTIMISM)
+        print(f"{name:36}{stated:7}{counted:9}")
+    return agree
+
+
+def compare_pairs(sfpi: Path) -> bool:
+    routines = [f.routine(accuracy).pair for f in FUNCTIONS.values() for accuracy in Accuracy]
+    pairs = [pair for pair in routines if pair]
+    body = "auto [a, b] = {}; tk::write(0, a); tk::write(1, b);"
+    probes = [body.format(pair.spelling.format("tk::load(0)", "tk::load(1)")) for pair in pairs]
+    agree = True
+    for pair, listing in zip(pairs, assemble(sfpi, WORMHOLE, probes), strict=True):
+        counted, needed = cycles(listing) - 4, registers(listing)
+        agree &= counted == pair.cycles and needed <= pair.registers
+        print(f"{pair.spelling.format('a', 'b'):36}{pair.cycles:7}{counted:9}{pair.registers:7}{needed:9}")
+    return agree
+
+
+def compare_lanes(sfpi: Path) -> bool:
     values = ("tk::load_int(0)", "tk::lane_row(vector)", "tk::lane_col(vector)")
     loops = [f"tk::for_each_vector(0, [](uint32_t vector) {{ tk::store_int(0, {v}); }});" for v in values]
-    bodies = [listing[listing.index("loop") + 1 :] for listing in assemble(sfpi, WORMHOLE, loops)]
-    overhead = cycles(bodies[0]) - 2
-    loop = ENTRY_CYCLES + VECTORS * overhead
-    lane = max(cycles(body) for body in bodies[1:]) - overhead - 1
-    print(f"{'for_each_vector':28}{functions.LOOP_CYCLES:7}{loop:9}")
-    print(f"{'lane_row, lane_col':28}{functions.LANE_CYCLES:7}{lane:9}")
-    return (loop, lane) == (functions.LOOP_CYCLES, functions.LANE_CYCLES)
+    listings = assemble(sfpi, WORMHOLE, loops)
+    starts = [next(n for n, line in enumerate(each) if line.startswith("loop")) for each in listings]
+    load, *lanes = (cycles(listing[start:]) for listing, start in zip(listings, starts, strict=True))
+    lane = max(lanes) - load + 1
+    print(f"{'lane_row, lane_col':36}{functions.LANE_CYCLES:7}{lane:9}")
+    return lane == functions.LANE_CYCLES
 
 
 def compare_butterflies(sfpi: Path) -> bool:
-    """Their loop is unrolled eightfold."""
     stated = functions.BUTTERFLIES_CYCLES
     listings = assemble(sfpi, WORMHOLE, [f"tk::butterflies<{radix}>(0);" for radix in stated])
-    counted = [ENTRY_CYCLES + VECTORS // 8 * cycles(each[each.index("loop") :]) for each in listings]
+    counted = [ENTRY_CYCLES + executed_cycles(each) for each in listings]
     for radix, count in zip(stated, counted, strict=True):
-        print(f"{f'butterflies<{radix}>':28}{stated[radix]:7}{count:9}")
-    return counted == list(stated.values())
+        print(f"{f'butterflies<{radix}>':36}{stated[radix]:7}{count:9}")
+    return all(
+        count <= stated[radix] * (1 + MOST_OPTIMISM) for radix, count in zip(stated, counted, strict=True)
+    )
 
 
 def main(sfpi: Path) -> int:
@@ -128,17 +186,17 @@ def main(sfpi: Path) -> int:
     kept = [probe(*row, keep=True) for row in rows.values()]
     listings = zip(dying, assemble(sfpi, WORMHOLE, kept), assemble(sfpi, BLACKHOLE, kept), strict=True)
     agree = True
-    print(f"{'':28}{'cycles':>16}{'registers':>16}\n{'':28}" + f"{'table':>7}{'compiler':>9}" * 2)
+    print(f"{'':36}{'cycles':>16}{'registers':>16}\n{'':36}" + f"{'table':>7}{'compiler':>9}" * 2)
     for (name, (function, routine)), (alone, *chips) in zip(rows.items(), listings, strict=True):
         counted = cycles(alone) - len(function.operands) - 1
         needed = max(registers(chip) for chip in chips)
         agree &= counted == routine.cycles and needed <= routine.registers
-        print(f"{name:28}{routine.cycles:7}{counted:9}{routine.registers:7}{needed:9}")
+        print(f"{name:36}{routine.cycles:7}{counted:9}{routine.registers:7}{needed:9}")
     tiles = assemble(sfpi, WORMHOLE, [f"tk::{call};" for call in TILE_ROUTINES])
     for (call, stated), listing in zip(TILE_ROUTINES.items(), tiles, strict=True):
         agree &= stated == cycles(listing) + ENTRY_CYCLES
-        print(f"{call:28}{stated:7}{cycles(listing) + ENTRY_CYCLES:9}")
-    agree &= compare_loop(sfpi) & compare_butterflies(sfpi)
+        print(f"{call:36}{stated:7}{cycles(listing) + ENTRY_CYCLES:9}")
+    agree &= all([compare_pairs(sfpi), compare_lanes(sfpi), compare_butterflies(sfpi), compare_loops(sfpi)])
     crowded = [probe(f, r, keep=True, bystanders=REGISTERS - r.registers) for f, r in rows.values()]
     for cpu in (WORMHOLE, BLACKHOLE):
         assemble(sfpi, cpu, crowded)

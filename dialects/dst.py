@@ -1,7 +1,8 @@
 """The `dst` dialect: what the compute thread does between taking DST and giving it back.
 
 A `dst.compute` visits a block one subblock at a time. With subblocks of n tiles, register `dK` is the slots
-from K * n on, in row-major order. A window's index is worked out for each tile (`tr`, `tc`) of the block.
+from K * n on, in row-major order. A `shared` register is slot K alone, and holds one tile for all of the
+subblock. A window's index is worked out for each tile (`tr`, `tc`) of the block.
 """
 
 from __future__ import annotations
@@ -43,8 +44,6 @@ from tkc.dialects.tile.structure import region
 from tkc.dialects.tile.values import LANES, ConstantOp, IotaOp, MapOp, ScalarOp
 from tkc.formats import DType
 
-_LONGEST_UNROLLED = 30
-
 
 @irdl_op_definition
 class ComputeOp(Op):
@@ -67,6 +66,11 @@ class ComputeOp(Op):
         is_pack = [isinstance(step, PackOp) for step in steps]
         require(is_pack == sorted(is_pack), "packs come after all other work")
         require(all(isinstance(op, StepOp | StateOp) for op in self.body.ops), "only dst ops belong here")
+
+    def slots(self, op: Operation, register: int) -> range:
+        """Those of a register that one of the ops in the body names."""
+        size = 1 if "shared" in op.properties else self.subblock.data.tiles
+        return range(register * size, (register + 1) * size)
 
 
 class StepOp(Op):
@@ -92,10 +96,21 @@ class UnpackOp(StepOp):
     window = prop_def(AccessAttr)
     register = prop_def(RegisterAttr)
     flipped = opt_prop_def(UnitAttr)
-    assembly_format = "$window (`flipped` $flipped^)? `->` $register attr-dict"
+    shared = opt_prop_def(UnitAttr)
+    assembly_format = "$window (`flipped` $flipped^)? `->` $register (`shared` $shared^)? attr-dict"
 
-    def __init__(self, window: Access, register: int, flipped: bool = False) -> None:
-        self.assemble(window=AccessAttr(window), register=RegisterAttr(register), flipped=flag(flipped))
+    def __init__(self, window: Access, register: int, flipped: bool = False, shared: bool = False) -> None:
+        self.assemble(
+            window=AccessAttr(window),
+            register=RegisterAttr(register),
+            flipped=flag(flipped),
+            shared=flag(shared),
+        )
+
+    def verify_(self) -> None:
+        sides = zip((TILE_ROW, TILE_COL), self.compute.subblock.data, strict=True)
+        varies = any(side > 1 and name in self.window.data.position.variables for name, side in sides)
+        require(self.shared is None or not varies, "a shared register holds one tile for all of the subblock")
 
 
 @irdl_op_definition
@@ -137,7 +152,10 @@ class MatmulOp(StepOp):
 
 @irdl_op_definition
 class CombineOp(StepOp):
-    """Reduces the awaited tiles for each `tk` below `depth` into a register, elementwise."""
+    """Reduces the awaited tiles for each `tk` below `depth` into a register, elementwise.
+
+    They pass through the registers from `spare` to `last_spare`, all of which are read in one vector loop.
+    """
 
     name = "dst.combine"
     function = prop_def(WordAttr)
@@ -145,23 +163,33 @@ class CombineOp(StepOp):
     depth = prop_def(CountAttr)
     register = prop_def(RegisterAttr)
     spare = prop_def(RegisterAttr)
-    assembly_format = "$function $window `depth` $depth `->` $register `using` $spare attr-dict"
+    last_spare = opt_prop_def(RegisterAttr)
+    assembly_format = (
+        "$function $window `depth` $depth `->` $register `using` $spare (`to` $last_spare^)? attr-dict"
+    )
 
-    def __init__(self, function: str, window: Access, depth: int, register: int, spare: int) -> None:
+    def __init__(self, function: str, window: Access, depth: int, register: int, spares: range) -> None:
         self.assemble(
             function=WordAttr(function),
             window=AccessAttr(window),
             depth=CountAttr(depth),
             register=RegisterAttr(register),
-            spare=RegisterAttr(spare),
+            spare=RegisterAttr(spares[0]),
+            last_spare=RegisterAttr(spares[-1]) if len(spares) > 1 else None,
         )
+
+    @property
+    def spares(self) -> range:
+        return range(self.spare.data, (self.last_spare or self.spare).data + 1)
 
     def own_variables(self) -> frozenset[str]:
         return TILES | {TILE_K}
 
     def verify_(self) -> None:
         require(self.function.data in REDUCERS, f"the function must be one of {', '.join(REDUCERS)}")
-        require(self.register != self.spare, "the spare register must be another one")
+        require(
+            self.register.data < self.spare.data < self.spares.stop, "the spares must come after the result"
+        )
 
 
 @irdl_op_definition
@@ -283,26 +311,33 @@ class SfpuOp(StepOp):
     def verify_(self) -> None:
         allowed = LoadOp | StoreOp | MapOp | ConstantOp | ScalarOp | IotaOp
         require(all(isinstance(op, allowed) for op in self.body.ops), "only vector ops belong here")
-
-
-def is_unrolled(body: Iterable[Operation]) -> bool:
-    """The body of a `dst.sfpu` is if it is short, since the loop itself would be much of its time."""
-    cycles = (op.function.routine(op.tier).cycles if isinstance(op, MapOp) else 1 for op in body)
-    return sum(cycles) <= _LONGEST_UNROLLED
+        shared = [op for op in self.body.ops if isinstance(op, LoadOp) and op.shared is not None]
+        is_above = all(op.register.data >= self.compute.subblock.data.tiles for op in shared)
+        require(is_above, "a shared register must lie above d0, since the SFPU only reaches forwards")
+        slots = (self.compute.slots(op, op.register.data) for op in self.body.ops if isinstance(op, StoreOp))
+        is_spoilt = any(op.register.data in stored for stored in slots for op in shared)
+        require(not is_spoilt, "the store for one tile would overwrite what the next one shares")
 
 
 @irdl_op_definition
 class LoadOp(Op):
-    """The current vector of a register."""
+    """The current vector of a register. One that is `level` must be the same all along each row."""
 
     name = "dst.load"
     register = prop_def(RegisterAttr)
+    shared = opt_prop_def(UnitAttr)
+    level = opt_prop_def(UnitAttr)
     result = result_def()
     traits = traits_def(HasParent(SfpuOp))
-    assembly_format = "$register attr-dict `:` type($result)"
+    assembly_format = "$register (`shared` $shared^)? (`level` $level^)? attr-dict `:` type($result)"
 
-    def __init__(self, register: int, dtype: DType) -> None:
-        self.assemble(results=[VectorType(dtype)], register=RegisterAttr(register))
+    def __init__(self, register: int, dtype: DType, shared: bool = False, level: bool = False) -> None:
+        self.assemble(
+            results=[VectorType(dtype)],
+            register=RegisterAttr(register),
+            shared=flag(shared),
+            level=flag(level),
+        )
 
 
 @irdl_op_definition
@@ -321,15 +356,24 @@ class StoreOp(Op):
 
 @irdl_op_definition
 class PackOp(StepOp):
-    """Rounds a register to a buffer's format and stores it in the reserved window, or adds it to that."""
+    """Rounds a register to a buffer's format and stores it in the reserved window, or adds it to that.
+
+    One that is `summed` stores the first tile of each row of the block, and adds the others to it. It must
+    find the packer overwriting, and leaves it so.
+    """
 
     name = "dst.pack"
     register = prop_def(RegisterAttr)
     window = prop_def(AccessAttr)
-    assembly_format = "$register `->` $window attr-dict"
+    summed = opt_prop_def(UnitAttr)
+    assembly_format = "$register `->` $window (`summed` $summed^)? attr-dict"
 
-    def __init__(self, register: int, window: Access) -> None:
-        self.assemble(register=RegisterAttr(register), window=AccessAttr(window))
+    def __init__(self, register: int, window: Access, summed: bool = False) -> None:
+        self.assemble(register=RegisterAttr(register), window=AccessAttr(window), summed=flag(summed))
+
+    def verify_(self) -> None:
+        is_one_tile = TILE_COL not in self.window.data.position.variables
+        require(self.summed is None or is_one_tile, "each row of a sum goes to one tile")
 
 
 class StateOp(Op):

@@ -6,6 +6,8 @@ the largest seen on ttsim, with a margin. They hold for sines and cosines of up 
 2^126, and for dividends above TINY. The error of a fine power grows with its logarithm, to the bound given.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -43,6 +45,10 @@ class Routine:
     error: float = 0.0
     """The result is within `error * abs(exact) + absolute_error` of the exact one."""
     absolute_error: float = 0.0
+    pair: Routine | None = None
+    """The same on two vectors at once, where that is quicker. Its registers are for operands that die."""
+    is_one_mad: bool = False
+    """A single multiply-add, whose second cycle any instruction that does not need its result can fill."""
 
 
 @dataclass(frozen=True)
@@ -132,6 +138,11 @@ def _rsqrt(x: Array) -> Array:
     return np.reciprocal(np.sqrt(x))
 
 
+def _multiply_add(a: Array, b: Array, c: Array) -> Array:
+    """Rounded once."""
+    return (np.multiply(a, b, dtype=np.float64) + c).astype(np.result_type(a, b, c))
+
+
 def _relu(x: Array) -> Array:
     return np.maximum(x, np.result_type(x).type(0))
 
@@ -141,15 +152,17 @@ _ULP = 2.0**-23
 
 # fmt: off
 _TABLE = (
-    Function("add", (_F, _F), _F, np.add, Routine("{0} + {1}", 2, 3, _ULP)),
-    Function("sub", (_F, _F), _F, np.subtract, Routine("tk::sub({0}, {1})", 2, 3, _ULP)),
-    Function("mul", (_F, _F), _F, np.multiply, Routine("tk::mul({0}, {1})", 2, 3, _ULP)),
+    Function("add", (_F, _F), _F, np.add, Routine("{0} + {1}", 2, 3, _ULP, is_one_mad=True)),
+    Function("sub", (_F, _F), _F, np.subtract, Routine("tk::sub({0}, {1})", 2, 3, _ULP, is_one_mad=True)),
+    Function("mul", (_F, _F), _F, np.multiply, Routine("tk::mul({0}, {1})", 2, 3, _ULP, is_one_mad=True)),
+    Function("mad", (_F, _F, _F), _F, _multiply_add,
+             Routine("tk::mad({0}, {1}, {2})", 2, 4, _ULP, is_one_mad=True)),
     Function("div", (_F, _F), _F, np.divide,
              Routine("tk::div_fine({0}, {1})", 22, 6, 2e-7),
              Routine("tk::div_coarse({0}, {1})", 16, 6, 7e-5)),
     Function("pow", (_F, _F), _F, np.power,
              Routine("tk::pow_fine({0}, {1})", 127, 6, 2e-5),
-             Routine("tk::pow_coarse({0}, {1})", 109, 6, 1.5e-4)),
+             Routine("tk::pow_coarse({0}, {1})", 107, 6, 1.5e-4)),
     Function("neg", (_F,), _F, np.negative, Routine("tk::negate({0})", 2, 2)),
     Function("abs", (_F,), _F, np.abs, Routine("tk::absolute({0})", 1, 2)),
     Function("floor", (_F,), _F, np.floor, Routine("tk::floor({0})", 14, 4)),
@@ -158,7 +171,7 @@ _TABLE = (
              Routine("tk::recip_coarse({0})", 14, 5, 7e-5)),
     Function("exp", (_F,), _F, np.exp,
              Routine("tk::exp_fine({0})", 38, 5, 2e-7),
-             Routine("tk::exp_coarse({0})", 19, 5, 1.4e-4)),
+             Routine("tk::exp_coarse({0})", 17, 5, 1.4e-4, pair=Routine("tk::exp_coarse({0}, {1})", 28, 7))),
     Function("log", (_F,), _F, np.log,
              Routine("tk::log_fine({0})", 51, 5, 2e-7),
              Routine("tk::log_coarse({0})", 39, 5, 7e-5)),
@@ -185,13 +198,13 @@ _TABLE = (
              Routine("tk::cos_coarse({0})", 34, 5, 2e-6, 1e-9)),
     Function("sigmoid", (_F,), _F, _sigmoid,
              Routine("tk::sigmoid_fine({0})", 58, 6, 3e-7),
-             Routine("tk::sigmoid_coarse({0})", 33, 5, 2e-4)),
+             Routine("tk::sigmoid_coarse({0})", 31, 5, 2e-4)),
     Function("silu", (_F,), _F, _silu,
              Routine("tk::silu_fine({0})", 64, 6, 3e-7),
-             Routine("tk::silu_coarse({0})", 34, 6, 2e-4)),
+             Routine("tk::silu_coarse({0})", 32, 6, 2e-4)),
     Function("gelu", (_F,), _F, _gelu,
              Routine("tk::gelu_fine({0})", 70, 6, 4e-7, 2e-8),
-             Routine("tk::gelu_coarse({0})", 40, 6, 2e-4, 2e-7)),
+             Routine("tk::gelu_coarse({0})", 38, 6, 2e-4, 2e-7)),
     Function("relu", (_F,), _F, _relu, Routine("tk::relu({0})", 2, 2)),
     Function("maximum", (_F, _F), _F, np.maximum, Routine("tk::maximum({0}, {1})", 2, 4)),
     Function("minimum", (_F, _F), _F, np.minimum, Routine("tk::minimum({0}, {1})", 2, 4)),
@@ -261,11 +274,11 @@ BUTTERFLIES_CYCLES = {2: 244, 4: 564}
 MASK_CYCLES = 134
 """Modelled cycles for `tk::mask` on a tile that crosses the limit."""
 
-LOOP_CYCLES = 108
-"""Modelled cycles per tile that `tk::for_each_vector`, not unrolled, adds to those of its body."""
+COMBINE_CYCLES = 26
+"""Modelled cycles that the loop of `tk::combine` adds to those of its body."""
 
-UNROLLED_LOOP_CYCLES = 52
-"""The same when it is unrolled eightfold."""
+ENTRY_CYCLES = 12
+"""Modelled cycles for tt-metal's code to point the SFPU at a slot and to leave again, and for the call."""
 
 LANE_CYCLES = 10
 """Modelled cycles per vector for `tk::lane_row` or `tk::lane_col`."""

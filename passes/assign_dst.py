@@ -7,12 +7,26 @@ from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation, SSAValue
 
+from tkc.backends.timing.compute import unpack_cycles
 from tkc.dialects import tile
 from tkc.dialects.attributes import ShapeAttr
-from tkc.dialects.base import block_of, ops_in
+from tkc.dialects.base import block_of, dtype_of, ops_in
 from tkc.dialects.records import Shape
+from tkc.dialects.tile.blocks import shape_in_dst
+from tkc.dialects.vector_loop import TILE_VECTORS
 from tkc.passes.base import ProgramPass, inherit, producer, remove_dead_values, users
-from tkc.passes.dst_steps import COMPUTED, GENERATED, buffered_operands, plan_steps
+from tkc.passes.dst_steps import (
+    COMPUTED,
+    GENERATED,
+    Apply,
+    Chain,
+    Steps,
+    Unpack,
+    buffered_operands,
+    is_pack,
+    plan_steps,
+)
+from tkc.targets import Target
 
 _LOOKAHEAD = 96
 """How many ops a group looks at, which keeps the pass linear."""
@@ -22,28 +36,29 @@ _FETCHES = tile.ReadOp | tile.ReadElementsOp | tile.PickOp
 
 @dataclass(frozen=True)
 class AssignDst(ProgramPass):
-    """Each group takes as many of the ops after it as fit. Only a value that leaves its group is packed, so an
-    expression with more live values than DST has slots simply becomes several groups."""
+    """Each group takes as many of the ops after it as fit. Only a value that leaves its group is packed, so
+    an expression with more live values than DST has slots simply becomes several groups."""
 
     name = "assign-dst"
 
     def rewrite(self, program: tile.ProgramOp) -> None:
         for block in [program.body.block, *(loop.body.block for loop in ops_in(program, tile.ForOp))]:
-            _group_in(block, program.dst_slots)
+            _group_in(block, program)
         remove_dead_values(program)
 
 
-def _group_in(block: Block, slots: int) -> None:
+def _group_in(block: Block, program: tile.ProgramOp) -> None:
     op = block.first_op
     while op is not None:
         if isinstance(op, COMPUTED):
-            op = _wrap(*_grow(op, slots), slots)
+            members, fetches = _grow(op, program.dst_slots)
+            op = _wrap(members, fetches, _subblock(members, program))
         op = op.next_op
 
 
 def _grow(first: Operation, slots: int) -> tuple[list[Operation], list[Operation]]:
     """The ops of the group that starts at `first`, and the later fetches that must move in front of it."""
-    shape = block_of(first.results[0]).shape
+    shape = shape_in_dst(first.results[0])
     members, fetches = [first], list[Operation]()
     out_of_reach: set[Operation] = set()
     op = first
@@ -56,10 +71,12 @@ def _grow(first: Operation, slots: int) -> tuple[list[Operation], list[Operation
             out_of_reach.add(op)
         elif isinstance(op, _FETCHES | GENERATED) and not sources.intersection(members):
             fetches.append(op)
-        elif isinstance(op, COMPUTED) and block_of(op.result).shape == shape and _fits([*members, op], slots):
+        elif isinstance(op, COMPUTED) and shape_in_dst(op.result) == shape and _fits([*members, op], slots):
             members.append(op)
         else:
             out_of_reach.add(op)
+    if shape.tiles > 1:
+        members = _related(members)
     wanted = {producer(value) for member in members for value in member.operands}
     for fetch in reversed(fetches):
         if fetch in wanted:
@@ -71,12 +88,54 @@ def _fits(members: Sequence[Operation], slots: int) -> bool:
     *earlier, new = members
     if any(producer(value) in earlier for value in buffered_operands(new)):
         return False
-    if any(isinstance(source := producer(v), tile.ConvertOp) and source in earlier for v in new.operands):
+    if any(is_pack(source := producer(value)) and source in earlier for value in new.operands):
         return False
-    tiles = _fixed_subblock(members, slots)
-    if tiles and any(tiles.cols % radix for radix in _radices(members)):
+    subblock = _fixed_subblock(members, slots) or Shape(1, 1)
+    if any(subblock.cols % radix for radix in _radices(members)):
         return False
-    return plan_steps(members, _outputs(members), slots // (tiles.tiles if tiles else 1)) is not None
+    return plan_steps(members, _outputs(members), subblock, slots) is not None
+
+
+def _related(members: list[Operation]) -> list[Operation]:
+    """Those linked to the first by some value. The others would only take slots from its subblock."""
+
+    def values(op: Operation) -> set[SSAValue]:
+        return {*op.results, *(value for value in op.operands if not isinstance(producer(value), GENERATED))}
+
+    linked, others = values(members[0]), members[1:]
+    while joining := [op for op in others if linked & values(op)]:
+        linked.update(*map(values, joining))
+        others = [op for op in others if op not in joining]
+    return [op for op in members if op not in others]
+
+
+def _subblock(members: Sequence[Operation], program: tile.ProgramOp) -> Shape:
+    """A large one shares out the cost of a visit to DST, and a small one leaves room for longer chains."""
+    slots, outputs, target = program.dst_slots, _outputs(members), tile.kernel_of(program).target
+    if (subblock := _fixed_subblock(members, slots)) is not None:
+        return subblock
+    costs = {
+        option: _overhead(steps, option, target)
+        for option in _subblocks(shape_in_dst(members[0].results[0]), slots)
+        if (steps := plan_steps(members, outputs, option, slots)) is not None
+    }
+    return min(costs, key=lambda option: (costs[option], -option.cols))
+
+
+def _overhead(plan: Steps, subblock: Shape, target: Target) -> float:
+    """Roughly, the cycles of a tile that depend on the subblock."""
+    unpacks = [step for step in plan.steps if isinstance(step, Unpack)]
+    formats = [dtype_of(step.value) for step in unpacks]
+    switches = sum(dtype is not formats[n - 1] for n, dtype in enumerate(formats))
+    cycles = target.compute.subblock_cycles + 2 * switches * target.compute.init_cycles
+    for step, dtype in zip(unpacks, formats, strict=True):
+        cycles += unpack_cycles(target, dtype) * (1 if step.register.shared else subblock.tiles)
+    chains = (step for step in plan.steps if isinstance(step, Chain))
+    moves = sum(1 + len(chain.loads) + len(chain.stores) for chain in chains)
+    for step in plan.steps:
+        if isinstance(step, Apply) and isinstance(step.op, tile.CombineOp):
+            moves += 3 * step.op.depth / len(step.spares)
+    return cycles / subblock.tiles + moves * TILE_VECTORS
 
 
 def _outputs(members: Sequence[Operation]) -> list[SSAValue]:
@@ -105,14 +164,8 @@ def _subblocks(shape: Shape, most: int) -> list[Shape]:
     return [Shape(r, c) for r in rows for c in cols if r * c <= most]
 
 
-def _wrap(members: list[Operation], fetches: list[Operation], slots: int) -> tile.GroupOp:
+def _wrap(members: list[Operation], fetches: list[Operation], subblock: Shape) -> tile.GroupOp:
     first, outputs = members[0], _outputs(members)
-    subblock = _fixed_subblock(members, slots)
-    if subblock is None:
-        steps = plan_steps(members, outputs, slots)
-        assert steps is not None
-        options = _subblocks(block_of(outputs[0]).shape, slots // steps.registers)
-        subblock = max(options, key=lambda shape: (shape.tiles, shape.cols))
     block, anchor = first.parent, first.prev_op
     assert block is not None
     generated: dict[SSAValue, Operation] = {}

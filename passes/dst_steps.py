@@ -5,13 +5,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple, TypeVar
 
 from xdsl.ir import Operation, SSAValue
 
 from tkc.dialects import tile
-from tkc.dialects.base import block_of
+from tkc.dialects.base import block_of, dtype_of
+from tkc.dialects.records import Shape
+from tkc.dialects.vector_loop import VECTOR_REGISTERS
+from tkc.formats import DType
 from tkc.passes.base import producer, users
 
 GENERATED = tile.ConstantOp | tile.ScalarOp | tile.IotaOp
@@ -22,6 +28,7 @@ COMPUTED = (
     | tile.ConvertOp
     | tile.MaskOp
     | tile.SpreadOp
+    | tile.CombineOp
     | tile.FoldOp
     | tile.FlipOp
     | tile.MatmulOp
@@ -29,22 +36,31 @@ COMPUTED = (
     | tile.ButterfliesOp
 )
 
-_VECTOR_REGISTERS = 8
+_MOST_SPARES = 3
+
+T = TypeVar("T")
+
+
+class Register(NamedTuple):
+    """As in the `dst` dialect, a shared one is a single slot."""
+
+    number: int
+    shared: bool = False
 
 
 @dataclass(frozen=True)
 class Unpack:
     value: SSAValue
-    register: int
+    register: Register
 
 
 @dataclass(frozen=True)
 class Apply:
-    """A matmul, flip, slice or fold from buffers into `register`, or any other routine on whole tiles in it."""
+    """A matmul, flip, slice or combine from buffers into `register`, or another routine on tiles in it."""
 
     op: Operation
     register: int
-    spare: int | None = None
+    spares: range = range(0)
 
 
 @dataclass
@@ -52,7 +68,7 @@ class Chain:
     """Maps whose values stay in vector registers."""
 
     ops: list[tile.MapOp] = field(default_factory=list[tile.MapOp])
-    loads: dict[SSAValue, int] = field(default_factory=dict[SSAValue, int])
+    loads: dict[SSAValue, Register] = field(default_factory=dict[SSAValue, Register])
     stores: list[tuple[SSAValue, int]] = field(default_factory=list[tuple[SSAValue, int]])
 
 
@@ -64,7 +80,6 @@ class Steps:
     steps: list[Step]
     results: list[int]
     """The register that ends up holding each output."""
-    registers: int
 
 
 class _Full(Exception):
@@ -73,55 +88,88 @@ class _Full(Exception):
 
 def buffered_operands(op: Operation) -> Sequence[SSAValue]:
     """The operands that `op` can only take from a buffer."""
-    reads_buffer = isinstance(op, tile.MatmulOp | tile.FlipOp | tile.SliceOp) or folds_tiles(op)
+    reads_buffer = isinstance(
+        op, tile.MatmulOp | tile.FlipOp | tile.SliceOp | tile.CombineOp
+    ) and not is_pack(op)
     return op.operands if reads_buffer else ()
 
 
-def folds_tiles(op: Operation) -> bool:
-    return isinstance(op, tile.FoldOp) and block_of(op.input).shape != block_of(op.result).shape
+def is_pack(op: Operation | None) -> bool:
+    """Whether the op is only a pack of its operand's register, so that its result is never in DST."""
+    return isinstance(op, tile.ConvertOp) or (isinstance(op, tile.CombineOp) and op.packed is not None)
 
 
-def plan_steps(ops: Sequence[Operation], outputs: Sequence[SSAValue], registers: int) -> Steps | None:
-    """None if the ops need more than `registers` registers."""
+def plan_steps(
+    ops: Sequence[Operation], outputs: Sequence[SSAValue], subblock: Shape, slots: int
+) -> Steps | None:
+    """None if the ops need more than `slots` slots."""
     try:
-        return _Allocator(ops, outputs, registers).run()
+        return _Allocator(ops, outputs, subblock, slots).run()
     except _Full:
         return None
 
 
-def _unconverted(value: SSAValue, members: Collection[Operation]) -> SSAValue:
-    """A conversion is only a pack, in another format, of its operand's register."""
+def _by_format(steps: Sequence[Step]) -> list[Step]:
+    """Neighbouring unpacks in the order that switches the unpacker's format least often."""
+    ordered: list[Step] = []
+    following = None
+    for is_unpack, run in groupby(reversed(steps), lambda step: isinstance(step, Unpack)):
+        if not is_unpack:
+            ordered += run
+            continue
+        formats: dict[DType | None, list[Unpack]] = {following: []}
+        for step in run:
+            assert isinstance(step, Unpack)
+            formats.setdefault(dtype_of(step.value), []).append(step)
+        ordered += (step for alike in formats.values() for step in alike)
+        *_, following = formats
+    return ordered[::-1]
+
+
+def _unpacked(value: SSAValue, members: Collection[Operation]) -> SSAValue:
     op = producer(value)
-    return op.input if isinstance(op, tile.ConvertOp) and op in members else value
+    return op.operands[0] if op is not None and is_pack(op) and op in members else value
 
 
 class _Allocator:
-    def __init__(self, ops: Sequence[Operation], outputs: Sequence[SSAValue], registers: int) -> None:
+    def __init__(
+        self, ops: Sequence[Operation], outputs: Sequence[SSAValue], subblock: Shape, slots: int
+    ) -> None:
         self.members = set(ops)
-        self.ops = [op for op in ops if isinstance(op, COMPUTED) and not isinstance(op, tile.ConvertOp)]
-        self.outputs = [_unconverted(value, self.members) for value in outputs]
+        self.ops = [op for op in ops if isinstance(op, COMPUTED) and not is_pack(op)]
+        self.outputs = [_unpacked(value, self.members) for value in outputs]
         self.last_use = {value: n for n, op in enumerate(self.ops) for value in op.operands}
         self.last_use |= dict.fromkeys(self.outputs, len(self.ops))
-        self.limit = registers
-        self.held: dict[SSAValue, int] = {}
+        self.subblock, self.limit = subblock, slots
+        self.held: dict[SSAValue, Register] = {}
         self.touched: set[int] = set()
         self.steps: list[Step] = []
         self.chain = Chain()
         self.now = 0
 
     def run(self) -> Steps:
-        for self.now, op in enumerate(self.ops):
+        for now, op in enumerate(self.ops):
+            self.now = now
             try:
                 self.add(op)
             except _Full:
                 self.end_chain()
-                self.add(op)
+                self.making_room(partial(self.add, op))
         self.now = len(self.ops)
         self.end_chain()
         for value in self.outputs:
             if value not in self.held:
-                self.held[value] = self.copy(value)
-        return Steps(self.steps, [self.held[value] for value in self.outputs], len(self.touched))
+                self.held[value] = self.making_room(partial(self.copy, value))
+        return Steps(_by_format(self.steps), [self.held[value].number for value in self.outputs])
+
+    def making_room(self, action: Callable[[], T]) -> T:
+        """If it must, this gives up the values that can be unpacked again."""
+        try:
+            return action()
+        except _Full:
+            needed = self.outputs if self.now == len(self.ops) else ()
+            self.held = {v: r for v, r in self.held.items() if v in needed or not self.is_in_buffer(v)}
+            return action()
 
     def is_live(self, value: SSAValue, after: int) -> bool:
         return self.last_use.get(value, -1) > after
@@ -132,14 +180,35 @@ class _Allocator:
     def is_in_buffer(self, value: SSAValue) -> bool:
         return producer(value) not in self.members and not self.is_generated(value)
 
-    def free(self, count: int, untouched: bool = False) -> list[int]:
+    def is_shared(self, value: SSAValue) -> bool:
+        """Whether every tile of a subblock takes the same tile of `value`."""
+        sides = zip(block_of(value).shape, self.subblock, strict=True)
+        return self.subblock.tiles > 1 and all(1 in pair for pair in sides)
+
+    def slots(self, register: Register) -> range:
+        size = 1 if register.shared else self.subblock.tiles
+        return range(register.number * size, (register.number + 1) * size)
+
+    def in_use(self) -> set[int]:
+        return {
+            slot for each in (*self.held.values(), *self.chain.loads.values()) for slot in self.slots(each)
+        }
+
+    def free(self, shared: Sequence[bool], untouched: bool = False) -> list[Register]:
         """Registers that hold nothing. The FPU adds to its register, so it needs one not yet written."""
-        taken = self.touched if untouched else {*self.held.values(), *self.chain.loads.values()}
-        found = sorted(set(range(self.limit)) - taken, key=lambda register: register not in self.touched)
-        if len(found) < count:
-            raise _Full
-        self.touched.update(found[:count])
-        return found[:count]
+        taken = {*self.touched} if untouched else self.in_use()
+        found: list[Register] = []
+        for is_shared in shared:
+            size = self.subblock.tiles
+            numbers = range(self.limit - 1, size - 1, -1) if is_shared else range(self.limit // size)
+            options = (Register(number, is_shared) for number in numbers)
+            register = next((each for each in options if taken.isdisjoint(self.slots(each))), None)
+            if register is None:
+                raise _Full
+            taken.update(self.slots(register))
+            found.append(register)
+        self.touched.update(slot for register in found for slot in self.slots(register))
+        return found
 
     def add(self, op: Operation) -> None:
         """Steps that need nothing from the open chain go before it, so that it can go on growing."""
@@ -150,14 +219,31 @@ class _Allocator:
             self.add_map(op)
         elif isinstance(op, tile.MatmulOp):
             self.add_product(op)
-        elif buffered_operands(op):
-            register, *spare = self.free(1 + (folds_tiles(op) or isinstance(op, tile.SliceOp)))
-            self.steps.append(Apply(op, register, *spare))
-            self.held[result] = register
+        elif isinstance(op, tile.CombineOp):
+            self.add_combine(op)
+        elif isinstance(op, tile.FlipOp):
+            (self.held[result],) = self.free([False])
+            self.steps.append(Apply(op, self.held[result].number))
+        elif isinstance(op, tile.SliceOp):
+            self.held[result], spare = self.free([False, False])
+            self.steps.append(Apply(op, self.held[result].number, range(spare.number, spare.number + 1)))
         else:
             register = self.own_register(op.operands[0])
-            self.steps.append(Apply(op, register))
+            self.steps.append(Apply(op, register.number))
             self.held[result] = register
+
+    def add_combine(self, op: tile.CombineOp) -> None:
+        """The more spares it has, the less often its total is loaded and stored."""
+        register, spare = self.free([False, False])
+        spares, taken = range(spare.number, spare.number + 1), self.in_use()
+        while len(spares) < min(op.depth - 1, _MOST_SPARES):
+            more = self.slots(Register(spares.stop))
+            if more.stop > self.limit or taken.intersection(more):
+                break
+            self.touched.update(more)
+            spares = range(spares.start, spares.stop + 1)
+        self.steps.append(Apply(op, register.number, spares))
+        self.held[op.result] = register
 
     def add_product(self, op: tile.MatmulOp) -> None:
         """`x + a @ b` is the product on top of `x`, if that comes from a buffer."""
@@ -171,37 +257,41 @@ class _Allocator:
             (addend,) = (value for value in user.inputs if value is not op.result)
             if self.is_in_buffer(addend):
                 register = self.held[user.result] = self.copy(addend)
-                self.steps.append(Apply(op, register))
+                self.steps.append(Apply(op, register.number))
                 return
-        (register,) = self.free(1, untouched=True)
-        self.steps.append(Apply(op, register))
+        (register,) = self.free([False], untouched=True)
+        self.steps.append(Apply(op, register.number))
         self.held[op.result] = register
 
     def add_map(self, op: tile.MapOp) -> None:
         in_vectors = {earlier.result for earlier in self.chain.ops}
         others = [value for value in in_vectors if value not in op.inputs and self.is_live(value, self.now)]
-        if len(others) + op.function.routine(op.tier).registers > _VECTOR_REGISTERS:
+        if len(others) + op.function.routine(op.tier).registers > VECTOR_REGISTERS:
             raise _Full
         from_dst = [v for v in dict.fromkeys(op.inputs) if v not in in_vectors and not self.is_generated(v)]
         missing = [value for value in from_dst if value not in self.held]
-        for value, register in zip(missing, self.free(len(missing)), strict=True):
+        for value, register in zip(missing, self.free([*map(self.is_shared, missing)]), strict=True):
             self.steps.append(Unpack(value, register))
             self.held[value] = register
         self.chain.loads |= {value: self.held[value] for value in from_dst}
         self.chain.ops.append(op)
 
     def end_chain(self) -> None:
-        """Free what is dead or can be unpacked again, and store what the chain made that is still wanted."""
-        chain, self.chain = self.chain, Chain()
+        """Free what is dead or shared, and store what the chain made that is still wanted."""
+        chain = self.chain
+        # A shared register is still read after the first tile's results are stored.
+        self.chain = Chain(loads={value: each for value, each in chain.loads.items() if each.shared})
         done = self.now - 1
-        self.held = {v: r for v, r in self.held.items() if self.is_live(v, done) and not self.is_in_buffer(v)}
+        self.held = {v: r for v, r in self.held.items() if self.is_live(v, done) and not r.shared}
         wanted = [op.result for op in chain.ops if self.is_live(op.result, done)]
-        chain.stores = list(zip(wanted, self.free(len(wanted)), strict=True))
-        self.held |= chain.stores
+        registers = self.making_room(partial(self.free, [False] * len(wanted)))
+        self.held.update(zip(wanted, registers, strict=True))
+        chain.stores = [(value, self.held[value].number) for value in wanted]
+        self.chain = Chain()
         if chain.ops:
             self.steps.append(chain)
 
-    def own_register(self, value: SSAValue) -> int:
+    def own_register(self, value: SSAValue) -> Register:
         """A register that holds `value` and may be overwritten."""
         if value in self.chain.loads or any(op.result is value for op in self.chain.ops):
             self.end_chain()
@@ -209,11 +299,11 @@ class _Allocator:
             return self.held.pop(value)
         return self.copy(value)
 
-    def copy(self, value: SSAValue) -> int:
-        (register,) = self.free(1)
+    def copy(self, value: SSAValue) -> Register:
+        (register,) = self.free([False])
         if self.is_in_buffer(value):
             self.steps.append(Unpack(value, register))
         else:
             loads = {value: self.held[value]} if value in self.held else {}
-            self.steps.append(Chain([], loads, [(value, register)]))
+            self.steps.append(Chain([], loads, [(value, register.number)]))
         return register

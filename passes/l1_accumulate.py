@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import SSAValue
 
 from tkc.dialects import tile
 from tkc.dialects.base import block_of, label_of, ops_in
+from tkc.dialects.records import Axis
+from tkc.formats import DType
 from tkc.passes.base import (
     ProgramPass,
     erase,
@@ -25,7 +28,8 @@ class L1Accumulate(ProgramPass):
     """`for k from 0 { yield total + term }` becomes `for k sums { yield term }`.
 
     The packer then adds each term in place. The total needs one buffer slot instead of two, is never set to
-    zero, and is not unpacked until it is complete.
+    zero, and is not unpacked until it is complete. The packer also adds up the tiles of a block as they
+    leave DST.
     """
 
     name = "l1-accumulate"
@@ -36,6 +40,17 @@ class L1Accumulate(ProgramPass):
             if terms:
                 _sum_in_l1(loop, terms)
         remove_dead_values(program)
+        for combine in ops_in(program, tile.CombineOp):
+            if program.dst.data is DType.F32 and _is_fresh_sum(combine):
+                combine.packed = UnitAttr()
+
+
+def _is_fresh_sum(op: tile.CombineOp) -> bool:
+    """Whether it adds up tiles that are in DST anyway, for no use but to be folded."""
+    source = producer(op.input)
+    is_fresh = isinstance(source, tile.MapOp | tile.MaskOp) and source.parent is op.parent
+    only_folded = all(isinstance(user, tile.FoldOp) for user in users(op.result))
+    return (op.function.data, op.axis.data) == ("add", Axis.COLS) and is_fresh and only_folded
 
 
 def _term(loop: tile.ForOp, n: int) -> SSAValue | None:

@@ -16,11 +16,13 @@ from tkc.passes.multicast import Multicast
 from tkc.passes.overlap_streams import OverlapStreams
 from tkc.passes.precision import ChoosePrecision
 from tkc.passes.share_buffers import ShareBuffers
+from tkc.passes.unroll_sums import UnrollSums
 from tkc.passes.write_strips import WriteStrips
 
 TO_DEVICE: tuple[ProgramPass, ...] = (
     FuseLoops(),
     L1Accumulate(),
+    UnrollSums(),
     MaskPositions(),
     BypassDst(),
     ChoosePrecision(),

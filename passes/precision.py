@@ -14,6 +14,7 @@ from tkc.dialects.functions import Accuracy
 from tkc.dialects.records import Block, Role
 from tkc.formats import DType, Precision
 from tkc.passes.base import ProgramPass, convert, producer, users
+from tkc.passes.block_facts import is_exact_in_bf16
 
 _KEEP_RELATIVE_ERROR = frozenset(
     {"mul", "div", "neg", "abs", "recip", "sqrt", "rsqrt", "relu", "maximum", "minimum", "copy", "round_bf16"}
@@ -23,8 +24,8 @@ _KEEP_RELATIVE_ERROR = frozenset(
 
 @dataclass(frozen=True)
 class ChoosePrecision(ProgramPass):
-    """Between operations a value stays as wide as DST. It is rounded only for the FPU, which takes bf16 unless
-    the kernel has f32 results or is `exact`, and for the tensor that stores it."""
+    """Between operations a value stays as wide as DST. It is rounded only for the FPU, which takes bf16
+    unless the kernel has f32 results or is `exact`, and for the tensor that stores it."""
 
     name = "precision"
 
@@ -37,6 +38,7 @@ class ChoosePrecision(ProgramPass):
         if precision is Precision.FAST or not is_wide:
             _choose_accuracy(program, stored, everywhere=program.dst.data is DType.BF16)
         _hold_as_dst_does(program)
+        _hold_extremes_narrow(program)
         operand = DType.F32 if is_wide and program.dst.data is DType.F32 else DType.BF16
         for product in ops_in(program, tile.MatmulOp):
             for n in range(2):
@@ -63,6 +65,17 @@ def _hold_as_dst_does(program: tile.ProgramOp) -> None:
                 _retype(value, dtype_of(op.panel))
             elif not _holds_reads(value) and (dtype.is_block_float or dtype is DType.F32):
                 _retype(value, DType.BF16 if dtype.is_block_float else program.dst.data)
+
+
+def _hold_extremes_narrow(program: tile.ProgramOp) -> None:
+    """The largest of some bf16 numbers is one too. Held so, it unpacks beside them in one format."""
+    values = [op.result for op in ops_in(program, tile.FoldOp)]
+    for loop in ops_in(program, tile.ForOp):
+        values += (value for n in loop.carried for value in (loop.outputs[n], loop.body.block.args[n]))
+    for value in [value for value in values if dtype_of(value) is DType.F32 and is_exact_in_bf16(value)]:
+        for pick in users(_retype(value, DType.BF16)):
+            if isinstance(pick, tile.PickOp):
+                _retype(pick.result, DType.BF16)
 
 
 def _collected(panel: SSAValue) -> SSAValue | None:
@@ -117,7 +130,7 @@ def _round_panel(panel: SSAValue, dtype: DType) -> SSAValue:
 
 
 def _choose_accuracy(program: tile.ProgramOp, stored: dict[str, DType], everywhere: bool) -> None:
-    """A function may be coarse if its error reaches only bf16 results, and nothing on the way magnifies it."""
+    """A function may be coarse if its error reaches only bf16 results and nothing magnifies it on the way."""
     delicate: set[SSAValue] = set()
     pending = [value for op in program.walk() for value in op.operands if _magnifies(op, value, stored)]
     while pending and not everywhere:

@@ -6,19 +6,18 @@ import math
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation
 
 from tkc.diagnostics import Diagnostic, KernelError, error
 from tkc.dialects import cb, dst, noc, semaphore
 from tkc.dialects.attributes import RegisterAttr
 from tkc.dialects.base import ops_in, span_of
 from tkc.dialects.records import Role, Storage
-from tkc.dialects.tile import KernelOp, MapOp, ProgramOp, ScalarOp, TensorOp, kernel_of, thread_of
+from tkc.dialects.tile import KernelOp, ProgramOp, ScalarOp, TensorOp, kernel_of, thread_of
+from tkc.dialects.vector_loop import VECTOR_REGISTERS, vector_registers
 from tkc.formats import ceil_div
 from tkc.placement import Thread
 from tkc.targets import Target
-
-VECTOR_REGISTERS = 8
 
 _MOST_NOTES = 5
 
@@ -78,22 +77,10 @@ def dram_bytes(program: ProgramOp) -> int:
 
 
 def dst_slots(op: dst.ComputeOp) -> int:
-    registers = [
-        p.data for step in op.walk() for p in step.properties.values() if isinstance(p, RegisterAttr)
-    ]
-    return (max(registers, default=-1) + 1) * op.subblock.data.tiles
-
-
-def vector_registers(ops: Iterable[Operation]) -> int:
-    """The most SFPU registers that the body of a `dst.sfpu` needs at once."""
-    live: set[SSAValue] = set()
-    most = 0
-    for op in reversed(list(ops)):
-        live.difference_update(op.results)
-        own = op.function.routine(op.tier).registers if isinstance(op, MapOp) else 1
-        most = max(most, own + len(live.difference(op.operands)))
-        live.update(op.operands)
-    return most
+    named = (
+        (step, p.data) for step in op.walk() for p in step.properties.values() if isinstance(p, RegisterAttr)
+    )
+    return max((op.slots(step, register).stop for step, register in named), default=0)
 
 
 def runtime_arguments(program: ProgramOp, thread: Thread) -> int:

@@ -137,9 +137,12 @@ def _mask(frame: Frame, op: tile.MaskOp, input: Array) -> Array:
     return tiles.mask(input, op.keep.data, op.fill.data, block_of(op.result).shape, frame.variables)
 
 
+def _combine(frame: Frame, op: tile.CombineOp, input: Array) -> Array:
+    return tiles.combine(op.function.data, input, op.axis.data)
+
+
 def _fold(frame: Frame, op: tile.FoldOp, input: Array) -> Array:
-    folded = tiles.fold(op.function.data, input, op.axis.data, across_tiles=True)
-    return tiles.filled(folded, block_of(op.result).shape)
+    return tiles.filled(tiles.fold(op.function.data, input, op.axis.data), block_of(op.result).shape)
 
 
 BLOCK_MEANINGS: Meanings = {
@@ -162,5 +165,6 @@ BLOCK_MEANINGS: Meanings = {
     tile.SliceOp: _slice,
     tile.ButterfliesOp: _butterflies,
     tile.MaskOp: _mask,
+    tile.CombineOp: _combine,
     tile.FoldOp: _fold,
 }

@@ -15,7 +15,7 @@ from tkc.dialects import cb, dst, tile
 from tkc.dialects.base import dtype_of
 from tkc.dialects.functions import FUNCTIONS
 from tkc.dialects.index import TILE_K
-from tkc.dialects.records import Access, Shape
+from tkc.dialects.records import Access, Axis, Shape
 from tkc.formats import DType
 from tkc.rounding import Array, host_type, round_to
 
@@ -33,8 +33,8 @@ class Arithmetic:
         """What DST holds after the SFPU has stored `values`."""
         return values
 
-    def combine(self, function: str, terms: Array) -> Array:
-        """Reduce along the first axis, in order."""
+    def combine(self, function: str, terms: Array, at_once: int) -> Array:
+        """Reduce along the first axis, in order. The total goes back to DST after each `at_once` terms."""
         return reducer(function).reduce(terms, 0, terms.dtype)
 
     def matmul(self, total: Array, lhs: Array, rhs: Array) -> Array:
@@ -56,15 +56,17 @@ class ComputeFrame(Frame):
         self.buffers = buffers
         self.arithmetic = arithmetic
         self.registers: dict[int, Array] = {}
+        self.shared: dict[int, Array] = {}
         self.accumulating: set[Core] = set()
 
     def execute(self, op: Operation, worker: Worker) -> None:
         self.core, self.variables = worker.core, worker.variables
         self.meanings[type(op)](self, op)
 
-    def register(self, number: int, dtype: DType | None = None) -> Array:
+    def register(self, number: int, dtype: DType | None = None, shared: bool = False) -> Array:
         """A register's bits, as `dtype` or else as they were written."""
-        held = self.registers[number] if number in self.registers else poisoned((), dtype or DType.F32)
+        registers = self.shared if shared else self.registers
+        held = registers[number] if number in registers else poisoned((), dtype or DType.F32)
         return tiles.filled(held if dtype is None else held.view(host_type(dtype)), self.shape)
 
     def unpack(self, op: Operation, window: Access, depth: int) -> Array:
@@ -79,13 +81,14 @@ class ComputeFrame(Frame):
 
 
 def _compute(frame: ComputeFrame, op: dst.ComputeOp) -> None:
-    frame.shape, frame.registers = op.shape.data, {}
+    frame.shape, frame.registers, frame.shared = op.shape.data, {}, {}
     frame.run(op.body)
 
 
 def _unpack(frame: ComputeFrame, op: dst.UnpackOp) -> None:
     (block,) = frame.unpack(op, op.window.data, 1)
-    frame.registers[op.register.data] = block if op.flipped is None else tiles.flip(block)
+    registers = frame.registers if op.shared is None else frame.shared
+    registers[op.register.data] = block if op.flipped is None else tiles.flip(block)
 
 
 def _matmul(frame: ComputeFrame, op: dst.MatmulOp) -> None:
@@ -104,15 +107,14 @@ def _matmul(frame: ComputeFrame, op: dst.MatmulOp) -> None:
 
 def _combine(frame: ComputeFrame, op: dst.CombineOp) -> None:
     terms = frame.unpack(op, op.window.data, op.depth.data)
-    frame.registers[op.register.data] = frame.arithmetic.combine(op.function.data, terms)
-    if op.depth.data > 1:
-        frame.registers[op.spare.data] = poisoned((), DType.F32)
+    frame.registers[op.register.data] = frame.arithmetic.combine(op.function.data, terms, len(op.spares))
+    frame.registers |= dict.fromkeys(op.spares[: op.depth.data - 1], poisoned((), DType.F32))
 
 
 def _fold(frame: ComputeFrame, op: dst.FoldOp) -> None:
     function, register = op.function.data, op.register.data
     block = frame.register(register, FUNCTIONS[function].result)
-    folded = tiles.fold(function, block, op.axis.data, across_tiles=False)
+    folded = tiles.fold(function, block, op.axis.data)
     frame.registers[register] = frame.arithmetic.store(folded)
 
 
@@ -144,7 +146,8 @@ def _sfpu(frame: ComputeFrame, op: dst.SfpuOp) -> None:
 
 
 def _load(frame: ComputeFrame, op: dst.LoadOp) -> Array:
-    return frame.register(op.register.data, dtype_of(op.result))
+    block = frame.register(op.register.data, dtype_of(op.result), op.shared is not None)
+    return block if op.level is None else tiles.spread(block, Axis.COLS)
 
 
 def _store(frame: ComputeFrame, op: dst.StoreOp, value: Array) -> None:
@@ -168,7 +171,11 @@ def _pack(frame: ComputeFrame, op: dst.PackOp) -> None:
         frame.buffers.declarations[window.symbol].dtype.data,
     )
     block = frame.register(op.register.data, dtype)
-    if core not in frame.accumulating:
+    if op.summed is not None:
+        for col in range(frame.shape.cols):
+            row = np.broadcast_to(slots, frame.shape)[:, col]
+            buffer[row] = frame.arithmetic.pack(block[:, col], dtype, buffer[row] if col else None)
+    elif core not in frame.accumulating:
         buffer[slots] = frame.arithmetic.pack(block, dtype, None)
     elif len(set(slots.flat)) == slots.size:
         buffer[slots] = frame.arithmetic.pack(block, dtype, buffer[slots])

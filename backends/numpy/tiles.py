@@ -106,10 +106,13 @@ def bytes_of_tile(starts: Sequence[int], length: int, tile_bytes: int) -> Array:
     return ((offsets >= 0) & (offsets < length)).any(axis=-1)
 
 
-def fold(function: str, block: Array, axis: Axis, *, across_tiles: bool) -> Array:
+def combine(function: str, block: Array, axis: Axis) -> Array:
+    return reduce(function, block, (0 if axis is Axis.ROWS else 1,))
+
+
+def fold(function: str, block: Array, axis: Axis) -> Array:
     """Reduce along an axis, which is left with one element in each tile."""
-    tiles, lanes = (0, 2) if axis is Axis.ROWS else (1, 3)
-    return reduce(function, block, (tiles, lanes) if across_tiles else (lanes,))
+    return reduce(function, block, (2 if axis is Axis.ROWS else 3,))
 
 
 def mask(block: Array, keep: Sequence[Condition], fill: float, shape: Shape, variables: Variables) -> Array:

@@ -15,7 +15,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from tkc.backends.numpy.compute import Arithmetic
-from tkc.backends.numpy.values import reducer
 from tkc.dialects import cb, tile
 from tkc.formats import FACE, TILE, DType
 from tkc.rounding import BF16_BITS, TF32_BITS, Array, pack_to, round_away, round_to, truncate
@@ -46,12 +45,12 @@ class ChipArithmetic(Arithmetic):
     def store(self, values: Array) -> Array:
         return pack_to(values, DType.BF16) if self._is_narrow and values.dtype == np.float32 else values
 
-    def combine(self, function: str, terms: Array) -> Array:
+    def combine(self, function: str, terms: Array, at_once: int) -> Array:
         if not self._is_narrow or function != "add":
-            return super().combine(function, terms)
+            return super().combine(function, terms, at_once)
         total = terms[0]
-        for term in terms[1:]:
-            total = self.store(reducer(function)(total, term))
+        for first in range(1, len(terms), at_once):
+            total = self.store(sum(terms[first : first + at_once], total))
         return total
 
     def matmul(self, total: Array, lhs: Array, rhs: Array) -> Array:

@@ -71,6 +71,14 @@ class Code:
         self.line(f"{kind} {name} = {value};")
         return name
 
+    def declare_parts(self, wishes: Iterable[str], value: str) -> list[str]:
+        names: list[str] = []
+        for wish in wishes:
+            names.append(self._free_name(wish))
+            self._take(names[-1])
+        self.line(f"auto [{', '.join(names)}] = {value};")
+        return names
+
     def outer_name(self, wish: str) -> str:
         """A name for a declaration at the top of the function, which nothing written so far hides."""
         name = identifier(wish, self._every_name)

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 
 from tkc.backends.tensix import control
 from tkc.backends.tensix.kernel_file import KernelFile, Spellings, cutting, lane_limit
-from tkc.backends.tensix.vectors import VectorLoop, bits_literal
+from tkc.backends.tensix.vectors import LoopPrinter, bits_literal
 from tkc.dialects import dst, tile
-from tkc.dialects.index import TILE_COL, TILE_K, TILE_ROW, Expr
+from tkc.dialects.index import TILE_COL, TILE_K, TILE_ROW, Condition, Expr
 
 HEADER = "api/compute/common.h"
 
-_SUB_ROW, _SUB_COL = "own.sub_r", "own.sub_c"
+_SUB_ROW, _SUB_COL, _ROUND = "own.sub_r", "own.sub_c", "own.round"
 
 
 def _compute(op: dst.ComputeOp, out: KernelFile) -> None:
@@ -40,6 +40,10 @@ def _in_subblock(step: dst.StepOp, index: Expr) -> Expr:
     return index.substitute({TILE_ROW: row, TILE_COL: col})
 
 
+def _corner(step: dst.StepOp, index: Expr) -> Expr:
+    return _in_subblock(step, index).substitute({TILE_ROW: 0, TILE_COL: 0})
+
+
 @contextmanager
 def _each_slot(
     step: dst.StepOp, register: int, out: KernelFile, indices: Sequence[Expr] = ()
@@ -58,9 +62,12 @@ def _unpacker(flipped: bool, out: KernelFile) -> str:
 
 
 def _unpack(op: dst.UnpackOp, out: KernelFile) -> None:
-    window = op.window.data
+    window, copy = op.window.data, f"{_unpacker(op.flipped is not None, out)}_tile"
+    if op.shared is not None:
+        out.call(copy, out.buffer(window.symbol), _corner(op, window.position), op.register.data)
+        return
     with _each_slot(op, op.register.data, out, [window.position]) as (slot, position):
-        out.call(f"{_unpacker(op.flipped is not None, out)}_tile", out.buffer(window.symbol), position, slot)
+        out.call(copy, out.buffer(window.symbol), position, slot)
 
 
 def _matmul_shape(op: dst.MatmulOp | dst.InitMatmulOp, out: KernelFile) -> str:
@@ -76,7 +83,7 @@ def _matmul_shape(op: dst.MatmulOp | dst.InitMatmulOp, out: KernelFile) -> str:
 
 def _matmul(op: dst.MatmulOp, out: KernelFile) -> None:
     operands = op.lhs.data, op.rhs.data
-    corners = [_in_subblock(op, a.position).substitute({TILE_ROW: 0, TILE_COL: 0}) for a in operands]
+    corners = [_corner(op, access.position) for access in operands]
     slot = op.register.data * op.compute.subblock.data.tiles
     with out.loop(TILE_K, op.depth.data, name="step"):
         buffers = [out.buffer(access.symbol) for access in operands]
@@ -89,14 +96,25 @@ def _sfpu_routine(name: str, out: KernelFile) -> str:
 
 
 def _combine(op: dst.CombineOp, out: KernelFile) -> None:
-    window, copy = op.window.data, f"{_unpacker(False, out)}_tile"
-    to_spare = (op.spare.data - op.register.data) * op.compute.subblock.data.tiles
+    window, copy, at_once = op.window.data, f"{_unpacker(False, out)}_tile", len(op.spares)
+    offsets = [(spare - op.register.data) * op.compute.subblock.data.tiles for spare in op.spares]
+    rounds, rest = divmod(op.depth.data - 1, at_once)
     with _each_slot(op, op.register.data, out, [window.position]) as (slot, position):
+
+        def merge(first: Expr, offsets: Sequence[int]) -> None:
+            for n, offset in enumerate(offsets):
+                out.call(
+                    copy, out.buffer(window.symbol), position.substitute({TILE_K: first + n}), slot + offset
+                )
+            arguments = ", ".join([f"tk::op::{op.function.data}", *map(str, offsets)])
+            out.call(_sfpu_routine(f"combine<{arguments}>", out), slot)
+
         out.call(copy, out.buffer(window.symbol), position.substitute({TILE_K: 0}), slot)
-        if op.depth.data > 1:
-            with out.loop(TILE_K, op.depth.data, start=1, name="step"):
-                out.call(copy, out.buffer(window.symbol), position, slot + to_spare)
-                out.call(_sfpu_routine(f"combine<tk::op::{op.function.data}>", out), slot, slot + to_spare)
+        if rounds:
+            with out.loop(_ROUND, rounds, name="step"):
+                merge(Expr.of(_ROUND) * at_once + 1, offsets)
+        if rest:
+            merge(Expr.of(rounds * at_once + 1), offsets[:rest])
 
 
 def _fold(op: dst.FoldOp, out: KernelFile) -> None:
@@ -143,13 +161,17 @@ def _mask(op: dst.MaskOp, out: KernelFile) -> None:
 def _sfpu(op: dst.SfpuOp, out: KernelFile) -> None:
     iotas = [inner for inner in op.body.ops if isinstance(inner, tile.IotaOp)]
     with _each_slot(op, 0, out, [iota.value.data for iota in iotas]) as (slot, *positions):
-        VectorLoop(op, dict(zip(iotas, positions, strict=True)), out).print(slot)
+        LoopPrinter(op, slot, dict(zip(iotas, positions, strict=True)), out).print()
 
 
 def _pack(op: dst.PackOp, out: KernelFile) -> None:
-    window = op.window.data
-    with _each_slot(op, op.register.data, out, [window.position]) as (slot, position):
+    window, col = op.window.data, [Expr.of(TILE_COL)] * (op.summed is not None)
+    with _each_slot(op, op.register.data, out, [window.position, *col]) as (slot, position, *col):
+        if col:
+            out.call("pack_reconfig_l1_acc", out.test([Condition(Expr(), "<", col[0])]))
         out.call("pack_tile<true>", slot, out.buffer(window.symbol), position)
+    if col:
+        out.call("pack_reconfig_l1_acc", "false")
 
 
 def _accumulate(op: dst.AccumulateOp, out: KernelFile) -> None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -14,44 +16,66 @@ from tkc.backends.tensix.kernel_file import KernelFile, ScalarBits
 from tkc.dialects import dst, tile
 from tkc.dialects.base import dtype_of, label_of
 from tkc.dialects.index import COL, ROW, Expr
+from tkc.dialects.vector_loop import STRIP, Statement, Vector, vector_loop
 from tkc.formats import DType
 
+_LOOPS = {1: "vector", 2: "pair", 4: "strip"}
 
-class VectorLoop:
-    def __init__(self, op: dst.SfpuOp, positions: Mapping[tile.IotaOp, Expr], out: KernelFile) -> None:
-        self.op, self.positions, self.out = op, positions, out
-        self.texts: dict[SSAValue, str] = {}
 
-    def print(self, first_slot: Expr) -> None:
-        out, body = self.out, list(self.op.body.ops)
+class LoopPrinter:
+    def __init__(
+        self, op: dst.SfpuOp, slot: Expr, positions: Mapping[tile.IotaOp, Expr], out: KernelFile
+    ) -> None:
+        self.op, self.slot, self.positions, self.out = op, slot, positions, out
+        self.loop = vector_loop(op.body.ops)
+        self.texts: dict[Vector, str] = {}
+
+    def print(self) -> None:
+        out, loop = self.out, self.loop
         out.includes.add("tk_sfpu.h")
         parameter = "uint32_t vector" if self.positions else "uint32_t"
-        loop = "tk::for_each_vector" + "<8>" * dst.is_unrolled(body)
-        with out.scope(f"MATH(({loop}({out.expr(first_slot)}, [&]({parameter}) {{", "})));"):
-            for op in body:
-                self._statement(op, SPELLINGS[type(op)](op, self))
+        function = f"tk::for_each_{_LOOPS[loop.width]}" + f"<{loop.unroll}>" * (loop.unroll > 1)
+        uses = Counter(vector for statement in loop.statements for vector in statement.operands)
+        with out.scope(f"MATH(({function}({out.expr(self.slot)}, [&]({parameter}) {{", "})));"):
+            for statement, following in zip_longest(loop.statements, loop.statements[1:]):
+                text, results = (
+                    SPELLINGS[type(statement.op)](statement.op, statement, self),
+                    statement.results,
+                )
+                if not results:
+                    out.line(f"{text};")
+                elif len(results) == 1 and uses[results[0]] == 1 and _goes_inline(statement, following):
+                    self.texts[results[0]] = text
+                else:
+                    self._declare(statement, text)
 
-    def offset(self, op: dst.LoadOp | dst.StoreOp) -> int:
-        return op.register.data * self.op.compute.subblock.data.tiles
+    def address(self, op: dst.LoadOp | dst.StoreOp, statement: Statement) -> str:
+        """A slot, counted from the current tile's in d0, and a vector, counted from the current one."""
+        first = Expr.of(self.op.compute.slots(op, op.register.data).start)
+        offset = self.out.expr(first - self.slot if "shared" in op.properties else first)
+        return offset if self.loop.width == 1 else f"{offset}, {statement.places[0]}"
 
-    def _statement(self, op: Operation, text: str) -> None:
-        if not op.results:
-            self.out.line(f"{text};")
-        elif _is_written_at_its_use(op):
-            self.texts[op.results[0]] = text
+    def _declare(self, statement: Statement, text: str) -> None:
+        op, results = statement.op, statement.results
+        is_alone = sum(each.op is op for each in self.loop.statements) == len(results) == 1
+        wishes = [_wished_name(op) + ("" if is_alone else f"_{'abcd'[STRIP.index(p)]}") for _, p in results]
+        if len(results) == 1:
+            names = [self.out.declare("vInt" if _is_integer(op.results[0]) else "vFloat", wishes[0], text)]
         else:
-            kind = "vInt" if _is_integer(op.results[0]) else "vFloat"
-            self.texts[op.results[0]] = self.out.declare(kind, _wished_name(op), text)
+            names = self.out.declare_parts(wishes, text)
+        self.texts.update(zip(results, names, strict=True))
 
 
-def _is_written_at_its_use(op: Operation) -> bool:
-    """Only where that cannot keep a register busy for longer."""
-    user = op.results[0].get_user_of_unique_use()
-    is_stored_next = isinstance(user, dst.StoreOp) and user is op.next_op
-    return is_stored_next or (user is not None and isinstance(op, tile.ConstantOp | tile.ScalarOp))
+def _goes_inline(statement: Statement, following: Statement | None) -> bool:
+    """A value is written where it is used only if that leaves the instructions in the same order."""
+    if following is None or statement.results[0] not in following.operands:
+        return False
+    return isinstance(following.op, dst.StoreOp) or isinstance(statement.op, tile.ConstantOp | tile.ScalarOp)
 
 
 def _wished_name(op: Operation) -> str:
+    if isinstance(op, tile.ConstantOp):
+        return "constant"
     if name := label_of(op) or op.results[0].name_hint:
         return name
     if isinstance(op, dst.LoadOp):
@@ -78,15 +102,16 @@ def bits_literal(value: float, is_integer: bool) -> str:
     return f"{bits:#010x} /* {_int32(value) if is_integer else _float32(value)!s} */" if bits else "0"
 
 
-def _load(op: dst.LoadOp, loop: VectorLoop) -> str:
-    return f"tk::load{'_int' * _is_integer(op.result)}({loop.offset(op)})"
+def _load(op: dst.LoadOp, statement: Statement, loop: LoopPrinter) -> str:
+    return f"tk::load{'_int' * _is_integer(op.result)}({loop.address(op, statement)})"
 
 
-def _store(op: dst.StoreOp, loop: VectorLoop) -> str:
-    return f"tk::store{'_int' * _is_integer(op.value)}({loop.offset(op)}, {loop.texts[op.value]})"
+def _store(op: dst.StoreOp, statement: Statement, loop: LoopPrinter) -> str:
+    value = loop.texts[statement.operands[0]]
+    return f"tk::store{'_int' * _is_integer(op.value)}({loop.address(op, statement)}, {value})"
 
 
-def _constant(op: tile.ConstantOp, loop: VectorLoop) -> str:
+def _constant(op: tile.ConstantOp, statement: Statement, loop: LoopPrinter) -> str:
     if _is_integer(op.result):
         return f"tk::integer({_int32(op.value.data)})"
     value = _float32(op.value.data)
@@ -97,7 +122,7 @@ def _constant(op: tile.ConstantOp, loop: VectorLoop) -> str:
     )
 
 
-def _scalar(op: tile.ScalarOp, loop: VectorLoop) -> str:
+def _scalar(op: tile.ScalarOp, statement: Statement, loop: LoopPrinter) -> str:
     formula, is_integer = op.formula.data, _is_integer(op.result)
     name = loop.out.scalar(
         ScalarBits(formula, is_integer), formula if isinstance(formula, str) else _wished_name(op)
@@ -105,18 +130,20 @@ def _scalar(op: tile.ScalarOp, loop: VectorLoop) -> str:
     return f"tk::{'integer' if is_integer else 'scalar'}({name})"
 
 
-def _iota(op: tile.IotaOp, loop: VectorLoop) -> str:
+def _iota(op: tile.IotaOp, statement: Statement, loop: LoopPrinter) -> str:
     loop.out.includes.add("tk_iota.h")
     position = loop.positions[op]
     function = f"tk::iota<{position.stride(ROW)}, {position.stride(COL)}>"
-    return loop.out.spell_call(function, "vector", position.substitute({ROW: 0, COL: 0}))
+    vector = f"vector + {statement.places[0]}" if statement.places[0] else "vector"
+    return loop.out.spell_call(function, vector, position.substitute({ROW: 0, COL: 0}))
 
 
-def _map(op: tile.MapOp, loop: VectorLoop) -> str:
-    return op.function.routine(op.tier).spelling.format(*(loop.texts[value] for value in op.inputs))
+def _map(op: tile.MapOp, statement: Statement, loop: LoopPrinter) -> str:
+    assert statement.routine is not None
+    return statement.routine.spelling.format(*(loop.texts[vector] for vector in statement.operands))
 
 
-SPELLINGS: Mapping[type[Operation], Callable[[Any, VectorLoop], str]] = {
+SPELLINGS: Mapping[type[Operation], Callable[[Any, Statement, LoopPrinter], str]] = {
     dst.LoadOp: _load,
     dst.StoreOp: _store,
     tile.ConstantOp: _constant,

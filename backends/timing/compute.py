@@ -16,24 +16,20 @@ from tkc.dialects import cb, dst
 from tkc.dialects.base import enclosing
 from tkc.dialects.functions import (
     BUTTERFLIES_CYCLES,
+    COMBINE_CYCLES,
     FOLD_CYCLES,
     FUNCTIONS,
     JOIN_ROWS_CYCLES,
-    LANE_CYCLES,
-    LOOP_CYCLES,
     MASK_CYCLES,
     SPREAD_CYCLES,
     TAKE_ROWS_CYCLES,
-    UNROLLED_LOOP_CYCLES,
 )
 from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition
 from tkc.dialects.records import Access, Shape
-from tkc.dialects.tile import ConstantOp, IotaOp, MapOp, ProgramOp, ScalarOp, kernel_of
+from tkc.dialects.tile import ProgramOp, kernel_of
+from tkc.dialects.vector_loop import TILE_VECTORS, vector_loop
 from tkc.formats import TILE, DType, Fidelity
 from tkc.targets import Target
-
-_VECTORS_PER_TILE = 32
-_IMMEDIATE_CYCLES = 2  # a 32-bit constant is loaded in halves
 
 
 class ComputeCost(NamedTuple):
@@ -93,15 +89,20 @@ def pack_cycles(target: Target, dtype: DType, dst_format: DType, accumulating: b
 
 def sfpu_cycles(ops: Iterable[Operation]) -> float:
     """One tile through the body of a `dst.sfpu`."""
-    body = list(ops)
-    loop = UNROLLED_LOOP_CYCLES if dst.is_unrolled(body) else LOOP_CYCLES
-    return loop + _VECTORS_PER_TILE * sum(map(_vector_cycles, body))
+    return vector_loop(ops).cycles
 
 
-def combine_cycles(target: Target, function: str, dtype: DType, depth: int) -> float:
-    """Reducing `depth` tiles to one: each but the first costs two loads, the function and a store."""
-    step = UNROLLED_LOOP_CYCLES + _VECTORS_PER_TILE * (3 + FUNCTIONS[function].fine.cycles)
-    return depth * unpack_cycles(target, dtype) + (depth - 1) * step
+def merge_cycles(function: str, tiles: int) -> int:
+    """`tk::combine`: a load and the function for each of so many tiles, between a load and a store."""
+    routine = FUNCTIONS[function].fine
+    return COMBINE_CYCLES + TILE_VECTORS * (2 + tiles * (1 + (1 if routine.is_one_mad else routine.cycles)))
+
+
+def combine_cycles(step: dst.CombineOp) -> int:
+    """The SFPU's share of a `dst.combine`, for one tile of the result."""
+    rounds, rest = divmod(step.depth.data - 1, len(step.spares))
+    function = step.function.data
+    return rounds * merge_cycles(function, len(step.spares)) + (merge_cycles(function, rest) if rest else 0)
 
 
 def rearranging_cycles(step: dst.TakeRowsOp | dst.ButterfliesOp) -> float:
@@ -143,12 +144,12 @@ def compute_cycles(op: dst.ComputeOp, *, accumulating: bool = False, masked_tile
     for step in op.body.ops:
         match step:
             case dst.UnpackOp():
-                math += subblock.tiles * unpack_cycles(target, dtype(step.window.data))
+                math += len(op.slots(step, 0)) * unpack_cycles(target, dtype(step.window.data))
             case dst.MatmulOp():
                 math += _products_cycles(step, program, buffers)
             case dst.CombineOp():
-                source = dtype(step.window.data)
-                math += subblock.tiles * combine_cycles(target, step.function.data, source, step.depth.data)
+                unpacking = step.depth.data * unpack_cycles(target, dtype(step.window.data))
+                math += subblock.tiles * (unpacking + combine_cycles(step))
             case dst.SfpuOp():
                 math += subblock.tiles * sfpu_cycles(step.body.ops)
             case dst.FoldOp():
@@ -159,7 +160,11 @@ def compute_cycles(op: dst.ComputeOp, *, accumulating: bool = False, masked_tile
                 math += subblock.tiles * rearranging_cycles(step)
             case dst.PackOp():
                 packed = dtype(step.window.data)
-                pack += subblock.tiles * pack_cycles(target, packed, program.dst.data, accumulating)
+                sums = step.summed is not None
+                pack += subblock.tiles * pack_cycles(target, packed, program.dst.data, accumulating or sums)
+                pack += sums * (subblock.tiles + 1) * target.compute.init_cycles
+            case dst.StateOp() if _sets_up_packer(step):
+                pack += target.compute.init_cycles
             case dst.StateOp():
                 math += target.compute.init_cycles
             case _:
@@ -179,13 +184,7 @@ def _products_cycles(step: dst.MatmulOp, program: ProgramOp, buffers: Mapping[st
     return step.depth.data * matmul_cycles(target, subblock, lhs, rhs, program.fidelity.data)
 
 
-def _vector_cycles(op: Operation) -> int:
-    match op:
-        case MapOp():
-            return op.function.routine(op.tier).cycles
-        case ConstantOp() | ScalarOp():
-            return _IMMEDIATE_CYCLES
-        case IotaOp():
-            return _IMMEDIATE_CYCLES + LANE_CYCLES * len(op.value.data.variables & {ROW, COL})
-        case _:
-            return 1
+def _sets_up_packer(op: dst.StateOp) -> bool:
+    """tt-metal compiles these calls for the pack thread alone."""
+    is_format = isinstance(op, dst.FormatOp) and op.unit.data == "pack"
+    return is_format or isinstance(op, dst.AccumulateOp | dst.OverwriteOp)

@@ -5,6 +5,7 @@ from xdsl.ir import Dialect
 from tkc.dialects.attributes import ATTRIBUTES
 from tkc.dialects.tile.blocks import (
     ButterfliesOp,
+    CombineOp,
     FlipOp,
     FoldOp,
     GroupOp,
@@ -60,6 +61,7 @@ __all__ += ["ConstantOp", "ConvertOp", "IotaOp", "MapOp", "MatmulOp", "ScalarOp"
 __all__ += ["GatherOp", "HadamardOp", "InsertOp", "LoadOp", "LoopOp", "ReduceOp", "StoreOp", "ViewOp"]
 __all__ += [
     "ButterfliesOp",
+    "CombineOp",
     "FlipOp",
     "FoldOp",
     "GroupOp",
@@ -78,7 +80,7 @@ TILE_DIALECT = Dialect(
         *(KernelOp, TensorOp, ParameterOp, StageOp, ProgramOp, ThreadOp, ForOp, IfOp, YieldOp),
         *(ConstantOp, ScalarOp, IotaOp, MapOp, MatmulOp, ConvertOp),
         *(LoadOp, StoreOp, ViewOp, InsertOp, ReduceOp, GatherOp, HadamardOp, LoopOp),
-        *(ReadOp, ReadElementsOp, WriteOp, PickOp, FlipOp, SpreadOp, MaskOp, FoldOp, GroupOp),
+        *(ReadOp, ReadElementsOp, WriteOp, PickOp, FlipOp, SpreadOp, MaskOp, CombineOp, FoldOp, GroupOp),
         *(SliceOp, ButterfliesOp),
     ],
     ATTRIBUTES,

@@ -320,12 +320,45 @@ class MaskOp(ValueOp):
 
 
 @irdl_op_definition
-class FoldOp(ValueOp):
-    """Reduces a block along an axis to one tile's width, with the result repeated all along that axis."""
+class CombineOp(ValueOp):
+    """Reduces a block's tiles along an axis to one, element by element.
+
+    The packer can add up each row of tiles on its way out of DST, if that is `packed`.
+    """
+
+    name = "tile.combine"
+    function = prop_def(WordAttr)
+    input = operand_def()
+    axis = prop_def(AxisAttr)
+    packed = opt_prop_def(UnitAttr)
+    assembly_format = (
+        "$function `(` $input `)` `over` $axis (`packed` $packed^)? "
+        "attr-dict `:` type($input) `->` type($result)"
+    )
+
+    def __init__(self, function: str, input: SSAValue, axis: Axis, type: Block) -> None:
+        self.assemble([input], [BlockType(type)], function=WordAttr(function), axis=AxisAttr(axis))
+
+    @property
+    def depth(self) -> int:
+        """The tiles that go into each one of the result."""
+        return block_of(self.input).shape.tiles // block_of(self.result).shape.tiles
+
+    def verify_(self) -> None:
+        require(self.function.data in REDUCERS, f"the function must be one of {', '.join(REDUCERS)}")
+        rows, cols = block_of(self.input).shape
+        wanted = (1, cols) if self.axis.data is Axis.ROWS else (rows, 1)
+        require(block_of(self.result).shape == wanted, "the combined side is one tile long")
+        can_pack = (self.function.data, self.axis.data) == ("add", Axis.COLS)
+        require(can_pack or self.packed is None, "the packer only adds, over cols")
+
+
+@irdl_op_definition
+class FoldOp(_InPlaceOp):
+    """Reduces each tile along an axis, with the result repeated all along that axis."""
 
     name = "tile.fold"
     function = prop_def(WordAttr)
-    input = operand_def()
     axis = prop_def(AxisAttr)
     assembly_format = "$function `(` $input `)` `over` $axis attr-dict `:` type($input) `->` type($result)"
 
@@ -333,10 +366,14 @@ class FoldOp(ValueOp):
         self.assemble([input], [BlockType(type)], function=WordAttr(function), axis=AxisAttr(axis))
 
     def verify_(self) -> None:
+        super().verify_()
         require(self.function.data in REDUCERS, f"a fold takes one of {', '.join(REDUCERS)}")
-        rows, cols = block_of(self.input).shape
-        wanted = (1, cols) if self.axis.data is Axis.ROWS else (rows, 1)
-        require(block_of(self.result).shape == wanted, "the folded side is one tile long")
+
+
+def shape_in_dst(value: SSAValue) -> Shape:
+    """That of a computed block, before the packer has added any of its tiles together."""
+    op = value.owner
+    return block_of(op.input if isinstance(op, CombineOp) and op.packed is not None else value).shape
 
 
 @irdl_op_definition
@@ -357,4 +394,4 @@ class GroupOp(Op):
         require(
             [v.type for v in yielded(self.body)] == [*self.result_types], "the results are what is yielded"
         )
-        require(len({block_of(value).shape for value in self.outputs}) == 1, "the results have one shape")
+        require(len(set(map(shape_in_dst, yielded(self.body)))) == 1, "the results have one shape")

@@ -11,8 +11,11 @@ from tkc.dialects.attributes import VectorType
 from tkc.dialects.base import Op, block_of, dtype_of, set_label
 from tkc.dialects.index import TILE_COL, TILE_K, TILE_ROW, Condition, Expr
 from tkc.dialects.records import Access, Axis
+from tkc.dialects.tile.blocks import shape_in_dst
+from tkc.dialects.vector_loop import VECTOR_REGISTERS, vector_registers
 from tkc.formats import TILE, DType
 from tkc.passes.base import inherit, producer
+from tkc.passes.block_facts import is_level
 from tkc.passes.bufferize.names import name_of
 from tkc.passes.dst_steps import Apply, Chain, Unpack, plan_steps
 
@@ -24,19 +27,24 @@ def lower_group(
 ) -> list[Operation]:
     """`adds_if` says for each result when the packer is to add it to what is in L1."""
     *ops, _ = group.body.ops
-    plan = plan_steps(ops, tile.yielded(group.body), slots // group.subblock.data.tiles)
+    values = tile.yielded(group.body)
+    plan = plan_steps(ops, values, group.subblock.data, slots)
     assert plan is not None
     body: list[Operation] = []
     for step in plan.steps:
         if isinstance(step, Unpack):
-            body.append(dst.UnpackOp(window(step.value), step.register).at(group))
+            number, shared = step.register
+            body.append(dst.UnpackOp(window(step.value), number, shared=shared).at(group))
         elif isinstance(step, Chain):
-            body.append(inherit(dst.SfpuOp(_vector_ops(step)), step.ops[-1] if step.ops else group))
+            body.append(
+                inherit(dst.SfpuOp(_contracted(_vector_ops(step))), step.ops[-1] if step.ops else group)
+            )
         else:
             body += [inherit(op, step.op) for op in _apply(step, window)]
     packs: dict[Condition | None, list[Operation]] = {}
-    for result, register, condition in zip(group.outputs, plan.results, adds_if, strict=True):
-        packs.setdefault(condition, []).append(dst.PackOp(register, window(result)).at(group))
+    for result, value, register, condition in zip(group.outputs, values, plan.results, adds_if, strict=True):
+        is_summed = shape_in_dst(value) != block_of(value).shape
+        packs.setdefault(condition, []).append(dst.PackOp(register, window(result), is_summed).at(group))
 
     def adding(condition: Condition | None, ops: list[Operation]) -> list[Operation]:
         if condition is None:
@@ -46,7 +54,7 @@ def lower_group(
     # Switching stalls the packer, so it is done once for the block unless the packs differ.
     shared = adds_if[0] if len(packs) == 1 else None
     body += [op for condition, ops in packs.items() for op in adding(None if shared else condition, ops)]
-    compute = dst.ComputeOp(block_of(group.outputs[0]).shape, group.subblock.data, body)
+    compute = dst.ComputeOp(shape_in_dst(values[0]), group.subblock.data, body)
     return adding(shared, [inherit(compute, group)])
 
 
@@ -64,25 +72,22 @@ def _apply(step: Apply, window: Window) -> Iterator[Op]:
         case tile.FlipOp():
             yield dst.UnpackOp(window(op.input), register, flipped=True)
         case tile.SliceOp():
-            assert step.spare is not None
+            (spare,) = step.spares
             for n, value in enumerate(op.inputs):
-                yield dst.UnpackOp(window(value), step.spare, op.flipped is not None)
+                yield dst.UnpackOp(window(value), spare, op.flipped is not None)
                 start, is_last = op.start.data - n * TILE, n == len(op.inputs) - 1
-                yield dst.TakeRowsOp(step.spare, start, op.step.data, register, is_last)
+                yield dst.TakeRowsOp(spare, start, op.step.data, register, is_last)
         case tile.ButterfliesOp():
             yield dst.ButterfliesOp(register, op.radix.data)
         case tile.SpreadOp():
             yield dst.SpreadOp(register, op.axis.data)
         case tile.MaskOp():
             yield dst.MaskOp(register, op.keep.data, op.fill.data, dtype_of(op.result) is DType.I32)
+        case tile.CombineOp():
+            terms = _along(window(op.input), TILE_ROW if op.axis.data is Axis.ROWS else TILE_COL)
+            yield dst.CombineOp(op.function.data, terms, op.depth, register, step.spares)
         case _:
             assert isinstance(op, tile.FoldOp)
-            if step.spare is not None:
-                rows, cols = block_of(op.input).shape
-                variable, depth = (TILE_ROW, rows) if op.axis.data is Axis.ROWS else (TILE_COL, cols)
-                yield dst.CombineOp(
-                    op.function.data, _along(window(op.input), variable), depth, register, step.spare
-                )
             yield dst.FoldOp(op.function.data, register, op.axis.data)
 
 
@@ -100,7 +105,8 @@ def _vector_ops(chain: Chain) -> list[Operation]:
             return computed[value]
         source, dtype = producer(value), _vector_dtype(value)
         if value in chain.loads:
-            op = dst.LoadOp(chain.loads[value], dtype)
+            number, shared = chain.loads[value]
+            op = dst.LoadOp(number, dtype, shared, is_level(value))
         else:
             assert source is not None
             op = type(source).create(result_types=[VectorType(dtype)], properties=source.properties)
@@ -120,4 +126,26 @@ def _vector_ops(chain: Chain) -> list[Operation]:
     for value, register in chain.stores:
         stored = vector(value)
         ops.append(dst.StoreOp(stored, register))
+    return ops
+
+
+def _contracted(ops: list[Operation]) -> list[Operation]:
+    """A product that is only added to something becomes one multiply-add, if there are registers for it."""
+    for total in [op for op in ops if isinstance(op, tile.MapOp) and op.function.name == "add"]:
+        for term, other in (total.inputs, total.inputs[::-1]):
+            product = producer(term)
+            if not (
+                isinstance(product, tile.MapOp) and product.function.name == "mul" and term.has_one_use()
+            ):
+                continue
+            fused = inherit(tile.MapOp("mad", [*product.inputs, other], total.result.type), total)
+            total.result.replace_all_uses_with(fused.results[0])
+            shorter = [fused if op is total else op for op in ops if op is not product]
+            if vector_registers(shorter) <= VECTOR_REGISTERS:
+                total.drop_all_references()
+                product.drop_all_references()
+                ops = shorter
+                break
+            fused.results[0].replace_all_uses_with(total.result)
+            fused.drop_all_references()
     return ops

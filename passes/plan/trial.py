@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from tkc.backends.engine.limits import buffer_bytes
 from tkc.backends.timing.run import time_program
 from tkc.dialects import cb, dst, noc, tile
-from tkc.dialects.base import ops_in
+from tkc.dialects.vector_loop import vector_loop
 from tkc.passes.base import collect_remarks
 from tkc.passes.insert_inits import InsertInits
 from tkc.passes.lowering import TO_DEVICE
@@ -134,9 +134,8 @@ class Trials:
             if type(op) in _CODE_BYTES:
                 code[tile.thread_of(op)] += _CODE_BYTES[type(op)]
             elif isinstance(op, dst.StepOp):
-                instructions = sum(each.function.routine(each.tier).cycles for each in ops_in(op, tile.MapOp))
-                copies = 8 if isinstance(op, dst.SfpuOp) and dst.is_unrolled(op.body.ops) else 1
-                code[Thread.COMPUTE] += _STEP_CODE_BYTES + 6 * instructions * copies
+                instructions = vector_loop(op.body.ops).instructions if isinstance(op, dst.SfpuOp) else 0
+                code[Thread.COMPUTE] += _STEP_CODE_BYTES + 6 * instructions
         return (
             len(cb.buffers_of(program)) > self.target.max_buffers
             or max(code[Thread.READER], code[Thread.WRITER]) > _MOVER_CODE_LIMIT

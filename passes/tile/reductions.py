@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from tkc.dialects import tile
 from tkc.dialects.attributes import BlockType, ShapeAttr
-from tkc.dialects.base import dtype_of, tensor_of
+from tkc.dialects.base import block_of, dtype_of, tensor_of
 from tkc.dialects.functions import FUNCTIONS, REDUCERS
 from tkc.dialects.index import Condition, Expr
 from tkc.dialects.records import Axis, Block, Dim, Shape
@@ -88,17 +88,35 @@ def reduce(
     for sweep in sweeps.values():
         shape = sweep.lane.widen(shape, sweep.tiles)
 
+    axes, dtype = (
+        sorted(axis for sweep in sweeps.values() for axis in sweep.lane.axes),
+        FUNCTIONS[function].result,
+    )
+
+    def reduced(shape: Shape, axes: Sequence[Axis]) -> Shape:
+        return Shape(1 if Axis.ROWS in axes else shape.rows, 1 if Axis.COLS in axes else shape.cols)
+
+    def combined(value: SSAValue, maths: Maths) -> SSAValue:
+        for axis in axes:
+            if (narrower := reduced(block_of(value).shape, [axis])) != block_of(value).shape:
+                value = maths.add(tile.CombineOp(function, value, axis, Block(dtype, narrower)))
+        return value
+
+    # The packer keeps a sum for each tile of a block. Anything else is carried through DST, so it is narrow.
+    is_narrow = function != "add"
+
     def term(steps: list[Expr], inner: Scope) -> SSAValue:
-        at, limits = list(index), list[Condition]()
+        at, limits, maths = list(index), list[Condition](), Maths(inner, op)
         for (n, sweep), step in zip(sweeps.items(), steps, strict=True):
             at[n] = sweep.element(step)
             limits += sweep.limits(step)
-        return Maths(inner, op).mask(demand(op.input, at, shape, inner), limits, REDUCERS[function], shape)
+        value = maths.mask(demand(op.input, at, shape, inner), limits, REDUCERS[function], shape)
+        return combined(value, maths) if is_narrow else value
 
-    value, folded = _accumulate(function, list(sweeps.values()), term, shape, maths), shape
-    for axis in sorted(axis for sweep in sweeps.values() for axis in sweep.lane.axes)[::-1]:
-        folded = Shape(1, folded.cols) if axis is Axis.ROWS else Shape(folded.rows, 1)
-        value = maths.add(tile.FoldOp(function, value, axis, Block(FUNCTIONS[function].result, folded)))
+    carried = reduced(shape, axes) if is_narrow else shape
+    value = combined(_accumulate(function, list(sweeps.values()), term, carried, maths), maths)
+    for axis in reversed(axes):
+        value = maths.add(tile.FoldOp(function, value, axis, Block(dtype, block_of(value).shape)))
     return value
 
 

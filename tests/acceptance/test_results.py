@@ -4,6 +4,7 @@ Both backends fill an input's padding with NaN, and refuse an output whose paddi
 """
 
 import pytest
+from acceptance.compute import COMPUTE
 from acceptance.examples import DEFAULT, EXTREME, RAGGED
 from acceptance.pitfalls import COMMUNICATION, PITFALLS
 from acceptance.row_major import ROW_MAJOR
@@ -14,6 +15,7 @@ from tkc.backends.sim import simulate
 
 CASES = DEFAULT | {f"ragged {name}": case for name, case in RAGGED.items()} | EXTREME | PITFALLS
 CASES |= STREAMS | ROW_MAJOR
+CASES |= {f"compute: {name}": case for name, case in COMPUTE.items()}
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -24,7 +24,8 @@ def row_sums(columns_kept=40, rows_kept=50):
         f"""%x = tile.read @x[core_x, tc] {VIA} : {ROW}
         %y = tile.group by 1x1 -> {ONE} {{
           %kept = tile.mask %x keep (tc * 32 + col < {columns_kept}) else 0.0 : {ROW} -> {ROW}
-          %sum = tile.fold add(%kept) over cols : {ROW} -> {ONE}
+          %tile = tile.combine add(%kept) over cols : {ROW} -> {ONE}
+          %sum = tile.fold add(%tile) over cols : {ONE} -> {ONE}
           %edge = tile.mask %sum keep (core_x * 32 + row < {rows_kept}, col < 1) else 0.0 : {ONE} -> {ONE}
           tile.yield %edge : {ONE}
         }}

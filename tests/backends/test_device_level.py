@@ -72,7 +72,6 @@ def x_and_y(backend, module):
         ("dst.unpack @x[1] flipped -> d0", lambda x: x[:, 32:].T),
         ("dst.unpack @x[0] -> d0  dst.spread d0 over cols", lambda x: x[:, :1]),
         ("dst.combine add @x[tk] depth 2 -> d0 using d1", lambda x: x[:, :32] + x[:, 32:]),
-        ("dst.combine add @x[tk] depth 2 -> d1 using d0", lambda x: np.nan),
         (
             "dst.unpack @x[0] -> d0  dst.mask d0 keep (row < 5) else -inf  dst.fold maximum d0 over rows",
             lambda x: x[:5, :32].max(0),

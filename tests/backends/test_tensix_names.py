@@ -17,7 +17,7 @@ def test_each_sum_of_a_fused_loop_has_its_own_name():
     text = source_of(case)
     assert "// h_matmul_sum += x @ w1" in text and "// h_matmul_2_sum += x @ w3" in text
     assert "// h = silu(h_matmul_sum) * h_matmul_2_sum  (swiglu.tk:5)" in text
-    assert re.findall(r"vFloat (\w+) = tk::load", text) == ["h_matmul_sum", "h_matmul_2_sum"]
+    assert re.findall(r"vFloat (\w+)_a = tk::load", text) == ["h_matmul_sum", "h_matmul_2_sum"]
     assert "// Read a tile of w1\n" in source_of(case, "reader")
 
 

@@ -134,7 +134,7 @@ def test_each_gather_finds_its_indices_anew():
 )
 def test_constants_are_float_literals(number, spelled):
     store = f"%0 = tile.constant {number} : {VECTOR}\n dst.store %0 -> d1 : {VECTOR}"
-    assert f"tk::store(2, {spelled});" in statements(
+    assert f"vFloat constant = {spelled};" in statements(
         f"dst.compute 1x2 by 1x2 {{ dst.sfpu {{ {store} }} }}", "compute"
     )
 

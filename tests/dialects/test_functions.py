@@ -20,6 +20,7 @@ SCALAR = {
         n: getattr(math, n)
         for n in ("pow", "floor", "exp", "log", "log1p", "sqrt", "tanh", "erf", "sin", "cos")
     },
+    "mad": lambda a, b, c: a * b + c,
     "div": operator.truediv,
     "recip": lambda x: 1 / x,
     "rsqrt": lambda x: x**-0.5,

@@ -9,6 +9,7 @@ import os
 import numpy as np
 import pytest
 from acceptance.case import example
+from acceptance.compute import COMPUTE
 from acceptance.examples import DEFAULT, EXTREME, FULL_SIZE, RAGGED
 from acceptance.irregular import IRREGULAR
 from acceptance.optimisations import WITHOUT
@@ -47,6 +48,7 @@ EVERYTHING = (
     | IRREGULAR
     | STREAMS
     | ROW_MAJOR
+    | {f"compute: {name}": case for name, case in COMPUTE.items()}
 )
 CASES = {"build-only": DEFAULT | ROW_MAJOR, "wolfpine": TINY}.get(MODE, EVERYTHING)
 

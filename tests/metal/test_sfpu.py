@@ -1,7 +1,7 @@
 """The SFPU library against numpy: every function within its stated error, every tile routine exact."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 
 import numpy as np
@@ -136,8 +136,8 @@ def check(device, cases, dtype):
         assert not report, report
 
 
-def loop(statements):
-    return f"MATH((tk::for_each_vector(first, [&](uint32_t vector) {{ {statements} }})));"
+def loop(statements, unit="vector"):
+    return f"MATH((tk::for_each_{unit}(first, [&](uint32_t vector) {{ {statements} }})));"
 
 
 def operand_tile(rng, dtype, position):
@@ -183,6 +183,14 @@ def function_cases(rng):
     ]
 
 
+def pair_cases(rng):
+    for function in FUNCTIONS.values():
+        if (routine := function.routine(Accuracy.COARSE)).pair:
+            call = routine.pair.spelling.format("tk::load(0, 0)", "tk::load(0, 1)")
+            body = f"auto [a, b] = {call}; tk::store(0, 0, a); tk::store(0, 1, b);"
+            yield replace(function_case(rng, function, routine), code=loop(body, "pair"))
+
+
 def exact_cases():
     """Values that the approximations must hit exactly."""
     points = {
@@ -219,7 +227,7 @@ def tile_cases(rng, dtype):
             for axis, lines in enumerate(("rows", "cols")):
                 total = combine.reduce(a, axis, a.dtype, keepdims=True)
                 yield Case(f"tk::fold_{lines}<tk::op::{name}>(first);", [a], np.broadcast_to(total, a.shape))
-            yield Case(f"tk::combine<tk::op::{name}>(first, first + 1);", [a, b], combine(a, b))
+            yield Case(f"tk::combine<tk::op::{name}, 1>(first);", [a, b], combine(a, b))
     row, col = np.indices((32, 32), np.int32)
     junk = a if integers else np.where(row * col == 0, a, rng.choice(np.float32([INF, np.nan]), a.shape))
     yield Case("tk::spread_rows(first);", [junk], a[0, col])
@@ -236,7 +244,8 @@ def tile_cases(rng, dtype):
 
 
 def test_functions_keep_to_their_errors(device):
-    check(device, [*function_cases(np.random.default_rng(0)), *exact_cases()], ttnn.int32)
+    rng = np.random.default_rng(0)
+    check(device, [*function_cases(rng), *pair_cases(rng), *exact_cases()], ttnn.int32)
 
 
 @pytest.mark.parametrize("dtype", [ttnn.int32, ttnn.float32, ttnn.bfloat16], ids=str)

@@ -139,8 +139,7 @@ class Census:
             case dst.SfpuOp():
                 return sfpu_cycles(step.body.ops)
             case dst.CombineOp():
-                dtype = self._buffers[step.window.data.symbol].dtype.data
-                return combine_cycles(self.target, step.function.data, dtype, step.depth.data)
+                return combine_cycles(step)
             case dst.TakeRowsOp() | dst.ButterfliesOp():
                 return rearranging_cycles(step)
             case dst.FoldOp() | dst.SpreadOp():

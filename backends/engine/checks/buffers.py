@@ -192,10 +192,18 @@ class BufferRules(Observer):
             for footprint, switch, is_block_float in packs:
                 windows, pack = self._windows[footprint.buffer][core], footprint.op
                 mask = windows.reserved_tiles(footprint, variables)
-                if was_on if switch is None else _turns_on(switch, variables):
-                    if is_block_float:
-                        problem = f"the packer cannot add to `{windows.name}`, which holds block floats"
-                        raise fault(pack, core.place, problem, "accumulate in bf16 or f32, and then convert")
+                adds, sums = (
+                    was_on if switch is None else _turns_on(switch, variables),
+                    "summed" in pack.properties,
+                )
+                if is_block_float and (adds or sums):
+                    problem = f"the packer cannot add to `{windows.name}`, which holds block floats"
+                    raise fault(pack, core.place, problem, "accumulate in bf16 or f32, and then convert")
+                if adds and sums:
+                    raise fault(
+                        pack, core.place, "a `summed` pack finds the packer adding", "use `dst.overwrite`"
+                    )
+                if adds:
                     windows.check_written(pack, mask, "added to", "the first pack must overwrite")
                 windows.write(pack, mask, history, core, history.now())
             if last_switch is not None:

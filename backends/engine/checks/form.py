@@ -179,25 +179,25 @@ def _check_pieces(op: noc.ReadOp, starts: tuple[int, ...], dtype: DType) -> None
 
 
 def _check_registers(compute: dst.ComputeOp) -> None:
-    written: set[int] = set()
-    spoilt: set[int] = set()
+    holders: dict[int, range | None] = {}  # the register that each written slot is part of
     for op in compute.walk():
         if isinstance(
             op, dst.LoadOp | dst.FoldOp | dst.SpreadOp | dst.ButterfliesOp | dst.MaskOp | dst.PackOp
         ):
-            if op.register.data not in written:
+            slots = compute.slots(op, op.register.data)
+            if any(holders.get(slot) != slots for slot in slots):
                 raise error(f"`{op.name}` reads d{op.register.data}, which holds no value", span_of(op))
         elif isinstance(op, dst.TakeRowsOp):
-            if op.source.data not in written:
+            source, slots = compute.slots(op, op.source.data), compute.slots(op, op.register.data)
+            if any(holders.get(slot) != source for slot in source):
                 raise error(f"`{op.name}` reads d{op.source.data}, which holds no value", span_of(op))
-            (written.discard if op.last is None else written.add)(op.register.data)
-            spoilt.add(op.register.data)
+            holders |= dict.fromkeys(slots, None if op.last is None else slots)
         elif isinstance(op, dst.UnpackOp | dst.StoreOp | dst.CombineOp | dst.MatmulOp):
             register = op.register.data
-            if isinstance(op, dst.MatmulOp) and register in spoilt - written:
-                message = f"`dst.matmul` adds to d{register}, which a `dst.combine` has used as its spare"
+            slots = compute.slots(op, register)
+            if isinstance(op, dst.MatmulOp) and any(holders.get(slot, slots) != slots for slot in slots):
+                message = f"`dst.matmul` adds to d{register}, which has been a spare or a shared register"
                 raise error(message, span_of(op), "give the product a fresh register")
-            written.add(register)
+            holders |= dict.fromkeys(slots, slots)
             if isinstance(op, dst.CombineOp):
-                written.discard(op.spare.data)
-                spoilt.add(op.spare.data)
+                holders |= {slot: None for spare in op.spares for slot in compute.slots(op, spare)}

@@ -18,12 +18,12 @@ constexpr float ROUNDER = 1.5f * TWO_TO_23;
 
 // Every routine agrees on the programmable constants, so they are set once and routines chain freely.
 sfpi_inline void set_shared_constants() {
-    sfpi::vConstFloatPrgm0 = 1.44269504f;
-    sfpi::vConstFloatPrgm1 = 0.07666015625f;
+    sfpi::vConstFloatPrgm0 = 1.44269504f / 256;
+    sfpi::vConstFloatPrgm1 = -0.07666015625f;
     sfpi::vConstIntPrgm2 = 0x7f000001;
 }
 
-sfpi_inline vFloat log2_e() { return sfpi::vConstFloatPrgm0; }
+sfpi_inline vFloat scaled_log2_e() { return sfpi::vConstFloatPrgm0; }
 
 sfpi_inline vFloat exp2_cubic_coefficient() { return sfpi::vConstFloatPrgm1; }
 
@@ -78,27 +78,57 @@ sfpi_inline vFloat refined_quotient(vFloat a, vFloat b, vFloat inverse) {
 
 // Exponentials.
 
-// 2^(|t| - 127), for |t| <= 255. In fixed point, |t| has the result's exponent where a float keeps it.
-sfpi_inline vFloat exp2_biased(vFloat t) {
-    vInt shift = exexp(t);
-    vFloat fixed = as<vFloat>(sfpi::shft(significand(t), shift));
-    vFloat one_plus_fraction = sfpi::setexp(fixed, 127);
-    vFloat power =
-        horner(one_plus_fraction, exp2_cubic_coefficient(), -0.001953125f, 0.468994140625f, 0.456298828125f);
+// A power of two, t, is carried as 1 + (t + 127) / 256, or as minus that. The first 8 bits of the mantissa
+// are then the exponent of 2^t, and the others are the fraction of t.
+constexpr float ZEROTH_POWER = 1 + 127.0f / 256, INFINITE_POWER = 1 + 255.0f / 256;
+
+// Moves that exponent to where a float keeps it. The sign becomes negative.
+sfpi_inline vFloat fixed_point(vFloat carried) { return as<vFloat>(bits(carried) << 8); }
+
+// With exp2_cubic_coefficient(), these give 2^f from -(1 + f).
+constexpr float EXP2_COEFFICIENTS[] = {-0.001953125f, -0.468994140625f, 0.456298828125f};
+
+sfpi_inline vFloat exp2_of(vFloat carried) {
+    vFloat fixed = fixed_point(carried);
+    vFloat fraction = sfpi::setexp(fixed, 127);
+    vFloat power = exp2_cubic_coefficient();
+#pragma GCC unroll 3
+    for (float coefficient : EXP2_COEFFICIENTS) power = power * fraction + coefficient;
     return sfpi::copyexp(power, fixed);
 }
 
-sfpi_inline vFloat exp_coarse(vFloat x) {
-    vFloat t = x * log2_e() + 127.0f;
-    return exp2_biased(relu(minimum(t, 255.0f)));
+sfpi_inline vFloat clamp_power(vFloat carried) { return maximum(minimum(carried, INFINITE_POWER), 1.0f); }
+
+sfpi_inline vFloat exp_coarse(vFloat x) { return exp2_of(clamp_power(x * scaled_log2_e() + ZEROTH_POWER)); }
+
+struct Pair {
+    vFloat a, b;
+};
+
+// Two at once share each constant, and each fills the other's waits.
+sfpi_inline Pair exp_coarse(vFloat a, vFloat b) {
+    vFloat bias = ZEROTH_POWER;
+    a = mad(a, scaled_log2_e(), bias);
+    b = mad(b, scaled_log2_e(), bias);
+    a = fixed_point(clamp_power(a));
+    b = fixed_point(clamp_power(b));
+    Pair fraction{sfpi::setexp(a, 127), sfpi::setexp(b, 127)};
+    Pair power{exp2_cubic_coefficient(), exp2_cubic_coefficient()};
+#pragma GCC unroll 3
+    for (float coefficient : EXP2_COEFFICIENTS) {
+        vFloat shared = coefficient;
+        power.a = mad(power.a, fraction.a, shared);
+        power.b = mad(power.b, fraction.b, shared);
+    }
+    return {sfpi::copyexp(power.a, a), sfpi::copyexp(power.b, b)};
 }
 
 // For x from -87.5, which gives 0, to 89, which gives infinity.
 sfpi_inline vFloat exp_in_range(vFloat x) {
-    vFloat rounded = x * log2_e() + ROUNDER;
-    vFloat n = rounded + -ROUNDER;
-    vFloat r = n * -0.693359375f + x;  // ln 2 in two parts, the first product being exact
-    r = n * 2.1219444e-4f + r;
+    vFloat rounded = x * scaled_log2_e() + ROUNDER / 256;
+    vFloat n = rounded + -ROUNDER / 256;      // a power of two, over 256
+    vFloat r = n * (-0.693359375f * 256) + x;  // ln 2 in two parts, the first product being exact
+    r = n * (2.1219444e-4f * 256) + r;
     vFloat half_scale = as<vFloat>((bits(rounded) + 126) << 23);
     vFloat twice =
         horner(r, 0.00276291184f, 0.0167374723f, 0.083336778f, 0.333330423f, 0.999999881f, 2.0f, 2.0f);
@@ -112,7 +142,7 @@ constexpr float SIGMOID_FLOOR = -87.5f;
 
 // 1 + exp(-x), for x >= SIGMOID_FLOOR.
 sfpi_inline vFloat sigmoid_divisor(vFloat x) {
-    return exp2_biased(minimum(x * log2_e() + -127.0f, 0.0f)) + 1.0f;
+    return exp2_of(minimum(x * scaled_log2_e() + -ZEROTH_POWER, -1.0f)) + 1.0f;
 }
 
 sfpi_inline vFloat sigmoid_coarse(vFloat x) {
@@ -313,9 +343,9 @@ sfpi_inline vFloat erf_fine(vFloat x) {
 
 sfpi_inline vFloat gelu_coarse(vFloat x) {
     vFloat distance = minimum(absolute(x), 16.0f);
-    vFloat t = horner(distance, -0.00042203904f, 0.00673498772f, -0.0510517806f, -0.460586905f, -1.15073121f,
-                      126.0f);
-    vFloat tail = exp2_biased(relu(t));
+    vFloat carried = horner(distance, -0.00042203904f / 256, 0.00673498772f / 256, -0.0510517806f / 256,
+                            -0.460586905f / 256, -1.15073121f / 256, ZEROTH_POWER - 1.0f / 256);
+    vFloat tail = exp2_of(maximum(carried, 1.0f));
     return -distance * tail + relu(x);
 }
 

@@ -29,11 +29,12 @@
 //       before its use. Nothing is hoisted or reordered.
 //   the spellings in dialects/functions.py, from tk_exact.h and tk_math.h
 //       and mad(a, b, c), which is a * b + c in 2 cycles and 4 registers. Use no other float operator than +.
-// for_each_vector<8>(...) unrolls eightfold, which pays for a body of under about 32 instructions.
+// for_each_pair and for_each_strip run their body once for two or four vectors of the same rows, which
+// load(offset, place) and store(offset, place, v) tell apart. for_each_vector<8>(...) unrolls eightfold.
 //
 // On whole tiles, in place, from tk_tile.h (Op is tk::op::add, maximum, minimum, iadd, imaximum or iminimum):
 //   fold_cols<Op>(slot), fold_rows<Op>(slot), spread_rows(slot), spread_cols(slot),
-//   mask<RowStep, ColStep>(slot, limit, fill_bits), combine<Op>(into_slot, other_slot)
+//   mask<RowStep, ColStep>(slot, limit, fill_bits), combine<Op, Offsets...>(slot)
 //
 // Integers need 32-bit DST. The compiler may keep any of this code in the replay buffer, where a matmul
 // keeps its own, so repeat the matmul's init before the next matmul.

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <type_traits>
 
 #ifdef TRISC_MATH
@@ -22,8 +23,8 @@ template <op Op>
 void fold_rows(uint32_t) {}
 template <op Op>
 void fold_cols(uint32_t) {}
-template <op Op>
-void combine(uint32_t, uint32_t) {}
+template <op Op, uint32_t... Offsets>
+void combine(uint32_t) {}
 template <int RowStep, int ColStep>
 void mask(uint32_t, int32_t, uint32_t) {}
 inline void spread_rows(uint32_t) {}
@@ -192,11 +193,21 @@ inline void mask(uint32_t slot, int32_t limit, uint32_t fill_bits) {
     if (limit <= most) fill_from<RowStep, ColStep>(slot, limit < least ? least : limit, fill_bits);
 }
 
-template <op Op>
-__attribute__((noinline)) void combine(uint32_t into_slot, uint32_t other_slot) {
-    const uint32_t into = into_slot * TILE_VECTORS, other = other_slot * TILE_VECTORS;
-    for_each_vector<8>(0, [=](uint32_t) {
-        write(into, rounded<Op>(apply<Op>(read<Operand<Op>>(into), read<Operand<Op>>(other))));
+// The tile in `slot` is combined with those that lie so many slots further on.
+template <op Op, uint32_t... Offsets>
+__attribute__((noinline)) void combine(uint32_t slot) {
+    for_each_strip<4>(slot, [](uint32_t) {
+#pragma GCC unroll 2
+        for (uint32_t place : {0, 8}) {
+            auto even = read<Operand<Op>>(place), odd = read<Operand<Op>>(place + 1);
+#pragma GCC unroll 8
+            for (uint32_t offset : {Offsets...}) {
+                even = apply<Op>(even, read<Operand<Op>>(offset * TILE_VECTORS + place));
+                odd = apply<Op>(odd, read<Operand<Op>>(offset * TILE_VECTORS + place + 1));
+            }
+            write(place, rounded<Op>(even));
+            write(place + 1, rounded<Op>(odd));
+        }
     });
 }
 

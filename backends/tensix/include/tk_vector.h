@@ -37,13 +37,21 @@ sfpi_inline void write(uint32_t vector, vFloat x) { sfpi::dst_reg[vector].mode<F
 
 sfpi_inline void write(uint32_t vector, vInt n) { sfpi::dst_reg[vector].mode<sfpi::DataLayout::I32>() = n; }
 
-sfpi_inline vFloat load(uint32_t offset) { return read_float(offset * TILE_VECTORS); }
+// An offset counts slots, and a place counts vectors.
 
-sfpi_inline vInt load_int(uint32_t offset) { return read_int(offset * TILE_VECTORS); }
+sfpi_inline vFloat load(uint32_t offset, uint32_t place = 0) { return read_float(offset * TILE_VECTORS + place); }
 
-sfpi_inline void store(uint32_t offset, vFloat x) { write(offset * TILE_VECTORS, round_for_dst(x)); }
+sfpi_inline vInt load_int(uint32_t offset, uint32_t place = 0) { return read_int(offset * TILE_VECTORS + place); }
 
-sfpi_inline void store_int(uint32_t offset, vInt n) { write(offset * TILE_VECTORS, n); }
+sfpi_inline void store(uint32_t offset, uint32_t place, vFloat x) {
+    write(offset * TILE_VECTORS + place, round_for_dst(x));
+}
+
+sfpi_inline void store_int(uint32_t offset, uint32_t place, vInt n) { write(offset * TILE_VECTORS + place, n); }
+
+sfpi_inline void store(uint32_t offset, vFloat x) { store(offset, 0, x); }
+
+sfpi_inline void store_int(uint32_t offset, vInt n) { store_int(offset, 0, n); }
 
 sfpi_inline vFloat constant(float value) { return vFloat(value); }
 
@@ -76,13 +84,37 @@ sfpi_inline void at_slot(uint32_t slot, Work work) {
     _llk_math_eltwise_sfpu_done_();
 }
 
+template <int Unroll, uint32_t Step, typename Body>
+sfpi_inline void visit(uint32_t first, uint32_t count, Body body) {
+#pragma GCC unroll Unroll
+    for (uint32_t n = 0; n < count; ++n) {
+        body(first + n * Step);
+        sfpi::dst_reg += Step;
+    }
+}
+
 template <int Unroll = 1, typename Body>
 __attribute__((flatten)) inline void for_each_vector(uint32_t first_slot, Body body) {
+    at_slot(first_slot, [&] { visit<Unroll, 1>(0, TILE_VECTORS, body); });
+}
+
+// The body takes places 0 and 1: four rows of one face.
+template <int Unroll = 1, typename Body>
+__attribute__((flatten)) inline void for_each_pair(uint32_t first_slot, Body body) {
+    at_slot(first_slot, [&] { visit<Unroll, 2>(0, TILE_VECTORS / 2, body); });
+}
+
+// The body takes places 0, 1, 8 and 9: four rows of the tile.
+template <int Unroll = 1, typename Body>
+__attribute__((flatten)) inline void for_each_strip(uint32_t first_slot, Body body) {
     at_slot(first_slot, [&] {
-#pragma GCC unroll Unroll
-        for (uint32_t vector = 0; vector < TILE_VECTORS; ++vector) {
-            body(vector);
-            sfpi::dst_reg++;
+#pragma GCC unroll 1
+        for (uint32_t first = 0; first < TILE_VECTORS; first += TILE_VECTORS / 2) {
+            visit<Unroll, 2>(first, 4, body);
+            // Past the right-hand face, which is too far for one instruction.
+            sfpi::dst_reg += 3;
+            sfpi::dst_reg += 3;
+            sfpi::dst_reg += 2;
         }
     });
 }

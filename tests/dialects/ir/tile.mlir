@@ -29,6 +29,7 @@ builtin.module {
       %14 = tile.constant 3.0 : !tile.block<1x2 i32>
       %15 = tile.read_elements @x[lookup.0, tc * 32 + col] with %14 : !tile.block<1x2 i32> via (reader depth 2 each) -> !tile.block<1x2 bf16>
       %16 = tile.fold maximum(%15) over rows : !tile.block<1x2 bf16> -> !tile.block<1x2 f32>
+      %total = tile.combine add(%16) over cols packed : !tile.block<1x2 f32> -> !tile.block<1x1 f32>
       %17 = tile.group by 1x2 -> !tile.block<1x2 bf16> {
         %18 = tile.flip %13 : !tile.block<1x2 bf16> -> !tile.block<1x2 bf16>
         %19 = tile.spread %18 over cols : !tile.block<1x2 bf16> -> !tile.block<1x2 bf16>

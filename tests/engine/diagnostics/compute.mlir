@@ -237,11 +237,41 @@ tile.thread compute {
 }
 
 // -----
-// CHECK: `dst.matmul` adds to d1, which a `dst.combine` has used as its spare
+// CHECK: `dst.matmul` adds to d1, which has been a spare or a shared register
 tile.thread compute {
   dst.compute 1x1 by 1x1 {
     dst.combine add @a[tk] depth 2 -> d0 using d1
     dst.matmul @a[0], @a[0] depth 1 -> d1
+  }
+}
+
+// -----
+// CHECK: `dst.pack` reads d1, which holds no value
+tile.thread compute {
+  dst.compute 1x2 by 1x2 {
+    dst.unpack @a[tc] -> d1
+    dst.unpack @a[0] -> d3 shared
+    dst.pack d1 -> @b[tc]
+  }
+}
+
+// -----
+// CHECK: a `summed` pack finds the packer adding
+tile.thread reader {
+  cb.reserve @a, 1
+  noc.read 1x1 @x[0, 0] -> @a[0]
+  noc.read_barrier
+  cb.push @a, 1
+}
+tile.thread compute {
+  dst.startup @a, @a -> @b
+  dst.init_unpack @a
+  cb.wait @a, 1
+  cb.reserve @b, 1
+  dst.accumulate if (0 < 1)
+  dst.compute 1x2 by 1x2 {
+    dst.unpack @a[0] -> d0
+    dst.pack d0 -> @b[0] summed
   }
 }
 

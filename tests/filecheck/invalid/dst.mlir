@@ -45,7 +45,7 @@ dst.compute 1x2 by 1x2 {
 }
 
 // -----
-// ERR: error: {{.*}}the spare register must be another one
+// ERR: error: {{.*}}the spares must come after the result
 dst.compute 1x1 by 1x1 {
   dst.combine add @a[tk] depth 2 -> d0 using d0
 }
@@ -60,6 +60,33 @@ dst.compute 1x1 by 1x1 {
 // ERR: error: {{.*}}only vector ops belong here
 dst.compute 1x1 by 1x1 {
   dst.sfpu { dst.init_sfpu }
+}
+
+// -----
+// ERR: error: {{.*}}a shared register holds one tile for all of the subblock
+dst.compute 1x2 by 1x2 {
+  dst.unpack @a[tc] -> d3 shared
+}
+
+// -----
+// ERR: error: {{.*}}a shared register must lie above d0
+dst.compute 1x2 by 1x2 {
+  dst.sfpu { %0 = dst.load d1 shared : !tile.vector<f32> }
+}
+
+// -----
+// ERR: error: {{.*}}the store for one tile would overwrite what the next one shares
+dst.compute 1x2 by 1x2 {
+  dst.sfpu {
+    %0 = dst.load d2 shared : !tile.vector<f32>
+    dst.store %0 -> d1 : !tile.vector<f32>
+  }
+}
+
+// -----
+// ERR: error: {{.*}}each row of a sum goes to one tile
+dst.compute 1x2 by 1x2 {
+  dst.pack d0 -> @a[tc] summed
 }
 
 // -----

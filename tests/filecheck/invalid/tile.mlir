@@ -148,9 +148,14 @@ tile.store %a -> @y[0] : !tile.tensor<f32[4, 4]>
 %r = tile.mask %a keep (row * 2 < 5) else 0.0 : !tile.block<1x1 f32> -> !tile.block<1x1 f32>
 
 // -----
-// ERR: error: {{.*}}the folded side is one tile long
+// ERR: error: {{.*}}the combined side is one tile long
 %a = tile.constant 0.0 : !tile.block<1x2 f32>
-%r = tile.fold add(%a) over cols : !tile.block<1x2 f32> -> !tile.block<1x2 f32>
+%r = tile.combine add(%a) over cols : !tile.block<1x2 f32> -> !tile.block<1x2 f32>
+
+// -----
+// ERR: error: {{.*}}the packer only adds, over cols
+%a = tile.constant 0.0 : !tile.block<1x2 f32>
+%r = tile.combine maximum(%a) over cols packed : !tile.block<1x2 f32> -> !tile.block<1x1 f32>
 
 // -----
 // ERR: error: {{.*}}the results are what is yielded

@@ -1,0 +1,166 @@
+"""The order in which the body of a `dst.sfpu` visits a tile's 32 vectors, and what that costs.
+
+A strip is four rows of a tile, in four vectors. Taking two or four through the body together hides the
+multiplier's latency, and whatever is the same all along a row is done once for all of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+from xdsl.ir import Operation, SSAValue
+
+from tkc.dialects import dst
+from tkc.dialects.functions import ENTRY_CYCLES, LANE_CYCLES, Routine
+from tkc.dialects.index import COL, ROW
+from tkc.dialects.tile.values import IotaOp, MapOp
+
+VECTOR_REGISTERS = 8
+TILE_VECTORS = 32
+
+STRIP = (0, 1, 8, 9)
+"""Where a strip's vectors are, from its first."""
+
+_MOST_INSTRUCTIONS = 240
+"""A loop is widened and unrolled no further than this."""
+
+_IMMEDIATE_CYCLES = 2  # a 32-bit constant is loaded in halves
+_BRANCH_CYCLES = 2
+_HALF_TILE_CYCLES = 4  # from the last strip of one half to the first of the other
+_ADDRESS_CYCLES = 8  # to build a load whose slot is not a constant, before the loop
+
+Vector = tuple[SSAValue, int]
+"""A value, at one of the places in `STRIP`."""
+
+
+class Statement(NamedTuple):
+    """An op, for one vector or for a pair."""
+
+    op: Operation
+    places: tuple[int, ...]
+    operands: tuple[Vector, ...]
+
+    @property
+    def results(self) -> list[Vector]:
+        return [(value, place) for place in self.places for value in self.op.results]
+
+    @property
+    def routine(self) -> Routine | None:
+        if not isinstance(self.op, MapOp):
+            return None
+        routine = self.op.function.routine(self.op.tier)
+        return routine.pair if len(self.places) == 2 else routine
+
+
+@dataclass(frozen=True)
+class VectorLoop:
+    width: int
+    """The vectors that go through the body together."""
+    statements: Sequence[Statement]
+
+    @cached_property
+    def registers(self) -> int:
+        """The most that are in use at once."""
+        live: set[Vector] = set()
+        most = 0
+        for statement in reversed(self.statements):
+            survivors = live.difference(statement.results)
+            most = max(most, _registers(statement, survivors))
+            live = survivors.union(statement.operands)
+        return most
+
+    @cached_property
+    def body_cycles(self) -> int:
+        last_use = {vector: n for n, each in enumerate(self.statements) for vector in each.operands}
+        total = 1  # the last statement is a store
+        for n, (statement, following) in enumerate(pairwise(self.statements)):
+            routine = statement.routine
+            if routine is None:
+                total += _cycles(statement.op)
+            elif routine.is_one_mad:
+                # The routine for a pair starts by loading a constant.
+                total += 1 + (statement.results[0] in following.operands and len(following.places) == 1)
+            else:
+                # A routine may overwrite its operands, so those that outlive it are copied.
+                total += routine.cycles + sum(last_use[vector] > n for vector in statement.operands)
+        return total
+
+    @property
+    def unroll(self) -> int:
+        """A loop over strips has four to a half of the tile."""
+        options = (4, 2) if self.width == len(STRIP) else (8, 4, 2)
+        return next((n for n in options if n * self.body_cycles <= _MOST_INSTRUCTIONS), 1)
+
+    @property
+    def instructions(self) -> int:
+        return self.unroll * self.body_cycles
+
+    @property
+    def cycles(self) -> int:
+        """For one tile."""
+        rounds = TILE_VECTORS // self.width
+        overhead = ENTRY_CYCLES + rounds + rounds // self.unroll * _BRANCH_CYCLES
+        if self.width == len(STRIP):
+            overhead += 2 * (_HALF_TILE_CYCLES + _BRANCH_CYCLES * (self.unroll < 4))
+        shared = sum("shared" in statement.op.properties for statement in self.statements)
+        return overhead + shared * _ADDRESS_CYCLES + rounds * self.body_cycles
+
+
+def vector_loop(body: Iterable[Operation]) -> VectorLoop:
+    """The widest loop that fits the registers and is not too long."""
+    ops = list(body)
+    for width in (4, 2):
+        loop = VectorLoop(width, list(_statements(ops, width)))
+        if loop.body_cycles <= _MOST_INSTRUCTIONS and loop.registers <= VECTOR_REGISTERS:
+            return loop
+    return VectorLoop(1, list(_statements(ops, 1)))
+
+
+def vector_registers(body: Iterable[Operation]) -> int:
+    """The fewest that the body can be run in."""
+    return VectorLoop(1, list(_statements(list(body), 1))).registers
+
+
+def _statements(ops: Sequence[Operation], width: int) -> Iterator[Statement]:
+    level: set[SSAValue] = set()
+    for op in ops:
+        if _is_level(op, level):
+            level.update(op.results)
+            groups = [(0,)]
+        elif width > 1 and isinstance(op, MapOp) and op.function.routine(op.tier).pair:
+            groups = [STRIP[n : n + 2] for n in range(0, width, 2)]
+        else:
+            groups = [(place,) for place in STRIP[:width]]
+        for places in groups:
+            operands = ((value, 0 if value in level else place) for place in places for value in op.operands)
+            yield Statement(op, places, tuple(operands))
+
+
+def _registers(statement: Statement, survivors: set[Vector]) -> int:
+    routine = statement.routine
+    if routine is None:
+        # A store may round, in a spare register if its value is used again.
+        return len(survivors) + (2 if isinstance(statement.op, IotaOp) else 1)
+    if routine.is_one_mad:
+        return max(len(survivors) + 1, len(survivors.union(statement.operands)))
+    is_pair = len(statement.places) == 2
+    return routine.registers + len(survivors if is_pair else survivors.difference(statement.operands))
+
+
+def _is_level(op: Operation, level: set[SSAValue]) -> bool:
+    """Whether the op's result is the same all along each row."""
+    if isinstance(op, dst.LoadOp):
+        return op.level is not None
+    if isinstance(op, IotaOp):
+        return COL not in op.value.data.variables
+    return bool(op.results) and level.issuperset(op.operands)
+
+
+def _cycles(op: Operation) -> int:
+    if isinstance(op, IotaOp):
+        return _IMMEDIATE_CYCLES + LANE_CYCLES * len(op.value.data.variables & {ROW, COL})
+    return 1 if isinstance(op, dst.LoadOp | dst.StoreOp) else _IMMEDIATE_CYCLES

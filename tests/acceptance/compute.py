@@ -1,0 +1,44 @@
+"""Pinned plans that between them use every way of making the compute thread's work cheaper."""
+
+import numpy as np
+from acceptance.case import EXACT, Case, example, integers
+
+from tkc.formats import Precision
+
+
+def _unplanned(case, pins):
+    return case.pinning(f"grid 1x1; {pins}").using(disabled=("plan",))
+
+
+_EXTREMES = Case(
+    """kernel extremes(x: bf16[70, 512], n: i32[70, 200]) -> (top: bf16[1, 512], low: i32[70, 1]) {
+        top = max(x, axis=0, keepdims=true)
+        low = min(n, axis=1, keepdims=true)
+    }""",
+    lambda x, n: (x.max(0, keepdims=True), n.min(1, keepdims=True)),
+    {"n": integers(-(2**31), 2**31)},
+    EXACT,
+)
+
+_POSITIONS = Case(
+    """dim M = 40, N = 192
+    kernel positions(x: f32[M, N], scale: f32[M, 1]) -> (y: f32[M, N]) {
+        y = x * (scale * scale + arange(M)[:, None]) + arange(N)
+    }""",
+    lambda x, scale: x * (scale * scale + np.arange(40)[:, None]) + np.arange(192),
+    tolerance=1e-7,
+)
+
+_softmax = example("softmax").sized(M=40, N=500).given(3e-3)
+_layernorm = example("layernorm").given(2.5e-3)
+_SOFTMAX_PLAN = "block M = 1, N = 8; keep x, e"
+
+COMPUTE = {
+    "shared maximum": _unplanned(_softmax, _SOFTMAX_PLAN),
+    "shared in 16 bits": _unplanned(_softmax.given(1e-2).using(precision=Precision.FAST), _SOFTMAX_PLAN),
+    "two shared": _unplanned(_layernorm.sized(M=40, N=370), "block M = 1, N = 6"),
+    "unrolled sum": _unplanned(_layernorm.sized(M=40, N=512), "block M = 1, N = 8; keep x"),
+    "summed pack": _unplanned(example("attention").sized(B=1, S=250, D=64), "block i = 2, j = 4, D = 2"),
+    "extremes": _unplanned(_EXTREMES, ""),
+    "positions": _unplanned(_POSITIONS, "block M = 1, N = 6"),
+}
