@@ -66,7 +66,7 @@ MOST_OPTIMISM = 0.02
 
 def assemble(sfpi: Path, cpu: str, bodies: list[str]) -> list[list[str]]:
     """The instructions of each body, compiled as a function of its own."""
-    source = '#define TRISC_MATH\n#include "tk_math.h"\n#include "tk_rearrange.h"\nusing sfpi::vFloat, sfpi::vInt;\n'
+    source = '#define TRISC_MATH\n#include "tk_math.h"\n#include "tk_rearrange.h"\n'
     source += "".join(
         f'extern "C" void probe{index}(uint32_t n) {{ {body} }}\n' for index, body in enumerate(bodies)
     )

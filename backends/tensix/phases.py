@@ -109,7 +109,7 @@ def computed_by(op: dst.ComputeOp, contents: Mapping[str, str], is_added: bool) 
     for step in op.body.ops:
         match step:
             case dst.UnpackOp():
-                registers[step.register.data] = _flipped(held(step.window.data), step.flipped is not None)
+                registers[_key(step)] = _flipped(held(step.window.data), step.flipped is not None)
             case dst.MatmulOp():
                 rhs = _flipped(held(step.rhs.data), step.flipped is not None)
                 term = _Term("{} @ {}", (held(step.lhs.data), rhs), _PRODUCT, label_of(step))
@@ -139,13 +139,18 @@ def computed_by(op: dst.ComputeOp, contents: Mapping[str, str], is_added: bool) 
                 is_added = isinstance(step, dst.AccumulateOp)
             case dst.PackOp():
                 term = registers.get(step.register.data, _atom("0"))
-                packs.append((content_of(step), term, "+=" if is_added else "="))
+                packs.append((content_of(step), term, "+=" if is_added or step.summed is not None else "="))
             case _:
                 pass
     statements = _Statements(*(term for _, term, _ in packs))
     for pack in packs:
         statements.assign(*pack)
     return statements.lines
+
+
+def _key(op: dst.UnpackOp | dst.LoadOp) -> int:
+    """Shared registers have numbers of their own."""
+    return op.register.data if op.shared is None else ~op.register.data
 
 
 def _flipped(term: _Term, is_flipped: bool) -> _Term:
@@ -159,7 +164,10 @@ def _stored_by(op: dst.SfpuOp, registers: Mapping[int, _Term]) -> Iterator[tuple
             case dst.StoreOp():
                 yield step.register.data, terms[step.value]
             case dst.LoadOp():
-                terms[step.result] = registers.get(step.register.data, _atom("0"))
+                terms[step.result] = registers.get(_key(step), _atom("0"))
+            case tile.MapOp() if step.function.name == "mad":
+                a, b, c = (terms[value] for value in step.inputs)
+                terms[step.result] = _apply("add", _apply("mul", a, b), c, name=label_of(step))
             case tile.MapOp():
                 operands = (terms[value] for value in step.inputs)
                 terms[step.result] = _apply(step.function.name, *operands, name=label_of(step))
