@@ -67,7 +67,7 @@ MOST_OPTIMISM = 0.02
 def assemble(sfpi: Path, cpu: str, bodies: list[str]) -> list[list[str]]:
     """The instructions of each body, compiled as a function of its own."""
     source = '#define TRISC_MATH\n#include "tk_math.h"\n#include "tk_rearrange.h"\n'
-    source += "".join(
+    source += "using sfpi::vFloat, sfpi::vInt;\n" + "".join(
         f'extern "C" void probe{index}(uint32_t n) {{ {body} }}\n' for index, body in enumerate(bodies)
     )
     with tempfile.TemporaryDirectory() as stubs:

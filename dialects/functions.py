@@ -50,6 +50,11 @@ class Routine:
     is_one_mad: bool = False
     """A single multiply-add, whose second cycle any instruction that does not need its result can fill."""
 
+    @property
+    def least_cycles(self) -> float:
+        """For each vector, when several go through a loop together."""
+        return 1 if self.is_one_mad else self.pair.cycles / 2 if self.pair else self.cycles
+
 
 @dataclass(frozen=True)
 class Function:

@@ -77,6 +77,7 @@ def _grow(first: Operation, slots: int) -> tuple[list[Operation], list[Operation
             out_of_reach.add(op)
     if shape.tiles > 1:
         members = _related(members)
+        members = [op for op in members if op is first or not _is_better_later(op, members)]
     wanted = {producer(value) for member in members for value in member.operands}
     for fetch in reversed(fetches):
         if fetch in wanted:
@@ -107,6 +108,17 @@ def _related(members: list[Operation]) -> list[Operation]:
         linked.update(*map(values, joining))
         others = [op for op in others if op not in joining]
     return [op for op in members if op not in others]
+
+
+def _is_better_later(op: Operation, members: Sequence[Operation]) -> bool:
+    """A map of one value that is packed anyway, for one map in a later group, can join that with no pack."""
+    if not isinstance(op, tile.MapOp):
+        return False
+    inputs = [value for value in op.inputs if not isinstance(producer(value), GENERATED)]
+    user = op.result.get_user_of_unique_use()
+    if len(inputs) != 1 or not isinstance(user, tile.MapOp) or user in members or user is not op.next_op:
+        return False
+    return user.result.type == op.result.type and any(each not in members for each in users(inputs[0]))
 
 
 def _subblock(members: Sequence[Operation], program: tile.ProgramOp) -> Shape:

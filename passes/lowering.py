@@ -7,6 +7,7 @@ from tkc.passes.base import ProgramPass
 from tkc.passes.batch_multicast import BatchMulticast
 from tkc.passes.bufferize import Bufferize
 from tkc.passes.bypass_dst import BypassDst
+from tkc.passes.defer_scales import DeferScales
 from tkc.passes.double_buffer import DoubleBuffer
 from tkc.passes.fuse_loops import FuseLoops
 from tkc.passes.insert_copies import InsertCopies
@@ -24,6 +25,7 @@ TO_DEVICE: tuple[ProgramPass, ...] = (
     L1Accumulate(),
     UnrollSums(),
     MaskPositions(),
+    DeferScales(),
     BypassDst(),
     ChoosePrecision(),
     WriteStrips(),

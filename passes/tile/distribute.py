@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 
 from tkc.diagnostics import error
-from tkc.dialects.index import CORE_X, CORE_Y, UNIT, Expr, delinearise
+from tkc.dialects.index import CORE_X, CORE_Y, UNIT, Expr, apply, delinearise
 from tkc.formats import ceil_div
 from tkc.passes.tile.context import StageContext
 from tkc.passes.tile.nest import Scope
@@ -46,8 +46,11 @@ def distribute(
         if rounds > 1:
             scopes.append(scopes[-1].open("_".join(group), rounds, is_sweep=group == (sweep,)))
             round_ = Expr.of(scopes[-1].variable)
-        is_band = rounds > 1 and size > 1 and context.choices.ask(Kind.DEAL, "", Deal.STRIDED) is Deal.BAND
-        unit = core * rounds + round_ if is_band else round_ * size + core
+        deal = context.choices.ask(Kind.DEAL, "", Deal.STRIDED) if rounds > 1 and size > 1 else Deal.STRIDED
+        if deal is Deal.SNAKE:
+            turned = round_ % 2 * size
+            core = apply("max", apply("max", core - turned, turned - core - 1), Expr())
+        unit = core * rounds + round_ if deal is Deal.BAND else round_ * size + core
         index = delinearise(unit, (counts[member] for member in group))
         numbers |= {
             member: expr.simplify(scopes[-1].ranges) for member, expr in zip(group, index, strict=True)

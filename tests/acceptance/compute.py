@@ -31,6 +31,7 @@ _POSITIONS = Case(
 
 _softmax = example("softmax").sized(M=40, N=500).given(3e-3)
 _layernorm = example("layernorm").given(2.5e-3)
+_attention = example("attention")
 _SOFTMAX_PLAN = "block M = 1, N = 8; keep x, e"
 
 COMPUTE = {
@@ -38,7 +39,10 @@ COMPUTE = {
     "shared in 16 bits": _unplanned(_softmax.given(1e-2).using(precision=Precision.FAST), _SOFTMAX_PLAN),
     "two shared": _unplanned(_layernorm.sized(M=40, N=370), "block M = 1, N = 6"),
     "unrolled sum": _unplanned(_layernorm.sized(M=40, N=512), "block M = 1, N = 8; keep x"),
-    "summed pack": _unplanned(example("attention").sized(B=1, S=250, D=64), "block i = 2, j = 4, D = 2"),
+    "summed pack": _unplanned(_attention.sized(B=1, S=250, D=64), "block i = 2, j = 4, D = 2"),
+    "snake": _attention.sized(B=1, S=200, D=32)
+    .pinning("grid 3x1; spread i over all; deal snake; block i = 1, j = 2")
+    .using(disabled=("plan",)),
     "extremes": _unplanned(_EXTREMES, ""),
     "positions": _unplanned(_POSITIONS, "block M = 1, N = 6"),
 }

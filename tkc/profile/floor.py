@@ -80,7 +80,7 @@ def _floor(
     elements = {op: needs.elements(op.result) for op in ops_in(work, tile.MapOp)}
     # The packer can add, so a sum need not visit the SFPU.
     lane_cycles = sum(
-        count * op.function.routine(accuracy).cycles
+        count * op.function.routine(accuracy).least_cycles
         for op, count in elements.items()
         if op.function.name != "add"
     )

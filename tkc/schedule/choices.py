@@ -50,6 +50,8 @@ class Deal(StrEnum):
 
     STRIDED = "strided"
     BAND = "band"
+    SNAKE = "snake"
+    """Strided, with every other round dealt backwards, which evens out iterations that grow."""
 
 
 class Key(NamedTuple):

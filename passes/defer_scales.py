@@ -1,0 +1,67 @@
+"""`defer-scales`: a product is scaled where it is used, and not in a vector loop of its own."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from tkc.dialects import tile
+from tkc.dialects.base import block_of, ops_in
+from tkc.formats import DType
+from tkc.passes.base import ProgramPass, inherit, producer, remark, replace_op, users
+
+_SAFE_SCALES = (2.0**-64, 2.0**64)
+"""Within these, a scale is neither zero nor infinite in fp32."""
+
+
+@dataclass(frozen=True)
+class DeferScales(ProgramPass):
+    """A positive scale keeps order, so `max(c * x)` is `c * max(x)` to the last bit. The product then goes
+    straight to L1, and whatever else uses it multiplies on the way, in a loop that it runs anyway."""
+
+    name = "defer-scales"
+
+    def rewrite(self, program: tile.ProgramOp) -> None:
+        # A narrower DST would round the scaled maximum, and not the values that are compared with it.
+        if program.dst.data is DType.F32:
+            for op in ops_in(program, tile.MapOp):
+                if op.function.name == "mul":
+                    _defer(op)
+
+
+def _is_extreme(op: Operation | None) -> bool:
+    return isinstance(op, tile.CombineOp | tile.FoldOp) and op.function.data in ("maximum", "minimum")
+
+
+def _defer(scaling: tile.MapOp) -> None:
+    product, scale = sorted(scaling.inputs, key=lambda value: isinstance(producer(value), tile.ConstantOp))
+    constant = producer(scale)
+    if not (isinstance(producer(product), tile.MatmulOp) and isinstance(constant, tile.ConstantOp)):
+        return
+    if not _SAFE_SCALES[0] < constant.value.data < _SAFE_SCALES[1] or product.type != scaling.result.type:
+        return
+    scaled = scaling.result
+    while isinstance(mask := scaled.get_user_of_unique_use(), tile.MaskOp) and math.isinf(mask.fill.data):
+        scaled = mask.result
+    maps = [op for op in users(scaled) if isinstance(op, tile.MapOp)]
+    extremes = [op for op in users(scaled) if _is_extreme(op)]
+    if len(maps) != 1 or not extremes or len(users(scaled)) != 1 + len(extremes):
+        return
+    if block_of(scaled).shape.tiles == 1:
+        return
+    remark(scaling, "this scale is applied where its result is used")
+
+    def rescale(value: SSAValue, consumers: list[Operation], point: InsertPoint) -> None:
+        op = inherit(tile.MapOp("mul", [value, scale], value.type), scaling)
+        Rewriter.insert_op(op, point)
+        value.replace_uses_with_if(op.results[0], lambda use: use.operation in consumers)
+
+    rescale(scaled, [*maps], InsertPoint.before(maps[0]))
+    for op in extremes:
+        while _is_extreme(following := op.results[0].get_user_of_unique_use()) and following is not None:
+            op = following
+        rescale(op.results[0], users(op.results[0]), InsertPoint.after(op))
+    replace_op(scaling, [], [product])
