@@ -144,7 +144,7 @@ def _rsqrt(x: Array) -> Array:
 
 
 def _multiply_add(a: Array, b: Array, c: Array) -> Array:
-    """Rounded once."""
+    """Rounded once. The SFPU keeps only a few more bits of the product, so cancelling magnifies its error."""
     return (np.multiply(a, b, dtype=np.float64) + c).astype(np.result_type(a, b, c))
 
 

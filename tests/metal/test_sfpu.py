@@ -160,6 +160,8 @@ def function_case(rng, function, routine):
         tiles = [(tile > 0).astype(np.float32) for tile in tiles]
     if function.name in ("lt", "le", "gt", "ge", "eq", "ne"):
         tiles[0][-1, :8] = tiles[1][-1, 4:12] = np.nan
+    if function.name == "mad":
+        tiles = [np.abs(tile) for tile in tiles]
     if function.name in ("sin", "cos"):
         tiles = [np.fmod(np.nan_to_num(tiles[0]), np.float32(1e5))]
     with np.errstate(all="ignore"):
