@@ -25,7 +25,7 @@ class Plan(NamedTuple):
         """As it is written, with no search and no proof.
 
         Without the proof nothing holds it to L1's size. ttnn sums its products in the output's own shard, so
-        its largest blocks fit there and would not in tkc, which has two more buffers of that size.
+        its largest blocks fit there and would not in tkc, which writes a shard from a buffer.
         """
         options = Options(defines=self.dims, target=self.target, disabled=("plan", "check"))
         return compile_job(prepare(parse(self.text, "peer.tk"), options)).module
