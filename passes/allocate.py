@@ -11,8 +11,8 @@ from tkc.passes.base import ProgramPass
 
 @dataclass(frozen=True)
 class Allocate(ProgramPass):
-    """Buffers lie end to end in the order of their numbers, as tt-metal lays them out. Every core has them all,
-    so a multicast lands at the same address everywhere."""
+    """Buffers lie end to end in the order of their numbers, as tt-metal lays them out. Every core has them
+    all, so a multicast lands at the same address everywhere."""
 
     name = "allocate"
 

@@ -67,8 +67,9 @@ def _is_exclusive(op: Operation, value: SSAValue) -> bool:
 def _is_finished_sum(write: tile.WriteOp, value: SSAValue) -> bool:
     """Whether the packer can add the value up in the writer's own buffer."""
     loop = producer(value)
-    is_sum = isinstance(loop, tile.ForOp) and loop.outputs.index(value) in loop.summed
-    return is_sum and write.parent is loop.parent and len(users(value)) == 1
+    if not isinstance(loop, tile.ForOp) or loop.outputs.index(value) not in loop.summed:
+        return False
+    return write.parent is loop.parent and len(users(value)) == 1
 
 
 def _is_read(value: SSAValue) -> bool:

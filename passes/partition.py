@@ -118,10 +118,9 @@ class _Partitioner:
         return self.choices.ask(Kind.SPILL, label, is_streamed)
 
     def rounds_alike(self, op: Operation, user: Operation) -> bool:
-        is_store = isinstance(user, tile.StoreOp) and user.parent is op.parent
-        return is_store and self.tensors[user.destination.data.symbol].type.data.dtype is dtype_of(
-            op.results[0]
-        )
+        if not isinstance(user, tile.StoreOp) or user.parent is not op.parent:
+            return False
+        return self.tensors[user.destination.data.symbol].type.data.dtype is dtype_of(op.results[0])
 
     def store_from_loop(self, store: tile.StoreOp) -> bool:
         """If an output is just a loop's temporary, make the loop store to the output."""
@@ -182,10 +181,10 @@ class _Partitioner:
                     tensor_of(group[0].value).shape == tensor_of(store.value).shape
                     and len(group) < _MOST_STORES
                 )
-                if alike and self.layout_of(group[0]) == self.layout_of(store):
-                    if any(sources[other] & sources[store] for other in group):
-                        group.append(store)
-                        break
+                is_related = any(sources[other] & sources[store] for other in group)
+                if alike and is_related and self.layout_of(group[0]) == self.layout_of(store):
+                    group.append(store)
+                    break
             else:
                 groups.append([store])
         stages, copies = list[_Stage](), list[_Stage]()
@@ -353,7 +352,7 @@ def _place_tensors(kernel: tile.KernelOp, choices: Choices) -> None:
     tensors = kernel.tensors
     vectors = [name for name, op in tensors.items() if len(op.type.data.dims) == 1]
     long = [name for name in vectors if tensors[name].type.data.shape[0] > TILE]
-    pinned_tiled = any(choices.peek(Kind.LAYOUT, name, None) is Layout.TILED for name in long)
+    pinned_tiled = any(choices.peek(Kind.LAYOUT, name, Layout.FLAT) == Layout.TILED for name in long)
     tables = _tables(kernel)
     is_flat = max(_ranks(kernel, tables), default=0) <= 1 and not pinned_tiled
     for name, op in tensors.items():

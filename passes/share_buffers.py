@@ -18,8 +18,8 @@ from tkc.placement import Thread
 
 @dataclass(frozen=True)
 class ShareBuffers(ProgramPass):
-    """The compute thread's own buffers are always shared. A data mover's are shared only when there are too few
-    buffer numbers, since it then cannot fetch one block until the other has been used."""
+    """The compute thread's own buffers are always shared. A data mover's are shared only when there are too
+    few buffer numbers, since it then cannot fetch one block until the other has been used."""
 
     name = "share-buffers"
 

@@ -21,7 +21,7 @@ from tkc.schedule import Choices, Kind
 class SplitReductions(KernelPass):
     """`sum(x)` over n becomes a sum over `parts` of sums over n / parts, and likewise a matmul's K.
 
-    The partial results, labelled `<label>.parts`, gain a leading axis, which is a parallel loop like any other.
+    The partial results, labelled `<label>.parts`, gain a leading axis, a parallel loop like any other.
     """
 
     name = "split-reductions"

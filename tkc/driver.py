@@ -166,7 +166,7 @@ def check_fits_card(job: Job) -> None:
 
 @contextmanager
 def _rare_collections() -> Generator[None]:
-    """The planner keeps most of the IR that it makes, which the garbage collector would scan over and over."""
+    """The planner keeps most of the IR that it makes, which the collector would scan over and over."""
     thresholds = gc.get_threshold()
     gc.set_threshold(200_000, 50, 1000)
     try:

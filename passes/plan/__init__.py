@@ -24,8 +24,8 @@ _UNTRIED = {Kind.PLACE: "where the caller has it", Kind.LAYOUT: "flat, if the ke
 
 @dataclass(frozen=True)
 class Plan(KernelPass):
-    """Attaches a full schedule to the kernel. `l1_budget` caps the bytes of L1 used on each core, and the plan
-    must fit even `without` the passes named."""
+    """Attaches a full schedule to the kernel. `l1_budget` caps the bytes of L1 used on each core, and the
+    plan must fit even `without` the passes named."""
 
     name = "plan"
 
@@ -54,10 +54,7 @@ def best_schedules(
     check_names(pins, kernel, staging)
     staging = place_temporaries(search, staging)
     stages = list(zip(staging.searches, staging.budgets, strict=True))
-    chosen = [
-        stage.best(room) if is_streamed(stage, pins) else stage.finish(room, len(stages))
-        for stage, room in stages
-    ]
+    chosen = [stage.best(room) if is_streamed(stage, pins) else stage.finish(room) for stage, room in stages]
     for (stage, room), trial in zip(stages, chosen, strict=True):
         if trial.l1_bytes > room:
             raise _does_not_fit(stage.trials.stage, trial, budget - room, budget, pins)
@@ -93,13 +90,12 @@ def _schedule(search: KernelSearch, staging: Staging, trials: list[Trial]) -> Sc
 def _does_not_fit(stage: tile.StageOp, trial: Trial, tensors: int, budget: int, pins: Schedule) -> Exception:
     name = stage.symbol.data
     pinned = [span for key, span in pins.spans.items() if key.stage in ("", name) and key.kind in _TAKE_ROOM]
-    message = f"stage `{name}` needs {trial.l1_bytes + tensors:,} bytes of L1 on each core, and there are {budget:,}"
+    needed = trial.l1_bytes + tensors
+    message = f"stage `{name}` needs {needed:,} bytes of L1 on each core, and there are {budget:,}"
     if pinned:
         return error(message, min(pinned), "pin smaller blocks, shallower buffers or fewer values in L1")
     if budget < tile.kernel_of(stage).target.l1_bytes:
-        return error(
-            message, span_of(stage), f"the least L1 budget found for it is {trial.l1_bytes + tensors}"
-        )
+        return error(message, span_of(stage), f"the least L1 budget found for it is {needed}")
     return error(
         message, span_of(stage), "what a loop carries must fit one core; put `parallel` loops around it"
     )

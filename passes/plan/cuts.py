@@ -41,10 +41,9 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
         if isinstance(op, tile.ReduceOp) or (follows and not isinstance(op, tile.MatmulOp)):
             after_reduction.add(op)
         if isinstance(op, _HEAVY) and not _is_result(end := _end_of_epilogue(op)):
-            along_rows = isinstance(op, tile.ReduceOp) and op.axes.data == (
-                len(tensor_of(op.input).dims) - 1,
-            )
-            if not (along_rows and len(tensor_of(op.input).dims) > 1 and _tiles(op) > 1):
+            last = len(tensor_of(op.operands[0]).dims) - 1
+            along_rows = isinstance(op, tile.ReduceOp) and op.axes.data == (last,)
+            if not (along_rows and last > 0 and _tiles(op) > 1):
                 cuts[spill(end)] = True
         for value in op.operands if isinstance(op, tile.MatmulOp) else ():
             source = producer(value)

@@ -47,9 +47,7 @@ class Staging:
     @property
     def cost(self) -> float:
         pairs = zip(self.trials, self.budgets, strict=True)
-        return sum(
-            trial.cost(self.kernel.target) if trial.fits(budget) else math.inf for trial, budget in pairs
-        )
+        return sum(trial.cost if trial.fits(budget) else math.inf for trial, budget in pairs)
 
 
 def tensors_of(stage: tile.StageOp) -> list[str]:
@@ -155,7 +153,7 @@ class KernelSearch:
             )
             self._searches[key] = StageSearch(Trials(stage, self.pins, self.without))
             if twin is not None:
-                self._searches[key].follow(twin, max(twin.improved))
+                self._searches[key].follow(twin)
         search = self._searches[key]
         if not search.trials.done or not search.best(budget).fits(budget):
             search.start(budget, min(_GLANCE, search.plans))

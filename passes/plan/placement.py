@@ -79,14 +79,13 @@ def _sharded(storage: Storage, grid: tuple[int, int]) -> Memory:
 def _stage_items(in_dram: Staging, in_l1: Staging) -> list[Item]:
     """Each stage's plans that no other beats in both time and L1, with every temporary in DRAM."""
     items: list[Item] = []
-    target = in_dram.kernel.target
     for n, (search, lean) in enumerate(zip(in_dram.searches, in_l1.trials, strict=True)):
-        search.attempt(lean.answers)
+        search.trials.try_(lean.answers)
         front: list[Trial] = []
-        for trial in sorted(search.trials.done.values(), key=lambda trial: trial.cost(target)):
+        for trial in sorted(search.trials.done.values(), key=lambda trial: trial.cost):
             if trial.fits(in_dram.budgets[n]) and (not front or trial.l1_bytes < front[-1].l1_bytes):
                 front.append(trial)
-        options = [Option(str(k), trial.cost(target), {n: trial.l1_bytes}) for k, trial in enumerate(front)]
+        options = [Option(str(k), trial.cost, {n: trial.l1_bytes}) for k, trial in enumerate(front)]
         items.append(Item(f"stage {n}", options))
     return items
 
@@ -96,14 +95,14 @@ def _tensor_items(in_dram: Staging, in_l1: Staging, candidates: dict[Key, Memory
     kernel, names = in_dram.kernel, [key.name for key in candidates]
     savings = dict.fromkeys(names, 0.0)
     for search, lean in zip(in_dram.searches, in_l1.trials, strict=True):
-        same_in_dram = search.attempt(lean.answers) or lean
+        same_in_dram = search.trials.try_(lean.answers) or lean
         sizes = {
             name: kernel.tensors[name].storage.bytes
             for name in tensors_of(search.trials.stage)
             if name in names
         }
         for name, size in sizes.items():
-            saved = same_in_dram.cost(kernel.target) - lean.cost(kernel.target)
+            saved = same_in_dram.cost - lean.cost
             savings[name] += max(0.0, saved) * size / sum(sizes.values())
     spans, items = lifetimes(kernel), list[Item]()
     for key, memory in candidates.items():

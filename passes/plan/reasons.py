@@ -21,6 +21,8 @@ _UNTRIED = {
     Kind.KEEP: "it is needed more than once",
     Kind.MOVER: "NoC 0 reads fastest; what a row of cores shares uses NoC 1",
     Kind.DEPTH: "one block moves while another is used",
+    Kind.STRIPS: "the first is on its way while the rest are finished",
+    Kind.ASSIST: "NoC 0 is idle once the operands have arrived",
     Kind.SENDER: "the edge core needs no loopback",
     Kind.LINKED: "the flag follows the data on one path",
 }
@@ -41,9 +43,10 @@ def _reason(search: StageSearch, chosen: Trial, key: Key, l1_budget: int) -> str
         return _UNTRIED.get(key.kind, "")
 
     def ratio(other: Trial) -> float:
+        if not other.fits(l1_budget):
+            return math.inf
         on_engine = other.simulated is not None and chosen.simulated is not None
-        cost = other.cost(search.target, on_engine) if other.fits(l1_budget) else math.inf
-        return cost / chosen.cost(search.target, on_engine)
+        return other.best_known_cost / chosen.best_known_cost if on_engine else other.cost / chosen.cost
 
     # What the engine has timed outranks what only the closed form has.
     rival = min(others, key=lambda other: (other.simulated is None, ratio(other)))

@@ -1,4 +1,4 @@
-"""One core's three threads as a recurrence, with each loop summed in closed form after its first few rounds."""
+"""One core's three threads as a recurrence, with each loop summed after its first few rounds."""
 
 from __future__ import annotations
 
@@ -23,15 +23,15 @@ class Hand(NamedTuple):
     """A thread adds tiles to a count: a buffer's pushes or its pops."""
 
     thread: Thread
-    count: tuple[str, bool]
+    counter: tuple[str, bool]
     tiles: float
 
 
 class Await(NamedTuple):
-    """A thread waits until `count` is `lead` tiles ahead of the buffer's other count."""
+    """A thread waits until `counter` is `lead` tiles ahead of the buffer's other count."""
 
     thread: Thread
-    count: tuple[str, bool]
+    counter: tuple[str, bool]
     lead: float
     per_round: float = 0
     """What `lead` grows by with each round of the innermost loop."""
@@ -88,11 +88,11 @@ class _Core:
             if type(step) is Work:
                 clocks[step.thread] += step.cycles
             elif type(step) is Hand:
-                counts[step.count].add(step.tiles, clocks[step.thread], step.thread)
+                counts[step.counter].add(step.tiles, clocks[step.thread], step.thread)
             elif type(step) is Await:
-                buffer, is_pushes = step.count
+                buffer, is_pushes = step.counter
                 wanted = counts[buffer, not is_pushes].values[-1] + step.lead + step.per_round * round_
-                clocks[step.thread] = max(clocks[step.thread], counts[step.count].time_of(wanted))
+                clocks[step.thread] = max(clocks[step.thread], counts[step.counter].time_of(wanted))
             elif type(step) is Loop:
                 self.repeat(step)
 

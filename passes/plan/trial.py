@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 
+from xdsl.ir import Operation
+
 from tkc.backends.engine.limits import buffer_bytes
 from tkc.backends.timing.run import time_program
 from tkc.dialects import cb, dst, noc, tile
@@ -14,10 +16,9 @@ from tkc.passes.insert_inits import InsertInits
 from tkc.passes.lowering import TO_DEVICE
 from tkc.passes.plan.estimate import Estimate, estimate
 from tkc.passes.split_threads import SplitThreads
-from tkc.passes.tile import Survey, tile_stage
+from tkc.passes.tile import NeedsSpill, Survey, tile_stage
 from tkc.placement import Thread
 from tkc.schedule import Choices, Key, Schedule
-from tkc.targets import Target
 
 Answers = Mapping[Key, Hashable]
 _Open = frozenset[tuple[Key, Hashable]]
@@ -32,7 +33,7 @@ _ENGINE_STEPS = 60_000
 
 # Generous sizes of compiled code, in bytes. tt-metal has the last word, but too late to replan.
 _MOVER_CODE_LIMIT = 14_000
-_CODE_BYTES = {
+_CODE_BYTES: dict[type[Operation], int] = {
     noc.GatherOp: 1500,
     noc.ReadOp: 450,
     noc.WriteOp: 450,
@@ -53,14 +54,21 @@ class Trial:
     """Of buffers; tensors in L1 come on top."""
     is_too_long: bool
     """Whether it has more buffers or more code than a core can hold."""
-    grid: tuple[int, int]
+    dst_slots: int
+    traffic_charge: float
+    """In cycles, for its DRAM traffic."""
     program: tile.ProgramOp = field(repr=False)
     simulated: float | None = None
 
-    def cost(self, target: Target, simulated: bool = False) -> float:
-        cycles = self.simulated if simulated and self.simulated is not None else self.estimate.cycles
-        charged = self.estimate.dram_bytes + self.estimate.spilled_bytes
-        return cycles + _TRAFFIC_WEIGHT * charged * target.clock_ghz / target.dram_peak_gb_s
+    @property
+    def cost(self) -> float:
+        """In closed form."""
+        return self.estimate.cycles + self.traffic_charge
+
+    @property
+    def best_known_cost(self) -> float:
+        """On the engine, if that has timed it."""
+        return (self.simulated or self.estimate.cycles) + self.traffic_charge
 
     def fits(self, l1_budget: int) -> bool:
         return self.l1_bytes <= l1_budget and not self.is_too_long
@@ -109,12 +117,19 @@ class Trials:
                 )
                 if variant is not program:
                     variant.detach()
-            estimated = estimate(program)
+            estimated, slots = estimate(program), program.dst_slots
             program.detach()
-            self.done[key] = Trial(
-                made, survey, estimated, l1_bytes, is_too_long, (*program.grid.data,), program
-            )
+            charged = _TRAFFIC_WEIGHT * (estimated.dram_bytes + estimated.spilled_bytes)
+            charge = charged * self.target.clock_ghz / self.target.dram_peak_gb_s
+            self.done[key] = Trial(made, survey, estimated, l1_bytes, is_too_long, slots, charge, program)
         return self.done[key]
+
+    def try_(self, answers: Answers | None) -> Trial | None:
+        """None if there is nothing to try, or the stage cannot be tiled that way."""
+        try:
+            return None if answers is None else self.attempt(answers)
+        except NeedsSpill:
+            return None
 
     def simulate(self, trial: Trial) -> int:
         """Time a trial on the engine, and return about how many steps that took."""

@@ -48,7 +48,7 @@ class Survey:
     """What tiling found that there is to decide. The planner searches over it."""
 
     parallel: dict[str, int] = field(default_factory=dict[str, int])
-    """Each loop that can be spread over the grid, with its length in tiles, or in steps if it has no blocks."""
+    """Each loop that can be spread over the grid, with its length in tiles, or in steps if unblocked."""
     blocked: dict[str, int] = field(default_factory=dict[str, int])
     """Each loop that has a block size, with its length in tiles."""
     repeated: dict[str, Repeat] = field(default_factory=dict[str, Repeat])
@@ -84,7 +84,7 @@ class StageContext:
         self.is_streamed = any(self.storage[name].memory.is_stream for name in used)
         views = (expr for view in ops_in(stage, tile.ViewOp) for expr in view.index.data)
         self.has_offsets = any(expr.offset for expr in views) or bool(ops_in(stage, tile.InsertOp))
-        self.grid = (1, 1)
+        self.grid: tuple[int, int] = (1, 1)
         self.dst, self.fidelity = DType.F32, Fidelity.HIFI4
         self.gathers = ops_in(stage, tile.GatherOp)
         self.loops: dict[str, SourceLoop] = {}

@@ -73,7 +73,7 @@ class Scope:
         return loop
 
     def place(self, op: Op) -> SSAValue:
-        """Add a pure op, as far out as its operands and variables allow, unless the same op is there already."""
+        """Add a pure op, as far out as its operands and variables allow, unless it is there already."""
         key = type(op), tuple(op.operands), tuple(op.properties.values()), op.results[0].type
         if (same := self.recall(key)) is not None:
             op.drop_all_references()

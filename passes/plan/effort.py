@@ -1,0 +1,52 @@
+"""How long a stage is searched, which grows with the work in it."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from tkc.dialects import tile
+from tkc.dialects.base import enclosing, tensor_of
+from tkc.formats import TILE, ceil_div
+
+
+class Effort(NamedTuple):
+    plans: int
+    """How many to lower."""
+    engine_steps: int
+
+
+_BY_TILE_OPERATIONS = (
+    (16, Effort(3, 0)),
+    (400, Effort(20, 40_000)),
+    (100_000, Effort(48, 100_000)),
+    (math.inf, Effort(80, 350_000)),
+)
+_FEW_STAGES = 2
+
+
+def effort_for(stage: tile.StageOp) -> Effort:
+    """Among many stages, each gets less of the engine, and a small one is not worth a search."""
+    stages = sum(isinstance(op, tile.StageOp) for op in tile.kernel_of(stage).body.ops)
+    work = _tile_operations(stage)
+    level = next(n for n, (most, _) in enumerate(_BY_TILE_OPERATIONS) if work <= most)
+    plans, steps = _BY_TILE_OPERATIONS[0 if stages > _FEW_STAGES and level == 1 else level][1]
+    return Effort(plans, int(steps / math.sqrt(max(1, stages))))
+
+
+def _tile_operations(stage: tile.StageOp) -> int:
+    total = 0
+    for op in stage.walk():
+        if isinstance(op, tile.StoreOp | tile.MatmulOp | tile.MapOp | tile.ReduceOp):
+            shape = tensor_of(
+                op.operands[0] if isinstance(op, tile.StoreOp | tile.ReduceOp) else op.result
+            ).shape
+            tiles = math.prod(shape[:-2]) * math.prod(ceil_div(size, TILE) for size in shape[-2:])
+            depth = ceil_div(tensor_of(op.lhs).shape[-1], TILE) if isinstance(op, tile.MatmulOp) else 1
+            total += tiles * depth * _scalar_rounds(op)
+    return total
+
+
+def _scalar_rounds(op: tile.StoreOp | tile.MatmulOp | tile.MapOp | tile.ReduceOp) -> int:
+    loops = (loop for loop in enclosing(op, tile.LoopOp) if loop.blocks is None)
+    return math.prod(loop.stop.data.constant or 1 for loop in loops)

@@ -1,0 +1,84 @@
+"""What there is to decide in one stage, and the plans from which a search starts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from typing import cast
+
+from tkc.passes.plan.sizes import block_sizes
+from tkc.passes.plan.trial import Answers, Trials
+from tkc.schedule import Key, Kind, Spread
+
+_DEEPEST_SEED = 8
+"""Tiles along a product's own axis. Fewer leave the FPU waiting for the packer."""
+
+
+class Space:
+    def __init__(self, trials: Trials) -> None:
+        self.trials = trials
+        self.survey, self.defaults = trials.survey({})
+        self.grid = cast(tuple[int, int], self.defaults[self.key(Kind.GRID)])
+        self.has_products = self.key(Kind.SUBBLOCK) in self.defaults
+
+    def key(self, kind: Kind, name: str = "") -> Key:
+        return Key(self.trials.name, kind, name)
+
+    def is_open(self, key: Key) -> bool:
+        return self.trials.pins.find(key) is None
+
+    def spreads(self) -> list[Spread]:
+        """The likeliest first."""
+        if not self.is_open(self.key(Kind.SPREAD)):
+            return [cast(Spread, self.defaults[self.key(Kind.SPREAD)])]
+        loops = tuple(name for name, length in self.survey.parallel.items() if length > 1)
+        if len(loops) < 2 or self.grid == (1, 1):
+            return [Spread(all=loops)]
+        outer, last = loops[:-1], loops[-1:]
+        planes = [Spread(x=last, y=outer), Spread(x=outer, y=last)]
+        lines = [Spread(all=outer), Spread(all=loops), Spread(all=last)]
+        found = [*planes, *lines] if self.has_products else [*lines[:2], *planes, lines[2]]
+        if len(loops) > 2:
+            found += [Spread(x=outer[-1:], y=outer[:-1]), Spread(all=outer[:-1])]
+        if self.survey.has_source_loops:
+            found.insert(0, Spread(all=loops[::-1]))
+        return list(dict.fromkeys(found))
+
+    def sizes(self, name: str, spread: Spread) -> tuple[int, ...]:
+        groups = zip(spread, (*self.grid, math.prod(self.grid)), strict=True)
+        group, cores = next(((group, cores) for group, cores in groups if name in group), ((name,), 1))
+        alongside = math.prod(self.survey.parallel[other] for other in group if other != name)
+        return block_sizes(self.survey.blocked[name], cores, alongside, name not in self.survey.parallel)
+
+    def seed(self, spread: Spread, largest: int) -> Answers:
+        """Blocks of up to `largest` tiles a side."""
+        answers: dict[Key, Hashable] = {self.key(Kind.SPREAD): spread}
+        last = next(reversed(self.survey.parallel), "")
+        for name in self.survey.blocked:
+            if name not in self.survey.parallel:
+                most = min(largest, _DEEPEST_SEED) if self.has_products else largest
+            else:
+                most = largest if self.has_products or name == last else 1
+            answers[self.key(Kind.BLOCK, name)] = max(s for s in [1, *self.sizes(name, spread)] if s <= most)
+        return answers
+
+    def keeping(self, answers: Answers, room: int, only_reads: bool = False) -> Answers:
+        """`answers`, with whatever they repeat and leave undecided kept if there seems to be room."""
+        answers = dict(answers)
+        while True:
+            survey, _ = self.trials.survey(answers)
+            undecided = {
+                key: repeat
+                for name, repeat in survey.repeated.items()
+                if (key := self.key(Kind.KEEP, name)) not in answers
+                and self.is_open(key)
+                and (repeat.is_read or not only_reads)
+            }
+            if all(repeat.bytes > room for repeat in undecided.values()):
+                return answers
+            for key, repeat in undecided.items():
+                answers[key] = repeat.bytes <= room
+                room -= repeat.bytes * (repeat.bytes <= room)
+                # Keeping a computed value may end the repeats of everything behind it.
+                if answers[key] and not repeat.is_read:
+                    break
