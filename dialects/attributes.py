@@ -341,7 +341,8 @@ class RouteAttr(_Record[Route]):
     def text(self) -> str:
         route = self.data
         words = [route.mover, f"depth {route.depth}", route.sender]
-        words += [f"batch {route.batch}"] * (route.batch > 0) + [f"strips {route.strips}"] * (route.strips > 1)
+        words += [f"batch {route.batch}"] * (route.batch > 0)
+        words += [f"strips {route.strips}"] * (route.strips > 1)
         words += [f"assist {route.assist}"] * (route.assist > 0)
         return f"({' '.join(words + ['unlinked'] * (not route.linked))})"
 

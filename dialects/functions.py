@@ -267,8 +267,8 @@ SPREAD_CYCLES = {"rows": 53, "cols": 183}
 """Modelled cycles for `tk::spread_rows` and `tk::spread_cols` on one tile."""
 
 TAKE_ROWS_CYCLES = {"call": 12, "strip": 5, "row": 1, "at run time": 748}
-"""Modelled cycles for `tk::take_rows`: for each strip of four rows that it reads, and each row that it stores.
-From a start that is known only at run time, every instruction is counted, though some are skipped."""
+"""Modelled cycles for `tk::take_rows`: for each strip of four rows that it reads, and each row that it
+stores. From a start that is known only at run time, every instruction counts, though some are skipped."""
 
 JOIN_ROWS_CYCLES = 84
 """Modelled cycles for `tk::join_rows` on one tile."""

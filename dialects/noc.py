@@ -67,7 +67,7 @@ class TransferOp(Op):
 class ReadOp(TransferOp):
     """Starts reading tiles into a reserved window. `route` is for the multicast passes, which drop it.
 
-    With `pieces` it reads only `piece_bytes` from each of those places in a tile, and the rest holds anything.
+    With `pieces` it reads only `piece_bytes` from each of those places in a tile. The rest holds anything.
     """
 
     name = "noc.read"
@@ -149,8 +149,8 @@ class GatherPlan(NamedTuple):
 class GatherOp(Op):
     """Fills a reserved window with single elements of a tensor, and returns when it is full.
 
-    They come from `table`, an awaited window that holds all the tensor's pages, or else from the tensor itself
-    through `scratch`, a buffer that is never pushed. `lookups` are awaited i32 windows. They, `sizes`,
+    They come from `table`, an awaited window that holds all the tensor's pages, or else from the tensor
+    itself through `scratch`, a buffer that is never pushed. `lookups` are awaited i32 windows. They, `sizes`,
     `by_row` and `lanes` are as in `tile.read_elements`.
     """
 

@@ -96,7 +96,10 @@ class ReadOp(Op):
     route = prop_def(RouteAttr)
     result = result_def()
     traits = traits_def(MemoryReadEffect())
-    assembly_format = "(`table` $is_table^)? $source (`within` $within^)? (`keep` $keep^)? `via` $route attr-dict `:` type($result)"
+    assembly_format = (
+        "(`table` $is_table^)? $source (`within` $within^)? (`keep` $keep^)? `via` $route "
+        "attr-dict `:` type($result)"
+    )
 
     def __init__(
         self,
@@ -146,8 +149,8 @@ class ReadElementsOp(Op):
     result = result_def()
     traits = traits_def(MemoryReadEffect())
     assembly_format = (
-        "$source (`held` $held^)? (`with` $inputs^ `:` type($inputs))? (`below` $sizes^)? (`by_row` $by_row^)? "
-        "(`lanes` $lanes^)? `via` $route attr-dict `->` type($result)"
+        "$source (`held` $held^)? (`with` $inputs^ `:` type($inputs))? (`below` $sizes^)? "
+        "(`by_row` $by_row^)? (`lanes` $lanes^)? `via` $route attr-dict `->` type($result)"
     )
 
     def __init__(
@@ -280,7 +283,10 @@ class SliceOp(ValueOp):
     start = prop_def(ExprAttr)
     step = prop_def(ExprAttr)
     flipped = opt_prop_def(UnitAttr)
-    assembly_format = "$inputs (`flipped` $flipped^)? `from` $start `step` $step attr-dict `:` type($inputs) `->` type($result)"
+    assembly_format = (
+        "$inputs (`flipped` $flipped^)? `from` $start `step` $step "
+        "attr-dict `:` type($inputs) `->` type($result)"
+    )
 
     def __init__(self, inputs: Sequence[SSAValue], start: Expr, step: int, flipped: bool) -> None:
         self.assemble(
