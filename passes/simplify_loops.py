@@ -14,6 +14,7 @@ from tkc.passes.base import (
     KernelPass,
     block_around,
     outer_operands,
+    producer,
     remark,
     schedule_of,
 )
@@ -42,6 +43,8 @@ class SimplifyLoops(KernelPass):
         for nest in _nests(kernel):
             if _carried_bytes(nest) * _CARRIED_COPIES > kernel.target.l1_bytes:
                 _dissolve(nest, "what it carries is too large for one core")
+            elif _fewest_buffers(nest) > kernel.target.max_buffers:
+                _dissolve(nest, "it has more tensors than a core has buffers")
         while _nests(kernel):
             try:
                 cut_where_forced(kernel, schedule_of(kernel).over({}), lambda s: ops_in(s, tile.LoopOp))
@@ -81,6 +84,18 @@ def _carried_bytes(nest: tile.LoopOp) -> int:
 
     carried = (value for loop in ops_in(nest, tile.LoopOp) for value in loop.outputs)
     return sum(map(tiles, carried)) * DType.F32.tile_bytes
+
+
+def _fewest_buffers(nest: tile.LoopOp) -> int:
+    """One for each tensor and for a block in between, and two for each carried value."""
+    sources: set[Operation] = set()
+    pending = outer_operands(nest)
+    while pending:
+        if (op := producer(pending.pop())) is not None and op not in sources:
+            sources.add(op)
+            pending += op.operands if isinstance(op, tile.MapOp | tile.ViewOp) else ()
+    tensors = sum(isinstance(op, tile.LoadOp) for op in sources) + len(ops_in(nest, tile.StoreOp))
+    return 1 + tensors + 2 * sum(len(loop.outputs) for loop in ops_in(nest, tile.LoopOp))
 
 
 def _dissolve(nest: tile.LoopOp, reason: str) -> bool:

@@ -17,6 +17,9 @@ from tkc.schedule import Key, Kind
 _LONGEST_STAGE = 64
 """Ops. A core has little room for code, and tiling recurses through them."""
 
+_MOST_COPIES = 256
+"""Of the ops behind a value that several sweeps need. It is generous, since keeping the value saves them."""
+
 _HEAVY = tile.MatmulOp | tile.ReduceOp
 _FREE = tile.LoadOp | tile.ViewOp | tile.ConstantOp | tile.ScalarOp | tile.IotaOp
 
@@ -55,14 +58,29 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
 
 
 def cuts_for_length(kernel: tile.KernelOp, cuts: dict[Key, bool]) -> Iterator[Key]:
-    behind: dict[Operation | None, frozenset[Operation]] = {}
+    """Tiling copies an op for each index that it is asked at, so stencils of stencils multiply code."""
+    behind: dict[Operation | None, frozenset[tuple[Operation, ...]]] = {}
     for op in values_of(kernel):
-        behind[op] = frozenset([op]).union(*(behind.get(producer(value), ()) for value in op.operands))
-        is_long = len(behind[op]) > _LONGEST_STAGE and not isinstance(op, _FREE) and not _is_result(op)
+        # Each copy is an op, and those after it that change the index.
+        copies = (copy for value in op.operands for copy in behind.get(producer(value), ()))
+        behind[op] = frozenset([(op,), *((*copy, *_reindexing(op)) for copy in copies)])
+        is_long = len({copy[0] for copy in behind[op]}) > _LONGEST_STAGE and not isinstance(op, _FREE)
+        is_long = (is_long or _multiplies(op, len(behind[op]))) and not _is_result(op)
         if is_long and not cuts.get(spill(op)):
             yield spill(op)
         if is_long or cuts.get(spill(op)):
             behind[op] = frozenset()
+
+
+def _multiplies(op: Operation, copies: int) -> bool:
+    """Whether a value with so many `copies` behind it is needed at too many indices."""
+    following = set(users(op.results[0]))
+    indices, views = len(set(map(_reindexing, following))), sum(isinstance(u, tile.ViewOp) for u in following)
+    return indices > 1 and indices * copies > (_LONGEST_STAGE if views > 1 else _MOST_COPIES)
+
+
+def _reindexing(op: Operation) -> tuple[Operation, ...]:
+    return () if isinstance(op, tile.MapOp | tile.StoreOp) else (op,)
 
 
 def splits(kernel: tile.KernelOp, cores: int) -> Iterator[tuple[Key, list[dict[Key, Hashable]]]]:

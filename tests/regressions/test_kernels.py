@@ -5,8 +5,16 @@ from pathlib import Path
 
 import pytest
 
+from tkc.dialects.base import ops_in
+from tkc.dialects.tile import MapOp, kernel_of
+from tkc.driver import compile_job
 from tkc.fuzz.case import Case
 from tkc.fuzz.properties import check
+from tkc.passes.forced_cuts import cut_where_forced
+from tkc.passes.plan.cuts import cuts_for_length
+from tkc.passes.plan.trial import Trials
+from tkc.passes.tile import tile_stage
+from tkc.schedule import Choices, Schedule
 
 _, *PARTS = re.split(r"^## (.+)\n", Path(__file__).with_name("kernels.txt").read_text(), flags=re.MULTILINE)
 
@@ -16,3 +24,29 @@ def test_kernel_gives_the_reference_values(text):
     passed = check(Case.from_file(text, "case.tk"), every_pass=False)
     assert not passed.was_refused
     assert passed.tolerance < 0.3
+
+
+def test_a_loop_may_carry_more_values_than_a_core_has_buffers():
+    starts = "".join(f"c{n} = x * {n}; " for n in range(17))
+    body = "".join(f"c{n} = c{n} + c{(n + 1) % 17}; " for n in range(17))
+    text = f"kernel main(x: f32[32, 32]) -> (y: f32[32, 32]) {{ {starts} for n in 2 {{ {body} }}; y = c0 }}"
+    assert check(Case(text), every_pass=False).tolerance < 1e-5
+
+
+def test_a_schedule_may_name_a_temporary_that_the_planners_own_cut_removes(monkeypatch):
+    monkeypatch.setenv("TKC_CACHE_DIR", "")
+    monkeypatch.setattr(Trials, "is_too_long", lambda trials, _: len(ops_in(trials.stage, MapOp)) > 1)
+    text = "kernel main(inout w: f32[32, 32]) { w = tanh(exp(w.mT)) }\nschedule main { place w.new = dram }"
+    assert "w.new" not in kernel_of(compile_job(Case(text).prepare()).module).tensors
+
+
+@pytest.mark.parametrize(
+    "step", ["concatenate([t[::2] + t[1::2], t[::2] - t[1::2]])", "t[::-1] + t.mT", "softmax(t)"]
+)
+def test_code_does_not_grow_exponentially_with_a_chain(step):
+    case = Case(f"kernel main(t: f32[64, 64]) -> (y: f32[64, 64]) {{ {f't = {step}; ' * 8} y = t }}")
+    kernel = kernel_of(case.prepare().module)
+    cuts = dict.fromkeys(cuts_for_length(kernel, {}), True)
+    stages = cut_where_forced(kernel, Schedule(cuts))
+    programs = [tile_stage(stage, Choices(Schedule(cuts), stage.symbol.data))[0] for stage in stages]
+    assert max(len(list(program.walk())) for program in programs) < 400
