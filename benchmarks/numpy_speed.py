@@ -2,8 +2,8 @@
 
     python benchmarks/numpy_speed.py [--size 4096] [--repeats 15]
 
-Each figure is the best of the repeats. The backend's includes rounding its result to bf16, which the direct
-formula leaves out. PyTorch's time, on one thread with bf16 tensors, is shown if torch is installed.
+Each figure is the least CPU time of the repeats. The backend's includes rounding its result to bf16, which
+the direct formula leaves out. PyTorch's time, on one thread in bf16, is shown if torch is installed.
 Exits with 1 if the backend takes more than 1.5 times as long as the direct formula.
 """
 
@@ -82,9 +82,9 @@ def best_milliseconds(calls: Mapping[str, Callable[[], object]], repeats: int) -
     best = dict.fromkeys(calls, float("inf"))
     for _ in range(repeats):
         for name, call in calls.items():
-            start = time.perf_counter()
+            start = time.process_time()
             call()
-            best[name] = min(best[name], (time.perf_counter() - start) * 1000)
+            best[name] = min(best[name], (time.process_time() - start) * 1000)
     return best
 
 

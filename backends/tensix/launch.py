@@ -265,7 +265,12 @@ def upload(array: NDArray[Any], spec: Json, device: Device, pad_value: float = 0
         )
     pad_value = _to_int(pad_value) if spec["dtype"] == "i32" else pad_value
     stored = np.full(device_shape(spec), pad_value, np.int32 if spec["dtype"] == "i32" else np.float32)
-    stored.reshape(-1)[: array.size] = array.reshape(-1)
+    if not np.can_cast(array.dtype, np.longdouble):
+        raise LaunchError(f"`{spec['name']}` is {array.dtype}, and not real numbers")
+    with np.errstate(all="ignore"):
+        stored.reshape(-1)[: array.size] = array.reshape(-1)
+    if spec["dtype"] == "i32" and (stored.reshape(-1)[: array.size] != array.reshape(-1)).any():
+        raise LaunchError(f"`{spec['name']}` is i32, but was given numbers that an i32 cannot hold")
     dtype = getattr(ttnn, DTYPES[spec["dtype"]])
     host = ttnn.Tensor(stored, dtype, None, _layout(spec), pad_value=float(pad_value))
     return host.to(device, memory_config(spec))
@@ -524,9 +529,10 @@ def main() -> int:
         inputs = {name: np.load(path, allow_pickle=False) for name, path in given["in"].items()}
         results = kernel.run(inputs, {name: float(number) for name, number in given["set"].items()})
         for name, path in given["out"].items():
-            np.save(path, results[name])
-    except (ValueError, OSError, EOFError) as failure:
-        print(f"error: {failure}", file=sys.stderr)
+            with open(path, "wb") as stream:
+                np.save(stream, results[name])
+    except (ValueError, OSError, EOFError, RuntimeError) as failure:
+        print(f"error: {reason_of(failure)}", file=sys.stderr)
         return 1
     return 0
 

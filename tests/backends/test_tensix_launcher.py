@@ -81,3 +81,13 @@ def test_the_shipped_launcher_stands_alone(tmp_path):
     command = [sys.executable, "-c", script, "--in", "x=x.npy", "--in", "w=w.npy"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (result.returncode, result.stderr[:25]) == (1, "error: cannot import ttnn")
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [([0.5], "cannot hold"), ([2**31], "cannot hold"), ([np.nan], "cannot hold"), ([1j], "not real numbers")],
+)
+def test_the_launcher_never_rounds_an_index(array, message, monkeypatch):
+    monkeypatch.setattr(launch, "load_ttnn", lambda: None)
+    with pytest.raises(launch.LaunchError, match=message):
+        launch.upload(array, {"name": "n", "dtype": "i32", "shape": [1], "layout": "tiled"}, None)

@@ -64,9 +64,13 @@ def upload(kernel, name, array):
     return launch.upload(array, kernel.tensors[name], launch.default_device(), pad_value=np.nan)
 
 
+def poison(spec):
+    return np.full(spec["shape"], -1 if spec["dtype"] == "i32" else np.nan)
+
+
 def launch_on_poison(kernel, inputs):
-    """The inputs' padding and the whole of each output start as NaN, or as -1 and 0 for integers."""
-    outputs = {name: np.full(kernel.tensors[name]["shape"], np.nan) for name in kernel.names("output")}
+    """The inputs' padding and the whole of each output start as NaN, or as 0 and -1 for integers."""
+    outputs = {name: poison(kernel.tensors[name]) for name in kernel.names("output")}
     tensors = {name: upload(kernel, name, array) for name, array in (inputs | outputs).items()}
     return tensors | kernel.launch(tensors)
 
