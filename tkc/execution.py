@@ -65,7 +65,7 @@ def device_options(target: str | None, grid: tuple[int, int] | None, device: Any
 
 
 def within_free_l1(job: Job, device: Any, places: Mapping[str, Memory]) -> Job:
-    """The job, with a budget that leaves alone whatever L1 holds now. `places` are the tensors already there."""
+    """The job, with a budget that leaves alone what L1 holds now. `places` are those of the given tensors."""
     from tkc.backends.tensix.device import free_l1_bytes
 
     kernel = tile.kernel_of(job.module)

@@ -32,7 +32,8 @@ def gather(op: noc.GatherOp, out: KernelFile) -> None:
         arguments = ", ".join(
             [*_source(op, plan.way, place, out), tile_address("reserved", window, place, out)]
         )
-        opening = f"tk::gather_{plan.way}<tk::Runs<{bits}, {plan.run}{lanes}>>({arguments}, [=](uint32_t position) {{"
+        function = f"tk::gather_{plan.way}<tk::Runs<{bits}, {plan.run}{lanes}>>"
+        opening = f"{function}({arguments}, [=](uint32_t position) {{"
         with out.scope(opening, "});"), ExitStack() as defined:
             for lane in (lane for lane in (ROW, COL) if lane in used):
                 out.line(f"const int32_t {lane} = tk::{lane}_at(position);")

@@ -133,7 +133,7 @@ COMPUTE = {
         tolerance=1e-6,
     ).using(grid=(1, 1)),
     "a value that is needed after a function of it": Case(
-        "kernel gate(a: bf16[32, 32], b: bf16[32, 32]) -> (z: bf16[32, 32]) { y = a + b; z = y * sigmoid(y) }",
+        "kernel gate(a: bf16[32, 32], b: bf16[32, 32]) -> (z: bf16[32, 32]){ y = a + b; z = y * sigmoid(y) }",
         lambda a, b: (a + b) * sigmoid(a + b),
     ),
     "each reduction with its broadcast": Case(

@@ -162,7 +162,7 @@ def test_the_shipped_launcher_needs_no_tkc(source, tmp_path):
     script = (
         "import runpy, sys; sys.modules['tkc'] = None; runpy.run_path('out/launch.py', run_name='__main__')"
     )
-    options = "--in x=x.npy --in bias=bias.npy --set alpha=3 --out y=y.npy".split()
+    options = ["--in", "x=x.npy", "--in", "bias=bias.npy", "--set", "alpha=3", "--out", "y=y.npy"]
     subprocess.run([sys.executable, "-c", script, *options], cwd=tmp_path, check=True, timeout=300)
     y = np.load(tmp_path / "y.npy")
     assert y.shape == X.shape and (not RUNS or np.array_equal(y, 3 * X + BIAS))

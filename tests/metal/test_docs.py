@@ -11,7 +11,7 @@ pytest.importorskip("ttnn")
 pytestmark = pytest.mark.metal
 
 # Its snippets check their results, and are written for a Wormhole.
-if os.environ.get("TKC_RIG_MODE") == "ttsim" and "wormhole" in os.environ["TT_METAL_SIMULATOR"]:
+if os.environ.get("TKC_RIG_MODE") == "ttsim" and "wormhole" in os.environ.get("TT_METAL_SIMULATOR", ""):
 
     def test_the_integration_page(tmp_path):
         """In a process of its own, since the page opens the device."""

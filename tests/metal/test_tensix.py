@@ -68,7 +68,7 @@ def test_shards_are_described_only_if_dealt_row_by_row():
 
 
 def test_the_kernels_also_build_from_their_files(tmp_path, monkeypatch):
-    """The C++ descriptor names files, which must find their headers, where the Python launcher pastes text."""
+    """The C++ descriptor names files, which must find their headers. The Python launcher pastes text."""
     files, describe = emit(scaled_product(target=target_of(default_device())[0])), ttnn.KernelDescriptor
     for name, text in files.items():
         (tmp_path / name).write_text(text)

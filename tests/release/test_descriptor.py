@@ -68,5 +68,5 @@ def test_the_descriptors_compile(headers, tmp_path):
             lines += [f'#include "{n}/{name}"'] * name.endswith("_descriptor.cpp")
     (tmp_path / "caller.cpp").write_text("\n".join([*lines, CALLER]))
     system = [f"-isystem{folder}" for folder in (tmp_path, headers, headers / "metalium-thirdparty")]
-    flags = "-std=c++20 -fsyntax-only -Wall -Wextra -Werror -DSPDLOG_FMT_EXTERNAL".split()
+    flags = ["-std=c++20", "-fsyntax-only", "-Wall", "-Wextra", "-Werror", "-DSPDLOG_FMT_EXTERNAL"]
     subprocess.run([os.environ.get("CXX", "g++"), *flags, *system, tmp_path / "caller.cpp"], check=True)

@@ -51,7 +51,7 @@ def test_it_installs_and_runs(python, source, sources, tmp_path):
     assert size < MOST_BYTES
 
     shutil.copy(ROOT / "examples/swiglu.tk", tmp_path)
-    kernel = "swiglu.tk -D M=77 -D D=50 -D H=133 --grid 2x2 --json".split()
+    kernel = ["swiglu.tk", "-D", "M=77", "-D", "D=50", "-D", "H=133", "--grid", "2x2", "--json"]
     assert json.loads(run(venv / "bin/tkc", "run", *kernel, cwd=tmp_path))["relative_error"] < 5e-3
     assert json.loads(run(venv / "bin/tkc", "compile", *kernel, "-o", "out", cwd=tmp_path))["ok"]
     shutil.rmtree(venv)

@@ -1,13 +1,13 @@
 """Runs the fenced blocks of a Markdown page in order, in the current folder, as a reader would.
 
-- `sh` is commands, and so is a plain block that starts with `tkc`. `console` is commands after `$ `, each with
-  its output, in which a line of `...` stands for any lines and numbers may drift a little.
+- `sh` is commands, and so is a plain block that starts with `tkc`. `console` is commands after `$ `, each
+  with its output, in which a line of `...` stands for any lines and numbers may drift a little.
 - `python` is run, and a page's blocks share their variables.
 - `tk`, or a plain block that starts with a declaration, is parsed, and its kernels are checked. A block whose
   first line is a comment with a file's name, such as `# norm.tk`, is saved there instead.
 
-A block that needs a device runs only with ttnn installed. Commands that set up, test or benchmark are not run,
-but the files and targets that they name must exist.
+A block that needs a device runs only with ttnn installed. Commands that set up, test or benchmark are not
+run, but the files and targets that they name must exist.
 """
 
 import math
@@ -35,7 +35,7 @@ _DRIFT = 0.2
 
 
 def run_page(page, refresh=False):
-    """How many blocks were tried. With `refresh`, each output without `...` is rewritten instead of compared."""
+    """How many blocks were tried. `refresh` rewrites each output without `...`, instead of comparing it."""
     Path("examples").symlink_to(ROOT / "examples")
     variables, tried = {}, []
 

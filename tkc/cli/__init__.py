@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import argparse
 import gc
-import gc
 import importlib
 import os
 import signal
@@ -32,8 +31,6 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # The compiler makes many small objects and frees few, so the collector's default pace wastes time.
-    gc.set_threshold(50_000)
     words = list(sys.argv[1:] if argv is None else argv)
     gc.set_threshold(100_000)  # At its usual pace the collector takes a tenth of a compile.
     try:
