@@ -52,7 +52,7 @@ def as_argument(array: Array, name: str, dtype: DType, span: Span | None) -> Arr
         wide = array.astype(np.result_type(array.dtype, np.float64))
         is_wrong = (wide != np.floor(wide)) | (wide < -(2**31)) | (wide >= 2**31)
         if is_wrong.any():
-            place = [int(n) for n in np.unravel_index(is_wrong.argmax(), array.shape)]
+            place: list[int] = np.argwhere(is_wrong)[0].tolist()
             message = f"`{name}` is i32, but was given {array[tuple(place)]} at {place}"
             raise error(message, span, f"an i32 is a whole number from {-(2**31)} to {2**31 - 1}")
     return round_to(array, dtype)

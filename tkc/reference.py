@@ -318,7 +318,7 @@ _OPERATORS: Meanings = {
     "@": _exact(np.matmul),
     "/": _divide,
     "**": _power,
-    "//": lambda a, b: a // b,
+    "//": operator.floordiv,
     "%": operator.mod,
     "&": _pairwise(np.bitwise_and),
     "|": _pairwise(np.bitwise_or),

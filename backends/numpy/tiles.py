@@ -103,7 +103,7 @@ def bytes_of_tile(starts: Sequence[int], length: int, tile_bytes: int) -> Array:
     row, col = np.indices((TILE, TILE))
     place = ((row // FACE * 2 + col // FACE) * FACE + row % FACE) * FACE + col % FACE
     offsets = (place * tile_bytes // TILE**2)[..., None] - np.array(starts)
-    return ((offsets >= 0) & (offsets < length)).any(axis=-1)
+    return np.asarray(((offsets >= 0) & (offsets < length)).any(axis=-1))
 
 
 def combine(function: str, block: Array, axis: Axis) -> Array:

@@ -52,7 +52,7 @@ def print_report(report: Report, as_json: bool) -> None:
         if line:
             print(line.removesuffix("\n"), file=sys.stderr)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        cast(Any, sys.stdout).reconfigure(errors="backslashreplace")
     if as_json:
         data = {"ok": report.status == 0, **report.data, "warnings": report.warnings}
         print(json.dumps(_finite(data), indent=2, allow_nan=False), flush=True)
