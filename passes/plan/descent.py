@@ -10,7 +10,7 @@ from tkc.passes.plan.space import Space
 from tkc.passes.plan.trial import Trial
 from tkc.schedule import Key
 
-WORTHWHILE = 0.995
+_WORTHWHILE = 0.995
 """A change must cost less than this share of what it replaces."""
 
 NEARLY_FITS = 1.8
@@ -78,6 +78,6 @@ class Descent:
         for other in filter(None, map(trials.try_, (answers, self.space.keeping(answers, room)))):
             if not other.is_too_long and other.l1_bytes < NEARLY_FITS * self.l1_budget:
                 other = shrink(self.space, other, self.l1_budget, to_beat=self.moves.trial)
-            if other.fits(self.l1_budget) and other.cost < WORTHWHILE * self.moves.trial.cost:
+            if other.fits(self.l1_budget) and other.cost < _WORTHWHILE * self.moves.trial.cost:
                 self.moves = Moves(self.space, other)
         return self.moves is not start

@@ -48,9 +48,13 @@ class Moves:
         }
         if not new:
             return None
-        # The subblock that suits one block need not divide another.
-        is_resized = any(key.kind is Kind.BLOCK for key in new)
-        return {k: v for k, v in answers.items() if not (is_resized and k.kind is Kind.SUBBLOCK)} | new
+        growth = math.prod(cast(int, new[key]) / size for key, size in self.blocks.items() if key in new)
+        if growth == 1:
+            return answers | new
+        # Another block wants another subblock, and a deep buffer is there to hold so many tiles.
+        resized = {key: value for key, value in answers.items() if key.kind is not Kind.SUBBLOCK}
+        deep = {key: depth for key, depth in self.depths.items() if depth > 2 and not self.space.has_products}
+        return resized | {key: max(2, int(depth / growth)) for key, depth in deep.items()} | new
 
     def resized(self, key: Key, step: int) -> Mapping[Key, int]:
         """A block's size, so many places up or down the list of those worth a trial."""
@@ -111,7 +115,10 @@ class Moves:
             self.space.survey.blocked.get(last, 1), self.blocks.get(self.key(Kind.BLOCK, last), 1)
         )
         for key in self.depths:
-            deeper = (sweep // 2, sweep * 3 // 4, sweep) if key in self.written else (sweep,)
+            is_kept = self.trial.answers.get(self.key(Kind.KEEP, key.name), False)
+            deeper = (
+                (sweep // 2, sweep * 3 // 4, sweep) if key in self.written else () if is_kept else (sweep,)
+            )
             yield from ({key: max(2, depth)} for depth in (2, *deeper))
 
     def strip_counts(self) -> dict[str, int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 
-from tkc.passes.plan.descent import NEARLY_FITS, WORTHWHILE, Descent, shrink
+from tkc.passes.plan.descent import NEARLY_FITS, Descent, shrink
 from tkc.passes.plan.effort import effort_for
 from tkc.passes.plan.moves import Moves
 from tkc.passes.plan.space import Space
@@ -20,8 +20,14 @@ _HOPELESS = 2.0
 _STARTS, _SECOND_START = 3, 1.25
 """How many starts are followed downhill, and how much more than the best start another may cost."""
 
+_OUTRUN = 1.2
+"""A start is left alone once another has led to a plan that is this many times cheaper."""
+
 _FINALISTS, _CLOSE = 5, 1.15
 """How many plans go to the engine, and by how much the closed form may have misjudged one."""
+
+_NOTICEABLE = 0.998
+"""On the engine, a change must cost less than this share of what it replaces."""
 
 _LOWERING_STEPS = 3000
 """Lowering a plan takes about as long as this many steps of the engine."""
@@ -93,7 +99,9 @@ class StageSearch:
             found.append(shrink(self.space, trial, l1_budget, to_beat=best if best.fits(l1_budget) else None))
         starts = _distinct((trial for trial in found if trial.fits(l1_budget)), _start_of)
         for trial in starts[: 1 if self._hints else _STARTS]:
-            if trial.cost < _SECOND_START * starts[0].cost:
+            if trial is starts[0] or trial.cost < min(
+                _SECOND_START * starts[0].cost, _OUTRUN * self.best(l1_budget).cost
+            ):
                 Descent(self.space, trial, l1_budget, limit).run()
         return self.best(l1_budget)
 
@@ -124,7 +132,7 @@ class StageSearch:
     def _faster(self, trial: Trial, best: Trial) -> Trial:
         if trial.simulated is None:
             self.engine_steps -= self.trials.simulate(trial) + _LOWERING_STEPS
-        return trial if trial.best_known_cost < WORTHWHILE * best.best_known_cost else best
+        return trial if trial.best_known_cost < _NOTICEABLE * best.best_known_cost else best
 
     def rivals(self, chosen: Trial, l1_budget: int, count: int) -> list[Trial]:
         """The next best plans, all timed on the engine."""

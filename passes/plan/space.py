@@ -48,7 +48,8 @@ class Space:
         groups = zip(spread, (*self.grid, math.prod(self.grid)), strict=True)
         group, cores = next(((group, cores) for group, cores in groups if name in group), ((name,), 1))
         alongside = math.prod(self.survey.parallel[other] for other in group if other != name)
-        return block_sizes(self.survey.blocked[name], cores, alongside, name not in self.survey.parallel)
+        is_swept = name not in self.survey.parallel or (cores == 1 and not self.has_products)
+        return block_sizes(self.survey.blocked[name], cores, alongside, is_swept)
 
     def seed(self, spread: Spread, largest: int) -> Answers:
         """Blocks of up to `largest` tiles a side."""

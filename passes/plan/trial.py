@@ -28,6 +28,9 @@ _TRAFFIC_WEIGHT = 0.5
 less from whatever else uses DRAM, and from the model's errors. A temporary takes up DRAM too, and is
 charged twice."""
 
+_STEP_WEIGHT = 1.0
+"""Cycles for each step of a core, so that a tie goes to the larger blocks, which hide more latency."""
+
 _ENGINE_STEPS = 60_000
 """A longer run of the engine is extrapolated."""
 
@@ -55,20 +58,20 @@ class Trial:
     is_too_long: bool
     """Whether it has more buffers or more code than a core can hold."""
     dst_slots: int
-    traffic_charge: float
-    """In cycles, for its DRAM traffic."""
+    charge: float
+    """In cycles, for its DRAM traffic and its steps."""
     program: tile.ProgramOp = field(repr=False)
     simulated: float | None = None
 
     @property
     def cost(self) -> float:
         """In closed form."""
-        return self.estimate.cycles + self.traffic_charge
+        return self.estimate.cycles + self.charge
 
     @property
     def best_known_cost(self) -> float:
         """On the engine, if that has timed it."""
-        return (self.simulated or self.estimate.cycles) + self.traffic_charge
+        return (self.simulated or self.estimate.cycles) + self.charge
 
     def fits(self, l1_budget: int) -> bool:
         return self.l1_bytes <= l1_budget and not self.is_too_long
@@ -119,8 +122,9 @@ class Trials:
                     variant.detach()
             estimated, slots = estimate(program), program.dst_slots
             program.detach()
-            charged = _TRAFFIC_WEIGHT * (estimated.dram_bytes + estimated.spilled_bytes)
-            charge = charged * self.target.clock_ghz / self.target.dram_peak_gb_s
+            traffic = _TRAFFIC_WEIGHT * (estimated.dram_bytes + estimated.spilled_bytes)
+            charge = traffic * self.target.clock_ghz / self.target.dram_peak_gb_s
+            charge += _STEP_WEIGHT * estimated.steps / len(program.cores)
             self.done[key] = Trial(made, survey, estimated, l1_bytes, is_too_long, slots, charge, program)
         return self.done[key]
 
