@@ -128,6 +128,6 @@ def _slices(start: float, segments: Sequence[Segment], count: int) -> list[Segme
     working = shares * np.array([[activity.is_work] for activity in kinds])
     busy = working.sum(axis=0)
     # A slice shows its main work, however little, and else its main wait.
-    main = np.where(busy > 0, working.argmax(axis=0), shares.argmax(axis=0))
+    main = np.where(busy > 0, working, shares).argmax(axis=0)
     activities = list(kinds)
     return [(edges[n + 1], activities[main[n]], math.ceil(busy[n] * 100 - 1e-6) / 100) for n in range(count)]
