@@ -16,6 +16,7 @@ import shlex
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
+from importlib.metadata import entry_points
 from importlib.util import find_spec
 from io import StringIO
 from pathlib import Path
@@ -107,6 +108,8 @@ def _run_command(line, may_fail):
     words[:1] = [word.removeprefix(".venv/bin/") for word in words[:1]]
     if not words or words[0] in ("pip", "git", "cd", ".", "source", "export"):
         return None
+    if words[0] == "xdsl-opt" and not entry_points(group="xdsl.universe", name="tkc"):
+        return None  # It finds tkc only where tkc is installed.
     if words[0] == "make":
         targets = re.findall(r"(?m)^([\w-]+):", (ROOT / "Makefile").read_text())
         assert all("=" in word or word in targets for word in words[1:]), line
