@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from typing import cast
 
 from tkc.dialects import tile
 from tkc.dialects.attributes import ScheduleAttr
@@ -11,6 +12,7 @@ from tkc.dialects.records import Role
 from tkc.driver import Job
 from tkc.formats import DType, ceil_div
 from tkc.fuzz.builder import Dice
+from tkc.fuzz.streams import random_streams
 from tkc.passes.base import schedule_of
 from tkc.passes.forced_cuts import cut_where_forced
 from tkc.passes.plan.cuts import cuts_for_length, natural_cuts, spill, values_of
@@ -48,12 +50,15 @@ def fill_schedule(dice: Dice, job: Job, answers: Answers) -> None:
     answers |= _for_tensors(dice, kernel, grid)
     kernel.schedule = ScheduleAttr(Schedule(given | answers))
     SimplifyLoops().rewrite(kernel)
-    answers |= _for_values(dice, kernel)
+    wants_streams = dice.one_in(4)
+    answers |= _for_values(dice, kernel, wants_streams)
     schedule = Schedule(given | answers)
     stages = cut_where_forced(kernel, schedule)
     answers |= {key: value for key, value in schedule.answers.items() if key not in given}
     if not dice.one_in(8):
         answers |= _for_temporaries(dice, tile.kernel_of(stages[0]), grid)
+    if wants_streams:
+        answers |= random_streams(dice, stages, Schedule(given | answers), grid)
     for stage in stages:
         _for_stage(dice, stage, given, answers)
 
@@ -67,6 +72,9 @@ def _for_tensors(dice: Dice, kernel: tile.KernelOp, grid: tuple[int, int]) -> An
             answers[Key("", Kind.PLACE, name)] = _memory(dice, op, grid)
         if len(op.type.data.dims) == 1 and dice.one_in(6):
             answers[Key("", Kind.LAYOUT, name)] = dice.pick([Layout.TILED, Layout.FLAT])
+        is_sharded = cast(Memory, answers.get(Key("", Kind.PLACE, name), Memory())).shards is not None
+        if not is_sharded and not op.type.data.dtype.is_block_float and dice.one_in(10):
+            answers[Key("", Kind.LAYOUT, name)] = Layout.ROW_MAJOR
     return answers
 
 
@@ -78,7 +86,7 @@ def _for_temporaries(dice: Dice, kernel: tile.KernelOp, grid: tuple[int, int]) -
     }
 
 
-def _for_values(dice: Dice, kernel: tile.KernelOp) -> Answers:
+def _for_values(dice: Dice, kernel: tile.KernelOp, wants_streams: bool) -> Answers:
     cuts = natural_cuts(kernel)
     answers: Answers = {key: dice.one_in(3) for key in cuts}
     values = list(values_of(kernel))
@@ -87,7 +95,9 @@ def _for_values(dice: Dice, kernel: tile.KernelOp) -> Answers:
             answers[Key("", Kind.SPLIT, label_of(op))] = parts = dice.pick([1, 1, 1, 1, 1, 1, 2, 3, 4])
             if parts > 1:
                 answers[Key("", Kind.SPILL, parts_label(label_of(op)))] = not dice.one_in(4)
-        if isinstance(op, tile.MapOp | tile.ViewOp) and dice.one_in(max(16, len(values))):
+        if isinstance(op, tile.MapOp | tile.ViewOp) and dice.one_in(
+            max(16, len(values)) // (5 if wants_streams else 1)
+        ):
             answers[spill(op)] = True
     return answers | dict.fromkeys(cuts_for_length(kernel, {key: answers[key] is True for key in cuts}), True)
 
@@ -110,14 +120,15 @@ def _for_stage(dice: Dice, stage: tile.StageOp, given: Answers, answers: Answers
         return tile_stage(stage, choices)[1], choices.made
 
     survey, _ = questions()
-    answers |= {Key(name, Kind.BLOCK, loop): dice.pick(_OPTIONS[Kind.BLOCK]) for loop in survey.blocked}
+    for loop in survey.blocked:
+        answers.setdefault(Key(name, Kind.BLOCK, loop), dice.pick(_OPTIONS[Kind.BLOCK]))
     loops = dice.shuffled(list(survey.parallel))
     cut = dice.below(len(loops) + 1) if dice.one_in(3) else len(loops) // 2
     end = len(loops) - dice.one_in(6)
     apart = Spread(x=tuple(loops[:cut]), y=tuple(loops[cut:end]))
     spread = dice.pick([Spread(all=tuple(loops[:end])), apart, apart])
     if spread != Spread():
-        answers[Key(name, Kind.SPREAD)] = spread
+        answers.setdefault(Key(name, Kind.SPREAD), spread)
     is_partial = dice.one_in(8)
     _, asked = questions()
     for key in asked:
