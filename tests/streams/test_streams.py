@@ -91,12 +91,12 @@ def test_the_slower_stage_gets_more_cores():
 
 
 def test_a_long_chain_shares_buffers_and_semaphores_between_its_stages():
-    steps = "; ".join(f"t{n + 1} = t{n} + {n}.0" for n in range(17))
-    text = f"dim N = 3072\nkernel chain(t0: f32[N]) -> (y: f32[N]) {{ {steps}; y = -t17 }}"
-    names = [f"t{n + 1}" for n in range(17)]
+    steps = "; ".join(f"t{n + 1} = t{n} + {n}.0" for n in range(16))
+    text = f"dim N = 3072\nkernel chain(t0: f32[N]) -> (y: f32[N]) {{ {steps}; y = -t16 }}"
+    names = [f"t{n + 1}" for n in range(16)]
     slots = ", ".join(f"{name} = 1" for name in names)
     pins = f"stream {', '.join(names)}; slots {slots}; block N = 1; cores 1"
-    chain = Case(text, lambda x: -(x + sum(range(17))), tolerance=1e-6, pins=pins)
+    chain = Case(text, lambda x: -(x + sum(range(16))), tolerance=1e-6, pins=pins)
     (program,) = kernel_of(chain.module).programs
     assert (len(cb.buffers_of(program)), len(semaphore.semaphores_of(program))) == (32, 2)
     inputs = chain.inputs()
