@@ -7,7 +7,7 @@ from typing import cast
 
 from tkc.dialects import tile
 from tkc.dialects.attributes import ScheduleAttr
-from tkc.dialects.base import label_of
+from tkc.dialects.base import label_of, ops_in
 from tkc.dialects.records import Role
 from tkc.driver import Job
 from tkc.formats import DType, ceil_div
@@ -131,6 +131,7 @@ def _for_stage(dice: Dice, stage: tile.StageOp, given: Answers, answers: Answers
         answers.setdefault(Key(name, Kind.SPREAD), spread)
     is_partial = dice.one_in(8)
     _, asked = questions()
+    stored = {op.destination.data.symbol for op in ops_in(stage, tile.StoreOp)}
     for key in asked:
         if key.kind in _OPTIONS and key not in answers and not (is_partial and dice.one_in(2)):
             answers[key] = dice.pick([asked[key], *_OPTIONS[key.kind]])
@@ -138,6 +139,10 @@ def _for_stage(dice: Dice, stage: tile.StageOp, given: Answers, answers: Answers
             answers[key._replace(kind=Kind.BATCH)] = dice.between(1, 3)
         is_written = key.kind is Kind.DEPTH and key._replace(kind=Kind.MOVER) not in asked
         if is_written and dice.one_in(3):
+            answers[key._replace(kind=Kind.STRIPS)] = dice.between(2, 4)
+            if dice.one_in(2):
+                answers[key._replace(kind=Kind.ASSIST)] = dice.between(1, 2)
+        if key.kind is Kind.DEPTH and key.name in stored and dice.one_in(3):
             answers[key._replace(kind=Kind.STRIPS)] = dice.between(2, 4)
             if dice.one_in(2):
                 answers[key._replace(kind=Kind.ASSIST)] = dice.between(1, 2)
