@@ -128,6 +128,7 @@ class _Partitioner:
         if (
             not isinstance(load, tile.LoadOp)
             or output.role.data is not Role.OUTPUT
+            or self.layout_of(store) is Layout.FLAT
             or len(users(store.value)) > 1
         ):
             return False

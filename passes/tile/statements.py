@@ -179,7 +179,9 @@ class StageTiler:
             offsets = [*[Expr()] * (len(starts) - len(index)), *index]
             at = tuple(start + offset for start, offset in zip(starts, offsets, strict=True))
             whole = as_whole_tiles(self.context.storage[name].locate(at), scope.lane_ranges(shape))
-            if whole is None:
+            # Even where one block size happens to work, so that a schedule's blocks cannot remove their loop.
+            is_flat = self.context.storage[name].layout is Layout.FLAT
+            if whole is None or (is_flat and tensor_of(store.value).dims[0].is_block):
                 raise NeedsSpill(store, "stores blocks to a flat vector")
             write = tile.WriteOp(block, Access(name, whole.tiles), self.context.write_route(name, shape))
             scope.block.add_op(inherit(write, store))
