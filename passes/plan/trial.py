@@ -37,7 +37,7 @@ _ENGINE_STEPS = 60_000
 # Generous sizes of compiled code, in bytes. tt-metal has the last word, but too late to replan.
 _MOVER_CODE_LIMIT = 14_000
 _CODE_BYTES: dict[type[Operation], int] = {
-    noc.GatherOp: 1500,
+    noc.GatherOp: 900,
     noc.ReadOp: 450,
     noc.WriteOp: 450,
     noc.MulticastOp: 600,

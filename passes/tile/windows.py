@@ -93,6 +93,8 @@ class Windows:
             return None
         if self.shape.tiles != down.tiles * across.tiles:
             return None
+        if down.lane is across.lane is None and not self.storage.tensor.dtype.is_block_float:
+            return None  # A data mover fetches a single element in less time and code.
         own, halo = self.areas(batch, down, across)
         if down.is_aligned and across.is_aligned and own == halo:
             return None
