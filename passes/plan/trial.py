@@ -42,6 +42,8 @@ _CODE_BYTES: dict[type[Operation], int] = {
     noc.WriteOp: 450,
     noc.MulticastOp: 600,
     cb.ZeroPaddingOp: 400,
+    dst.TakeRowsOp: 400,
+    dst.SpreadOp: 150,
 }
 _STEP_CODE_BYTES = 700
 _FIXED_CODE_BYTES = 12_000
