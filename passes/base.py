@@ -97,7 +97,7 @@ def users(value: SSAValue) -> list[Operation]:
 
 
 def hadamard_operand(op: Operation) -> int | None:
-    """Which operand of a product is Hadamard's matrix, perhaps transposed, and short enough for a fast transform."""
+    """Which operand of a product is Hadamard's matrix, of a size that has a fast transform."""
     for n in (1, 0) if isinstance(op, tile.MatmulOp) else ():
         source = producer(op.operands[n])
         while isinstance(source, tile.ViewOp) and _keeps_or_transposes(source):

@@ -185,7 +185,7 @@ class Demand:
         return maths.map(where, chosen, piece, self(op.base, index, shape, scope))
 
     def piece(self, op: tile.InsertOp, index: list[Expr], shape: Shape, scope: Scope) -> SSAValue:
-        """A piece that is some whole tiles of the block is made only that large, and then stretched over it."""
+        """A piece that is some whole tiles of the block is made that large, then stretched over it."""
         own, position = shape, {Lane.ROWS: Expr.of(TILE_ROW), Lane.COLS: Expr.of(TILE_COL)}
         for n, dim in enumerate(tensor_of(op.piece).dims):
             for lane, tiles in zip(position, shape, strict=True):

@@ -90,7 +90,7 @@ class Maths:
         return self.add(tile.MaskOp(value, needed, fill, Block(dtype_of(value), shape)))
 
     def divides(self, divisor: int, value: SSAValue) -> SSAValue:
-        """The mask of `value % divisor == 0`. The SFPU has no integer division, so the quotient is a float's."""
+        """The mask of `value % divisor == 0`. The SFPU cannot divide integers, so floats do it."""
         middle = self.map("add", self.map("to_float", value), self.constant(0.5))
         quotient = self.map("to_int", self.map("mul", middle, self.constant(1 / divisor)))
         return self.map("ieq", self.map("imul", quotient, self.constant(divisor, DType.I32)), value)

@@ -51,7 +51,7 @@ def gather(
 
 
 def _mover(context: StageContext, op: tile.GatherOp, table: str) -> Thread:
-    """The two data movers take turns with a stage's gathers, unless L1 could hold only one's copy of the table."""
+    """The data movers take turns with a stage's gathers, unless L1 holds only one copy of the table."""
     room = context.target.l1_bytes
     takes_turns = not room // 3 < context.storage[table].bytes <= room
     turn = Thread.WRITER if takes_turns and context.gathers.index(op) % 2 else Thread.READER

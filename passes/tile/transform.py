@@ -1,6 +1,6 @@
 """Tiles a product with Hadamard's matrix as a fast transform of whole rows.
 
-Sylvester's matrix of n tiles a side is H(n) x H(32), a Kronecker product. So each tile is multiplied by H(32),
+Sylvester's matrix of n tiles a side is H(n) x H(32), a Kronecker product. Each tile is multiplied by H(32),
 and butterflies across the row's tiles do the rest. Each pass takes the top digit of a tile's number to the
 bottom, which leaves the tiles in order once every digit has had its turn.
 """

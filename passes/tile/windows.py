@@ -23,14 +23,14 @@ from tkc.passes.tile.lanes import Index, variables_in
 from tkc.passes.tile.maths import Maths
 
 _LONGEST_STEP, _MOST_TILES_FOR_ONE = 8, 16
-"""A sparser slice would use so little of its tiles that reading single elements is as fast, in far less L1."""
+"""A sparser slice would need too much L1 for the little that it uses of each tile."""
 
 _TILE_OF = {ROW: TILE_ROW, COL: TILE_COL}
 
 
 @dataclass(frozen=True)
 class _Walk:
-    """A stored coordinate, as `origin * 32 + start + step * (32 * tile + lane)`. Without a lane it stands still."""
+    """A stored coordinate: `origin * 32 + start + step * (32 * tile + lane)`, perhaps with no lane."""
 
     origin: Expr
     start: Expr
@@ -101,7 +101,7 @@ class Windows:
         return self.cut(batch, down, across, halo)
 
     def of_flat(self, element: Expr) -> SSAValue | None:
-        """A flat vector is a matrix with rows of 32. Each row of the block comes from a few that follow on."""
+        """A flat vector is a matrix with rows of 32. Each row of the block comes from a few in turn."""
         step = element.stride(COL) or 0
         lanes = (Expr.of(TILE_ROW if self.shape.rows > 1 else 0) * TILE + Expr.of(ROW)) * TILE + Expr.of(COL)
         first = element - lanes * step
