@@ -45,6 +45,8 @@ class Estimate(NamedTuple):
     dram_bytes: float
     spilled_bytes: float
     """The part of that which belongs to temporaries."""
+    halo_bytes: float
+    """The part that is the edges of other blocks."""
     steps: float
     """About how many steps the engine would take."""
 
@@ -85,7 +87,7 @@ def estimate(program: tile.ProgramOp) -> Estimate:
     cycles += estimator.target.compute.launch_cycles + sustained_gap_cycles(
         estimator.target, estimator.fpu_cycles
     )
-    return Estimate(cycles, dram_bytes, estimator.spilled_bytes, estimator.count)
+    return Estimate(cycles, dram_bytes, estimator.spilled_bytes, estimator.halo_bytes, estimator.count)
 
 
 @lru_cache(maxsize=4096)
@@ -106,7 +108,7 @@ class _Estimator:
         self.streams = Counter[_Stream]()
         """The bytes that each core of a stream moves to or from DRAM."""
         self.turn: list[_Move] = []
-        self.count = self.fpu_cycles = self.spilled_bytes = 0.0
+        self.count = self.fpu_cycles = self.spilled_bytes = self.halo_bytes = 0.0
         self.accumulating = False
 
     def steps(self, ops: Iterable[Operation], where: _Where) -> Iterator[Step]:
@@ -222,8 +224,10 @@ class _Estimator:
         self.streams[stream] += round(where.times * tiles * page_bytes)
         if self.tensors[op.tensor.data.symbol].role.data is Role.TEMPORARY:
             self.spilled_bytes += where.times * tiles * page_bytes * len(where.cores)
+        if page_bytes < storage.tensor.dtype.tile_bytes:
+            self.halo_bytes += where.times * tiles * page_bytes * len(where.cores)
         alone = transfer_cycles(target, core, stream.noc, direction, interleaved(target, tiles), page_bytes)
-        by_bank = self.pages_by_bank(op, where) * page_bytes
+        by_bank = self.pages_by_bank(op, where) * packets * page_bytes
         self.turn.append(_Move(stream, tiles * page_bytes, by_bank, alone))
         return 0.0
 

@@ -28,6 +28,9 @@ _TRAFFIC_WEIGHT = 0.5
 less from whatever else uses DRAM, and from the model's errors. A temporary takes up DRAM too, and is
 charged twice."""
 
+_HALO_WEIGHT = 4.0
+"""The same for a halo. Thin blocks gain a stencil a few percent at most, and read much of its input twice."""
+
 _STEP_WEIGHT = 1.0
 """Cycles for each step of a core, so that a tie goes to the larger blocks, which hide more latency."""
 
@@ -125,6 +128,7 @@ class Trials:
             estimated, slots = estimate(program), program.dst_slots
             program.detach()
             traffic = _TRAFFIC_WEIGHT * (estimated.dram_bytes + estimated.spilled_bytes)
+            traffic += _HALO_WEIGHT * estimated.halo_bytes
             charge = traffic * self.target.clock_ghz / self.target.dram_peak_gb_s
             charge += _STEP_WEIGHT * estimated.steps / len(program.cores)
             self.done[key] = Trial(made, survey, estimated, l1_bytes, is_too_long, slots, charge, program)
