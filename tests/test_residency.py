@@ -97,3 +97,10 @@ def test_highs_is_not_imported_when_the_cheapest_choice_fits():
 def test_a_point_outside_the_schedule_is_refused():
     with pytest.raises(ValueError, match="not in the schedule"):
         solve([Point()], [Item("v", [Option("keep", held={-1: 1})])], 1)
+
+
+def test_items_that_follow_each_other_take_their_options_in_order():
+    options = [Option("keep", held={0: 5}), Option("half", 1.0, {0: 3}), Option("redo", 3.0)]
+    items = [Item(f"v{n}", options, follows=n > 0) for n in range(30)]
+    assert list(solve([Point()], items, 75).values()) == ["half"] * 25 + ["redo"] * 5
+    assert list(solve([Point()], items, 100).values()) == ["keep"] * 5 + ["half"] * 25

@@ -169,8 +169,9 @@ def _search(points: Sequence[Point], items: Sequence[Item], budget: int) -> list
     if picks is None:
         raise Infeasible(budget, _smallest_budget(points, items))
     program.require(program.times, added_time(points, program.options_at(picks)) / program.unit + _TIE)
-    for settled in range(len(items)):
-        if settled >= program.ranked and picks[settled] != program.columns[settled].start:
+    for settled, item in enumerate(items):
+        earliest = picks[settled - 1] + len(item.options) if item.follows else program.columns[settled].start
+        if settled >= program.ranked and picks[settled] != earliest:
             picks = program.minimise(program.rank(settled), start=picks) or picks
         program.fix(picks[settled])
     return program.options_at(picks)

@@ -2,11 +2,10 @@
 
 import os
 from itertools import count
-from pathlib import Path
 
 import numpy as np
 import pytest
-from train.stacks import Stacks, default_schedules
+from train.stacks import EXAMPLES, default_schedules
 
 import tkc
 from tkc import reference
@@ -21,11 +20,12 @@ ttnn = pytest.importorskip("ttnn")
 pytestmark = pytest.mark.metal
 
 RUNS = os.environ.get("TKC_RIG_MODE") != "build-only"
+ADAMW = EXAMPLES / "adamw.tk"
 
 
 def test_swiglus_backward(tmp_path):
     source, dims = (
-        read_source(Path(__file__).parents[2] / "examples/swiglu.tk"),
+        read_source(EXAMPLES / "swiglu.tk"),
         {"M": 100, "D": 70, "H": 200},
     )
     text = backward_source(source, source.pick_kernel(), dims, defaults=dims)
@@ -44,10 +44,10 @@ def test_swiglus_backward(tmp_path):
     assert not RUNS or max(errors) < 8e-3
 
 
-@pytest.fixture(scope="module")
-def stacks(tmp_path_factory):
-    with default_schedules():
-        yield Stacks(tmp_path_factory.mktemp("kernels"), "ttnn")
+STEP = """
+kernel layer(x: bf16[40, 32], gain: bf16[32], w: bf16[32, 32]) -> (y: bf16[40, 32]) { y = tanh(x * gain @ w) }
+kernel loss(y: bf16[40, 32]) -> (loss: f32[]) { loss = sum(y * y) }
+"""
 
 
 def allocated_bytes():
@@ -55,29 +55,35 @@ def allocated_bytes():
     return view.total_bytes_allocated_per_bank * view.num_banks
 
 
-@pytest.mark.parametrize(("layer", "share", "optimised"), [("gated", None, False), ("normed", 0, True)])
-def test_a_step_is_right_and_the_allocator_peaks_as_estimated(stacks, monkeypatch, layer, share, optimised):
-    names, (x, inputs) = [layer] * 3, stacks.data
-    stack, budget = stacks.within(share, names, optimised, rate=30)
-    stack.step(x, **inputs, **({"lr": 0} if optimised else {}))
-    heights, generic_op, between = [], ttnn.generic_op, allocated_bytes()
+def test_a_step_in_the_least_dram_is_right_and_the_allocator_peaks_as_estimated(tmp_path, monkeypatch):
+    (file := tmp_path / "step.tk").write_text(STEP)
+    normal, heights, generic_op = np.random.default_rng(0).normal, [], ttnn.generic_op
+    x, weights = normal(size=(40, 32)), [{"gain": normal(size=32), "w": normal(0, 0.2, (32, 32))}] * 3
+
+    def stack(backend, budget):
+        layers, adamw = [tkc.load(file, "layer", backend=backend, grid=(1, 1))] * 3, tkc.load(ADAMW)
+        return tkc.Stack(layers, weights, loss=tkc.load(file, "loss"), optimiser=adamw, dram_budget=budget)
 
     def watched(*arguments):
         heights.append(allocated_bytes())
         return generic_op(*arguments)
 
+    with default_schedules():
+        with pytest.raises(tkc.KernelError, match="smallest budget") as refusal:
+            stack("ttnn", 0)
+        tight, on_host = stack("ttnn", refusal.value.smallest), stack("numpy", None)
+    assert tight.plan["layers"][1]["activations"]["x"] == "offload"
+    losses = [tight.step(x, lr=0.01)]
+    between, peak = allocated_bytes(), tight.plan["peak"]
     monkeypatch.setattr(ttnn, "generic_op", watched)
-    loss, peak = stack.step(x, **inputs), stack.plan["peak"]
+    losses += [tight.step(x, lr=0.01) for _ in range(2)]
     resident = peak["parameters_bytes"] + peak["optimiser_bytes"]
-    assert resident + max(heights) - between == stack.plan["dram_peak_bytes"] <= budget
+    assert resident + max(heights) - between == tight.plan["dram_peak_bytes"] == refusal.value.smallest
     assert allocated_bytes() == between
     if RUNS:
-        wanted_loss, wanted = stacks.in_float64(names)
-        assert loss == pytest.approx(wanted_loss, rel=5e-3)
-        for found, own in zip(stack.gradients, wanted, strict=True):
-            assert len(found) == (0 if optimised else len(own))
-            assert all(relative_error(found[name], own[name]) < 3e-2 for name in found)
-        assert not optimised or stack.step(x, **inputs) < loss
+        assert losses == pytest.approx([on_host.step(x, lr=0.01) for _ in range(3)], rel=1e-2)
+        for name, wanted in on_host.parameters[0].items():
+            assert relative_error(tight.parameters[0][name], wanted) < 3e-2
 
 
 def test_the_link_is_timed_in_each_direction():

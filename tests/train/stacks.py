@@ -51,11 +51,11 @@ def weights_for(names):
 
 
 class Stacks:
-    def __init__(self, folder, backend):
+    def __init__(self, folder):
         for name, text in LAYERS.items():
             (folder / f"{name}.tk").write_text(text)
         self.kernels = {
-            name: tkc.load(folder / f"{name}.tk", backend=backend, grid=(1, 1)) for name in LAYERS
+            name: tkc.load(folder / f"{name}.tk", backend="numpy", grid=(1, 1)) for name in LAYERS
         }
         self.loss, self.adamw = tkc.load(EXAMPLES / "cross_entropy.tk"), tkc.load(EXAMPLES / "adamw.tk")
         rng = np.random.default_rng(1)

@@ -25,7 +25,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 @pytest.fixture(scope="module")
 def stacks(tmp_path_factory):
-    return Stacks(tmp_path_factory.mktemp("kernels"), "numpy")
+    return Stacks(tmp_path_factory.mktemp("kernels"))
 
 
 def test_the_example_tracks_float64_under_both_plans():
