@@ -10,10 +10,13 @@ from tkc.grad.terms import Term
 from tkc.grad.trace import Trace
 
 _LONGEST = 20
-_NOUNS = {"+": "sum", "-": "difference", "*": "product", "@": "product", "/": "ratio", "**": "power"}
-_NOUNS |= dict.fromkeys((*terms.COMPARISONS, "&", "|", "~"), "mask") | dict.fromkeys(terms.VIEWS, "view")
-_NOUNS |= {"neg": "negated", "where": "selected", "concatenate": "joined", "gather": "gathered"}
-_NOUNS |= dict.fromkeys(terms.STORES, "parts")
+_NOUNS = (
+    {"+": "sum", "-": "difference", "*": "product", "@": "product", "/": "ratio", "**": "power"}
+    | {"neg": "negated", "where": "selected", "concatenate": "joined", "gather": "gathered"}
+    | dict.fromkeys((*terms.COMPARISONS, "&", "|", "~"), "mask")
+    | dict.fromkeys(terms.VIEWS, "view")
+    | dict.fromkeys(terms.STORES, "parts")
+)
 
 
 def reserved(trace: Trace) -> set[str]:

@@ -17,7 +17,7 @@ from tkc.grad.algebra import (
     widened,
     with_axes,
 )
-from tkc.grad.sizes import ZERO, Cut, Shape, broadcast, product
+from tkc.grad.sizes import ZERO, Cut, Shape, at, broadcast, product
 from tkc.grad.terms import Term, lift
 from tkc.grad.terms import elementwise as f
 
@@ -104,7 +104,7 @@ def _reduction(term: Term, g: Term) -> Term:
     (x,), (axes, keepdims) = term.operands, term.detail
     g, result = (each if keepdims else with_axes(each, axes) for each in (g, term))
     if term.op in ("sum", "mean"):
-        return g if term.op == "sum" else divide(g, product(x.shape[axis] for axis in axes))
+        return g if term.op == "sum" else divide(g, product(at(x.shape, axis) for axis in axes))
     # The elements that tie share the gradient equally.
     is_extreme = f("==", x, result)
     return only_where(is_extreme, divide(g, terms.reduce("sum", is_extreme, axes, keepdims=True)))

@@ -70,10 +70,11 @@ class Size:
         """Whether that can be shown from each dim being 1 or more."""
         for atoms, scale in self.terms:
             if scale < 0 and atoms:
-                if len(atoms) > 1 or atoms[0].quotient is None:
+                first, *others = atoms
+                if others or first.quotient is None:
                     return False
-                dividend, divisor = atoms[0].quotient
-                return ((self - Size.of(atoms[0]) * scale) * divisor + dividend * scale).is_never_negative()
+                dividend, divisor = first.quotient
+                return ((self - Size.of(first) * scale) * divisor + dividend * scale).is_never_negative()
         return sum(k for atoms, k in self.terms if all(atom.text.isidentifier() for atom in atoms)) >= 0
 
     @property

@@ -22,13 +22,12 @@ from tkc.grad.spelling import inline
 from tkc.grad.terms import Term, lift
 from tkc.targets import TARGETS
 
-_ON_SIZES: dict[str, Callable[..., Size]] = {
+_ON_SIZES: dict[str, Callable[[Size, Size], Size]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
-    "//": operator.floordiv,
+    "//": Size.__floordiv__,
     "%": lambda a, b: a - a // b * b,
-    "neg": lambda a: ZERO - a,
 }
 
 
@@ -230,8 +229,8 @@ class _Call:
 
 
 def _apply(op: str, *values: Any) -> Term | Size:
-    if op in _ON_SIZES and all(isinstance(value, Size) for value in values):
-        return _ON_SIZES[op](*values)
+    if op in (*_ON_SIZES, "neg") and all(isinstance(value, Size) for value in values):
+        return ZERO - values[0] if op == "neg" else _ON_SIZES[op](*values)
     if op == "@":
         return terms.matmul(*values)
     term = terms.elementwise(op, *values)
