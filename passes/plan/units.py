@@ -91,7 +91,8 @@ class Cutter:
         for spread in dict.fromkeys(spreads):
             blocked = [loop for loop in spread if loop in survey.blocked]
             sizes = dict.fromkeys(blocked, 1) | dict.fromkeys(blocked[-1:], block or 1)
-            yield {Key(name, Kind.SPREAD): choices.peek(Kind.SPREAD, "", Spread(all=spread))} | {
+            dealt: Answers = {Key(name, Kind.SPREAD): choices.peek(Kind.SPREAD, "", Spread(all=spread))}
+            yield dealt | {
                 Key(name, Kind.BLOCK, loop): choices.peek(Kind.BLOCK, loop, min(size, survey.blocked[loop]))
                 for loop, size in sizes.items()
             }

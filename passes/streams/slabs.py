@@ -41,7 +41,7 @@ def units_of(program: tile.ProgramOp) -> int:
 
 def within_unit(coordinate: Expr) -> Expr:
     """A tile's coordinate in its slab."""
-    terms = (term for term in coordinate.terms if Expr((term,)).variables != {UNIT})
+    terms = (term for term in coordinate.terms if Expr((term,)).variables != frozenset({UNIT}))
     return Expr(tuple(terms), coordinate.offset)
 
 
