@@ -111,14 +111,15 @@ def _related(members: list[Operation]) -> list[Operation]:
 
 
 def _is_better_later(op: Operation, members: Sequence[Operation]) -> bool:
-    """A map of one value that is packed anyway, for one map in a later group, can join that with no pack."""
+    """A map of a value that is in L1 anyway, for one map in a later group, can join that with no pack."""
     if not isinstance(op, tile.MapOp):
         return False
     inputs = [value for value in op.inputs if not isinstance(producer(value), GENERATED)]
     user = op.result.get_user_of_unique_use()
     if len(inputs) != 1 or not isinstance(user, tile.MapOp) or user in members or user is not op.next_op:
         return False
-    return user.result.type == op.result.type and any(each not in members for each in users(inputs[0]))
+    is_in_buffer = producer(inputs[0]) not in members or any(each not in members for each in users(inputs[0]))
+    return is_in_buffer and user.result.type == op.result.type
 
 
 def _subblock(members: Sequence[Operation], program: tile.ProgramOp) -> Shape:

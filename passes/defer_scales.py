@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from xdsl.ir import Operation, SSAValue
@@ -32,8 +33,23 @@ class DeferScales(ProgramPass):
                     _defer(op)
 
 
-def _is_extreme(op: Operation | None) -> bool:
+def _is_infinite_mask(op: Operation) -> bool:
+    return isinstance(op, tile.MaskOp) and math.isinf(op.fill.data)
+
+
+def _is_extreme(op: Operation) -> bool:
     return isinstance(op, tile.CombineOp | tile.FoldOp) and op.function.data in ("maximum", "minimum")
+
+
+def _commutes(op: Operation) -> bool:
+    return _is_infinite_mask(op) or _is_extreme(op)
+
+
+def _last(op: Operation, commutes: Callable[[Operation], bool]) -> Operation:
+    """The end of the run of such ops after `op`, each of which is the only user of the one before."""
+    while (following := op.results[0].get_user_of_unique_use()) is not None and commutes(following):
+        op = following
+    return op
 
 
 def _defer(scaling: tile.MapOp) -> None:
@@ -43,12 +59,11 @@ def _defer(scaling: tile.MapOp) -> None:
         return
     if not _SAFE_SCALES[0] < constant.value.data < _SAFE_SCALES[1] or product.type != scaling.result.type:
         return
-    scaled = scaling.result
-    while isinstance(mask := scaled.get_user_of_unique_use(), tile.MaskOp) and math.isinf(mask.fill.data):
-        scaled = mask.result
+    scaled = _last(scaling, _is_infinite_mask).results[0]
     maps = [op for op in users(scaled) if isinstance(op, tile.MapOp)]
-    extremes = [op for op in users(scaled) if _is_extreme(op)]
-    if len(maps) != 1 or not extremes or len(users(scaled)) != 1 + len(extremes):
+    others = [op for op in users(scaled) if op not in maps]
+    extremes = [_last(op, _commutes) for op in others]
+    if len(maps) != 1 or not others or not all(map(_commutes, others)) or not all(map(_is_extreme, extremes)):
         return
     if block_of(scaled).shape.tiles == 1:
         return
@@ -61,7 +76,5 @@ def _defer(scaling: tile.MapOp) -> None:
 
     rescale(scaled, [*maps], InsertPoint.before(maps[0]))
     for op in extremes:
-        while _is_extreme(following := op.results[0].get_user_of_unique_use()) and following is not None:
-            op = following
         rescale(op.results[0], users(op.results[0]), InsertPoint.after(op))
     replace_op(scaling, [], [product])

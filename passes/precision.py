@@ -69,7 +69,7 @@ def _hold_as_dst_does(program: tile.ProgramOp) -> None:
 
 def _hold_extremes_narrow(program: tile.ProgramOp) -> None:
     """The largest of some bf16 numbers is one too. Held so, it unpacks beside them in one format."""
-    values = [op.result for op in ops_in(program, tile.FoldOp)]
+    values: list[SSAValue] = [op.result for op in ops_in(program, tile.FoldOp)]
     for loop in ops_in(program, tile.ForOp):
         values += (value for n in loop.carried for value in (loop.outputs[n], loop.body.block.args[n]))
     for value in [value for value in values if dtype_of(value) is DType.F32 and is_exact_in_bf16(value)]:

@@ -39,6 +39,15 @@ class Code:
         else:
             self.lines.append(indent + text)
 
+    def join_from(self, start: int) -> None:
+        """Puts the two statements from line `start` on one line if they fit, and as one if they declare."""
+        if len(self.lines) == start + 2:
+            first, second = self.lines[start], self.lines[start + 1].strip()
+            rest, is_declaration = re.subn(r"^\w+ (?=\w+ = )", "", second)
+            joined = f"{first[:-1]}, {rest}" if is_declaration else f"{first} {second}"
+            if len(joined) <= WIDTH:
+                self.lines[start:] = [joined]
+
     def remark(self, text: str) -> None:
         for line in textwrap.wrap(
             text, WIDTH - len(INDENT * len(self._scopes)) - 3, subsequent_indent=INDENT

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import groupby
 
 from xdsl.ir import Operation, SSAValue
 
@@ -145,7 +146,7 @@ def computed_by(op: dst.ComputeOp, contents: Mapping[str, str], is_added: bool) 
     statements = _Statements(*(term for _, term, _ in packs))
     for pack in packs:
         statements.assign(*pack)
-    return statements.lines
+    return [line for line, _ in groupby(statements.lines)]  # an unrolled sum repeats its term
 
 
 def _key(op: dst.UnpackOp | dst.LoadOp) -> int:

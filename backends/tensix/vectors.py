@@ -36,18 +36,21 @@ class LoopPrinter:
         parameter = "uint32_t vector" if self.positions else "uint32_t"
         function = f"tk::for_each_{_LOOPS[loop.width]}" + f"<{loop.unroll}>" * (loop.unroll > 1)
         uses = Counter(vector for statement in loop.statements for vector in statement.operands)
+        even_start = 0  # where the statement for the even columns is, which that for the odd ones joins
         with out.scope(f"MATH(({function}({out.expr(self.slot)}, [&]({parameter}) {{", "})));"):
             for statement, following in zip_longest(loop.statements, loop.statements[1:]):
-                text, results = (
-                    SPELLINGS[type(statement.op)](statement.op, statement, self),
-                    statement.results,
-                )
+                op, results, start = statement.op, statement.results, len(out.lines)
+                text = SPELLINGS[type(op)](op, statement, self)
                 if not results:
                     out.line(f"{text};")
                 elif len(results) == 1 and uses[results[0]] == 1 and _goes_inline(statement, following):
                     self.texts[results[0]] = text
                 else:
                     self._declare(statement, text)
+                if statement.places[0] % 2 == 0:
+                    even_start = start
+                else:
+                    out.join_from(even_start)
 
     def address(self, op: dst.LoadOp | dst.StoreOp, statement: Statement) -> str:
         """A slot, counted from the current tile's in d0, and a vector, counted from the current one."""
