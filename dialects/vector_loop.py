@@ -17,7 +17,7 @@ from xdsl.ir import Operation, SSAValue
 from tkc.dialects import dst
 from tkc.dialects.functions import ENTRY_CYCLES, LANE_CYCLES, Routine
 from tkc.dialects.index import COL, ROW
-from tkc.dialects.tile.values import IotaOp, MapOp
+from tkc.dialects.tile.values import IotaOp, MapOp, ScalarOp
 
 VECTOR_REGISTERS = 8
 TILE_VECTORS = 32
@@ -32,6 +32,7 @@ _IMMEDIATE_CYCLES = 2  # a 32-bit constant is loaded in halves
 _BRANCH_CYCLES = 2
 _HALF_TILE_CYCLES = 4  # from the last strip of one half to the first of the other
 _ADDRESS_CYCLES = 8  # to build a load whose slot is not a constant, before the loop
+_SCALAR_CYCLES = 10  # and to build the two loads of a runtime scalar
 
 Vector = tuple[SSAValue, int]
 """A value, at one of the places in `STRIP`."""
@@ -107,7 +108,8 @@ class VectorLoop:
         if self.width == len(STRIP):
             overhead += 2 * (_HALF_TILE_CYCLES + _BRANCH_CYCLES * (self.unroll < 4))
         shared = sum("shared" in statement.op.properties for statement in self.statements)
-        return overhead + shared * _ADDRESS_CYCLES + rounds * self.body_cycles
+        scalars = sum(isinstance(statement.op, ScalarOp) for statement in self.statements)
+        return overhead + shared * _ADDRESS_CYCLES + scalars * _SCALAR_CYCLES + rounds * self.body_cycles
 
 
 def vector_loop(body: Iterable[Operation]) -> VectorLoop:
