@@ -1,0 +1,24 @@
+"""The pinned plans really take the short cuts that they are there to test."""
+
+import re
+
+import pytest
+from acceptance.compute import COMPUTE
+
+from tkc.dialects.text import print_ir
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern"),
+    [
+        ("shared maximum", r"dst.unpack @\w+\[0\] -> d3 shared"),
+        ("shared maximum", r"dst.combine maximum .* using d1 to d3"),
+        ("shared maximum", r"cb.buffer @\w+ of 2 bf16"),
+        ("two shared", r"dst.load d2 shared level"),
+        ("unrolled sum", r"tile.map mad"),
+        ("summed pack", r"dst.pack .* summed"),
+        ("summed pack", r"dst.matmul .* flipped .*\n\s*dst.mask"),
+    ],
+)
+def test_the_program_has(name, pattern):
+    assert re.search(pattern, print_ir(COMPUTE[name].module))
