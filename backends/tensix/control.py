@@ -43,7 +43,7 @@ def _title(op: Operation, phase: list[Operation], out: KernelFile) -> list[str]:
     if isinstance(op, tile.ForOp) and label_of(op):
         is_outermost_loop = not enclosing(op, tile.ForOp) and op.count.data.bounds(out.ranges)[1] > 1
         # A loop of the source is labelled after its own variable.
-        purpose = "" if label_of(op).endswith(".loop") else f", for {label_of(op)}"
+        purpose = "" if label_of(op).endswith(".loop") else f", for {label_of(op).removesuffix('.store')}"
         return [f"Loop over {op.variable.data}{purpose}{_position(op)}"] * is_outermost_loop
     if isinstance(op, tile.IfOp) and label_of(op):
         return [f"The cores of stage {label_of(op)}{_position(op)}"]

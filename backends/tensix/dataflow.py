@@ -18,6 +18,7 @@ from tkc.backends.tensix.kernel_file import (
 )
 from tkc.backends.tensix.rows import move_rows
 from tkc.dialects import cb, noc, semaphore
+from tkc.dialects.index import TILE_COL, TILE_ROW, Expr
 
 HEADER = "tk_dataflow.h"
 
@@ -29,6 +30,8 @@ def _transfer(op: noc.TransferOp, function: str, side: str, out: KernelFile) -> 
         return move_rows(op, side, out)
     page = storage.page(tensor.index)
     tests = cutting(inside(tensor.index, storage.tile_grid), shape, out) if op.clipped is not None else []
+    if not tests and _whole_block(op, page, out):
+        return
     with (
         out.each_tile(shape, [page, window.position, *(test.rhs - test.lhs for test in tests)]) as place,
         out.when(substitute(test, place) for test in tests),
@@ -39,6 +42,23 @@ def _transfer(op: noc.TransferOp, function: str, side: str, out: KernelFile) -> 
             out.tensor(tensor.symbol),
             tile_address(side, window, place, out),
         )
+
+
+def _whole_block(op: noc.TransferOp, page: Expr, out: KernelFile) -> bool:
+    """Prints one call in place of two loops, if the block is rows of adjacent pages that fill the window."""
+    (rows, cols), window = op.shape.data, op.window.data
+    down, position = page.stride(TILE_ROW), window.position
+    in_order = page.stride(TILE_COL), position.stride(TILE_ROW), position.stride(TILE_COL)
+    is_partial = isinstance(op, noc.ReadOp) and op.pieces is not None
+    if is_partial or 1 in (rows, cols) or down is None or down <= cols or in_order != (1, cols, 1):
+        return False
+    corner = {TILE_ROW: 0, TILE_COL: 0}
+    function = f"tk::{'read' if isinstance(op, noc.ReadOp) else 'write'}_block<{rows}, {cols}>"
+    tensor, buffer = out.tensor(op.tensor.data.symbol), out.buffer(window.symbol)
+    out.expr(page.substitute({TILE_ROW: rows - 1, TILE_COL: cols - 1}))  # The last page must fit 32 bits too.
+    first, stride = page.substitute(corner), f"/*row_stride=*/{down}"
+    out.call(function, tensor, first, stride, buffer, position.substitute(corner))
+    return True
 
 
 def _read(op: noc.ReadOp, out: KernelFile) -> None:

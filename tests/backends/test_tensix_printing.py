@@ -91,10 +91,13 @@ def test_tiles_take_one_loop_only_where_they_are_in_order():
     assert statements("noc.read 2x4 @a[tr, tc] -> @a[tr * 4 + tc]") == [
         "for (int32_t tile = 0; tile < 8; ++tile) noc_async_read_page(tile, a, tk::reserved(cb_a, tile));"
     ]
-    assert statements("noc.write 2x2 @a[tr * 2 + tc] -> @a[tr, tc]") == [
+    assert statements("noc.write 2x2 @a[tr * 2 + tc] -> @a[tr + 1, tc]") == [
+        "tk::write_block<2, 2>(a, 4, /*row_stride=*/4, cb_a, 0);"
+    ]
+    assert statements("noc.write 2x2 @a[tr * 2 + tc] -> @a[tc, tr]") == [
         "for (int32_t tr = 0; tr < 2; ++tr) {",
         "for (int32_t tc = 0; tc < 2; ++tc) "
-        "noc_async_write_page(tr * 4 + tc, a, tk::awaited(cb_a, tr * 2 + tc));",
+        "noc_async_write_page(tc * 4 + tr, a, tk::awaited(cb_a, tr * 2 + tc));",
         "}",
     ]
 

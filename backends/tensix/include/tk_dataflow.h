@@ -21,6 +21,26 @@ __attribute__((noinline)) void read_pieces(uint32_t page, const Tensor& tensor, 
     (noc_async_read<Bytes>(source + Starts, tile + Starts, Bytes), ...);
 }
 
+// Starts reading Rows x Cols pages of a tensor, from `page` on, into the reserved window from `tile` on.
+template <int32_t Rows, int32_t Cols, typename Tensor>
+FORCE_INLINE void read_block(const Tensor& tensor, int32_t page, int32_t row_stride, uint32_t cb, int32_t tile) {
+    for (int32_t row = 0; row < Rows; ++row) {
+        for (int32_t col = 0; col < Cols; ++col) {
+            noc_async_read_page(page + row * row_stride + col, tensor, reserved(cb, tile + row * Cols + col));
+        }
+    }
+}
+
+// Starts writing such a block from the awaited window.
+template <int32_t Rows, int32_t Cols, typename Tensor>
+FORCE_INLINE void write_block(const Tensor& tensor, int32_t page, int32_t row_stride, uint32_t cb, int32_t tile) {
+    for (int32_t row = 0; row < Rows; ++row) {
+        for (int32_t col = 0; col < Cols; ++col) {
+            noc_async_write_page(page + row * row_stride + col, tensor, awaited(cb, tile + row * Cols + col));
+        }
+    }
+}
+
 // A core, in NoC coordinates.
 struct Core {
     uint32_t x, y;
