@@ -284,7 +284,12 @@ class _Allocator:
         done = self.now - 1
         self.held = {v: r for v, r in self.held.items() if self.is_live(v, done) and not r.shared}
         wanted = [op.result for op in chain.ops if self.is_live(op.result, done)]
-        registers = self.making_room(partial(self.free, [False] * len(wanted)))
+        try:
+            registers = self.making_room(partial(self.free, [False] * len(wanted)))
+        except _Full:
+            # The chain's results are still to be stored, so that trying again fails too.
+            self.chain = chain
+            raise
         self.held.update(zip(wanted, registers, strict=True))
         chain.stores = [(value, self.held[value].number) for value in wanted]
         self.chain = Chain()

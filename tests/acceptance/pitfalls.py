@@ -147,8 +147,12 @@ COMPUTE = {
 }
 
 
+def _special_floats(rng, shape, *more):
+    return rng.choice([np.nan, np.inf, -np.inf, -0.0, 0.0, 1.5, *more], shape)
+
+
 def _awkward_floats(rng, shape):
-    return rng.choice([np.nan, np.inf, -np.inf, -0.0, 0.0, 2.0**-130, -(2.0**-133), 1.5], shape)
+    return _special_floats(rng, shape, 2.0**-130, -(2.0**-133))
 
 
 def _log_softmax(x):
@@ -194,6 +198,10 @@ NUMERICS = {
         _log_softmax,
         {"x": between(1000, 1040)},
     ),
+    "a mask of a chain whose results fill DST": example("layernorm")
+    .sized(M=32, N=4096)
+    .using(grid=(1, 1))
+    .pinning("spill centred.mean; fuse y.rsqrt; stage y { spread N over all; block N = 6; keep centred }"),
     "layernorm of width 4096": example("layernorm").sized(M=32, N=4096).using(grid=(1, 1)),
 }
 
@@ -210,9 +218,10 @@ MOVES = {
     "a slice keeps the bits of f32": _move("f32", "x[3:, 5:]", lambda x: x[3:, 5:]),
     "a reshape keeps the bits of f32": _move("f32", "reshape(x, [40, 64])", lambda x: x.reshape(40, 64)),
     "a transpose keeps the bits of f32": _move("f32", "x.mT", np.transpose),
-    "a concatenation keeps the bits of f32": _move(
+    # It selects on the SFPU, which flushes subnormals.
+    "a concatenation keeps the bits of normal f32": _move(
         "f32", "concatenate([x, x], axis=1)", lambda x: np.tile(x, 2)
-    ),
+    ).given(x=_special_floats),
 }
 
 PITFALLS = COMMUNICATION | BUFFERS | COMPUTE | NUMERICS | MOVES

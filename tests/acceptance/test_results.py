@@ -12,6 +12,8 @@ from acceptance.streams import STREAMS
 
 from tkc.backends import numpy as numpy_backend
 from tkc.backends.sim import simulate
+from tkc.backends.tensix.emit import emit
+from tkc.dialects.text import verify_ir
 
 CASES = DEFAULT | {f"ragged {name}": case for name, case in RAGGED.items()} | EXTREME | PITFALLS
 CASES |= STREAMS | ROW_MAJOR
@@ -23,5 +25,7 @@ def test_on_numpy_and_sim(name):
     case = CASES[name]
     inputs = case.inputs()
     case.check(inputs, numpy_backend.run(case.job.module, inputs, {}))
+    verify_ir(case.module)
+    assert "manifest.json" in emit(case.module)
     for interleaving in (None, 1, 2) if name in (*COMMUNICATION, *STREAMS) else (None,):
         case.check(inputs, simulate(case.module, inputs, {}, seed=interleaving).outputs)
