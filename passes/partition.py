@@ -348,16 +348,31 @@ def _ranks(kernel: tile.KernelOp, tables: set[str]) -> Iterator[int]:
             )
 
 
+def _widened(kernel: tile.KernelOp) -> dict[str, str]:
+    """Each temporary that copies a block float, and its source. It must have that one's layout."""
+    found: dict[str, str] = {}
+    for store in ops_in(kernel, tile.StoreOp):
+        source, name = producer(store.value), store.destination.data.symbol
+        if isinstance(source, tile.MapOp) and source.function.name == "copy":
+            source = producer(source.inputs[0])
+        is_temporary = kernel.tensors[name].role.data is Role.TEMPORARY
+        if is_temporary and isinstance(source, tile.LoadOp) and dtype_of(source.result).is_block_float:
+            found[name] = source.tensor.data
+    return found
+
+
 def _place_tensors(kernel: tile.KernelOp, choices: Choices) -> None:
     """A kernel of nothing but vectors stores them flat, and so fills its tiles. So does any table."""
     tensors = kernel.tensors
     vectors = [name for name, op in tensors.items() if len(op.type.data.dims) == 1]
     long = [name for name in vectors if tensors[name].type.data.shape[0] > TILE]
     pinned_tiled = any(choices.peek(Kind.LAYOUT, name, Layout.FLAT) == Layout.TILED for name in long)
-    tables = _tables(kernel)
+    tables, widened = _tables(kernel), _widened(kernel)
     is_flat = max(_ranks(kernel, tables), default=0) <= 1 and not pinned_tiled
     for name, op in tensors.items():
         layout = natural = Layout.FLAT if (is_flat or name in tables) and name in long else Layout.TILED
+        if name in widened:
+            layout = natural = tensors[widened[name]].layout.data
         if name in vectors or choices.peek(Kind.LAYOUT, name, natural) is not natural:
             layout = choices.ask(Kind.LAYOUT, name, natural)
         op.layout = LayoutAttr(natural if layout is Layout.ROW_MAJOR else layout)
