@@ -22,7 +22,7 @@ from tkc.dialects.tile import ForOp, ProgramOp, kernel_of, ranges_at
 Nest = tuple[str, ...]
 """The counters of a loop and of those around it. Each thread has its own copy of the loop."""
 
-_FEWEST_OUTER = 4
+_FEWEST_OUTER = 4, 3  # the second only if the first is not short enough
 _FEWEST_INNERMOST = 16  # enough for the buffers to fill, even when halved
 _KEPT_AT_END = 1
 
@@ -40,11 +40,14 @@ class Shortening:
         self._trips = {nest: max(map(_most_trips, loops)) for nest, loops in self._copies.items()}
         self._kept: dict[Nest, int] = {}
         whole = steps = self._steps()
-        while steps * (1 + len(self._kept) / 2) > budget and (nest := self._next_to_shorten()):
-            self._kept[nest] = max(self._fewest(nest), self._kept.get(nest, self._trips[nest]) // 4 * 2)
-            steps = self._steps()
-        if steps * (1 + len(self._kept) / 2) > whole:
+        for outer, limit in zip(_FEWEST_OUTER, (budget, 2 * budget), strict=True):
+            fewest = {nest: outer if self._has_inner(nest) else _FEWEST_INNERMOST for nest in self._trips}
+            while steps > limit and (nest := self._next_to_shorten(fewest)):
+                self._kept[nest] = max(fewest[nest], self._kept.get(nest, self._trips[nest]) // 4 * 2)
+                steps = self._steps() * (1 + len(self._kept) / 2)
+        if steps > whole:
             self._kept = {}
+        self.steps = min(steps, whole)
 
     @property
     def skips(self) -> Skips:
@@ -54,22 +57,21 @@ class Shortening:
         """The whole program's cycles, from those of a run with `skips`."""
         if not self._kept:
             return cycles
-        trials = [self._skips({**self._kept, nest: kept // 2}) for nest, kept in self._kept.items()]
+        trials = [self._skips({**self._kept, nest: max(2, kept // 2)}) for nest, kept in self._kept.items()]
         iterations = self._iterations(self.skips)
         fewer = np.array([iterations - self._iterations(trial) for trial in trials])
         saved = np.array([cycles - run(trial) for trial in trials])
         slopes = np.linalg.lstsq(fewer, saved, rcond=None)[0]
         return cycles + max(0.0, float(slopes @ (self._iterations({}) - iterations)))
 
-    def _next_to_shorten(self) -> Nest | None:
+    def _next_to_shorten(self, fewest: Mapping[Nest, int]) -> Nest | None:
         """Outer loops go first, since shortening an inner one changes what overlaps with what."""
         kept = {nest: self._kept.get(nest, trips) for nest, trips in self._trips.items()}
-        long = [nest for nest in kept if kept[nest] > self._fewest(nest) + 1]
-        return max(long, key=lambda nest: kept[nest] / self._fewest(nest) / 4 ** len(nest), default=None)
+        long = [nest for nest in kept if kept[nest] > fewest[nest] + (nest not in self._kept)]
+        return max(long, key=lambda nest: kept[nest] / fewest[nest] / 4 ** len(nest), default=None)
 
-    def _fewest(self, nest: Nest) -> int:
-        has_inner = any(len(other) > len(nest) and other[: len(nest)] == nest for other in self._trips)
-        return _FEWEST_OUTER if has_inner else _FEWEST_INNERMOST
+    def _has_inner(self, nest: Nest) -> bool:
+        return any(len(other) > len(nest) and other[: len(nest)] == nest for other in self._trips)
 
     def _skips(self, kept: Mapping[Nest, int]) -> Skips:
         return {

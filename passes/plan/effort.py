@@ -20,7 +20,7 @@ _BY_TILE_OPERATIONS = (
     (16, Effort(3, 0)),
     (400, Effort(20, 40_000)),
     (100_000, Effort(48, 100_000)),
-    (math.inf, Effort(80, 350_000)),
+    (math.inf, Effort(80, 250_000)),
 )
 _FEW_STAGES = 2
 

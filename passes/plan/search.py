@@ -112,7 +112,10 @@ class StageSearch:
             return best
         close = [t for t in self.trials.done.values() if t.fits(l1_budget) and t.cost < _CLOSE * best.cost]
         for_tuning = self.engine_steps // 3
-        self.engine_steps -= self.trials.simulate(best)
+        self.engine_steps -= self.trials.simulate(best, most_steps=self.engine_steps * 2 / 3)
+        if best.simulated is None:
+            # With no time for a second run there is nothing to compare.
+            return best
         for trial in _distinct(close, _outline_of)[:_FINALISTS]:
             if self.engine_steps > for_tuning:
                 best = self._faster(trial, best)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 
 from xdsl.ir import Operation
 
 from tkc.backends.engine.limits import buffer_bytes
+from tkc.backends.timing.extrapolate import Shortening
 from tkc.backends.timing.run import time_program
 from tkc.dialects import cb, dst, noc, tile
 from tkc.dialects.vector_loop import vector_loop
@@ -141,17 +143,20 @@ class Trials:
         except NeedsSpill:
             return None
 
-    def simulate(self, trial: Trial) -> int:
-        """Time a trial on the engine, and return about how many steps that took."""
+    def simulate(self, trial: Trial, most_steps: float = math.inf) -> int:
+        """Time a trial on the engine unless that takes too long, and return about how many steps it took."""
         if trial.simulated is not None:
             return 0
         self.kernel.body.block.add_op(trial.program)
-        SplitThreads().rewrite(trial.program)
-        InsertInits().rewrite(trial.program)
-        timing = time_program(trial.program, budget=_ENGINE_STEPS)
-        trial.simulated = timing.modelled_us * 1000 * self.target.clock_ghz
+        if trial.program.threaded is None:
+            with collect_remarks():
+                SplitThreads().rewrite(trial.program)
+                InsertInits().rewrite(trial.program)
+        if (steps := Shortening(trial.program, _ENGINE_STEPS).steps) <= most_steps:
+            timing = time_program(trial.program, budget=_ENGINE_STEPS)
+            trial.simulated = timing.modelled_us * 1000 * self.target.clock_ghz
         trial.program.detach()
-        return int(min(trial.estimate.steps, 2 * _ENGINE_STEPS))
+        return int(steps)
 
     def is_too_long(self, program: tile.ProgramOp) -> bool:
         code = dict.fromkeys(Thread, 0)
