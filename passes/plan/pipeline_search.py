@@ -73,10 +73,12 @@ class PipelineSearch:
             if len(plans) == most:
                 break
         if not plans:
-            if cutter.refusal is not None and all(cutting.units == 1 for cutting in cuttings):
+            if cutter.refusal is not None and not cuttings:
                 raise cutter.refusal
             name = self.pipeline.streams[0].tensor
             why = f"its stages must share {self.l1_budget:,} bytes of L1, and one core's room for code"
+            if cutter.refusal is not None and all(cutting.units == 1 for cutting in cuttings):
+                why += f", and it cannot go in parts, since {cutter.refusal.why}"
             raise CannotStream(
                 self.kernel, name, why, f"spill `{name}`, or pin smaller blocks and fewer slots"
             )

@@ -28,7 +28,7 @@ class CannotStream(KernelError):
     ) -> None:
         span = schedule_of(kernel).spans.get(Key("", Kind.PLACE, name)) or span_of(kernel.tensors[name])
         super().__init__(Diagnostic(f"`{name}` cannot be streamed: {why}", span, help))
-        self.remedy = frozenset(remedy)
+        self.why, self.remedy = why, frozenset(remedy)
 
 
 def tensor_uses(stage: Operation) -> Iterator[tuple[Operation, str, bool]]:
