@@ -62,10 +62,10 @@ def _defer(scaling: tile.MapOp) -> None:
     scaled = _last(scaling, _is_infinite_mask).results[0]
     maps = [op for op in users(scaled) if isinstance(op, tile.MapOp)]
     others = [op for op in users(scaled) if op not in maps]
-    extremes = [_last(op, _commutes) for op in others]
-    if len(maps) != 1 or not others or not all(map(_commutes, others)) or not all(map(_is_extreme, extremes)):
+    if len(maps) != 1 or not others or not all(map(_commutes, others)):
         return
-    if block_of(scaled).shape.tiles == 1:
+    extremes = [_last(op, _commutes) for op in others]
+    if not all(map(_is_extreme, extremes)) or block_of(scaled).shape.tiles == 1:
         return
     remark(scaling, "this scale is applied where its result is used")
 
