@@ -18,7 +18,7 @@ from tkc.backends.tensix.kernel_file import (
 )
 from tkc.backends.tensix.rows import move_rows
 from tkc.dialects import cb, noc, semaphore
-from tkc.dialects.index import TILE_COL, TILE_ROW, Expr
+from tkc.dialects.index import TILE_COL, TILE_ROW, Condition, Expr
 
 HEADER = "tk_dataflow.h"
 
@@ -30,7 +30,7 @@ def _transfer(op: noc.TransferOp, function: str, side: str, out: KernelFile) -> 
         return move_rows(op, side, out)
     page = storage.page(tensor.index)
     tests = cutting(inside(tensor.index, storage.tile_grid), shape, out) if op.clipped is not None else []
-    if not tests and _whole_block(op, page, out):
+    if _whole_block(op, page, tests, out):
         return
     with (
         out.each_tile(shape, [page, window.position, *(test.rhs - test.lhs for test in tests)]) as place,
@@ -44,7 +44,7 @@ def _transfer(op: noc.TransferOp, function: str, side: str, out: KernelFile) -> 
         )
 
 
-def _whole_block(op: noc.TransferOp, page: Expr, out: KernelFile) -> bool:
+def _whole_block(op: noc.TransferOp, page: Expr, tests: list[Condition], out: KernelFile) -> bool:
     """Prints one call in place of two loops, if the block is rows of adjacent pages that fill the window."""
     (rows, cols), window = op.shape.data, op.window.data
     down, position = page.stride(TILE_ROW), window.position
@@ -53,11 +53,17 @@ def _whole_block(op: noc.TransferOp, page: Expr, out: KernelFile) -> bool:
     if is_partial or 1 in (rows, cols) or down is None or down <= cols or in_order != (1, cols, 1):
         return False
     corner = {TILE_ROW: 0, TILE_COL: 0}
+    spare = [test.rhs - test.lhs for test in tests]
+    edges = {(each.stride(TILE_ROW), each.stride(TILE_COL)): each.substitute(corner) for each in spare}
+    if len(edges) < len(tests) or not edges.keys() <= {(-1, 0), (0, -1)}:
+        return False
+    inside_tensor = {"rows": edges.get((-1, 0), Expr.of(rows)), "cols": edges.get((0, -1), Expr.of(cols))}
+    limits = [f"/*{side}_left=*/{out.expr(left)}" for side, left in inside_tensor.items() if edges]
     function = f"tk::{'read' if isinstance(op, noc.ReadOp) else 'write'}_block<{rows}, {cols}>"
     tensor, buffer = out.tensor(op.tensor.data.symbol), out.buffer(window.symbol)
     out.expr(page.substitute({TILE_ROW: rows - 1, TILE_COL: cols - 1}))  # The last page must fit 32 bits too.
     first, stride = page.substitute(corner), f"/*row_stride=*/{down}"
-    out.call(function, tensor, first, stride, buffer, position.substitute(corner))
+    out.call(function, tensor, first, stride, buffer, position.substitute(corner), *limits)
     return True
 
 

@@ -94,6 +94,10 @@ def test_tiles_take_one_loop_only_where_they_are_in_order():
     assert statements("noc.write 2x2 @a[tr * 2 + tc] -> @a[tr + 1, tc]") == [
         "tk::write_block<2, 2>(a, 4, /*row_stride=*/4, cb_a, 0);"
     ]
+    assert statements("noc.read 2x2 @a[tr + core_x, tc] clipped -> @a[tr * 2 + tc]") == [
+        "tk::read_block<2, 2>(a, core_x * 4, /*row_stride=*/4, cb_a, 0, "
+        "/*rows_left=*/4 - core_x, /*cols_left=*/2);"
+    ]
     assert statements("noc.write 2x2 @a[tr * 2 + tc] -> @a[tc, tr]") == [
         "for (int32_t tr = 0; tr < 2; ++tr) {",
         "for (int32_t tc = 0; tc < 2; ++tc) "

@@ -22,10 +22,13 @@ __attribute__((noinline)) void read_pieces(uint32_t page, const Tensor& tensor, 
 }
 
 // Starts reading Rows x Cols pages of a tensor, from `page` on, into the reserved window from `tile` on.
+// It leaves out those past the rows and columns that are left of the tensor.
 template <int32_t Rows, int32_t Cols, typename Tensor>
-FORCE_INLINE void read_block(const Tensor& tensor, int32_t page, int32_t row_stride, uint32_t cb, int32_t tile) {
-    for (int32_t row = 0; row < Rows; ++row) {
-        for (int32_t col = 0; col < Cols; ++col) {
+FORCE_INLINE void read_block(
+    const Tensor& tensor, int32_t page, int32_t row_stride, uint32_t cb, int32_t tile,
+    int32_t rows_left = Rows, int32_t cols_left = Cols) {
+    for (int32_t row = 0; row < Rows && row < rows_left; ++row) {
+        for (int32_t col = 0; col < Cols && col < cols_left; ++col) {
             noc_async_read_page(page + row * row_stride + col, tensor, reserved(cb, tile + row * Cols + col));
         }
     }
@@ -33,9 +36,11 @@ FORCE_INLINE void read_block(const Tensor& tensor, int32_t page, int32_t row_str
 
 // Starts writing such a block from the awaited window.
 template <int32_t Rows, int32_t Cols, typename Tensor>
-FORCE_INLINE void write_block(const Tensor& tensor, int32_t page, int32_t row_stride, uint32_t cb, int32_t tile) {
-    for (int32_t row = 0; row < Rows; ++row) {
-        for (int32_t col = 0; col < Cols; ++col) {
+FORCE_INLINE void write_block(
+    const Tensor& tensor, int32_t page, int32_t row_stride, uint32_t cb, int32_t tile,
+    int32_t rows_left = Rows, int32_t cols_left = Cols) {
+    for (int32_t row = 0; row < Rows && row < rows_left; ++row) {
+        for (int32_t col = 0; col < Cols && col < cols_left; ++col) {
             noc_async_write_page(page + row * row_stride + col, tensor, awaited(cb, tile + row * Cols + col));
         }
     }
