@@ -43,14 +43,20 @@ class Network:
         self._fabric = fabric_of(target)
         self._idle_at = np.zeros(self._fabric.size)
         self._path_free_at = np.zeros(self._fabric.size)  # the multicast channel of each resource
-        self._dram_reads_end = 0.0
+        self._dram_reads_end = self._dram_writes_end = 0.0
+        self._turns_owed = np.zeros(self._fabric.size)  # by writes under way that have met no read yet
         self._senders: defaultdict[tuple[Core, int], _Sender] = defaultdict(_Sender)
         self._served: defaultdict[Demand, int] = defaultdict(int)
 
     def read(self, core: Core, noc: int, sources: Pages, page_bytes: int, now: float) -> Transfer:
         """Fetches at least one page into the core's L1."""
         demand = self._fabric.unicast(core, noc, "read", sources, page_bytes)
-        sent = self._queue(demand, demand.cycles, now)
+        cycles = demand.cycles
+        if demand.reads_dram and now < self._dram_writes_end:
+            turning = np.minimum(self._turns_owed[demand.resources], cycles * self.target.noc.dram_turnaround)
+            self._turns_owed[demand.resources] -= turning
+            cycles = cycles + turning
+        sent = self._queue(demand, cycles, now)
         if demand.reads_dram:
             self._dram_reads_end = max(self._dram_reads_end, sent)
         issued = _last_issue(demand, now, sent, self.target.noc.reads_in_flight)
@@ -61,12 +67,10 @@ class Network:
         """Sends at least one page from the core's L1."""
         demand = self._fabric.unicast(core, noc, "write", destinations, page_bytes)
         sender = self._senders[core, noc]
-        cycles = demand.cycles
-        if demand.turnaround is not None and now < self._dram_reads_end:
-            # A bank turns round only for as long as there are reads to turn to.
-            reading = self._dram_reads_end - now
-            cycles = cycles + np.minimum(demand.turnaround, reading * self.target.noc.dram_turnaround)
+        cycles = demand.cycles + self._turning(demand, now)
         left = max(self._queue(demand, cycles, now), sender.write_left + demand.port_cycles)
+        if demand.turnaround is not None:
+            self._dram_writes_end = max(self._dram_writes_end, left)
         # There is one command buffer for writes, which is free once the packet before has left.
         issued = max(_last_issue(demand, now, left, 1), sender.write_left)
         sender.write_left = left
@@ -126,6 +130,17 @@ class Network:
     def position(self, endpoint: Endpoint, noc: int = 0) -> Position:
         """Where a core or a bank is on the torus, in the coordinates of `link_busy`."""
         return routes.position(self.target, endpoint, noc)
+
+    def _turning(self, write: UnicastDemand, now: float) -> Cycles | float:
+        """A bank turns round only while there are reads to turn to. Reads that come later pay the rest."""
+        if write.turnaround is None:
+            return 0.0
+        if now >= self._dram_writes_end:
+            self._turns_owed[:] = 0.0
+        reading = max(0.0, self._dram_reads_end - now)
+        turning = np.minimum(write.turnaround, reading * self.target.noc.dram_turnaround)
+        self._turns_owed[write.resources] += write.turnaround - turning
+        return turning
 
     def _queue(self, demand: UnicastDemand, cycles: Cycles, now: float) -> float:
         """Joins the queues, and returns when the last byte is on its way."""

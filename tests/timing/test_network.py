@@ -136,9 +136,10 @@ def test_readers_beside_their_banks_share_no_links():
     assert finish(N150, blocks) == pytest.approx(finish(N150, blocks[:1]), rel=0.01)
 
 
-def test_a_write_among_reads_turns_the_bank_round():
+def test_writes_and_reads_turn_the_bank_round_whichever_come_first():
     read, write = ((0, 0), 0, "read", ((1, 100),)), ((1, 0), 1, "write", ((1, 100),))
     assert finish(N150, [read, write]) > 1.2 * (finish(N150, [read]) + finish(N150, [write]))
+    assert finish(N150, [write, read]) == pytest.approx(finish(N150, [read, write]), rel=0.05)
 
 
 def test_only_a_linked_multicast_spares_its_flag_the_path_set_up():
