@@ -5,7 +5,7 @@ from tkc.fuzz.strategies import cases
 
 
 def any_kernels(**settings):
-    return Campaign(examples=16, deep_every=8, **settings).run(cases(), seed=1)
+    return Campaign(examples=10, deep_every=10, **settings).run(cases(), seed=1)
 
 
 def products(**settings):

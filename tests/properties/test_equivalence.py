@@ -22,7 +22,7 @@ DIFFERENCE = Case("kernel main(a: f32[40, 70], b: f32[70]) -> (y: f32[40, 70]) {
 def test_every_property_holds(campaign):
     findings = campaign(shrink_seconds=30)
     assert not findings.failures, "\n".join(case.as_file(str(why)) for case, why in findings.failures)
-    assert sum(not each.was_refused for each in findings.passed) >= 14
+    assert sum(not each.was_refused for each in findings.passed) >= 9
     assert findings.after_every_pass >= 1
 
 

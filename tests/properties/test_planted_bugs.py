@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from functools import partial
 
 import pytest
 from properties import campaigns
@@ -94,7 +95,11 @@ def test_a_failure_shrinks_to_the_simplest_case_that_has_it(monkeypatch):
 def test_the_command_writes_a_file_whose_commands_reproduce_the_failure(monkeypatch, tmp_path, capsys):
     with monkeypatch.context() as planted:
         drop_the_last_term(planted.setattr)
-        assert main(["fuzz", "--examples", "6", "--keep-going", "-o", str(tmp_path), "--json"]) == 1
+        planted.setattr("tkc.fuzz.strategies.cases", partial(cases, product_every=1))
+        assert (
+            main(["fuzz", "--examples", "3", "--seed", "1", "--keep-going", "-o", str(tmp_path), "--json"])
+            == 1
+        )
         file = json.loads(capsys.readouterr().out)["failures"][0]["file"]
         text = (tmp_path / file).read_text()
         replay, bisect = (

@@ -52,11 +52,19 @@ def expected(job: Job, inputs: Mapping[str, Array], scalars: Mapping[str, float]
         return {name: _complex(bounds.cast(values[name], dtype)) for name, dtype in results.items()}
 
 
+def value_of(x: Any) -> Array:
+    return x.real
+
+
+def error_of(x: Any) -> Array:
+    return x.imag
+
+
 def outside(actual: Array, wanted: Array) -> Array:
     """Which elements of a result are wrong."""
     with np.errstate(invalid="ignore"):
-        is_near = np.abs(actual - wanted.real) <= wanted.imag
-    return ~(is_near | (actual == wanted.real) | np.isinf(wanted.imag))
+        is_near = np.abs(actual - value_of(wanted)) <= error_of(wanted)
+    return ~(is_near | (actual == value_of(wanted)) | np.isinf(error_of(wanted)))
 
 
 def _complex(x: Any) -> Array:
@@ -66,31 +74,34 @@ def _complex(x: Any) -> Array:
 def _bounded(value: Any, error: Any) -> Array:
     result = np.empty(np.broadcast(value, error).shape, np.complex128)
     is_lost = np.isnan(value) | np.isnan(error) | (np.isfinite(value) & (np.abs(value) + error > _HUGE))
-    result.real, result.imag = np.where(is_lost, 0, value), np.where(is_lost, np.inf, error)
+    parts = result[..., None].view(np.float64)
+    parts[..., 0], parts[..., 1] = np.where(is_lost, 0, value), np.where(is_lost, np.inf, error)
     return result
 
 
 def _size(x: Array) -> Array:
     """The greatest magnitude that `x` may have. An infinity is never rounded, so it counts as 0."""
-    return np.where(np.isinf(x.real), 0, np.abs(x.real)) + x.imag
+    return np.where(np.isinf(value_of(x)), 0, np.abs(value_of(x))) + error_of(x)
 
 
 def _is_exact_in(x: Array, dtype: DType) -> Array:
-    return (x.imag == 0) & (round_to(x.real, dtype) == x.real)
+    return (error_of(x) == 0) & (round_to(value_of(x), dtype) == value_of(x))
 
 
 def _is_whole(x: Array, largest: float) -> bool:
-    return bool(np.all((x.imag == 0) & (x.real == np.rint(x.real)) & (np.abs(x.real) <= largest)))
+    return bool(
+        np.all((error_of(x) == 0) & (value_of(x) == np.rint(value_of(x))) & (np.abs(value_of(x)) <= largest))
+    )
 
 
 def _at_corners(function: Callable[..., Any], *operands: Array) -> Array:
     """A function that is monotone in each operand has its extremes at the ends of their intervals."""
-    value, error = function(*(x.real for x in operands)), np.zeros(())
-    for corner in product(*((x.real - x.imag, x.real + x.imag) for x in operands)):
+    value, error = function(*(value_of(x) for x in operands)), np.zeros(())
+    for corner in product(*((value_of(x) - error_of(x), value_of(x) + error_of(x)) for x in operands)):
         other = function(*corner)
         error = np.maximum(error, np.where(other == value, 0, np.abs(other - value)))
     # An operand that is lost may be NaN, which even a bounded function passes on.
-    return _bounded(value, np.where(np.isinf(sum(x.imag for x in operands)), np.inf, error))
+    return _bounded(value, np.where(np.isinf(sum(error_of(x) for x in operands)), np.inf, error))
 
 
 def _mask(value: Array, is_doubtful: Array) -> Array:
@@ -100,9 +111,9 @@ def _mask(value: Array, is_doubtful: Array) -> Array:
 def _logic(name: str, *operands: Any) -> Any:
     if not any(map(np.iscomplexobj, operands)):
         return MEANINGS[name](*operands)
-    is_mask = all(np.asarray(x).dtype in (bool, np.complex64) for x in operands)
-    value = MEANINGS[name](*(_complex(x).real.astype(bool if is_mask else np.int64) for x in operands))
-    is_doubtful = np.asarray(sum(_complex(x).imag for x in operands)) > 0
+    is_mask = all(np.asarray(x).dtype.name in ("bool", "complex64") for x in operands)
+    value = MEANINGS[name](*(value_of(_complex(x)).astype(bool if is_mask else np.int64) for x in operands))
+    is_doubtful = np.asarray(sum(error_of(_complex(x)) for x in operands)) > 0
     return _mask(value, is_doubtful) if is_mask else _bounded(value, np.where(is_doubtful, np.inf, 0))
 
 
@@ -141,7 +152,7 @@ class _Bounds:
         """Arithmetic on i32 is exact, and that on literals and scalars is done in float64."""
         kinds = {np.asarray(x).dtype.kind for x in operands}
         is_integer = name in _KEEP_INTEGERS and "i" in kinds and kinds <= {"i", "b"}
-        is_integer &= any(isinstance(x, np.ndarray | np.generic) and x.dtype.kind == "i" for x in operands)
+        is_integer &= any(not isinstance(x, int) and np.asarray(x).dtype.kind == "i" for x in operands)
         is_on_host = all(isinstance(x, int | float) for x in operands)
         if is_integer or is_on_host:
             result = MEANINGS[name](*operands)
@@ -151,7 +162,9 @@ class _Bounds:
     def load(self, operand: Any) -> Array:
         """Any operand may have been through DST or a temporary."""
         x = _complex(operand)
-        return _bounded(x.real, x.imag + np.where(_is_exact_in(x, self.held), 0, self.unit * _size(x)))
+        return _bounded(
+            value_of(x), error_of(x) + np.where(_is_exact_in(x, self.held), 0, self.unit * _size(x))
+        )
 
     def computed(self, name: str, x: Array) -> Array:
         """With the error of the SFPU's routine. Adding and multiplying are exact if their result fits."""
@@ -160,30 +173,36 @@ class _Bounds:
             return x
         error = routine.error * _size(x) + routine.absolute_error + TINY
         is_exact = _is_exact_in(x, DType.F32) & (name in "+-*")
-        return _bounded(x.real, x.imag + np.where(is_exact, 0, error))
+        return _bounded(value_of(x), error_of(x) + np.where(is_exact, 0, error))
 
     def monotone(self, name: str, *operands: Array) -> Array:
         return self.computed(name, _at_corners(MEANINGS[name], *operands))
 
     def smooth(self, name: str, x: Array) -> Array:
-        is_lost = (name in ("sin", "cos")) & (np.abs(x.real) > _LARGEST_ANGLE)
-        error = np.where(is_lost, np.inf, x.imag * _STEEPEST[name])
-        return self.computed(name, _bounded(MEANINGS[name](x.real), error))
+        is_lost = (name in ("sin", "cos")) & (np.abs(value_of(x)) > _LARGEST_ANGLE)
+        error = np.where(is_lost, np.inf, error_of(x) * _STEEPEST[name])
+        return self.computed(name, _bounded(MEANINGS[name](value_of(x)), error))
 
     def add(self, a: Array, b: Array) -> Array:
         """A product may be added up on top of the other operand."""
         total, size = self.monotone("+", a, b), _size(a) + _size(b)
         is_exact = _is_whole(a, 1 / _BF16 / 2) and _is_whole(b, 1 / _BF16 / 2) and self.held is DType.F32
-        return total if is_exact else _bounded(total.real, total.imag + self.additions * self.unit * size)
+        return (
+            total
+            if is_exact
+            else _bounded(value_of(total), error_of(total) + self.additions * self.unit * size)
+        )
 
     def divide(self, a: Array, b: Array) -> Array:
         """Perhaps as a product with the reciprocal."""
         inverse = self.computed("recip", _at_corners(np.reciprocal, b))
-        inverse = _bounded(inverse.real, np.where(np.abs(b.real) > b.imag, inverse.imag, np.inf))
+        inverse = _bounded(
+            value_of(inverse), np.where(np.abs(value_of(b)) > error_of(b), error_of(inverse), np.inf)
+        )
         return self.monotone("*", a, self.load(inverse))
 
     def power(self, base: Array, exponent: Array) -> Array:
-        n = exponent.real.item() if exponent.ndim == 0 and exponent.imag == 0 else math.inf
+        n = value_of(exponent).item() if exponent.ndim == 0 and error_of(exponent) == 0 else math.inf
         if not (abs(n) <= 16 and n == int(n)):
             return self.monotone("**", base, exponent)
         result = _complex(np.ones(base.shape))
@@ -192,19 +211,22 @@ class _Bounds:
         return self.divide(_complex(1), result) if n < 0 else result
 
     def compare(self, name: str, a: Array, b: Array) -> Array:
-        error = a.imag + b.imag
-        return _mask(MEANINGS[name](a.real, b.real), (error > 0) & ~(np.abs(a.real - b.real) > error))
+        error = error_of(a) + error_of(b)
+        return _mask(
+            MEANINGS[name](value_of(a), value_of(b)),
+            (error > 0) & ~(np.abs(value_of(a) - value_of(b)) > error),
+        )
 
     def where(self, condition: Array, a: Array, b: Array) -> Array:
-        is_doubtful = (condition.imag > 0) & (np.abs(condition.real) <= condition.imag)
-        chosen, other = np.where(condition.real != 0, a, b), np.where(condition.real != 0, b, a)
-        either = np.maximum(chosen.imag, np.abs(other.real - chosen.real) + other.imag)
-        return _bounded(chosen.real, np.where(is_doubtful, either, chosen.imag))
+        is_doubtful = (error_of(condition) > 0) & (np.abs(value_of(condition)) <= error_of(condition))
+        chosen, other = np.where(value_of(condition) != 0, a, b), np.where(value_of(condition) != 0, b, a)
+        either = np.maximum(error_of(chosen), np.abs(value_of(other) - value_of(chosen)) + error_of(other))
+        return _bounded(value_of(chosen), np.where(is_doubtful, either, error_of(chosen)))
 
     def matmul(self, a: Array, b: Array) -> Array:
         additions = 2 * ceil_div(a.shape[-1], FACE) + 2
         self.additions = max(self.additions, additions)
-        value, size = a.real @ b.real, np.abs(a.real) @ np.abs(b.real)
+        value, size = value_of(a) @ value_of(b), np.abs(value_of(a)) @ np.abs(value_of(b))
         # Small whole numbers are exact at every fidelity, and so is their sum while it fits in bf16.
         if _is_whole(a, 16) and _is_whole(b, 16) and np.all(size <= 1 / _BF16):
             return _bounded(value, 0)
@@ -222,12 +244,12 @@ class _Bounds:
         if kind == "i" and name != "mean":
             return function(operand)
         x = self.load(operand)
-        result = _bounded(function(x.real), 0)
-        ends = (np.abs(function(x.real + sign * x.imag) - result.real) for sign in (1, -1))
-        error = np.where(MEANINGS["max"](x.imag, axis, keepdims) == 0, 0, np.maximum(*ends))
-        error = np.where(np.isinf(MEANINGS["max"](x.imag, axis, keepdims)), np.inf, error)
+        result = _bounded(function(value_of(x)), 0)
+        ends = (np.abs(function(value_of(x) + sign * error_of(x)) - value_of(result)) for sign in (1, -1))
+        error = np.where(MEANINGS["max"](error_of(x), axis, keepdims) == 0, 0, np.maximum(*ends))
+        error = np.where(np.isinf(MEANINGS["max"](error_of(x), axis, keepdims)), np.inf, error)
         if name in ("max", "min"):
-            return _bounded(result.real, error)
+            return _bounded(value_of(result), error)
         size = function(_size(x))
         if name == "sum" and _is_whole(x, _HUGE) and np.all(size <= 1 / self.unit):
             return result
@@ -238,7 +260,7 @@ class _Bounds:
         relative = (steps + 3) * self.unit + TILE * _F32
         if name == "mean":
             relative += self.unit + FUNCTIONS["recip"].routine(self.accuracy).error
-        return _bounded(result.real, error + relative * size)
+        return _bounded(value_of(result), error + relative * size)
 
     def cast(self, operand: Any, dtype: DType) -> Array:
         given = np.asarray(operand)
@@ -249,20 +271,25 @@ class _Bounds:
         x = self.load(given)
         if dtype is DType.I32:
             whole = _at_corners(np.trunc, x)
-            return whole if np.any(whole.imag) or np.any(np.isinf(whole)) else whole.real.astype(np.int64)
+            return (
+                whole
+                if np.any(error_of(whole)) or np.any(np.isinf(whole))
+                else value_of(whole).astype(np.int64)
+            )
         if dtype.is_block_float:
             return _block_float(x, dtype)
         if dtype is DType.BF16:
             # A tie may go either way.
-            x = _bounded(x.real, x.imag + _F32 * _size(x))
+            x = _bounded(value_of(x), error_of(x) + _F32 * _size(x))
             return _at_corners(lambda end: round_to(end, DType.BF16).astype(np.float64), x)  # pyright: ignore
         return x
 
 
 def _block_float(x: Array, dtype: DType) -> Array:
     """The packer may cut a value short, by a step that the largest of its 16 neighbours sets."""
-    rows = np.atleast_1d(np.abs(x.real) + x.imag)
-    width = rows.shape[-1]
-    largest = np.maximum.reduceat(rows, np.arange(0, width, FACE), axis=-1).repeat(FACE, axis=-1)[..., :width]
+    rows: Array = np.atleast_1d(np.abs(value_of(x)) + error_of(x))
+    width: int = rows.shape[-1]
+    starts: Array = np.arange(0, width, FACE)
+    largest = np.maximum.reduceat(rows, starts, axis=-1).repeat(FACE, axis=-1)[..., :width]
     step = 2.0**-5 if dtype is DType.BFP8 else 2.0**-2 + 2.0**-5
-    return _bounded(x.real, x.imag + step * largest.reshape(x.shape))
+    return _bounded(value_of(x), error_of(x) + step * largest.reshape(x.shape))

@@ -21,7 +21,7 @@ from tkc.dialects.text import parse_ir, print_ir, verify_ir
 from tkc.dialects.tile import kernel_of
 from tkc.driver import compile_job
 from tkc.fuzz.case import Case
-from tkc.fuzz.oracle import expected, outside
+from tkc.fuzz.oracle import error_of, expected, outside, value_of
 from tkc.rounding import Array
 
 Launch = Callable[[Case, ModuleOp, Mapping[str, Array], Mapping[str, float]], dict[str, Array]]
@@ -132,13 +132,14 @@ class _Trial:
             is_wrong = outside(outputs[name], wanted)
             if is_wrong.any():
                 at = tuple(np.argwhere(is_wrong)[0])
+                value, tolerance = value_of(wanted[at]), error_of(wanted[at])
                 details = (
                     f"{is_wrong.sum()} of {is_wrong.size} elements; {name}{[int(n) for n in at]} is "
-                    f"{outputs[name][at]:.8g}, not {wanted[at].real:.8g} within {wanted[at].imag:.3g}"
+                    f"{outputs[name][at]:.8g}, not {value:.8g} within {tolerance:.3g}"
                 )
                 raise Failure(self.step, "the result is wrong", details)
 
 
 def _relative_tolerance(wanted: Array) -> float:
-    size = np.sqrt(np.mean(np.square(np.where(np.isfinite(wanted.real), wanted.real, 0))))
-    return float(np.median(wanted.imag) / (size or 1))
+    size = np.sqrt(np.mean(np.square(np.where(np.isfinite(value_of(wanted)), value_of(wanted), 0))))
+    return float(np.median(error_of(wanted)) / (size or 1))

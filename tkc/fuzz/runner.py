@@ -67,7 +67,7 @@ class Campaign:
             derandomize=False,
             phases=[Phase.reuse, Phase.shrink],
             report_multiple_bugs=False,
-            suppress_health_check=list(HealthCheck),
+            suppress_health_check=[HealthCheck.too_slow, HealthCheck.data_too_large],
             verbosity=hypothesis.Verbosity.quiet,
         )
         @hypothesis.given(cases)
