@@ -309,6 +309,10 @@ def _abs(x: Any) -> Any:
     return _exact(np.abs)(x)
 
 
+def _floor_divide(a: Any, b: Any) -> Any:
+    return a // b
+
+
 _OPERATORS: Meanings = {
     "neg": _exact(np.negative),
     "~": _exact(np.invert, np.asarray),
@@ -318,7 +322,7 @@ _OPERATORS: Meanings = {
     "@": _exact(np.matmul),
     "/": _divide,
     "**": _power,
-    "//": operator.floordiv,
+    "//": _floor_divide,
     "%": operator.mod,
     "&": _pairwise(np.bitwise_and),
     "|": _pairwise(np.bitwise_or),

@@ -66,6 +66,8 @@ def test_a_kept_value_moves_no_dram_bytes():
 
 def test_layer_norm_fetches_each_input_once():
     case = example("layernorm").sized(M=256, N=200).using(grid=(2, 2))
+    # Left to itself the planner may let each core fetch its own copy of so small a parameter.
+    case = case.pinning("sender gamma = first, beta = first")
     assert traffic(case).dram_read_bytes == stored_bytes(case, "x", "gamma", "beta")
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import json
 import math
 import os
@@ -51,8 +50,8 @@ def print_report(report: Report, as_json: bool) -> None:
     for line in (report.log, *(f"warning: {warning}" for warning in report.warnings)):
         if line:
             print(line.removesuffix("\n"), file=sys.stderr)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        cast(Any, sys.stdout).reconfigure(errors="backslashreplace")
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")
     if as_json:
         data = {"ok": report.status == 0, **report.data, "warnings": report.warnings}
         print(json.dumps(_finite(data), indent=2, allow_nan=False), flush=True)
