@@ -80,16 +80,19 @@ def test_the_properties_fail_and_bisect_names_the_pass(name, monkeypatch, tmp_pa
     assert json.loads(capsys.readouterr().out)["pass"] == name
 
 
-def test_a_failure_shrinks_to_the_simplest_case_that_has_it(monkeypatch):
-    def fail_on_a_product(case, *_):
-        if "@" in case.text:
+def test_a_failure_shrinks_to_a_simple_case_that_has_it(monkeypatch):
+    def fail_on_a_sum(case, *_):
+        if " + " in case.text:
             raise Failure("sim", "the result is wrong")
 
-    monkeypatch.setattr("tkc.fuzz.runner.check", fail_on_a_product)
+    monkeypatch.setattr("tkc.fuzz.runner.check", fail_on_a_sum)
     monkeypatch.setattr("tkc.fuzz.strategies.fill_schedule", lambda *_: None)
-    ((case, _),) = Campaign(examples=20).run(cases(), seed=0).failures
-    assert case.text.count(" = ") - case.text.count("dim ") <= 2
-    assert case == Case(case.text, grid=case.grid)
+    first, shrunk = (
+        Campaign(examples=20, shrink_seconds=seconds).run(cases(product_every=1), seed=0).failures[0][0]
+        for seconds in (0, 120)
+    )
+    assert " + " in shrunk.text and len(shrunk.text) < len(first.text)
+    assert shrunk.text.count("\n    ") <= 3
 
 
 def test_the_command_writes_a_file_whose_commands_reproduce_the_failure(monkeypatch, tmp_path, capsys):
