@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from xdsl.ir import Operation
+
 from tkc.dialects import tile
 from tkc.dialects.base import enclosing, tensor_of
 from tkc.formats import TILE, ceil_div
@@ -16,13 +18,19 @@ class Effort(NamedTuple):
     engine_steps: int
 
 
+_LEAST = Effort(3, 0)
 _BY_TILE_OPERATIONS = (
-    (16, Effort(3, 0)),
+    (16, _LEAST),
     (400, Effort(20, 40_000)),
     (100_000, Effort(48, 100_000)),
     (math.inf, Effort(80, 250_000)),
 )
 _FEW_STAGES = 2
+_USUAL_OPS = 48
+"""A longer stage is slower to lower, so fewer of its plans are."""
+_ELEMENTWISE_PLANS = 8
+"""With nothing reduced, shared or sliced, there is little to choose."""
+_ELEMENTWISE = tile.StageOp | tile.LoadOp | tile.MapOp | tile.ConstantOp | tile.ScalarOp | tile.StoreOp
 
 
 def effort_for(stage: tile.StageOp) -> Effort:
@@ -31,7 +39,15 @@ def effort_for(stage: tile.StageOp) -> Effort:
     work = _tile_operations(stage)
     level = next(n for n, (most, _) in enumerate(_BY_TILE_OPERATIONS) if work <= most)
     plans, steps = _BY_TILE_OPERATIONS[0 if stages > _FEW_STAGES and level == 1 else level][1]
-    return Effort(plans, int(steps / math.sqrt(max(1, stages))))
+    ops = list(stage.walk())
+    if all(isinstance(op, _ELEMENTWISE) for op in ops) and not _broadcasts(ops):
+        plans = min(plans, _ELEMENTWISE_PLANS)
+    share = min(1, _USUAL_OPS / len(ops)) ** 2
+    return Effort(max(_LEAST.plans, int(plans * share)), int(steps * share / math.sqrt(max(1, stages))))
+
+
+def _broadcasts(ops: list[Operation]) -> bool:
+    return len({tensor_of(op.result).shape for op in ops if isinstance(op, tile.LoadOp)}) > 1
 
 
 def _tile_operations(stage: tile.StageOp) -> int:

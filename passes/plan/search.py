@@ -29,8 +29,8 @@ _FINALISTS, _CLOSE = 5, 1.15
 _NOTICEABLE = 0.998
 """On the engine, a change must cost less than this share of what it replaces."""
 
-_LOWERING_STEPS = 3000
-"""Lowering a plan takes about as long as this many steps of the engine."""
+_STEPS_TO_LOWER_AN_OP = 150
+"""Lowering takes about as long, for each op of the stage, as this many steps of the engine."""
 
 
 class StageSearch:
@@ -38,6 +38,7 @@ class StageSearch:
         """Raises NeedsSpill if the stage cannot be tiled as it is."""
         self.trials, self.space = trials, Space(trials)
         self.plans, self.engine_steps = effort_for(trials.stage)
+        self._lowering_steps = _STEPS_TO_LOWER_AN_OP * max(20, sum(1 for _ in trials.stage.walk()))
         self.improved: set[int] = set()
         """The L1 budgets for which the closed-form search is done."""
         self._hints: list[Answers] = []
@@ -134,7 +135,7 @@ class StageSearch:
 
     def _faster(self, trial: Trial, best: Trial) -> Trial:
         if trial.simulated is None:
-            self.engine_steps -= self.trials.simulate(trial) + _LOWERING_STEPS
+            self.engine_steps -= self.trials.simulate(trial) + self._lowering_steps
         return trial if trial.best_known_cost < _NOTICEABLE * best.best_known_cost else best
 
     def rivals(self, chosen: Trial, l1_budget: int, count: int) -> list[Trial]:
