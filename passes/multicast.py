@@ -20,7 +20,11 @@ BATCH = "batch"
 """Marks a loop of one-tile handshakes with the tiles that the schedule wants in each."""
 
 _CORE = CORE_X, CORE_Y
-_GROUP_NAMES: dict[tuple[bool, ...], str] = {(True, False): "row", (False, True): "column", (True, True): "grid"}
+_GROUP_NAMES: dict[tuple[bool, ...], str] = {
+    (True, False): "row",
+    (False, True): "column",
+    (True, True): "grid",
+}
 
 
 @dataclass(frozen=True)

@@ -37,9 +37,7 @@ def _compare(dataset: Dataset, plan_of, data: Path, every: int) -> None:
     overall = geometric_mean([gain for values in gains.values() for gain in values])
     slower = sum(ratio < 1 for ratio in against_plan)
     print(f"\nGeometric mean against the measured time: {means}; {overall:.2f}x in all.")
-    print(
-        f"Slower than their plan in our model on {slower} of {len(against_plan)}; worst {min(against_plan):.3f}x."
-    )
+    print(f"Slower than their plan in our model on {slower}; at worst {min(against_plan):.3f}x its speed.")
 
 
 def default(data: Path, every: int) -> None:

@@ -39,7 +39,7 @@ def test_a_stall_before_a_loop_is_paid_once():
     [
         "spread N over x, M over y; block M = 4, N = 4, K = 4",
         "spread N over x, M over y; block M = 2, N = 2, K = 2",
-        "spread N over x, M over y; block M = 4, N = 2, K = 8; mover a = reader; sender a = diagonal, b = diagonal",
+        "spread N over x, M over y; block M = 4, N = 2, K = 8; mover a = reader; sender a = diagonal",
         "spread M over all; block M = 1, N = 4, K = 4; keep a",
     ],
 )
