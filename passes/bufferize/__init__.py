@@ -22,7 +22,7 @@ from tkc.placement import Thread
 
 @dataclass(frozen=True)
 class Bufferize(ProgramPass):
-    """The result is right but slow: each buffer holds one block, and each core reads everything for itself."""
+    """The result is right but slow: each buffer holds one block, and each core reads all for itself."""
 
     name = "bufferize"
 
