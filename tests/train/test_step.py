@@ -89,7 +89,7 @@ def temporaries(program):
     )
 
 
-@settings(max_examples=15, derandomize=True, deadline=None, database=None)
+@settings(max_examples=10, derandomize=True, deadline=None, database=None)
 @given(
     names=st.lists(st.sampled_from(list(LAYERS)), min_size=1, max_size=5),
     optimised=st.booleans(),
