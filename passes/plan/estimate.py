@@ -11,9 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 from xdsl.ir import Operation
 
-from tkc.backends.engine.instances import iterations_of
+from tkc.backends.engine.instances import iterations_of, pages_moved
 from tkc.backends.timing.compute import compute_cycles, products_cycles
+from tkc.backends.timing.fabric import Direction
 from tkc.backends.timing.mover import gather_cycles, pieces_of
+from tkc.backends.timing.pages import histogram
 from tkc.backends.timing.routes import Core
 from tkc.backends.timing.rows import row_move
 from tkc.backends.timing.transfer_time import (
@@ -25,6 +27,7 @@ from tkc.backends.timing.transfer_time import (
 )
 from tkc.backends.timing.wall import sustained_gap_cycles
 from tkc.dialects import cb, dst, noc, semaphore, tile
+from tkc.dialects.base import variables_of
 from tkc.dialects.index import CORE_X, CORE_Y, TILE_COL, TILE_ROW, Condition
 from tkc.dialects.records import Role
 from tkc.passes.plan.timeline import Await, Hand, Loop, Step, Work, finish_time
@@ -35,6 +38,10 @@ Cores = tuple[Core, ...]
 
 _STATEMENT_CYCLES = 20
 """A buffer or semaphore call that need not wait."""
+
+_SAMPLED_CORES = 4
+_SHARING = 2
+"""About how many transfers between cores' L1s want each link at once, if each has a source of its own."""
 
 _OVERLAP = 8
 """Two limits that are close are seldom overlapped perfectly: they add up as this norm."""
@@ -219,7 +226,7 @@ class _Estimator:
                 self.streams[stream] += round(where.times * rows.packets * rows.packet_bytes)
             return rows.cycles
         if storage.memory.in_l1:
-            return transfer_cycles(target, core, where.thread.noc, direction, ((core, tiles),), page_bytes)
+            return self.l1_transfer(op, where, direction)
         stream = _Stream(where.cores, where.thread.noc, is_read, page_bytes)
         self.streams[stream] += round(where.times * tiles * page_bytes)
         if self.tensors[op.tensor.data.symbol].role.data is Role.TEMPORARY:
@@ -230,6 +237,22 @@ class _Estimator:
         by_bank = self.pages_by_bank(op, where) * packets * page_bytes
         self.turn.append(_Move(stream, tiles * page_bytes, by_bank, alone))
         return 0.0
+
+    def l1_transfer(self, op: noc.TransferOp, where: _Where, direction: Direction) -> float:
+        """The mean of a few cores' first blocks, each of which may lie on that core or on others."""
+        storage = self.tensors[op.tensor.data.symbol].storage
+        packets, page_bytes = op.packets(storage.tensor.dtype)
+        used = variables_of(op)
+        blocks = {(x * (CORE_X in used), y * (CORE_Y in used)) for x, y in where.cores}
+        sharing = max(_SHARING, len(where.cores) / len(blocks))
+        times: list[float] = []
+        for core in where.cores[:: len(where.cores) // _SAMPLED_CORES + 1]:
+            moved = pages_moved(op, storage, {**where.variables, CORE_X: core[0], CORE_Y: core[1]}).tolist()
+            homes = histogram(moved, storage, self.target) or ((core, 1),)
+            pages = tuple((home, count * packets) for home, count in homes)
+            alone = transfer_cycles(self.target, core, where.thread.noc, direction, pages, page_bytes)
+            times.append(alone if all(home == core for home, _ in homes) else alone * sharing)
+        return sum(times) / len(times)
 
     def pages_by_bank(self, op: noc.TransferOp, where: _Where) -> NDArray[np.int64]:
         """Of all the cores' first blocks. A stride can leave banks idle."""

@@ -11,6 +11,7 @@ from tkc.passes.plan.moves import Moves
 from tkc.passes.plan.space import Space
 from tkc.passes.plan.trial import Answers, Trial, Trials
 from tkc.passes.tile import NeedsSpill
+from tkc.placement import Sender
 from tkc.schedule import Kind, Spread
 
 _LIKELY_SPREADS = 3
@@ -117,7 +118,7 @@ class StageSearch:
         if best.simulated is None:
             # With no time for a second run there is nothing to compare.
             return best
-        for trial in _distinct(close, _outline_of)[:_FINALISTS]:
+        for trial in [*_distinct(close, _sharing_of)[:2], *_distinct(close, _outline_of)[:_FINALISTS]]:
             if self.engine_steps > for_tuning:
                 best = self._faster(trial, best)
         while (tuned := self._tuned(best, l1_budget)) is not best:
@@ -174,6 +175,15 @@ def _spread_of(trial: Trial) -> Hashable:
 def _start_of(trial: Trial) -> Hashable:
     kept = (name for name, repeat in trial.survey.repeated.items() if repeat.is_kept and not repeat.is_read)
     return _spread_of(trial), *kept
+
+
+def _sharing_of(trial: Trial) -> Hashable:
+    """What is kept, and what each core reads for itself. The closed form judges these worst."""
+    return frozenset(
+        key
+        for key, value in trial.answers.items()
+        if value is Sender.EACH or (key.kind is Kind.KEEP and value)
+    )
 
 
 def _outline_of(trial: Trial) -> Hashable:
