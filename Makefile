@@ -25,6 +25,7 @@ lint: $(INSTALLED) .venv/linters
 
 generated: $(INSTALLED)
 	$(BIN)/python tests/test_generated.py
+	$(BIN)/python tests/test_reference.py
 	PYTHONPATH=tests $(BIN)/python tests/test_docs.py
 
 # Slow, and it downloads. Each test's docstring says what it takes from the environment.
