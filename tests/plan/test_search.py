@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 from acceptance.case import example
-from planner.plans import answer, schedule, statements, timing
+from plan.plans import answer, schedule, statements, timing
 from support.command import tkc
 
 from tkc.backends.tensix.emit import emit
