@@ -49,6 +49,14 @@ def test_bits_that_depend_on_the_interleaving_are_noticed(monkeypatch):
     assert failure_of(DIFFERENCE, False) == ("sim, interleaved at random", "the bits changed")
 
 
+def test_a_case_with_a_wide_bound_is_run_on_sparse_data_too(monkeypatch):
+    chain = Case("kernel main(a: f32[96, 96]) -> (y: f32[96, 96]) { y = a @ a @ a }\n", grid=(1, 1))
+    results = Memory.results
+    monkeypatch.setattr(Memory, "results", lambda memory: {"y": results(memory)["y"] * 1.01})
+    with pytest.raises(Failure, match="with sparse data"):
+        check(chain, every_pass=False)
+
+
 def test_output_that_the_checker_refuses_is_noticed(monkeypatch):
     split = SplitThreads.rewrite
 

@@ -6,16 +6,16 @@ import pytest
 from tkc.formats import DType, Precision
 from tkc.fuzz.case import Case
 from tkc.fuzz.oracle import expected, outside
-from tkc.rounding import round_to
+from tkc.rounding import pack_to, round_to
 
 
-def wanted_of(body, dtype, **settings):
+def wanted_of(body, dtype, sparse=False, **settings):
     case = Case(
         f"kernel main(a: {dtype}[64, 64], b: {dtype}[64, 64]) -> (y: {dtype}[64, 64]) {{ {body} }}",
         **settings,
     )
     job = case.prepare()
-    inputs, scalars = case.data(job)
+    inputs, scalars = case.data(job, sparse)
     return *(inputs[name].astype(np.float64) for name in "ab"), expected(job, inputs, scalars)["y"]
 
 
@@ -36,6 +36,21 @@ def test_a_product_may_not_lose_one_of_its_terms(precision):
 def test_a_product_of_small_whole_numbers_is_exact():
     a, b, wanted = wanted_of("y = a @ b", DType.F32, whole=True)
     assert np.array_equal(wanted, a @ b)
+
+
+def test_a_chain_of_products_of_sparse_data_is_exact_and_not_mostly_zeros():
+    a, b, wanted = wanted_of("y = a @ b * 0.125 @ b + a", DType.BF16, sparse=True, precision=Precision.FAST)
+    assert np.array_equal(wanted, a @ b * 0.125 @ b + a)
+    assert np.mean(wanted != 0) > 0.9
+
+
+@pytest.mark.parametrize(("dtype", "step"), [(DType.BFP8, 2**-6), (DType.BFP4, 2**-2)])
+def test_a_block_float_may_be_rounded_or_cut_short_but_is_one_of_two_values(dtype, step):
+    a, b, wanted = wanted_of("y = exp(a) * b", dtype)
+    exact = np.float32(np.exp(a) * b)
+    assert not any(outside(store(exact, dtype), wanted).any() for store in (round_to, pack_to))
+    largest = np.abs(exact).reshape(-1, 16).max(axis=1, keepdims=True)
+    assert np.mean(wanted.imag.reshape(-1, 16) <= largest * step / 2) > 0.95
 
 
 def test_only_a_comparison_too_close_to_call_may_go_either_way():

@@ -110,6 +110,8 @@ def _described(failure: Failure, file: object) -> dict[str, str]:
 
 
 def _summary(findings: Findings, saved: list[Path], backend: str, seconds: float) -> Report:
+    from tkc.fuzz.properties import LOOSE
+
     tolerances = [each.tolerance for each in findings.passed if not each.was_refused]
     failures = [_described(each, path) for (_, each), path in zip(findings.failures, saved, strict=True)]
     data = {
@@ -118,7 +120,7 @@ def _summary(findings: Findings, saved: list[Path], backend: str, seconds: float
         "after_every_pass": findings.after_every_pass,
         "too_large_for_l1": len(findings.passed) - len(tolerances),
         "median_tolerance": statistics.median(tolerances or [0]),
-        "loose": sum(tolerance > 0.1 for tolerance in tolerances),
+        "loose": sum(tolerance > LOOSE for tolerance in tolerances),
         "seconds": round(seconds, 1),
     }
     lines = [

@@ -22,6 +22,9 @@ KERNEL = "main"
 
 _SETTINGS, _SCHEDULE = "# settings: ", "\nschedule "
 
+_NONZEROS = 2.5
+"""Squared, about how many terms of a product of sparse tensors are not 0, however long it is."""
+
 
 @dataclass(frozen=True)
 class Case:
@@ -63,18 +66,21 @@ class Case:
         )
         return prepare(parse(self.text, self.file), options)
 
-    def data(self, job: Job) -> tuple[dict[str, Array], dict[str, float]]:
-        """The tensors, rounded to their formats, and the scalars that have no default."""
+    def data(self, job: Job, sparse: bool = False) -> tuple[dict[str, Array], dict[str, float]]:
+        """The tensors, rounded to their formats, and the scalars that have no default.
+
+        `sparse` floats are 1, -1 or mostly 0, with which even a chain of products is exact.
+        """
         kernel, random = tile.kernel_of(job.module), np.random.default_rng(self.seed)
         inputs = {
-            name: round_to(self._values(name, op.type.data, random), op.type.data.dtype)
+            name: round_to(self._values(name, op.type.data, random, sparse), op.type.data.dtype)
             for name, op in kernel.tensors.items()
             if op.role.data in (Role.INPUT, Role.INOUT)
         }
         unset = [name for name, op in kernel.parameters.items() if op.default is None]
         return inputs, {name: random.uniform(0.25, 2) for name in unset}
 
-    def _values(self, name: str, tensor: Tensor, random: np.random.Generator) -> Array:
+    def _values(self, name: str, tensor: Tensor, random: np.random.Generator, sparse: bool) -> Array:
         """The name gives the domain: `pos1` is positive, and `at1_50` indexes an axis of 50."""
         if index := re.fullmatch(r"at\d*_(\d+)", name):
             return random.integers(-int(index[1]), int(index[1]), tensor.shape)
@@ -82,6 +88,9 @@ class Case:
             return random.uniform(0.5, 3, tensor.shape)
         if tensor.dtype is DType.I32:
             return random.integers(-9, 10, tensor.shape)
+        if sparse:
+            share = min(1, _NONZEROS / max(tensor.shape, default=1) ** 0.5)
+            return random.choice([-1, 1], tensor.shape) * (random.random(tensor.shape) < share)
         return random.integers(-2, 3, tensor.shape) if self.whole else random.standard_normal(tensor.shape)
 
     def as_file(self, comment: str) -> str:

@@ -31,6 +31,8 @@ _FPU_SUM = 2.0**-8
 _HUGE, _LARGEST_ANGLE = 2.0**31, 1e5
 """Nothing is promised beyond these: an inexact i32 may have wrapped, and a sine has lost its argument."""
 
+_GRAINS = [2.0**-n for n in range(10)]
+
 _ROUTINES = {"+": "add", "-": "sub", "*": "mul", "/": "div", "**": "pow"}
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _MONOTONE = ("neg", "exp", "log", "log1p", "sqrt", "rsqrt", "floor", "tanh", "erf", "sigmoid", "relu")
@@ -88,10 +90,11 @@ def _is_exact_in(x: Array, dtype: DType) -> Array:
     return (error_of(x) == 0) & (round_to(value_of(x), dtype) == value_of(x))
 
 
-def _is_whole(x: Array, largest: float) -> bool:
-    return bool(
-        np.all((error_of(x) == 0) & (value_of(x) == np.rint(value_of(x))) & (np.abs(value_of(x)) <= largest))
-    )
+def _grain(x: Array) -> float:
+    """The largest power of two, up to 1, of which each element is exactly a multiple; 0 if there is none."""
+    if np.any(error_of(x)) or np.any(np.isinf(x)):
+        return 0
+    return next((grain for grain in _GRAINS if not np.any(value_of(x) % grain)), 0)
 
 
 def _at_corners(function: Callable[..., Any], *operands: Array) -> Array:
@@ -128,6 +131,8 @@ class _Bounds:
         self.fidelity_error = 2.0**-10 + is_fast * (2.0**-6 + has_block_floats * 2.0**-4)
         self.additions = 0
         """The most roundings of a running total in any product so far."""
+        self.swings: list[tuple[Array, Array]] = []
+        """Each exact product, with how far from 0 its running total may go."""
 
     def meanings(self) -> Meanings:
         rules: dict[str, Callable[..., Any]] = {
@@ -162,9 +167,14 @@ class _Bounds:
     def load(self, operand: Any) -> Array:
         """Any operand may have been through DST or a temporary."""
         x = _complex(operand)
+        if self._swing(x) is not None:
+            return x
         return _bounded(
             value_of(x), error_of(x) + np.where(_is_exact_in(x, self.held), 0, self.unit * _size(x))
         )
+
+    def _swing(self, x: Array) -> Array | None:
+        return next((swing for product, swing in self.swings if product is x), None)
 
     def computed(self, name: str, x: Array) -> Array:
         """With the error of the SFPU's routine. Adding and multiplying are exact if their result fits."""
@@ -185,13 +195,11 @@ class _Bounds:
 
     def add(self, a: Array, b: Array) -> Array:
         """A product may be added up on top of the other operand."""
-        total, size = self.monotone("+", a, b), _size(a) + _size(b)
-        is_exact = _is_whole(a, 1 / _BF16 / 2) and _is_whole(b, 1 / _BF16 / 2) and self.held is DType.F32
-        return (
-            total
-            if is_exact
-            else _bounded(value_of(total), error_of(total) + self.additions * self.unit * size)
-        )
+        total = self.monotone("+", a, b)
+        size = sum(_size(x) if (swing := self._swing(x)) is None else swing for x in (a, b))
+        is_exact = size * self.unit <= min(_grain(a), _grain(b))
+        error = np.where(is_exact, 0, self.additions * self.unit * size)
+        return _bounded(value_of(total), error_of(total) + error)
 
     def divide(self, a: Array, b: Array) -> Array:
         """Perhaps as a product with the reciprocal."""
@@ -227,9 +235,13 @@ class _Bounds:
         additions = 2 * ceil_div(a.shape[-1], FACE) + 2
         self.additions = max(self.additions, additions)
         value, size = value_of(a) @ value_of(b), np.abs(value_of(a)) @ np.abs(value_of(b))
-        # Small whole numbers are exact at every fidelity, and so is their sum while it fits in bf16.
-        if _is_whole(a, 16) and _is_whole(b, 16) and np.all(size <= 1 / _BF16):
-            return _bounded(value, 0)
+        # Operands of four bits are exact at every fidelity. So is the sum of their terms, in any order, if
+        # that of the positive ones fits, and that of the negative ones.
+        swing, grains = (size + np.abs(value)) / 2, (_grain(a), _grain(b))
+        are_short = all(np.all(_size(x) <= 16 * grain) for x, grain in zip((a, b), grains, strict=True))
+        if all(grains) and are_short and np.all(swing * self.unit <= math.prod(grains)):
+            self.swings.append((exact := _bounded(value, 0), swing))
+            return exact
         left, right = (
             _size(x) * (1 + np.where(_is_exact_in(x, DType.BF16), 0, self.operand_error)) for x in (a, b)
         )
@@ -251,7 +263,7 @@ class _Bounds:
         if name in ("max", "min"):
             return _bounded(value_of(result), error)
         size = function(_size(x))
-        if name == "sum" and _is_whole(x, _HUGE) and np.all(size <= 1 / self.unit):
+        if name == "sum" and (grain := _grain(x)) and np.all(size * self.unit <= grain):
             return result
         # Whole tiles are added one after another, and then one tile is folded in fp32.
         axes = range(x.ndim) if axis is None else [int(n) % x.ndim for n in np.atleast_1d(axis)]
@@ -286,10 +298,20 @@ class _Bounds:
 
 
 def _block_float(x: Array, dtype: DType) -> Array:
-    """The packer may cut a value short, by a step that the largest of its 16 neighbours sets."""
-    rows: Array = np.atleast_1d(np.abs(value_of(x)) + error_of(x))
-    width: int = rows.shape[-1]
-    starts: Array = np.arange(0, width, FACE)
-    largest = np.maximum.reduceat(rows, starts, axis=-1).repeat(FACE, axis=-1)[..., :width]
-    step = 2.0**-5 if dtype is DType.BFP8 else 2.0**-2 + 2.0**-5
-    return _bounded(value_of(x), error_of(x) + step * largest.reshape(x.shape))
+    """The host rounds, and the packer may cut short, to a step that the largest of 16 neighbours sets."""
+    value, error = np.atleast_1d(value_of(x), error_of(x))
+
+    def exponents(sizes: Array) -> Array:
+        largest = np.maximum.reduceat(sizes, np.arange(0, sizes.shape[-1], FACE), axis=-1)
+        return np.floor(np.log2(np.maximum(largest, TINY))).repeat(FACE, axis=-1)[..., : sizes.shape[-1]]
+
+    # The packer first rounds to 7 bits, which may raise the exponent and moves a tie.
+    least, most = exponents(np.abs(value) - error), exponents((np.abs(value) + error) * (1 + 2.0**-7))
+    step, nudge = 2.0 ** (most - (6 if dtype is DType.BFP8 else 2)), 2.0 ** (most - 7.5)
+    low = np.minimum(np.trunc((value - error) / step), np.rint((value - error - nudge) / step)) * step
+    high = np.maximum(np.trunc((value + error) / step), np.rint((value + error + nudge) / step)) * step
+    is_known = (least == most) & np.isfinite(most) & (step > TINY)
+    unknown = np.where(np.abs(value) + error == 0, 0, error + step + TINY)
+    return _bounded(
+        np.where(is_known, (low + high) / 2, value), np.where(is_known, (high - low) / 2, unknown)
+    ).reshape(x.shape)

@@ -19,13 +19,16 @@ from tkc.debug.levels import is_device_code
 from tkc.diagnostics import KernelError
 from tkc.dialects.text import parse_ir, print_ir, verify_ir
 from tkc.dialects.tile import kernel_of
-from tkc.driver import compile_job
+from tkc.driver import Job, compile_job
 from tkc.fuzz.case import Case
 from tkc.fuzz.oracle import error_of, expected, outside, value_of
 from tkc.rounding import Array
 
 Launch = Callable[[Case, ModuleOp, Mapping[str, Array], Mapping[str, float]], dict[str, Array]]
 """Runs a compiled kernel on a device."""
+
+LOOSE = 0.1
+"""A tolerance over this share of a result checks little, so the case is also run on sparse data."""
 
 
 class Failure(Exception):
@@ -40,7 +43,8 @@ class Failure(Exception):
 @dataclass(frozen=True)
 class Passed:
     tolerance: float
-    """The median over the results' elements, as a share of each result's root mean square."""
+    """The median over the results' elements, as a share of each result's root mean square, for the
+    data that make it least."""
     was_refused: bool = False
     """Whether the case's own schedule was too large for L1."""
     ran_on_device: bool = False
@@ -68,40 +72,54 @@ def check(
         raise Failure(trial.step, summary, "".join(traceback.format_exception(crash, limit=-6))) from crash
 
 
+class _Sample:
+    """Data for a case, and the results that they must give."""
+
+    def __init__(self, case: Case, job: Job, sparse: bool) -> None:
+        self.data, self.note = case.data(job, sparse), ", with sparse data" * sparse
+        self.wanted = expected(job, *self.data)
+        self.tolerance = max(map(_relative_tolerance, self.wanted.values()))
+        self.on_device: Mapping[str, Array] = {}
+        """What the last pass gave, if that was device code."""
+
+
 class _Trial:
     def __init__(self, case: Case, every_pass: bool) -> None:
         self.case, self.every_pass = case, every_pass
         self.step, self.printed = "front end", ""
-        self.on_device: Mapping[str, Array] = {}
+        self.samples: list[_Sample] = []
 
     def run(self, launch: Launch | None, most_programs: float) -> Passed:
         job = self.case.prepare()
         self.step = "oracle"
-        self.data = self.case.data(job)
-        self.wanted = expected(job, *self.data)
+        self.samples.append(first := _Sample(self.case, job, sparse=False))
+        if first.tolerance > LOOSE:
+            self.samples.append(_Sample(self.case, job, sparse=True))
         self.examine("the front end", job.module)
         compiled = compile_job(job, self.after)
         module = compiled.module
         self.step = "sim"
-        simulated = simulate(module, *self.data)
-        self.compare(simulated.outputs)
+        simulated = [simulate(module, *sample.data) for sample in self.samples]
+        for sample, result in zip(self.samples, simulated, strict=True):
+            self.compare(result.outputs, sample)
         self.step = "sim, interleaved at random"
-        self.require_same(simulate(module, *self.data, seed=self.case.seed).outputs, simulated.outputs)
+        self.require_same(simulate(module, *first.data, seed=self.case.seed).outputs, simulated[0].outputs)
         self.step = "printing C++"
         files = emit(module)
         if self.every_pass:
             self.step = "timing"
-            if not 0 < simulated.timing.modelled_us < math.inf:
+            if not 0 < simulated[0].timing.modelled_us < math.inf:
                 raise Failure(self.step, "the modelled time makes no sense")
             self.step = "the plan, given back"
             again = self.case.scheduled(compiled.schedule).prepare()
             if emit(compile_job(again).module) != files:
                 raise Failure(self.step, "the C++ changed")
-        tolerance = max(map(_relative_tolerance, self.wanted.values()))
+        tolerance = min(sample.tolerance for sample in self.samples)
         if launch is None or len(kernel_of(module).programs) > most_programs:
             return Passed(tolerance)
         self.step = "ttnn"
-        self.compare(launch(self.case, module, *self.data))
+        for sample in self.samples:
+            self.compare(launch(self.case, module, *sample.data), sample)
         return Passed(tolerance, ran_on_device=True)
 
     def after(self, done: ModulePass, module: ModuleOp) -> None:
@@ -115,11 +133,12 @@ class _Trial:
             parsed = parse_ir(text)
             if print_ir(parsed) != text:
                 raise Failure(self.step, "the IR does not parse back to itself")
-            outputs = numpy_backend.run(parsed, *self.data)
-            self.compare(outputs)
-            # Device code has had all its roundings placed.
-            self.require_same(outputs, self.on_device)
-            self.on_device = outputs if is_device_code(module) else {}
+            for sample in self.samples:
+                outputs = numpy_backend.run(parsed, *sample.data)
+                self.compare(outputs, sample)
+                # Device code has had all its roundings placed.
+                self.require_same(outputs, sample.on_device)
+                sample.on_device = outputs if is_device_code(module) else {}
         self.step = f"in the pass that follows {name}"
 
     def require_same(self, outputs: Mapping[str, Array], earlier: Mapping[str, Array]) -> None:
@@ -127,15 +146,15 @@ class _Trial:
             if array.tobytes() != outputs[name].tobytes():
                 raise Failure(self.step, "the bits changed", f"in `{name}`")
 
-    def compare(self, outputs: Mapping[str, Array]) -> None:
-        for name, wanted in self.wanted.items():
+    def compare(self, outputs: Mapping[str, Array], sample: _Sample) -> None:
+        for name, wanted in sample.wanted.items():
             is_wrong = outside(outputs[name], wanted)
             if is_wrong.any():
                 at = tuple(np.argwhere(is_wrong)[0])
                 value, tolerance = value_of(wanted[at]), error_of(wanted[at])
                 details = (
                     f"{is_wrong.sum()} of {is_wrong.size} elements; {name}{[int(n) for n in at]} is "
-                    f"{outputs[name][at]:.8g}, not {value:.8g} within {tolerance:.3g}"
+                    f"{outputs[name][at]:.8g}, not {value:.8g} within {tolerance:.3g}{sample.note}"
                 )
                 raise Failure(self.step, "the result is wrong", details)
 

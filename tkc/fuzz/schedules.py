@@ -12,7 +12,7 @@ from tkc.dialects.records import Role
 from tkc.driver import Job
 from tkc.formats import DType, ceil_div
 from tkc.fuzz.builder import Dice
-from tkc.fuzz.streams import random_streams
+from tkc.fuzz.streams import Answers, random_streams
 from tkc.passes.base import schedule_of
 from tkc.passes.forced_cuts import cut_where_forced
 from tkc.passes.plan.cuts import cuts_for_length, natural_cuts, spill, values_of
@@ -22,8 +22,6 @@ from tkc.passes.tile import Survey, tile_stage
 from tkc.placement import Layout, Memory, Sender, Shards, Thread
 from tkc.schedule import Choices, Key, Kind, Schedule, Spread
 from tkc.schedule.choices import Deal
-
-Answers = dict[Key, Hashable]
 
 _OPTIONS: dict[Kind, list[Hashable]] = {
     Kind.DEAL: list(Deal),
@@ -138,11 +136,8 @@ def _for_stage(dice: Dice, stage: tile.StageOp, given: Answers, answers: Answers
         if key.kind is Kind.SENDER and dice.one_in(2):
             answers[key._replace(kind=Kind.BATCH)] = dice.between(1, 3)
         is_written = key.kind is Kind.DEPTH and key._replace(kind=Kind.MOVER) not in asked
-        if is_written and dice.one_in(3):
-            answers[key._replace(kind=Kind.STRIPS)] = dice.between(2, 4)
-            if dice.one_in(2):
-                answers[key._replace(kind=Kind.ASSIST)] = dice.between(1, 2)
-        if key.kind is Kind.DEPTH and key.name in stored and dice.one_in(3):
+        is_stored = key.kind is Kind.DEPTH and key.name in stored
+        if (is_written or is_stored) and dice.one_in(2):
             answers[key._replace(kind=Kind.STRIPS)] = dice.between(2, 4)
             if dice.one_in(2):
                 answers[key._replace(kind=Kind.ASSIST)] = dice.between(1, 2)
