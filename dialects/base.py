@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from abc import ABCMeta
 from collections.abc import Iterator, Sequence
-from functools import cache
-from typing import Self, TypeVar, cast
+from typing import Self, TypeVar
 
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr, UnitAttr
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr, UnitAttr, UnknownLoc
 from xdsl.ir import Attribute, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation
 from xdsl.utils.exceptions import VerifyException
@@ -28,8 +28,16 @@ from tkc.formats import DType
 
 OpT = TypeVar("OpT", bound=Operation)
 
+_NOWHERE = UnknownLoc()
 
-class Op(IRDLOperation):
+
+class _Concrete(ABCMeta):
+    """xDSL's ops are abstract base classes, for which `isinstance` is slow. Nothing is registered with ours."""
+
+    __instancecheck__ = type.__instancecheck__
+
+
+class Op(IRDLOperation, metaclass=_Concrete):
     def assemble(
         self,
         operands: Sequence[SSAValue] = (),
@@ -39,7 +47,17 @@ class Op(IRDLOperation):
     ) -> None:
         """For `__init__`. It skips IRDL's builder, which the planner cannot afford and `verify` repeats."""
         present = {name: value for name, value in properties.items() if value is not None}
-        Operation.__init__(self, operands=operands, result_types=results, properties=present, regions=regions)
+        Operation.__init__(
+            self,
+            operands=operands,
+            result_types=results,
+            properties=present,
+            regions=regions,
+            location=_NOWHERE,
+        )
+
+    def __post_init__(self) -> None:
+        """IRDL would look for properties with defaults, and there are none."""
 
     def at(self, origin: Operation | Span | None) -> Self:
         """Take a source position, or that of the op that this one comes from."""
@@ -131,18 +149,14 @@ def variables_of(op: Operation) -> frozenset[str]:
     return frozenset[str]().union(*(expr.variables for expr in expressions_of(op)))
 
 
-_is_a = cache(issubclass)
-"""xDSL's ops are abstract base classes, for which `isinstance` is slow."""
-
-
 def ops_in(root: Operation, kind: type[OpT]) -> list[OpT]:
     """The ops of one kind under `root`, in order, as a list that rewriting does not disturb."""
     # The planner spends much of its time here. `Operation.walk` nests a generator for each level.
     found: list[OpT] = []
 
     def visit(op: Operation) -> None:
-        if _is_a(type(op), kind):
-            found.append(cast(OpT, op))
+        if isinstance(op, kind):
+            found.append(op)
         for region in op.regions:
             inner = None if (block := region.first_block) is None else block.first_op
             while inner is not None:
@@ -158,7 +172,7 @@ def enclosing(op: Operation, kind: type[OpT]) -> list[OpT]:
     found: list[OpT] = []
     parent = op.parent_op()
     while parent is not None:
-        if _is_a(type(parent), kind):
-            found.append(cast(OpT, parent))
+        if isinstance(parent, kind):
+            found.append(parent)
         parent = parent.parent_op()
     return found[::-1]

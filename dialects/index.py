@@ -16,7 +16,11 @@ from typing import Any, Literal
 Ranges = Mapping[str, tuple[int, int]]
 """The least and greatest value of each variable."""
 
+_SomeRanges = frozenset[tuple[str, tuple[int, int]]]
+
 _UNBOUNDED = 1 << 62
+_REMEMBERED = 1 << 15
+"""The planner lowers a stage many times, and most of its arithmetic is the same each time."""
 
 Kind = Literal["floordiv", "mod", "min", "max"]
 
@@ -40,9 +44,7 @@ class Expr:
 
     @staticmethod
     def of(value: Expr | int | str) -> Expr:
-        if isinstance(value, Expr):
-            return value
-        return Expr(((value, 1),)) if isinstance(value, str) else Expr((), value)
+        return value if isinstance(value, Expr) else _leaf(value)
 
     @staticmethod
     def sum(terms: Iterable[tuple[Atom, int]], offset: int = 0) -> Expr:
@@ -55,15 +57,13 @@ class Expr:
         return Expr(tuple(kept), offset)
 
     def __add__(self, other: Expr | int) -> Expr:
-        if isinstance(other, int):
-            return Expr(self.terms, self.offset + other)
-        return Expr.sum(self.terms + other.terms, self.offset + other.offset)
+        return _add(self, Expr.of(other))
 
     def __sub__(self, other: Expr | int) -> Expr:
         return self + other * -1
 
     def __mul__(self, factor: int) -> Expr:
-        return Expr.sum(((atom, scale * factor) for atom, scale in self.terms), self.offset * factor)
+        return _scale(self, factor)
 
     def __floordiv__(self, divisor: int) -> Expr:
         return _divide(self, divisor, {})[0]
@@ -105,20 +105,9 @@ class Expr:
 
     def substitute(self, values: Mapping[str, Expr | int], ranges: Ranges | None = None) -> Expr:
         """Replace variables, and simplify with what `ranges` says of those that remain."""
-        ranges = ranges or {}
-        terms: list[tuple[Atom, int]] = []
-        offset = self.offset
-        for atom, scale in self.terms:
-            if isinstance(atom, str):
-                part = Expr.of(values.get(atom, atom))
-                if atom not in values and atom in ranges and ranges[atom][0] == ranges[atom][1]:
-                    part = Expr.of(ranges[atom][0])
-            else:
-                lhs, rhs = atom.lhs.substitute(values, ranges), atom.rhs.substitute(values, ranges)
-                part = apply(atom.kind, lhs, rhs, ranges)
-            terms += [(inner, inner_scale * scale) for inner, inner_scale in part.terms]
-            offset += part.offset * scale
-        return _rejoin(Expr.sum(terms, offset), ranges)
+        given = frozenset((name, Expr.of(values[name])) for name in self.variables if name in values)
+        names = self.variables.union(*(value.variables for _, value in given))
+        return _substitute(self, given, _ranges_of(names, ranges or {}))
 
     def simplify(self, ranges: Ranges) -> Expr:
         return self.substitute({}, ranges)
@@ -193,6 +182,43 @@ def _compile(text: str) -> Callable[[Mapping[str, Any]], Any]:
     return eval(f"lambda values: {text}", {"min": _least, "max": _greatest})
 
 
+def _ranges_of(names: Iterable[str], ranges: Ranges) -> _SomeRanges:
+    return frozenset([(name, ranges[name]) for name in names if name in ranges])
+
+
+@lru_cache(_REMEMBERED, typed=True)
+def _leaf(value: int | str) -> Expr:
+    return Expr(((value, 1),)) if isinstance(value, str) else Expr((), value)
+
+
+@lru_cache(_REMEMBERED)
+def _add(lhs: Expr, rhs: Expr) -> Expr:
+    return Expr.sum(lhs.terms + rhs.terms, lhs.offset + rhs.offset)
+
+
+@lru_cache(_REMEMBERED, typed=True)
+def _scale(value: Expr, factor: int) -> Expr:
+    return Expr.sum(((atom, scale * factor) for atom, scale in value.terms), value.offset * factor)
+
+
+@lru_cache(_REMEMBERED)
+def _substitute(value: Expr, given: frozenset[tuple[str, Expr]], known: _SomeRanges) -> Expr:
+    values, ranges = dict(given), dict(known)
+    terms: list[tuple[Atom, int]] = []
+    offset = value.offset
+    for atom, scale in value.terms:
+        if isinstance(atom, str):
+            part = Expr.of(values.get(atom, atom))
+            if atom not in values and atom in ranges and ranges[atom][0] == ranges[atom][1]:
+                part = Expr.of(ranges[atom][0])
+        else:
+            lhs, rhs = atom.lhs.substitute(values, ranges), atom.rhs.substitute(values, ranges)
+            part = apply(atom.kind, lhs, rhs, ranges)
+        terms += [(inner, inner_scale * scale) for inner, inner_scale in part.terms]
+        offset += part.offset * scale
+    return _rejoin(Expr.sum(terms, offset), ranges)
+
+
 def apply(kind: Kind, lhs: Expr, rhs: Expr, ranges: Ranges | None = None) -> Expr:
     ranges = ranges or {}
     if kind in ("floordiv", "mod"):
@@ -205,6 +231,12 @@ def apply(kind: Kind, lhs: Expr, rhs: Expr, ranges: Ranges | None = None) -> Exp
 
 def _divide(value: Expr, divisor: int, ranges: Ranges) -> tuple[Expr, Expr]:
     """Quotient and remainder, with as much as possible left linear."""
+    return _divide_within(value, divisor, _ranges_of(value.variables, ranges))
+
+
+@lru_cache(_REMEMBERED, typed=True)
+def _divide_within(value: Expr, divisor: int, known: _SomeRanges) -> tuple[Expr, Expr]:
+    ranges = dict(known)
     whole = Expr.sum(((a, s // divisor) for a, s in value.terms if s % divisor == 0), value.offset // divisor)
     rest = value - whole * divisor
     low, high = rest.bounds(ranges)
