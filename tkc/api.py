@@ -141,9 +141,7 @@ class Kernel:
                 raise error(message, self._parameters[name].span, "move it there with ttnn.to_device")
             if not tensor.is_allocated():
                 raise error(f"`{name}` has been deallocated", self._parameters[name].span)
-        device, *others = (tensor.device() for tensor in tensors.values())
-        if any(other.id() != device.id() for other in others):
-            raise error("the tensors are on different devices", self._syntax.span)
+        device = next(iter(tensors.values())).device()
         key = device.id(), target, *((name, signature_of(tensor)) for name, tensor in tensors.items())
         if key not in self._executables:
             self._executables[key] = Executable(self._job_on_device(tensors, device, target))

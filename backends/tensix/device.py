@@ -17,15 +17,15 @@ from tkc.formats import DType
 from tkc.placement import Layout, Memory, Shards
 from tkc.targets import TARGETS
 
+Arrays = Mapping[str, NDArray[Any]]
+
 
 @contextmanager
 def as_kernel_errors() -> Generator[None]:
-    """A launcher's message gives the fault, a semicolon and the fix."""
     try:
         yield
     except launch.LaunchError as failure:
-        fault, _, fix = str(failure).rpartition("; ")
-        raise error(fault or fix, help=fix if fault else None) from None
+        raise error(failure.fault, help=failure.fix) from None
     except RuntimeError as failure:
         # ttnn has no other exception for memory that is full or a binary that is too large.
         raise error(f"tt-metal could not run the kernel: {launch.reason_of(failure)}") from failure
@@ -37,26 +37,22 @@ class DeviceKernel:
     def __init__(self, module: ModuleOp) -> None:
         self._launcher = launch.Launcher(emit(module).__getitem__)
 
-    def run(
-        self,
-        inputs: Mapping[str, NDArray[Any]],
-        scalars: Mapping[str, float] | None = None,
-        device: Device = None,
-        pad_value: float = 0.0,
-        padded: bool = False,
-    ) -> dict[str, NDArray[Any]]:
-        """Runs on arrays, on device 0 by default, and returns the outputs and inouts.
-
-        The inputs' padding holds `pad_value`. With `padded` the results keep their stored shape and padding.
-        """
+    def run(self, inputs: Arrays, scalars: Mapping[str, float] | None = None) -> dict[str, NDArray[Any]]:
+        """Runs on the default device, and returns the outputs and inouts."""
         with as_kernel_errors():
-            return self._launcher.run(inputs, scalars, device, pad_value, padded)
+            return self._launcher.run(inputs, scalars)
 
-    def upload(self, inputs: Mapping[str, NDArray[Any]], device: Device) -> dict[str, Tensor]:
+    def run_padded(self, inputs: Arrays, scalars: Mapping[str, float], pad_value: float) -> Arrays:
+        """The inputs' padding holds `pad_value`, and the results keep their stored shape and padding."""
+        results = self.launch(self.upload(inputs, default_device(), pad_value), scalars)
+        specs = self._launcher.tensors
+        return {name: launch.download(tensor, specs[name], padded=True) for name, tensor in results.items()}
+
+    def upload(self, inputs: Arrays, device: Device, pad_value: float = 0.0) -> dict[str, Tensor]:
         """Puts arrays on a device, as `launch` takes them."""
         specs = self._launcher.tensors
         with as_kernel_errors():
-            return {name: launch.upload(array, specs[name], device) for name, array in inputs.items()}
+            return {name: launch.upload(inputs[name], specs[name], device, pad_value) for name in inputs}
 
     def launch(
         self, tensors: Mapping[str, Tensor], scalars: Mapping[str, float] | None = None, device: Device = None

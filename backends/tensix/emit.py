@@ -17,12 +17,13 @@ from tkc.backends.tensix.descriptor import descriptor_files
 from tkc.backends.tensix.kernel_file import KernelFile
 from tkc.backends.tensix.launch import MANIFEST, OWN_INCLUDE
 from tkc.backends.tensix.names import identifier
+from tkc.backends.tensix.standalone import standalone_launcher
 from tkc.diagnostics import error
 from tkc.dialects import tile
 from tkc.dialects.base import span_of
 from tkc.placement import Thread
 
-_HERE = Path(__file__).parent
+_INCLUDE = Path(__file__).with_name("include")
 
 
 def emit(module: ModuleOp) -> dict[str, str]:
@@ -37,7 +38,7 @@ def emit(module: ModuleOp) -> dict[str, str]:
     described = manifest.describe(kernel, list(programs.values()))
     host = descriptor_files(described, hashlib.sha256("".join(sources.values()).encode()).hexdigest()[:16])
     host |= _headers(host.values())
-    return sources | host | {MANIFEST: _json(described), "launch.py": _read("launch.py")}
+    return sources | host | {MANIFEST: _json(described), "launch.py": standalone_launcher()}
 
 
 def _print_threads(program: tile.ProgramOp) -> Iterable[KernelFile]:
@@ -60,14 +61,14 @@ def _headers(texts: Iterable[str]) -> dict[str, str]:
     while unread:
         for name in OWN_INCLUDE.findall(unread.pop()):
             if name not in found:
-                found[name] = _read(f"include/{name}")
+                found[name] = _header(name)
                 unread.append(found[name])
     return dict(sorted(found.items()))
 
 
 @cache
-def _read(name: str) -> str:
-    return (_HERE / name).read_text(encoding="utf-8")
+def _header(name: str) -> str:
+    return (_INCLUDE / name).read_text(encoding="utf-8")
 
 
 def _json(value: manifest.Json) -> str:

@@ -1,4 +1,4 @@
-"""The manifest: all that a host must know to launch a kernel's programs. `launch.py` reads it."""
+"""The manifest: all that a host must know to launch a kernel's programs. The launcher reads it."""
 
 from __future__ import annotations
 

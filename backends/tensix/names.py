@@ -19,7 +19,10 @@ _MACROS = """
     assert errno fd_set linux math_errhandling physadr quad stderr stdin stdout unix
     v_and v_block v_else v_elseif v_endblock v_endif v_if
 """
-_CALLED = "cb_pop_front cb_push_back cb_reserve_back cb_wait_front std tk tt ttnn"
+_CALLED = """
+    cb_pop_front cb_push_back cb_reserve_back cb_wait_front std tk tt ttnn
+    compute_config f32_bits i32_bits require require_apart
+"""
 _RESERVED = frozenset(f"{_KEYWORDS} {_MACROS} {_CALLED}".split())
 
 # The families of tt-metal's lower-case macros, and of the functions and types that kernels mention.

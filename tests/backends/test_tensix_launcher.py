@@ -1,6 +1,8 @@
 """The parts of the two launchers that need no device."""
 
+import ast
 import itertools
+import runpy
 import shutil
 import subprocess
 import sys
@@ -11,10 +13,13 @@ import numpy as np
 import pytest
 from tensix_ir import scaled_product
 
+from tkc.backends import tensix
 from tkc.backends.tensix import launch
 from tkc.backends.tensix.descriptor import spell_formula
 from tkc.backends.tensix.device import DeviceKernel
 from tkc.backends.tensix.emit import emit
+from tkc.backends.tensix.launch.scalars import evaluate
+from tkc.backends.tensix.standalone import standalone_launcher
 from tkc.diagnostics import KernelError
 from tkc.dialects.functions import FUNCTIONS
 from tkc.formats import DType
@@ -36,7 +41,7 @@ def formulas_and_values():
 def test_python_formulas_mean_what_the_functions_do():
     formulas, values = zip(*formulas_and_values(), strict=True)
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose([launch.evaluate(formula, {}) for formula in formulas], values, rtol=1e-8)
+        np.testing.assert_allclose([evaluate(formula, {}) for formula in formulas], values, rtol=1e-8)
 
 
 @pytest.mark.skipif(shutil.which("g++") is None, reason="needs g++")
@@ -44,7 +49,7 @@ def test_cpp_formulas_mean_what_the_functions_do(tmp_path):
     formulas, values = zip(*formulas_and_values(), strict=True)
     prints = "".join(f'printf("%.17g\\n", {spell_formula(formula, {})});' for formula in formulas)
     source = f'#include <cstdio>\n#include "tk_formula.h"\nint main() {{ {prints} }}'
-    include = Path(launch.__file__).parent / "include"
+    include = Path(tensix.__file__).with_name("include")
     command = ["g++", "-std=c++20", f"-I{include}", "-xc++", "-", "-o", tmp_path / "formulas"]
     subprocess.run(command, input=source, text=True, check=True)
     printed = subprocess.check_output([tmp_path / "formulas"], text=True)
@@ -53,7 +58,7 @@ def test_cpp_formulas_mean_what_the_functions_do(tmp_path):
 
 @pytest.mark.parametrize(
     ("inputs", "message"),
-    [({"x": ARRAYS["x"]}, "the tensor `w` is missing"), ({**ARRAYS, "z": 0}, "takes no tensor `z`")],
+    [({"x": ARRAYS["x"]}, "the tensor `w` is missing"), ({**ARRAYS, "z": 0}, "has no tensor `z`")],
 )
 def test_wrong_names_are_refused(inputs, message):
     with pytest.raises(KernelError, match=message):
@@ -71,23 +76,55 @@ def test_without_ttnn_the_error_says_what_to_install():
         DeviceKernel(scaled_product()).run(ARRAYS)
 
 
-@without_ttnn
-def test_the_shipped_launcher_stands_alone(tmp_path):
+@pytest.fixture
+def shipped(tmp_path, monkeypatch):
+    """Runs `launch.py` with no tkc to import, and gives its exit status."""
     for name, text in emit(scaled_product()).items():
         (tmp_path / name).write_text(text)
     for name, array in ARRAYS.items():
         np.save(tmp_path / name, array)
-    script = "import runpy, sys; sys.modules['tkc'] = None; runpy.run_path('launch.py', run_name='__main__')"
-    command = [sys.executable, "-c", script, "--in", "x=x.npy", "--in", "w=w.npy"]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert (result.returncode, result.stderr[:25]) == (1, "error: cannot import ttnn")
+
+    def run(line):
+        with monkeypatch.context() as patch, pytest.raises(SystemExit) as stop:
+            patch.chdir(tmp_path)
+            patch.setattr(sys, "argv", ["launch.py", *line.split()])
+            for name in [name for name in sys.modules if name.partition(".")[0] == "tkc"]:
+                patch.setitem(sys.modules, name, None)
+            runpy.run_path("launch.py", run_name="__main__")
+        return stop.value.code
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        pytest.param("--in x=x.npy --in w=w.npy", 1, "error: cannot import ttnn", marks=without_ttnn),
+        ("--in x", 2, "expected NAME=FILE.npy"),
+        ("--set alpha=two", 2, "expected NAME=NUMBER"),
+        ("--in x=x.npy --in w=w.npy --set beta=2", 1, "has no scalar `beta`; it has alpha"),
+        ("--in x=manifest.json", 1, "manifest.json is not a whole .npy file"),
+        ("--in x=missing.npy", 1, "missing.npy"),
+        ("--out x=x.npy", 1, "has no output `x`"),
+        ("--out y=nowhere/y.npy", 1, "cannot write nowhere/y.npy"),
+    ],
+)
+def test_the_shipped_launcher_refuses_before_it_opens_a_device(shipped, line, status, message, capsys):
+    assert shipped(line) == status
+    assert message in capsys.readouterr().err
+
+
+def test_the_launchers_modules_share_one_namespace():
+    body = ast.parse(standalone_launcher()).body
+    names = [node.name for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+    names += [target.id for node in body if isinstance(node, ast.Assign) for target in node.targets]
+    assert "Launcher" in names and len(names) == len(set(names))
 
 
 @pytest.mark.parametrize(
     ("array", "message"),
     [([0.5], "cannot hold"), ([2**31], "cannot hold"), ([np.nan], "cannot hold"), ([1j], "not real numbers")],
 )
-def test_the_launcher_never_rounds_an_index(array, message, monkeypatch):
-    monkeypatch.setattr(launch, "load_ttnn", lambda: None)
+def test_the_launcher_never_rounds_an_index(array, message):
     with pytest.raises(launch.LaunchError, match=message):
         launch.upload(array, {"name": "n", "dtype": "i32", "shape": [1], "layout": "tiled"}, None)

@@ -87,30 +87,32 @@ def test_any_memory_config_is_read_and_written_where_it_is(scale):
         assert_holds(y, 2 * X + BIAS)
 
 
-def test_a_warm_call_only_allocates_and_queues(scale, monkeypatch):
-    first = upload(X), upload(BIAS)
-    kept = scale(*first)
-    second, calls = (upload(-X), upload(BIAS + 1)), Counter()
+def test_a_warm_call_only_allocates_and_queues(source, monkeypatch):
+    """Which is all that may happen while a trace is captured. The kernel has two programs and a temporary."""
+    source.write_text(SCALE.replace("y = alpha * x", "t = alpha * x; y = t") + "schedule scale { spill t }")
+    scale = tkc.load(source, grid=(2, 1))
+    kept = scale(upload(X), upload(BIAS))
+    second, device, used = (upload(-X), upload(BIAS + 1)), launch.default_device(), Counter()
 
     class Watched:
         def __getattr__(self, name):
-            calls[name] += 1
+            used[name] += 1
             return getattr(ttnn, name)
 
-    device = launch.default_device()
     device.set_program_cache_misses_allowed(False)
     try:
         with monkeypatch.context() as patch:
-            patch.setattr(launch, "load_ttnn", Watched)
-            patch.setattr("tkc.api.prepare", None)
+            patch.setitem(sys.modules, "ttnn", Watched())
+            for transfer in ("cpu", "to", "to_numpy", "__init__"):
+                patch.setattr(ttnn.Tensor, transfer, None)
+            for work in ("tkc.api.prepare", "tkc.driver.run_passes", "tkc.backends.tensix.device.emit"):
+                patch.setattr(work, None)
             y = scale(*second, alpha=3)
     finally:
         device.set_program_cache_misses_allowed(True)
-    assert calls.keys() == {
-        "is_tensor_storage_on_device",
-        "allocate_tensor_on_device",
-        "generic_op",
-    }
+    queries = {"__spec__", "Tensor", "is_tensor_storage_on_device"}
+    queued = {"allocate_tensor_on_device": 2, "generic_op": 2, "deallocate": 1}
+    assert {name: used[name] for name in used.keys() - queries} == queued
     assert_holds(y, -3 * X + BIAS + 1)
     assert_holds(kept, 2 * X + BIAS)
 

@@ -98,7 +98,7 @@ def test_two_launches_with_different_tensors(name):
 def assert_builds(kernel):
     """tt-metal raises if a kernel does not compile, or is too large for its processor."""
     device, ttnn = launch.default_device(), launch.load_ttnn()
-    inputs = {name: kernel._allocate(name, device) for name in kernel.names("input", "inout")}
+    inputs = {name: kernel.allocate(name, device) for name in kernel.names("input", "inout")}
     assert sorted(kernel.launch(inputs)) == sorted(kernel.names("output", "inout"))
     ttnn.synchronize_device(device)
 

@@ -78,6 +78,6 @@ def test_the_kernels_also_build_from_their_files(tmp_path, monkeypatch):
 
     from_file.SourceType = describe.SourceType
     monkeypatch.setattr(ttnn, "KernelDescriptor", from_file)
-    monkeypatch.setattr(launch, "_with_headers", lambda name, read: str(tmp_path / name))
+    monkeypatch.setattr(launch.program, "_with_headers", lambda name, read: str(tmp_path / name))
     y = launch.Launcher.from_directory(tmp_path).run({"x": np.ones((70, 64)), "w": np.ones((64, 64))})["y"]
     assert y.shape == (70, 64) and (os.environ.get("TKC_RIG_MODE") == "build-only" or (y == 32).all())

@@ -33,6 +33,7 @@ tt::DataFormat datatype_to_dataformat_converter(DataType);
 struct Tensor {
     tt::tt_metal::Buffer* buffer() const;
     const tt::tt_metal::Shape& logical_shape() const;
+    const tt::tt_metal::Shape& padded_shape() const;
     DataType dtype() const;
     Layout layout() const;
 };
@@ -58,7 +59,11 @@ def test_the_descriptors_compile(headers, tmp_path):
         descriptors.replace(opening, f"{opening} uint32_t id;")
     )
     (stand_ins / "tensor_accessor_args.hpp").write_text(ACCESSOR)
-    cases = [example("adamw").sized(M=32, N=32), example("swiglu").sized(M=32, D=32, H=32).pinning("spill h")]
+    cases = [
+        example("adamw").sized(M=32, N=32),
+        example("swiglu").sized(M=32, D=32, H=32).pinning("spill h; layout x = row_major; place w1 = l1"),
+        example("saxpy").sized(N=50),
+    ]
     modules = [case.using(grid=(1, 1)).module for case in cases]
     lines = []
     for n, module in enumerate([*modules, scaled_product(HOSTILE_NAMES)]):

@@ -107,6 +107,6 @@ def _serve(pipe: Connection) -> None:
         except EOFError:
             return
         try:
-            pipe.send(DeviceKernel(parse_ir(text)).run(inputs, scalars, pad_value=poison, padded=True))
+            pipe.send(DeviceKernel(parse_ir(text)).run_padded(inputs, scalars, poison))
         except KernelError as failure:
             pipe.send(failure)

@@ -5,6 +5,7 @@
 #define TK_HOST_H
 
 #include <bit>
+#include <cmath>
 #include <cstdint>
 #include <limits>
 #include <stdexcept>
@@ -24,10 +25,13 @@ inline void require(bool condition, const std::string& message) {
     if (!condition) throw std::invalid_argument(message);
 }
 
+// The value of a scalar that has no default, until the caller gives one.
+constexpr double MISSING = std::numeric_limits<double>::quiet_NaN();
+
 // What a descriptor needs to know of a tensor on the device. A ttnn::Tensor converts to it.
 struct TensorView {
     const Buffer* buffer;
-    Words shape;
+    Words shape, padded_shape;
     tt::DataFormat format;
     bool is_tiled;
 
@@ -35,21 +39,48 @@ struct TensorView {
     TensorView(const Tensor& tensor) :
         buffer(tensor.buffer()),
         shape(tensor.logical_shape().cbegin(), tensor.logical_shape().cend()),
+        padded_shape(tensor.padded_shape().cbegin(), tensor.padded_shape().cend()),
         format(datatype_to_dataformat_converter(tensor.dtype())),
         is_tiled(tensor.layout() == decltype(tensor.layout())::TILE) {}
 
-    void check(tt::DataFormat wanted_format, uint32_t tile_bytes, const Words& wanted_shape, const char* name) const {
-        const bool fits = buffer && is_tiled && format == wanted_format && shape == wanted_shape;
-        require(fits && buffer->page_size() == tile_bytes, std::string("expected ") + name + ", in tiles on the device");
+    // Whether it is in tiles of 32x32, and padded to the last of them and no further.
+    bool has_tiles(tt::DataFormat wanted, uint32_t tile_bytes, const Words& sizes, BufferType place) const {
+        return has(wanted, sizes, place) && is_tiled && buffer->page_size() == tile_bytes &&
+               volume(padded_shape, 1) == volume(shape, 32);
     }
 
-    void check_rows(tt::DataFormat wanted_format, const Words& wanted_shape, const char* name) const {
-        const bool fits = buffer && !is_tiled && format == wanted_format && shape == wanted_shape;
-        require(
-            fits && buffer->buffer_layout() == TensorMemoryLayout::INTERLEAVED,
-            std::string("expected ") + name + ", row-major and interleaved on the device");
+    // Whether it is row-major, interleaved and not padded.
+    bool has_rows(tt::DataFormat wanted, const Words& sizes, BufferType place) const {
+        return has(wanted, sizes, place) && !is_tiled && buffer->buffer_layout() == TensorMemoryLayout::INTERLEAVED &&
+               volume(padded_shape, 1) == volume(shape, 1);
+    }
+
+    bool aliases(const TensorView& other) const {
+        return buffer->buffer_type() == other.buffer->buffer_type() && buffer->address() == other.buffer->address();
+    }
+
+private:
+    bool has(tt::DataFormat wanted, const Words& sizes, BufferType place) const {
+        return buffer && buffer->buffer_type() == place && format == wanted && shape == sizes;
+    }
+
+    // With the rows and the columns rounded up to a multiple of `side`.
+    static uint64_t volume(Words sizes, uint64_t side) {
+        sizes.insert(sizes.begin(), 2, 1);
+        uint64_t elements = 1;
+        for (size_t n = 0; n < sizes.size(); ++n) {
+            elements *= n + 2 < sizes.size() ? sizes[n] : (sizes[n] + side - 1) / side * side;
+        }
+        return elements;
     }
 };
+
+inline void require_apart(const std::vector<TensorView>& written, std::vector<TensorView> others) {
+    for (const TensorView& tensor : written) {
+        for (const TensorView& other : others) require(!tensor.aliases(other), "a tensor that is written is given twice");
+        others.push_back(tensor);
+    }
+}
 
 inline uint32_t f32_bits(double value) { return std::bit_cast<uint32_t>(static_cast<float>(value)); }
 

@@ -1,0 +1,55 @@
+"""The launcher as a command."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tkc.backends.tensix.launch.devices import LaunchError, reason_of
+from tkc.backends.tensix.launch.launcher import Launcher, check_names
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Run the compiled kernel in this folder on device 0.")
+    _add_pairs(parser, "in", "NAME=FILE.npy", Path)
+    _add_pairs(parser, "out", "NAME=FILE.npy", Path)
+    _add_pairs(parser, "set", "NAME=NUMBER", float)
+    given = {option: dict(pairs) for option, pairs in vars(parser.parse_args()).items()}
+    try:
+        kernel = Launcher.from_directory()
+        check_names("output", given["out"], [], kernel.names("output", "inout"))
+        for path in given["out"].values():
+            if path.is_dir() or not path.parent.is_dir():
+                raise LaunchError(f"cannot write {path}", "name a file in a folder that exists")
+        results = kernel.run({name: _read_npy(path) for name, path in given["in"].items()}, given["set"])
+        for name, path in given["out"].items():
+            with path.open("wb") as stream:
+                np.save(stream, results[name])
+    except (ValueError, OSError, RuntimeError) as failure:
+        print(f"error: {reason_of(failure)}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _add_pairs(
+    parser: argparse.ArgumentParser, option: str, form: str, convert: Callable[[str], Any]
+) -> None:
+    def pair(text: str) -> tuple[str, Any]:
+        try:
+            name, value = text.split("=", 1)
+            return name, convert(value)
+        except ValueError:
+            raise argparse.ArgumentTypeError(f"expected {form}, not `{text}`") from None
+
+    parser.add_argument(f"--{option}", metavar=form, type=pair, action="append", default=[])
+
+
+def _read_npy(path: Path) -> NDArray[Any]:
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except ValueError as failure:
+        raise LaunchError(f"{path} is not a whole .npy file of numbers ({failure})") from None

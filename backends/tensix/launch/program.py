@@ -1,0 +1,95 @@
+"""One of the manifest's programs as a ttnn.ProgramDescriptor."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tkc.backends.tensix.launch.devices import Device, core_rectangle, load_ttnn
+from tkc.backends.tensix.launch.scalars import Json, scalar_word
+from tkc.backends.tensix.launch.tensors import Tensor, dtype_in_ttnn
+
+OWN_INCLUDE = re.compile(r'^#include "(tk_\w+\.h)"$', re.MULTILINE)
+_MOST_BUFFERS = 64
+
+
+def _with_headers(name: str, read: Callable[[str], str]) -> str:
+    """A file with tkc's headers written into it, so that tt-metal's caches see any change to them."""
+
+    def guarded(include: re.Match[str]) -> str:
+        guard = include[1].upper().replace(".", "_")
+        text = _with_headers(include[1], read).replace("#pragma once\n", "")
+        return f"#ifndef {guard}\n#define {guard}\n{text}#endif"
+
+    return OWN_INCLUDE.sub(guarded, read(name))
+
+
+class Program:
+    """One program on one device. Its descriptor is built once; a launch only renews the arguments."""
+
+    def __init__(
+        self, spec: Json, read: Callable[[str], str], tensors: Mapping[str, Tensor], device: Device
+    ) -> None:
+        ttnn, (width, height) = load_ttnn(), spec["grid"]
+        self._spec, self._cores = spec, core_rectangle(width, height)
+        on_noc = device.worker_core_from_logical_core
+        self._noc_tables = [on_noc(ttnn.CoreCoord(x, 0)).x for x in range(width)]
+        self._noc_tables += [on_noc(ttnn.CoreCoord(0, y)).y for y in range(height)]
+        self._descriptor = ttnn.ProgramDescriptor(
+            kernels=[self._kernel(kernel, read, tensors) for kernel in spec["kernels"]],
+            semaphores=[
+                ttnn.SemaphoreDescriptor(id=semaphore["number"], core_ranges=self._cores, initial_value=0)
+                for semaphore in spec["semaphores"]
+            ],
+            cbs=[self._buffer(buffer) for buffer in spec["buffers"]],
+        )
+
+    def launch(self, tensors: Mapping[str, Tensor], scalars: Mapping[str, float]) -> None:
+        for kernel, descriptor in zip(self._spec["kernels"], self._descriptor.kernels, strict=True):
+            words = (self._words(argument, tensors, scalars) for argument in kernel["arguments"])
+            descriptor.common_runtime_args = [word for some in words for word in some]
+        used = list(tensors.values())
+        # generic_op wants an input and an output at least, and uses them only to find the device.
+        load_ttnn().generic_op([*used, used[-1]], self._descriptor)
+
+    def _words(
+        self, argument: Json, tensors: Mapping[str, Tensor], scalars: Mapping[str, float]
+    ) -> list[int]:
+        if argument["kind"] == "address":
+            return [tensors[argument["tensor"]].buffer_address()]
+        return self._noc_tables if argument["kind"] == "noc_tables" else [scalar_word(argument, scalars)]
+
+    def _buffer(self, spec: Json) -> Any:
+        ttnn = load_ttnn()
+        dtype, size = dtype_in_ttnn(spec), spec["tile_bytes"]
+        page = ttnn.CBFormatDescriptor(buffer_index=spec["number"], data_format=dtype, page_size=size)
+        return ttnn.CBDescriptor(
+            total_size=spec["tiles"] * size, core_ranges=self._cores, format_descriptors=[page]
+        )
+
+    def _kernel(self, spec: Json, read: Callable[[str], str], tensors: Mapping[str, Tensor]) -> Any:
+        ttnn = load_ttnn()
+        accessors = [ttnn.TensorAccessorArgs(tensors[name]) for name in tensors_of([spec])]
+        return ttnn.KernelDescriptor(
+            kernel_source=_with_headers(spec["source"], read),
+            source_type=ttnn.KernelDescriptor.SourceType.SOURCE_CODE,
+            core_ranges=self._cores,
+            compile_time_args=[word for accessor in accessors for word in accessor.get_compile_time_args()],
+            config=self._config(spec["thread"]),
+        )
+
+    def _config(self, thread: str) -> Any:
+        ttnn, compute = load_ttnn(), self._spec["compute"]
+        if thread != "compute":
+            return ttnn.ReaderConfigDescriptor() if thread == "reader" else ttnn.WriterConfigDescriptor()
+        fidelity = getattr(ttnn.MathFidelity, compute["fidelity"])
+        config = ttnn.ComputeConfigDescriptor(math_fidelity=fidelity, fp32_dest_acc_en=compute["fp32_dst"])
+        direct = {buffer["number"] for buffer in self._spec["buffers"] if buffer["direct"]}
+        mode = ttnn.UnpackToDestMode
+        config.unpack_to_dest_mode = [
+            mode.UnpackToDestFp32 if n in direct else mode.Default for n in range(_MOST_BUFFERS)
+        ]
+        return config
+
+
+def tensors_of(kernels: list[Json]) -> list[str]:
+    return [a["tensor"] for kernel in kernels for a in kernel["arguments"] if a["kind"] == "address"]

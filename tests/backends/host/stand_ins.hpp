@@ -1,0 +1,95 @@
+// As much of tt-metal and ttnn as a generated descriptor function uses, so that it can run with no device.
+
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace tt {
+
+enum class ARCH { WORMHOLE_B0, BLACKHOLE };
+enum class DataFormat { Float16_b, Float32, Bfp8_b, Bfp4_b, Int32 };
+
+namespace tt_metal {
+
+enum class BufferType { DRAM, L1 };
+enum class TensorMemoryLayout { INTERLEAVED, HEIGHT_SHARDED };
+enum class Layout { ROW_MAJOR, TILE };
+enum class MathFidelity { LoFi, HiFi2, HiFi3, HiFi4 };
+enum class UnpackToDestMode { Default, UnpackToDestFp32 };
+
+struct CoreCoord { size_t x, y; };
+struct CoreRange { CoreRange(CoreCoord start = {}, CoreCoord end = {}) : start(start), end(end) {} CoreCoord start, end; };
+using CoreRangeSet = CoreRange;
+
+struct IDevice {
+    ARCH kind = ARCH::WORMHOLE_B0;
+    CoreCoord grid{8, 8};
+    ARCH arch() const { return kind; }
+    CoreCoord compute_with_storage_grid_size() const { return grid; }
+    CoreCoord worker_core_from_logical_core(CoreCoord core) const { return {core.x + 100, core.y + 200}; }
+};
+
+struct Buffer {
+    uint32_t start, page_bytes = 2048;
+    BufferType place = BufferType::DRAM;
+    TensorMemoryLayout dealing = TensorMemoryLayout::INTERLEAVED;
+    uint32_t address() const { return start; }
+    uint32_t page_size() const { return page_bytes; }
+    BufferType buffer_type() const { return place; }
+    TensorMemoryLayout buffer_layout() const { return dealing; }
+};
+
+// Its one word is the address plus 1, which tells whose it is.
+struct TensorAccessorArgs {
+    const Buffer& buffer;
+    explicit TensorAccessorArgs(const Buffer& buffer) : buffer(buffer) {}
+    void append_to(std::vector<uint32_t>& words) const { words.push_back(buffer.address() + 1); }
+};
+
+struct DataType { DataFormat format; };
+inline DataFormat datatype_to_dataformat_converter(DataType type) { return type.format; }
+
+struct Tensor {
+    Buffer memory;
+    std::vector<uint32_t> shape, padded;
+    Layout order = Layout::TILE;
+    DataFormat format = DataFormat::Float16_b;
+    const Buffer* buffer() const { return &memory; }
+    const std::vector<uint32_t>& logical_shape() const { return shape; }
+    const std::vector<uint32_t>& padded_shape() const { return padded; }
+    Layout layout() const { return order; }
+    DataType dtype() const { return {format}; }
+};
+
+struct CBFormatDescriptor { uint8_t buffer_index; DataFormat data_format; uint32_t page_size; };
+struct CBDescriptor { uint32_t total_size; CoreRangeSet core_ranges; std::vector<CBFormatDescriptor> format_descriptors; };
+struct SemaphoreDescriptor { uint32_t id; CoreRangeSet core_ranges; };
+struct ReaderConfigDescriptor {};
+struct WriterConfigDescriptor {};
+struct ComputeConfigDescriptor {
+    MathFidelity math_fidelity;
+    bool fp32_dest_acc_en;
+    std::vector<UnpackToDestMode> unpack_to_dest_mode;
+};
+
+struct KernelDescriptor {
+    using ConfigDescriptor = std::variant<ReaderConfigDescriptor, WriterConfigDescriptor, ComputeConfigDescriptor>;
+    std::string kernel_source;
+    CoreRangeSet core_ranges;
+    std::vector<std::pair<std::string, std::string>> defines;
+    std::vector<uint32_t> compile_time_args, common_runtime_args;
+    ConfigDescriptor config;
+};
+
+struct ProgramDescriptor {
+    std::vector<KernelDescriptor> kernels;
+    std::vector<SemaphoreDescriptor> semaphores;
+    std::vector<CBDescriptor> cbs;
+};
+
+}  // namespace tt_metal
+}  // namespace tt
