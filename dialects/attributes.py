@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 import re
-from collections.abc import Callable, Iterable
 from enum import StrEnum
 from typing import ClassVar, Generic, TypeVar, cast
 
@@ -14,11 +12,12 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from tkc.diagnostics import KernelError, Span
+from tkc.dialects import syntax
 from tkc.dialects.functions import Accuracy
-from tkc.dialects.index import Condition, Expr, Kind, apply
-from tkc.dialects.records import Access, Axis, Block, Dim, Formula, Layout, Role, Route, Scalar, Shape, Tensor
+from tkc.dialects.index import Condition, Expr
+from tkc.dialects.records import Access, Axis, Block, Role, Route, Scalar, Shape, Tensor
 from tkc.formats import DType, Fidelity, Precision
-from tkc.placement import Memory, Sender, Shards, Thread
+from tkc.placement import Layout, Memory, Sender, Shards, Thread
 from tkc.schedule import Schedule, read_schedules, write_schedule
 
 T = TypeVar("T")
@@ -33,118 +32,6 @@ class _Record(Data[T], SpacedOpaqueSyntaxAttribute, Generic[T]):
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(self.text())
-
-
-def _listed(
-    parser: AttrParser, brackets: AttrParser.Delimiter, item: Callable[[AttrParser], T]
-) -> tuple[T, ...]:
-    return tuple(parser.parse_comma_separated_list(brackets, lambda: item(parser)))
-
-
-def _commas(items: Iterable[object]) -> str:
-    return ", ".join(map(str, items))
-
-
-def _integer(parser: AttrParser) -> int:
-    return parser.parse_integer(allow_boolean=False, allow_negative=False)
-
-
-def _word(parser: AttrParser, choices: type[E]) -> E:
-    return choices(parser.parse_keyword_in([choice.value for choice in choices]))
-
-
-def _expr(parser: AttrParser) -> Expr:
-    value = _product(parser) * -1 if parser.parse_optional_punctuation("-") else _product(parser)
-    while sign := parser.parse_optional_punctuation("+") or parser.parse_optional_punctuation("-"):
-        value += _product(parser) * (1 if sign == "+" else -1)
-    return value
-
-
-def _product(parser: AttrParser) -> Expr:
-    value = _factor(parser)
-    while word := parser.parse_optional_punctuation("*") or parser.parse_optional_keyword_in(
-        ("floordiv", "mod")
-    ):
-        constant = _integer(parser)
-        if word != "*" and constant == 0:
-            parser.raise_error("division by zero")
-        value = value * constant if word == "*" else apply(cast(Kind, word), value, Expr.of(constant))
-    return value
-
-
-def _factor(parser: AttrParser) -> Expr:
-    if parser.parse_optional_punctuation("("):
-        value = _expr(parser)
-        parser.parse_punctuation(")")
-        return value
-    name = parser.parse_optional_identifier()
-    if name is None:
-        return Expr.of(_integer(parser))
-    if name not in ("min", "max"):
-        return Expr.of(name)
-    operands = _listed(parser, parser.Delimiter.PAREN, _expr)
-    if len(operands) != 2:
-        parser.raise_error(f"`{name}` takes two operands")
-    return apply(name, *operands)
-
-
-def _condition(parser: AttrParser) -> Condition:
-    lhs = _expr(parser)
-    if parser.parse_optional_punctuation("<"):
-        return Condition(lhs, "<", _expr(parser))
-    word = parser.parse_keyword_in(("eq", "ne"))
-    return Condition(lhs, "==" if word == "eq" else "!=", _expr(parser))
-
-
-def _shape(parser: AttrParser) -> Shape:
-    rows = _integer(parser)
-    rest = parser.parse_optional_identifier() or ""
-    if not re.fullmatch(r"x[1-9]\d*", rest):
-        parser.raise_error("expected a size such as 4x8")
-    return Shape(rows, int(rest[1:]))
-
-
-def _number(parser: AttrParser) -> float:
-    sign = -1.0 if parser.parse_optional_punctuation("-") else 1.0
-    word = parser.parse_optional_keyword_in(("inf", "nan"))
-    return sign * float(word or parser.parse_number())
-
-
-def _number_text(value: float) -> str:
-    # MLIR's lexer wants a point before an exponent.
-    return re.sub(r"^(-?\d+)e", r"\1.0e", repr(value)) if math.isfinite(value) else str(value)
-
-
-def _scalar(parser: AttrParser) -> Scalar:
-    if symbol := parser.parse_optional_symbol_name():
-        return symbol.data
-    if parser.parse_optional_punctuation("("):
-        function = parser.parse_identifier()
-        operands: list[Scalar] = []
-        while not parser.parse_optional_punctuation(")"):
-            operands.append(_scalar(parser))
-        return Formula(function, tuple(operands))
-    return _number(parser)
-
-
-def _scalar_text(value: Scalar) -> str:
-    if isinstance(value, Formula):
-        return f"({' '.join([value.function, *map(_scalar_text, value.operands)])})"
-    return f"@{value}" if isinstance(value, str) else _number_text(value)
-
-
-def _dim(parser: AttrParser) -> Dim:
-    name = parser.parse_optional_identifier()
-    if name is None:
-        return Dim(_integer(parser))
-    is_block = parser.parse_optional_keyword("of") is not None
-    if not is_block:
-        parser.parse_punctuation("=")
-    return Dim(_integer(parser), name, is_block)
-
-
-def _dim_text(dim: Dim) -> str:
-    return f"{dim.name}{' of ' if dim.is_block else '='}{dim.size}" if dim.name else str(dim.size)
 
 
 @irdl_attr_definition
@@ -174,7 +61,7 @@ class CountAttr(_Record[int]):
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> int:
-        return _integer(parser)
+        return syntax.parse_count(parser)
 
 
 @irdl_attr_definition
@@ -183,10 +70,10 @@ class CountsAttr(_Record[tuple[int, ...]]):
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> tuple[int, ...]:
-        return _listed(parser, parser.Delimiter.SQUARE, _integer)
+        return syntax.parse_list(parser, parser.Delimiter.SQUARE, syntax.parse_count)
 
     def text(self) -> str:
-        return f"[{_commas(self.data)}]"
+        return f"[{syntax.commas(self.data)}]"
 
 
 @irdl_attr_definition
@@ -195,10 +82,10 @@ class NumberAttr(_Record[float]):
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> float:
-        return _number(parser)
+        return syntax.parse_number(parser)
 
     def text(self) -> str:
-        return _number_text(self.data)
+        return syntax.number_text(self.data)
 
 
 @irdl_attr_definition
@@ -207,10 +94,10 @@ class ScalarAttr(_Record[Scalar]):
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Scalar:
-        return _scalar(parser)
+        return syntax.parse_scalar(parser)
 
     def text(self) -> str:
-        return _scalar_text(self.data)
+        return syntax.scalar_text(self.data)
 
 
 @irdl_attr_definition
@@ -219,7 +106,7 @@ class ExprAttr(_Record[Expr]):
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Expr:
-        return _expr(parser)
+        return syntax.parse_expr(parser)
 
 
 @irdl_attr_definition
@@ -228,10 +115,10 @@ class IndexAttr(_Record[tuple[Expr, ...]]):
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> tuple[Expr, ...]:
-        return _listed(parser, parser.Delimiter.SQUARE, _expr)
+        return syntax.parse_list(parser, parser.Delimiter.SQUARE, syntax.parse_expr)
 
     def text(self) -> str:
-        return f"[{_commas(self.data)}]"
+        return f"[{syntax.commas(self.data)}]"
 
 
 @irdl_attr_definition
@@ -242,10 +129,10 @@ class ConditionsAttr(_Record[tuple[Condition, ...]]):
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> tuple[Condition, ...]:
-        return _listed(parser, parser.Delimiter.PAREN, _condition)
+        return syntax.parse_list(parser, parser.Delimiter.PAREN, syntax.parse_condition)
 
     def text(self) -> str:
-        return f"({_commas(self.data)})".replace("==", "eq").replace("!=", "ne")
+        return f"({syntax.commas(self.data)})".replace("==", "eq").replace("!=", "ne")
 
 
 @irdl_attr_definition
@@ -254,7 +141,7 @@ class ShapeAttr(_Record[Shape]):
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Shape:
-        return _shape(parser)
+        return syntax.parse_shape(parser)
 
 
 @irdl_attr_definition
@@ -266,7 +153,7 @@ class AccessAttr(_Record[Access]):
         return Access(SymbolAttr.parse_parameter(parser), IndexAttr.parse_parameter(parser))
 
     def text(self) -> str:
-        return f"@{self.data.symbol}[{_commas(self.data.index)}]"
+        return f"@{self.data.symbol}[{syntax.commas(self.data.index)}]"
 
 
 @irdl_attr_definition
@@ -275,10 +162,10 @@ class AccessesAttr(_Record[tuple[Access, ...]]):
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> tuple[Access, ...]:
-        return _listed(parser, parser.Delimiter.PAREN, AccessAttr.parse_parameter)
+        return syntax.parse_list(parser, parser.Delimiter.PAREN, AccessAttr.parse_parameter)
 
     def text(self) -> str:
-        return f"({_commas(AccessAttr(access).text() for access in self.data)})"
+        return f"({syntax.commas(AccessAttr(access).text() for access in self.data)})"
 
 
 @irdl_attr_definition
@@ -307,9 +194,9 @@ class MemoryAttr(_Record[Memory]):
         word = parser.parse_keyword_in(("dram", "l1", "stream", "shards", "ring"))
         if word not in ("shards", "ring"):
             return Memory(word == "l1", is_stream=word == "stream")
-        rows, cols = _shape(parser)
+        rows, cols = syntax.parse_shape(parser)
         parser.parse_keyword("on")
-        width, height = _shape(parser)
+        width, height = syntax.parse_shape(parser)
         return Memory(True, Shards((rows, cols), (width, height)), is_stream=word == "ring")
 
     def text(self) -> str:
@@ -326,14 +213,11 @@ class RouteAttr(_Record[Route]):
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Route:
         def count(keyword: str, default: int) -> int:
-            return _integer(parser) if parser.parse_optional_keyword(keyword) else default
+            return syntax.parse_count(parser) if parser.parse_optional_keyword(keyword) else default
 
         with parser.in_parens():
-            mover, depth, sender = (
-                _word(parser, Thread),
-                count("depth", 2),
-                _word(parser, Sender),
-            )
+            mover, depth = syntax.parse_choice(parser, Thread), count("depth", 2)
+            sender = syntax.parse_choice(parser, Sender)
             batch, strips, assist = count("batch", 0), count("strips", 1), count("assist", 0)
             linked = not parser.parse_optional_keyword("unlinked")
             return Route(mover, depth, sender, batch, linked, strips, assist)
@@ -371,7 +255,7 @@ class _Choice(_Record[E], Generic[E]):
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> E:
-        return cast(E, _word(parser, cls.choices))
+        return cast(E, syntax.parse_choice(parser, cls.choices))
 
 
 @irdl_attr_definition
@@ -423,10 +307,13 @@ class TensorType(Data[Tensor], TypeAttribute):
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Tensor:
         with parser.in_angle_brackets():
-            return Tensor(_word(parser, DType), _listed(parser, parser.Delimiter.SQUARE, _dim))
+            return Tensor(
+                syntax.parse_choice(parser, DType),
+                syntax.parse_list(parser, parser.Delimiter.SQUARE, syntax.parse_dim),
+            )
 
     def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(f"<{self.data.dtype}[{_commas(map(_dim_text, self.data.dims))}]>")
+        printer.print_string(f"<{self.data.dtype}[{syntax.commas(map(syntax.dim_text, self.data.dims))}]>")
 
 
 @irdl_attr_definition
@@ -438,8 +325,8 @@ class BlockType(Data[Block], TypeAttribute):
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Block:
         with parser.in_angle_brackets():
-            shape = _shape(parser)
-            return Block(_word(parser, DType), shape)
+            shape = syntax.parse_shape(parser)
+            return Block(syntax.parse_choice(parser, DType), shape)
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(f"<{self.data.shape} {self.data.dtype}>")
@@ -454,7 +341,7 @@ class VectorType(Data[DType], TypeAttribute):
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> DType:
         with parser.in_angle_brackets():
-            return _word(parser, DType)
+            return syntax.parse_choice(parser, DType)
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(f"<{self.data}>")

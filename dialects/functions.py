@@ -12,14 +12,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tkc.formats import DType
-
-Array = NDArray[Any]
+from tkc.rounding import Array
 
 TINY = 1e-30
 """The SFPU flushes subnormals, also part way through a routine, so any result may be off by this much."""

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from tkc.dialects.index import Expr, linearise
 from tkc.formats import TILE, DType, ceil_div
-from tkc.placement import Layout as Layout
-from tkc.placement import Memory, Sender, Thread
+from tkc.placement import Layout, Memory, Sender, Thread
 
 
 class Shape(NamedTuple):

@@ -41,19 +41,18 @@ def print_ir(op: Operation, locations: bool = False) -> str:
     return stream.getvalue() + "\n"
 
 
+def _span_at(file: str, text: str, position: int) -> Span:
+    return Span(file, text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position))
+
+
 class _LocatingParser(Parser):
     """Gives each op without a `loc(...)` its own place in the text."""
-
-    def span_at(self, position: int) -> Span:
-        text = self.lexer.input.content
-        line_start = text.rfind("\n", 0, position) + 1
-        return Span(self.lexer.input.name, text.count("\n", 0, position) + 1, position - line_start + 1)
 
     def parse_operation(self) -> Operation:
         start = self.pos
         op = super().parse_operation()
         if isinstance(op, Op) and isinstance(op.location, UnknownLoc):
-            op.at(self.span_at(start))
+            op.at(_span_at(self.lexer.input.name, self.lexer.input.content, start))
         # `{ }` parses as no block at all, where one empty block is meant.
         for region in op.regions[:1]:
             if not region.blocks:
@@ -66,9 +65,7 @@ def parse_ir(text: str, file: str = "<ir>") -> ModuleOp:
     try:
         module = _LocatingParser(new_context(), text, file).parse_module()
     except ParseError as failure:
-        start = failure.span.start
-        span = Span(file, text.count("\n", 0, start) + 1, start - text.rfind("\n", 0, start))
-        raise error(failure.msg, span) from None
+        raise error(failure.msg, _span_at(file, text, failure.span.start)) from None
     except RecursionError:
         raise error("the IR is nested too deeply", Span(file, 1, 1)) from None
     verify_ir(module)

@@ -10,7 +10,7 @@ from xdsl.ir import Block, Operation
 
 from tkc.dialects import cb, dst, tile
 from tkc.dialects.base import ops_in
-from tkc.dialects.dst_state import State, effect, missing, needs
+from tkc.dialects.dst.state import State, effect, missing, needs
 from tkc.passes.base import ProgramPass
 
 Buffers = Mapping[str, cb.BufferOp]

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from tkc.diagnostics import Span, error
 from tkc.formats import DType
@@ -22,9 +22,7 @@ from tkc.frontend.dims import shape_of, solve_dims
 from tkc.frontend.limits import MAX_MULTIPLIED_POWER
 from tkc.frontend.parser import quoting
 from tkc.frontend.scope import CONSTANTS, MARKERS, callee_of, inout_arguments, rebound_in
-from tkc.rounding import round_to
-
-Array = NDArray[Any]
+from tkc.rounding import Array, round_to
 
 Meanings = Mapping[str, Callable[..., Any]]
 """What each operator and built-in function does. Unary minus is `neg`, and `cast` also stores arguments."""

@@ -46,33 +46,12 @@ from tkc.dialects.tile.tensors import (
 from tkc.dialects.tile.values import ConstantOp, ConvertOp, IotaOp, MapOp, MatmulOp, ScalarOp
 
 __all__ = ["TILE_DIALECT", "kernel_of", "ranges_at", "region", "thread_of", "yielded"]
-__all__ += [
-    "ForOp",
-    "IfOp",
-    "KernelOp",
-    "ParameterOp",
-    "ProgramOp",
-    "StageOp",
-    "TensorOp",
-    "ThreadOp",
-    "YieldOp",
-]
+__all__ += ["ForOp", "IfOp", "KernelOp", "ParameterOp", "ProgramOp", "StageOp", "TensorOp", "ThreadOp"]
+__all__ += ["YieldOp"]
 __all__ += ["ConstantOp", "ConvertOp", "IotaOp", "MapOp", "MatmulOp", "ScalarOp"]
 __all__ += ["GatherOp", "HadamardOp", "InsertOp", "LoadOp", "LoopOp", "ReduceOp", "StoreOp", "ViewOp"]
-__all__ += [
-    "ButterfliesOp",
-    "CombineOp",
-    "FlipOp",
-    "FoldOp",
-    "GroupOp",
-    "MaskOp",
-    "PickOp",
-    "ReadElementsOp",
-    "ReadOp",
-    "SliceOp",
-    "SpreadOp",
-    "WriteOp",
-]
+__all__ += ["ButterfliesOp", "CombineOp", "FlipOp", "FoldOp", "GroupOp", "MaskOp", "PickOp"]
+__all__ += ["ReadElementsOp", "ReadOp", "SliceOp", "SpreadOp", "WriteOp"]
 
 TILE_DIALECT = Dialect(
     "tile",

@@ -9,11 +9,12 @@ from xdsl.ir import Operation
 from tkc.backends.engine.checks.fault import fault
 from tkc.backends.engine.runtime import Machine, Observer, Step, Watcher, Worker
 from tkc.backends.engine.state import Place
-from tkc.dialects import cb, dst, dst_state
+from tkc.dialects import cb, dst
+from tkc.dialects.dst.state import State, effect, missing
 from tkc.dialects.text import print_ir
 
 Settings = frozenset[tuple[str, Hashable]]
-"""A `dst_state.State`. It is empty until `dst.startup`."""
+"""A `State`. It is empty until `dst.startup`."""
 
 
 class SetupRules(Observer):
@@ -46,12 +47,12 @@ class SetupRules(Observer):
 
         return advance
 
-    def _apply(self, op: Operation, state: dst_state.State, place: Place) -> None:
+    def _apply(self, op: Operation, state: State, place: Place) -> None:
         if isinstance(op, dst.StartupOp) and state:
             raise fault(op, place, "`dst.startup` runs a second time", "use `dst.format` to change formats")
         if not isinstance(op, dst.StartupOp) and not state:
             raise fault(op, place, f"`{op.name}` runs before `dst.startup`", "run `insert-inits`")
-        if lacking := dst_state.missing(op, state, self._buffers):
+        if lacking := missing(op, state, self._buffers):
             needed = " and ".join(f"`{print_ir(each).strip()}`" for each in lacking)
             raise fault(op, place, f"`{op.name}` needs {needed} first", "run `insert-inits`")
-        state |= dst_state.effect(op, self._buffers)
+        state |= effect(op, self._buffers)

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from xdsl.dialects.builtin import UnitAttr
-from xdsl.ir import Dialect, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
@@ -31,11 +31,11 @@ from tkc.dialects.attributes import (
     NumberAttr,
     RegisterAttr,
     ShapeAttr,
-    SymbolAttr,
     VectorType,
     WordAttr,
 )
 from tkc.dialects.base import Op, flag, require
+from tkc.dialects.dst.setup import StateOp
 from tkc.dialects.functions import REDUCERS
 from tkc.dialects.index import TILE_COL, TILE_K, TILE_ROW, Condition, Expr
 from tkc.dialects.records import Access, Axis, Shape
@@ -374,116 +374,3 @@ class PackOp(StepOp):
     def verify_(self) -> None:
         is_one_tile = TILE_COL not in self.window.data.position.variables
         require(self.summed is None or is_one_tile, "each row of a sum goes to one tile")
-
-
-class StateOp(Op):
-    """Sets up the unpacker, the FPU, the SFPU or the packer. `dst_state` says which step needs what."""
-
-
-@irdl_op_definition
-class AccumulateOp(StateOp):
-    """From here on, packs add to what is in L1 if the conditions hold, and otherwise overwrite it."""
-
-    name = "dst.accumulate"
-    conditions = prop_def(ConditionsAttr)
-    assembly_format = "`if` $conditions attr-dict"
-
-    def __init__(self, conditions: Sequence[Condition]) -> None:
-        self.assemble(conditions=ConditionsAttr(tuple(conditions)))
-
-
-@irdl_op_definition
-class OverwriteOp(StateOp):
-    """From here on, packs overwrite what is in L1."""
-
-    name = "dst.overwrite"
-    assembly_format = "attr-dict"
-
-    def __init__(self) -> None:
-        self.assemble()
-
-
-@irdl_op_definition
-class StartupOp(StateOp):
-    """Comes first and once: sets SrcA, SrcB and the packer to these buffers' formats."""
-
-    name = "dst.startup"
-    srca = prop_def(SymbolAttr)
-    srcb = prop_def(SymbolAttr)
-    pack = prop_def(SymbolAttr)
-    assembly_format = "$srca `,` $srcb `->` $pack attr-dict"
-
-    def __init__(self, srca: str, srcb: str, pack: str) -> None:
-        self.assemble(srca=SymbolAttr(srca), srcb=SymbolAttr(srcb), pack=SymbolAttr(pack))
-
-
-@irdl_op_definition
-class FormatOp(StateOp):
-    """Switches `srca`, `srcb` or `pack` to a buffer's format."""
-
-    name = "dst.format"
-    unit = prop_def(WordAttr)
-    buffer = prop_def(SymbolAttr)
-    assembly_format = "$unit $buffer attr-dict"
-
-    def __init__(self, unit: str, buffer: str) -> None:
-        self.assemble(unit=WordAttr(unit), buffer=SymbolAttr(buffer))
-
-    def verify_(self) -> None:
-        require(self.unit.data in ("srca", "srcb", "pack"), "the unit is srca, srcb or pack")
-
-
-@irdl_op_definition
-class InitUnpackOp(StateOp):
-    """Prepares for `dst.unpack` and `dst.combine` from buffers of this one's format."""
-
-    name = "dst.init_unpack"
-    buffer = prop_def(SymbolAttr)
-    flipped = opt_prop_def(UnitAttr)
-    assembly_format = "$buffer (`flipped` $flipped^)? attr-dict"
-
-    def __init__(self, buffer: str, flipped: bool) -> None:
-        self.assemble(buffer=SymbolAttr(buffer), flipped=flag(flipped))
-
-
-@irdl_op_definition
-class InitMatmulOp(StateOp):
-    """Prepares for `dst.matmul` with these formats, this subblock and this row stride."""
-
-    name = "dst.init_matmul"
-    lhs = prop_def(SymbolAttr)
-    rhs = prop_def(SymbolAttr)
-    subblock = prop_def(ShapeAttr)
-    row_stride = prop_def(CountAttr)
-    flipped = opt_prop_def(UnitAttr)
-    assembly_format = "$lhs `,` $rhs (`flipped` $flipped^)? `by` $subblock `stride` $row_stride attr-dict"
-
-    def __init__(self, lhs: str, rhs: str, subblock: Shape, row_stride: int, flipped: bool) -> None:
-        self.assemble(
-            lhs=SymbolAttr(lhs),
-            rhs=SymbolAttr(rhs),
-            subblock=ShapeAttr(subblock),
-            row_stride=CountAttr(row_stride),
-            flipped=flag(flipped),
-        )
-
-
-@irdl_op_definition
-class InitSfpuOp(StateOp):
-    """Prepares for every step that uses the SFPU."""
-
-    name = "dst.init_sfpu"
-    assembly_format = "attr-dict"
-
-    def __init__(self) -> None:
-        self.assemble()
-
-
-DST_DIALECT = Dialect(
-    "dst",
-    [
-        *(ComputeOp, UnpackOp, MatmulOp, CombineOp, FoldOp, SpreadOp, TakeRowsOp, ButterfliesOp, MaskOp),
-        *(SfpuOp, LoadOp, StoreOp, PackOp),
-        *(AccumulateOp, OverwriteOp, StartupOp, FormatOp, InitUnpackOp, InitMatmulOp, InitSfpuOp),
-    ],
-)
