@@ -32,7 +32,7 @@ _NOWHERE = UnknownLoc()
 
 
 class _Concrete(ABCMeta):
-    """xDSL's ops are abstract base classes, for which `isinstance` is slow. Nothing is registered with ours."""
+    """`isinstance` is slow for xDSL's abstract base classes, and our ops have no virtual subclasses."""
 
     __instancecheck__ = type.__instancecheck__
 

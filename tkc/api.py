@@ -11,9 +11,9 @@ from tkc import host_tensors
 from tkc.arguments import Arguments, bind_arguments
 from tkc.arrays import as_argument
 from tkc.backends.tensix.device import layout_of, signature_of, storage_of
-from tkc.diagnostics import did_you_mean, error
+from tkc.diagnostics import did_you_mean, error, quoting
 from tkc.dialects.records import Role
-from tkc.driver import FilePath, Job, Options, prepare, quoting, read_source
+from tkc.driver import FilePath, Job, Options, prepare, read_source
 from tkc.execution import Executable, device_options, within_free_l1
 from tkc.formats import Precision
 from tkc.frontend import SourceFile

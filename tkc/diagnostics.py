@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -47,7 +48,7 @@ class KernelError(Exception):
         super().__init__(*diagnostics)
         self.diagnostics = diagnostics
         self.sources: dict[str, str] = {}
-        """File name to text, for the excerpts. Whoever read the files fills it in on the way out."""
+        """File name to text, for the excerpts. `quoting` fills it in on the way out."""
 
     def __str__(self) -> str:
         return "\n".join(diagnostic.render(self.sources) for diagnostic in self.diagnostics)
@@ -59,6 +60,16 @@ class KernelWarning(UserWarning):
 
 def error(message: str, span: Span | None = None, help: str | None = None) -> KernelError:
     return KernelError(Diagnostic(message, span, help))
+
+
+@contextmanager
+def quoting(texts: Mapping[str, str]) -> Generator[None]:
+    """Lets the errors raised inside show the lines that they point at. `texts` are by file name."""
+    try:
+        yield
+    except KernelError as failure:
+        failure.sources = {**texts, **failure.sources}
+        raise
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str | None:

@@ -13,7 +13,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tkc.diagnostics import KernelError, KernelWarning, Span, did_you_mean, error
+from tkc.diagnostics import KernelError, KernelWarning, Span, did_you_mean, error, quoting
 from tkc.dialects import tile
 from tkc.dialects.attributes import ScheduleAttr
 from tkc.dialects.text import new_context
@@ -65,16 +65,6 @@ class Compiled:
     @property
     def schedule(self) -> Schedule:
         return schedule_of(tile.kernel_of(self.module))
-
-
-@contextmanager
-def quoting(texts: Mapping[str, str]) -> Generator[None]:
-    """Let errors show the lines that they point at."""
-    try:
-        yield
-    except KernelError as failure:
-        failure.sources |= texts
-        raise
 
 
 def read_source(path: FilePath) -> SourceFile:

@@ -11,8 +11,9 @@ from tkc.backends import numpy as numpy_backend
 from tkc.backends.engine.limits import tensor_l1_bytes
 from tkc.backends.sim import simulate
 from tkc.backends.timing.run import Timing
+from tkc.diagnostics import quoting
 from tkc.dialects import tile
-from tkc.driver import Compiled, Job, compile_job, quoting
+from tkc.driver import Compiled, Job, compile_job
 from tkc.placement import Memory
 from tkc.rounding import Array
 from tkc.targets import TARGETS

@@ -15,12 +15,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tkc.diagnostics import Span, error
+from tkc.diagnostics import Span, error, quoting
 from tkc.formats import DType
 from tkc.frontend import syntax as s
 from tkc.frontend.dims import shape_of, solve_dims
 from tkc.frontend.limits import MAX_MULTIPLIED_POWER
-from tkc.frontend.parser import quoting
 from tkc.frontend.scope import CONSTANTS, MARKERS, callee_of, inout_arguments, rebound_in
 from tkc.rounding import Array, round_to
 
@@ -38,7 +37,7 @@ def evaluate(
     meanings: Meanings | None = None,
 ) -> dict[str, Array]:
     """Each `inout` and output, unrounded. Inputs are first rounded to their declared dtypes."""
-    with quoting(source.file, source.text), np.errstate(all="ignore"):
+    with quoting({source.file: source.text}), np.errstate(all="ignore"):
         call = _Call(source, kernel, dims, block_size, meanings or MEANINGS)
         return call.run_kernel(kernel, {**inputs, **scalars})
 

@@ -11,11 +11,11 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tkc.arrays import as_argument, relative_error
 from tkc.backends.timing.run import Timing, time_kernel
-from tkc.diagnostics import Diagnostic, KernelError, did_you_mean, error
+from tkc.diagnostics import Diagnostic, KernelError, did_you_mean, error, quoting
 from tkc.dialects import tile
 from tkc.dialects.base import ops_in, span_of
 from tkc.dialects.records import Role
-from tkc.driver import Job, check_fits_card, quoting
+from tkc.driver import Job, check_fits_card
 from tkc.execution import Executable
 from tkc.formats import TILE
 from tkc.host_memory import check_fits_host

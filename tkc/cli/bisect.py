@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 
 from tkc.cli import options, progress, subjects
 from tkc.cli.report import Report, describe
+from tkc.diagnostics import quoting
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -17,7 +18,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> Report:
     from tkc.arrays import open_npy
     from tkc.debug.watch import Watch, first_bad_pass
-    from tkc.driver import quoting
     from tkc.host_memory import check_fits_host
     from tkc.passes.pipeline import OPTIONAL
     from tkc.trial import check_names, given_inputs

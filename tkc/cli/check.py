@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 
 from tkc.cli import options, progress, subjects
 from tkc.cli.report import Report
+from tkc.diagnostics import quoting
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -16,7 +17,7 @@ def run(args: Namespace) -> Report:
     from tkc.backends.engine.limits import l1_bytes
     from tkc.debug.levels import is_device_code
     from tkc.dialects.tile import kernel_of
-    from tkc.driver import quoting, run_passes
+    from tkc.driver import run_passes
     from tkc.passes.check import Check
 
     subject = subjects.subject_of(args, subjects.read(args))

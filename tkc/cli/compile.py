@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tkc.cli import options
 from tkc.cli.report import Report, UsageError
+from tkc.diagnostics import quoting
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -18,7 +19,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> Report:
     from tkc.backends.tensix.emit import emit
-    from tkc.driver import quoting
     from tkc.files import check_folder, write_folder
 
     if not args.output:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from tkc.cli import progress, subjects
 from tkc.cli.report import Report, UsageError, describe
-from tkc.diagnostics import KernelError
+from tkc.diagnostics import KernelError, quoting
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -116,7 +116,6 @@ def _optimise(args: Namespace, text: str) -> Report:
 
 def _record(args: Namespace, subject: Subject, passes: list[ModulePass], history: History) -> None:
     from tkc.debug.watch import Watch
-    from tkc.driver import quoting
 
     def after(done: ModulePass, module: ModuleOp) -> None:
         progress.show(f"running passes, past `{done.name}`")

@@ -10,8 +10,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from tkc.debug.levels import passes_left
+from tkc.diagnostics import quoting
 from tkc.dialects.text import parse_ir
-from tkc.driver import Job, Options, check_fits_card, prepare, quoting
+from tkc.driver import Job, Options, check_fits_card, prepare
 from tkc.frontend import parse
 from tkc.passes.pipeline import pipeline
 

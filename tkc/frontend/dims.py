@@ -6,10 +6,9 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 
-from tkc.diagnostics import Diagnostic, KernelError, did_you_mean, error
+from tkc.diagnostics import Diagnostic, KernelError, did_you_mean, error, quoting
 from tkc.frontend import syntax as s
 from tkc.frontend.limits import MAX_ELEMENTS, MAX_SIZE
-from tkc.frontend.parser import quoting
 
 Shapes = Mapping[str, tuple[int, ...]]
 _Equation = tuple[s.Expression, int]
@@ -20,7 +19,7 @@ def bind_dims(
     source: s.SourceFile, kernel: s.Kernel, defines: Mapping[str, int], shapes: Shapes
 ) -> dict[str, int]:
     """`shapes` may hold any of the kernel's tensors, or none."""
-    with quoting(source.file, source.text):
+    with quoting({source.file: source.text}):
         for name, value in defines.items():
             if name not in source.dims:
                 help = did_you_mean(name, source.dims) or f"its dims are: {', '.join(source.dims) or 'none'}"

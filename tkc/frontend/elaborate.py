@@ -9,7 +9,7 @@ from dataclasses import replace
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from tkc.diagnostics import Diagnostic, KernelError, Span, did_you_mean
+from tkc.diagnostics import Diagnostic, KernelError, Span, did_you_mean, quoting
 from tkc.dialects import tile
 from tkc.dialects.index import Expr, stop_of
 from tkc.dialects.records import Role, Storage
@@ -19,7 +19,6 @@ from tkc.frontend import syntax as s
 from tkc.frontend.builtins import BUILTINS, parameters_of
 from tkc.frontend.dims import check_sizes
 from tkc.frontend.graph import Graph, LimitError, Names
-from tkc.frontend.parser import quoting
 from tkc.frontend.scope import CONSTANTS, MARKERS, callee_of, inout_arguments, library, rebound_in
 from tkc.frontend.values import Block, Cut, Kind, Node, Number, Position, Runtime, Value, describe
 from tkc.frontend.variables import AlreadyReported, Frame
@@ -36,7 +35,7 @@ def elaborate(
     observe: Observer | None = None,
 ) -> ModuleOp:
     """`observe` is shown each expression with its value, each time that it is evaluated."""
-    with quoting(source.file, source.text):
+    with quoting({source.file: source.text}):
         check_sizes(source, kernel)
         ops = _Elaborator(source, kernel, dims, observe).run(kernel)
     return ModuleOp([tile.KernelOp(kernel.name, target, Precision(precision), ops).at(kernel.span)])

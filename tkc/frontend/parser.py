@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from lark import Lark, Token, UnexpectedToken
 
-from tkc.diagnostics import KernelError, did_you_mean, error
+from tkc.diagnostics import KernelError, did_you_mean, error, quoting
 from tkc.frontend import habits
 from tkc.frontend.limits import MAX_FILE_BYTES
 from tkc.frontend.reading import normalise
@@ -22,16 +21,6 @@ _WORDS = {"NAME": "a name", END: "the end of the statement", "_IN": "`in`"}
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 
 
-@contextmanager
-def quoting(file: str, text: str) -> Generator[None]:
-    """Lets the errors raised inside show their lines of `text`."""
-    try:
-        yield
-    except KernelError as failure:
-        failure.sources.setdefault(file, text)
-        raise
-
-
 def parse(text: str, file: str = "<kernel>") -> SourceFile:
     if len(text) > MAX_FILE_BYTES:
         raise error(f"{file} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
@@ -39,7 +28,7 @@ def parse(text: str, file: str = "<kernel>") -> SourceFile:
     lark: Any = _parser()  # Its interactive parser is only partly annotated.
     state, terminals = lark.parse_interactive(""), _terminals()
     statement: list[Word] = []
-    with quoting(file, text):
+    with quoting({file: text}):
         for word in tokenise(text, file):
             token = Token(terminals.get(word.kind, word.kind), word.text)
             token.value = word

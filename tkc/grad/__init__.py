@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from tkc.diagnostics import error
+from tkc.diagnostics import error, quoting
 from tkc.formats import DType
 from tkc.frontend import syntax as s
-from tkc.frontend.parser import quoting
 from tkc.grad import terms
 from tkc.grad.printer import Port, dims_text, kernel_text, type_of
 from tkc.grad.reverse import chosen_inputs, sweep
@@ -25,7 +24,7 @@ def backward_source(
 
     It is derived at `dims` and holds at other sizes too. `defaults` replace those of the source's dims.
     """
-    with quoting(source.file, source.text):
+    with quoting({source.file: source.text}):
         traced = trace(source, kernel, dims)
         seeds, chosen = seed_ports(traced), chosen_inputs(kernel, wrt)
         gradients = sweep(traced, {name: port.term for name, port in seeds.items()}, chosen)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from tkc.diagnostics import quoting
 from tkc.formats import DType
-from tkc.frontend.parser import quoting
 from tkc.grad import gradient_ports, input_ports, naming, seed_ports, terms
 from tkc.grad.printer import Port, dims_text, kernel_text, type_of
 from tkc.grad.reverse import sweep
@@ -23,7 +23,7 @@ class Pieces:
 
     def __init__(self, traced: Trace, wrt: Sequence[str], dtype: DType) -> None:
         self._traced = traced
-        with quoting(traced.source.file, traced.source.text):
+        with quoting({traced.source.file: traced.source.text}):
             self._seeds = seed_ports(traced)
             self._gradients = sweep(traced, {name: port.term for name, port in self._seeds.items()}, wrt)
             self._results = gradient_ports(traced, self._gradients, wrt)
@@ -77,7 +77,7 @@ class Pieces:
         needed = terms.in_order((port.term for port in results), {port.term for port in offered})
         parameters = [*input_ports(traced, kernel.inputs), *(port for port in offered if port.term in needed)]
         parameters += [*seeds, *input_ports(traced, kernel.scalars)]
-        with quoting(traced.source.file, traced.source.text):
+        with quoting({traced.source.file: traced.source.text}):
             text = kernel_text(traced, f"{kernel.name}_{suffix}", parameters, results, self._gradients)
         return dims_text(traced.source, traced.dims) + text
 

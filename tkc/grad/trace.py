@@ -7,14 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tkc.diagnostics import Span, error
+from tkc.diagnostics import Span, error, quoting
 from tkc.formats import DType, Precision
 from tkc.frontend import elaborate
 from tkc.frontend import syntax as s
 from tkc.frontend.builtins import parameters_of
 from tkc.frontend.dims import solve_dims
 from tkc.frontend.numbers import fold
-from tkc.frontend.parser import quoting
 from tkc.frontend.scope import CONSTANTS, MARKERS, callee_of, inout_arguments
 from tkc.grad import terms
 from tkc.grad.sizes import ZERO, Atom, Cut, Shape, Size, product
@@ -55,7 +54,7 @@ def trace(source: s.SourceFile, kernel: s.Kernel, dims: Mapping[str, int]) -> Tr
     for each in kernel.parameters:
         is_float = isinstance(each, s.ScalarParameter) or each.dtype is not DType.I32
         traced.parameters[each.name] = terms.parameter(each.name, traced.shapes.get(each.name, ()), is_float)
-    with quoting(source.file, source.text):
+    with quoting({source.file: source.text}):
         traced.results = call.run_kernel(kernel, traced.parameters)
     return traced
 

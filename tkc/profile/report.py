@@ -11,9 +11,10 @@ from tkc.backends.engine.limits import buffer_bytes, check_limits
 from tkc.backends.timing.run import ProgramTiming, Trace, program_timing, time_program, timing_of
 from tkc.backends.timing.transfer_time import host_link_cycles
 from tkc.backends.timing.wall import fpu_cycles_of, sustained_gap_cycles
+from tkc.diagnostics import quoting
 from tkc.dialects import tile
 from tkc.dialects.records import Role
-from tkc.driver import Compiled, Job, compile_job, quoting
+from tkc.driver import Compiled, Job, compile_job
 from tkc.passes.check import Check
 from tkc.placement import Thread
 from tkc.profile.census import Census

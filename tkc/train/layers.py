@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from tkc.diagnostics import did_you_mean, error
+from tkc.diagnostics import did_you_mean, error, quoting
 from tkc.dialects import records
 from tkc.dialects.records import Dim, Storage
-from tkc.driver import Job, Options, prepare, quoting
+from tkc.driver import Job, Options, prepare
 from tkc.formats import DType, Precision
 from tkc.frontend import Kernel, SourceFile, TensorParameter, bind_dims
 from tkc.frontend.dims import shape_of

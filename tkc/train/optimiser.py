@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from tkc.diagnostics import error
+from tkc.diagnostics import error, quoting
 from tkc.dialects.records import Role
-from tkc.driver import quoting
 from tkc.formats import DType
 from tkc.frontend import Kernel, SourceFile
 from tkc.grad.naming import unused

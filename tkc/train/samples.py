@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from tkc.diagnostics import did_you_mean, error
-from tkc.driver import quoting
+from tkc.diagnostics import did_you_mean, error, quoting
 from tkc.formats import DType
 from tkc.frontend import SourceFile, parse
 from tkc.frontend.dims import shape_of

@@ -11,8 +11,7 @@ import numpy as np
 
 from tkc.arguments import as_number
 from tkc.arrays import as_argument
-from tkc.diagnostics import did_you_mean, error
-from tkc.driver import quoting
+from tkc.diagnostics import did_you_mean, error, quoting
 from tkc.profile.measure import require_card
 from tkc.rounding import Array, round_to
 from tkc.targets import Target
