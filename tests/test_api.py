@@ -22,7 +22,8 @@ def load(tmp_path):
 
 
 def test_the_public_names():
-    assert {"Kernel", "KernelError", "load"} <= set(tkc.__all__) and not hasattr(tkc, "Options")
+    assert tkc.__all__ == ["Kernel", "KernelError", "Stack", "__version__", "load"]
+    assert not hasattr(tkc, "Options")
     assert all(getattr(tkc, name) for name in tkc.__all__)
 
 
@@ -34,6 +35,15 @@ def test_a_kernel_is_compiled_once_for_each_shape(load, monkeypatch):
     np.testing.assert_array_equal(axpy(X[:1, :2], B[:2]), 2 * X[:1, :2] + B[:2])
     monkeypatch.setattr("tkc.api.prepare", None)
     np.testing.assert_array_equal(axpy(b=B.tolist(), x=-X, alpha=np.float32(3)), -3 * X + B)
+
+
+def test_a_schedule_is_still_found_from_another_folder(load, tmp_path, monkeypatch):
+    (tmp_path / "s.tk").write_text("schedule axpy { block Q = 1 }")
+    monkeypatch.chdir(tmp_path)
+    axpy = load("axpy", backend="sim", grid=(1, 1), schedule="s.tk")
+    monkeypatch.chdir(tmp_path.parent)
+    with pytest.raises(tkc.KernelError, match=r"s\.tk:1:.*`Q`"):
+        axpy(X, B)
 
 
 def test_outputs_and_inouts_are_written_in_place(load):
@@ -73,6 +83,7 @@ def test_torch_tensors_come_back_as_torch_tensors(load):
         ((X * 1j, B), {}, "not a tensor of real numbers"),
         ((X, [[1], [1, 2]]), {}, "not a tensor of real numbers"),
         ((X, B[1:]), {}, r"`b` should be \[5\], but was given \[4\]"),
+        ((np.broadcast_to(0.0, (2**30, 2**17)), np.zeros(2**17)), {}, "and the host has"),
         ((X, B), {"backend": "nunpy"}, "did you mean `numpy`"),
         ((X, B), {"target": "gpu"}, "choose from n150"),
         ((X, B), {"out": X}, "cannot share memory with `x`"),
@@ -96,7 +107,7 @@ def test_a_wrong_call_is_refused(load, arguments, keywords, message):
         ("axpy", {"precision": "high"}, "choose from fast"),
         ("axpy", {"dims": {"M": 1.5}}, "whole number"),
         ("axpy", {"dims": {"MM": 1}}, "did you mean `M`"),
-        ("axpy", {"taget": "n300"}, "did you mean `target`"),
+        ("axpy", {"schedule": "missing.tk"}, "cannot read missing.tk"),
         ("axpy", {"l1_budget": 0}, "from 1 up"),
         ("axpy", {"disable_passes": ["tile"]}, "not a pass that can be disabled"),
     ],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import replace
 from numbers import Integral
@@ -16,7 +17,9 @@ from tkc.dialects.records import Role
 from tkc.driver import FilePath, Job, Options, prepare, read_source
 from tkc.execution import Executable, device_options, within_free_l1
 from tkc.formats import Precision
-from tkc.frontend import SourceFile
+from tkc.frontend import SourceFile, read_text
+from tkc.frontend.dims import check_defines
+from tkc.host_memory import check_tensors_fit_host
 from tkc.passes.pipeline import OPTIONAL
 from tkc.placement import Layout, Memory
 from tkc.schedule import Key, Kind
@@ -37,19 +40,19 @@ def load(
     schedule: FilePath | None = None,
     disable_passes: Iterable[str] = (),
     l1_budget: int | None = None,
-    **more_dims: int,
 ) -> Kernel:
     """Read a `.tk` file. The keywords mean what the options of `tkc run` do, and `dims` is `-D`."""
-    source, defines = read_source(path), {**(dims or {}), **more_dims}
-    for name in sorted(defines.keys() - source.dims.keys()):
-        known = [*source.dims, *(load.__kwdefaults__ or ())]
-        raise error(
-            f"`{name}` is neither an option nor a dim of {source.file}", help=did_you_mean(name, known)
-        )
+    source = read_source(path)
+    defines = {name: _integer(size, name) for name, size in (dims or {}).items()}
+    check_defines(source, defines)
+    if schedule is not None:
+        # It is read again for each new shape, perhaps from another working directory.
+        read_text(schedule)
+        schedule = os.path.abspath(schedule)
     disabled = (disable_passes,) if isinstance(disable_passes, str) else tuple(disable_passes)
     options = Options(
         kernel=kernel,
-        defines={name: _integer(size, name) for name, size in defines.items()},
+        defines=defines,
         grid=None if grid is None else _grid(grid),
         precision=Precision(_one_of(precision, list(Precision), "precision")),
         schedule=schedule,
@@ -119,7 +122,9 @@ class Kernel:
         chip = chip or {"target": target or self._options.target}
         key = (*chip.items(), *shapes.items())
         if key not in self._executables:
-            self._executables[key] = Executable(prepare(self._source, replace(self._options, **chip), shapes))
+            job = prepare(self._source, replace(self._options, **chip), shapes)
+            check_tensors_fit_host(job.module)
+            self._executables[key] = Executable(job)
         return self._executables[key]
 
     def _check_written(self, name: str, given: Mapping[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import os
 import re
@@ -35,14 +36,25 @@ def check_writable(path: str | Path) -> None:
     """So that a mistyped path is refused before the work, not after."""
     if os.path.isdir(path) or os.fspath(path).endswith(os.sep):
         raise error(f"cannot write {path}: it is a folder")
+    if not os.fspath(path):
+        raise error("cannot write a file with an empty name")
     if not os.path.isdir(Path(path).parent):
         raise error(f"cannot write {path}: there is no folder {Path(path).parent}")
+    # A file is replaced by way of its folder, which would get round its being read-only.
+    needed = [path] if os.path.exists(path) else []
+    needed += [] if _is_special(path) else [Path(os.path.realpath(path)).parent]
+    if not all(os.access(each, os.W_OK) for each in needed):
+        raise error(f"cannot write {path}: {os.strerror(errno.EACCES)}")
+
+
+def _is_special(path: str | Path) -> bool:
+    return os.path.exists(path) and not os.path.isfile(path)
 
 
 def write_file(path: str | Path, data: bytes | memoryview) -> None:
     """Atomically, unless it is a pipe or a device."""
     with _writing(path):
-        if os.path.exists(path) and not os.path.isfile(path):
+        if _is_special(path):
             Path(path).write_bytes(data)
             return
         real = Path(os.path.realpath(path))

@@ -37,10 +37,19 @@ def available_bytes() -> int:
 
 def check_fits_host(module: ModuleOp) -> None:
     """For a run beside the float64 reference, which holds each intermediate whole."""
+    _check_room(module, _STORED_BYTES, _VALUE_BYTES)
+
+
+def check_tensors_fit_host(module: ModuleOp) -> None:
+    """For a run alone, which holds each argument as float32 or int32 at the least."""
+    _check_room(module, 4, 0)
+
+
+def _check_room(module: ModuleOp, stored_bytes: int, value_bytes: int) -> None:
     kernel = tile.kernel_of(module)
-    stored = {op: _elements(op.type.data) * _STORED_BYTES for op in kernel.tensors.values()}
+    stored = {op: _elements(op.type.data) * stored_bytes for op in kernel.tensors.values()}
     values = {
-        op: _elements(result.type.data) * _VALUE_BYTES
+        op: _elements(result.type.data) * value_bytes
         for op in kernel.walk()
         for result in op.results
         if isinstance(result.type, TensorType) and not isinstance(op, tile.ViewOp | tile.LoadOp)

@@ -47,7 +47,16 @@ def _title(op: Operation, phase: list[Operation], out: KernelFile) -> list[str]:
         return [f"Loop over {op.variable.data}{purpose}{_position(op)}"] * is_outermost_loop
     if isinstance(op, tile.IfOp) and label_of(op):
         return [f"The cores of stage {label_of(op)}{_position(op)}"]
-    return [words] if len(phase) > 1 and (words := moved_by(op)) else []
+    return [words] if len(phase) > 1 and (words := moved_by([op]) or moved_by(_branches_from(op))) else []
+
+
+def _branches_from(op: Operation | None) -> list[Operation]:
+    """Multicasts that overlap are a run of branches, of which the first only give credits."""
+    branches: list[Operation] = []
+    while isinstance(op, tile.IfOp):
+        branches.append(op)
+        op = op.next_op
+    return branches
 
 
 def _position(op: Operation) -> str:

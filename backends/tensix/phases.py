@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -180,16 +180,16 @@ def _stored_by(op: dst.SfpuOp, registers: Mapping[int, _Term]) -> Iterator[tuple
                 terms[step.results[0]] = _atom("position")
 
 
-def moved_by(op: Operation) -> str:
-    """Such as `Read 12x4 tiles of w on one core, and multicast them`."""
+def moved_by(ops: Sequence[Operation]) -> str:
+    """Such as `Read 12x4 tiles of w`."""
     verbs: dict[type[Operation], str] = {noc.ReadOp: "read", noc.WriteOp: "write", noc.GatherOp: "gather"}
-    transfers = [inner for inner in op.walk() if isinstance(inner, noc.TransferOp | noc.GatherOp)]
-    words = ", ".join(
+    transfers = [each for op in ops for each in op.walk() if isinstance(each, noc.TransferOp | noc.GatherOp)]
+    words = " and ".join(
         dict.fromkeys(
             f"{verbs[type(each)]} {_tiles(each)} of {each.tensor.data.symbol}" for each in transfers
         )
     )
-    if words and ops_in(op, noc.MulticastOp):
+    if words and any(ops_in(op, noc.MulticastOp) for op in ops):
         words += " on one core of each group, which multicasts to the rest"
     return words[:1].upper() + words[1:]
 

@@ -79,6 +79,8 @@ def _goes_inline(statement: Statement, following: Statement | None) -> bool:
 def _wished_name(op: Operation) -> str:
     if isinstance(op, tile.ConstantOp):
         return "constant"
+    if isinstance(op, tile.ScalarOp) and isinstance(op.formula.data, str):
+        return op.formula.data
     if name := label_of(op) or op.results[0].name_hint:
         return name
     if isinstance(op, dst.LoadOp):
@@ -126,10 +128,8 @@ def _constant(op: tile.ConstantOp, statement: Statement, loop: LoopPrinter) -> s
 
 
 def _scalar(op: tile.ScalarOp, statement: Statement, loop: LoopPrinter) -> str:
-    formula, is_integer = op.formula.data, _is_integer(op.result)
-    name = loop.out.scalar(
-        ScalarBits(formula, is_integer), formula if isinstance(formula, str) else _wished_name(op)
-    )
+    is_integer = _is_integer(op.result)
+    name = loop.out.scalar(ScalarBits(op.formula.data, is_integer), _wished_name(op))
     return f"tk::{'integer' if is_integer else 'scalar'}({name})"
 
 

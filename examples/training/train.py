@@ -16,7 +16,7 @@ LAYERS, STEPS, RATE = 4, 12, 2e-3
 
 def train_with_tkc(x, target, weights, backend, steps=STEPS, grid=(2, 2)):
     """Each stack, with its losses."""
-    block = tkc.load(HERE / "block.tk", M=len(x), backend=backend, grid=grid)
+    block = tkc.load(HERE / "block.tk", dims={"M": len(x)}, backend=backend, grid=grid)
     loss, adamw = tkc.load(HERE / "squared_error.tk"), tkc.load(HERE.parent / "adamw.tk")
 
     def stack(budget):

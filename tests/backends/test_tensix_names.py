@@ -28,3 +28,13 @@ def test_carried_values_and_shared_buffers():
     assert "// fade = exp(peak - new_peak)" in text
     assert re.search(r"holds \w+, \w+", text) and "cb_shared" in text
     assert not re.search(r"//.*shared|vFloat (d\d|j_loop)", text)
+
+
+def test_multicasts_that_overlap_share_a_comment():
+    pins = "spread N over x, M over y; block M = 1, K = 1, N = 1; sender a = first, b = first"
+    case = example("matmul").sized(M=64, K=64, N=64).using(grid=(2, 2))
+    text = source_of(case.pinning(f"{pins}; mover a = reader, b = reader"), "reader")
+    comment = (
+        "// Read a tile of a and read a tile of b on one core of each group, which multicasts to the rest"
+    )
+    assert re.search(rf"{comment}\s+cb_reserve_back\(cb_a, 1\);\s+cb_reserve_back\(cb_b, 1\);", text)

@@ -7,13 +7,14 @@ import resource
 import subprocess
 import sys
 from importlib.util import find_spec
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 
 import numpy as np
 import pytest
 from support.command import tkc
 
-from tkc.cli import COMMANDS, progress
+from tkc.cli import COMMANDS, main, progress
 
 ON_A_FILE = {"compile": ["-o", "out"]} | {
     name: [] for name in ("run", "check", "plan", "profile", "opt", "bisect")
@@ -53,6 +54,9 @@ def test_json_is_one_object_whether_it_works_or_not(command):
         ("run k.tk --set alpha=two", 2, "expected NAME=NUMBER"),
         ("run k.tk --disable-pass multicats", 2, "did you mean `multicast`?"),
         ("compile k.tk", 2, "-o"),
+        ("plan k.tk --top 0", 2, "from 1 up"),
+        ("run k.tk --out y=y.npy --out z=./y.npy", 2, "the same file twice"),
+        ("profile k.tk --html=", 1, "an empty name"),
         ("run missing.tk", 1, "cannot read missing.tk"),
         ("run .", 1, "cannot read ."),
         ("run k.tk --kernel saxy", 1, "did you mean `saxpy`?"),
@@ -98,6 +102,28 @@ def test_a_reader_that_leaves_early_gets_no_traceback():
     result = process("run", "missing.tk", "--json", stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
     assert (result.returncode, result.stderr.count("\n")) == (141, 1)
+
+
+def test_closed_streams_keep_errors_out_of_the_json(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "stdin", None)
+    monkeypatch.setattr(sys, "stderr", None)
+    assert main(["check", "-", "--json"]) == 1
+    assert json.loads(capsys.readouterr().out)["errors"][0]["message"] == "<stdin> has no kernel"
+
+
+def test_standard_input_is_read_as_a_file_is(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", TextIOWrapper(BytesIO(Path("k.tk").read_text().encode("utf-16"))))
+    assert "no hang" in tkc("check", "-").out
+    with open("/dev/zero") as endless:
+        monkeypatch.setattr(sys, "stdin", endless)
+        assert "larger than the limit" in tkc("check", "-", status=1).err
+
+
+def test_a_read_only_file_is_refused_before_the_run(monkeypatch):
+    Path("y.npy").write_text("mine")
+    monkeypatch.setattr(os, "access", lambda path, mode: path != "y.npy")  # A mode does not stop root.
+    assert "y.npy: Permission denied" in tkc("run", "k.tk", "--out", "y=y.npy", status=1).err
+    assert Path("y.npy").read_text() == "mine"
 
 
 def test_progress_shows_on_a_terminal_and_is_erased(monkeypatch):

@@ -37,6 +37,27 @@ def test_message(topic, case):
     assert errors(text if topic == "declarations" else AROUND_STATEMENTS.format(text)) == "\n".join(expected)
 
 
+SYNTAX_ERRORS = {
+    "in statements and in signatures": (
+        "dim M = 4 4\nkernel a(x: f16[M]) -> (y: bf16[M]) {\ny += x\nfor i in M {\nz = x ^ 2\n}\ny = 2x\n}\n"
+        "fn f(a) = a\nfn g(a b) = a",
+        [1, 2, 3, 5, 7, 10],
+    ),
+    "not in the rest of a broken line": ("fn f(a) {\nb = a +\na\nreturn b ^ 2\n}", [2, 4]),
+    "not in the body of a Python function": ("def f(a):\n  b = a\n  return b\ndim 4", [1, 4]),
+    "not after a lost bracket": ("fn f(a) {\nb = (a\nc = a\nd += a\n}", [3]),
+    "no more than the limit": ("fn f(a) {\n" + "a += 1\n" * 30 + "}", list(range(2, 22))),
+}
+
+
+@pytest.mark.parametrize("name", SYNTAX_ERRORS)
+def test_several_syntax_errors_are_reported(name):
+    text, lines = SYNTAX_ERRORS[name]
+    with pytest.raises(KernelError) as caught:
+        parse(text)
+    assert [each.span.line for each in caught.value.diagnostics] == lines
+
+
 def functions(count, body, first="= sin(a)"):
     chain = "".join(f"fn f{n + 1}(a) = {body.replace('f', f'f{n}')}\n" for n in range(count))
     return f"fn f0(a) {first}\n{chain}kernel k(x: f32[4]) -> (y: f32[4]) {{ y = f{count}(x) }}"

@@ -55,6 +55,7 @@ f32[N]: a = v; b = 0; for col in 3 { for of in 2 { a, b = b + of, a } }; y = a +
 f32[M, N]: parallel i in blocks(M) { t = zeros([i, 2, 5]); t[:, 1] = x[0, i, :5]; y[i] = reshape(t, [i, -1]) }
 f32[2, N]: parallel b in 1, i in blocks(N) { y[b, i] = v[n[i]]; y[b + 1, i] = i.stop > 0 }
 f32[32]: y = concatenate([v, v, v, v[:2]]) @ hadamard(32)
+f32[8]: y = v[:8] @ hadamard(8) + hadamard(1)[0] + hadamard(2)[1, 1]
 f32[]: for = v; in = for; return = in; class = return; y = sum(class)
 """.strip().splitlines()
 

@@ -32,6 +32,7 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    _replace_closed_streams()
     gc.set_threshold(100_000)  # At its usual pace the collector takes a tenth of a compile.
     try:
         with progress.on_terminal(), warnings.catch_warnings(record=True) as caught:
@@ -50,6 +51,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 128 + signal.SIGPIPE
         print(f"error: cannot write to standard output: {failure.strerror}", file=sys.stderr)
         return 1
+
+
+def _replace_closed_streams() -> None:
+    """Python makes a closed one None, and then `print` sends errors to standard output."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
 
 
 def _run(words: list[str]) -> Report:

@@ -10,15 +10,13 @@ import os
 import shlex
 import statistics
 import time
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from contextlib import closing
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tkc.cli import options, progress
 from tkc.cli.report import Report
-from tkc.diagnostics import error
 
 if TYPE_CHECKING:
     from tkc.fuzz.case import Case
@@ -29,25 +27,23 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--examples", metavar="N", type=_positive, default=100, help="default: 100")
+    add("--examples", metavar="N", type=options.positive, default=100, help="default: 100")
     add("--seed", metavar="S", type=options.natural, default=0, help="default: 0")
-    add("--seconds", metavar="T", type=_positive, help="stop after this long")
+    add("--seconds", metavar="T", type=options.positive, help="stop after this long")
     add("--backend", choices=["sim", "ttnn"], default="sim", help="ttnn runs cases on the device as well")
-    add("--deep-every", metavar="N", type=_positive, default=25, help="check each pass of 1 case in N (25)")
+    add(
+        "--deep-every",
+        metavar="N",
+        type=options.positive,
+        default=25,
+        help="check each pass of 1 case in N (25)",
+    )
     add("--keep-going", action="store_true", help="write every failure, without shrinking")
     add("-o", dest="folder", metavar="FOLDER", type=Path, default=Path(), help="for failures; default: .")
     add("--replay", metavar="FILE", help="check one case, after every pass")
 
 
-def _positive(text: str) -> int:
-    if options.natural(text) == 0:
-        raise ArgumentTypeError("expected a whole number from 1 up, not `0`")
-    return int(text)
-
-
 def run(args: Namespace) -> Report:
-    if args.replay is None and find_spec("hypothesis") is None:
-        raise error("`tkc fuzz` needs Hypothesis", help="install tkc with its `fuzz` extra")
     os.environ["TKC_CACHE_DIR"] = ""  # No random kernel is planned twice.
     action = _search if args.replay is None else _replay
     if args.backend == "sim":

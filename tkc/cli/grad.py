@@ -6,24 +6,15 @@ It takes the inputs and d_<output>, and returns d_<input>.
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from typing import Any
 
 from tkc.cli import options
 from tkc.cli.report import Report
 
 
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",")]
-
-
-NAMES: dict[str, Any] = {"metavar": "A,B", "type": _names, "action": "extend"}
-"""The keywords of `add_argument` for a list of names."""
-
-
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_kernel_options(parser)
     parser.add_argument(
-        "--wrt", help="the inputs to differentiate by; default: every tensor of floats", **NAMES
+        "--wrt", help="the inputs to differentiate by; default: every tensor of floats", **options.NAMES
     )
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tkc.cli import progress
-from tkc.cli.report import UsageError
+from tkc.cli.report import UsageError, divert_native_output
 from tkc.diagnostics import did_you_mean
 from tkc.formats import Precision
 from tkc.targets import TARGETS
@@ -67,6 +69,17 @@ def options_of(args: Namespace) -> Options:
     )
 
 
+def options_for_backend(args: Namespace) -> Options:
+    """On ttnn, the device gives the target and the grid that the command line leaves open."""
+    from tkc.execution import device_options
+
+    chosen = options_of(args)
+    if args.backend != "ttnn":
+        return chosen
+    divert_native_output()
+    return replace(chosen, **device_options(args.target, args.grid))
+
+
 def job_of(args: Namespace) -> Job:
     from tkc.driver import prepare, read_source
 
@@ -106,6 +119,14 @@ def named(what: str, convert: Callable[[str], object]) -> dict[str, Any]:
     return {"metavar": f"NAME={what}", "type": pair, "action": "append", "default": []}
 
 
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+NAMES: dict[str, Any] = {"metavar": "A,B", "type": _names, "action": "extend"}
+"""The keywords of `add_argument` for a list of names."""
+
+
 def by_name(pairs: Iterable[tuple[str, T]], option: str) -> dict[str, T]:
     values: dict[str, T] = {}
     for name, value in pairs:
@@ -115,9 +136,26 @@ def by_name(pairs: Iterable[tuple[str, T]], option: str) -> dict[str, T]:
     return values
 
 
+def check_outputs(paths: Sequence[str], option: str) -> None:
+    """Before the work, so that a slip does not cost it."""
+    from tkc.files import check_writable
+
+    files = [os.path.realpath(path) for path in paths if os.path.isfile(path) or not os.path.exists(path)]
+    if len(set(files)) < len(files):
+        raise UsageError(f"{option} would write the same file twice")
+    for path in paths:
+        check_writable(path)
+
+
 def natural(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,20}", text):
         raise ArgumentTypeError(f"expected a whole number from 0 up, not `{text}`")
+    return int(text)
+
+
+def positive(text: str) -> int:
+    if not re.fullmatch(r"0*[1-9][0-9]{0,19}", text):
+        raise ArgumentTypeError(f"expected a whole number from 1 up, not `{text}`")
     return int(text)
 
 

@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_compile_options(parser)
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument(
-        "--top", metavar="N", type=options.natural, help="print the best N, to try on a card"
+        "--top", metavar="N", type=options.positive, help="print the best N, to try on a card"
     )
     instead.add_argument("--dot", action="store_true", help="draw the stages and their cores, for Graphviz")
 

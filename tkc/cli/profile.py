@@ -6,10 +6,9 @@ It needs no data, and leaves the proof to `tkc check`.
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import replace
 
 from tkc.cli import options, progress
-from tkc.cli.report import Report, UsageError, divert_native_output
+from tkc.cli.report import Report, UsageError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -28,36 +27,29 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> Report:
     from tkc.driver import prepare, read_source
-    from tkc.files import check_writable, write_file
+    from tkc.files import write_file
     from tkc.profile import Mode, compile_unproved, profile_of
     from tkc.profile.page import render_page
     from tkc.profile.perfetto import render_trace
     from tkc.profile.text import render_text
 
-    files = [
-        (path, render) for path, render in ((args.html, render_page), (args.trace, render_trace)) if path
-    ]
+    wanted = (args.html, render_page), (args.trace, render_trace)
+    files = [(path, render) for path, render in wanted if path is not None]
     if files and args.mode == Mode.ROOFLINE:
         raise UsageError("--html and --trace show the engine's run", "leave out `--mode roofline`")
-    if len(files) == 2 and args.html == args.trace:
-        raise UsageError("--html and --trace name the same file")
-    for path, _ in files:
-        check_writable(path)
-    chosen, source, measured = options.options_of(args), read_source(args.file), None
+    options.check_outputs([path for path, _ in files], "--html and --trace")
+    source, measured = read_source(args.file), None
     if args.backend == "ttnn":
-        from tkc.execution import device_options
         from tkc.profile.measure import measured_us, require_card
 
         require_card()
-        divert_native_output()
         # What reaches a card is proved first.
-        job = prepare(source, replace(chosen, **device_options(args.target, args.grid)))
-        compiled = options.compile_with_progress(job)
+        compiled = options.compile_with_progress(prepare(source, options.options_for_backend(args)))
         progress.show("measuring")
         measured = measured_us(compiled)
     else:
         progress.show("planning")
-        compiled = compile_unproved(prepare(source, chosen))
+        compiled = compile_unproved(prepare(source, options.options_of(args)))
     progress.show("timing")
     profile = profile_of(compiled, Mode(args.mode), measured)
     for path, render in files:

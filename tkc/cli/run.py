@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import TYPE_CHECKING
 
 from tkc.cli import options, progress
-from tkc.cli.report import Report, UsageError, divert_native_output
+from tkc.cli.report import Report
 
 if TYPE_CHECKING:
     from tkc.backends.timing.run import Timing
@@ -25,22 +25,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> Report:
     from tkc.arrays import open_npy, write_npy
     from tkc.driver import prepare, read_source
-    from tkc.execution import Executable, device_options
-    from tkc.files import check_writable
+    from tkc.execution import Executable
     from tkc.trial import check_names, run_trial
 
-    chosen, scalars = options.options_of(args), options.by_name(args.scalars, "--set")
+    scalars = options.by_name(args.scalars, "--set")
     inputs, outputs = options.by_name(args.inputs, "--in"), options.by_name(args.outputs, "--out")
-    if len(set(outputs.values())) < len(outputs):
-        raise UsageError("--out gives two results the same file")
+    options.check_outputs(list(outputs.values()), "--out")
     source = read_source(args.file)
-    for path in outputs.values():
-        check_writable(path)
     arrays = {name: open_npy(path) for name, path in inputs.items()}
-    if args.backend == "ttnn":
-        divert_native_output()
-        chosen = replace(chosen, **device_options(args.target, args.grid))
-    job = prepare(source, chosen, {name: array.shape for name, array in arrays.items()})
+    shapes = {name: array.shape for name, array in arrays.items()}
+    job = prepare(source, options.options_for_backend(args), shapes)
     check_names(job.module, inputs, scalars, outputs)
     executable = Executable(job, options.compile_with_progress)
     trial = run_trial(executable, args.backend, arrays, scalars, args.seed, progress.show)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from tkc.debug.subject import Subject
 
+_STDIN = "<stdin>"
 _SOURCE_ONLY = {
     "kernel": "--kernel",
     "defines": "-D",
@@ -82,17 +83,15 @@ def _tolerance(text: str) -> float:
 
 
 def read(args: Namespace) -> str:
-    from tkc.frontend.reading import normalise, read_text
+    from tkc.frontend.reading import read_stream, read_text
 
-    if args.file == "-":
-        return normalise(sys.stdin.buffer.read().decode(errors="replace"))
-    return read_text(args.file)
+    return read_stream(sys.stdin.buffer, _STDIN) if args.file == "-" else read_text(args.file)
 
 
 def subject_of(args: Namespace, text: str, shapes: Mapping[str, tuple[int, ...]] | None = None) -> Subject:
     from tkc.debug.subject import is_ir, load_subject
 
-    file = "<stdin>" if args.file == "-" else args.file
+    file = _STDIN if args.file == "-" else args.file
     if is_ir(text, file) and (given := [flag for name, flag in _SOURCE_ONLY.items() if getattr(args, name)]):
         raise UsageError(f"{given[0]} applies to source, and {file} is IR")
     return load_subject(text, file, options.options_of(args), shapes)

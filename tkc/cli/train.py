@@ -11,8 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tkc.cli import options, progress
-from tkc.cli.grad import NAMES
-from tkc.cli.report import Report, UsageError, divert_native_output
+from tkc.cli.report import Report, UsageError
 
 if TYPE_CHECKING:
     from tkc.train.layers import Definition
@@ -26,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     group.add_argument("--layers", metavar="N", type=_layers, default=1, help="default: 1")
     group.add_argument("--loss", metavar="FILE", help="default: the mean squared error against `target`")
     group.add_argument("--optimiser", metavar="FILE", help="default: none, and the gradients go to the host")
-    group.add_argument("--wrt", help="the parameters to train; default: all", **NAMES)
+    group.add_argument("--wrt", help="the parameters to train; default: all", **options.NAMES)
     group.add_argument("--dram-budget", metavar="BYTES", type=options.size, help="such as 512M or 8G")
     group.add_argument("--host-bandwidth", metavar="GB_S", type=_bandwidth, help="a number, or `measure`")
     group.add_argument("--steps", metavar="N", type=options.natural, default=0, help="default: 0, only plan")
@@ -53,7 +52,6 @@ def _bandwidth(text: str) -> float | str:
 
 def run(args: Namespace) -> Report:
     from tkc.arrays import open_npy, write_npy
-    from tkc.files import check_writable
     from tkc.targets import TARGETS
     from tkc.train.layers import assemble
     from tkc.train.plan import plan_step
@@ -61,14 +59,11 @@ def run(args: Namespace) -> Report:
     from tkc.train.trainer import Trainer, bind_scalars, link_of
 
     scalars, outputs = options.by_name(args.scalars, "--set"), options.by_name(args.outputs, "--out")
-    if len(set(outputs.values())) < len(outputs):
-        raise UsageError("--out gives two results the same file")
     if outputs and not args.steps:
         raise UsageError("--out saves parameters after training, and no step would run", "give --steps")
     if args.schedule is not None:
         raise UsageError("a schedule does not apply to the kernels that a step derives")
-    for path in outputs.values():
-        check_writable(path)
+    options.check_outputs(list(outputs.values()), "--out")
     given = {name: open_npy(path) for name, path in options.by_name(args.inputs, "--in").items()}
     layer, loss, optimiser = _definitions(args, {name: array.shape for name, array in given.items()})
     assembly = assemble([layer] * args.layers, [{}] * args.layers, loss, optimiser, args.wrt)
@@ -104,15 +99,11 @@ def _definitions(
 ) -> tuple[Definition, Definition, Definition | None]:
     """The layer, at the sizes of the files that are given; the loss; the optimiser."""
     from tkc.driver import read_source
-    from tkc.execution import device_options
     from tkc.frontend import bind_dims
     from tkc.train.layers import Definition
     from tkc.train.samples import check_repeatable, squared_error
 
-    chosen, source = options.options_of(args), read_source(args.file)
-    if args.backend == "ttnn":
-        divert_native_output()
-        chosen = replace(chosen, **device_options(args.target, args.grid))
+    source, chosen = read_source(args.file), options.options_for_backend(args)
     kernel = source.pick_kernel(chosen.kernel)
     by_name = {name.rpartition(".")[2]: shape for name, shape in shapes.items()}
     known = {each.name: by_name[each.name] for each in kernel.inputs if each.name in by_name}

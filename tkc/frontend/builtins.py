@@ -120,9 +120,12 @@ def _arange(g: Graph, n: Value) -> Value:
 
 def _hadamard(g: Graph, n: Value) -> Value:
     (dim,) = _shape(g, (n,))
-    if dim.is_block or dim.size < TILE or dim.size.bit_count() != 1:
-        raise g.error(f"`hadamard` takes a power of two that is {TILE} or more, not {describe(n)}")
-    return g.add("hadamard", (), (), (dim, dim), Kind.FLOAT, lambda _, t: tile.HadamardOp(t), DType.BF16)
+    if dim.is_block or dim.size.bit_count() != 1:
+        raise g.error(f"`hadamard` takes a power of two, not {describe(n)}")
+    # The op makes a tile at least, and each smaller matrix is a corner of that.
+    side = dim if dim.size >= TILE else g.dim(TILE, 0)
+    matrix = g.add("hadamard", (), (), (side, side), Kind.FLOAT, lambda _, t: tile.HadamardOp(t), DType.BF16)
+    return views.view(g, matrix, [views.along(0), views.along(1)], (dim, dim))
 
 
 def _listed(value: Value) -> tuple[Value, ...]:

@@ -19,6 +19,15 @@ def bind_dims(
     source: s.SourceFile, kernel: s.Kernel, defines: Mapping[str, int], shapes: Shapes
 ) -> dict[str, int]:
     """`shapes` may hold any of the kernel's tensors, or none."""
+    check_defines(source, defines)
+    with quoting({source.file: source.text}):
+        dims = solve_dims(source, kernel, defines, shapes, {})
+        for tensor in kernel.tensors:
+            shape_of(tensor, dims)
+        return dims
+
+
+def check_defines(source: s.SourceFile, defines: Mapping[str, int]) -> None:
     with quoting({source.file: source.text}):
         for name, value in defines.items():
             if name not in source.dims:
@@ -26,10 +35,6 @@ def bind_dims(
                 raise error(f"{source.file} has no dim `{name}`", help=help)
             if abs(value) > MAX_SIZE:
                 raise error(f"{name}={value} is past the limit of {MAX_SIZE}", source.dims[name].span)
-        dims = solve_dims(source, kernel, defines, shapes, {})
-        for tensor in kernel.tensors:
-            shape_of(tensor, dims)
-        return dims
 
 
 def solve_dims(

@@ -289,7 +289,7 @@ class _Elaborator:
             if name != self.frame.definition.name:
                 raise g.error(
                     f"there is no function `{name}`",
-                    habits.NAMES.get(name) or did_you_mean(name, self.functions),
+                    habits.for_function(name) or did_you_mean(name, self.functions),
                 )
             callee = self.frame.definition
         if any(frame.definition is callee for frame in self.frames):

@@ -47,6 +47,25 @@ NAMES = DTYPES | _table(
         "blocks": "`blocks(N)` goes straight after a loop's `in`",
         "len shape size": "sizes are `dim`s: use the name from the signature",
         "pi": "write 3.141592653589793",
+        # Each of these is spelt nearly like a function that means something else.
+        "exp2": "write `2 ** x`",
+        "expm1": "write `exp(x) - 1`",
+        "log2 log10": "divide logarithms, as in `log(x) / log(2)`",
+        "tan": "write `sin(x) / cos(x)`",
+        "sinh cosh": "write it with `exp(x)` and `exp(-x)`",
+        "erfc": "write `1 - erf(x)`",
+        "sign": "write `(x > 0) - (x < 0)`",
+        "ceil": "write `-floor(-x)`",
+        "relu6": "write `minimum(relu(x), 6)`",
+        "elu selu prelu leaky_relu": "choose between the two sides with `where(x > 0, x, ...)`",
+        "softplus": "write `relu(x) + log1p(exp(-abs(x)))`",
+        "logsigmoid": "write `minimum(x, 0) - log1p(exp(-abs(x)))`",
+        "log_softmax": "subtract the `max` for `z`, and write `z - log(sum(exp(z), axis=-1, keepdims=true))`",
+        "argmax argmin": "write `min(where(x == max(x), arange(N), N))`, with `min(x)` inside for argmin",
+        "cumsum": "multiply by a triangle: `x @ (arange(N)[:, None] <= arange(N))`",
+        "eye identity tril triu": "compare positions, as in `arange(N)[:, None] >= arange(N)`",
+        "gather take index_select embedding": "index with an i32 tensor, as in `table[idx]`",
+        "masked_fill": "write `where(mask, value, x)`",
     }
 )
 
@@ -68,6 +87,10 @@ SYNTAX = _table(
 ) | {f"{symbol}=": f"write `x = x {symbol} ...`" for symbol in ("+", "-", "*", "/", "@", "**", "&", "|")}
 
 
+def for_function(name: str) -> str | None:
+    return f"convert with `cast(x, dtype)`: {DTYPES[name]}" if name in DTYPES else NAMES.get(name)
+
+
 def for_attribute(base: str | None, name: str, functions: frozenset[str]) -> str:
     """The help for `base.name`, where `base` is None unless it is a plain name."""
     if name == "T" or (name in ("t", "transpose") and base not in _MODULES):
@@ -75,7 +98,7 @@ def for_attribute(base: str | None, name: str, functions: frozenset[str]) -> str
     if name in functions:
         return f"write `{name}(...)`" if base in _MODULES else f"write `{name}({base or 'x'}, ...)`"
     fallback = "a tensor has `.mT`, and a block has `.start` and `.stop`"
-    return NAMES.get(name) or (NAMES[base] if base in _MODULES else fallback)
+    return (NAMES.get(name) or NAMES[base]) if base in _MODULES else for_function(name) or fallback
 
 
 def for_keyword(name: str, parameters: Collection[str]) -> str | None:

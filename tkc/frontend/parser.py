@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from lark import Lark, Token, UnexpectedToken
 
-from tkc.diagnostics import KernelError, did_you_mean, error, quoting
+from tkc.diagnostics import Diagnostic, KernelError, did_you_mean, error, quoting
 from tkc.frontend import habits
-from tkc.frontend.limits import MAX_FILE_BYTES
+from tkc.frontend.limits import MAX_ERRORS, MAX_FILE_BYTES
 from tkc.frontend.reading import normalise
 from tkc.frontend.syntax import SourceFile
-from tkc.frontend.tokens import END, Word, describe, tokenise
+from tkc.frontend.tokens import DECLARATIONS, END, Word, describe, statements, tokenise
 from tkc.frontend.tree_builder import TreeBuilder, assemble
 
 _WORDS = {"NAME": "a name", END: "the end of the statement", "_IN": "`in`"}
@@ -25,21 +26,60 @@ def parse(text: str, file: str = "<kernel>") -> SourceFile:
     if len(text) > MAX_FILE_BYTES:
         raise error(f"{file} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
     text = normalise(text)
+    with quoting({file: text}):
+        try:
+            return assemble(file, text, _fed(tokenise(text, file)).feed_token(Token("$END", "")))
+        except KernelError as failure:
+            raise KernelError(*_with_other_faults(failure.diagnostics[0], text, file)) from None
+
+
+def _fed(words: Iterable[Word]) -> Any:
+    """A parser that has taken the words."""
     lark: Any = _parser()  # Its interactive parser is only partly annotated.
     state, terminals = lark.parse_interactive(""), _terminals()
     statement: list[Word] = []
-    with quoting({file: text}):
-        for word in tokenise(text, file):
-            token = Token(terminals.get(word.kind, word.kind), word.text)
-            token.value = word
-            try:
-                state.feed_token(token)
-            except UnexpectedToken:
-                raise _syntax_error(word, statement, state.accepts()) from None
-            statement.append(word)
-            if word.kind in (END, "{"):
-                statement.clear()
-        return assemble(file, text, state.feed_token(Token("$END", "")))
+    for word in words:
+        token = Token(terminals.get(word.kind, word.kind), word.text)
+        token.value = word
+        try:
+            state.feed_token(token)
+        except UnexpectedToken:
+            raise _syntax_error(word, statement, state.accepts()) from None
+        statement.append(word)
+        if word.kind in (END, "{"):
+            statement.clear()
+    return state
+
+
+def _with_other_faults(first: Diagnostic, text: str, file: str) -> list[Diagnostic]:
+    """At most one for each line, in the file's order."""
+    try:
+        words = list(tokenise(text, file))
+    except KernelError:
+        return [first]  # Where brackets do not match, there is no telling where a statement ends.
+    faults = [first, *islice(_faults_of_statements(words), MAX_ERRORS)]
+    by_line = {fault.span.line: fault for fault in reversed(faults) if fault.span}
+    return [by_line[line] for line in sorted(by_line)[:MAX_ERRORS]]
+
+
+def _faults_of_statements(words: Iterable[Word]) -> Iterator[Diagnostic]:
+    """Parses each statement alone, but for those that may be the rest of a faulty one."""
+    opening = list(tokenise("fn f() {}", ""))[:-2]
+    is_after_fault = is_unfinished = False
+    for statement, is_in_block in statements(words):
+        if is_unfinished or (is_after_fault and not is_in_block and statement[0].kind not in DECLARATIONS):
+            is_unfinished = False
+            continue
+        try:
+            _fed(opening * is_in_block + statement)
+            is_after_fault = False
+        except KernelError as failure:
+            (fault,) = failure.diagnostics
+            is_after_fault, is_unfinished = (
+                True,
+                fault.span == statement[-1].span and statement[-1].text == "\n",
+            )
+            yield fault
 
 
 class _Callbacks:

@@ -2,24 +2,30 @@
 
 import codecs
 import os
+from typing import BinaryIO
 
 from tkc.diagnostics import error
 from tkc.frontend.limits import MAX_FILE_BYTES
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
+    name = os.fspath(path)
     try:
-        with open(path, "rb") as stream:
-            data = stream.read(MAX_FILE_BYTES + 1)
+        with open(name, "rb") as stream:
+            return read_stream(stream, name)
     except (OSError, ValueError) as failure:
         reason = failure.strerror if isinstance(failure, OSError) else failure
-        raise error(f"cannot read {path}: {reason}") from None
+        raise error(f"cannot read {name}: {reason}") from None
+
+
+def read_stream(stream: BinaryIO, name: str) -> str:
+    data = stream.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
-        raise error(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+        raise error(f"{name} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
     # A comment in a legacy code page does no harm. Anywhere else, the parser points at the bad character.
     text = data.decode(_encoding(data), errors="replace")
     if "\0" in text:
-        raise error(f"{path} is not a text file", help="save it as UTF-8")
+        raise error(f"{name} is not a text file", help="save it as UTF-8")
     return normalise(text)
 
 

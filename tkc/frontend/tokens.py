@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tkc.diagnostics import Diagnostic, KernelError, Span, error
@@ -27,7 +27,9 @@ _TOKEN = re.compile(
 )
 _SCHEDULE_PART = re.compile(r"\#[^\n]*|[{}]")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
-_DECLARATIONS = {"dim": "_DIM", "fn": "_FN", "kernel": "_KERNEL"}
+_KEYWORDS = {"dim": "_DIM", "fn": "_FN", "kernel": "_KERNEL"}
+DECLARATIONS = frozenset(_KEYWORDS.values())
+"""The kinds of word that start one."""
 
 
 def tokenise(text: str, file: str) -> Iterator[Word]:
@@ -62,10 +64,22 @@ def tokenise(text: str, file: str) -> Iterator[Word]:
         raise error(f"this `{bracket.text}` is never closed", bracket.span, f"add `{_CLOSERS[bracket.text]}`")
 
 
+def statements(words: Iterable[Word]) -> Iterator[tuple[list[Word], bool]]:
+    """Each statement up to its END or its `{`, and whether it is in a block."""
+    statement, depth = list[Word](), 0
+    for word in words:
+        statement.append(word)
+        if word.kind in (END, "{"):
+            if statement[0].kind != "}":
+                yield statement, depth > 0
+            statement = []
+        depth += (word.kind == "{") - (word.kind == "}")
+
+
 def _classify(text: str, previous: Word, following: Word, inside: str) -> str:
     if previous.kind in (END, "{"):
         if not inside:
-            return _DECLARATIONS.get(text, "NAME")
+            return _KEYWORDS.get(text, "NAME")
         if text in ("for", "parallel") and following.kind == "NAME":
             return text.upper()
         if text == "return" and following.kind not in ("=", ","):
