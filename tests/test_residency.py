@@ -34,13 +34,25 @@ def random_problem(rng, scale):
     return points, items
 
 
+def random_chain(rng, scale):
+    count = rng.randint(1, 5)
+
+    def option(name, own):
+        held = dict.fromkeys(range(own, count), rng.randint(0, 4) * scale) | {own: rng.randint(0, 8) * scale}
+        return Option(name, rng.randint(0, 3) / 10, held)
+
+    items = [Item(f"v{n}", [option(f"o{k}", n) for k in range(rng.randint(1, 3))]) for n in range(count)]
+    return [Point(rng.randint(0, 2)) for _ in items], items[::-1]
+
+
 @pytest.mark.parametrize("scale", [1, 1 << 30])
-def test_matches_brute_force_at_each_budget_that_matters(scale):
+@pytest.mark.parametrize("problem", [random_problem, random_chain])
+def test_matches_brute_force_at_each_budget_that_matters(problem, scale):
     rng = random.Random(scale)
     for _ in range(40):
-        points, items = random_problem(rng, scale)
+        points, items = problem(rng, scale)
         plans = [
-            (added_time(points, chosen), peak(points, chosen), chosen)
+            (round(added_time(points, chosen), 9), peak(points, chosen), chosen)
             for chosen in itertools.product(*(item.options for item in items))
         ]
         plans = [plan for plan in plans if plan[0] < math.inf]
@@ -99,8 +111,15 @@ def test_a_point_outside_the_schedule_is_refused():
         solve([Point()], [Item("v", [Option("keep", held={-1: 1})])], 1)
 
 
-def test_items_that_follow_each_other_take_their_options_in_order():
-    options = [Option("keep", held={0: 5}), Option("half", 1.0, {0: 3}), Option("redo", 3.0)]
-    items = [Item(f"v{n}", options, follows=n > 0) for n in range(30)]
-    assert list(solve([Point()], items, 75).values()) == ["half"] * 25 + ["redo"] * 5
-    assert list(solve([Point()], items, 100).values()) == ["keep"] * 5 + ["half"] * 25
+def test_a_long_chain_of_equal_items_needs_no_branching(monkeypatch):
+    monkeypatch.setitem(sys.modules, "highspy", None)
+    sizes, count = {"keep": (5, 0), "half": (3, 1), "redo": (0, 3)}, 90
+    items = [
+        Item(
+            f"v{n}",
+            [Option(way, us, dict.fromkeys(range(n, count), size)) for way, (size, us) in sizes.items()],
+        )
+        for n in reversed(range(count))
+    ]
+    assert list(solve([Point()] * count, items, 225).values()) == ["half"] * 75 + ["redo"] * 15
+    assert list(solve([Point()] * count, items, 300).values()) == ["keep"] * 15 + ["half"] * 75

@@ -6,6 +6,9 @@ which options and transfers name by position:
     keep = Option("keep", held={0: 64, 1: 64})
     redo = Option("recompute", time=3.0, held={1: 64})
     solve([Point(100), Point(20)], [Item("h", (keep, redo))], budget=128)  # {"h": "recompute"}
+
+HiGHS solves it, unless it is a chain such as a stack of layers. There branch and bound would try every
+permutation of equal layers, and dynamic programming gives the same answer at once.
 """
 
 from __future__ import annotations
@@ -14,6 +17,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 # Plans tie if their times differ by less than this share of the largest single cost.
 _TIE = 1e-6
@@ -58,9 +63,6 @@ class Item:
 
     name: str
     options: Sequence[Option]
-    follows: bool = False
-    """It has the same choices as the item before it, and takes no earlier one. Where any plan can be sorted
-    like that, this spares the search every permutation of equal items."""
 
 
 class Infeasible(Exception):
@@ -79,7 +81,7 @@ def solve(points: Sequence[Point], items: Sequence[Item], budget: int) -> dict[s
     _validate(points, items)
     chosen = [min(item.options, key=_own_time) for item in items]
     if peak(points, chosen) > budget or _stall(points, chosen) > 0:
-        chosen = _search(points, items, budget)
+        chosen = (_search_chain if _is_chain(points, items) else _search)(points, items, budget)
     return {item.name: option.name for item, option in zip(items, chosen, strict=True)}
 
 
@@ -163,15 +165,65 @@ def _stall(points: Sequence[Point], chosen: Sequence[Option]) -> float:
     return sum(stalls)
 
 
+def _is_chain(points: Sequence[Point], items: Sequence[Item]) -> bool:
+    """Each item has a point, from the last back. It holds nothing before that, and one amount after it."""
+    return len(items) == len(points) and all(
+        not option.transfers
+        and min(option.held, default=own) >= own
+        and len({option.held.get(later, 0) for later in range(own + 1, len(points))}) <= 1
+        for own, item in enumerate(reversed(items))
+        for option in item.options
+    )
+
+
+def _search_chain(points: Sequence[Point], items: Sequence[Item], budget: int) -> list[Option]:
+    # For each point, a row for each option: the bytes in use there, and those that it leaves held.
+    sizes = [
+        np.array([(point.used + each.held.get(n, 0), each.held.get(n + 1, 0)) for each in item.options])
+        for n, (point, item) in enumerate(zip(points, reversed(items), strict=True))
+    ]
+    times = [np.array([each.time for each in item.options], float) for item in reversed(items)]
+    smallest = 0
+    for working, kept in (each.T for each in reversed(sizes)):
+        smallest = int(np.maximum(working, kept + smallest).min())
+    if smallest > budget:
+        raise Infeasible(budget, smallest)
+    # For each point, what the items before it can leave held, rising, and their least time, falling.
+    fronts: list[tuple[Any, Any]] = [(np.zeros(1, np.int64), np.zeros(1))]
+    for (working, kept), own in zip((each.T for each in sizes), times, strict=True):
+        held, spent = fronts[-1]
+        fits = working[:, None] + held <= budget
+        held, spent = (kept[:, None] + held)[fits], (own[:, None] + spent)[fits]
+        fronts.append(_unbeaten(held, spent))
+    left = fronts.pop()[1][-1] + _TIE * max(float(np.abs(own).max()) for own in times)
+    chosen, later = list[Option](), 0
+    for item, (working, kept), own in zip(items, (each.T for each in sizes[::-1]), times[::-1], strict=True):
+        held, spent = fronts.pop()
+        needs = np.maximum(working, kept + later)
+        rest = np.append(math.inf, spent)[np.searchsorted(held, budget - needs, side="right")]
+        pick = int(np.argmax(own + rest <= left))
+        chosen.append(item.options[pick])
+        left, later = left - own[pick], int(needs[pick])
+    return chosen
+
+
+def _unbeaten(held: Any, spent: Any) -> tuple[Any, Any]:
+    order = np.argsort(held, kind="stable")
+    held, spent = held[order], np.minimum.accumulate(spent[order])
+    is_last_of_size = np.append(held[:-1] < held[1:], True)
+    held, spent = held[is_last_of_size], spent[is_last_of_size]
+    is_quicker = np.append(True, spent[1:] < spent[:-1])
+    return held[is_quicker], spent[is_quicker]
+
+
 def _search(points: Sequence[Point], items: Sequence[Item], budget: int) -> list[Option]:
     program = _Program(points, items, budget)
     picks = program.minimise(program.times)
     if picks is None:
         raise Infeasible(budget, _smallest_budget(points, items))
     program.require(program.times, added_time(points, program.options_at(picks)) / program.unit + _TIE)
-    for settled, item in enumerate(items):
-        earliest = picks[settled - 1] + len(item.options) if item.follows else program.columns[settled].start
-        if settled >= program.ranked and picks[settled] != earliest:
+    for settled, columns in enumerate(program.columns):
+        if settled >= program.ranked and picks[settled] != columns.start:
             picks = program.minimise(program.rank(settled), start=picks) or picks
         program.fix(picks[settled])
     return program.options_at(picks)
@@ -210,10 +262,6 @@ class _Program:
         self.highs = _new_model(binaries=len(self.options), reals=len(points) + 1)
         for columns in self.columns:
             self.require(dict.fromkeys(columns, 1.0), 1.0, least=1.0)
-        for n in (n for n, item in enumerate(items) if item.follows):
-            own, before = self.columns[n], self.columns[n - 1]
-            for count in range(1, len(own)):
-                self.require(dict.fromkeys(own[:count], 1.0) | dict.fromkeys(before[:count], -1.0), 0.0)
         self._limit_memory()
         for load in _loads(points, self.options):
             row = {n: work / self.unit for n, work in load.work.items()}

@@ -53,7 +53,7 @@ def test_it_trains_on_files_and_saves_the_parameters(train):
 @pytest.mark.parametrize(
     ("words", "status", "message"),
     [
-        ("--layers 0", 2, "from 1 to 1000 layers"),
+        ("--layers 0", 2, "from 1 to 256 layers"),
         ("--dram-budget lots", 2, "expected a size"),
         ("--host-bandwidth nan", 2, "expected GB/s"),
         ("--out 0.w=w.npy", 2, "no step would run"),

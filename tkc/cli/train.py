@@ -16,7 +16,7 @@ from tkc.cli.report import Report, UsageError
 if TYPE_CHECKING:
     from tkc.train.layers import Definition
 
-_MOST_LAYERS = 1000
+_MOST_LAYERS = 256
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -7,7 +7,7 @@ point for each layer, where that layer's whole working set counts, on top of wha
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain, product
 
 from tkc.residency import Item, Option, Point, solve
@@ -20,7 +20,7 @@ _MOST_COMBINED = 5
 
 @dataclass(frozen=True)
 class _Offer:
-    plan: LayerPlan = field(compare=False)
+    plan: LayerPlan
     modelled_us: float
     kept: int
     working: int
@@ -44,31 +44,25 @@ def fit(model: Model, link: Link, budget: int) -> Step:
     for n, own in reversed(list(enumerate(offers))):
         held = [{n: offer.working} | dict.fromkeys(range(n + 1, count), offer.kept) for offer in own]
         options = [Option(str(k), offer.modelled_us, held[k]) for k, offer in enumerate(own)]
-        items.append(Item(str(n), options, follows=n + 1 < count and own == offers[n + 1]))
+        items.append(Item(str(n), options))
     chosen = solve([Point(sum(tensor.bytes for tensor in fixed))] * count, items, budget)
     return Step(model, [own[int(chosen[str(n)])].plan for n, own in enumerate(offers)])
 
 
 def _offers(layer: Layer, model: Model, link: Link, fixed: Collection[Tensor]) -> list[_Offer]:
-    """First those that work in the least room beyond what they keep, which starts with keeping everything.
-
-    Equal layers lose nothing by taking them in this order from the last layer back (Jackson's rule).
-    """
+    """First those that work in the least room beyond what they keep, which starts with keeping everything."""
 
     def height(actions: Sequence[Action], at_start: Sequence[Tensor]) -> int:
-        used = {
-            t for each in actions if isinstance(each, Launch) for t in each.tensors.values() if t in fixed
-        }
-        return max(sum(split.values()) for split in usage(actions, [*used, *at_start])) - sum(
-            t.bytes for t in used
-        )
+        launches = (each for each in actions if isinstance(each, Launch))
+        resident = {t for launch in launches for t in launch.tensors.values() if t in fixed}
+        most = max(sum(split.values()) for split in usage(actions, [*resident, *at_start]))
+        return most - sum(t.bytes for t in resident)
 
     found: list[_Offer] = []
     for plan in chain.from_iterable(_plans(layer, variant, link) for variant in layer.variants):
         forward, backward = list(plan.forward()), list(plan.backward(model.returns_d_x))
-        waiting = [t for t in plan.choices if plan.choices[t] is Choice.KEEP] + [layer.d_y] * (
-            not layer.is_last
-        )
+        kept = [tensor for tensor, choice in plan.choices.items() if choice is Choice.KEEP]
+        waiting = kept if layer.is_last else [*kept, layer.d_y]
         working = max(height(forward, [layer.x]), height(backward, waiting))
         # Rounded, so that the order of a sum does not break a tie.
         found.append(_Offer(plan, round(time_of(forward + backward, link), 6), plan.kept_bytes, working))
