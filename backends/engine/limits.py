@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 from xdsl.ir import Operation
@@ -19,22 +19,24 @@ from tkc.formats import ceil_div
 from tkc.placement import Thread
 from tkc.targets import Target
 
+TensorUse = noc.TransferOp | noc.GatherOp
+
 _MOST_NOTES = 5
 
 
-def tensors_used(root: Operation) -> set[str]:
-    return {op.tensor.data.symbol for op in root.walk() if isinstance(op, noc.TransferOp | noc.GatherOp)}
-
-
-def live_tensors(program: ProgramOp) -> list[TensorOp]:
-    """The kernel's arguments, and the temporaries between their first program and their last."""
-    kernel = kernel_of(program)
-    if all(op.role.data is not Role.TEMPORARY for op in kernel.tensors.values()):
-        return list(kernel.tensors.values())
-    uses = [tensors_used(each) for each in kernel.programs]
-    here = kernel.programs.index(program)
-    live = set[str]().union(*uses[: here + 1]) & set[str]().union(*uses[here:])
-    return [op for name, op in kernel.tensors.items() if op.role.data is not Role.TEMPORARY or name in live]
+def live_tensors(kernel: KernelOp) -> dict[ProgramOp, list[TensorOp]]:
+    """For each program, the kernel's arguments and the temporaries between their first use and their last."""
+    programs, tensors = kernel.programs, kernel.tensors
+    first: dict[str, int] = {name: 0 for name, op in tensors.items() if op.role.data is not Role.TEMPORARY}
+    last = dict.fromkeys(first, len(programs))
+    for n, program in enumerate(programs if len(first) < len(tensors) else ()):
+        for name in (op.tensor.data.symbol for op in program.walk() if isinstance(op, TensorUse)):
+            first.setdefault(name, n)
+            last[name] = max(last.get(name, n), n)
+    return {
+        program: [op for name, op in tensors.items() if name in first and first[name] <= n <= last[name]]
+        for n, program in enumerate(programs)
+    }
 
 
 def tensor_l1_bytes(storage: Storage, target: Target) -> int:
@@ -67,13 +69,10 @@ def buffer_bytes(program: ProgramOp) -> int:
 
 def l1_bytes(program: ProgramOp) -> int:
     """A core's buffers, and its share of the tensors that are in L1 while the program runs."""
-    target = kernel_of(program).target
-    return buffer_bytes(program) + sum(tensor_l1_bytes(op.storage, target) for op in live_tensors(program))
-
-
-def dram_bytes(program: ProgramOp) -> int:
-    target = kernel_of(program).target
-    return sum(tensor_dram_bytes(op.storage, target) for op in live_tensors(program))
+    kernel = kernel_of(program)
+    has_any = any(op.storage.memory.in_l1 for op in kernel.tensors.values())
+    tensors = live_tensors(kernel)[program] if has_any else []
+    return buffer_bytes(program) + sum(tensor_l1_bytes(op.storage, kernel.target) for op in tensors)
 
 
 def dst_slots(op: dst.ComputeOp) -> int:
@@ -85,9 +84,9 @@ def dst_slots(op: dst.ComputeOp) -> int:
 
 def runtime_arguments(program: ProgramOp, thread: Thread) -> int:
     """One word for each tensor and scalar, and one for each row and column of a grid that it signals."""
-    users = noc.TransferOp | noc.GatherOp | ScalarOp | noc.RectangleOp | semaphore.IncrementOp
+    users = TensorUse | ScalarOp | noc.RectangleOp | semaphore.IncrementOp
     ops = [op for op in program.walk() if isinstance(op, users) and thread_of(op) is thread]
-    tensors = {op.tensor.data.symbol for op in ops if isinstance(op, noc.TransferOp | noc.GatherOp)}
+    tensors = {op.tensor.data.symbol for op in ops if isinstance(op, TensorUse)}
     scalars = {(op.formula.data, op.result.type) for op in ops if isinstance(op, ScalarOp)}
     signals = any(isinstance(op, noc.RectangleOp | semaphore.IncrementOp) for op in ops)
     return len(tensors) + len(scalars) + signals * sum(program.grid.data)
@@ -96,12 +95,12 @@ def runtime_arguments(program: ProgramOp, thread: Thread) -> int:
 def check_limits(kernel: KernelOp) -> None:
     for tensor in kernel.tensors.values():
         _check_shards(tensor, kernel.target)
-    for program in kernel.programs:
+    for program, tensors in live_tensors(kernel).items():
         for subject, used, allowed, what, help in _demands(program, kernel.target):
             if used > allowed:
                 message = f"`{program.symbol.data}` needs {used:,} {what}, and there are {allowed:,}"
                 raise error(message, span_of(subject), help)
-        _check_memory(program, kernel.target)
+        _check_memory(program, tensors, kernel.target)
         _check_allocation(program, kernel.target)
 
 
@@ -131,15 +130,15 @@ def _check_shards(tensor: TensorOp, target: Target) -> None:
         raise error(f"the shards of `{name}` do not hold all of it", span_of(tensor), "use larger shards")
 
 
-def _check_memory(program: ProgramOp, target: Target) -> None:
-    tensors, buffers = live_tensors(program), cb.buffers_of(program).values()
-    if (used := l1_bytes(program)) > target.l1_bytes:
-        parts = [(op, op.bytes) for op in buffers], [(t, tensor_l1_bytes(t.storage, target)) for t in tensors]
+def _check_memory(program: ProgramOp, tensors: Sequence[TensorOp], target: Target) -> None:
+    in_l1 = [(op, tensor_l1_bytes(op.storage, target)) for op in tensors]
+    if (used := buffer_bytes(program) + sum(size for _, size in in_l1)) > target.l1_bytes:
+        buffers = [(op, op.bytes) for op in cb.buffers_of(program).values()]
         help = "use smaller blocks or shallower buffers, or keep fewer tensors in L1"
-        raise _too_big(program, "L1", used, target.l1_bytes, [*parts[0], *parts[1]], help)
-    if (used := dram_bytes(program)) > (allowed := target.dram_banks * target.dram_bank_bytes):
-        sizes = [(op, tensor_dram_bytes(op.storage, target)) for op in tensors]
-        raise _too_big(program, "DRAM", used, allowed, sizes, "use smaller tensors or narrower formats")
+        raise _too_big(program, "L1", used, target.l1_bytes, [*buffers, *in_l1], help)
+    in_dram = [(op, tensor_dram_bytes(op.storage, target)) for op in tensors]
+    if (used := sum(size for _, size in in_dram)) > (allowed := target.dram_banks * target.dram_bank_bytes):
+        raise _too_big(program, "DRAM", used, allowed, in_dram, "use smaller tensors or narrower formats")
 
 
 def _too_big(

@@ -44,8 +44,9 @@ def prove_program(program: ProgramOp, contests: Mapping[str, Contest], inits: bo
     workers = len(program.cores) * (len(program.threads) if program.threaded else 1)
     histories = [History(number, workers) for number in range(workers)]
     transfers = TransferRules(histories)
-    rules = transfers, BufferRules(histories, transfers), SignalRules(histories, transfers)
+    signals = SignalRules(histories, transfers)
+    rules = transfers, BufferRules(histories, transfers), signals
     rules += (SetupRules(),) if inits else ()
     tensors = TensorRules(contests, transfers)
-    clock = Lockstep(lambda: tuple(each.summary() for each in rules), must_run=tensors.follows)
+    clock = Lockstep(lambda: tuple(each.summary() for each in rules), signals, must_run=tensors.follows)
     Engine(program, clock, [*rules, tensors]).run()

@@ -44,3 +44,40 @@ def test_the_work_does_not_grow_with_the_loops(sender, monkeypatch):
 def test_a_fault_in_one_late_iteration_is_found(right, wrong, message):
     steps = 2 if message == "a race on" else 1000
     assert message in refusal(parse_ir(matmul_text(blocks=8, steps=steps).replace(right, wrong)))
+
+
+@pytest.mark.parametrize(("rounds", "message"), [(100, None), (200, "takes `sent` from 200 to 101")])
+def test_semaphores_count_the_iterations_that_are_left_out(rounds, message):
+    """Each row has a loop of its own, and then one core broadcasts to both."""
+
+    def loop(row, count):
+        return f"""tile.if (core_y eq {row}) {{ tile.for k to {count} {{
+          tile.if (core_x eq 0) {{
+            semaphore.wait @ready for 1
+            semaphore.broadcast @sent to [0, {row}, 1, {row}] count 1
+            noc.write_barrier
+          }} else {{
+            semaphore.increment @ready at [0, {row}]
+            semaphore.wait @sent for 1
+          }}
+        }} }}"""
+
+    text = f"""tile.kernel @k for n150 precision default {{
+      tile.program @p grid 2x2 fidelity LoFi dst bf16 threaded {{
+        semaphore.declare @ready semaphore.declare @sent semaphore.declare @done
+        tile.thread reader {{
+          {loop(0, 100)}
+          {loop(1, rounds)}
+          tile.if (core_x + core_y eq 0) {{
+            semaphore.wait @done for 3
+            semaphore.broadcast @sent to [0, 0, 1, 1] count 3
+          }} else {{
+            semaphore.increment @done at [0, 0]
+            semaphore.wait @sent for 1
+          }}
+          noc.write_barrier noc.atomic_barrier
+        }}
+      }}
+    }}"""
+    found = refusal(parse_ir(text))
+    assert found is None if message is None else message in found

@@ -10,11 +10,11 @@ from enum import StrEnum
 import numpy as np
 
 from tkc.backends.engine.instances import Runs, runs_of
-from tkc.backends.engine.limits import live_tensors, tensor_dram_bytes, tensor_l1_bytes
+from tkc.backends.engine.limits import tensor_dram_bytes, tensor_l1_bytes
 from tkc.dialects import cb, noc
 from tkc.dialects.base import ops_in, variables_of
 from tkc.dialects.records import Role
-from tkc.dialects.tile import ProgramOp, kernel_of
+from tkc.dialects.tile import ProgramOp, TensorOp, kernel_of
 from tkc.profile.activity import tensor_transfers
 from tkc.profile.census import by_core
 
@@ -47,7 +47,7 @@ class Peak:
     by_kind: dict[Holds, int]
 
 
-def l1_allocations(program: ProgramOp) -> list[Allocation]:
+def l1_allocations(program: ProgramOp, tensors: Iterable[TensorOp]) -> list[Allocation]:
     """Of one core. Buffers are in address order from the bottom of L1, and tensors lie at its top."""
     kinds, pushed, target = _kinds(program), _most_pushed(program), kernel_of(program).target
     buffers = [
@@ -61,18 +61,17 @@ def l1_allocations(program: ProgramOp) -> list[Allocation]:
     ]
     return buffers + [
         Allocation(op.symbol.data, Holds.TENSOR, nbytes)
-        for op in live_tensors(program)
+        for op in tensors
         if (nbytes := tensor_l1_bytes(op.storage, target))
     ]
 
 
-def dram_allocations(program: ProgramOp) -> list[Allocation]:
+def dram_allocations(tensors: Iterable[TensorOp]) -> list[Allocation]:
+    kinds = {Role.TEMPORARY: Holds.TEMPORARY}
     return [
-        Allocation(
-            op.symbol.data, Holds.TEMPORARY if op.role.data is Role.TEMPORARY else Holds.ARGUMENT, nbytes
-        )
-        for op in live_tensors(program)
-        if (nbytes := tensor_dram_bytes(op.storage, kernel_of(program).target))
+        Allocation(op.symbol.data, kinds.get(op.role.data, Holds.ARGUMENT), nbytes)
+        for op in tensors
+        if (nbytes := tensor_dram_bytes(op.storage, kernel_of(op).target))
     ]
 
 

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 from typing import Any
 
-from tkc.backends.engine.limits import buffer_bytes, check_limits
+from tkc.backends.engine.limits import buffer_bytes, check_limits, live_tensors
 from tkc.backends.timing.run import ProgramTiming, Trace, program_timing, time_program, timing_of
 from tkc.backends.timing.transfer_time import host_link_cycles
 from tkc.backends.timing.wall import fpu_cycles_of, sustained_gap_cycles
@@ -139,8 +139,10 @@ def profile_of(compiled: Compiled, mode: Mode = Mode.ENGINE, measured_us: float 
     with quoting(compiled.job.texts):
         timings = [_time(census, mode) for census in censuses]
     usages = [Usage(census, each.cycles, each.trace) for census, each in zip(censuses, timings, strict=True)]
+    live = live_tensors(kernel)
     programs = [
-        _profile_program(compiled, stages, each, usage) for each, usage in zip(timings, usages, strict=True)
+        _profile_program(compiled, stages, each, usage, live[each.program])
+        for each, usage in zip(timings, usages, strict=True)
     ]
     total = timing_of(timings)
     l1 = peak_of(((each.name, each.l1) for each in programs), target.l1_bytes)
@@ -178,9 +180,14 @@ def _time(census: Census, mode: Mode) -> ProgramTiming:
 
 
 def _profile_program(
-    compiled: Compiled, stages: dict[str, tile.StageOp], timing: ProgramTiming, usage: Usage
+    compiled: Compiled,
+    stages: dict[str, tile.StageOp],
+    timing: ProgramTiming,
+    usage: Usage,
+    live: list[tile.TensorOp],
 ) -> ProgramProfile:
     program, target = timing.program, usage.census.target
+    width, height = program.grid.data
     own = [stages[name] for name in teams_of(program) or [program.symbol.data]]
     floor = program_floor(compiled, own, program)
     tensors_in_l1 = timing.l1_peak_bytes - buffer_bytes(program)
@@ -188,7 +195,7 @@ def _profile_program(
     knobs = Knobs(stages[program.symbol.data], compiled, l1_room if len(own) == 1 else None)
     return ProgramProfile(
         name=program.symbol.data,
-        grid=(program.grid.data.rows, program.grid.data.cols),
+        grid=(width, height),
         fidelity=program.fidelity.data,
         modelled_us=timing.modelled_us,
         launch_us=microseconds(target, target.compute.launch_cycles),
@@ -199,8 +206,8 @@ def _profile_program(
         utilisation=usage.utilisation(),
         stalls=_stalls(usage, compiled.job.texts),
         traffic=_traffic(usage.census),
-        l1=l1_allocations(program),
-        dram=dram_allocations(program),
+        l1=l1_allocations(program, live),
+        dram=dram_allocations(live),
     )
 
 

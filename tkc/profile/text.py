@@ -10,7 +10,7 @@ from dataclasses import asdict
 from tkc.profile.floor import Floor
 from tkc.profile.memory import Peak
 from tkc.profile.report import Mode, ProgramProfile, Summary
-from tkc.profile.words import duration, plural, size, times
+from tkc.profile.words import duration, plural, size, table, times
 
 _WIDTH = 100
 _MOST_STALLS = 6
@@ -40,7 +40,7 @@ def render_text(summary: Summary, heading: str) -> str:
             (each.name, duration(each.modelled_us), duration(each.floor.us), each.findings[0].cause)
             for each in summary.programs
         ]
-        lines += ["", *_table([("program", "modelled", "floor", "bound"), *rows], "<>><")]
+        lines += ["", *_indented([("program", "modelled", "floor", "bound"), *rows], "<>><")]
     for program in summary.programs:
         if program.modelled_us >= min(_DETAILED_SHARE, 1 / len(summary.programs)) * summary.modelled_us:
             lines += ["", *_program(program)]
@@ -96,13 +96,16 @@ def _program(program: ProgramProfile) -> Iterator[str]:
             (f"{stall.share:.0%}", stall.thread, stall.reason, f"{stall.file}:{stall.line}")
             for stall in program.stalls[:_MOST_STALLS]
         ]
-        yield from ["", *_table([("stalled", "thread", "while", "at"), *rows], "><<<")]
+        yield from ["", *_indented([("stalled", "thread", "while", "at"), *rows], "><<<")]
     traffic = [
         (each.tensor, "DRAM" if each.in_dram else "L1", *map(size, counts))
         for each in program.traffic
         for counts in [(each.nbytes, each.read_bytes, each.written_bytes, each.multicast_bytes)]
     ]
-    yield from ["", *_table([("tensor", "in", "size", "read", "written", "multicast"), *traffic], "<<>>>>")]
+    yield from [
+        "",
+        *_indented([("tensor", "in", "size", "read", "written", "multicast"), *traffic], "<<>>>>"),
+    ]
 
 
 def _floor(floor: Floor, modelled_us: float) -> str:
@@ -130,8 +133,5 @@ def _field(name: str, text: str) -> list[str]:
     return [line.replace(_GLUE, " ") for line in lines]
 
 
-def _table(rows: Sequence[Sequence[str]], alignments: str) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = (f"{cell:{side}{width}}" for cell, side, width in zip(row, alignments, widths, strict=True))
-        yield f"  {'  '.join(cells)}".rstrip()
+def _indented(rows: Sequence[Sequence[str]], alignments: str) -> list[str]:
+    return [f"  {line}" for line in table(rows, alignments)]

@@ -1,8 +1,8 @@
-"""Numbers and names, as a profile prints them."""
+"""Numbers, names and tables, as reports print them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 
 def size(nbytes: float) -> str:
@@ -30,3 +30,11 @@ def plural(count: int, noun: str) -> str:
 def listed(names: Iterable[str]) -> str:
     *others, last = (f"`{name}`" for name in names)
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def table(rows: Sequence[Sequence[str]], alignments: str) -> Iterator[str]:
+    """`alignments` has `<` or `>` for each column."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (f"{cell:{side}{width}}" for cell, side, width in zip(row, alignments, widths, strict=True))
+        yield "  ".join(cells).rstrip()

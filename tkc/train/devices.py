@@ -56,10 +56,8 @@ class Card(Device):
         self._device, self._ttnn = default_device(), launch.load_ttnn()
 
     def packed(self, array: Array, dtype: DType) -> Any:
-        ttnn = self._ttnn
-        return ttnn.Tensor(
-            np.array(array, order="C"), getattr(ttnn, launch.DTYPES[dtype]), None, ttnn.TILE_LAYOUT
-        )
+        ttnn, values = self._ttnn, np.array(array, order="C")
+        return ttnn.Tensor(values, getattr(ttnn, launch.DTYPES[dtype]), None, ttnn.TILE_LAYOUT)
 
     def unpacked(self, value: Any) -> Array:
         return np.array(self._ttnn.to_dtype(value, self._ttnn.float32).to_numpy()).reshape(tuple(value.shape))
@@ -128,11 +126,8 @@ class Run:
                     self._launch(action)
 
     def _launch(self, action: Launch) -> None:
-        homes = {
-            name: self.state if t in self.state else self.on_device for name, t in action.tensors.items()
-        }
-        present = {name: homes[name][t] for name, t in action.tensors.items() if t in homes[name]}
-        for name, value in self.device.launch(
-            action.program, present, self.scalars[action.program.origin]
-        ).items():
-            homes[name][action.tensors[name]] = value
+        program, tensors = action.program, action.tensors
+        homes = {name: self.state if t in self.state else self.on_device for name, t in tensors.items()}
+        present = {name: homes[name][t] for name, t in tensors.items() if t in homes[name]}
+        for name, value in self.device.launch(program, present, self.scalars[program.origin]).items():
+            homes[name][tensors[name]] = value

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from tkc.backends.engine.limits import tensor_dram_bytes
 from tkc.diagnostics import did_you_mean, error, quoting
 from tkc.dialects import records
 from tkc.dialects.records import Dim, Storage
@@ -19,7 +20,7 @@ from tkc.grad.saving import Pieces
 from tkc.grad.trace import trace
 from tkc.targets import TARGETS, Target
 from tkc.train.optimiser import update_for
-from tkc.train.program import Program, dram_bytes, program_of
+from tkc.train.program import Program, program_of
 from tkc.train.step import Launch, Layer, Model, Phase, Tensor, Use, Variant
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -79,11 +80,8 @@ class Assembly:
 
     def add(self, definition: Definition, shapes: Shapes, *, is_last: bool, is_loss: bool = False) -> None:
         """`shapes` are those of the parameters that are known."""
-        source, kernel, before = (
-            definition.source,
-            definition.kernel,
-            self.layers[-1] if self.layers else None,
-        )
+        source, kernel, target = definition.source, definition.kernel, TARGETS[definition.options.target]
+        before = self.layers[-1] if self.layers else None
         check_form(definition, is_loss)
         first, output = kernel.inputs[0], kernel.outputs[0]
         if before is not None:
@@ -91,16 +89,14 @@ class Assembly:
                 message = f"`{first.name}` is {first.dtype}, but `{before.name}` before it gives {dtype}"
                 raise error(message, first.span, f"declare it {dtype}")
             shapes = {**shapes, first.name: before.y.shape}
-        dims, target = (
-            bind_dims(source, kernel, definition.options.defines, shapes),
-            TARGETS[definition.options.target],
-        )
+        dims = bind_dims(source, kernel, definition.options.defines, shapes)
 
         def declared(each: TensorParameter, use: Use) -> Tensor:
             return _tensor(each.name, use, each.dtype, shape_of(each, dims), target)
 
         own = {each.name: declared(each, Use.PARAMETERS) for each in definition.parameters if not is_loss}
-        self.parameters += [own] * (not is_loss)
+        if not is_loss:
+            self.parameters.append(own)
         self.state += own.values()
         self.kernels.append(kernel)
         self.has_loss = is_loss
@@ -162,10 +158,8 @@ def _cuts(
         return _Cut([program(text) for text in forward], program(pieces.backward(saved)), again)
 
     # A loss saves nothing, since its backward pass comes straight after its forward pass.
-    return [
-        cut(saved)
-        for saved in ([()] if is_loss else dict.fromkeys([pieces.activations, pieces.products, ()]))
-    ]
+    ways = [()] if is_loss else [pieces.activations, pieces.products, ()]
+    return [cut(saved) for saved in dict.fromkeys(ways)]
 
 
 def _variant(cut: _Cut, tensors: dict[str, Tensor]) -> Variant:
@@ -199,38 +193,37 @@ def assemble(
     chip = layers[0].options
 
     def on_chip(each: Definition) -> Definition:
-        return replace(
-            each, options=replace(each.options, target=chip.target, grid=each.options.grid or chip.grid)
-        )
+        options = replace(each.options, target=chip.target, grid=each.options.grid or chip.grid)
+        return replace(each, options=options)
 
     assembly = Assembly(wrt, optimiser and on_chip(optimiser))
     chain = [*layers, loss] if loss else layers
     assembly.texts = {each.source.file: each.source.text for each in (*chain, optimiser) if each}
     for n, each in enumerate(chain):
-        is_loss = n == len(layers)
+        is_loss, is_last = n == len(layers), n + 1 == len(chain)
         with quoting(assembly.texts):
-            assembly.add(
-                on_chip(each), {} if is_loss else shapes[n], is_last=n + 1 == len(chain), is_loss=is_loss
-            )
+            assembly.add(on_chip(each), {} if is_loss else shapes[n], is_last=is_last, is_loss=is_loss)
     assembly.kernels += [optimiser.kernel] if optimiser else []
-    names = {kernel.name: [each.name for each in kernel.scalars] for kernel in assembly.kernels}
-    for kernel in assembly.kernels:
-        if names[kernel.name] != [each.name for each in kernel.scalars]:
-            raise error(
-                f"two kernels with different scalars are called `{kernel.name}`", kernel.span, "rename one"
-            )
+    with quoting(assembly.texts):
+        _check_namesakes(assembly.kernels)
     return assembly
+
+
+def _check_namesakes(kernels: Sequence[Kernel]) -> None:
+    """A scalar is given by its kernel's name and its own."""
+    known: dict[str, object] = {}
+    for kernel in kernels:
+        scalars = [each.name for each in kernel.scalars]
+        if known.setdefault(kernel.name, scalars) != scalars:
+            message = f"two kernels with different scalars are called `{kernel.name}`"
+            raise error(message, kernel.span, "rename one")
 
 
 def check_form(definition: Definition, is_loss: bool) -> None:
     kernel = definition.kernel
     ends = (*kernel.inputs[:1], *kernel.outputs)
-    if (
-        kernel.inouts
-        or not kernel.inputs
-        or len(kernel.outputs) != 1
-        or any(e.dtype is DType.I32 for e in ends)
-    ):
+    has_float_ends = all(each.dtype is not DType.I32 for each in ends)
+    if kernel.inouts or not kernel.inputs or len(kernel.outputs) != 1 or not has_float_ends:
         help = "its first input and its only output must be floats, and nothing may be `inout`"
         raise error(f"`{kernel.name}` cannot be a {'loss' if is_loss else 'layer'}", kernel.span, help)
     if is_loss and kernel.outputs[0].shape:
@@ -239,7 +232,7 @@ def check_form(definition: Definition, is_loss: bool) -> None:
 
 def _tensor(name: str, use: Use, dtype: DType, shape: tuple[int, ...], target: Target) -> Tensor:
     storage = Storage(records.Tensor(dtype, tuple(map(Dim, shape))))
-    return Tensor(name, use, storage, dram_bytes(storage, target))
+    return Tensor(name, use, storage, tensor_dram_bytes(storage, target))
 
 
 def _gradient(of: Tensor, target: Target) -> Tensor:

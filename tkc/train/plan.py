@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from tkc.diagnostics import Diagnostic, KernelError
+from tkc.profile.words import size, table
 from tkc.residency import Infeasible
 from tkc.targets import Target
 from tkc.train.budget import fit, keep_all
 from tkc.train.estimate import Link, layer_times, peak_of
 from tkc.train.step import Choice, Model, Phase, Step
 
-_UNITS = {"GiB": 2**30, "MiB": 2**20, "KiB": 2**10}
 _DONE = {Choice.KEEP: "kept", Choice.RECOMPUTE: "recomputed", Choice.OFFLOAD: "offloaded"}
 
 
 class BudgetError(KernelError):
     def __init__(self, budget: int, smallest: int, card: int) -> None:
-        help = f"the smallest budget that can be met is {smallest} bytes ({amount(smallest, math.ceil)})"
+        help = f"the smallest budget that can be met is {smallest} bytes (about {size(smallest)})"
         if smallest > card:
-            help += f", and the card has {amount(card)}; use fewer layers or smaller sizes"
-        super().__init__(Diagnostic(f"no plan fits the step into {amount(budget)} of DRAM", help=help))
+            help += f", and the card has {size(card)}; use fewer layers or smaller sizes"
+        super().__init__(Diagnostic(f"no plan fits the step into {size(budget)} of DRAM", help=help))
         self.smallest = smallest
 
 
@@ -49,7 +47,7 @@ class Plan:
             "dram_budget_bytes": self.budget,
             "dram_peak_bytes": peak.bytes,
             "peak": {"layer": peak.layer, "phase": peak.phase}
-            | {f"{use.name.lower()}_bytes": size for use, size in peak.split.items()},
+            | {f"{use.name.lower()}_bytes": nbytes for use, nbytes in peak.split.items()},
             "host_gb_s": asdict(self.link),
             "layers": layers,
         }
@@ -58,26 +56,20 @@ class Plan:
         figures, peak = self.figures(), peak_of(self.step)
         rows = [["layer", "kernel", *Choice, "kept", *Phase]]
         for n, layer in enumerate(figures["layers"]):
-            names = [
-                [name for name, made in layer["activations"].items() if made is choice] for choice in Choice
-            ]
-            row = [
-                str(n),
-                layer["kernel"],
-                *(" ".join(some) or "-" for some in names),
-                amount(layer["kept_bytes"]),
-            ]
-            rows.append(row + [f"{layer[f'{phase}_us']:,.1f}" for phase in Phase])
-        totals = (f"{amount(self.step.bytes_of(choice))} {done}" for choice, done in _DONE.items())
-        within = "" if self.budget is None else f" of a budget of {amount(self.budget)}"
+            made = layer["activations"]
+            names = [" ".join(name for name in made if made[name] is choice) or "-" for choice in Choice]
+            times = [f"{layer[f'{phase}_us']:,.1f}" for phase in Phase]
+            rows.append([str(n), layer["kernel"], *names, size(layer["kept_bytes"]), *times])
+        totals = (f"{size(self.step.bytes_of(choice))} {done}" for choice, done in _DONE.items())
+        within = "" if self.budget is None else f" of a budget of {size(self.budget)}"
         where = "a copy" if peak.phase is Phase.TRANSFER else f"the {peak.phase} kernel"
         return "\n".join(
             [
-                *_aligned(rows, left=2 + len(Choice)),
+                *table(rows, "<" * (2 + len(Choice)) + ">" * (1 + len(Phase))),
                 "",
                 f"activations: {', '.join(totals)}",
-                f"peak DRAM: {amount(peak.bytes)}{within}, in {where} of layer {peak.layer}",
-                f"  {', '.join(f'{use} {amount(size)}' for use, size in peak.split.items())}",
+                f"peak DRAM: {size(peak.bytes)}{within}, in {where} of layer {peak.layer}",
+                f"  {', '.join(f'{use} {size(nbytes)}' for use, nbytes in peak.split.items())}",
                 f"modelled time: {figures['modelled_us']:,.1f} us a step, the sum of the table's times",
                 f"host link: {self.link.to_host:.3g} GB/s to the host, {self.link.to_device:.3g} back",
             ]
@@ -94,18 +86,3 @@ def plan_step(model: Model, target: Target, link: Link, budget: int | None) -> P
         return Plan(fit(model, link, budget), link, budget)
     except Infeasible as refusal:
         raise BudgetError(budget, refusal.smallest, card) from None
-
-
-def amount(size: int, rounding: Callable[[float], int] = round) -> str:
-    for unit, scale in _UNITS.items():
-        if size >= scale:
-            return f"{rounding(100 * size / scale) / 100:g} {unit}"
-    return f"{size} B"
-
-
-def _aligned(rows: Sequence[Sequence[str]], left: int) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(cell.ljust(widths[n]) if n < left else cell.rjust(widths[n]) for n, cell in enumerate(row))
-        for row in rows
-    ]

@@ -6,17 +6,15 @@ from dataclasses import replace
 from functools import cached_property
 from weakref import WeakValueDictionary
 
+from tkc.backends.engine.limits import live_tensors, tensor_dram_bytes
 from tkc.backends.timing.run import time_kernel
 from tkc.dialects import tile
-from tkc.dialects.base import accesses_of
-from tkc.dialects.records import Role, Storage
+from tkc.dialects.records import Role
 from tkc.driver import Options, prepare
 from tkc.execution import Executable
-from tkc.formats import ceil_div
 from tkc.frontend import parse
 from tkc.placement import Layout
 from tkc.schedule import Key, Kind
-from tkc.targets import Target
 
 
 class Program:
@@ -41,15 +39,10 @@ class Program:
     def temporary_bytes(self) -> int:
         """The most DRAM that its temporaries take at once, each from its first program to its last."""
         kernel = tile.kernel_of(self.executable.compiled.module)
-        uses = [
-            {access.symbol for op in each.walk() for access in accesses_of(op)} for each in kernel.programs
-        ]
-        held = [0] * len(uses)
-        for name, op in kernel.tensors.items():
-            users = [n for n, names in enumerate(uses) if name in names]
-            if users and op.role.data is Role.TEMPORARY and not op.storage.memory.in_l1:
-                for n in range(users[0], users[-1] + 1):
-                    held[n] += dram_bytes(op.storage, kernel.target)
+        held = (
+            sum(tensor_dram_bytes(op.storage, kernel.target) for op in live if op.role.data is Role.TEMPORARY)
+            for live in live_tensors(kernel).values()
+        )
         return max(held, default=0)
 
 
@@ -62,8 +55,3 @@ def program_of(text: str, origin: str, options: Options) -> Program:
     if (program := _PROGRAMS.get(key := f"{options}{text}")) is None:
         program = _PROGRAMS[key] = Program(text, origin, options)
     return program
-
-
-def dram_bytes(storage: Storage, target: Target) -> int:
-    """As tt-metal allocates it: the same number of pages in every bank."""
-    return ceil_div(storage.pages, target.dram_banks) * target.dram_banks * storage.tensor.dtype.tile_bytes

@@ -94,8 +94,9 @@ class Stack:
             raise error("this stack has a loss, so it is not part of a larger graph", help="use its `step`")
         places = [(n, name) for n, own in enumerate(self._given) for name in own]
         tensors = [x, *(self._given[n][name] for n, name in places)]
-        for name in filter(lambda name: autograd.is_recorded([inputs[name]]), inputs):
-            raise error(f"a stack gives `{name}` no gradient", help="detach it")
+        for name, value in inputs.items():
+            if autograd.is_recorded([value]):
+                raise error(f"a stack gives `{name}` no gradient", help="detach it")
 
         def forward() -> tuple[Sequence[Any], autograd.Backward]:
             # Whoever owns the graph owns the parameters too, and may have changed them.
@@ -111,9 +112,8 @@ class Stack:
 
             return [host_tensors.from_array(y, last.y.dtype, tensors)], backward
 
-        return (
-            autograd.record(forward, tensors, once=True) if autograd.is_recorded(tensors) else forward()[0]
-        )[0]
+        (y,) = autograd.record(forward, tensors, once=True) if autograd.is_recorded(tensors) else forward()[0]
+        return y
 
     def _arrays(self) -> list[dict[str, Array]]:
         arrays: list[dict[str, Array]] = []
@@ -137,21 +137,18 @@ class Stack:
 
 def _definition(kernel: object) -> Definition:
     if not isinstance(kernel, Kernel):
-        raise error(
-            f"a stack is made of kernels, not of {type(kernel).__name__}", help="get one from tkc.load"
-        )
+        message = f"a stack is made of kernels, not of {type(kernel).__name__}"
+        raise error(message, help="get one from tkc.load")
     if kernel._options.schedule is not None:
-        raise error(
-            "a schedule does not apply to the kernels that a step derives", help="load it without one"
-        )
+        message = "a schedule does not apply to the kernels that a step derives"
+        raise error(message, help="load it without one")
     return Definition(kernel._source, kernel._options)
 
 
 def _check_arguments(layers: Any, parameters: Any, dram_budget: object) -> None:
     are_lists = all(isinstance(each, Sequence) for each in (layers, parameters))
-    if not (
-        are_lists and 0 < len(layers) == len(parameters) and all(isinstance(p, Mapping) for p in parameters)
-    ):
+    are_paired = are_lists and 0 < len(layers) == len(parameters)
+    if not are_paired or not all(isinstance(own, Mapping) for own in parameters):
         raise error("a stack takes a list of kernels, and a list with a dict of parameters for each of them")
     if dram_budget is not None and not isinstance(dram_budget, Integral):
         raise error(f"`dram_budget` must be a whole number of bytes, not {dram_budget!r}")

@@ -9,14 +9,13 @@ import numpy as np
 
 from tkc.backends.engine.checks.fault import fault
 from tkc.backends.engine.instances import Flags, Integers, Runs, locate, runs_of, tile_runs_of
+from tkc.backends.engine.limits import TensorUse
 from tkc.diagnostics import error
 from tkc.dialects import noc
 from tkc.dialects.base import span_of
 from tkc.dialects.index import TILE_COL, TILE_ROW
 from tkc.dialects.records import Role, Storage
 from tkc.dialects.tile import KernelOp, ProgramOp, ranges_at
-
-TensorUse = noc.TransferOp | noc.GatherOp
 
 
 class Contest(NamedTuple):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from xdsl.ir import Operation
 
 from tkc.backends.engine.checks.periods import LONGEST_PERIOD, Periods
+from tkc.backends.engine.checks.signals import SignalRules
 from tkc.backends.engine.code import Repeat
 from tkc.backends.engine.runtime import Clock, Machine, Worker
 from tkc.dialects.tile import ForOp
@@ -23,6 +24,7 @@ class _Cut(NamedTuple):
     """The machine at rest."""
 
     counters: list[int]  # of the loops that are about to go on
+    signals: list[int]  # the value of each semaphore
     state: Hashable  # all the rest, without running totals
 
 
@@ -33,8 +35,10 @@ def _repeat(worker: Worker) -> Repeat:
 
 
 class Lockstep(Clock):
-    def __init__(self, summary: Callable[[], Hashable], must_run: Callable[[Operation], bool]) -> None:
-        self._summary, self._must_run = summary, must_run
+    def __init__(
+        self, summary: Callable[[], Hashable], signals: SignalRules, must_run: Callable[[Operation], bool]
+    ) -> None:
+        self._summary, self._signals, self._must_run = summary, signals, must_run
         self._periods: dict[ForOp, Periods] = {}
         self._cuts: dict[int, list[_Cut]] = {}  # by depth of loop, since an outer loop last went on
 
@@ -62,18 +66,10 @@ class Lockstep(Clock):
             machine.resume(worker)
 
     def _cut(self, machine: Machine, going: Paused) -> _Cut:
-        moving = {worker: repeat.variable for worker, repeat in going}
-        places = [
-            (
-                worker.next,
-                *(
-                    {**worker.variables, moving[worker]: -1} if worker in moving else worker.variables
-                ).values(),
-            )
-            for worker in machine.workers
-        ]
+        hidden = {worker: {repeat.variable: -1} for worker, repeat in going}
+        places = [(each.next, *(each.variables | hidden.get(each, {})).values()) for each in machine.workers]
         counters = [worker.variables[repeat.variable] for worker, repeat in going]
-        return _Cut(counters, (tuple(places), self._summary()))
+        return _Cut(counters, self._signals.values(), (tuple(places), self._summary()))
 
     def _skip(self, going: Paused, cuts: Sequence[_Cut]) -> bool:
         """If three cuts bound two like periods, moves every thread on by as many more as there are."""
@@ -94,4 +90,5 @@ class Lockstep(Clock):
             return False
         for (worker, repeat), stride in zip(going, strides, strict=True):
             worker.variables[repeat.variable] += periods * stride
+        self._signals.add([periods * (b - a) for a, b in zip(second.signals, third.signals, strict=True)])
         return True

@@ -65,6 +65,18 @@ class SignalRules(Observer):
     def summary(self) -> Hashable:
         return tuple(word.summary(core) for core, words in self._words.items() for word in words.values())
 
+    def values(self) -> list[int]:
+        return [word.value for words in self._words.values() for word in words.values()]
+
+    def add(self, amounts: Sequence[int]) -> None:
+        """Counts signals as sent and heard, so that a later broadcast meets the values of a whole run."""
+        every = ((core, word) for core, words in self._words.items() for word in words.values())
+        for (core, word), amount in zip(every, amounts, strict=True):
+            if word.owner is not None:
+                word.value += amount
+                core.semaphores[word.name].value += amount
+                core.ports[word.owner].totals[word.name] += amount
+
     def watch(self, step: Step) -> Watcher | None:
         if isinstance(step, steps.Increment):
             return lambda worker: self._increment(step, worker)
