@@ -131,6 +131,7 @@ BODIES = [
     "e = exp(x - max(x, axis=-1, keepdims=true)); t = e @ cube / sum(e, axis=-1, keepdims=true)",
     "e = exp(x - max(x, axis=0, keepdims=true)); t = e @ cube / sum(e)",
     "t = x @ cube + cube.mT @ x.mT + (x @ row) + row @ row",
+    "t = softmax(x) @ arange(N) + at @ col",
     "t = row @ cube + cube.mT @ row + row @ x.mT",
     "t = cube[:, None] @ (cube.mT * col)[None]",
     "t = transpose(cube, axes=[2, 0, 1]) * transpose(x.mT)[:, None] + sum(transpose(cube))",
@@ -138,6 +139,10 @@ BODIES = [
     "t = x[::-1, 1::2] * x[0, -1] + sum(x[-2:, :64]) + mean(x[:, :3]) + mean(x[:, 3:0:-2]) + mean(x[-3:])",
     "a, b = halves(x); t = concatenate([b * col, -a, col], axis=1)",
     "t = zeros([M, N]) + row; t[1:, ::2] = col[1:]; t[0] = t[1] * row; t[None, -1, 0] = 2",
+    "t = 2 ** arange(N); t[1:] = row[1:]",
+    "t = x * 1; t[:, ::2] = pos[:, ::2]; t[:, 1::2] = t[:, 1::2] * col; t[0] = t[1]; t[-1] = t[0] * t[-1]",
+    "t = sum(x[:, :2]) * sum(x[:, 2:]) * sum(x[:, 1:3]) * sum(x[0]) * sum(x[-1]) * sum(x[1, None, 1::2])",
+    "t = sum(row[:N // 2]) * sum(row[2:]) + sum(pos[:, ::2]) * sum(pos[:, 2::2]) + col[1] * col[-1]",
     "t = full([B, M, N], col) * full([N], alpha) * arange(N)",
     "t = arange(K)[at] * x.mT + (arange(K) * 1.0)[None, at[:, None]].mT",
     "t = layernorm(x, row, col, 0.1) * softmax(x) + rmsnorm(x=x, gamma=row, eps=alpha)",
@@ -174,6 +179,15 @@ def test_results_that_are_broadcast_stored_in_parts_or_updated(text):
 def test_a_dim_that_is_1_for_now_may_or_may_not_broadcast(derived_at, run_at):
     text = "dim R, M\nkernel k(a: f32[R, 2], b: f32[M, 2], c: f32[]) -> (y: f32[]) { y = sum(a * (b + c)) }"
     check(text, derived_at=derived_at, run_at=run_at)
+
+
+def test_slices_that_cannot_meet_are_not_added_up_or_cleared():
+    source = parse(
+        "dim N = 3\nkernel k(x: f32[2 * N]) -> (y: f32[2 * N]) { y[::2] = x[:N] * x[N:]; y[1::2] = x[:N] }"
+    )
+    body = backward_source(source, source.pick_kernel(), {"N": 3}).partition("{")[2]
+    assert re.findall(r"(\w+)\[.*\] = ", body) == ["d_x", "d_x"]
+    assert body.count("d_x[") == 2
 
 
 def test_a_long_chain_needs_no_recursion():

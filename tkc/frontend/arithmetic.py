@@ -202,7 +202,9 @@ def _matmul(g: Graph, a: Numeric, b: Numeric) -> Node:
     if not (isinstance(a, Node) and isinstance(b, Node) and a.dims and b.dims):
         raise g.error(f"`@` needs vectors or matrices, not {describe(a)} and {describe(b)}", "scale with `*`")
     if Kind.INT in (a.kind, b.kind):
-        raise g.error("`@` multiplies floats, not i32", "convert with `cast(x, f32)`")
+        if Kind.FLOAT not in (a.kind, b.kind):
+            raise g.error("`@` multiplies floats, not i32", "convert with `cast(x, f32)`")
+        a, b = tensor(g, a, Kind.FLOAT), tensor(g, b, Kind.FLOAT)
     lhs = a if len(a.dims) > 1 else reshape(g, a, (UNIT, *a.dims))
     rhs = b if len(b.dims) > 1 else reshape(g, b, (*b.dims, UNIT))
     problem = f"cannot multiply {show(a.dims)} by {show(b.dims)}"

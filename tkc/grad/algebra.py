@@ -28,6 +28,8 @@ def add(a: Term, b: Term) -> Term:
     if _is_scatter(a) or _is_scatter(b):
         base, piece = (a, b) if _is_scatter(b) else (b, a)
         value = piece.operands[1]
+        if _beneath(base, piece.detail) is piece.operands[0]:
+            return terms.store(base, piece.detail, value)
         op, value = ("-=", value.operands[0]) if value.op == "neg" else ("+=", value)
         return terms.store(widened(base, piece.shape), piece.detail, value, op)
     if a.op == b.op == "where" and a.operands[0] is b.operands[0]:
@@ -44,6 +46,17 @@ def add(a: Term, b: Term) -> Term:
 
 def _is_scatter(x: Term) -> bool:
     return x.op == "store" and x.operands[0] is terms.full(x.shape, NOTHING)
+
+
+def _beneath(x: Term, entries: terms.Index) -> Term:
+    """`x` without its last stores, as far as they leave `x[entries]` alone."""
+    while x.op in terms.STORES and terms.are_apart(x.detail, entries, x.rank):
+        x = x.operands[0]
+    return x
+
+
+def part_of(g: Term, entries: terms.Index) -> Term:
+    return terms.index(_beneath(g, entries), entries)
 
 
 def multiply(*factors: Operand) -> Term:
@@ -81,9 +94,8 @@ def under_masks(g: Term, rule: Callable[[Term], Term]) -> Term:
     result = rule(g)
     for layer in reversed(layers):
         condition, chosen, other = layer.operands
-        result = elementwise(
-            "where", condition, *((result, other) if other.literal == 0 else (chosen, result))
-        )
+        sides = (result, other) if other.literal == 0 else (chosen, result)
+        result = elementwise("where", condition, *sides)
     return result
 
 

@@ -163,6 +163,7 @@ class _Body:
             if not self.texts[operand := longest_first.pop(0)].text.isidentifier():
                 self.bind(operand)
         is_brief = term.op in terms.VIEWS and len(self.texts[term].text) <= _LONGEST_REPEATED
+        is_brief |= term.op == "full" and term.operands[0].literal is not None
         is_shared = self.uses[term] > 1 and not is_brief
         if term in self.names or (term.operands and (is_shared or term in self.variables)):
             self.bind(term)

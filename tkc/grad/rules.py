@@ -13,6 +13,7 @@ from tkc.grad.algebra import (
     narrowed,
     negative,
     only_where,
+    part_of,
     under_masks,
     widened,
     with_axes,
@@ -155,7 +156,7 @@ def pull_back(term: Term, n: int, g: Term) -> Term:
         case "store" if n == 0:
             return terms.store(widened(g, term.shape), term.detail, lift(0))
         case "store":
-            piece = terms.index(widened(g, term.shape), term.detail)
+            piece = part_of(widened(g, term.shape), term.detail)
             return narrowed(piece, piece.shape, shape)
         case _:
             return narrowed(under_masks(g, lambda g: _elementwise(term, n, g)), term.shape, shape)

@@ -168,6 +168,20 @@ class Cut:
         end = _bound(self.stop, size, ZERO - 1, low=ZERO - 1)
         return (first - end - step - 1) // (ZERO - step)
 
+    def misses(self, other: Cut) -> bool:
+        """Whether it can be shown that the two share no element, at any sizes."""
+        start, other_start = self.start or ZERO, other.start or ZERO
+        step, other_step = self.step or ONE, other.step or ONE
+        if min(start.value, other_start.value, step.value, other_step.value) < 0:
+            return False
+        gap = start - other_start
+        if step == other_step and step.is_constant and gap.is_constant and gap.value % step.value:
+            return True
+        return any(
+            stop is not None and stop.value >= 0 and (first - stop).is_never_negative()
+            for stop, first in ((self.stop, other_start), (other.stop, start))
+        )
+
 
 def _bound(
     given: Size | None, size: Size, default: Size, low: Size | None = None, high: Size | None = None

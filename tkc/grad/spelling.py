@@ -106,9 +106,8 @@ def subscript(entries: terms.Index, lookups: Iterable[str] = ()) -> str:
 
     def entry_text(entry: terms.Entry) -> str:
         if isinstance(entry, Cut):
-            return ":".join(str(part or "") for part in (entry.start, entry.stop, entry.step)).removesuffix(
-                ":"
-            )
+            parts = (str(part or "") for part in (entry.start, entry.stop, entry.step))
+            return ":".join(parts).removesuffix(":")
         if entry is None or isinstance(entry, Size):
             return str(entry)
         return "..." if entry is ... else next(remaining)

@@ -140,7 +140,17 @@ def index(x: Term, entries: Index, lookups: Sequence[Term] = ()) -> Term:
 
 def store(base: Term, entries: Index, value: Term, op: str = "store") -> Term:
     """`base` after `base[entries] = value`, or after the `+=` or `-=` that `op` is."""
-    return _term(op, [base, value], base.shape, entries, base.is_float)
+    return _term(op, [base, value], base.shape, entries)
+
+
+def are_apart(a: Index, b: Index, rank: int) -> bool:
+    """Whether it can be shown that two indices without look-ups share no element."""
+
+    def cuts(entries: Index) -> list[Cut]:
+        own = (entry for entry in expanded(entries, rank) if isinstance(entry, Cut | Size))
+        return [entry if isinstance(entry, Cut) else Cut(entry, entry + 1) for entry in own]
+
+    return any(one.misses(other) for one, other in zip(cuts(a), cuts(b), strict=True))
 
 
 def expanded(entries: Index, rank: int) -> Index:
