@@ -66,7 +66,8 @@ def verify_limits(
 
 
 def verify_elements(sizes: CountsAttr | None, lookups: int, lanes: ShapeAttr | None) -> None:
-    require(lanes is None or set(lanes.data) <= {1, TILE}, f"each side of `lanes` is 1 or {TILE}")
+    sides = () if lanes is None else lanes.data
+    require(all(side and TILE % side == 0 for side in sides), f"each side of `lanes` divides {TILE}")
     require(
         sizes is None or (len(sizes.data) == lookups and all(sizes.data)), "each look-up has a size above 0"
     )

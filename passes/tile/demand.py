@@ -25,7 +25,7 @@ from tkc.passes.tile.lanes import (
     WholeTiles,
     as_whole_tiles,
     clamped,
-    distinct_lanes,
+    lanes_inside,
     narrowed,
     row_major,
     trailing,
@@ -155,7 +155,7 @@ class Demand:
             return maths.arrange(maths.add(tile.ReadOp(Access(name, whole.tiles), route, block)), whole)
         if block.dtype.is_block_float:
             raise NeedsSpill(op, "is a block float, so its elements can only be rearranged in a wider copy")
-        route, lanes = self.context.read_route(name, None), distinct_lanes(variables_in(coordinates))
+        route, lanes = self.context.read_route(name, None), lanes_inside(coordinates, storage.shape, ranges)
         return maths.read_elements(tile.ReadElementsOp(Access(name, coordinates), route, block, lanes=lanes))
 
     def insert(self, op: tile.InsertOp, index: Index, shape: Shape, scope: Scope) -> SSAValue:

@@ -79,6 +79,19 @@ def distinct_lanes(variables: frozenset[str]) -> Shape:
     return Shape(TILE if ROW in variables else 1, TILE if COL in variables else 1)
 
 
+def lanes_inside(coordinates: Index, sizes: Sequence[int], ranges: Ranges) -> Shape:
+    """The distinct lanes, less those that are sure to lie past the end of a short axis."""
+    lanes = dict(zip((ROW, COL), distinct_lanes(variables_in(coordinates)), strict=True))
+    for n, (coordinate, size) in enumerate(zip(coordinates, sizes, strict=True), -len(sizes)):
+        for lane in lanes.keys() & coordinate.variables:
+            step = coordinate.stride(lane) or 0
+            # Neighbours in a row are fetched together, so fewer would be no quicker.
+            if step > 0 and (lane, n, step) != (COL, -1, 1):
+                last = (size - 1 - coordinate.substitute({lane: 0}).bounds(ranges)[0]) // step
+                lanes[lane] = min(lanes[lane], 1 << max(last, 1).bit_length())
+    return Shape(*lanes.values())
+
+
 def row_major(shape: Shape) -> Expr:
     """A tile's number in its block."""
     return Expr.sum([(TILE_ROW, shape.cols * (shape.rows > 1)), (TILE_COL, int(shape.cols > 1))])

@@ -62,6 +62,13 @@ SLICES = {
     ).using(grid=(2, 1)),
 }
 
+SHORT_AXES = {
+    "4x32": moved("bf16", (3, 37, 2), "x[:, :, 1]"),
+    "32x8": moved("f32", (37, 5, 3), "transpose(x, axes=[2, 0, 1])"),
+    "2x16": moved("i32", (2, 9, 3, 3), "x[:, :, 2, 1]"),
+}
+"""By the lanes of each tile that a gather has to fill."""
+
 TRANSFORMS = {f"size {size}": transformed(37, size) for size in (32, 128, 512, 2048)} | {
     "blocks that do not divide a row": transformed(130, 256, "block M = 2, N = 3; deal band"),
     "from the left, between other work": Case(
@@ -113,8 +120,5 @@ GATHERS = {
     "an index from the same table": looked_up("i32", (99,), (1100,), "t[t[i]] + t[0]", "keep t"),
 }
 
-IRREGULAR = {
-    f"{kind}: {name}": case
-    for kind, cases in {"slice": SLICES, "hadamard": TRANSFORMS, "gather": GATHERS}.items()
-    for name, case in cases.items()
-}
+_KINDS = {"slice": SLICES, "lanes": SHORT_AXES, "hadamard": TRANSFORMS, "gather": GATHERS}
+IRREGULAR = {f"{kind}: {name}": case for kind, cases in _KINDS.items() for name, case in cases.items()}

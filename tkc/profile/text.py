@@ -10,7 +10,7 @@ from dataclasses import asdict
 from tkc.profile.floor import Floor
 from tkc.profile.memory import Peak
 from tkc.profile.report import Mode, ProgramProfile, Summary
-from tkc.profile.words import duration, plural, size, table, times
+from tkc.words import duration, plural, size, table, times
 
 _WIDTH = 100
 _MOST_STALLS = 6

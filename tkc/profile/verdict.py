@@ -20,9 +20,9 @@ from tkc.profile.activity import MOVING, Doing, Lane
 from tkc.profile.floor import Floor, microseconds
 from tkc.profile.stages import Knobs, Statement, teams_of
 from tkc.profile.usage import Usage
-from tkc.profile.words import listed, plural, size, times
 from tkc.schedule import Kind
 from tkc.schedule.choices import Deal
+from tkc.words import listed, plural, size, times
 
 _SATURATED = 0.7
 """A unit that is this busy explains why the threads that use it are busy too."""

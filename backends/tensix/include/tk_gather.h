@@ -34,15 +34,17 @@ struct Found {
 
 constexpr Found OUTSIDE{0, 0, false};
 
-// The whole tile, its first row or its first column, in runs of a power of two. A run of 32 is two pieces, one in
-// each face. `Bits` is as in tk_elements.h.
+// The first `Rows` and `Cols` of a tile, in runs. All three are powers of two. A run of 32 is two pieces, one in each
+// face. `Bits` is as in tk_elements.h.
 template <typename Bits, uint32_t Run, uint32_t Rows = 32, uint32_t Cols = 32>
 struct Runs {
     static constexpr uint32_t COUNT = Rows * Cols / Run, PIECES = Run > 16 ? 2 : 1, ELEMENT_BYTES = sizeof(Bits);
     static constexpr uint32_t PIECE_BYTES = Run / PIECES * sizeof(Bits), FACE_BYTES = 256 * sizeof(Bits);
 
     static constexpr uint32_t position(uint32_t run) {
-        return Run == Cols ? place_in_tile(run, 0) : Rows == 1 ? place_in_tile(0, run * Run) : run * Run;
+        constexpr uint32_t IN_ROW = Cols / Run;
+        if constexpr (Rows * Cols == TILE_ELEMENTS && IN_ROW > 1) return run * Run;
+        return place_in_tile(run / IN_ROW, run % IN_ROW * Run);
     }
 
     // All the loads come first, so that their latencies overlap.

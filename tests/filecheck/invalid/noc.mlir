@@ -53,5 +53,5 @@ noc.gather 1x1 @x[col, row] -> @a[0]
 noc.gather 1x1 @x[lookup.0, row] with (@at[0]) below [4, 4] -> @a[0] through @b
 
 // -----
-// ERR: error: {{.*}}each side of `lanes` is 1 or 32
-noc.gather 1x1 @x[col, row] lanes 2x32 -> @a[0] through @b
+// ERR: error: {{.*}}each side of `lanes` divides 32
+noc.gather 1x1 @x[col, row] lanes 3x32 -> @a[0] through @b
