@@ -10,7 +10,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from tkc.backends.timing.compute import unpack_cycles
 from tkc.dialects import tile
 from tkc.dialects.attributes import ShapeAttr
-from tkc.dialects.base import block_of, dtype_of, ops_in
+from tkc.dialects.base import block_of, dtype_of, enclosing, ops_in
 from tkc.dialects.records import Shape
 from tkc.dialects.tile.blocks import shape_in_dst
 from tkc.dialects.vector_loop import TILE_VECTORS
@@ -26,12 +26,14 @@ from tkc.passes.dst_steps import (
     is_pack,
     plan_steps,
 )
+from tkc.passes.subblocks import fastest_subblock, fills, parts_of, subblocks_in
 from tkc.targets import Target
 
 _LOOKAHEAD = 96
 """How many ops a group looks at, which keeps the pass linear."""
 
 _FETCHES = tile.ReadOp | tile.ReadElementsOp | tile.PickOp
+_ACROSS_TILES = tile.CombineOp | tile.ButterfliesOp
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,10 @@ def _fits(members: Sequence[Operation], slots: int) -> bool:
     subblock = _fixed_subblock(members, slots) or Shape(1, 1)
     if any(subblock.cols % radix for radix in _radices(members)):
         return False
-    return plan_steps(members, _outputs(members), subblock, slots) is not None
+    parts, outputs = parts_of(shape_in_dst(new.results[0]), subblock), _outputs(members)
+    if len(parts) > 1 and any(isinstance(op, _ACROSS_TILES) for op in members):
+        return False
+    return all(plan_steps(members, outputs, part.subblock, slots) is not None for part in parts)
 
 
 def _related(members: list[Operation]) -> list[Operation]:
@@ -127,10 +132,11 @@ def _subblock(members: Sequence[Operation], program: tile.ProgramOp) -> Shape:
     slots, outputs, target = program.dst_slots, _outputs(members), tile.kernel_of(program).target
     if (subblock := _fixed_subblock(members, slots)) is not None:
         return subblock
+    block = shape_in_dst(members[0].results[0])
     costs = {
         option: _overhead(steps, option, target)
-        for option in _subblocks(shape_in_dst(members[0].results[0]), slots)
-        if (steps := plan_steps(members, outputs, option, slots)) is not None
+        for option in subblocks_in(block, slots)
+        if fills(block, option) and (steps := plan_steps(members, outputs, option, slots)) is not None
     }
     return min(costs, key=lambda option: (costs[option], -option.cols))
 
@@ -161,20 +167,18 @@ def _radices(members: Sequence[Operation]) -> list[int]:
 
 
 def _fixed_subblock(members: Sequence[Operation], slots: int) -> Shape | None:
-    """A product wants a subblock as near the schedule's as divides it, and butterflies a whole run of tiles.
-    The rest of the group makes do."""
+    """A product wants the schedule's subblock, or else the fastest that is no larger, and butterflies want a
+    whole run of tiles. The rest of the group makes do."""
     product = next((op for op in members if isinstance(op, tile.MatmulOp)), None)
     if product is None:
         return Shape(1, max(radices)) if (radices := _radices(members)) else None
     hint = product.attributes.get("subblock")
     wanted = hint.data if isinstance(hint, ShapeAttr) else Shape(2, slots // 2)
-    options = _subblocks(block_of(product.result).shape, min(slots, wanted.tiles))
-    return wanted if wanted in options else max(options, key=lambda s: (s.tiles, -s.rows - s.cols, s.cols))
-
-
-def _subblocks(shape: Shape, most: int) -> list[Shape]:
-    rows, cols = ([n for n in range(1, most + 1) if side % n == 0] for side in shape)
-    return [Shape(r, c) for r in rows for c in cols if r * c <= most]
+    block, program = block_of(product.result).shape, enclosing(product, tile.ProgramOp)[0]
+    if wanted.tiles <= slots and fills(block, wanted):
+        return wanted
+    target, formats = tile.kernel_of(program).target, map(dtype_of, product.operands)
+    return fastest_subblock(target.name, block, min(slots, wanted.tiles), *formats, program.fidelity.data)
 
 
 def _wrap(members: list[Operation], fetches: list[Operation], subblock: Shape) -> tile.GroupOp:

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Container, Generator, Iterable, Sequence
+from collections.abc import Container, Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tkc.diagnostics import Diagnostic
 from tkc.dialects import tile
-from tkc.dialects.attributes import BlockType
+from tkc.dialects.attributes import AccessAttr, BlockType, ConditionsAttr, ExprAttr
 from tkc.dialects.base import Op, block_of, label_of, set_label, span_of, tensor_of
-from tkc.dialects.index import Expr, axis
+from tkc.dialects.index import Condition, Expr, axis
+from tkc.dialects.records import Access
 from tkc.dialects.records import Block as BlockValue
 from tkc.dialects.tile.values import ValueOp
 from tkc.formats import DType
@@ -133,6 +134,25 @@ def outer_operands(op: Operation) -> list[SSAValue]:
     return [value for inner in op.walk() for value in inner.operands if not op.is_ancestor(value.owner)] + [
         *op.operands
     ]
+
+
+def substituted(properties: Mapping[str, Attribute], values: Mapping[str, Expr]) -> dict[str, Attribute]:
+    """An op's properties, with `values` for the variables of their expressions."""
+
+    def updated(value: Attribute) -> Attribute:
+        match value:
+            case ExprAttr():
+                return ExprAttr(value.data.substitute(values))
+            case AccessAttr():
+                index = tuple(expr.substitute(values) for expr in value.data.index)
+                return AccessAttr(Access(value.data.symbol, index))
+            case ConditionsAttr():
+                sides = ((c.lhs.substitute(values), c.relation, c.rhs.substitute(values)) for c in value.data)
+                return ConditionsAttr(tuple(Condition(*each) for each in sides))
+            case _:
+                return value
+
+    return {name: updated(value) for name, value in properties.items()}
 
 
 def take_ops(block: Block) -> list[Operation]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from tkc.dialects import tile
-from tkc.dialects.attributes import AccessAttr, BlockType, ConditionsAttr, ExprAttr, RouteAttr
+from tkc.dialects.attributes import BlockType, RouteAttr
 from tkc.dialects.base import block_of, ops_in
-from tkc.dialects.index import TILE_ROW, Condition, Expr
-from tkc.dialects.records import Access, Block, Route, Shape
+from tkc.dialects.index import TILE_ROW, Expr
+from tkc.dialects.records import Block, Route, Shape
 from tkc.passes.base import (
     ProgramPass,
     fresh_name,
@@ -19,6 +19,7 @@ from tkc.passes.base import (
     remark,
     remove_dead_values,
     replace_op,
+    substituted,
     users,
 )
 from tkc.passes.tile.lanes import row_major
@@ -77,6 +78,9 @@ class _Strips:
     def __init__(self, write: tile.WriteOp, epilogue: set[Operation], height: int, strips: range) -> None:
         self.write, self.epilogue, self.height, self.strips = write, epilogue, height, strips
         self.counter = fresh_name("strip", tile.ranges_at(write))
+        strip = Expr.of(self.counter) + strips.start
+        self.place = {TILE_ROW: strip * height + (Expr.of(TILE_ROW) if height > 1 else 0)}
+        """The block's rows, for an op that sees only one strip."""
         self.body: list[Operation] = []
         self.made: dict[SSAValue, SSAValue] = {}
 
@@ -96,7 +100,7 @@ class _Strips:
         elif isinstance(op, _REMADE):
             self.copy(op, list(op.operands))
         else:
-            position = self.moved(row_major(shape))
+            position = row_major(shape).substitute(self.place)
             pick = tile.PickOp(value, position, Shape(self.height, shape.cols))
             self.body.append(inherit(pick, op or self.write))
         return self.made.setdefault(value, self.body[-1].results[0])
@@ -106,28 +110,8 @@ class _Strips:
         new = type(op).create(
             operands=operands,
             result_types=[BlockType(Block(b.dtype, Shape(self.height, b.shape.cols))) for b in blocks],
-            properties={name: self.updated(value) for name, value in op.properties.items()},
+            properties=substituted(op.properties, self.place),
             attributes=op.attributes,
         )
         new.location = op.location
         self.body.append(new)
-
-    def moved(self, expr: Expr) -> Expr:
-        """An expression over the block's rows, for an op that sees only one strip."""
-        strip = Expr.of(self.counter) + self.strips.start
-        row = strip * self.height + (Expr.of(TILE_ROW) if self.height > 1 else 0)
-        return expr.substitute({TILE_ROW: row})
-
-    def updated(self, value: Attribute) -> Attribute:
-        moved = self.moved
-        match value:
-            case ExprAttr():
-                return ExprAttr(moved(value.data))
-            case AccessAttr():
-                return AccessAttr(Access(value.data.symbol, tuple(map(moved, value.data.index))))
-            case ConditionsAttr():
-                return ConditionsAttr(
-                    tuple(Condition(moved(c.lhs), c.relation, moved(c.rhs)) for c in value.data)
-                )
-            case _:
-                return value

@@ -385,7 +385,8 @@ def shape_in_dst(value: SSAValue) -> Shape:
 
 @irdl_op_definition
 class GroupOp(Op):
-    """Ops on blocks of one shape that share one visit to DST, a subblock at a time."""
+    """Ops on blocks of one shape that share one visit to DST, a subblock at a time. The block's edges cut
+    short the subblocks that do not fit."""
 
     name = "tile.group"
     subblock = prop_def(ShapeAttr)

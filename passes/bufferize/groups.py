@@ -14,10 +14,11 @@ from tkc.dialects.records import Access, Axis
 from tkc.dialects.tile.blocks import shape_in_dst
 from tkc.dialects.vector_loop import VECTOR_REGISTERS, vector_registers
 from tkc.formats import TILE, DType
-from tkc.passes.base import inherit, producer
+from tkc.passes.base import inherit, producer, substituted
 from tkc.passes.block_facts import is_level
 from tkc.passes.bufferize.names import name_of
 from tkc.passes.dst_steps import Apply, Chain, Unpack, plan_steps
+from tkc.passes.subblocks import Part, parts_of
 
 Window = Callable[[SSAValue], Access]
 
@@ -26,9 +27,25 @@ def lower_group(
     group: tile.GroupOp, window: Window, adds_if: Sequence[Condition | None], slots: int
 ) -> list[Operation]:
     """`adds_if` says for each result when the packer is to add it to what is in L1."""
+    # Switching stalls the packer, so it is done once for the block unless the packs differ.
+    shared = adds_if[0] if len(set(adds_if)) == 1 else None
+    own = [None if shared else condition for condition in adds_if]
+    parts = parts_of(shape_in_dst(tile.yielded(group.body)[0]), group.subblock.data)
+    return _adding(group, shared, [_lower_part(group, part, window, own, slots) for part in parts])
+
+
+def _adding(group: tile.GroupOp, condition: Condition | None, ops: list[Operation]) -> list[Operation]:
+    if condition is None:
+        return ops
+    return [dst.AccumulateOp([condition]).at(group), *ops, dst.OverwriteOp().at(group)]
+
+
+def _lower_part(
+    group: tile.GroupOp, part: Part, window: Window, adds_if: Sequence[Condition | None], slots: int
+) -> Operation:
     *ops, _ = group.body.ops
     values = tile.yielded(group.body)
-    plan = plan_steps(ops, values, group.subblock.data, slots)
+    plan = plan_steps(ops, values, part.subblock, slots)
     assert plan is not None
     body: list[Operation] = []
     for step in plan.steps:
@@ -45,17 +62,13 @@ def lower_group(
     for result, value, register, condition in zip(group.outputs, values, plan.results, adds_if, strict=True):
         is_summed = shape_in_dst(value) != block_of(value).shape
         packs.setdefault(condition, []).append(dst.PackOp(register, window(result), is_summed).at(group))
-
-    def adding(condition: Condition | None, ops: list[Operation]) -> list[Operation]:
-        if condition is None:
-            return ops
-        return [dst.AccumulateOp([condition]).at(group), *ops, dst.OverwriteOp().at(group)]
-
-    # Switching stalls the packer, so it is done once for the block unless the packs differ.
-    shared = adds_if[0] if len(packs) == 1 else None
-    body += [op for condition, ops in packs.items() for op in adding(None if shared else condition, ops)]
-    compute = dst.ComputeOp(shape_in_dst(values[0]), group.subblock.data, body)
-    return adding(shared, [inherit(compute, group)])
+    body += [op for condition, ops in packs.items() for op in _adding(group, condition, ops)]
+    compute = inherit(dst.ComputeOp(part.shape, part.subblock, body), group)
+    if part.first_row or part.first_col:
+        place = {TILE_ROW: Expr.of(TILE_ROW) + part.first_row, TILE_COL: Expr.of(TILE_COL) + part.first_col}
+        for op in compute.walk():
+            op.properties = substituted(op.properties, place)
+    return compute
 
 
 def _along(access: Access, variable: str) -> Access:

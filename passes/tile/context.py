@@ -5,26 +5,23 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
-from tkc.backends.timing.compute import matmul_cycles
 from tkc.dialects import tile
 from tkc.dialects.base import enclosing, label_of, ops_in, tensor_of, variables_of
 from tkc.dialects.index import CORE_X, CORE_Y, Expr, axis, stop_of
 from tkc.dialects.records import Dim, Route, Shape, Storage
 from tkc.formats import DType, Fidelity, ceil_div
 from tkc.passes.base import producer
+from tkc.passes.subblocks import fastest_subblock
 from tkc.passes.tile.halos import Halos
 from tkc.passes.tile.lanes import Index, Lane, variables_in
 from tkc.placement import Layout, Sender, Thread
 from tkc.schedule import Choices, Kind
-from tkc.targets import TARGETS
 
 _DEFAULT_BLOCK = 4
-_USUAL_DEPTH = 8
 
 
 class NeedsSpill(Exception):
@@ -148,9 +145,8 @@ class StageContext:
         if self._default_subblock is None:
             slots = self.target.dst_tiles // (2 if self.dst is DType.F32 else 1)
             operands = (DType.BF16 if dtype is DType.F32 else dtype for dtype in (lhs, rhs))
-            self._default_subblock = _fastest_subblock(
-                self.target.name, block, slots, *operands, self.fidelity
-            )
+            rows, cols = fastest_subblock(self.target.name, block, slots, *operands, self.fidelity)
+            self._default_subblock = rows, cols
         return Shape(*self.choices.ask(Kind.SUBBLOCK, "", self._default_subblock))
 
     def read_route(self, tensor: str, index: Index | None, mover: Thread | None = None) -> Route:
@@ -193,18 +189,3 @@ class StageContext:
             if self.choices.peek(kind, tensor, whole) == whole
             else self.choices.ask(kind, tensor, whole)
         )
-
-
-@cache
-def _fastest_subblock(
-    target_name: str, block: Shape, slots: int, lhs: DType, rhs: DType, fidelity: Fidelity
-) -> tuple[int, int]:
-    target = TARGETS[target_name]
-
-    def cycles_a_product(shape: Shape) -> float:
-        handing_over = target.compute.subblock_cycles / _USUAL_DEPTH
-        return (matmul_cycles(target, shape, lhs, rhs, fidelity) + handing_over) / shape.tiles
-
-    rows, cols = ([n for n in range(1, slots + 1) if side % n == 0] for side in block)
-    best = min((Shape(r, c) for r in rows for c in cols if r * c <= slots), key=cycles_a_product)
-    return best.rows, best.cols

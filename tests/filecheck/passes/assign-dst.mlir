@@ -29,4 +29,14 @@ tile.kernel @k for n150 precision default {
     %p = tile.matmul %e, %x : !tile.block<4x4 bf16>, !tile.block<4x4 bf16> -> !tile.block<4x4 bf16>
     tile.write %p -> @y[tr, tc] via (writer first) : !tile.block<4x4 bf16>
   }
+
+  // A side of 7 tiles has no good divisor, so the edge cuts its last subblock short.
+  // CHECK-LABEL: tile.program @edge
+  // CHECK: tile.group by 1x4
+  tile.program @edge grid 1x1 fidelity HiFi2 dst f32 {
+    %a = tile.read @x[tr, tc] via (reader first) : !tile.block<1x4 bf16>
+    %b = tile.read @x[tr, tc] via (reader first) : !tile.block<4x7 bf16>
+    %p = tile.matmul %a, %b : !tile.block<1x4 bf16>, !tile.block<4x7 bf16> -> !tile.block<1x7 bf16>
+    tile.write %p -> @y[tr, tc] via (writer first) : !tile.block<1x7 bf16>
+  }
 }
