@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from xdsl.ir import Operation, SSAValue
 
 from tkc.dialects import tile
-from tkc.dialects.attributes import BlockType, RouteAttr
-from tkc.dialects.base import block_of, ops_in
+from tkc.dialects.attributes import BlockType, CountAttr, ExprAttr, RouteAttr
+from tkc.dialects.base import block_of, enclosing, ops_in
 from tkc.dialects.index import TILE_ROW, Expr
 from tkc.dialects.records import Block, Route, Shape
 from tkc.passes.base import (
     ProgramPass,
+    block_around,
     fresh_name,
     inherit,
     producer,
@@ -22,6 +23,7 @@ from tkc.passes.base import (
     substituted,
     users,
 )
+from tkc.passes.bufferize.buffers import STREAM
 from tkc.passes.tile.lanes import row_major
 from tkc.placement import Thread
 
@@ -34,7 +36,9 @@ class WriteStrips(ProgramPass):
     """A write in several `strips` goes into a loop over its rows, with the ops that lead only to it. Its
     buffer then holds strips, and the first is on its way while the rest are computed.
 
-    The first strips may go to the reader, whose NoC is otherwise idle once the last operand has arrived.
+    The last step of a product's own loop is taken out of that loop and done strip by strip too, so that the
+    writing starts a step earlier. The first strips may go to the reader, whose NoC is otherwise idle once the
+    last operand has arrived.
     """
 
     name = "write-strips"
@@ -48,10 +52,14 @@ class WriteStrips(ProgramPass):
 
 
 def _in_strips(write: tile.WriteOp) -> None:
-    route, rows, epilogue = write.route.data, block_of(write.value).shape.rows, _epilogue(write)
+    route, rows = write.route.data, block_of(write.value).shape.rows
     count = max(n for n in range(1, min(rows, route.strips) + 1) if rows % n == 0)
-    assisted = min(route.assist, count - 1)
-    if count == 1 or not (epilogue or (assisted and isinstance(producer(write.value), tile.ForOp))):
+    if count == 1:
+        return
+    if (loop := _last_products(write)) is not None:
+        _peel(loop)
+    assisted, epilogue = min(route.assist, count - 1), _epilogue(write)
+    if not (epilogue or (assisted and isinstance(producer(write.value), tile.ForOp))):
         return
     remark(write, f"`{write.destination.data.symbol}` is finished and written in {count} strips")
     shares = (Thread.READER, range(assisted)), (Thread.WRITER, range(assisted, count))
@@ -72,6 +80,40 @@ def _epilogue(write: tile.WriteOp) -> set[Operation]:
                 found.add(op)
         op = op.prev_op
     return found - {write}
+
+
+def _last_products(write: tile.WriteOp) -> tile.ForOp | None:
+    """The loop before `write`, if all that it does is add up products for it."""
+    loop, following = write.prev_op, _epilogue(write) | {write}
+    while loop is not None and not isinstance(loop, tile.ForOp):
+        loop = loop.prev_op
+    if loop is None or (loop.count.data.constant or 0) < 2 or len(ops_in(loop, tile.ForOp)) > 1:
+        return None
+    shape = block_of(write.value).shape
+    are_products = all(
+        isinstance(producer(term), tile.MatmulOp) and term.has_one_use() and block_of(term).shape == shape
+        for term in tile.yielded(loop.body)
+    )
+    only_for_write = all(following.issuperset(users(total)) for total in loop.outputs)
+    only_sums = 0 < len(loop.summed) == len(loop.outputs) and not ops_in(loop, tile.WriteOp)
+    return loop if are_products and only_for_write and only_sums else None
+
+
+def _peel(loop: tile.ForOp) -> None:
+    """Its last iteration follows it, and reads into the same buffers."""
+    loop.count = ExprAttr(loop.count.data - 1)
+    program, copies = enclosing(loop, tile.ProgramOp)[0], dict[SSAValue, SSAValue]()
+    for read in ops_in(loop, tile.ReadOp):
+        read.attributes[STREAM] = CountAttr(ops_in(program, tile.ReadOp).index(read))
+    *body, _ = loop.body.ops
+    last = [op.clone(copies) for op in body]
+    for op in last:
+        op.properties = substituted(op.properties, {loop.variable.data: loop.count.data})
+    for total, term in zip(loop.outputs, tile.yielded(loop.body), strict=True):
+        later = users(total)
+        last.append(inherit(tile.MapOp("add", [total, copies[term]], total.type), producer(term) or loop))
+        total.replace_uses_with_if(last[-1].results[0], lambda use, later=later: use.operation in later)
+    block_around(loop).insert_ops_after(last, loop)
 
 
 class _Strips:

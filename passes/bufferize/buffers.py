@@ -7,10 +7,10 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tkc.dialects import cb, tile
-from tkc.dialects.base import block_of, dtype_of, enclosing
+from tkc.dialects.base import Op, block_of, dtype_of, enclosing, ops_in
 from tkc.dialects.index import TILE_COL, TILE_ROW, Condition, Expr
 from tkc.dialects.noc import GATHER_SCRATCH_BYTES
 from tkc.dialects.records import Access
@@ -18,6 +18,9 @@ from tkc.formats import DType
 from tkc.passes.base import ancestor_in, fresh_name, producer, users
 from tkc.passes.bufferize.names import name_of
 from tkc.passes.tile.lanes import row_major
+
+STREAM = "stream"
+"""Marks reads whose blocks follow one another through one buffer, with a number that they share."""
 
 _READS = tile.ReadOp | tile.ReadElementsOp
 
@@ -40,6 +43,7 @@ class Buffers:
         self.pops = defaultdict[Operation, list[Operation]](list)
         """And after it."""
         self._scratch: dict[str, str] = {}
+        self._streams: dict[Attribute, Home] = {}
         self._plan(program.body.block)
 
     def window(self, value: SSAValue) -> Access:
@@ -77,7 +81,7 @@ class Buffers:
         for op in ops:
             for value in () if isinstance(op, tile.PickOp) else op.results:
                 if value not in self.homes:
-                    self.homes[value] = Home(self._new_buffer(value))
+                    self.homes[value] = self._home(value, op.attributes.get(STREAM))
                 self._plan_consumption(value, block, order)
             if isinstance(op, tile.ForOp):
                 not_first = Condition(Expr(), "<", Expr.of(op.variable.data))
@@ -85,12 +89,19 @@ class Buffers:
                     self.homes[value] = Home(self.homes[result].buffer, not_first if n in op.summed else None)
                 self._plan(op.body.block)
 
+    def _home(self, value: SSAValue, stream: Attribute | None) -> Home:
+        if stream is None:
+            return Home(self._new_buffer(value))
+        if stream not in self._streams:
+            self._streams[stream] = Home(self._new_buffer(value))
+        return self._streams[stream]
+
     def _new_buffer(self, value: SSAValue, slots: int = 1) -> str:
         """A carried value has two slots, since the next is written while the last is read."""
         source, consumers = _origin(value), _consumers(value)
         name, depth = name_of(value), 1
         if isinstance(source, _READS):
-            depth = min(source.route.data.depth, _fills(value))
+            depth = min(source.route.data.depth, _fills(value) + (STREAM in source.attributes))
         if consumers and isinstance(write := consumers[0], tile.WriteOp):
             name = write.destination.data.symbol + "_out" * (
                 write.destination.data.symbol in self.declarations
@@ -129,11 +140,9 @@ class Buffers:
             unread = self.waits[next(iter(block.ops))] if after is None else self.pops[after]
             unread += [cb.WaitOp(buffer, tiles), cb.PopOp(buffer, tiles)]
             return
-        first, needed = statements[0], Expr.of(tiles)
-        picks = [op for op in users(value) if first.is_ancestor(op)]
-        if isinstance(_origin(value), _READS) and len(picks) == 1 and _sweeps_panel(picks[0], first):
-            first, needed = picks[0], _tiles_up_to(picks[0])
-        self.waits[first].append(cb.WaitOp(buffer, needed).at(first))
+        picks = _sweep(value, block) if isinstance(_origin(value), _READS) else []
+        for op, needed in [(pick, _tiles_up_to(pick)) for pick in picks] or [(statements[0], Expr.of(tiles))]:
+            self.waits[op].append(cb.WaitOp(buffer, needed).at(op))
         self.pops[statements[-1]].append(cb.PopOp(buffer, tiles).at(statements[-1]))
 
 
@@ -162,17 +171,26 @@ def _fills(value: SSAValue) -> int:
     return math.prod(ranges[loop.variable.data][1] + 1 for loop in enclosing(op, tile.ForOp))
 
 
-def _tiles_up_to(pick: Operation) -> Expr:
-    assert isinstance(pick, tile.PickOp)
+def _tiles_up_to(pick: tile.PickOp) -> Expr:
     rows, cols = block_of(pick.result).shape
     return pick.position.data.substitute({TILE_ROW: rows - 1, TILE_COL: cols - 1}) + 1
 
 
-def _sweeps_panel(pick: Operation, statement: Operation) -> bool:
-    """Whether a pick is sure to reach the end of its panel, so that it can wait for one block at a time."""
-    if not isinstance(pick, tile.PickOp):
-        return False
-    loops = [loop for loop in enclosing(pick, tile.ForOp) if statement.is_ancestor(loop)]
-    last = {loop.variable.data: loop.count.data - 1 for loop in loops}
-    is_fixed = all(loop.count.data.constant for loop in loops)
-    return is_fixed and _tiles_up_to(pick).substitute(last).constant == block_of(pick.panel).shape.tiles
+def _sweep(panel: SSAValue, block: Block) -> list[tile.PickOp]:
+    """The panel's first uses, if they are picks that start in a loop, go ever further and are sure to reach
+    its end. Each can then wait for just what it needs."""
+    following, picks, reached = set(users(panel)), list[tile.PickOp](), 0
+    if not any(isinstance(op, tile.PickOp) for op in following):
+        return []
+    for statement in block.ops:
+        for op in filter(following.__contains__, ops_in(statement, Op)):
+            if not isinstance(op, tile.PickOp) or (op is statement and not picks):
+                return []
+            loops = [loop for loop in enclosing(op, tile.ForOp) if statement.is_ancestor(loop)]
+            reach = _tiles_up_to(op).substitute({loop.variable.data: loop.count.data - 1 for loop in loops})
+            if (reach.constant or 0) <= reached or not all(loop.count.data.constant for loop in loops):
+                return []
+            picks.append(op)
+            if (reached := reach.offset) == block_of(panel).shape.tiles:
+                return picks
+    return []

@@ -51,6 +51,13 @@ EXTREME = {
     "matmul with 57 tile rows on 56 cores": _matmul.sized(M=57 * 32, K=32, N=64)
     .using(target="n300", grid=(8, 7))
     .pinning("spread M over all; block M = 1"),
+    "matmul with short subblocks and a kept operand, in strips": _matmul.sized(M=150, K=150, N=430)
+    .using(grid=(1, 2))
+    .pinning("spread M over y; block M = 3, K = 2, N = 7; subblock 2x2; keep a; strips c = 3; assist c = 1"),
+    "swiglu with short subblocks": example("swiglu")
+    .sized(M=150, D=100, H=150)
+    .using(grid=(1, 1))
+    .pinning("spill h; block M = 5, D = 2, H = 5; subblock 2x2; strips y = 5"),
     "matmul with crossing multicasts, in strips": _matmul.sized(M=380, K=100, N=190)
     .using(grid=(3, 2))
     .pinning(
