@@ -97,6 +97,11 @@ class Storage:
         return math.prod(self.tile_grid)
 
     @property
+    def least_pages(self) -> int:
+        """In the most compact layout that a schedule could choose."""
+        return Storage(self.tensor, Layout.FLAT if len(self.tensor.dims) == 1 else Layout.TILED).pages
+
+    @property
     def bytes(self) -> int:
         return self.rows * self.row_bytes if self.row_major else self.pages * self.tensor.dtype.tile_bytes
 

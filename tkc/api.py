@@ -19,7 +19,7 @@ from tkc.execution import Executable, device_options, within_free_l1
 from tkc.formats import Precision
 from tkc.frontend import SourceFile, read_text
 from tkc.frontend.dims import check_defines
-from tkc.host_memory import check_tensors_fit_host
+from tkc.host_memory import check_fits_host
 from tkc.passes.pipeline import OPTIONAL
 from tkc.placement import Layout, Memory
 from tkc.schedule import Key, Kind
@@ -123,7 +123,7 @@ class Kernel:
         key = (*chip.items(), *shapes.items())
         if key not in self._executables:
             job = prepare(self._source, replace(self._options, **chip), shapes)
-            check_tensors_fit_host(job.module)
+            check_fits_host(job.module, as_tiles=backend != "numpy", with_reference=False)
             self._executables[key] = Executable(job)
         return self._executables[key]
 

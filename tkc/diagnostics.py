@@ -72,8 +72,8 @@ def quoting(texts: Mapping[str, str]) -> Generator[None]:
         raise
 
 
-def did_you_mean(name: str, known: Iterable[str]) -> str | None:
-    matches = get_close_matches(name, sorted(known), n=1)
+def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    matches = get_close_matches(name, sorted(known), n=1, cutoff=cutoff)
     return f"did you mean `{matches[0]}`?" if matches else None
 
 

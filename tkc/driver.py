@@ -7,7 +7,7 @@ import os
 import warnings
 from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -22,7 +22,6 @@ from tkc.frontend import Kernel, SourceFile, bind_dims, elaborate, parse, read_t
 from tkc.passes.base import schedule_of
 from tkc.passes.pipeline import pipeline
 from tkc.passes.plan import Plan, best_schedules
-from tkc.placement import Layout
 from tkc.schedule import Key, Kind, Schedule, ScheduleBlock, read_schedules, select_schedule
 
 FilePath = str | os.PathLike[str]
@@ -142,10 +141,8 @@ def check_fits_card(job: Job) -> None:
     """Refuse at once what no schedule could place. The checker does the exact sum."""
     kernel = tile.kernel_of(job.module)
     target = kernel.target
-    flat = {name for name, op in kernel.tensors.items() if len(op.type.data.dims) == 1}
     sizes = {
-        name: replace(op.storage, layout=Layout.FLAT if name in flat else Layout.TILED).bytes
-        for name, op in kernel.tensors.items()
+        name: op.storage.least_pages * op.type.data.dtype.tile_bytes for name, op in kernel.tensors.items()
     }
     if (needed := sum(sizes.values())) > (room := target.dram_banks * target.dram_bank_bytes):
         largest = max(job.kernel.tensors, key=lambda tensor: sizes[tensor.name])

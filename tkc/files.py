@@ -47,6 +47,14 @@ def check_writable(path: str | Path) -> None:
         raise error(f"cannot write {path}: {os.strerror(errno.EACCES)}")
 
 
+def check_folder_writable(folder: Path) -> None:
+    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each) or each == each.parent)
+    if not nearest.is_dir():
+        raise error(f"cannot write {folder}: {nearest} is not a folder")
+    if not os.access(nearest, os.W_OK):
+        raise error(f"cannot write {folder}: {os.strerror(errno.EACCES)}")
+
+
 def _is_special(path: str | Path) -> bool:
     return os.path.exists(path) and not os.path.isfile(path)
 
@@ -72,8 +80,6 @@ def write_folder(folder: Path, files: Mapping[str, str]) -> None:
     """Make `folder` hold `files`. Of what is there, only files that are still as tkc wrote them may go."""
     wanted = {name: text.encode() for name, text in files.items()}
     with _writing(folder):
-        if folder.exists() and not folder.is_dir():
-            raise error(f"cannot write {folder}: it is not a folder")
         ours, changed = _our_files(folder), _changed(folder, wanted)
         if foreign := [name for name in changed if os.path.lexists(folder / name) and name not in ours]:
             raise KernelError(*(_not_ours(folder / name) for name in foreign))
@@ -98,7 +104,7 @@ def write_folder(folder: Path, files: Mapping[str, str]) -> None:
             shutil.rmtree(staging, ignore_errors=True)
 
 
-def check_folder(folder: Path, files: Mapping[str, str]) -> None:
+def check_up_to_date(folder: Path, files: Mapping[str, str]) -> None:
     """Raise unless `folder` holds `files`, and nothing that is left over from an earlier compile."""
     wanted = {name: text.encode() for name, text in files.items()}
     try:

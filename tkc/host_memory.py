@@ -16,12 +16,12 @@ from tkc.dialects import tile
 from tkc.dialects.attributes import TensorType
 from tkc.dialects.base import span_of
 from tkc.dialects.records import Tensor
+from tkc.formats import TILE
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-_STORED_BYTES = 16
-"""For an element of an argument: float32 as an array and as tiles, and float64 in the reference."""
-_VALUE_BYTES = 16
-"""For an element of the largest value: float64, and an operand of the same size."""
+_WORD_BYTES = 4
+"""Every format is held as float32 or int32."""
+_REFERENCE_BYTES = 8
 
 
 def available_bytes() -> int:
@@ -35,21 +35,18 @@ def available_bytes() -> int:
     return min(limit for limit in limits if limit > 0)
 
 
-def check_fits_host(module: ModuleOp) -> None:
-    """For a run beside the float64 reference, which holds each intermediate whole."""
-    _check_room(module, _STORED_BYTES, _VALUE_BYTES)
-
-
-def check_tensors_fit_host(module: ModuleOp) -> None:
-    """For a run alone, which holds each argument as float32 or int32 at the least."""
-    _check_room(module, 4, 0)
-
-
-def _check_room(module: ModuleOp, stored_bytes: int, value_bytes: int) -> None:
+def check_fits_host(module: ModuleOp, *, as_tiles: bool = True, with_reference: bool = True) -> None:
+    """Each argument is an array, and perhaps also padded tiles. The reference holds intermediates whole."""
     kernel = tile.kernel_of(module)
-    stored = {op: _elements(op.type.data) * stored_bytes for op in kernel.tensors.values()}
+    element_bytes = _WORD_BYTES + _REFERENCE_BYTES * with_reference
+    stored = {
+        op: _elements(op.type.data) * element_bytes
+        + op.storage.least_pages * TILE**2 * _WORD_BYTES * as_tiles
+        for op in kernel.tensors.values()
+    }
+    # The largest value stands beside an operand of its own size.
     values = {
-        op: _elements(result.type.data) * value_bytes
+        op: _elements(result.type.data) * 2 * _REFERENCE_BYTES * with_reference
         for op in kernel.walk()
         for result in op.results
         if isinstance(result.type, TensorType) and not isinstance(op, tile.ViewOp | tile.LoadOp)

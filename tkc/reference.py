@@ -185,7 +185,8 @@ def _check_lookups(shape: tuple[int, ...], index: tuple[Any, ...], span: Span) -
         if isinstance(entry, np.ndarray | np.integer):
             lookups = np.asarray(entry, np.int64)
             if len(outside := np.argwhere((lookups < -shape[axis]) | (lookups >= shape[axis]))):
-                place = f"the index {lookups[tuple(outside[0])]} at {outside[0].tolist()}"
+                place = f"the index {lookups[tuple(outside[0])]}"
+                place += f" at {outside[0].tolist()}" * (lookups.ndim > 0)
                 raise error(f"{place} is outside an axis of size {shape[axis]}", span)
         axis += len(shape) - len(entries) + 1 if entry is ... else 1
 

@@ -83,7 +83,7 @@ def run_trial(
     with quoting(job.texts):
         if backend != "numpy":
             check_fits_card(job)
-        check_fits_host(job.module)
+        check_fits_host(job.module, as_tiles=backend != "numpy")
         given = given_inputs(job.module, arrays)
         module = None if backend == "numpy" else executable.compiled.module
         announce("computing the float64 reference")

@@ -74,6 +74,11 @@ def test_an_index_is_never_rounded(value):
     assert f"`n` is i32, but was given {value} at [2]" in run(status=1).err
 
 
+def test_a_scalar_is_not_given_as_an_array():
+    np.save("x.npy", X)
+    assert "give it with --set" in tkc("run", "k.tk", "--in", "alpha=x.npy", status=1).err
+
+
 def test_a_result_may_replace_its_input_and_a_dim_may_not_contradict_it():
     np.save("x.npy", X)
     np.save("n.npy", N)

@@ -54,6 +54,9 @@ def test_json_is_one_object_whether_it_works_or_not(command):
         ("run k.tk --set alpha=two", 2, "expected NAME=NUMBER"),
         ("run k.tk --disable-pass multicats", 2, "did you mean `multicast`?"),
         ("compile k.tk", 2, "-o"),
+        ("run k.tk --bakend numpy", 2, "did you mean `--backend`?"),
+        ("grad k.tk --target p150", 2, "see `tkc grad --help`"),
+        ("compile k.tk -o k.tk/out", 1, "k.tk is not a folder"),
         ("plan k.tk --top 0", 2, "from 1 up"),
         ("run k.tk --out y=y.npy --out z=./y.npy", 2, "the same file twice"),
         ("profile k.tk --html=", 1, "an empty name"),
@@ -145,6 +148,7 @@ LIMITS = {
     "-D M=2000000000 -D N=4096": "and n150 has",
     "-D M=40000 -D N=40000": "and the host has",
     "-D M=400000 -D N=400000 --backend numpy": "and the host has",
+    "-D M=20000000 -D N=1": "and the host has",
     "-D M=3000000000": "past the limit",
     "--in x=sparse.npy": "and the host has",
 }
@@ -164,9 +168,8 @@ def test_past_a_limit_the_refusal_fits_in_4_gb():
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (4 * 10**9, 4 * 10**9)),
     )
     errors = [line for line in result.stderr.splitlines() if "error: " in line]
-    assert [wanted in line for line, wanted in zip(errors, LIMITS.values(), strict=True)] == [True] * len(
-        LIMITS
-    )
+    for line, wanted in zip(errors, LIMITS.values(), strict=True):
+        assert wanted in line
 
 
 @pytest.mark.parametrize("damage", [b"", b"\xff\0", None], ids=["empty", "binary", "altered"])

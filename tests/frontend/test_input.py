@@ -25,6 +25,7 @@ def lowered(text):
 
 SAVED = {
     **{name: COMMENTED.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")},
+    "utf-16 with no mark and little ASCII": ("#" + "核" * 9999 + "\n" + SWIGLU).encode("utf-16-le"),
     "cp1252": ("# café\n" + SWIGLU).encode("cp1252"),
     "crlf": SWIGLU.replace("\n", "\r\n").encode(),
     "cr": SWIGLU.replace("\n", "\r").encode(),
@@ -47,10 +48,11 @@ def test_saved_file(way, tmp_path):
     [
         (None, "cannot read"),
         (b"\x93NUMPY\x01\0" + bytes(99), "not a text file"),
+        (b"\x93NUMPY" + b"\1\0" * 99, "not a text file"),
         (b"dim M = 1" + b" " * 90 + b"\0", "not a text file"),
         (b" " * 2**21, "larger than"),
     ],
-    ids=["missing", "binary", "one zero", "huge"],
+    ids=["missing", "binary", "small integers", "one zero", "huge"],
 )
 def test_unusable_file(data, message, tmp_path):
     if data:

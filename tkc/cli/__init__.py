@@ -15,12 +15,12 @@ import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from tkc import __version__
 from tkc.cli import progress
 from tkc.cli.report import Report, UsageError, failure_report, print_report
-from tkc.diagnostics import KernelError, KernelWarning, error
+from tkc.diagnostics import KernelError, KernelWarning, did_you_mean, error
 
 COMMANDS = ("run", "compile", "check", "plan", "profile", "opt", "bisect", "fuzz", "grad", "train")
 
@@ -28,6 +28,17 @@ COMMANDS = ("run", "compile", "check", "plan", "profile", "opt", "bisect", "fuzz
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(message, f"see `{self.prog} --help`")
+
+
+class _CommandParser(_Parser):
+    """Refuses unknown words itself, while it is known which options were meant."""
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        parsed, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            hint = did_you_mean(unknown[0].partition("=")[0], self._option_string_actions, cutoff=0.75)
+            raise UsageError(f"{self.prog} does not take `{unknown[0]}`", hint or f"see `{self.prog} --help`")
+        return parsed, unknown
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -84,7 +95,9 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"tkc {__version__}")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(
+        dest="command", metavar="COMMAND", required=True, parser_class=_CommandParser
+    )
     for name in COMMANDS:
         module = importlib.import_module(f"tkc.cli.{name}")
         summary = (module.__doc__ or "").partition("\n")[0]

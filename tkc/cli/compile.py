@@ -19,14 +19,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> Report:
     from tkc.backends.tensix.emit import emit
-    from tkc.files import check_folder, write_folder
+    from tkc.files import check_folder_writable, check_up_to_date, write_folder
 
     if not args.output:
         raise UsageError("-o needs the name of a folder")
+    if not args.check:
+        check_folder_writable(Path(args.output))
     job = options.job_of(args)
     with quoting(job.texts):
         files = emit(options.compile_with_progress(job).module)
-    (check_folder if args.check else write_folder)(Path(args.output), files)
+    (check_up_to_date if args.check else write_folder)(Path(args.output), files)
     outcome = f"{args.output} is up to date" if args.check else f"wrote {len(files)} files to {args.output}"
     data = options.identity(job) | {"directory": args.output, "files": sorted(files)}
     return Report(f"{options.heading(job)}: {outcome}", data)

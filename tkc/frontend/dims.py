@@ -120,9 +120,9 @@ def _check_given(kernel: s.Kernel, shapes: Shapes) -> None:
     problems: list[Diagnostic] = []
     for name, shape in shapes.items():
         if name not in tensors:
-            problems.append(
-                Diagnostic(f"`{kernel.name}` has no tensor `{name}`", None, did_you_mean(name, tensors))
-            )
+            is_scalar = any(scalar.name == name for scalar in kernel.scalars)
+            help = "it is a scalar: give it with --set" if is_scalar else did_you_mean(name, tensors)
+            problems.append(Diagnostic(f"`{kernel.name}` has no tensor `{name}`", help=help))
         elif len(shape) != len(tensors[name].shape):
             message = (
                 f"`{name}` is declared with rank {len(tensors[name].shape)}, but was given {list(shape)}"

@@ -78,6 +78,7 @@ SYNTAX = _table(
         "while": "a loop is `for i in N { ... }`",
         "^": "write a power as `x ** 2`",
         "def func function": "write `fn name(a, b) = ...`, or `kernel name(...) -> (...) { ... }`",
+        "builtin": "only `tkc check`, `tkc opt` and `tkc bisect` take IR",
         "import from": "nothing needs importing",
         "let var const auto": "a variable needs no declaration: write `x = ...`",
         "/* // //=": "a comment starts with `#`",

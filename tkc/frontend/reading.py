@@ -38,8 +38,7 @@ def _encoding(data: bytes) -> str:
         return "utf-32"
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"
-    # Without a mark, UTF-16 shows in the zero high byte of each ASCII character. A stray zero is not enough.
-    even, odd = data[0::2].count(0), data[1::2].count(0)
-    if len(data) % 2 == 0 and abs(even - odd) > len(data) // 20:
-        return "utf-16-be" if even > odd else "utf-16-le"
+    # Without a mark, UTF-16 shows in the zero high byte of the first character, which is always ASCII.
+    if b"\0" in data[:2]:
+        return "utf-16-le" if data[0] else "utf-16-be"
     return "utf-8"
