@@ -57,6 +57,7 @@ def test_json_is_one_object_whether_it_works_or_not(command):
         ("run k.tk --bakend numpy", 2, "did you mean `--backend`?"),
         ("grad k.tk --target p150", 2, "see `tkc grad --help`"),
         ("compile k.tk -o k.tk/out", 1, "k.tk is not a folder"),
+        ("--json run k.tk", 2, "go after the command"),
         ("plan k.tk --top 0", 2, "from 1 up"),
         ("run k.tk --out y=y.npy --out z=./y.npy", 2, "the same file twice"),
         ("profile k.tk --html=", 1, "an empty name"),

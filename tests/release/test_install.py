@@ -54,4 +54,5 @@ def test_it_installs_and_runs(python, source, sources, tmp_path):
     kernel = ["swiglu.tk", "-D", "M=77", "-D", "D=50", "-D", "H=133", "--grid", "2x2", "--json"]
     assert json.loads(run(venv / "bin/tkc", "run", *kernel, cwd=tmp_path))["relative_error"] < 5e-3
     assert json.loads(run(venv / "bin/tkc", "compile", *kernel, "-o", "out", cwd=tmp_path))["ok"]
+    assert json.loads(run(venv / "bin/tkc", "fuzz", "--examples", "1", "--json", cwd=tmp_path))["ok"]
     shutil.rmtree(venv)

@@ -10,12 +10,13 @@ import argparse
 import gc
 import importlib
 import os
+import re
 import signal
 import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from tkc import __version__
 from tkc.cli import progress
@@ -28,17 +29,6 @@ COMMANDS = ("run", "compile", "check", "plan", "profile", "opt", "bisect", "fuzz
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(message, f"see `{self.prog} --help`")
-
-
-class _CommandParser(_Parser):
-    """Refuses unknown words itself, while it is known which options were meant."""
-
-    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        parsed, unknown = super().parse_known_args(args, namespace)
-        if unknown:
-            hint = did_you_mean(unknown[0].partition("=")[0], self._option_string_actions, cutoff=0.75)
-            raise UsageError(f"{self.prog} does not take `{unknown[0]}`", hint or f"see `{self.prog} --help`")
-        return parsed, unknown
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -73,7 +63,7 @@ def _replace_closed_streams() -> None:
 
 def _run(words: list[str]) -> Report:
     try:
-        args = _parser().parse_args(words, argparse.Namespace(words=words))
+        args = _parse(words)
         return importlib.import_module(f"tkc.cli.{args.command}").run(args)
     except BrokenPipeError:
         raise
@@ -87,6 +77,20 @@ def _run(words: list[str]) -> Report:
         return failure_report(internal_error(failure, words))
 
 
+def _parse(words: list[str]) -> argparse.Namespace:
+    if words[:1] == ["--json"]:
+        raise UsageError("options go after the command", "as in `tkc run FILE --json`")
+    args, unknown = _parser().parse_known_args(words, argparse.Namespace(words=words))
+    if unknown:
+        command: argparse.ArgumentParser = args.command_parser
+        known = re.findall(r"--[\w-]+", command.format_usage())
+        hint = did_you_mean(unknown[0].partition("=")[0], known, cutoff=0.75)
+        raise UsageError(
+            f"{command.prog} does not take `{unknown[0]}`", hint or f"see `{command.prog} --help`"
+        )
+    return args
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="tkc",
@@ -95,13 +99,12 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"tkc {__version__}")
-    commands = parser.add_subparsers(
-        dest="command", metavar="COMMAND", required=True, parser_class=_CommandParser
-    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name in COMMANDS:
         module = importlib.import_module(f"tkc.cli.{name}")
         summary = (module.__doc__ or "").partition("\n")[0]
         command = commands.add_parser(name, help=summary, description=module.__doc__, allow_abbrev=False)
+        command.set_defaults(command_parser=command)
         module.add_arguments(command)
         command.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
     return parser
