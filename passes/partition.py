@@ -24,6 +24,7 @@ from tkc.passes.base import (
     schedule_of,
     users,
 )
+from tkc.passes.ties import ties_of
 from tkc.placement import Layout, Memory
 from tkc.schedule import Choices, Kind
 
@@ -87,6 +88,7 @@ class _Partitioner:
         self.kernel, self.choices = kernel, choices
         self.tensors = kernel.tensors
         self.spilled: dict[SSAValue, str] = {}
+        self.ties = ties_of(kernel)
         self.order = {op: n for n, op in enumerate(kernel.body.ops)}
         written = [t for t in self.tensors.values() if t.role.data in (Role.OUTPUT, Role.INOUT)]
         self.wants_f32 = any(tensor.type.data.dtype.is_32_bit for tensor in written)
@@ -114,7 +116,7 @@ class _Partitioner:
         label = label_of(op)
         is_streamed = self.choices.peek(Kind.PLACE, label, Memory()).is_stream and label not in self.tensors
         if not self.choices.peek(Kind.SPILL, label, is_streamed) or op.results[0].first_use is None:
-            return False
+            return op in self.ties.stored
         return self.choices.ask(Kind.SPILL, label, is_streamed)
 
     def rounds_alike(self, op: Operation, user: Operation) -> bool:
@@ -171,7 +173,8 @@ class _Partitioner:
             return DType.BF16
         if dtype is not DType.F32 or self.wants_f32 or precision is Precision.EXACT:
             return dtype
-        return DType.BF16 if precision is Precision.FAST or _only_multiplied(value) else dtype
+        may_round = precision is Precision.FAST and value.owner not in self.ties.unrounded
+        return DType.BF16 if may_round or _only_multiplied(value) else dtype
 
     def output_stages(self, stores: list[tile.StoreOp]) -> list[_Stage]:
         groups: list[list[tile.StoreOp]] = []

@@ -12,6 +12,7 @@ from tkc.dialects.base import label_of, tensor_of
 from tkc.formats import TILE, ceil_div
 from tkc.passes.base import producer, users
 from tkc.passes.split_reductions import longest_reduced, parts_label
+from tkc.passes.ties import ties_of
 from tkc.schedule import Key, Kind
 
 _LONGEST_STAGE = 64
@@ -54,7 +55,8 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
                 source = producer(source.input)
             if source is not None and not isinstance(source, _FREE | tile.LoopOp):
                 cuts.setdefault(spill(source), source in after_reduction or isinstance(source, tile.InsertOp))
-    return cuts
+    always = set(map(spill, ties_of(kernel).stored))
+    return {key: start for key, start in cuts.items() if key not in always}
 
 
 def cuts_for_length(kernel: tile.KernelOp, cuts: dict[Key, bool]) -> Iterator[Key]:

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from tkc.backends.sim import simulate
 from tkc.dialects.base import ops_in
 from tkc.dialects.tile import MapOp, kernel_of
 from tkc.driver import compile_job
+from tkc.formats import Precision
 from tkc.fuzz.case import Case
 from tkc.fuzz.properties import check
 from tkc.passes.forced_cuts import cut_where_forced
@@ -50,3 +52,21 @@ def test_code_does_not_grow_exponentially_with_a_chain(step):
     stages = cut_where_forced(kernel, Schedule(cuts))
     programs = [tile_stage(stage, Choices(Schedule(cuts), stage.symbol.data))[0] for stage in stages]
     assert max(len(list(program.walk())) for program in programs) < 400
+
+
+@pytest.mark.parametrize(
+    ("value", "precision", "schedule"),
+    [
+        ("sqrt(sum((a[:, None] - b) ** 2, axis=-1))", Precision.DEFAULT, "fuse d"),
+        ("c", Precision.FAST, "spill least"),
+    ],
+)
+def test_some_element_equals_the_minimum_however_it_is_planned(value, precision, schedule):
+    text = f"""kernel main(a: f32[40, 3], b: f32[33, 3], c: f32[40, 33]) -> (y: bf16[40, 33, 3]) {{
+        d = {value}
+        least = min(d, axis=-1, keepdims=true)
+        y = (d == least)[..., None] + 0 * b
+    }}\nschedule main {{ {schedule} }}"""
+    case = Case(text, grid=(1, 1), precision=precision, disabled=("plan",))
+    job = case.prepare()
+    assert (simulate(compile_job(job).module, *case.data(job)).outputs["y"].sum(axis=1) >= 1).all()

@@ -1,0 +1,52 @@
+"""Finds the values that are compared with their own maximum or minimum, as in `d == min(d, axis=-1)`.
+
+Computing a value twice can give other bits, since a sum's order depends on how its block lies. The two sides
+would then never be equal, so such a value is computed once and stored.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from xdsl.ir import Operation
+
+from tkc.dialects import tile
+from tkc.passes.base import producer
+
+_COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne"})
+
+
+class Ties(NamedTuple):
+    stored: frozenset[Operation]
+    unrounded: frozenset[Operation]
+    """What is made from a compared value without rounding, and so must keep all its bits if it is stored."""
+
+
+def ties_of(kernel: tile.KernelOp) -> Ties:
+    # For each op, the last ones before it that may round, and those of them that it has an extreme of.
+    origins: dict[Operation | None, frozenset[Operation]] = {}
+    extremes: dict[Operation | None, frozenset[Operation]] = {}
+    compared: frozenset[Operation] = frozenset()
+    for op in kernel.body.ops:
+        if not _is_exact(op):
+            origins[op], extremes[op] = frozenset([op]), frozenset()
+            continue
+        operands = [producer(value) for value in op.operands]
+        origins[op] = frozenset[Operation]().union(*(origins[each] for each in operands))
+        inherited = frozenset[Operation]().union(*(extremes[each] for each in operands))
+        extremes[op] = origins[op] if isinstance(op, tile.ReduceOp) else inherited
+        if isinstance(op, tile.MapOp) and op.function.name in _COMPARISONS:
+            a, b = operands
+            compared |= extremes[a] & origins[b] | extremes[b] & origins[a]
+    return Ties(
+        frozenset(op for op in compared if isinstance(op, tile.MapOp | tile.MatmulOp | tile.ReduceOp)),
+        frozenset(op for op in kernel.body.ops if op not in compared and origins[op] & compared),
+    )
+
+
+def _is_exact(op: Operation) -> bool:
+    if isinstance(op, tile.MapOp):
+        return not op.function.fine.error
+    if isinstance(op, tile.ReduceOp):
+        return op.function.data != "add"
+    return isinstance(op, tile.ViewOp | tile.InsertOp | tile.GatherOp)
