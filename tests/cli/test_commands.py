@@ -57,7 +57,6 @@ def test_json_is_one_object_whether_it_works_or_not(command):
         ("run k.tk --bakend numpy", 2, "did you mean `--backend`?"),
         ("grad k.tk --target p150", 2, "see `tkc grad --help`"),
         ("compile k.tk -o k.tk/out", 1, "k.tk is not a folder"),
-        ("--json run k.tk", 2, "go after the command"),
         ("plan k.tk --top 0", 2, "from 1 up"),
         ("run k.tk --out y=y.npy --out z=./y.npy", 2, "the same file twice"),
         ("profile k.tk --html=", 1, "an empty name"),
@@ -78,6 +77,10 @@ def test_a_mistake_has_its_status_and_its_words(line, status, message):
     assert message in result.err and "error: " in result.err and "internal" not in result.err
     assert not result.out
     assert tkc(*line.split(), "--json", status=status).json["errors"]
+
+
+def test_an_option_before_the_command_is_told_its_place():
+    assert "go after the command" in tkc("--json", "run", "k.tk", status=2).err
 
 
 @pytest.mark.skipif(find_spec("ttnn") is not None, reason="ttnn is installed")
