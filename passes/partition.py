@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from xdsl.ir import Operation, SSAValue
 
@@ -34,7 +35,8 @@ _MOST_STORES = 6
 
 @dataclass(frozen=True)
 class Partition(KernelPass):
-    """Each spilled value, each loop of the source, and each set of like outputs gets a stage.
+    """Each spilled value, each loop of the source, and each set of like outputs gets a stage. Spilled values
+    of one shape share a stage if they would otherwise both compute some product or reduction.
 
     A stage holds its own copy of every op between the tensors that it loads and those that it stores.
     """
@@ -45,7 +47,7 @@ class Partition(KernelPass):
         partition(kernel, Choices(schedule_of(kernel)))
 
 
-@dataclass
+@dataclass(eq=False)
 class _Stage:
     name: str
     stores: list[tuple[SSAValue, str, Operation]] = field(
@@ -101,13 +103,36 @@ class _Partitioner:
                 stages.append(self.loop_stage(op))
             elif op.results and self.is_spilled(op):
                 name = self.temporary(op.results[0], label_of(op) or "value")
-                stages.append(_Stage(name, [(op.results[0], name, op)]))
+                stage = self.take_sibling(op, stages) or _Stage(name)
+                stage.stores.append((op.results[0], name, op))
+                stages.append(stage)
         stages += self.output_stages(finals)
         names: set[str] = set()
         for stage in stages:
             stage.name = fresh_name(stage.name, names)
             names.add(stage.name)
             self.kernel.body.block.add_op(self.build(stage))
+
+    def take_sibling(self, op: Operation, stages: list[_Stage]) -> _Stage | None:
+        """Remove and return a stage that can store `op` too, and whose products or reductions it needs."""
+        shape = tensor_of(op.results[0]).shape
+        if len(shape) < 2 or isinstance(op, tile.ConvertOp):
+            return None
+        later = self.sources(list(op.operands))
+        shared = {each for each in later if isinstance(each, tile.MatmulOp | tile.ReduceOp)}
+        later.add(op)
+        for stage in takewhile(lambda stage: shared and stage.loop is None, stages[::-1]):
+            roots = [root for _, _, root in stage.stores]
+            own = self.sources([value for root in roots for value in root.operands])
+            is_alike = tensor_of(roots[0].results[0]).shape == shape and not isinstance(
+                roots[0], tile.ConvertOp
+            )
+            is_needed_sooner = any(later.intersection(users(root.results[0])) for root in roots)
+            if is_alike and shared & own and not is_needed_sooner and len(roots) < _MOST_STORES:
+                stages.remove(stage)
+                return stage
+            later |= own.union(roots)
+        return None
 
     def is_spilled(self, op: Operation) -> bool:
         if isinstance(op, tile.ConvertOp):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import takewhile
 
 from xdsl.ir import Operation, SSAValue
 
@@ -25,6 +26,8 @@ from tkc.passes.tile import NeedsSpill
 MOST_UNROLLED = 256
 """Copies of a nest's body. Each may become several programs."""
 
+_SHORT_NEST, _WIDE_VALUE = 32, 16
+"""A nest of at most so many copies, with a value of at least so many tiles, is worth spreading out."""
 _CARRIED_COPIES = 6
 """A carried value takes two slots, and its operands and temporaries take room beside it."""
 
@@ -32,8 +35,8 @@ _CARRIED_COPIES = 6
 @dataclass(frozen=True)
 class SimplifyLoops(KernelPass):
     """A nest of loops is one stage, so nothing in it can be spilled. What does not change with a loop moves
-    out of it. A nest that still needs a spill, or carries more than a core holds, is dissolved into ops on
-    whole tensors."""
+    out of it. A nest that still needs a spill, carries more than a core holds, or would leave most cores
+    idle, is dissolved into ops on whole tensors."""
 
     name = "simplify-loops"
 
@@ -45,6 +48,8 @@ class SimplifyLoops(KernelPass):
                 _dissolve(nest, "what it carries is too large for one core")
             elif _fewest_buffers(nest) > kernel.target.max_buffers:
                 _dissolve(nest, "it has more tensors than a core has buffers")
+            elif _leaves_cores_idle(nest):
+                _dissolve(nest, "it has work for more cores than it has parallel iterations")
         while _nests(kernel):
             try:
                 cut_where_forced(kernel, schedule_of(kernel).over({}), lambda s: ops_in(s, tile.LoopOp))
@@ -77,13 +82,26 @@ def _changes_with(op: Operation, loop: tile.LoopOp) -> bool:
     return bool(is_indexed) or any(loop.is_ancestor(value.owner) for value in outer_operands(op))
 
 
-def _carried_bytes(nest: tile.LoopOp) -> int:
-    def tiles(value: SSAValue) -> int:
-        sizes = [TILE if dim.is_block else dim.size for dim in tensor_of(value).dims]
-        return math.prod(sizes[:-2]) * math.prod(ceil_div(size, TILE) for size in sizes[-2:])
+def _tiles(value: SSAValue) -> int:
+    sizes = [TILE if dim.is_block else dim.size for dim in tensor_of(value).dims]
+    return math.prod(sizes[:-2]) * math.prod(ceil_div(size, TILE) for size in sizes[-2:])
 
+
+def _leaves_cores_idle(nest: tile.LoopOp) -> bool:
+    """A loop over blocks is the author's own tiling, and stays."""
+    loops = ops_in(nest, tile.LoopOp)
+    if any(loop.blocks is not None for loop in loops) or copies_of_body(nest, {}) > _SHORT_NEST:
+        return False
+    parallel = takewhile(lambda loop: loop.parallel is not None, loops)
+    iterations = math.prod(loop.stop.data.constant or 1 for loop in parallel)
+    values = (value for op in nest.walk() if not isinstance(op, tile.ViewOp) for value in op.results)
+    is_wide = max(map(_tiles, values), default=0) >= _WIDE_VALUE
+    return is_wide and 2 * iterations <= math.prod(tile.kernel_of(nest).target.grid)
+
+
+def _carried_bytes(nest: tile.LoopOp) -> int:
     carried = (value for loop in ops_in(nest, tile.LoopOp) for value in loop.outputs)
-    return sum(map(tiles, carried)) * DType.F32.tile_bytes
+    return sum(map(_tiles, carried)) * DType.F32.tile_bytes
 
 
 def _fewest_buffers(nest: tile.LoopOp) -> int:

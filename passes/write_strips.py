@@ -56,7 +56,7 @@ def _in_strips(write: tile.WriteOp) -> None:
     count = max(n for n in range(1, min(rows, route.strips) + 1) if rows % n == 0)
     if count == 1:
         return
-    if (loop := _last_products(write)) is not None:
+    if (loop := _last_product(write)) is not None:
         _peel(loop)
     assisted, epilogue = min(route.assist, count - 1), _epilogue(write)
     if not (epilogue or (assisted and isinstance(producer(write.value), tile.ForOp))):
@@ -82,21 +82,19 @@ def _epilogue(write: tile.WriteOp) -> set[Operation]:
     return found - {write}
 
 
-def _last_products(write: tile.WriteOp) -> tile.ForOp | None:
-    """The loop before `write`, if all that it does is add up products for it."""
+def _last_product(write: tile.WriteOp) -> tile.ForOp | None:
+    """The loop before `write`, if all that it does is add up one product for it. Two would not fit DST
+    together, and so would be packed once more."""
     loop, following = write.prev_op, _epilogue(write) | {write}
     while loop is not None and not isinstance(loop, tile.ForOp):
         loop = loop.prev_op
-    if loop is None or (loop.count.data.constant or 0) < 2 or len(ops_in(loop, tile.ForOp)) > 1:
+    if loop is None or (loop.count.data.constant or 0) < 2 or not len(loop.summed) == len(loop.outputs) == 1:
         return None
-    shape = block_of(write.value).shape
-    are_products = all(
-        isinstance(producer(term), tile.MatmulOp) and term.has_one_use() and block_of(term).shape == shape
-        for term in tile.yielded(loop.body)
-    )
-    only_for_write = all(following.issuperset(users(total)) for total in loop.outputs)
-    only_sums = 0 < len(loop.summed) == len(loop.outputs) and not ops_in(loop, tile.WriteOp)
-    return loop if are_products and only_for_write and only_sums else None
+    (term,), (total,) = tile.yielded(loop.body), loop.outputs
+    is_plain = not any(isinstance(op, tile.ForOp | tile.WriteOp) for op in loop.body.ops)
+    is_product = isinstance(producer(term), tile.MatmulOp) and term.has_one_use()
+    is_for_write = following.issuperset(users(total)) and block_of(term).shape == block_of(write.value).shape
+    return loop if is_plain and is_product and is_for_write else None
 
 
 def _peel(loop: tile.ForOp) -> None:
@@ -109,11 +107,10 @@ def _peel(loop: tile.ForOp) -> None:
     last = [op.clone(copies) for op in body]
     for op in last:
         op.properties = substituted(op.properties, {loop.variable.data: loop.count.data})
-    for total, term in zip(loop.outputs, tile.yielded(loop.body), strict=True):
-        later = users(total)
-        last.append(inherit(tile.MapOp("add", [total, copies[term]], total.type), producer(term) or loop))
-        total.replace_uses_with_if(last[-1].results[0], lambda use, later=later: use.operation in later)
-    block_around(loop).insert_ops_after(last, loop)
+    (term,), (total,) = tile.yielded(loop.body), loop.outputs
+    whole = inherit(tile.MapOp("add", [total, copies[term]], total.type), producer(term) or loop)
+    total.replace_uses_with_if(whole.results[0], lambda use: use.operation is not whole)
+    block_around(loop).insert_ops_after([*last, whole], loop)
 
 
 class _Strips:

@@ -17,6 +17,11 @@ class Effort(NamedTuple):
     """How many to lower."""
     engine_steps: int
 
+    def for_share(self, share: float) -> Effort:
+        """For a stage that takes this share of its kernel's time."""
+        plans, steps = self.plans * min(1, math.sqrt(2 * share)), self.engine_steps * share**0.75
+        return Effort(max(_LEAST.plans, int(plans)), int(steps))
+
 
 _LEAST = Effort(3, 0)
 _BY_TILE_OPERATIONS = (
@@ -34,7 +39,7 @@ _ELEMENTWISE = tile.StageOp | tile.LoadOp | tile.MapOp | tile.ConstantOp | tile.
 
 
 def effort_for(stage: tile.StageOp) -> Effort:
-    """Among many stages, each gets less of the engine, and a small one is not worth a search."""
+    """Among many stages, a small one is not worth a search."""
     stages = sum(isinstance(op, tile.StageOp) for op in tile.kernel_of(stage).body.ops)
     work = _tile_operations(stage)
     level = next(n for n, (most, _) in enumerate(_BY_TILE_OPERATIONS) if work <= most)
@@ -43,7 +48,7 @@ def effort_for(stage: tile.StageOp) -> Effort:
     if all(isinstance(op, _ELEMENTWISE) for op in ops) and not _broadcasts(ops):
         plans = min(plans, _ELEMENTWISE_PLANS)
     share = min(1, _USUAL_OPS / len(ops)) ** 2
-    return Effort(max(_LEAST.plans, int(plans * share)), int(steps * share / math.sqrt(max(1, stages))))
+    return Effort(max(_LEAST.plans, int(plans * share)), int(steps * share))
 
 
 def _broadcasts(ops: list[Operation]) -> bool:

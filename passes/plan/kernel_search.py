@@ -24,6 +24,13 @@ from tkc.schedule import Choices, Key, Kind, Schedule
 
 _GLANCE = 8
 """How many plans of a stage are lowered to judge a cut."""
+_TOO_CLOSE, _MINOR = 0.3, 0.25
+"""Two cuts are searched in full if a glance puts the stages in which they differ this near each other, unless
+those are no more than this share of the kernel."""
+_BRIEF_LAUNCHES = 7
+"""A stage that takes no longer than so many launches gains nothing by becoming two."""
+
+_Option = tuple[Key, list[dict[Key, Hashable]]]
 
 
 @dataclass
@@ -46,8 +53,31 @@ class Staging:
 
     @property
     def cost(self) -> float:
-        pairs = zip(self.trials, self.budgets, strict=True)
-        return sum(trial.cost if trial.fits(budget) else math.inf for trial, budget in pairs)
+        return self.cost_besides(None)
+
+    def cost_besides(self, other: Staging | None) -> float:
+        best = ((search.best(budget), budget) for search, budget in self._besides(other))
+        return sum(trial.cost if trial.fits(budget) else math.inf for trial, budget in best)
+
+    def improve(self, besides: Staging | None = None) -> None:
+        """Each stage gets effort by its share of the time."""
+        total = sum(trial.cost for trial in self.trials)
+        for search, budget in self._besides(besides):
+            search.improve(budget, search.best(budget).cost / total)
+
+    def is_brief(self, label: str) -> bool:
+        """Whether the stages that compute a value take hardly longer than a few launches."""
+        stages = [search.trials.stage for search in self.searches]
+        cycles = sum(
+            trial.estimate.cycles
+            for stage, trial in zip(stages, self.trials, strict=True)
+            if label in map(label_of, stage.body.ops)
+        )
+        return cycles < _BRIEF_LAUNCHES * self.kernel.target.compute.launch_cycles
+
+    def _besides(self, other: Staging | None) -> list[tuple[StageSearch, int]]:
+        pairs = zip(self.searches, self.budgets, strict=True)
+        return [pair for pair in pairs if other is None or pair[0] not in other.searches]
 
 
 def tensors_of(stage: tile.StageOp) -> list[str]:
@@ -84,31 +114,30 @@ class KernelSearch:
         long = dict.fromkeys(cuts_for_length(self.kernel, cuts), True)
         self.reasons |= dict.fromkeys(long, "a core has no room for the code of a longer stage")
         best = self.stage({key: value for key, value in (cuts | long).items() if self.is_open(key)})
-        options: list[tuple[Key, list[dict[Key, Hashable]]]] = [(k, [{k: not v}]) for k, v in cuts.items()]
         grid = Choices(self.pins).peek(Kind.GRID, "", self.kernel.target.grid)
-        options = [*splits(self.kernel, math.prod(grid)), *options]
-        for key, changes in options:
-            if not self.is_open(key) or key in long or key in best.forced:
-                continue
-            best.answers.setdefault(key, 1 if key.kind is Kind.SPLIT else False)
-            stagings = [best, *(self.stage(best.answers | change) for change in changes)]
-            first, second = sorted(stagings, key=lambda staging: staging.cost)[:2]
-            if second.cost < 1.3 * first.cost and first.answers[key] != second.answers[key]:
-                # Too close to call at a glance.
-                for staging in (first, second):
-                    self.improve(staging, besides=second if staging is first else first)
-                first, second = sorted((first, second), key=lambda staging: staging.cost)
-            best = first
-            if first.answers[key] != second.answers[key]:
-                self.reasons[key] = compared(first.cost, second.cost, _alternative(key, second.answers[key]))
-        self.improve(best)
+        # Spills come before fusions, since a product is worth fusing once few stages need it.
+        flips: list[_Option] = [(key, [{key: not cuts[key]}]) for key in sorted(cuts, key=cuts.__getitem__)]
+        for key, changes in (*splits(self.kernel, math.prod(grid)), *flips):
+            if self.is_open(key) and key not in long and key not in best.forced:
+                best.answers.setdefault(key, 1 if key.kind is Kind.SPLIT else False)
+                if key.kind is Kind.SPLIT and best.is_brief(key.name):
+                    self.reasons[key] = "it takes too little time to pay for another launch"
+                else:
+                    best = self.better(key, [best, *(self.stage(best.answers | each) for each in changes)])
         self.reasons |= best.forced
         return best
 
-    def improve(self, staging: Staging, besides: Staging | None = None) -> None:
-        for search, budget in zip(staging.searches, staging.budgets, strict=True):
-            if besides is None or search not in besides.searches:
-                search.improve(budget)
+    def better(self, key: Key, stagings: list[Staging]) -> Staging:
+        first, second = sorted(stagings, key=lambda staging: staging.cost)[:2]
+        if first.answers[key] == second.answers[key]:
+            return first
+        own, gap = first.cost_besides(second), second.cost - first.cost
+        if key.kind is Kind.SPILL and gap < _TOO_CLOSE * own and own > _MINOR * first.cost:
+            first.improve(besides=second)
+            second.improve(besides=first)
+            first, second = sorted((first, second), key=lambda staging: staging.cost)
+        self.reasons[key] = compared(first.cost, second.cost, _alternative(key, second.answers[key]))
+        return first
 
     def stage(self, answers: Answers) -> Staging:
         """Cut the kernel as asked, and wherever else it has to be cut."""
@@ -148,15 +177,13 @@ class KernelSearch:
         ops = tuple((op.name, label_of(op)) for op in stage.walk())
         key = stage.symbol.data, ops, tuple((name, tensors[name].storage) for name in tensors_of(stage))
         if key not in self._searches:
-            twin = next(
-                (s for other, s in self._searches.items() if other[:2] == key[:2] and s.improved), None
-            )
+            twin = next((s for other, s in self._searches.items() if other[:2] == key[:2]), None)
             self._searches[key] = StageSearch(Trials(stage, self.pins, self.without))
             if twin is not None:
-                self._searches[key].follow(twin)
+                self._searches[key].follow(twin, self.l1_budget)
         search = self._searches[key]
         if not search.trials.done or not search.best(budget).fits(budget):
-            search.start(budget, min(_GLANCE, search.plans))
+            search.start(budget, min(_GLANCE, search.effort.plans))
         return search
 
     def must_spill(self, need: NeedsSpill, schedule: Schedule) -> Key:

@@ -15,6 +15,8 @@ from tkc.schedule import Choices, Key, Kind
 
 _LARGEST_SHARE = 0.5
 """A tensor that takes more of L1 than this starves its stages' buffers."""
+_HARMLESS_SHARE = 0.1
+"""If all of them together take no more than this, there is nothing to trade."""
 
 
 def place_temporaries(search: KernelSearch, in_dram: Staging) -> Staging:
@@ -22,23 +24,27 @@ def place_temporaries(search: KernelSearch, in_dram: Staging) -> Staging:
     answer is applied, and tightened for as long as the real allocation is over."""
     kernel = in_dram.kernel
     grid = Choices(search.pins).peek(Kind.GRID, "", kernel.target.grid)
-    candidates: dict[Key, Memory] = {}
+    candidates, held = dict[Key, Memory](), 0
     for name, tensor in kernel.tensors.items():
         key, memory = Key("", Kind.PLACE, name), _sharded(tensor.storage, grid)
-        is_small = (
-            tensor_l1_bytes(replace(tensor.storage, memory=memory), kernel.target)
-            <= _LARGEST_SHARE * search.l1_budget
-        )
+        size = tensor_l1_bytes(replace(tensor.storage, memory=memory), kernel.target)
         if tensor.role.data is Role.TEMPORARY and search.is_open(key):
             search.reasons[key] = "it would leave too little L1 for buffers"
-            if is_small:
-                candidates[key] = memory
+            if size <= _LARGEST_SHARE * search.l1_budget:
+                candidates[key], held = memory, held + size
+    if candidates and held <= _HARMLESS_SHARE * search.l1_budget:
+        in_l1 = search.stage(in_dram.answers | candidates)
+        if len(in_l1.searches) == len(in_dram.searches) and in_l1.cost < in_dram.cost:
+            search.reasons |= dict.fromkeys(candidates, compared(in_l1.cost, in_dram.cost, "DRAM"))
+            in_l1.improve()
+            return in_l1
+    in_dram.improve()
     if not candidates or in_dram.cost == float("inf"):
         return in_dram
     in_l1 = search.stage(in_dram.answers | candidates)
     if len(in_l1.searches) != len(in_dram.searches):
         in_l1 = in_dram
-    search.improve(in_l1)
+    in_l1.improve()
     items = [*_stage_items(in_dram, in_l1), *_tensor_items(in_dram, in_l1, candidates)]
     points = [Point(search.l1_budget - budget) for budget in in_dram.budgets]
     budget = search.l1_budget
@@ -49,7 +55,7 @@ def place_temporaries(search: KernelSearch, in_dram: Staging) -> Staging:
             return in_dram
         kept = {key: memory for key, memory in candidates.items() if chosen[f"tensor {key.name}"] == "l1"}
         applied = search.stage(in_dram.answers | kept)
-        search.improve(applied)
+        applied.improve()
         if len(applied.searches) == len(in_dram.searches) and applied.cost < float("inf"):
             break
         budget -= search.l1_budget // 16

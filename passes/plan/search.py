@@ -15,6 +15,9 @@ from tkc.placement import Sender
 from tkc.schedule import Kind, Spread
 
 _LIKELY_SPREADS = 3
+_WHOLE_SHARE = 16
+"""Blocks of up to this many tiles a side, with nothing kept, are the classic plan for a product. The
+engine times it, so that no error of the closed form can lose to it."""
 _HOPELESS = 2.0
 """If big blocks cost this many times the best plan, smaller ones are not tried."""
 
@@ -38,34 +41,45 @@ class StageSearch:
     def __init__(self, trials: Trials) -> None:
         """Raises NeedsSpill if the stage cannot be tiled as it is."""
         self.trials, self.space = trials, Space(trials)
-        self.plans, self.engine_steps = effort_for(trials.stage)
+        self.effort = effort_for(trials.stage)
+        self.engine_steps = 0
+        """What is left of its effort on the engine."""
         self._lowering_steps = _STEPS_TO_LOWER_AN_OP * max(20, sum(1 for _ in trials.stage.walk()))
         self.improved: set[int] = set()
         """The L1 budgets for which the closed-form search is done."""
         self._hints: list[Answers] = []
+        self._is_following = False
+        self._classics: list[Trial] = []
 
     def best(self, l1_budget: int) -> Trial:
         """The best plan so far that fits, or else the nearest to fitting."""
         return min(self.trials.done.values(), key=lambda trial: _rank(trial, l1_budget))
 
-    def follow(self, other: StageSearch) -> None:
+    def follow(self, other: StageSearch, l1_budget: int) -> None:
         """Start from the best plans of the same stage with its tensors in other places."""
-        fitting = (trial for trial in other.trials.done.values() if trial.fits(max(other.improved)))
+        self._is_following = bool(other.improved)
+        fitting = (trial for trial in other.trials.done.values() if trial.fits(l1_budget))
         self._hints = [
             {key: value for key, value in trial.answers.items() if key.kind not in (Kind.SENDER, Kind.MOVER)}
             for trial in _distinct(fitting, _spread_of)[:2]
         ]
 
-    def start(self, l1_budget: int, most: int | None = None) -> list[Trial]:
-        """Some plans for each way of spreading the loops, best first. With `most`, only for the likeliest."""
-        found, most = list(filter(None, map(self.trials.try_, self._hints))), most or self.plans // 2
+    def start(self, l1_budget: int, most: int) -> list[Trial]:
+        """Some plans for each way of spreading the loops, best first. The unlikely stop at `most`."""
+        found = list(filter(None, map(self.trials.try_, self._hints)))
+        is_glance = not self.improved
         limit, fewest_spreads = len(self.trials.done) + most, min(_LIKELY_SPREADS, most // 2)
-        for n, spread in enumerate([] if found else self.space.spreads()):
+        for n, spread in enumerate(
+            [] if found and (self._is_following or is_glance) else self.space.spreads()
+        ):
             is_enough = len(self.trials.done) >= limit and n >= fewest_spreads
             if is_enough and any(trial.fits(l1_budget) for trial in found):
                 break
             with suppress(NeedsSpill):
                 found += self._seeds(spread, l1_budget)
+                if self.space.has_products and spread.x and spread.y and not is_glance:
+                    self._classics.append(self.trials.attempt(self.space.seed(spread, _WHOLE_SHARE)))
+                    found.append(self._classics[-1])
         found = sorted(found or [self.trials.attempt({})], key=lambda trial: _rank(trial, l1_budget))
         return [shrink(self.space, found[0], l1_budget), *found]
 
@@ -88,19 +102,20 @@ class StageSearch:
             if is_done_once and (trial.l1_bytes <= l1_budget or is_hopeless):
                 return
 
-    def improve(self, l1_budget: int) -> Trial:
-        """Spend the stage's share of closed-form trials."""
+    def improve(self, l1_budget: int, share: float = 1) -> Trial:
+        """Spend the closed-form trials of a stage that takes this `share` of its kernel's time."""
+        plans, self.engine_steps = self.effort.for_share(share)
         if l1_budget in self.improved:
             return self.best(l1_budget)
         self.improved.add(l1_budget)
-        limit = len(self.trials.done) + self.plans
-        found = self.start(l1_budget)
+        limit = len(self.trials.done) + (plans // 2 if self._is_following else plans)
+        found = self.start(l1_budget, max(1, plans // 2))
         too_big = [t for t in found if l1_budget < t.l1_bytes < NEARLY_FITS * l1_budget and not t.is_too_long]
         for trial in _distinct(too_big, _spread_of)[:2]:
             best = self.best(l1_budget)
             found.append(shrink(self.space, trial, l1_budget, to_beat=best if best.fits(l1_budget) else None))
         starts = _distinct((trial for trial in found if trial.fits(l1_budget)), _start_of)
-        for trial in starts[: 1 if self._hints else _STARTS]:
+        for trial in starts[: 1 if self._is_following else _STARTS]:
             if trial is starts[0] or trial.cost < min(
                 _SECOND_START * starts[0].cost, _OUTRUN * self.best(l1_budget).cost
             ):
@@ -118,7 +133,12 @@ class StageSearch:
         if best.simulated is None:
             # With no time for a second run there is nothing to compare.
             return best
-        for trial in [*_distinct(close, _sharing_of)[:2], *_distinct(close, _outline_of)[:_FINALISTS]]:
+        classics = sorted((t for t in self._classics if t in close), key=lambda trial: trial.cost)
+        for trial in [
+            *classics[:1],
+            *_distinct(close, _sharing_of)[:2],
+            *_distinct(close, _outline_of)[:_FINALISTS],
+        ]:
             if self.engine_steps > for_tuning:
                 best = self._faster(trial, best)
         while (tuned := self._tuned(best, l1_budget)) is not best:

@@ -54,7 +54,7 @@ _STEP_CODE_BYTES = 700
 _FIXED_CODE_BYTES = 12_000
 
 
-@dataclass
+@dataclass(eq=False)
 class Trial:
     answers: dict[Key, Hashable]
     """What was asked, and the answer: the stage's full schedule."""
