@@ -139,6 +139,9 @@ def outer_operands(op: Operation) -> list[SSAValue]:
 def substituted(properties: Mapping[str, Attribute], values: Mapping[str, Expr]) -> dict[str, Attribute]:
     """An op's properties, with `values` for the variables of their expressions."""
 
+    def condition(old: Condition) -> Condition:
+        return Condition(old.lhs.substitute(values), old.relation, old.rhs.substitute(values))
+
     def updated(value: Attribute) -> Attribute:
         match value:
             case ExprAttr():
@@ -147,8 +150,7 @@ def substituted(properties: Mapping[str, Attribute], values: Mapping[str, Expr])
                 index = tuple(expr.substitute(values) for expr in value.data.index)
                 return AccessAttr(Access(value.data.symbol, index))
             case ConditionsAttr():
-                sides = ((c.lhs.substitute(values), c.relation, c.rhs.substitute(values)) for c in value.data)
-                return ConditionsAttr(tuple(Condition(*each) for each in sides))
+                return ConditionsAttr(tuple(map(condition, value.data)))
             case _:
                 return value
 

@@ -160,7 +160,7 @@ def _magnifies(op: Operation, value: SSAValue, stored: dict[str, DType]) -> bool
 def _sources(value: SSAValue) -> list[SSAValue]:
     """The values whose error reaches `value` undiminished."""
     op = producer(value)
-    if isinstance(op, tile.MatmulOp):
+    if isinstance(op, tile.MatmulOp) or (isinstance(op, tile.MapOp) and op.function.name == "round_bf16"):
         return []
     if op is not None and not isinstance(op, tile.ForOp):
         return list(op.operands)

@@ -52,7 +52,7 @@ def best_schedules(
     search = KernelSearch(kernel, without_streams(pins), budget, without)
     staging = search.cut()
     check_names(pins, kernel, staging)
-    staging = place_temporaries(search, staging)
+    staging = place_temporaries(search, staging).after(staging)
     stages = list(zip(staging.searches, staging.budgets, strict=True))
     chosen = [stage.best(room) if is_streamed(stage, pins) else stage.finish(room) for stage, room in stages]
     for (stage, room), trial in zip(stages, chosen, strict=True):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 from tkc.backends.engine.limits import tensor_l1_bytes
@@ -59,6 +59,10 @@ class Staging:
         best = ((search.best(budget), budget) for search, budget in self._besides(other))
         return sum(trial.cost if trial.fits(budget) else math.inf for trial, budget in best)
 
+    def after(self, earlier: Staging) -> Staging:
+        """This staging, which was made from the answers of `earlier`, and so has the cuts forced on that."""
+        return replace(self, forced=earlier.forced | self.forced, uncut=earlier.uncut or self.uncut)
+
     def improve(self, besides: Staging | None = None) -> None:
         """Each stage gets effort by its share of the time."""
         total = sum(trial.cost for trial in self.trials)
@@ -111,7 +115,8 @@ class KernelSearch:
     def cut(self) -> Staging:
         """Start from separate products. Try to fuse each cut, and to split each reduction, in turn."""
         cuts = natural_cuts(self.kernel)
-        long = dict.fromkeys(cuts_for_length(self.kernel, cuts), True)
+        pinned = {key: value is True for key, value in self.pins.answers.items() if key.kind is Kind.SPILL}
+        long = dict.fromkeys(cuts_for_length(self.kernel, cuts | pinned), True)
         self.reasons |= dict.fromkeys(long, "a core has no room for the code of a longer stage")
         best = self.stage({key: value for key, value in (cuts | long).items() if self.is_open(key)})
         grid = Choices(self.pins).peek(Kind.GRID, "", self.kernel.target.grid)
@@ -123,7 +128,8 @@ class KernelSearch:
                 if key.kind is Kind.SPLIT and best.is_brief(key.name):
                     self.reasons[key] = "it takes too little time to pay for another launch"
                 else:
-                    best = self.better(key, [best, *(self.stage(best.answers | each) for each in changes)])
+                    stagings = [best, *(self.stage(best.answers | each) for each in changes)]
+                    best = self.better(key, stagings).after(best)
         self.reasons |= best.forced
         return best
 

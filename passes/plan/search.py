@@ -150,7 +150,10 @@ class StageSearch:
             if self.engine_steps <= 0:
                 break
             other = self.trials.try_(Moves(self.space, best).apply(changes))
-            if other is not None and other.fits(l1_budget) and other.cost < _CLOSE * best.cost:
+            if other is None or not other.fits(l1_budget) or other.cost >= _CLOSE * best.cost:
+                continue
+            # A buffer is no deeper than the times that it is filled, whatever the schedule says.
+            if other.l1_bytes != best.l1_bytes or any(key.kind is not Kind.DEPTH for key in changes):
                 best = self._faster(other, best)
         return best
 

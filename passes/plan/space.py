@@ -52,7 +52,7 @@ class Space:
         return block_sizes(self.survey.blocked[name], cores, alongside, is_swept)
 
     def seed(self, spread: Spread, largest: int) -> Answers:
-        """Blocks of up to `largest` tiles a side."""
+        """Blocks of up to `largest` tiles a side. Padding a reduced axis costs masks as well as work."""
         answers: dict[Key, Hashable] = {self.key(Kind.SPREAD): spread}
         last = next(reversed(self.survey.parallel), "")
         for name in self.survey.blocked:
@@ -60,7 +60,10 @@ class Space:
                 most = min(largest, _DEEPEST_SEED) if self.has_products else largest
             else:
                 most = largest if self.has_products or name == last else 1
-            answers[self.key(Kind.BLOCK, name)] = max(s for s in [1, *self.sizes(name, spread)] if s <= most)
+            sizes = [1, *(size for size in self.sizes(name, spread) if size <= most)]
+            is_reduced, length = name not in self.survey.parallel, self.survey.blocked[name]
+            even = [size for size in sizes if is_reduced and length % size == 0 and 2 * size >= most]
+            answers[self.key(Kind.BLOCK, name)] = max(even or sizes)
         return answers
 
     def keeping(self, answers: Answers, room: int, only_reads: bool = False) -> Answers:

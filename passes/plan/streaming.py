@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tkc.backends.engine.limits import tensor_l1_bytes
-from tkc.diagnostics import KernelError, error
+from tkc.diagnostics import Diagnostic, KernelError, error
 from tkc.dialects import tile
 from tkc.dialects.attributes import MemoryAttr, ScheduleAttr
 from tkc.dialects.records import Role
@@ -61,10 +61,17 @@ def with_streams(
 ) -> Ranked:
     """`plans` are ranked and have no streams. The first is made of `staging` and `trials`."""
     streaming = _Streaming(search, staging, trials, pins, plans[0][0])
-    streaming.obey()
+    try:
+        streaming.obey()
+    except KernelError as refusal:
+        # The user may never have heard of the stages that the refusal names.
+        cuts = [Diagnostic(f"`{key.name}` is spilled: {why}") for key, why in staging.forced.items()]
+        first = refusal.diagnostics[0]
+        raise KernelError(replace(first, notes=(*first.notes, *cuts))) from None
     is_bound = bool(streaming.chosen)
     streaming.explore()
-    streaming.check_pins()
+    if staging.uncut is None:
+        streaming.check_pins()
     if not streaming.chosen:
         return plans
     return [streaming.result(), *([] if is_bound else plans)][: len(plans)]

@@ -42,6 +42,20 @@ def test_a_schedule_may_name_a_temporary_that_the_planners_own_cut_removes(monke
     assert "w.new" not in kernel_of(compile_job(Case(text).prepare()).module).tensors
 
 
+def test_a_stream_survives_the_planners_own_cut(monkeypatch):
+    monkeypatch.setenv("TKC_CACHE_DIR", "")
+    monkeypatch.setattr(
+        Trials, "is_too_long", lambda _, program: program.symbol.data == "y" and too_long(program)
+    )
+
+    def too_long(program):
+        return "tanh" in str(program) and "sin" in str(program)
+
+    text = "kernel main(x: f32[32, 32]) -> (y: f32[32, 32]) { t = exp(x); u = tanh(t); y = sin(u) }\n"
+    job = Case(text + "schedule main { stream t; stage y { cores 1 } }").prepare()
+    assert "u" in kernel_of(compile_job(job).module).tensors
+
+
 @pytest.mark.parametrize(
     "step", ["concatenate([t[::2] + t[1::2], t[::2] - t[1::2]])", "t[::-1] + t.mT", "softmax(t)"]
 )

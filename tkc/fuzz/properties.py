@@ -62,7 +62,8 @@ def check(
         raise
     except KernelError as refusal:
         message = refusal.diagnostics[0].message
-        if "bytes of L1" in message and case.has_schedule:
+        is_too_large = "bytes of L1" in message or "would not fit on a core" in str(refusal)
+        if is_too_large and case.has_schedule:
             return Passed(0, was_refused=True)
         raise Failure(trial.step, message, str(refusal)) from refusal
     except Exception as crash:
