@@ -39,10 +39,8 @@ def savings(model: Model, link: Link) -> None:
         plans = [LayerPlan.keeping(block, block.variants[n]) for block in blocks]
         step = Step(model, [*plans, LayerPlan.keeping(loss, loss.variants[0])])
         names = ", ".join(["x", *(tensor.name for tensor in variant.saved)])
-        kept, ms = (
-            sum(plan.kept_bytes for plan in plans),
-            Plan(step, link, None).figures()["modelled_us"] / 1e3,
-        )
+        kept = sum(plan.kept_bytes for plan in plans)
+        ms = Plan(step, link, None).figures()["modelled_us"] / 1e3
         print(f"| {names} | {kept / MIB:.1f} | {peak_of(step).bytes / MIB:.1f} | {ms:.1f} |")
 
 

@@ -166,10 +166,8 @@ def _map(frame: ComputeFrame, op: tile.MapOp, *inputs: Array) -> Array:
 def _pack(frame: ComputeFrame, op: dst.PackOp) -> None:
     window, core = op.window.data, frame.core
     slots = frame.buffers.slots(op, window, core.buffers[window.symbol].back, frame.shape, frame.variables)
-    buffer, dtype = (
-        frame.buffers.of(core, window.symbol),
-        frame.buffers.declarations[window.symbol].dtype.data,
-    )
+    buffer = frame.buffers.of(core, window.symbol)
+    dtype = frame.buffers.declarations[window.symbol].dtype.data
     block = frame.register(op.register.data, dtype)
     if op.summed is not None:
         for col in range(frame.shape.cols):

@@ -82,9 +82,8 @@ def _write(data: DataObserver, op: noc.WriteOp, transfer: Transfer) -> Landing:
 
 def _multicast(data: DataObserver, op: noc.MulticastOp, transfer: Transfer) -> Landing:
     name, first = op.window.data.symbol, transfer.start + op.window.data.position.evaluate(transfer.variables)
-    payload = data.buffers.of(transfer.worker.core, name)[
-        data.buffers.checked(op, name, first + np.arange(op.tiles.data))
-    ]
+    slots = data.buffers.checked(op, name, first + np.arange(op.tiles.data))
+    payload = data.buffers.of(transfer.worker.core, name)[slots]
 
     def land() -> None:
         for core in transfer.receivers:

@@ -181,6 +181,15 @@ def test_a_dim_that_is_1_for_now_may_or_may_not_broadcast(derived_at, run_at):
     check(text, derived_at=derived_at, run_at=run_at)
 
 
+def test_a_size_that_is_left_to_be_inferred_has_no_common_factors():
+    text = (
+        "dim N, C, G\nkernel k(x: f32[N, C]) -> (y: f32[N, G]) { y = max(reshape(x, [N, G, -1]), axis=-1) }"
+    )
+    source, dims = parse(text), {"N": 3, "C": 6, "G": 2}
+    assert "reshape(x, [N, G, C // G])" in backward_source(source, source.pick_kernel(), dims)
+    check(text, derived_at=dims, run_at={"N": 2, "C": 12, "G": 3})
+
+
 def test_slices_that_cannot_meet_are_not_added_up_or_cleared():
     source = parse(
         "dim N = 3\nkernel k(x: f32[2 * N]) -> (y: f32[2 * N]) { y[::2] = x[:N] * x[N:]; y[1::2] = x[:N] }"

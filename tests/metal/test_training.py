@@ -24,10 +24,7 @@ ADAMW = EXAMPLES / "adamw.tk"
 
 
 def test_swiglus_backward(tmp_path):
-    source, dims = (
-        read_source(EXAMPLES / "swiglu.tk"),
-        {"M": 100, "D": 70, "H": 200},
-    )
+    source, dims = read_source(EXAMPLES / "swiglu.tk"), {"M": 100, "D": 70, "H": 200}
     text = backward_source(source, source.pick_kernel(), dims, defaults=dims)
     (tmp_path / "backward.tk").write_text(text)
     normal = np.random.default_rng(0).normal

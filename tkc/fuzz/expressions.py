@@ -199,9 +199,9 @@ def matmul(make: Maker, shape: Shape, kind: Kind) -> str | None:
     b, shapes = make.builder, product_shapes(make, shape)
     lhs, rhs = shapes(b.new_size(shapes))
     text = f"{make(lhs)} @ {make(rhs)}"
-    return (
-        f"{text} + {make(make.narrower(shape))}" if b.dice.one_in(4) else text + " * 0.125" * b.dice.below(2)
-    )
+    if b.dice.one_in(4):
+        return f"{text} + {make(make.narrower(shape))}"
+    return text + " * 0.125" * b.dice.below(2)
 
 
 def hadamard(make: Maker, shape: Shape, kind: Kind) -> str | None:
@@ -264,11 +264,8 @@ def random_slice(make: Maker, length: int) -> tuple[str, int]:
     """A slice of `length` elements, and the size of an axis that has it."""
     dice = make.builder.dice
     offsets = [0, 1, 2, 5, 16, 32, 33] if length > 8 else [0, 1, 2]
-    first, step, after = (
-        dice.pick(offsets),
-        dice.pick([1, 1, 1, 1, 2, 3, 5, -1, -2]),
-        dice.pick([0, *offsets]),
-    )
+    first, step = dice.pick(offsets), dice.pick([1, 1, 1, 1, 2, 3, 5, -1, -2])
+    after = dice.pick([0, *offsets])
     last = first + (length - 1) * abs(step)
     entry = f"{first}:{last + 1}" if step > 0 else f"{last}:{first - 1 if first else ''}"
     return entry + f":{step}" * (step != 1), last + 1 + after

@@ -283,11 +283,8 @@ class _Bounds:
         x = self.load(given)
         if dtype is DType.I32:
             whole = _at_corners(np.trunc, x)
-            return (
-                whole
-                if np.any(error_of(whole)) or np.any(np.isinf(whole))
-                else value_of(whole).astype(np.int64)
-            )
+            is_doubtful = np.any(error_of(whole)) or np.any(np.isinf(whole))
+            return whole if is_doubtful else value_of(whole).astype(np.int64)
         if dtype.is_block_float:
             return _block_float(x, dtype)
         if dtype is DType.BF16:
@@ -302,7 +299,8 @@ def _block_float(x: Array, dtype: DType) -> Array:
     value, error = np.atleast_1d(value_of(x), error_of(x))
 
     def exponents(sizes: Array) -> Array:
-        largest = np.maximum.reduceat(sizes, np.arange(0, sizes.shape[-1], FACE), axis=-1)
+        starts: Array = np.arange(0, sizes.shape[-1], FACE)
+        largest = np.maximum.reduceat(sizes, starts, axis=-1)
         return np.floor(np.log2(np.maximum(largest, TINY))).repeat(FACE, axis=-1)[..., : sizes.shape[-1]]
 
     # The packer first rounds to 7 bits, which may raise the exponent and moves a tie.

@@ -88,14 +88,13 @@ def _for_values(dice: Dice, kernel: tile.KernelOp, wants_streams: bool) -> Answe
     cuts = natural_cuts(kernel)
     answers: Answers = {key: dice.one_in(3) for key in cuts}
     values = list(values_of(kernel))
+    spill_every = max(16, len(values)) // (5 if wants_streams else 1)
     for op in values:
         if longest_reduced(op) is not None:
             answers[Key("", Kind.SPLIT, label_of(op))] = parts = dice.pick([1, 1, 1, 1, 1, 1, 2, 3, 4])
             if parts > 1:
                 answers[Key("", Kind.SPILL, parts_label(label_of(op)))] = not dice.one_in(4)
-        if isinstance(op, tile.MapOp | tile.ViewOp) and dice.one_in(
-            max(16, len(values)) // (5 if wants_streams else 1)
-        ):
+        if isinstance(op, tile.MapOp | tile.ViewOp) and dice.one_in(spill_every):
             answers[spill(op)] = True
     return answers | dict.fromkeys(cuts_for_length(kernel, {key: answers[key] is True for key in cuts}), True)
 

@@ -92,8 +92,8 @@ class _Body:
         self.lines: list[str] = []
         needed = terms.in_order((port.term for port in results), self.texts)
         # The forward values come first, in the source's order, and then the gradients, last value first.
-        live = set(needed) - {port.term for port in results if port.term not in trace.origins}
-        first = [term for term in (*trace.origins, *gradients.values()) if term in live]
+        live = set(needed) - {port.term for port in results if port.term not in trace.spans}
+        first = [term for term in (*trace.spans, *gradients.values()) if term in live]
         self.order = [term for term in terms.in_order(first + needed, self.texts) if term not in self.texts]
         self.uses = Counter(operand for term in self.order for operand in term.operands)
         self.uses.update(port.term for port in results)

@@ -60,6 +60,6 @@ def _gather_error(trace: Trace, gather: Term, wrt: Collection[str]) -> KernelErr
     others = [name for name in wrt if trace.parameters[name] not in sources]
     help = f"leave it out with `--wrt {','.join(others)}`, or " * bool(others)
     help += "multiply the table by a one-hot mask, such as `arange(T) == indices[:, None]`"
-    failure = error("a gather's table cannot be differentiated yet", trace.origins[gather][1], help)
+    failure = error("a gather's table cannot be differentiated yet", trace.spans[gather], help)
     failure.sources[trace.source.file] = trace.source.text
     return failure

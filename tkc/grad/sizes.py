@@ -53,6 +53,10 @@ class Size:
             return Size.of(self.value // other.value)
         if (exact := self._exact_quotient(other)) is not None:
             return exact
+        for atom in other.terms[0][0]:
+            a, b = (each._exact_quotient(Size.of(atom)) for each in (self, other))
+            if a is not None and b is not None:
+                return a // b
         parts = (self, other.value) if other.is_constant and other.value > 0 else None
         return Size.of(Atom(f"({self._factor()} // {other._factor()})", self.value // other.value, parts))
 

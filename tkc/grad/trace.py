@@ -41,8 +41,8 @@ class Trace:
     shapes: dict[str, Shape] = field(default_factory=dict[str, Shape])
     names: dict[Term, str] = field(default_factory=dict[Term, str])
     """The variable that holds a term."""
-    origins: dict[Term, tuple[str, Span]] = field(default_factory=dict[Term, tuple[str, Span]])
-    """The variable that was being assigned where a term first appears, and that place."""
+    spans: dict[Term, Span] = field(default_factory=dict[Term, Span])
+    """Where each term first appears, in that order."""
 
 
 def trace(source: s.SourceFile, kernel: s.Kernel, dims: Mapping[str, int]) -> Trace:
@@ -66,7 +66,6 @@ class _Call:
     trace: Trace
     definition: s.Definition
     dims: Mapping[str, Size]
-    owner: str = ""
     variables: dict[str, Any] = field(default_factory=dict[str, Any])
     results: dict[str, s.TensorParameter] = field(default_factory=dict[str, s.TensorParameter])
     named: set[Term] = field(default_factory=set[Term])
@@ -87,7 +86,6 @@ class _Call:
             if isinstance(statement, s.Loop):
                 help = "write it on whole tensors, or write its backward kernel by hand"
                 raise error("a loop cannot be differentiated yet", statement.span, help)
-            self.owner = statement.targets[0].name if statement.targets else self.owner
             value = self.value(statement.value)
             values = [value] if len(statement.targets) == 1 else value
             for target, each in zip(statement.targets, values, strict=True):
@@ -119,7 +117,7 @@ class _Call:
 
     def noted(self, value: Any, span: Span) -> Any:
         if isinstance(value, Term):
-            self.trace.origins.setdefault(value, (self.owner, span))
+            self.trace.spans.setdefault(value, span)
         return value
 
     def compute(self, e: s.Expression) -> Any:
@@ -165,11 +163,10 @@ class _Call:
         given |= {keyword.name: self.value(keyword.value) for keyword in call.keywords}
         if callee is None:
             return _builtin(name, given)
-        inner = _Call(self.trace, callee, self.dims, self.owner, given, named=set(self.named))
+        inner = _Call(self.trace, callee, self.dims, given, named=set(self.named))
         if isinstance(callee, s.Kernel):
             return self.call_kernel(call, callee, inner)
         inner.run(callee.body)
-        inner.owner = self.owner
         return inner.value(callee.result)
 
     def call_kernel(self, call: s.Call, kernel: s.Kernel, inner: _Call) -> Any:

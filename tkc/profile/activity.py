@@ -36,6 +36,9 @@ class Doing(StrEnum):
     AWAIT_RECEIVERS = "waiting for the receivers of"
 
 
+THREADS = Thread.READER, Thread.COMPUTE, Thread.WRITER
+"""In the order that data takes, which is how they are drawn."""
+
 MOVING = Doing.READ, Doing.GATHER, Doing.MULTICAST, Doing.WRITE
 COMPUTING = Doing.MATMUL, Doing.VECTOR, Doing.COPY, Doing.SET_UP
 SfpuStep = dst.SfpuOp | dst.CombineOp | dst.FoldOp | dst.SpreadOp | dst.TakeRowsOp | dst.ButterfliesOp

@@ -154,10 +154,8 @@ class Census:
         tables, each_bytes = moves_of(op, storage)
         nbytes = by_core(self.program, tables) * each_bytes
         if isinstance(op, noc.GatherOp):
-            page_bytes, cycles = (
-                pieces_of(op).nbytes,
-                by_core(self.program, runs_of(op)) * tiles * gather_cycles(op),
-            )
+            page_bytes = pieces_of(op).nbytes
+            cycles = by_core(self.program, runs_of(op)) * tiles * gather_cycles(op)
         else:
             page_bytes, pages = op.packets(storage.tensor.dtype)[1], scattered(tiles, storage, self.target)
             page_cycles = transfer_cycles(self.target, (0, 0), which, direction, pages, page_bytes) / tiles

@@ -15,8 +15,7 @@ from tkc.backends.timing import routes
 from tkc.backends.timing.run import Trace
 from tkc.backends.timing.trace import Interval
 from tkc.dialects.tile import kernel_of
-from tkc.placement import Thread
-from tkc.profile.activity import Activities, Activity
+from tkc.profile.activity import THREADS, Activities, Activity
 from tkc.profile.floor import available_cores
 from tkc.profile.report import Profile
 from tkc.profile.text import UNIT_NAMES
@@ -25,7 +24,6 @@ from tkc.profile.usage import Usage
 MOST_SEGMENTS = 160_000
 """In all timelines together, which keeps a page under 3 MB."""
 
-_THREADS = Thread.READER, Thread.COMPUTE, Thread.WRITER
 _SCRIPTS = "common.js", "timeline.js", "chip.js", "plots.js", "page.js"
 
 Segment = tuple[float, Activity, float]
@@ -72,7 +70,7 @@ def _run(usage: Usage, trace: Trace, budget: int) -> dict[str, Any]:
     numbers = {activity: number for number, activity in enumerate(dict.fromkeys(activities.values()))}
     lanes: list[dict[str, Any]] = []
     for core in usage.census.program.cores:
-        for thread in _THREADS:
+        for thread in THREADS:
             segments = _segments(trace.intervals.get((core, thread), []), activities, budget)
             lanes.append(
                 {

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from tkc.dialects.tile import kernel_of
-from tkc.placement import Thread
+from tkc.profile.activity import THREADS
 from tkc.profile.report import Profile
 
 _EVENTS_AT_ONCE = 4096
@@ -23,7 +23,7 @@ def render_trace(profile: Profile) -> bytes:
 
 def _events(profile: Profile) -> Iterator[dict[str, Any]]:
     target = kernel_of(profile.compiled.module).target
-    threads = {thread: number for number, thread in enumerate((Thread.READER, Thread.COMPUTE, Thread.WRITER))}
+    threads = {thread: number for number, thread in enumerate(THREADS)}
     cores = sorted({core for trace in profile.traces for core, _ in trace.intervals}, key=lambda c: c[::-1])
     processes = {core: 1 + (1 + number) * len(threads) for number, core in enumerate(cores)}
     yield _name("process", 1, 1, "programs")

@@ -36,6 +36,7 @@ _LANES = {ROW: TILE, COL: TILE}
 class _Pack(NamedTuple):
     footprint: Footprint
     switch: Switch | None  # the last one before it in the same body
+    sums: bool
     is_block_float: bool
 
 
@@ -178,7 +179,7 @@ class BufferRules(Observer):
                 last_switch = step
             elif isinstance(step, dst.PackOp):
                 dtype = self._declared[step.window.data.symbol].dtype.data
-                packs.append(_Pack(footprints[0], last_switch, dtype.is_block_float))
+                packs.append(_Pack(footprints[0], last_switch, step.summed is not None, dtype.is_block_float))
             else:
                 operands += footprints
         # From the second subblock on, a pack before the body's first switch comes after its last.
@@ -189,20 +190,16 @@ class BufferRules(Observer):
             for operand in operands:
                 self._windows[operand.buffer][core].awaited_tiles(operand, variables)
             was_on = self._accumulating[worker.number] is not None or _turns_on(carried, variables)
-            for footprint, switch, is_block_float in packs:
+            for footprint, switch, sums, is_block_float in packs:
                 windows, pack = self._windows[footprint.buffer][core], footprint.op
                 mask = windows.reserved_tiles(footprint, variables)
-                adds, sums = (
-                    was_on if switch is None else _turns_on(switch, variables),
-                    "summed" in pack.properties,
-                )
+                adds = was_on if switch is None else _turns_on(switch, variables)
                 if is_block_float and (adds or sums):
                     problem = f"the packer cannot add to `{windows.name}`, which holds block floats"
                     raise fault(pack, core.place, problem, "accumulate in bf16 or f32, and then convert")
                 if adds and sums:
-                    raise fault(
-                        pack, core.place, "a `summed` pack finds the packer adding", "use `dst.overwrite`"
-                    )
+                    problem = "a `summed` pack finds the packer adding"
+                    raise fault(pack, core.place, problem, "use `dst.overwrite`")
                 if adds:
                     windows.check_written(pack, mask, "added to", "the first pack must overwrite")
                 windows.write(pack, mask, history, core, history.now())

@@ -14,6 +14,7 @@ from tkc.backends.engine.checks.fault import fault
 from tkc.backends.engine.checks.order import Event, History
 from tkc.backends.engine.checks.transfers import TransferRules
 from tkc.backends.engine.instances import pages_moved
+from tkc.backends.engine.limits import TensorUse
 from tkc.backends.engine.runtime import Observer, Step, Watcher, Worker
 from tkc.backends.engine.state import READS, WRITES, Place
 from tkc.dialects import noc
@@ -33,13 +34,13 @@ class TensorRules(Observer):
         self._reads: defaultdict[tuple[str, int], dict[Event, _Use]] = defaultdict(dict)  # since that write
 
     def follows(self, op: Operation) -> bool:
-        return isinstance(op, noc.TransferOp | noc.GatherOp) and op.tensor.data.symbol in self._contests
+        return isinstance(op, TensorUse) and op.tensor.data.symbol in self._contests
 
     def watch(self, step: Step) -> Watcher | None:
         op = step.op
         if not self.follows(op):
             return None
-        assert isinstance(op, noc.TransferOp | noc.GatherOp)
+        assert isinstance(op, TensorUse)
         name, movers = op.tensor.data.symbol, self._movers[step.thread]
         contested, storage = self._contests[name].pages, kernel_of(op).tensors[name].storage
 
