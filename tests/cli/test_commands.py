@@ -9,6 +9,7 @@ import sys
 from importlib.util import find_spec
 from io import BytesIO, TextIOWrapper
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -86,6 +87,17 @@ def test_an_option_before_the_command_is_told_its_place():
 @pytest.mark.skipif(find_spec("ttnn") is not None, reason="ttnn is installed")
 def test_without_ttnn_it_says_what_to_install():
     assert "pip install ttnn" in tkc("run", "k.tk", "--backend", "ttnn", status=1).err
+
+
+def test_without_a_card_it_says_what_to_install(monkeypatch):
+    def open_device(device_id):
+        raise RuntimeError("TT_FATAL @ cluster.cpp:1\ninfo:\nNo chips detected\nbacktrace:\n --- main")
+
+    ttnn = SimpleNamespace(GetDefaultDevice=lambda: None, MeshDevice=type("Mesh", (), {}))
+    ttnn.open_device = open_device
+    monkeypatch.setitem(sys.modules, "ttnn", ttnn)
+    err = tkc("run", "k.tk", "--backend", "ttnn", status=1).err
+    assert "device (No chips detected)\nhelp: it needs a card, its driver tt-kmd" in err
 
 
 def test_a_schedule_file_that_does_not_apply_is_warned_of():
