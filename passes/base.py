@@ -93,6 +93,12 @@ def producer(value: SSAValue) -> Operation | None:
     return value.owner if isinstance(value.owner, Operation) else None
 
 
+def behind_views(value: SSAValue) -> Operation | None:
+    """The op whose elements `value` has, perhaps rearranged."""
+    op = producer(value)
+    return behind_views(op.input) if isinstance(op, tile.ViewOp) else op
+
+
 def users(value: SSAValue) -> list[Operation]:
     return [use.operation for use in value.uses]
 

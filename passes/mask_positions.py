@@ -12,7 +12,7 @@ from tkc.dialects.index import COL, ROW, Condition, Expr
 from tkc.dialects.tile.blocks import MASK_STEPS
 from tkc.passes.base import ProgramPass, inherit, producer, remark, remove_dead_values, replace_op
 
-_AS_LESS_THAN = {"ilt": (1, 0), "ile": (1, 1), "igt": (-1, 0), "ige": (-1, 1)}
+POSITION_TESTS = {"ilt": (1, 0), "ile": (1, 1), "igt": (-1, 0), "ige": (-1, 1)}
 """Each comparison of a and b as `sign * (a - b) < slack`."""
 
 
@@ -40,12 +40,12 @@ def _position(value: SSAValue) -> Expr | None:
 def _to_mask(op: tile.MapOp) -> None:
     condition, kept, other = op.inputs
     comparison = producer(condition)
-    if not isinstance(comparison, tile.MapOp) or comparison.function.name not in _AS_LESS_THAN:
+    if not isinstance(comparison, tile.MapOp) or comparison.function.name not in POSITION_TESTS:
         return
     a, b = map(_position, comparison.inputs)
     if a is None or b is None:
         return
-    sign, slack = _AS_LESS_THAN[comparison.function.name]
+    sign, slack = POSITION_TESTS[comparison.function.name]
     if not isinstance(producer(other), tile.ConstantOp):
         kept, other, sign, slack = other, kept, -sign, 1 - slack
     fill, difference = producer(other), (a - b) * sign

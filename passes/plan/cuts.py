@@ -10,7 +10,7 @@ from xdsl.ir import Operation
 from tkc.dialects import tile
 from tkc.dialects.base import label_of, tensor_of
 from tkc.formats import TILE, ceil_div
-from tkc.passes.base import producer, users
+from tkc.passes.base import behind_views, producer, users
 from tkc.passes.split_reductions import longest_reduced, parts_label
 from tkc.passes.ties import ties_of
 from tkc.schedule import Key, Kind
@@ -50,9 +50,7 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
             if not (along_rows and last > 0 and _tiles(op) > 1):
                 cuts[spill(end)] = True
         for value in op.operands if isinstance(op, tile.MatmulOp) else ():
-            source = producer(value)
-            while isinstance(source, tile.ViewOp):
-                source = producer(source.input)
+            source = behind_views(value)
             if source is not None and not isinstance(source, _FREE | tile.LoopOp):
                 cuts.setdefault(spill(source), source in after_reduction or isinstance(source, tile.InsertOp))
     always = set(map(spill, ties_of(kernel).stored))

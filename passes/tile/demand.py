@@ -17,7 +17,8 @@ from tkc.dialects.base import block_of, dtype_of, label_of, tensor_of
 from tkc.dialects.index import TILE_COL, TILE_ROW, Expr, linearise
 from tkc.dialects.records import Access, Axis, Block, Dim, Shape
 from tkc.formats import TILE, DType, ceil_div
-from tkc.passes.base import inherit, producer, users
+from tkc.passes.base import behind_views, inherit, producer, users
+from tkc.passes.mask_positions import POSITION_TESTS
 from tkc.passes.tile.context import NeedsSpill, Repeat, StageContext
 from tkc.passes.tile.lanes import (
     Index,
@@ -40,7 +41,7 @@ from tkc.passes.tile.windows import Windows
 from tkc.placement import Layout
 from tkc.schedule import Kind
 
-_CHEAP = tile.ViewOp | tile.ConstantOp | tile.ScalarOp | tile.IotaOp
+_GENERATED = tile.ConstantOp | tile.ScalarOp | tile.IotaOp
 
 
 class Demand:
@@ -72,7 +73,7 @@ class Demand:
         while loops and not loops[0].is_sweep and loops[0].variable in variables:
             loops.pop(0)
         own = [loop for loop in loops if loop.variable in variables]
-        if not own or isinstance(op, _CHEAP) or any(loop.count.constant is None for loop in own):
+        if not own or _is_cheap(op) or any(loop.count.constant is None for loop in own):
             return self.compute(op, index, shape, scope)
         anchor = loops[0].parent
         assert anchor is not None
@@ -250,6 +251,13 @@ class Demand:
         return maths.arrange(
             maths.pick(panel, position, shape), WholeTiles(whole.tiles, whole.flipped, spreads)
         )
+
+
+def _is_cheap(op: Operation) -> bool:
+    """Never worth keeping. A test of positions costs nothing on most tiles, unless it is kept."""
+    if isinstance(op, tile.MapOp) and op.function.name in POSITION_TESTS:
+        return all(isinstance(behind_views(value), _GENERATED) for value in op.inputs)
+    return isinstance(op, tile.ViewOp | _GENERATED)
 
 
 def stack(block: SSAValue, loops: Sequence[Scope], origin: Operation) -> SSAValue:
