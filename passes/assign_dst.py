@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -50,15 +50,20 @@ class AssignDst(ProgramPass):
 
 
 def _group_in(block: Block, program: tile.ProgramOp) -> None:
-    op = block.first_op
+    op, slots = block.first_op, program.dst_slots
     while op is not None:
         if isinstance(op, COMPUTED):
-            members, fetches = _grow(op, program.dst_slots)
+            # Trying every op's slots in turn takes quadratic time, and most groups fit whole.
+            members, fetches = _grow(op, _can_join)
+            if not _has_slots(members, slots):
+                members, fetches = _grow(op, lambda ops: _can_join(ops) and _has_slots(ops, slots))
             op = _wrap(members, fetches, _subblock(members, program))
         op = op.next_op
 
 
-def _grow(first: Operation, slots: int) -> tuple[list[Operation], list[Operation]]:
+def _grow(
+    first: Operation, admits: Callable[[Sequence[Operation]], bool]
+) -> tuple[list[Operation], list[Operation]]:
     """The ops of the group that starts at `first`, and the later fetches that must move in front of it."""
     shape = shape_in_dst(first.results[0])
     members, fetches = [first], list[Operation]()
@@ -73,7 +78,7 @@ def _grow(first: Operation, slots: int) -> tuple[list[Operation], list[Operation
             out_of_reach.add(op)
         elif isinstance(op, _FETCHES | GENERATED) and not sources.intersection(members):
             fetches.append(op)
-        elif isinstance(op, COMPUTED) and shape_in_dst(op.result) == shape and _fits([*members, op], slots):
+        elif isinstance(op, COMPUTED) and shape_in_dst(op.result) == shape and admits([*members, op]):
             members.append(op)
         else:
             out_of_reach.add(op)
@@ -87,16 +92,19 @@ def _grow(first: Operation, slots: int) -> tuple[list[Operation], list[Operation
     return members, [fetch for fetch in fetches if fetch in wanted and not isinstance(fetch, GENERATED)]
 
 
-def _fits(members: Sequence[Operation], slots: int) -> bool:
+def _can_join(members: Sequence[Operation]) -> bool:
+    """Whether the last can follow the others without a trip through L1."""
     *earlier, new = members
     if any(producer(value) in earlier for value in buffered_operands(new)):
         return False
-    if any(is_pack(source := producer(value)) and source in earlier for value in new.operands):
-        return False
+    return not any(is_pack(source := producer(value)) and source in earlier for value in new.operands)
+
+
+def _has_slots(members: Sequence[Operation], slots: int) -> bool:
     subblock = _fixed_subblock(members, slots) or Shape(1, 1)
     if any(subblock.cols % radix for radix in _radices(members)):
         return False
-    parts, outputs = parts_of(shape_in_dst(new.results[0]), subblock), _outputs(members)
+    parts, outputs = parts_of(shape_in_dst(members[0].results[0]), subblock), _outputs(members)
     if len(parts) > 1 and any(isinstance(op, _ACROSS_TILES) for op in members):
         return False
     return all(plan_steps(members, outputs, part.subblock, slots) is not None for part in parts)

@@ -264,11 +264,12 @@ class _Allocator:
         self.held[op.result] = register
 
     def add_map(self, op: tile.MapOp) -> None:
-        in_vectors = {earlier.result for earlier in self.chain.ops}
-        others = [value for value in in_vectors if value not in op.inputs and self.is_live(value, self.now)]
+        in_vectors = {earlier.results[0] for earlier in self.chain.ops}
+        inputs = list(op.operands)
+        others = [value for value in in_vectors if value not in inputs and self.is_live(value, self.now)]
         if len(others) + op.function.routine(op.tier).registers > VECTOR_REGISTERS:
             raise _Full
-        from_dst = [v for v in dict.fromkeys(op.inputs) if v not in in_vectors and not self.is_generated(v)]
+        from_dst = [v for v in dict.fromkeys(inputs) if v not in in_vectors and not self.is_generated(v)]
         missing = [value for value in from_dst if value not in self.held]
         for value, register in zip(missing, self.free([*map(self.is_shared, missing)]), strict=True):
             self.steps.append(Unpack(value, register))

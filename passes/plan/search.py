@@ -62,6 +62,7 @@ class StageSearch:
         self._hints = [
             {key: value for key, value in trial.answers.items() if key.kind not in (Kind.SENDER, Kind.MOVER)}
             for trial in _distinct(fitting, _spread_of)[:2]
+            if trial.cost < _SECOND_START * other.best(l1_budget).cost
         ]
 
     def start(self, l1_budget: int, most: int) -> list[Trial]:
