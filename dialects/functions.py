@@ -263,9 +263,10 @@ FOLD_CYCLES = {"rows": 115, "cols": 268}
 SPREAD_CYCLES = {"rows": 53, "cols": 183}
 """Modelled cycles for `tk::spread_rows` and `tk::spread_cols` on one tile."""
 
-TAKE_ROWS_CYCLES = {"call": 12, "strip": 5, "row": 1, "at run time": 748}
+TAKE_ROWS_CYCLES = {"call": 12, "strip": 5, "row": 1, "part": 2, "at run time": 748}
 """Modelled cycles for `tk::take_rows`: for each strip of four rows that it reads, and each row that it
-stores. From a start that is known only at run time, every instruction counts, though some are skipped."""
+stores. From a start that is known only at run time, every instruction counts, though some are skipped.
+`tk::repeat_rows` also tests for each part."""
 
 JOIN_ROWS_CYCLES = 84
 """Modelled cycles for `tk::join_rows` on one tile."""

@@ -51,7 +51,7 @@ def _copy_format(op: Operation, n: int, value: SSAValue) -> DType | None:
         position = source.position.data
         is_even = rows == 1 or (position.stride(TILE_ROW) or 0) > 0
         return None if (is_even if n == 0 else cols == 1 or position.stride(TILE_COL) == 1) else dtype
-    needs_buffer = isinstance(op, tile.MatmulOp | tile.CombineOp | tile.FlipOp | tile.PickOp)
+    needs_buffer = isinstance(op, tile.MatmulOp | tile.CombineOp | tile.FlipOp | tile.SliceOp | tile.PickOp)
     return dtype if needs_buffer and isinstance(source, GENERATED) else None
 
 

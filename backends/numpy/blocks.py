@@ -125,8 +125,7 @@ def _spread(frame: Frame, op: tile.SpreadOp, input: Array) -> Array:
 
 def _slice(frame: Frame, op: tile.SliceOp, *inputs: Array) -> Array:
     stacked = np.concatenate(inputs if op.flipped is None else [*map(tiles.flip, inputs)], axis=-2)
-    start, anything = op.start.data.evaluate(frame.variables), poisoned((), dtype_of(op.result))
-    return tiles.take_rows(stacked, start, op.step.data.offset, anything)
+    return tiles.take_rows(op, stacked, poisoned((), dtype_of(op.result)), frame.variables)
 
 
 def _butterflies(frame: Frame, op: tile.ButterfliesOp, input: Array) -> Array:

@@ -126,7 +126,7 @@ def _take_rows(frame: ComputeFrame, op: dst.TakeRowsOp) -> None:
     source = frame.register(op.source.data)
     dtype = DType.I32 if source.dtype == np.int32 else DType.F32
     others = tiles.rows_as_vectors(frame.register(op.register.data, dtype))
-    taken = tiles.take_rows(source, op.start.data.evaluate(frame.variables), op.step.data.offset, others)
+    taken = tiles.take_rows(op, source, others, frame.variables)
     frame.registers[op.register.data] = tiles.rows_as_vectors(taken) if op.last is None else taken
 
 

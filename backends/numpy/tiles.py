@@ -10,7 +10,7 @@ import numpy as np
 
 from tkc.backends.numpy.memory import poisoned, share
 from tkc.backends.numpy.values import reduce
-from tkc.dialects import noc, tile
+from tkc.dialects import dst, noc, tile
 from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition, Expr, lookup
 from tkc.dialects.records import Axis, Shape
 from tkc.formats import FACE, TILE, DType
@@ -77,11 +77,14 @@ def spread(block: Array, axis: Axis) -> Array:
     return np.broadcast_to(block[..., :1, :] if axis is Axis.ROWS else block[..., :1], block.shape)
 
 
-def take_rows(source: Array, start: int, step: int, others: Array) -> Array:
-    """Row r of each tile is row `start + r * step` of `source`, or else as in `others`."""
-    rows = start + step * np.arange(TILE)
+def take_rows(op: tile.SliceOp | dst.TakeRowsOp, source: Array, others: Array, variables: Variables) -> Array:
+    """The rows of `source` that the op names, or else those of `others`."""
+    (start,) = for_tiles([op.start.data], Shape(*source.shape[:2]), variables)
+    walked = np.asarray(start)[..., None] + op.step.data.offset * np.arange(TILE)
+    rows = walked // (1 if op.repeat is None else op.repeat.data)
     inside = (rows >= 0) & (rows < source.shape[-2])
-    return np.where(inside[:, None], source[..., rows * inside, :], others)
+    down, across = (place[..., None] for place in np.indices(source.shape[:2], sparse=True))
+    return np.where(inside[..., None], source[down, across, rows * inside], others)
 
 
 def rows_as_vectors(block: Array) -> Array:

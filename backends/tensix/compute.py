@@ -10,6 +10,7 @@ from tkc.backends.tensix.kernel_file import KernelFile, Spellings, cutting, lane
 from tkc.backends.tensix.vectors import LoopPrinter, bits_literal
 from tkc.dialects import dst, tile
 from tkc.dialects.index import TILE_COL, TILE_K, TILE_ROW, Condition, Expr
+from tkc.formats import TILE
 
 HEADER = "api/compute/common.h"
 
@@ -131,15 +132,14 @@ def _take_rows(op: dst.TakeRowsOp, out: KernelFile) -> None:
     out.includes.add("tk_rearrange.h")
     tiles, lowest = op.compute.subblock.data.tiles, min(op.source.data, op.register.data)
     source, into = ((register.data - lowest) * tiles for register in (op.source, op.register))
-    routine, start = (
-        f"tk::take_rows</*From=*/{source}, /*Into=*/{into}, /*Step=*/{op.step.data}",
-        op.start.data,
-    )
-    with _each_slot(op, lowest, out) as (slot,):
-        if start.constant is None:
-            out.call(f"{routine}>", slot, start)
+    slots, step = f"/*From=*/{source}, /*Into=*/{into}", f"/*Step=*/{op.step.data}"
+    with _each_slot(op, lowest, out, [op.start.data]) as (slot, start):
+        if op.repeat is not None:
+            out.call(f"tk::repeat_rows<{slots}, /*Times=*/{op.repeat.data}>", slot, start // TILE)
+        elif start.constant is None:
+            out.call(f"tk::take_rows<{slots}, {step}>", slot, start)
         else:
-            out.call(f"{routine}, /*Start=*/{start}>", slot)
+            out.call(f"tk::take_rows<{slots}, {step}, /*Start=*/{start}>", slot)
         if op.last is not None:
             out.call("tk::join_rows", slot + into)
 

@@ -28,7 +28,7 @@ from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition
 from tkc.dialects.records import Access, Shape
 from tkc.dialects.tile import ProgramOp, kernel_of
 from tkc.dialects.vector_loop import TILE_VECTORS, vector_loop
-from tkc.formats import TILE, DType, Fidelity
+from tkc.formats import TILE, DType, Fidelity, ceil_div
 from tkc.targets import Target
 
 
@@ -110,6 +110,11 @@ def rearranging_cycles(step: dst.TakeRowsOp | dst.ButterfliesOp) -> float:
     if isinstance(step, dst.ButterfliesOp):
         return BUTTERFLIES_CYCLES[step.radix.data] / step.radix.data
     cycles = TAKE_ROWS_CYCLES["call"] + JOIN_ROWS_CYCLES * (step.last is not None)
+    if step.repeat is not None:
+        times = step.repeat.data
+        strips = ceil_div(TILE // 4, times)
+        choosing = times * TAKE_ROWS_CYCLES["part"]
+        return cycles + choosing + strips * TAKE_ROWS_CYCLES["strip"] + TILE * TAKE_ROWS_CYCLES["row"]
     if (start := step.start.data.constant) is None:
         return cycles + TAKE_ROWS_CYCLES["at run time"]
     rows = [row for n in range(TILE) if 0 <= (row := start + n * step.step.data.offset) < TILE]

@@ -39,7 +39,7 @@ from tkc.dialects.dst.setup import StateOp
 from tkc.dialects.functions import REDUCERS
 from tkc.dialects.index import TILE_COL, TILE_K, TILE_ROW, Condition, Expr
 from tkc.dialects.records import Access, Axis, Shape
-from tkc.dialects.tile.blocks import MASK_STEPS, TILES, verify_limits, verify_radix, verify_step
+from tkc.dialects.tile.blocks import MASK_STEPS, TILES, verify_limits, verify_radix, verify_walk
 from tkc.dialects.tile.structure import region
 from tkc.dialects.tile.values import LANES, ConstantOp, IotaOp, MapOp, ScalarOp
 from tkc.formats import DType
@@ -227,6 +227,7 @@ class TakeRowsOp(StepOp):
     """Row r of `register` becomes row `start + r * step` of `source`, if that has one.
 
     Until the `last` of these, `register` holds a row in each vector and is fit for nothing else.
+    `repeat` is as in `tile.slice`.
     """
 
     name = "dst.take_rows"
@@ -235,22 +236,28 @@ class TakeRowsOp(StepOp):
     step = prop_def(ExprAttr)
     register = prop_def(RegisterAttr)
     last = opt_prop_def(UnitAttr)
-    assembly_format = "$source `from` $start `step` $step `->` $register (`last` $last^)? attr-dict"
+    repeat = opt_prop_def(CountAttr)
+    assembly_format = (
+        "$source `from` $start `step` $step (`repeat` $repeat^)? `->` $register (`last` $last^)? attr-dict"
+    )
 
-    def __init__(self, source: int, start: Expr, step: Expr, register: int, last: bool) -> None:
+    def __init__(
+        self, source: int, start: Expr, step: Expr, register: int, last: bool, repeat: CountAttr | None
+    ) -> None:
         self.assemble(
             source=RegisterAttr(source),
             start=ExprAttr(start),
             step=ExprAttr(step),
             register=RegisterAttr(register),
             last=flag(last),
+            repeat=repeat,
         )
 
     def own_variables(self) -> frozenset[str]:
-        return frozenset()
+        return frozenset() if self.repeat is None else TILES
 
     def verify_(self) -> None:
-        verify_step(self.step.data)
+        verify_walk(self.start.data, self.step.data, self.repeat)
         require(self.register != self.source, "the rows must go to another register")
 
 

@@ -73,8 +73,10 @@ def verify_elements(sizes: CountsAttr | None, lookups: int, lanes: ShapeAttr | N
     )
 
 
-def verify_step(step: Expr) -> None:
+def verify_walk(start: Expr, step: Expr, repeat: CountAttr | None) -> None:
     require(step.constant, "the step is a constant, and not 0")
+    is_even = repeat is None or (repeat.data > 1 and step.constant == 1 and start % TILE == Expr())
+    require(is_even, "repeated rows have a step of 1, and start at a multiple of 32")
 
 
 def verify_radix(radix: int, shape: Shape) -> None:
@@ -277,6 +279,7 @@ class SliceOp(ValueOp):
     """Row r of each tile is row `start + r * step` of the operands' tiles in that place, one above another.
 
     A row that they do not have holds anything. `flipped` transposes each of their tiles first.
+    With `repeat` it is row `(start + r) floordiv repeat`, and `start` may change from tile to tile.
     """
 
     name = "tile.slice"
@@ -284,22 +287,29 @@ class SliceOp(ValueOp):
     start = prop_def(ExprAttr)
     step = prop_def(ExprAttr)
     flipped = opt_prop_def(UnitAttr)
+    repeat = opt_prop_def(CountAttr)
     assembly_format = (
-        "$inputs (`flipped` $flipped^)? `from` $start `step` $step "
+        "$inputs (`flipped` $flipped^)? `from` $start `step` $step (`repeat` $repeat^)? "
         "attr-dict `:` type($inputs) `->` type($result)"
     )
 
-    def __init__(self, inputs: Sequence[SSAValue], start: Expr, step: int, flipped: bool) -> None:
+    def __init__(
+        self, inputs: Sequence[SSAValue], start: Expr, step: int, flipped: bool, repeat: int = 1
+    ) -> None:
         self.assemble(
             inputs,
             [inputs[0].type],
             start=ExprAttr(start),
             step=ExprAttr(Expr.of(step)),
             flipped=flag(flipped),
+            repeat=CountAttr(repeat) if repeat > 1 else None,
         )
 
+    def own_variables(self) -> frozenset[str]:
+        return frozenset() if self.repeat is None else TILES
+
     def verify_(self) -> None:
-        verify_step(self.step.data)
+        verify_walk(self.start.data, self.step.data, self.repeat)
         shapes = {block_of(value).shape for value in self.inputs}
         require(shapes == {block_of(self.result).shape}, "the operands have the result's shape")
 

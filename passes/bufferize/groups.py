@@ -89,7 +89,7 @@ def _apply(step: Apply, window: Window) -> Iterator[Op]:
             for n, value in enumerate(op.inputs):
                 yield dst.UnpackOp(window(value), spare, op.flipped is not None)
                 start, is_last = op.start.data - n * TILE, n == len(op.inputs) - 1
-                yield dst.TakeRowsOp(spare, start, op.step.data, register, is_last)
+                yield dst.TakeRowsOp(spare, start, op.step.data, register, is_last, op.repeat)
         case tile.ButterfliesOp():
             yield dst.ButterfliesOp(register, op.radix.data)
         case tile.SpreadOp():

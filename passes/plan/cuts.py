@@ -9,6 +9,7 @@ from xdsl.ir import Operation
 
 from tkc.dialects import tile
 from tkc.dialects.base import label_of, tensor_of
+from tkc.dialects.index import COL, ROW, Expr, axis
 from tkc.formats import TILE, ceil_div
 from tkc.passes.base import behind_views, producer, users
 from tkc.passes.split_reductions import longest_reduced, parts_label
@@ -53,8 +54,31 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
             source = behind_views(value)
             if source is not None and not isinstance(source, _FREE | tile.LoopOp):
                 cuts.setdefault(spill(source), source in after_reduction or isinstance(source, tile.InsertOp))
+        if isinstance(op, tile.ViewOp) and _scatters(op):
+            # Fused, every tensor behind it would be gathered, and again for each sweep that uses it.
+            if isinstance(source := behind_views(op.input), tile.MapOp):
+                cuts.setdefault(spill(source), True)
+            if len(set(users(op.result))) > 1:
+                cuts.setdefault(spill(op), True)
     always = set(map(spill, ties_of(kernel).stored))
     return {key: start for key, start in cuts.items() if key not in always}
+
+
+def _scatters(view: tile.ViewOp) -> bool:
+    """Whether a view is a reshape whose tiles must be gathered element by element."""
+    result, ranges, place = tensor_of(view.result), dict[str, tuple[int, int]](), dict[str, Expr]()
+    if len(result.dims) < 2 or math.prod(result.shape) != math.prod(tensor_of(view.input).shape):
+        return False
+    for n, size in enumerate(result.shape):
+        lane = {len(result.dims) - 2: ROW, len(result.dims) - 1: COL}.get(n)
+        ranges[axis(n)] = 0, (ceil_div(size, TILE) if lane else size) - 1
+        if lane:
+            place[axis(n)], ranges[lane] = Expr.of(axis(n)) * TILE + Expr.of(lane), (0, min(size, TILE) - 1)
+    *batch, row, col = Expr(), Expr(), *(expr.substitute(place, ranges) for expr in view.index.data)
+    steps = [(expr.stride(ROW), expr.stride(COL)) for expr in (row, col)]
+    return any(expr.variables & {ROW, COL} for expr in batch) or any(
+        None in pair or all(pair) for pair in steps
+    )
 
 
 def cuts_for_length(kernel: tile.KernelOp, cuts: dict[Key, bool]) -> Iterator[Key]:

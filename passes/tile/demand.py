@@ -35,6 +35,7 @@ from tkc.passes.tile.lanes import (
 from tkc.passes.tile.maths import Maths
 from tkc.passes.tile.nest import Scope
 from tkc.passes.tile.reductions import multiply, reduce
+from tkc.passes.tile.repeats import repeated
 from tkc.passes.tile.tables import gather
 from tkc.passes.tile.transform import transform
 from tkc.passes.tile.windows import Windows
@@ -42,6 +43,7 @@ from tkc.placement import Layout
 from tkc.schedule import Kind
 
 _GENERATED = tile.ConstantOp | tile.ScalarOp | tile.IotaOp
+_ANY_INDEX = tile.ViewOp | tile.ConstantOp | tile.ScalarOp
 
 
 class Demand:
@@ -68,6 +70,10 @@ class Demand:
         op = producer(value)
         if op is None or value in self.carried:
             return self.pick_carried(value, index, shape, scope)
+        if not isinstance(op, _ANY_INDEX) and (
+            block := repeated(self, value, index, shape, Maths(scope, op))
+        ):
+            return block
         variables, floor = variables_in(index), self.context.floor(value)
         loops = [outer for outer in reversed(list(scope.chain())) if outer.depth > floor]
         while loops and not loops[0].is_sweep and loops[0].variable in variables:
@@ -166,7 +172,8 @@ class Demand:
         inner: list[Expr] = []
         for expr, whole, (part, start, step) in zip(index, tensor_of(op.base).dims, pieces, strict=True):
             offset, last = expr - start, (part.size - 1) * step
-            inner.append(offset // step)
+            # Any element will do between the steps, so the piece's own start at the start of a tile.
+            inner.append((offset + start % step) // step)
             low, high = offset.bounds(ranges)
             if high < 0 or low > last:
                 return self(op.base, index, shape, scope)

@@ -57,6 +57,22 @@ SLICES = {
         lambda x: x - np.pad(x[:-3], [(3, 0), (0, 0)]),
         tolerance=EXACT,
     ).using(grid=(2, 1)),
+    "repeated rows and columns": Case(
+        """kernel enlarge(x: f32[40, 50]) -> (y: f32[80, 150]) {
+            y = reshape(x[:, None, :, None] + zeros([40, 2, 50, 3]), [80, 150])
+        }""",
+        lambda x: x.repeat(2, 0).repeat(3, 1),
+        tolerance=EXACT,
+        pins="block y.0 = 3, y.1 = 2",
+    ).using(grid=(2, 1)),
+    "repeated by stores with a step": Case(
+        """kernel weave(a: i32[33, 50], b: i32[33, 47]) -> (y: i32[33, 100]) {
+            y[:, ::2] = a; y[:, 1::2] = -a; y[:, 7::2] = b
+        }""",
+        lambda a, b: np.stack([a, np.concatenate([-a[:, :3], b], 1)], 2).reshape(33, 100),
+        dict.fromkeys("ab", integers(-(2**24), 2**24)),
+        EXACT,
+    ).using(grid=(2, 1)),
     "block floats": Case(
         "kernel widen(x: bfp8[70, 80]) -> (y: bf16[69, 78]) { y = x[1:, 2:] }", lambda x: x[1:, 2:], {}, EXACT
     ).using(grid=(2, 1)),

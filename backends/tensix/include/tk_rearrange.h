@@ -17,33 +17,39 @@ template <uint32_t From, uint32_t Into, int32_t Step, int32_t Start>
 void take_rows(uint32_t) {}
 template <uint32_t From, uint32_t Into, int32_t Step>
 void take_rows(uint32_t, int32_t) {}
+template <uint32_t From, uint32_t Into, int32_t Times>
+void repeat_rows(uint32_t, int32_t) {}
 inline void join_rows(uint32_t) {}
 template <uint32_t Radix>
 void butterflies(uint32_t) {}
 
 #else
 
-template <uint32_t Into, int32_t Step>
+template <uint32_t Into, int32_t Step, int32_t Times>
 sfpi_inline void keep_if_taken(int32_t from_start, Bits row) {
-    const uint32_t place = from_start / Step;
-    if (from_start % Step == 0 && place < 32) write(Into * TILE_VECTORS + vector_of(place / 4, place % 4), row);
+#pragma GCC unroll 8
+    for (int32_t copy = from_start; copy < from_start + Times; ++copy) {
+        const uint32_t place = copy / Step;
+        if (copy % Step == 0 && place < 32) write(Into * TILE_VECTORS + vector_of(place / 4, place % 4), row);
+    }
 }
 
-template <uint32_t From, uint32_t Into, int32_t Step>
+// `start` counts the rows of `From` as if each were there `Times` over.
+template <uint32_t From, uint32_t Into, int32_t Step, int32_t Times = 1>
 sfpi_inline void take_strips(int32_t start) {
     const int32_t low = start + 31 * Step * (Step < 0), high = start + 31 * Step * (Step > 0);
 #pragma GCC unroll 8
     for (int32_t strip = 0; strip < int32_t{STRIPS}; ++strip) {
-        const int32_t row = 4 * strip;
-        if (row + 3 < low || row > high) continue;
+        const int32_t row = 4 * Times * strip;
+        if (row + 4 * Times <= low || row > high) continue;
         constexpr uint32_t from = From * TILE_VECTORS;
         Bits a = read<Bits>(from + vector_of(strip, 0)), b = read<Bits>(from + vector_of(strip, 1));
         Bits c = read<Bits>(from + vector_of(strip, 2)), d = read<Bits>(from + vector_of(strip, 3));
         sfpi::subvec_transp(a, b, c, d);
-        keep_if_taken<Into, Step>(row - start, a);
-        keep_if_taken<Into, Step>(row + 1 - start, b);
-        keep_if_taken<Into, Step>(row + 2 - start, c);
-        keep_if_taken<Into, Step>(row + 3 - start, d);
+        keep_if_taken<Into, Step, Times>(row - start, a);
+        keep_if_taken<Into, Step, Times>(row + Times - start, b);
+        keep_if_taken<Into, Step, Times>(row + 2 * Times - start, c);
+        keep_if_taken<Into, Step, Times>(row + 3 * Times - start, d);
     }
 }
 
@@ -57,6 +63,16 @@ __attribute__((noinline, flatten)) void take_rows(uint32_t slot) {
 template <uint32_t From, uint32_t Into, int32_t Step>
 __attribute__((noipa, flatten)) void take_rows(uint32_t slot, int32_t start) {
     at_slot(slot, [=] { take_strips<From, Into, Step>(start); });
+}
+
+// Row r of `Into` becomes row (32 * part + r) / Times of `From`. Each part has code of its own.
+template <uint32_t From, uint32_t Into, int32_t Times, int32_t Part = 0>
+__attribute__((noinline)) void repeat_rows(uint32_t slot, int32_t part) {
+    if (part == Part) {
+        at_slot(slot, []() __attribute__((flatten)) { take_strips<From, Into, 1, Times>(32 * Part); });
+    } else if constexpr (Part + 1 < Times) {
+        repeat_rows<From, Into, Times, Part + 1>(slot, part);
+    }
 }
 
 // Turns a row in each vector back into a tile.
