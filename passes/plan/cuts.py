@@ -61,7 +61,8 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
             if len(set(users(op.result))) > 1:
                 cuts.setdefault(spill(op), True)
     always = set(map(spill, ties_of(kernel).stored))
-    return {key: start for key, start in cuts.items() if key not in always}
+    shared = {spill(op) for op in values_of(kernel) if _products_of(op) > 1}
+    return {key: start or key in shared for key, start in cuts.items() if key not in always}
 
 
 def _scatters(view: tile.ViewOp) -> bool:
@@ -125,6 +126,15 @@ def splits(kernel: tile.KernelOp, cores: int) -> Iterator[tuple[Key, list[dict[K
 def _tiles(op: Operation) -> int:
     shape = tensor_of(op.results[0]).shape
     return math.prod(shape[:-2]) * math.prod(ceil_div(size, TILE) for size in shape[-2:])
+
+
+def _products_of(op: Operation) -> int:
+    """How many products take the value, each of which would compute it again."""
+    following = set(users(op.results[0]))
+    return sum(
+        _products_of(user) if isinstance(user, tile.ViewOp) else isinstance(user, tile.MatmulOp)
+        for user in following
+    )
 
 
 def _end_of_epilogue(op: Operation) -> Operation:

@@ -13,7 +13,7 @@ from tkc.formats import Precision
 from tkc.fuzz.case import Case
 from tkc.fuzz.properties import check
 from tkc.passes.forced_cuts import cut_where_forced
-from tkc.passes.plan.cuts import cuts_for_length
+from tkc.passes.plan.cuts import cuts_for_length, natural_cuts
 from tkc.passes.plan.trial import Trials
 from tkc.passes.tile import tile_stage
 from tkc.schedule import Choices, Schedule
@@ -84,3 +84,14 @@ def test_some_element_equals_the_minimum_however_it_is_planned(value, precision,
     case = Case(text, grid=(1, 1), precision=precision, disabled=("plan",))
     job = case.prepare()
     assert (simulate(compile_job(job).module, *case.data(job)).outputs["y"].sum(axis=1) >= 1).all()
+
+
+def test_the_operands_of_several_products_start_out_spilled():
+    """Spilling only one of them gains little, so a search from both fused stays there."""
+    text = """kernel main(x: bf16[64, 64], w: bf16[64, 64]) -> (y: bf16[64, 64], z: bf16[64, 64]) {
+        a, b, once = sin(x), cos(x), exp(w)
+        y = a @ w + b @ once
+        z = a.mT @ b
+    }"""
+    starts = {key.name: start for key, start in natural_cuts(kernel_of(Case(text).prepare().module)).items()}
+    assert [starts[name] for name in ("a", "b", "once")] == [True, True, False]
