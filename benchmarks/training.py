@@ -2,7 +2,7 @@
 
     python benchmarks/training.py [--plot docs/training.svg] [--target n150] [--tokens 16384]
 
-Prints Markdown tables. It plans fifteen kernels at full size, which takes a few minutes, and needs no data.
+Prints Markdown tables. It plans fifteen kernels at full size in about two minutes, and needs no data.
 """
 
 import argparse
