@@ -53,6 +53,11 @@ class Tensor:
     def shape(self) -> tuple[int, ...]:
         return tuple(dim.size for dim in self.dims)
 
+    @property
+    def tiles(self) -> int:
+        """In the tiled layout."""
+        return math.prod(self.shape[:-2]) * math.prod(ceil_div(size, TILE) for size in self.shape[-2:])
+
 
 @dataclass(frozen=True)
 class Block:

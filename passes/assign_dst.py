@@ -14,10 +14,9 @@ from tkc.dialects.base import block_of, dtype_of, enclosing, ops_in
 from tkc.dialects.records import Shape
 from tkc.dialects.tile.blocks import shape_in_dst
 from tkc.dialects.vector_loop import TILE_VECTORS
-from tkc.passes.base import ProgramPass, inherit, producer, remove_dead_values, users
+from tkc.passes.base import GENERATED, READS, ProgramPass, inherit, producer, remove_dead_values, users
 from tkc.passes.dst_steps import (
     COMPUTED,
-    GENERATED,
     Apply,
     Chain,
     Steps,
@@ -32,7 +31,7 @@ from tkc.targets import Target
 _LOOKAHEAD = 96
 """How many ops a group looks at, which keeps the pass linear."""
 
-_FETCHES = tile.ReadOp | tile.ReadElementsOp | tile.PickOp
+_FETCHES = READS | tile.PickOp
 _ACROSS_TILES = tile.CombineOp | tile.ButterfliesOp
 
 

@@ -17,13 +17,17 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tkc.diagnostics import Diagnostic
 from tkc.dialects import tile
 from tkc.dialects.attributes import AccessAttr, BlockType, ConditionsAttr, ExprAttr
-from tkc.dialects.base import Op, block_of, label_of, set_label, span_of, tensor_of
+from tkc.dialects.base import Op, block_of, label_of, ops_in, set_label, span_of, tensor_of
 from tkc.dialects.index import Condition, Expr, axis
 from tkc.dialects.records import Access
 from tkc.dialects.records import Block as BlockValue
 from tkc.dialects.tile.values import ValueOp
 from tkc.formats import DType
 from tkc.schedule import Schedule
+
+READS = tile.ReadOp | tile.ReadElementsOp
+GENERATED = tile.ConstantOp | tile.ScalarOp | tile.IotaOp
+"""Ops that the SFPU redoes wherever their value is wanted."""
 
 _LONGEST_TRANSFORM = 4096
 """A row of tiles must fit L1 twice in f32, and once as it is stored."""
@@ -101,6 +105,20 @@ def behind_views(value: SSAValue) -> Operation | None:
 
 def users(value: SSAValue) -> list[Operation]:
     return [use.operation for use in value.uses]
+
+
+def is_only_multiplied(value: SSAValue) -> bool:
+    return all(
+        isinstance(user, tile.MatmulOp)
+        or (isinstance(user, tile.ViewOp | tile.PickOp) and is_only_multiplied(user.result))
+        for user in users(value)
+    )
+
+
+def tensors_of(stage: tile.StageOp) -> list[str]:
+    """Those that it loads or stores."""
+    loaded = [op.tensor.data for op in ops_in(stage, tile.LoadOp)]
+    return list(dict.fromkeys(loaded + [op.destination.data.symbol for op in ops_in(stage, tile.StoreOp)]))
 
 
 def hadamard_operand(op: Operation) -> int | None:
@@ -184,7 +202,7 @@ def erase(op: Operation) -> None:
 
 def remove_dead_values(root: Operation) -> None:
     for op in list(root.walk(reverse=True)):
-        is_pure = isinstance(op, ValueOp | tile.LoadOp | tile.ReadOp | tile.ReadElementsOp)
+        is_pure = isinstance(op, ValueOp | tile.LoadOp | READS)
         if is_pure and op.results[0].first_use is None:
             erase(op)
 

@@ -18,10 +18,7 @@ from tkc.dialects.base import block_of, dtype_of
 from tkc.dialects.records import Shape
 from tkc.dialects.vector_loop import VECTOR_REGISTERS
 from tkc.formats import DType
-from tkc.passes.base import producer, users
-
-GENERATED = tile.ConstantOp | tile.ScalarOp | tile.IotaOp
-"""Ops that the SFPU redoes wherever their value is wanted."""
+from tkc.passes.base import GENERATED, producer, users
 
 COMPUTED = (
     tile.MapOp

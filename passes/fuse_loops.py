@@ -12,6 +12,7 @@ from tkc.dialects.base import block_of, label_of, ops_in
 from tkc.dialects.index import Expr
 from tkc.dialects.tile.values import ValueOp
 from tkc.passes.base import (
+    READS,
     ProgramPass,
     ancestor_in,
     erase,
@@ -50,7 +51,7 @@ def _fuse_in(block: Block, outer: dict[Hashable, SSAValue]) -> None:
     for op in list(block.ops):
         if isinstance(op, tile.ForOp):
             _fuse_in(op.body.block, known)
-        elif isinstance(op, ValueOp | tile.ReadOp | tile.ReadElementsOp):
+        elif isinstance(op, ValueOp | READS):
             key = type(op), tuple(op.operands), tuple(op.properties.values()), op.result.type
             if known.setdefault(key, op.result) is not op.result:
                 replace_op(op, [], [known[key]])
@@ -58,9 +59,7 @@ def _fuse_in(block: Block, outer: dict[Hashable, SSAValue]) -> None:
 
 def _only_computes(loop: tile.ForOp) -> bool:
     """A loop that only reads stays apart, so that its data mover can run ahead of the loops that use it."""
-    reads = (
-        isinstance(producer(value), tile.ReadOp | tile.ReadElementsOp) for value in tile.yielded(loop.body)
-    )
+    reads = (isinstance(producer(value), READS) for value in tile.yielded(loop.body))
     return not loop.summed and not any(reads) and not ops_in(loop, tile.WriteOp)
 
 

@@ -10,10 +10,8 @@ from tkc.dialects import tile
 from tkc.dialects.base import Op, block_of, dtype_of, ops_in
 from tkc.dialects.index import TILE_COL, TILE_ROW
 from tkc.formats import DType
-from tkc.passes.base import ProgramPass, convert, producer, users
-from tkc.passes.dst_steps import COMPUTED, GENERATED
-
-_READS = tile.ReadOp | tile.ReadElementsOp
+from tkc.passes.base import GENERATED, READS, ProgramPass, convert, producer, users
+from tkc.passes.dst_steps import COMPUTED
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,7 @@ def _is_exclusive(op: Operation, value: SSAValue) -> bool:
         return False
     if isinstance(source, tile.ForOp):
         return source.outputs.index(value) in source.collected
-    return isinstance(source, COMPUTED | _READS)
+    return isinstance(source, COMPUTED | READS)
 
 
 def _is_finished_sum(write: tile.WriteOp, value: SSAValue) -> bool:
@@ -76,4 +74,4 @@ def _is_read(value: SSAValue) -> bool:
     source = producer(value)
     if isinstance(source, tile.ForOp):
         return _is_read(tile.yielded(source.body)[source.outputs.index(value)])
-    return isinstance(source, _READS)
+    return isinstance(source, READS)

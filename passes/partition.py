@@ -8,23 +8,24 @@ from itertools import takewhile
 
 from xdsl.ir import Operation, SSAValue
 
-from tkc.diagnostics import error
 from tkc.dialects import tile
-from tkc.dialects.attributes import AccessAttr, LayoutAttr, MemoryAttr, TensorType
-from tkc.dialects.base import Op, dtype_of, flag, label_of, ops_in, set_label, tensor_of
+from tkc.dialects.attributes import AccessAttr, TensorType
+from tkc.dialects.base import dtype_of, label_of, ops_in, set_label, tensor_of
 from tkc.dialects.records import Access, Role, Storage, Tensor
-from tkc.formats import TILE, DType, Precision, ceil_div
+from tkc.formats import DType, Precision
 from tkc.passes.base import (
     KernelPass,
     erase,
     fresh_name,
     hadamard_operand,
     inherit,
+    is_only_multiplied,
     outer_operands,
     producer,
     schedule_of,
     users,
 )
+from tkc.passes.layouts import place_tensors
 from tkc.passes.ties import ties_of
 from tkc.placement import Layout, Memory
 from tkc.schedule import Choices, Kind
@@ -66,7 +67,7 @@ def partition(kernel: tile.KernelOp, choices: Choices) -> None:
     for op in reversed(work):
         if op.parent is not None:
             erase(op)
-    _place_tensors(kernel, choices)
+    place_tensors(kernel, choices)
 
 
 def _read_label(op: tile.ConvertOp) -> str:
@@ -199,7 +200,7 @@ class _Partitioner:
         if dtype is not DType.F32 or self.wants_f32 or precision is Precision.EXACT:
             return dtype
         may_round = precision is Precision.FAST and value.owner not in self.ties.unrounded
-        return DType.BF16 if may_round or _only_multiplied(value) else dtype
+        return DType.BF16 if may_round or is_only_multiplied(value) else dtype
 
     def output_stages(self, stores: list[tile.StoreOp]) -> list[_Stage]:
         groups: list[list[tile.StoreOp]] = []
@@ -305,13 +306,6 @@ class _Partitioner:
         return built
 
 
-def _only_multiplied(value: SSAValue) -> bool:
-    return all(
-        isinstance(user, tile.MatmulOp) or (isinstance(user, tile.ViewOp) and _only_multiplied(user.result))
-        for user in users(value)
-    )
-
-
 def _views_down_from(value: SSAValue) -> Iterator[Operation | None]:
     yield (op := producer(value))
     if isinstance(op, tile.ViewOp):
@@ -341,104 +335,3 @@ def _tidy(stage: tile.StageOp) -> None:
             view.parent.insert_op_before(new, view)
             view.result.replace_all_uses_with(new.results[0])
             erase(view)
-
-
-def _tables(kernel: tile.KernelOp) -> set[str]:
-    """The inputs that are only looked up in, so that their layout need suit nothing else."""
-
-    def is_table(value: SSAValue) -> bool:
-        return all(
-            is_table(user.result)
-            if isinstance(user, tile.ViewOp)
-            else isinstance(user, tile.GatherOp) and value not in user.indices
-            for user in users(value)
-        )
-
-    loads = [
-        op for op in ops_in(kernel, tile.LoadOp) if kernel.tensors[op.tensor.data].role.data is Role.INPUT
-    ]
-    return {op.tensor.data for op in loads} - {op.tensor.data for op in loads if not is_table(op.result)}
-
-
-def _ranks(kernel: tile.KernelOp, tables: set[str]) -> Iterator[int]:
-    for op in ops_in(kernel, Op):
-        if isinstance(op, tile.LoopOp):
-            yield 2
-        elif (
-            isinstance(op, tile.TensorOp)
-            and op.role.data is not Role.TEMPORARY
-            and op.symbol.data not in tables
-        ):
-            yield len(op.type.data.dims)
-        elif isinstance(op, tile.MatmulOp | tile.MapOp | tile.GatherOp):
-            yield (
-                sum(not dim.is_unit for dim in tensor_of(op.result).dims) + isinstance(op, tile.MatmulOp) * 2
-            )
-
-
-def _widened(kernel: tile.KernelOp) -> dict[str, str]:
-    """Each temporary that copies a block float, and its source. It must have that one's layout."""
-    found: dict[str, str] = {}
-    for store in ops_in(kernel, tile.StoreOp):
-        source, name = producer(store.value), store.destination.data.symbol
-        if isinstance(source, tile.MapOp) and source.function.name == "copy":
-            source = producer(source.inputs[0])
-        is_temporary = kernel.tensors[name].role.data is Role.TEMPORARY
-        if is_temporary and isinstance(source, tile.LoadOp) and dtype_of(source.result).is_block_float:
-            found[name] = source.tensor.data
-    return found
-
-
-def _place_tensors(kernel: tile.KernelOp, choices: Choices) -> None:
-    """A kernel of nothing but vectors stores them flat, and so fills its tiles. So does any table."""
-    tensors = kernel.tensors
-    vectors = [name for name, op in tensors.items() if len(op.type.data.dims) == 1]
-    long = [name for name in vectors if tensors[name].type.data.shape[0] > TILE]
-    pinned_tiled = any(choices.peek(Kind.LAYOUT, name, Layout.FLAT) == Layout.TILED for name in long)
-    tables, widened = _tables(kernel), _widened(kernel)
-    is_flat = max(_ranks(kernel, tables), default=0) <= 1 and not pinned_tiled
-    for name, op in tensors.items():
-        layout = natural = Layout.FLAT if (is_flat or name in tables) and name in long else Layout.TILED
-        if name in widened:
-            layout = natural = tensors[widened[name]].layout.data
-        if name in vectors or choices.peek(Kind.LAYOUT, name, natural) is not natural:
-            layout = choices.ask(Kind.LAYOUT, name, natural)
-        op.layout = LayoutAttr(natural if layout is Layout.ROW_MAJOR else layout)
-        op.row_major = flag(layout is Layout.ROW_MAJOR)
-        op.memory = MemoryAttr(choices.ask(Kind.PLACE, name, Memory()))
-        _check_layout(op, choices)
-        _check_shards(op, kernel, choices)
-
-
-def _check_layout(op: tile.TensorOp, choices: Choices) -> None:
-    name, storage = op.symbol.data, op.storage
-    span = choices.span(Kind.LAYOUT, name)
-    if storage.layout is Layout.FLAT and len(storage.tensor.dims) != 1:
-        raise error(f"`{name}` is not a vector, so it cannot be flat", span)
-    if not storage.row_major:
-        return
-    if op.role.data is Role.TEMPORARY:
-        raise error(f"`{name}` is not an argument, so it cannot be row-major", span, "leave it in tiles")
-    if storage.tensor.dtype.is_block_float:
-        raise error(
-            f"`{name}` is {storage.tensor.dtype}, which exists only in tiles", span, "declare it bf16"
-        )
-    if storage.memory.shards:
-        raise error(f"`{name}` cannot be both row-major and sharded", span, "place it in `dram` or `l1`")
-
-
-def _check_shards(op: tile.TensorOp, kernel: tile.KernelOp, choices: Choices) -> None:
-    shards, name = op.memory.data.shards, op.symbol.data
-    if shards is None:
-        return
-    span, width = choices.span(Kind.PLACE, name), op.storage.tile_grid[-1]
-    count = ceil_div(op.storage.pages // width, shards.tiles[0]) * ceil_div(width, shards.tiles[1])
-    (x, y), (most_x, most_y) = shards.grid, kernel.target.max_grid
-    if x > most_x or y > most_y:
-        raise error(
-            f"{kernel.target.name} has no {x}x{y} grid", span, f"it has {most_x}x{most_y} cores at most"
-        )
-    if count > x * y:
-        raise error(
-            f"`{name}` has {count} such shards, but the grid has {x * y} cores", span, "use larger shards"
-        )

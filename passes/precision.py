@@ -13,7 +13,7 @@ from tkc.dialects.base import Op, block_of, dtype_of, ops_in
 from tkc.dialects.functions import Accuracy
 from tkc.dialects.records import Block, Role
 from tkc.formats import DType, Precision
-from tkc.passes.base import ProgramPass, convert, producer, users
+from tkc.passes.base import READS, ProgramPass, convert, is_only_multiplied, producer, users
 from tkc.passes.block_facts import is_exact_in_bf16
 
 _KEEP_RELATIVE_ERROR = frozenset(
@@ -57,7 +57,7 @@ def _retype(value: SSAValue, dtype: DType) -> SSAValue:
 def _hold_as_dst_does(program: tile.ProgramOp) -> None:
     """Nothing that has been in DST is held wider than DST, or packed back into a block float."""
     for op in ops_in(program, Op):
-        if isinstance(op, tile.ReadOp | tile.ReadElementsOp):
+        if isinstance(op, READS):
             continue
         for value in (*op.results, *(op.body.block.args if isinstance(op, tile.ForOp) else ())):
             dtype = dtype_of(value)
@@ -89,14 +89,7 @@ def _collected(panel: SSAValue) -> SSAValue | None:
 def _holds_reads(value: SSAValue) -> bool:
     while (inner := _collected(value)) is not None:
         value = inner
-    return isinstance(producer(value), tile.ReadOp | tile.ReadElementsOp)
-
-
-def _only_multiplied(value: SSAValue) -> bool:
-    return all(
-        isinstance(user, tile.MatmulOp) or (isinstance(user, tile.PickOp) and _only_multiplied(user.result))
-        for user in users(value)
-    )
+    return isinstance(producer(value), READS)
 
 
 def _prepare_operand(product: tile.MatmulOp, n: int, dtype: DType) -> None:
@@ -106,9 +99,9 @@ def _prepare_operand(product: tile.MatmulOp, n: int, dtype: DType) -> None:
     held = pick.panel if isinstance(pick, tile.PickOp) else value
     if dtype_of(value) is not DType.F32:
         return
-    if _only_multiplied(held) and (_holds_reads(held) or dtype is DType.F32):
+    if is_only_multiplied(held) and (_holds_reads(held) or dtype is DType.F32):
         return
-    if _only_multiplied(held) and _collected(held) is not None:
+    if is_only_multiplied(held) and _collected(held) is not None:
         _round_panel(held, dtype)
         return
     rounded = convert(value, dtype)

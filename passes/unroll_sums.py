@@ -14,6 +14,7 @@ from tkc.dialects.index import TILE_COL, TILE_ROW, Expr
 from tkc.dialects.records import Axis, Block, Shape
 from tkc.formats import DType
 from tkc.passes.base import (
+    GENERATED,
     ProgramPass,
     block_around,
     inherit,
@@ -23,7 +24,6 @@ from tkc.passes.base import (
     replace_op,
     users,
 )
-from tkc.passes.dst_steps import GENERATED
 
 _MOST_TILES, _MOST_CYCLES = 16, 8
 """Of a block's row and of one term, which is written out once for each tile."""

@@ -12,6 +12,7 @@ from tkc.dialects.base import block_of, enclosing, ops_in
 from tkc.dialects.index import TILE_ROW, Expr
 from tkc.dialects.records import Block, Route, Shape
 from tkc.passes.base import (
+    GENERATED,
     ProgramPass,
     block_around,
     fresh_name,
@@ -28,7 +29,7 @@ from tkc.passes.tile.lanes import row_major
 from tkc.placement import Thread
 
 _BY_ROWS = tile.MapOp | tile.ConvertOp | tile.MaskOp | tile.SpreadOp | tile.MatmulOp
-_REMADE = tile.PickOp | tile.ConstantOp | tile.ScalarOp | tile.IotaOp
+_REMADE = tile.PickOp | GENERATED
 
 
 @dataclass(frozen=True)

@@ -15,14 +15,12 @@ from tkc.dialects.index import TILE_COL, TILE_ROW, Condition, Expr
 from tkc.dialects.noc import GATHER_SCRATCH_BYTES
 from tkc.dialects.records import Access
 from tkc.formats import DType
-from tkc.passes.base import ancestor_in, fresh_name, producer, users
+from tkc.passes.base import READS, ancestor_in, fresh_name, producer, users
 from tkc.passes.bufferize.names import name_of
 from tkc.passes.tile.lanes import row_major
 
 STREAM = "stream"
 """Marks reads whose blocks follow one another through one buffer, with a number that they share."""
-
-_READS = tile.ReadOp | tile.ReadElementsOp
 
 
 @dataclass(frozen=True)
@@ -100,7 +98,7 @@ class Buffers:
         """A carried value has two slots, since the next is written while the last is read."""
         source, consumers = _origin(value), _consumers(value)
         name, depth = name_of(value), 1
-        if isinstance(source, _READS):
+        if isinstance(source, READS):
             depth = min(source.route.data.depth, _fills(value) + (STREAM in source.attributes))
         if consumers and isinstance(write := consumers[0], tile.WriteOp):
             name = write.destination.data.symbol + "_out" * (
@@ -140,7 +138,7 @@ class Buffers:
             unread = self.waits[next(iter(block.ops))] if after is None else self.pops[after]
             unread += [cb.WaitOp(buffer, tiles), cb.PopOp(buffer, tiles)]
             return
-        picks = _sweep(value, block) if isinstance(_origin(value), _READS) else []
+        picks = _sweep(value, block) if isinstance(_origin(value), READS) else []
         for op, needed in [(pick, _tiles_up_to(pick)) for pick in picks] or [(statements[0], Expr.of(tiles))]:
             self.waits[op].append(cb.WaitOp(buffer, needed).at(op))
         self.pops[statements[-1]].append(cb.PopOp(buffer, tiles).at(statements[-1]))

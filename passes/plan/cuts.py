@@ -11,7 +11,7 @@ from tkc.dialects import tile
 from tkc.dialects.base import label_of, tensor_of
 from tkc.dialects.index import COL, ROW, Expr, axis
 from tkc.formats import TILE, ceil_div
-from tkc.passes.base import behind_views, producer, users
+from tkc.passes.base import GENERATED, behind_views, producer, users
 from tkc.passes.split_reductions import longest_reduced, parts_label
 from tkc.passes.ties import ties_of
 from tkc.schedule import Key, Kind
@@ -23,7 +23,7 @@ _MOST_COPIES = 256
 """Of the ops behind a value that several sweeps need. It is generous, since keeping the value saves them."""
 
 _HEAVY = tile.MatmulOp | tile.ReduceOp
-_FREE = tile.LoadOp | tile.ViewOp | tile.ConstantOp | tile.ScalarOp | tile.IotaOp
+_FREE = tile.LoadOp | tile.ViewOp | GENERATED
 
 
 def spill(op: Operation) -> Key:
@@ -48,7 +48,7 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
         if isinstance(op, _HEAVY) and not _is_result(end := _end_of_epilogue(op)):
             last = len(tensor_of(op.operands[0]).dims) - 1
             along_rows = isinstance(op, tile.ReduceOp) and op.axes.data == (last,)
-            if not (along_rows and last > 0 and _tiles(op) > 1):
+            if not (along_rows and last > 0 and tensor_of(op.results[0]).tiles > 1):
                 cuts[spill(end)] = True
         for value in op.operands if isinstance(op, tile.MatmulOp) else ():
             source = behind_views(value)
@@ -117,15 +117,10 @@ def splits(kernel: tile.KernelOp, cores: int) -> Iterator[tuple[Key, list[dict[K
         if isinstance(op, tile.ReduceOp):
             shape = tensor_of(op.input).shape
             per_tile = TILE * TILE if len(shape) == 1 else TILE if dim.size in shape[-2:] else 1
-        most = min(cores // _tiles(op), dim.size // per_tile // 4)
+        most = min(cores // tensor_of(op.results[0]).tiles, dim.size // per_tile // 4)
         if most >= 2:
             key, partials = Key("", Kind.SPLIT, label_of(op)), Key("", Kind.SPILL, parts_label(label_of(op)))
             yield key, [{key: parts, partials: True} for parts in dict.fromkeys((most, max(2, most // 4)))]
-
-
-def _tiles(op: Operation) -> int:
-    shape = tensor_of(op.results[0]).shape
-    return math.prod(shape[:-2]) * math.prod(ceil_div(size, TILE) for size in shape[-2:])
 
 
 def _products_of(op: Operation) -> int:

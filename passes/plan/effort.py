@@ -59,10 +59,9 @@ def _tile_operations(stage: tile.StageOp) -> int:
     total = 0
     for op in stage.walk():
         if isinstance(op, tile.StoreOp | tile.MatmulOp | tile.MapOp | tile.ReduceOp):
-            shape = tensor_of(
+            tiles = tensor_of(
                 op.operands[0] if isinstance(op, tile.StoreOp | tile.ReduceOp) else op.result
-            ).shape
-            tiles = math.prod(shape[:-2]) * math.prod(ceil_div(size, TILE) for size in shape[-2:])
+            ).tiles
             depth = ceil_div(tensor_of(op.lhs).shape[-1], TILE) if isinstance(op, tile.MatmulOp) else 1
             total += tiles * depth * _scalar_rounds(op)
     return total

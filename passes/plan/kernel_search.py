@@ -12,7 +12,7 @@ from tkc.diagnostics import error
 from tkc.dialects import tile
 from tkc.dialects.base import label_of, ops_in, span_of
 from tkc.dialects.records import Role
-from tkc.passes.base import collect_remarks
+from tkc.passes.base import collect_remarks, tensors_of
 from tkc.passes.partition import partition
 from tkc.passes.plan.cuts import cuts_for_length, natural_cuts, spill, splits, values_of
 from tkc.passes.plan.search import StageSearch
@@ -82,11 +82,6 @@ class Staging:
     def _besides(self, other: Staging | None) -> list[tuple[StageSearch, int]]:
         pairs = zip(self.searches, self.budgets, strict=True)
         return [pair for pair in pairs if other is None or pair[0] not in other.searches]
-
-
-def tensors_of(stage: tile.StageOp) -> list[str]:
-    loaded = [op.tensor.data for op in ops_in(stage, tile.LoadOp)]
-    return list(dict.fromkeys(loaded + [op.destination.data.symbol for op in ops_in(stage, tile.StoreOp)]))
 
 
 def lifetimes(kernel: tile.KernelOp) -> dict[str, range]:

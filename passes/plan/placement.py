@@ -7,7 +7,8 @@ from dataclasses import replace
 from tkc.backends.engine.limits import tensor_l1_bytes
 from tkc.dialects.records import Role, Storage
 from tkc.formats import ceil_div
-from tkc.passes.plan.kernel_search import KernelSearch, Staging, compared, lifetimes, tensors_of
+from tkc.passes.base import tensors_of
+from tkc.passes.plan.kernel_search import KernelSearch, Staging, compared, lifetimes
 from tkc.passes.plan.trial import Trial
 from tkc.placement import Memory, Shards
 from tkc.residency import Infeasible, Item, Option, Point, solve
@@ -20,8 +21,8 @@ _HARMLESS_SHARE = 0.1
 
 
 def place_temporaries(search: KernelSearch, in_dram: Staging) -> Staging:
-    """Each stage offers its plans, large and fast or small and slow, and each temporary can stay or go. The
-    answer is applied, and tightened for as long as the real allocation is over."""
+    """Searches the stages in full too. Each offers its plans, large and fast or small and slow, and each
+    temporary can stay or go. The answer is applied, and tightened while the real allocation is over."""
     kernel = in_dram.kernel
     grid = Choices(search.pins).peek(Kind.GRID, "", kernel.target.grid)
     candidates, held = dict[Key, Memory](), 0

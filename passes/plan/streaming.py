@@ -11,7 +11,8 @@ from tkc.diagnostics import Diagnostic, KernelError, error
 from tkc.dialects import tile
 from tkc.dialects.attributes import MemoryAttr, ScheduleAttr
 from tkc.dialects.records import Role
-from tkc.passes.plan.kernel_search import KernelSearch, Staging, compared, lifetimes, tensors_of
+from tkc.passes.base import tensors_of
+from tkc.passes.plan.kernel_search import KernelSearch, Staging, compared, lifetimes
 from tkc.passes.plan.pipeline_search import PipelinePlan, PipelineSearch
 from tkc.passes.plan.search import StageSearch
 from tkc.passes.plan.trial import Trial

@@ -8,7 +8,7 @@ from tkc.diagnostics import error
 from tkc.dialects import tile
 from tkc.dialects.base import Op, dtype_of, label_of, ops_in, span_of
 from tkc.formats import DType, Fidelity, Precision
-from tkc.passes.base import KernelPass, remove_dead_values, replace_op, schedule_of, take_ops
+from tkc.passes.base import KernelPass, remove_dead_values, replace_op, schedule_of, take_ops, tensors_of
 from tkc.passes.tile.context import NeedsSpill, StageContext, Survey
 from tkc.passes.tile.halos import Halos
 from tkc.passes.tile.statements import StageTiler
@@ -51,9 +51,7 @@ def tile_stage(stage: tile.StageOp, choices: Choices) -> tuple[tile.ProgramOp, S
 
 
 def _dst_format(stage: tile.StageOp, context: StageContext) -> DType:
-    tensors = [op.tensor.data for op in ops_in(stage, tile.LoadOp)]
-    tensors += [op.destination.data.symbol for op in ops_in(stage, tile.StoreOp)]
-    has_f32 = any(context.storage[name].tensor.dtype is DType.F32 for name in tensors)
+    has_f32 = any(context.storage[name].tensor.dtype is DType.F32 for name in tensors_of(stage))
     # Positions are integers too, and an insert or a Hadamard matrix is built from them.
     has_integers = any(
         isinstance(op, tile.InsertOp | tile.HadamardOp) or DType.I32 in map(dtype_of, op.results)

@@ -14,7 +14,7 @@ from tkc.dialects.base import enclosing, label_of, ops_in, tensor_of, variables_
 from tkc.dialects.index import CORE_X, CORE_Y, Expr, axis, stop_of
 from tkc.dialects.records import Dim, Route, Shape, Storage
 from tkc.formats import DType, Fidelity, ceil_div
-from tkc.passes.base import producer
+from tkc.passes.base import producer, tensors_of
 from tkc.passes.subblocks import fastest_subblock
 from tkc.passes.tile.halos import Halos
 from tkc.passes.tile.lanes import Index, Lane, variables_in
@@ -76,9 +76,7 @@ class StageContext:
         self.survey = Survey()
         loaded = (self.storage[load.tensor.data] for load in ops_in(stage, tile.LoadOp))
         self.reads_flat = any(storage.layout is Layout.FLAT for storage in loaded)
-        used = [op.tensor.data for op in ops_in(stage, tile.LoadOp)]
-        used += [op.destination.data.symbol for op in ops_in(stage, tile.StoreOp)]
-        self.is_streamed = any(self.storage[name].memory.is_stream for name in used)
+        self.is_streamed = any(self.storage[name].memory.is_stream for name in tensors_of(stage))
         views = (expr for view in ops_in(stage, tile.ViewOp) for expr in view.index.data)
         self.has_offsets = any(expr.offset for expr in views) or bool(ops_in(stage, tile.InsertOp))
         self.grid: tuple[int, int] = (1, 1)

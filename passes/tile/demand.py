@@ -17,7 +17,7 @@ from tkc.dialects.base import block_of, dtype_of, label_of, tensor_of
 from tkc.dialects.index import TILE_COL, TILE_ROW, Expr, linearise
 from tkc.dialects.records import Access, Axis, Block, Dim, Shape
 from tkc.formats import TILE, DType, ceil_div
-from tkc.passes.base import behind_views, inherit, producer, users
+from tkc.passes.base import GENERATED, behind_views, inherit, is_only_multiplied, producer
 from tkc.passes.mask_positions import POSITION_TESTS
 from tkc.passes.tile.context import NeedsSpill, Repeat, StageContext
 from tkc.passes.tile.lanes import (
@@ -42,7 +42,6 @@ from tkc.passes.tile.windows import Windows
 from tkc.placement import Layout
 from tkc.schedule import Kind
 
-_GENERATED = tile.ConstantOp | tile.ScalarOp | tile.IotaOp
 _ANY_INDEX = tile.ViewOp | tile.ConstantOp | tile.ScalarOp
 
 
@@ -90,8 +89,9 @@ class Demand:
         is_kept = choices.peek(Kind.KEEP, label, False)
         if len(own) < len(loops) or self.context.emissions[anchor, key] > 1:
             tiles = shape.tiles * math.prod(loop.count.offset for loop in own)
-            only_multiplied = all(isinstance(user, tile.MatmulOp) for user in users(value))
-            dtype = DType.BF16 if only_multiplied and dtype_of(value) is DType.F32 else dtype_of(value)
+            dtype = (
+                DType.BF16 if is_only_multiplied(value) and dtype_of(value) is DType.F32 else dtype_of(value)
+            )
             repeat = Repeat(
                 tiles * dtype.tile_bytes, isinstance(op, tile.LoadOp), choices.ask(Kind.KEEP, label, False)
             )
@@ -263,8 +263,8 @@ class Demand:
 def _is_cheap(op: Operation) -> bool:
     """Never worth keeping. A test of positions costs nothing on most tiles, unless it is kept."""
     if isinstance(op, tile.MapOp) and op.function.name in POSITION_TESTS:
-        return all(isinstance(behind_views(value), _GENERATED) for value in op.inputs)
-    return isinstance(op, tile.ViewOp | _GENERATED)
+        return all(isinstance(behind_views(value), GENERATED) for value in op.inputs)
+    return isinstance(op, tile.ViewOp | GENERATED)
 
 
 def stack(block: SSAValue, loops: Sequence[Scope], origin: Operation) -> SSAValue:
