@@ -21,6 +21,7 @@ from tkc.passes.base import (
 )
 from tkc.passes.dissolve import copies_of_body, dissolve
 from tkc.passes.forced_cuts import cut_where_forced
+from tkc.passes.ties import ties_of
 from tkc.passes.tile import NeedsSpill
 
 MOST_UNROLLED = 256
@@ -48,6 +49,8 @@ class SimplifyLoops(KernelPass):
                 _dissolve(nest, "what it carries is too large for one core")
             elif _fewest_buffers(nest) > kernel.target.max_buffers:
                 _dissolve(nest, "it has more tensors than a core has buffers")
+            elif any(map(nest.is_ancestor, ties_of(kernel).stored)):
+                _dissolve(nest, "it compares a value with its own maximum or minimum")
             elif _leaves_cores_idle(nest):
                 _dissolve(nest, "it has work for more cores than it has parallel iterations")
         while _nests(kernel):

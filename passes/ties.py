@@ -24,10 +24,10 @@ class Ties(NamedTuple):
 
 def ties_of(kernel: tile.KernelOp) -> Ties:
     # For each op, the last ones before it that may round, and those of them that it has an extreme of.
-    origins: dict[Operation | None, frozenset[Operation]] = {}
-    extremes: dict[Operation | None, frozenset[Operation]] = {}
+    origins: dict[Operation | None, frozenset[Operation]] = {None: frozenset()}
+    extremes = dict(origins)
     compared: frozenset[Operation] = frozenset()
-    for op in kernel.body.ops:
+    for op in kernel.body.walk():
         if not _is_exact(op):
             origins[op], extremes[op] = frozenset([op]), frozenset()
             continue

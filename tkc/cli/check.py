@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from tkc.cli import options, progress, subjects
+from tkc.cli import progress, subjects
 from tkc.cli.report import Report
 from tkc.diagnostics import quoting
+from tkc.words import plural
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -31,7 +32,7 @@ def run(args: Namespace) -> Report:
     l1 = max(map(l1_bytes, programs), default=0)
     text = (
         f"{name} for {target.name}: no hang, no race, within every limit\n"
-        f"{options.counted(len(programs), 'program')} on up to {options.counted(cores, 'core')}, "
+        f"{plural(len(programs), 'program')} on up to {plural(cores, 'core')}, "
         f"using {l1:,} of {target.l1_bytes:,} bytes of L1"
     )
     figures = {"programs": len(programs), "cores": cores, "l1_peak_bytes": l1}

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 
 from tkc.cli import options, progress
 from tkc.cli.report import Report
+from tkc.words import plural
 
 if TYPE_CHECKING:
     from tkc.fuzz.case import Case
@@ -120,7 +121,7 @@ def _summary(findings: Findings, saved: list[Path], backend: str, seconds: float
         "seconds": round(seconds, 1),
     }
     lines = [
-        f"{options.counted(len(tolerances), 'kernel')} passed on sim in {seconds:.0f} s, "
+        f"{plural(len(tolerances), 'kernel')} passed on sim in {seconds:.0f} s, "
         f"{findings.after_every_pass:,} of them checked after every pass"
         + f", and {findings.on_device:,} on the device"
         * (backend == "ttnn"),

@@ -184,7 +184,3 @@ def _optional_passes(text: str) -> list[str]:
             hint = did_you_mean(name, OPTIONAL) or f"choose from {', '.join(OPTIONAL)}"
             raise ArgumentTypeError(f"`{name}` is not a pass that can be disabled; {hint}")
     return names
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from tkc.cli import options, progress
 from tkc.cli.report import Report
+from tkc.words import plural
 
 if TYPE_CHECKING:
     from tkc.backends.timing.run import Timing
@@ -70,6 +71,6 @@ def _report(trial: Trial, args: Namespace) -> Report:
 
 def _timing_line(timing: Timing) -> str:
     return (
-        f"  modelled time {timing.modelled_us:,.1f} us on {options.counted(timing.cores, 'core')}; "
+        f"  modelled time {timing.modelled_us:,.1f} us on {plural(timing.cores, 'core')}; "
         f"DRAM {timing.dram_read_bytes / 1e6:,.2f} MB read, {timing.dram_write_bytes / 1e6:,.2f} MB written"
     )

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from tkc.cli import options, progress
 from tkc.cli.report import Report, UsageError
+from tkc.words import plural
 
 if TYPE_CHECKING:
     from tkc.train.layers import Definition
@@ -88,7 +89,7 @@ def run(args: Namespace) -> Report:
         for name, path in outputs.items():
             write_npy(path, trained[name])
     job = layer.job()
-    lines = [f"{options.counted(args.layers, 'layer')} of {options.heading(job)}", "", str(plan)]
+    lines = [f"{plural(args.layers, 'layer')} of {options.heading(job)}", "", str(plan)]
     lines += ["", f"on {args.backend}"] * bool(losses)
     lines += [f"  step {n}: loss {value:.6g}" for n, value in enumerate(losses, 1)]
     return Report("\n".join(lines), options.identity(job) | plan.figures() | {"losses": losses})
