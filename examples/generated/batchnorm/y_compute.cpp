@@ -45,9 +45,9 @@ void kernel_main() {
         MATH((tk::for_each_strip(tile, [&](uint32_t) {
             vFloat variance_mean_a = tk::load(0, 0), variance_mean_b = tk::load(0, 1);
             vFloat variance_mean_c = tk::load(0, 8), variance_mean_d = tk::load(0, 9);
-            vFloat y_scalar = tk::scalar(eps_bits);
-            vFloat y_add_a = variance_mean_a + y_scalar, y_add_b = variance_mean_b + y_scalar;
-            vFloat y_add_c = variance_mean_c + y_scalar, y_add_d = variance_mean_d + y_scalar;
+            vFloat eps = tk::scalar(eps_bits);
+            vFloat y_add_a = variance_mean_a + eps, y_add_b = variance_mean_b + eps;
+            vFloat y_add_c = variance_mean_c + eps, y_add_d = variance_mean_d + eps;
             vFloat y_rsqrt_a = tk::rsqrt_fine(y_add_a), y_rsqrt_b = tk::rsqrt_fine(y_add_b);
             vFloat y_rsqrt_c = tk::rsqrt_fine(y_add_c), y_rsqrt_d = tk::rsqrt_fine(y_add_d);
             tk::store(0, 0, y_rsqrt_a); tk::store(0, 1, y_rsqrt_b);

@@ -25,20 +25,40 @@ void kernel_main() {
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
-    // Read 1x2 tiles of centred.mean
+    // Read 1x2 tiles of centred.mean on one core of each group, which multicasts to the rest
     cb_reserve_back(cb_centred_mean, 2);
-    for (int32_t tile = 0; tile < 2; ++tile) {
-        noc_async_read_page(tile, centred_mean, tk::reserved(cb_centred_mean, tile));
+    if (core_x == 0 && core_y == 0) {
+        for (int32_t tile = 0; tile < 2; ++tile) {
+            noc_async_read_page(tile, centred_mean, tk::reserved(cb_centred_mean, tile));
+        }
+        noc_async_read_barrier();
+        reader_grid_ready.wait(31);
+        const auto receivers = grid.group(0, 0, 7, 3, /*count=*/32, /*loopback=*/true);
+        tk::multicast(cb_centred_mean, 0, /*tiles=*/2, receivers, /*linked=*/true);
+        reader_grid_sent.broadcast(receivers);
+        noc_async_write_barrier();
+    } else {
+        reader_grid_ready.increment(grid.core(0, 0));
+        reader_grid_sent.wait(1);
     }
-    noc_async_read_barrier();
     cb_push_back(cb_centred_mean, 2);
 
-    // Read 1x2 tiles of variance.mean
+    // Read 1x2 tiles of variance.mean on one core of each group, which multicasts to the rest
     cb_reserve_back(cb_variance_mean, 2);
-    for (int32_t tile = 0; tile < 2; ++tile) {
-        noc_async_read_page(tile, variance_mean, tk::reserved(cb_variance_mean, tile));
+    if (core_x == 0 && core_y == 0) {
+        for (int32_t tile = 0; tile < 2; ++tile) {
+            noc_async_read_page(tile, variance_mean, tk::reserved(cb_variance_mean, tile));
+        }
+        noc_async_read_barrier();
+        reader_grid_ready.wait(31);
+        const auto receivers = grid.group(0, 0, 7, 3, /*count=*/32, /*loopback=*/true);
+        tk::multicast(cb_variance_mean, 0, /*tiles=*/2, receivers, /*linked=*/true);
+        reader_grid_sent.broadcast(receivers);
+        noc_async_write_barrier();
+    } else {
+        reader_grid_ready.increment(grid.core(0, 0));
+        reader_grid_sent.wait(1);
     }
-    noc_async_read_barrier();
     cb_push_back(cb_variance_mean, 2);
 
     // Read 1x2 tiles of gamma on one core of each group, which multicasts to the rest

@@ -14,9 +14,11 @@ void kernel_main() {
     constexpr uint32_t cb_shifted_max_parts_3 = 3;  // 1 f32 tile, unpacked straight to DST
     constexpr uint32_t cb_labels_2 = 4;  // 1 i32 tile, unpacked straight to DST
     constexpr uint32_t cb_shifted_max_total = 5;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_logits = 6;  // 5 bf16 tiles
-    constexpr uint32_t cb_picked_sum_parts = 7;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_picked_sum_parts_2 = 8;  // 1 f32 tile
+    constexpr uint32_t cb_picked_where_sum = 6;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_loss_exp_sum = 7;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_logits = 8;  // 2 bf16 tiles
+    constexpr uint32_t cb_picked_sum_parts = 9;  // 1 f32 tile
+    constexpr uint32_t cb_loss_sum_parts = 10;  // 1 f32 tile
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
@@ -66,26 +68,30 @@ void kernel_main() {
     cb_pop_front(cb_shifted_max_parts_2, 1);
     cb_pop_front(cb_shifted_max_parts_3, 1);
 
-    // shifted = logits - shifted_max_total
-    // picked_sum_parts += mask(where(position == labels_2, shifted, 0), 0)  (cross_entropy.tk:5)
+    // Loop over v, for loss.sum.parts  (cross_entropy.tk:6)
     cb_wait_front(cb_labels_2, 1);
     cb_wait_front(cb_shifted_max_total, 1);
-    cb_wait_front(cb_logits, 5);
-    cb_reserve_back(cb_picked_sum_parts, 1);
-    for (int32_t sub_c = 0; sub_c < 5; ++sub_c) {
+    cb_reserve_back(cb_picked_where_sum, 1);
+    cb_reserve_back(cb_loss_exp_sum, 1);
+    for (int32_t v = 0; v < 5; ++v) {
+        // shifted = logits - shifted_max_total
+        // picked_where_sum += mask(where(position == labels_2, shifted, 0), 0)
+        // loss_exp_sum += mask(exp(shifted), 0)  (cross_entropy.tk:6)
+        cb_wait_front(cb_logits, 1);
+        pack_reconfig_l1_acc(v > 0);
         tile_regs_acquire();
         reconfig_data_format_srca(cb_labels_2);
         copy_init(cb_labels_2);
         copy_tile(cb_labels_2, 0, 0);
         reconfig_data_format_srca(cb_logits);
         copy_init(cb_logits);
-        copy_tile(cb_logits, sub_c, 1);
+        copy_tile(cb_logits, 0, 1);
         reconfig_data_format_srca(cb_shifted_max_total);
         copy_init(cb_shifted_max_total);
         copy_tile(cb_shifted_max_total, 0, 2);
         MATH((tk::for_each_pair<4>(0, [&](uint32_t vector) {
-            vInt picked_sum_input_padded_a = tk::iota<0, 1>(vector, core_y * 320 + (core_x / 4) * 160 + sub_c * 32);
-            vInt picked_sum_input_padded_b = tk::iota<0, 1>(vector + 1, core_y * 320 + (core_x / 4) * 160 + sub_c * 32);
+            vInt picked_sum_input_padded_a = tk::iota<0, 1>(vector, core_y * 320 + (core_x / 4) * 160 + v * 32);
+            vInt picked_sum_input_padded_b = tk::iota<0, 1>(vector + 1, core_y * 320 + (core_x / 4) * 160 + v * 32);
             vInt labels = tk::load_int(0, 0);
             vFloat picked_ieq_a = tk::eq(picked_sum_input_padded_a, labels);
             vFloat picked_ieq_b = tk::eq(picked_sum_input_padded_b, labels);
@@ -95,33 +101,54 @@ void kernel_main() {
             vFloat constant = tk::constant(0.0f);
             vFloat picked_where_a = tk::where(picked_ieq_a, shifted_a, constant);
             vFloat picked_where_b = tk::where(picked_ieq_b, shifted_b, constant);
-            tk::store(0, 0, picked_where_a); tk::store(0, 1, picked_where_b);
+            tk::store(0, 0, shifted_a); tk::store(0, 1, shifted_b);
+            tk::store(1, 0, picked_where_a); tk::store(1, 1, picked_where_b);
         })));
-        tk::mask<0, 1>(0, 2000 - sub_c * 32 - (core_x / 4) * 160 - core_y * 320, 0);
+        tk::mask<0, 1>(1, 2000 - v * 32 - (core_x / 4) * 160 - core_y * 320, 0);
+        MATH((tk::for_each_strip(0, [&](uint32_t) {
+            vFloat shifted_a = tk::load(0, 0), shifted_b = tk::load(0, 1);
+            vFloat shifted_c = tk::load(0, 8), shifted_d = tk::load(0, 9);
+            vFloat loss_exp_a = tk::exp_fine(shifted_a), loss_exp_b = tk::exp_fine(shifted_b);
+            vFloat loss_exp_c = tk::exp_fine(shifted_c), loss_exp_d = tk::exp_fine(shifted_d);
+            tk::store(0, 0, loss_exp_a); tk::store(0, 1, loss_exp_b);
+            tk::store(0, 8, loss_exp_c); tk::store(0, 9, loss_exp_d);
+        })));
+        tk::mask<0, 1>(0, 2000 - v * 32 - (core_x / 4) * 160 - core_y * 320, 0);
         tile_regs_commit();
         tile_regs_wait();
-        pack_reconfig_l1_acc(sub_c > 0);
-        pack_tile<true>(0, cb_picked_sum_parts, 0);
-        pack_reconfig_l1_acc(false);
+        pack_tile<true>(1, cb_picked_where_sum, 0);
+        pack_tile<true>(0, cb_loss_exp_sum, 0);
         tile_regs_release();
+        pack_reconfig_l1_acc(false);
+        cb_pop_front(cb_logits, 1);
     }
-    cb_push_back(cb_picked_sum_parts, 1);
+    cb_push_back(cb_picked_where_sum, 1);
+    cb_push_back(cb_loss_exp_sum, 1);
     cb_pop_front(cb_labels_2, 1);
     cb_pop_front(cb_shifted_max_total, 1);
-    cb_pop_front(cb_logits, 5);
 
-    // picked_sum_parts_2 = mask(sum(picked_sum_parts), 0)  (cross_entropy.tk:5)
-    cb_wait_front(cb_picked_sum_parts, 1);
-    cb_reserve_back(cb_picked_sum_parts_2, 1);
+    // picked_sum_parts = mask(sum(picked_where_sum), 0)
+    // loss_sum_parts = mask(sum(loss_exp_sum), 0)  (cross_entropy.tk:6)
+    cb_wait_front(cb_picked_where_sum, 1);
+    cb_wait_front(cb_loss_exp_sum, 1);
+    cb_reserve_back(cb_picked_sum_parts, 1);
+    cb_reserve_back(cb_loss_sum_parts, 1);
     tile_regs_acquire();
-    copy_tile(cb_picked_sum_parts, 0, 0);
+    copy_tile(cb_picked_where_sum, 0, 0);
     tk::fold_cols<tk::op::add>(0);
     tk::mask<1, 0>(0, 100 - (core_x % 4) * 32, 0);
     tk::mask<0, 1>(0, 1, 0);
+    copy_tile(cb_loss_exp_sum, 0, 1);
+    tk::fold_cols<tk::op::add>(1);
+    tk::mask<1, 0>(1, 100 - (core_x % 4) * 32, 0);
+    tk::mask<0, 1>(1, 1, 0);
     tile_regs_commit();
     tile_regs_wait();
-    pack_tile<true>(0, cb_picked_sum_parts_2, 0);
+    pack_tile<true>(0, cb_picked_sum_parts, 0);
+    pack_tile<true>(1, cb_loss_sum_parts, 0);
     tile_regs_release();
-    cb_push_back(cb_picked_sum_parts_2, 1);
-    cb_pop_front(cb_picked_sum_parts, 1);
+    cb_push_back(cb_picked_sum_parts, 1);
+    cb_push_back(cb_loss_sum_parts, 1);
+    cb_pop_front(cb_picked_where_sum, 1);
+    cb_pop_front(cb_loss_exp_sum, 1);
 }

@@ -4,20 +4,99 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_logits = 6;  // 5 bf16 tiles
-    constexpr auto logits_args = TensorAccessorArgs<0>();
-    const auto logits = TensorAccessor(logits_args, get_common_arg_val<uint32_t>(0));  // bf16[100, 2000]
+    constexpr uint32_t cb_labels = 0;  // 1 i32 tile, unpacked straight to DST
+    constexpr uint32_t cb_shifted_max_parts = 1;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_shifted_max_parts_2 = 2;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_shifted_max_parts_3 = 3;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_logits = 8;  // 2 bf16 tiles
+    constexpr auto labels_args = TensorAccessorArgs<0>();
+    const auto labels = TensorAccessor(labels_args, get_common_arg_val<uint32_t>(0));  // i32[100]
+    constexpr auto shifted_max_parts_args = TensorAccessorArgs<labels_args.next_compile_time_args_offset()>();
+    // f32[3, 100, 1]
+    const auto shifted_max_parts = TensorAccessor(shifted_max_parts_args, get_common_arg_val<uint32_t>(1));
+    constexpr auto logits_args = TensorAccessorArgs<shifted_max_parts_args.next_compile_time_args_offset()>();
+    const auto logits = TensorAccessor(logits_args, get_common_arg_val<uint32_t>(2));  // bf16[100, 2000]
+    constexpr tk::Grid grid{/*x_table=*/3, /*y_table=*/11};
+    tk::Semaphore reader_column_ready{0};
+    tk::Semaphore reader_column_sent{1};
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
-    // Read 1x5 tiles of logits
-    cb_reserve_back(cb_logits, 5);
-    for (int32_t tile = 0; tile < 5; ++tile) {
-        if (core_y * 10 + (core_x / 4) * 5 + tile < 63) {
-            noc_async_read_page(
-                (core_x % 4) * 63 + core_y * 10 + (core_x / 4) * 5 + tile, logits, tk::reserved(cb_logits, tile));
-        }
+    // Read a tile of labels on one core of each group, which multicasts to the rest
+    cb_reserve_back(cb_labels, 1);
+    if (core_y == 0) {
+        noc_async_read_page(core_x % 4, labels, tk::reserved(cb_labels, 0));
+        noc_async_read_barrier();
+        reader_column_ready.wait(6);
+        const auto receivers = grid.group(core_x, 1, core_x, 6, /*count=*/6);
+        tk::multicast(cb_labels, 0, /*tiles=*/1, receivers, /*linked=*/true);
+        reader_column_sent.broadcast(receivers);
+        noc_async_writes_flushed();
+    } else {
+        reader_column_ready.increment(grid.core(core_x, 0));
+        reader_column_sent.wait(1);
     }
-    noc_async_read_barrier();
-    cb_push_back(cb_logits, 5);
+    cb_push_back(cb_labels, 1);
+
+    // Read a tile of shifted.max.parts on one core of each group, which multicasts to the rest
+    cb_reserve_back(cb_shifted_max_parts, 1);
+    if (core_y == 0) {
+        noc_async_read_page(core_x % 4, shifted_max_parts, tk::reserved(cb_shifted_max_parts, 0));
+        noc_async_read_barrier();
+        reader_column_ready.wait(6);
+        const auto receivers = grid.group(core_x, 1, core_x, 6, /*count=*/6);
+        tk::multicast(cb_shifted_max_parts, 0, /*tiles=*/1, receivers, /*linked=*/true);
+        reader_column_sent.broadcast(receivers);
+        noc_async_writes_flushed();
+    } else {
+        reader_column_ready.increment(grid.core(core_x, 0));
+        reader_column_sent.wait(1);
+    }
+    cb_push_back(cb_shifted_max_parts, 1);
+
+    // Read a tile of shifted.max.parts on one core of each group, which multicasts to the rest
+    cb_reserve_back(cb_shifted_max_parts_2, 1);
+    if (core_y == 0) {
+        noc_async_read_page((core_x % 4) + 4, shifted_max_parts, tk::reserved(cb_shifted_max_parts_2, 0));
+        noc_async_read_barrier();
+        reader_column_ready.wait(6);
+        const auto receivers = grid.group(core_x, 1, core_x, 6, /*count=*/6);
+        tk::multicast(cb_shifted_max_parts_2, 0, /*tiles=*/1, receivers, /*linked=*/true);
+        reader_column_sent.broadcast(receivers);
+        noc_async_writes_flushed();
+    } else {
+        reader_column_ready.increment(grid.core(core_x, 0));
+        reader_column_sent.wait(1);
+    }
+    cb_push_back(cb_shifted_max_parts_2, 1);
+
+    // Read a tile of shifted.max.parts on one core of each group, which multicasts to the rest
+    cb_reserve_back(cb_shifted_max_parts_3, 1);
+    if (core_y == 0) {
+        noc_async_read_page((core_x % 4) + 8, shifted_max_parts, tk::reserved(cb_shifted_max_parts_3, 0));
+        noc_async_read_barrier();
+        reader_column_ready.wait(6);
+        const auto receivers = grid.group(core_x, 1, core_x, 6, /*count=*/6);
+        tk::multicast(cb_shifted_max_parts_3, 0, /*tiles=*/1, receivers, /*linked=*/true);
+        reader_column_sent.broadcast(receivers);
+        noc_async_writes_flushed();
+    } else {
+        reader_column_ready.increment(grid.core(core_x, 0));
+        reader_column_sent.wait(1);
+    }
+    cb_push_back(cb_shifted_max_parts_3, 1);
+
+    // Loop over v, for loss.sum.parts  (cross_entropy.tk:6)
+    for (int32_t v = 0; v < 5; ++v) {
+        // Read a tile of logits
+        cb_reserve_back(cb_logits, 1);
+        if (core_y * 10 + (core_x / 4) * 5 + v < 63) {
+            noc_async_read_page(
+                (core_x % 4) * 63 + core_y * 10 + (core_x / 4) * 5 + v, logits, tk::reserved(cb_logits, 0));
+        }
+        noc_async_read_barrier();
+        cb_push_back(cb_logits, 1);
+    }
+    noc_async_write_barrier();
+    noc_async_atomic_barrier();
 }

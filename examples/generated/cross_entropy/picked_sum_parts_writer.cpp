@@ -4,66 +4,31 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_labels = 0;  // 1 i32 tile, unpacked straight to DST
-    constexpr uint32_t cb_shifted_max_parts = 1;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_shifted_max_parts_2 = 2;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_shifted_max_parts_3 = 3;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_picked_sum_parts_2 = 8;  // 1 f32 tile
-    constexpr auto labels_args = TensorAccessorArgs<0>();
-    const auto labels = TensorAccessor(labels_args, get_common_arg_val<uint32_t>(0));  // i32[100]
-    constexpr auto shifted_max_parts_args = TensorAccessorArgs<labels_args.next_compile_time_args_offset()>();
-    // f32[3, 100, 1]
-    const auto shifted_max_parts = TensorAccessor(shifted_max_parts_args, get_common_arg_val<uint32_t>(1));
-    constexpr auto picked_sum_parts_args = TensorAccessorArgs<shifted_max_parts_args.next_compile_time_args_offset()>();
+    constexpr uint32_t cb_picked_sum_parts = 9;  // 1 f32 tile
+    constexpr uint32_t cb_loss_sum_parts = 10;  // 1 f32 tile
+    constexpr auto picked_sum_parts_args = TensorAccessorArgs<0>();
     // f32[13, 100, 1]
-    const auto picked_sum_parts = TensorAccessor(picked_sum_parts_args, get_common_arg_val<uint32_t>(2));
-    constexpr tk::Grid grid{/*x_table=*/3, /*y_table=*/11};
-    tk::Semaphore writer_column_ready{0};
-    tk::Semaphore writer_column_sent{1};
+    const auto picked_sum_parts = TensorAccessor(picked_sum_parts_args, get_common_arg_val<uint32_t>(0));
+    constexpr auto loss_sum_parts_args = TensorAccessorArgs<picked_sum_parts_args.next_compile_time_args_offset()>();
+    // f32[13, 100, 1]
+    const auto loss_sum_parts = TensorAccessor(loss_sum_parts_args, get_common_arg_val<uint32_t>(1));
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
-    // Read a tile of labels on one core of each group, which multicasts to the rest
-    cb_reserve_back(cb_labels, 1);
-    if (core_y == 0) {
-        noc_async_read_page(core_x % 4, labels, tk::reserved(cb_labels, 0));
-        noc_async_read_barrier();
-        writer_column_ready.wait(6);
-        const auto receivers = grid.group(core_x, 1, core_x, 6, /*count=*/6);
-        tk::multicast(cb_labels, 0, /*tiles=*/1, receivers, /*linked=*/true);
-        writer_column_sent.broadcast(receivers);
-        noc_async_writes_flushed();
-    } else {
-        writer_column_ready.increment(grid.core(core_x, 0));
-        writer_column_sent.wait(1);
-    }
-    cb_push_back(cb_labels, 1);
-
-    // Read a tile of shifted.max.parts
-    cb_reserve_back(cb_shifted_max_parts, 1);
-    noc_async_read_page(core_x % 4, shifted_max_parts, tk::reserved(cb_shifted_max_parts, 0));
-    noc_async_read_barrier();
-    cb_push_back(cb_shifted_max_parts, 1);
-
-    // Read a tile of shifted.max.parts
-    cb_reserve_back(cb_shifted_max_parts_2, 1);
-    noc_async_read_page((core_x % 4) + 4, shifted_max_parts, tk::reserved(cb_shifted_max_parts_2, 0));
-    noc_async_read_barrier();
-    cb_push_back(cb_shifted_max_parts_2, 1);
-
-    // Read a tile of shifted.max.parts
-    cb_reserve_back(cb_shifted_max_parts_3, 1);
-    noc_async_read_page((core_x % 4) + 8, shifted_max_parts, tk::reserved(cb_shifted_max_parts_3, 0));
-    noc_async_read_barrier();
-    cb_push_back(cb_shifted_max_parts_3, 1);
-
     // Write a tile of picked.sum.parts
-    cb_wait_front(cb_picked_sum_parts_2, 1);
+    cb_wait_front(cb_picked_sum_parts, 1);
     if (core_y * 2 + (core_x / 4) < 13) {
-        noc_async_write_page(core_y * 8 + core_x, picked_sum_parts, tk::awaited(cb_picked_sum_parts_2, 0));
+        noc_async_write_page(core_y * 8 + core_x, picked_sum_parts, tk::awaited(cb_picked_sum_parts, 0));
     }
     noc_async_writes_flushed();
-    cb_pop_front(cb_picked_sum_parts_2, 1);
+    cb_pop_front(cb_picked_sum_parts, 1);
+
+    // Write a tile of loss.sum.parts
+    cb_wait_front(cb_loss_sum_parts, 1);
+    if (core_y * 2 + (core_x / 4) < 13) {
+        noc_async_write_page(core_y * 8 + core_x, loss_sum_parts, tk::awaited(cb_loss_sum_parts, 0));
+    }
+    noc_async_writes_flushed();
+    cb_pop_front(cb_loss_sum_parts, 1);
     noc_async_write_barrier();
-    noc_async_atomic_barrier();
 }

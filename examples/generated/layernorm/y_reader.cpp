@@ -5,21 +5,16 @@
 
 void kernel_main() {
     constexpr uint32_t cb_x = 0;  // 4 bf16 tiles
-    constexpr uint32_t cb_centred_sum_parts = 1;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_centred_sum_parts_2 = 2;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_x_2 = 6;  // 32 bf16 tiles
-    constexpr uint32_t cb_gamma = 7;  // 4 bf16 tiles
-    constexpr uint32_t cb_beta = 8;  // 4 bf16 tiles
+    constexpr uint32_t cb_x_2 = 1;  // 32 bf16 tiles
+    constexpr uint32_t cb_gamma = 5;  // 4 bf16 tiles
+    constexpr uint32_t cb_beta = 6;  // 4 bf16 tiles
     constexpr auto x_args = TensorAccessorArgs<0>();
     const auto x = TensorAccessor(x_args, get_common_arg_val<uint32_t>(0));  // bf16[256, 1000]
-    constexpr auto centred_sum_parts_args = TensorAccessorArgs<x_args.next_compile_time_args_offset()>();
-    // f32[2, 256, 1]
-    const auto centred_sum_parts = TensorAccessor(centred_sum_parts_args, get_common_arg_val<uint32_t>(1));
-    constexpr auto gamma_args = TensorAccessorArgs<centred_sum_parts_args.next_compile_time_args_offset()>();
-    const auto gamma = TensorAccessor(gamma_args, get_common_arg_val<uint32_t>(2));  // bf16[1000]
+    constexpr auto gamma_args = TensorAccessorArgs<x_args.next_compile_time_args_offset()>();
+    const auto gamma = TensorAccessor(gamma_args, get_common_arg_val<uint32_t>(1));  // bf16[1000]
     constexpr auto beta_args = TensorAccessorArgs<gamma_args.next_compile_time_args_offset()>();
-    const auto beta = TensorAccessor(beta_args, get_common_arg_val<uint32_t>(3));  // bf16[1000]
-    constexpr tk::Grid grid{/*x_table=*/4, /*y_table=*/12};
+    const auto beta = TensorAccessor(beta_args, get_common_arg_val<uint32_t>(2));  // bf16[1000]
+    constexpr tk::Grid grid{/*x_table=*/3, /*y_table=*/11};
     tk::Semaphore reader_column_ready{0};
     tk::Semaphore reader_column_sent{1};
     tk::Semaphore reader_row_ready{2};
@@ -35,19 +30,7 @@ void kernel_main() {
     noc_async_read_barrier();
     cb_push_back(cb_x, 4);
 
-    // Read a tile of centred.sum.parts
-    cb_reserve_back(cb_centred_sum_parts, 1);
-    noc_async_read_page(core_x, centred_sum_parts, tk::reserved(cb_centred_sum_parts, 0));
-    noc_async_read_barrier();
-    cb_push_back(cb_centred_sum_parts, 1);
-
-    // Read a tile of centred.sum.parts
-    cb_reserve_back(cb_centred_sum_parts_2, 1);
-    noc_async_read_page(core_x + 8, centred_sum_parts, tk::reserved(cb_centred_sum_parts_2, 0));
-    noc_async_read_barrier();
-    cb_push_back(cb_centred_sum_parts_2, 1);
-
-    // Loop over n, for variance.sum  (layernorm.tk:5)
+    // Loop over n, for x  (layernorm.tk:3)
     for (int32_t n = 0; n < 8; ++n) {
         // Read 1x4 tiles of x on one core of each group, which multicasts to the rest
         cb_reserve_back(cb_x_2, 4);

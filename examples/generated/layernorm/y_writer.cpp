@@ -4,7 +4,7 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_y = 9;  // 4 bf16 tiles
+    constexpr uint32_t cb_y = 7;  // 4 bf16 tiles
     constexpr auto y_args = TensorAccessorArgs<0>();
     const auto y = TensorAccessor(y_args, get_common_arg_val<uint32_t>(0));  // bf16[256, 1000]
     const int32_t core_x = get_absolute_logical_x();

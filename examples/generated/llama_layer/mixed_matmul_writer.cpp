@@ -11,15 +11,28 @@ void kernel_main() {
     constexpr auto mixed_matmul_args = TensorAccessorArgs<weights_args.next_compile_time_args_offset()>();
     // bf16[2, 2, 128, 64]
     const auto mixed_matmul = TensorAccessor(mixed_matmul_args, get_common_arg_val<uint32_t>(1));
+    constexpr tk::Grid grid{/*x_table=*/2, /*y_table=*/4};
+    tk::Semaphore writer_row_ready{0};
+    tk::Semaphore writer_row_sent{1};
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
-    // Read 2x4 tiles of weights
+    // Read 2x4 tiles of weights on one core of each group, which multicasts to the rest
     cb_reserve_back(cb_weights, 8);
-    for (int32_t tile = 0; tile < 8; ++tile) {
-        noc_async_read_page(core_y * 8 + tile, weights, tk::reserved(cb_weights, tile));
+    if (core_x == 0) {
+        for (int32_t tile = 0; tile < 8; ++tile) {
+            noc_async_read_page(core_y * 8 + tile, weights, tk::reserved(cb_weights, tile));
+        }
+        noc_async_read_barrier();
+        writer_row_ready.wait(1);
+        const auto receivers = grid.group(1, core_y, 1, core_y, /*count=*/1);
+        tk::multicast(cb_weights, 0, /*tiles=*/8, receivers, /*linked=*/true);
+        writer_row_sent.broadcast(receivers);
+        noc_async_writes_flushed();
+    } else {
+        writer_row_ready.increment(grid.core(0, core_y));
+        writer_row_sent.wait(1);
     }
-    noc_async_read_barrier();
     cb_push_back(cb_weights, 8);
 
     // Write 2x1 tiles of mixed.matmul
@@ -30,4 +43,5 @@ void kernel_main() {
     noc_async_writes_flushed();
     cb_pop_front(cb_mixed_matmul, 2);
     noc_async_write_barrier();
+    noc_async_atomic_barrier();
 }

@@ -7,24 +7,22 @@
 
 void kernel_main() {
     constexpr uint32_t cb_x = 0;  // 8 bf16 tiles
-    constexpr uint32_t cb_normed_mul_sum = 1;  // 4 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_normed_sum = 1;  // 1 f32 tile, unpacked straight to DST
     constexpr uint32_t cb_normed_rsqrt = 2;  // 1 f32 tile, unpacked straight to DST
     constexpr uint32_t cb_attention_gain = 3;  // 8 bf16 tiles
     constexpr uint32_t cb_normed = 4;  // 8 bf16 tiles
     const uint32_t eps_bits = get_common_arg_val<uint32_t>(0);
 
-    compute_kernel_hw_startup(cb_x, cb_x, cb_normed_mul_sum);
+    compute_kernel_hw_startup(cb_x, cb_x, cb_normed_sum);
 
-    // Loop over d, for normed.sum  (llama_layer.tk:13)
-    cb_reserve_back(cb_normed_mul_sum, 4);
+    // normed_sum += x * x  (llama_layer.tk:13)
+    cb_wait_front(cb_x, 8);
+    cb_reserve_back(cb_normed_sum, 1);
     copy_init(cb_x);
     tk::sfpu_init();
-    for (int32_t d = 0; d < 2; ++d) {
-        // normed_mul_sum += x * x  (llama_layer.tk:13)
-        cb_wait_front(cb_x, d * 4 + 4);
-        pack_reconfig_l1_acc(d > 0);
+    for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
         tile_regs_acquire();
-        for (int32_t tile = 0; tile < 4; ++tile) copy_tile(cb_x, d * 4 + tile, tile);
+        for (int32_t tile = 0; tile < 4; ++tile) copy_tile(cb_x, sub_c * 4 + tile, tile);
         for (int32_t tile = 0; tile < 4; ++tile) {
             MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
                 vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
@@ -37,23 +35,22 @@ void kernel_main() {
         }
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 4; ++tile) pack_tile<true>(tile, cb_normed_mul_sum, tile);
-        tile_regs_release();
+        for (int32_t tile = 0; tile < 4; ++tile) {
+            pack_reconfig_l1_acc(sub_c * 4 + tile > 0);
+            pack_tile<true>(tile, cb_normed_sum, 0);
+        }
         pack_reconfig_l1_acc(false);
+        tile_regs_release();
     }
-    cb_push_back(cb_normed_mul_sum, 4);
+    cb_push_back(cb_normed_sum, 1);
 
-    // normed_rsqrt = rsqrt(sum(normed_mul_sum) * 0.00390625 + eps)  (llama_layer.tk:13)
-    cb_wait_front(cb_normed_mul_sum, 4);
+    // normed_rsqrt = rsqrt(sum(normed_sum) * 0.00390625 + eps)  (llama_layer.tk:13)
+    cb_wait_front(cb_normed_sum, 1);
     cb_reserve_back(cb_normed_rsqrt, 1);
     tile_regs_acquire();
-    reconfig_data_format_srca(cb_normed_mul_sum);
-    copy_init(cb_normed_mul_sum);
-    copy_tile(cb_normed_mul_sum, 0, 0);
-    copy_tile(cb_normed_mul_sum, 1, 1);
-    copy_tile(cb_normed_mul_sum, 2, 2);
-    copy_tile(cb_normed_mul_sum, 3, 3);
-    tk::combine<tk::op::add, 1, 2, 3>(0);
+    reconfig_data_format_srca(cb_normed_sum);
+    copy_init(cb_normed_sum);
+    copy_tile(cb_normed_sum, 0, 0);
     tk::fold_cols<tk::op::add>(0);
     MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
         vFloat normed_sum = tk::load(0, 0);
@@ -68,57 +65,55 @@ void kernel_main() {
     pack_tile<true>(0, cb_normed_rsqrt, 0);
     tile_regs_release();
     cb_push_back(cb_normed_rsqrt, 1);
-    cb_pop_front(cb_normed_mul_sum, 4);
+    cb_pop_front(cb_normed_sum, 1);
 
+    // normed = x * normed_rsqrt * attention_gain  (llama_layer.tk:13)
     cb_wait_front(cb_normed_rsqrt, 1);
+    cb_wait_front(cb_attention_gain, 8);
+    cb_reserve_back(cb_normed, 8);
     pack_reconfig_data_format(cb_normed);
-    for (int32_t d = 0; d < 2; ++d) {
-        // normed = x * normed_rsqrt * attention_gain  (llama_layer.tk:13)
-        cb_wait_front(cb_attention_gain, 4);
-        cb_reserve_back(cb_normed, 4);
-        for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
-            tile_regs_acquire();
-            reconfig_data_format_srca(cb_normed_rsqrt);
-            copy_init(cb_normed_rsqrt);
-            copy_tile(cb_normed_rsqrt, 0, 3);
-            reconfig_data_format_srca(cb_x);
-            copy_init(cb_x);
-            for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_x, d * 4 + sub_c * 2 + tile, tile);
-            for (int32_t tile = 0; tile < 2; ++tile) {
-                MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
-                    vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
-                    vFloat x_c = tk::load(0, 8), x_d = tk::load(0, 9);
-                    vFloat normed_rsqrt = tk::load(3 - tile, 0);
-                    vFloat normed_mul_2_a = tk::mul(x_a, normed_rsqrt), normed_mul_2_b = tk::mul(x_b, normed_rsqrt);
-                    vFloat normed_mul_2_c = tk::mul(x_c, normed_rsqrt), normed_mul_2_d = tk::mul(x_d, normed_rsqrt);
-                    tk::store(0, 0, normed_mul_2_a); tk::store(0, 1, normed_mul_2_b);
-                    tk::store(0, 8, normed_mul_2_c); tk::store(0, 9, normed_mul_2_d);
-                })));
-            }
-            for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_attention_gain, sub_c * 2 + tile, tile + 2);
-            for (int32_t tile = 0; tile < 2; ++tile) tk::spread_rows(tile + 2);
-            for (int32_t tile = 0; tile < 2; ++tile) {
-                MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
-                    vFloat normed_mul_2_a = tk::load(0, 0), normed_mul_2_b = tk::load(0, 1);
-                    vFloat normed_mul_2_c = tk::load(0, 8), normed_mul_2_d = tk::load(0, 9);
-                    vFloat attention_gain_a = tk::load(2, 0), attention_gain_b = tk::load(2, 1);
-                    vFloat attention_gain_c = tk::load(2, 8), attention_gain_d = tk::load(2, 9);
-                    vFloat normed_a = tk::mul(normed_mul_2_a, attention_gain_a);
-                    vFloat normed_b = tk::mul(normed_mul_2_b, attention_gain_b);
-                    vFloat normed_c = tk::mul(normed_mul_2_c, attention_gain_c);
-                    vFloat normed_d = tk::mul(normed_mul_2_d, attention_gain_d);
-                    tk::store(0, 0, normed_a); tk::store(0, 1, normed_b);
-                    tk::store(0, 8, normed_c); tk::store(0, 9, normed_d);
-                })));
-            }
-            tile_regs_commit();
-            tile_regs_wait();
-            for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_normed, sub_c * 2 + tile);
-            tile_regs_release();
+    for (int32_t sub_c = 0; sub_c < 4; ++sub_c) {
+        tile_regs_acquire();
+        reconfig_data_format_srca(cb_normed_rsqrt);
+        copy_init(cb_normed_rsqrt);
+        copy_tile(cb_normed_rsqrt, 0, 3);
+        reconfig_data_format_srca(cb_x);
+        copy_init(cb_x);
+        for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_x, sub_c * 2 + tile, tile);
+        for (int32_t tile = 0; tile < 2; ++tile) {
+            MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
+                vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
+                vFloat x_c = tk::load(0, 8), x_d = tk::load(0, 9);
+                vFloat normed_rsqrt = tk::load(3 - tile, 0);
+                vFloat normed_mul_2_a = tk::mul(x_a, normed_rsqrt), normed_mul_2_b = tk::mul(x_b, normed_rsqrt);
+                vFloat normed_mul_2_c = tk::mul(x_c, normed_rsqrt), normed_mul_2_d = tk::mul(x_d, normed_rsqrt);
+                tk::store(0, 0, normed_mul_2_a); tk::store(0, 1, normed_mul_2_b);
+                tk::store(0, 8, normed_mul_2_c); tk::store(0, 9, normed_mul_2_d);
+            })));
         }
-        cb_push_back(cb_normed, 4);
-        cb_pop_front(cb_attention_gain, 4);
+        for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_attention_gain, sub_c * 2 + tile, tile + 2);
+        for (int32_t tile = 0; tile < 2; ++tile) tk::spread_rows(tile + 2);
+        for (int32_t tile = 0; tile < 2; ++tile) {
+            MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
+                vFloat normed_mul_2_a = tk::load(0, 0), normed_mul_2_b = tk::load(0, 1);
+                vFloat normed_mul_2_c = tk::load(0, 8), normed_mul_2_d = tk::load(0, 9);
+                vFloat attention_gain_a = tk::load(2, 0), attention_gain_b = tk::load(2, 1);
+                vFloat attention_gain_c = tk::load(2, 8), attention_gain_d = tk::load(2, 9);
+                vFloat normed_a = tk::mul(normed_mul_2_a, attention_gain_a);
+                vFloat normed_b = tk::mul(normed_mul_2_b, attention_gain_b);
+                vFloat normed_c = tk::mul(normed_mul_2_c, attention_gain_c);
+                vFloat normed_d = tk::mul(normed_mul_2_d, attention_gain_d);
+                tk::store(0, 0, normed_a); tk::store(0, 1, normed_b);
+                tk::store(0, 8, normed_c); tk::store(0, 9, normed_d);
+            })));
+        }
+        tile_regs_commit();
+        tile_regs_wait();
+        for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_normed, sub_c * 2 + tile);
+        tile_regs_release();
     }
+    cb_push_back(cb_normed, 8);
     cb_pop_front(cb_x, 8);
     cb_pop_front(cb_normed_rsqrt, 1);
+    cb_pop_front(cb_attention_gain, 8);
 }

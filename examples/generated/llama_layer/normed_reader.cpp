@@ -15,36 +15,29 @@ void kernel_main() {
     tk::Semaphore reader_row_sent{1};
     const int32_t core_x = get_absolute_logical_x();
 
-    // Loop over d, for x  (llama_layer.tk:9)
-    for (int32_t d = 0; d < 2; ++d) {
-        // Read 1x4 tiles of x
-        cb_reserve_back(cb_x, 4);
-        for (int32_t tile = 0; tile < 4; ++tile) {
-            noc_async_read_page(core_x * 8 + d * 4 + tile, x, tk::reserved(cb_x, tile));
+    // Read 1x8 tiles of x
+    cb_reserve_back(cb_x, 8);
+    for (int32_t tile = 0; tile < 8; ++tile) noc_async_read_page(core_x * 8 + tile, x, tk::reserved(cb_x, tile));
+    noc_async_read_barrier();
+    cb_push_back(cb_x, 8);
+
+    // Read 1x8 tiles of attention_gain on one core of each group, which multicasts to the rest
+    cb_reserve_back(cb_attention_gain, 8);
+    if (core_x == 0) {
+        for (int32_t tile = 0; tile < 8; ++tile) {
+            noc_async_read_page(tile, attention_gain, tk::reserved(cb_attention_gain, tile));
         }
         noc_async_read_barrier();
-        cb_push_back(cb_x, 4);
+        reader_row_ready.wait(3);
+        const auto receivers = grid.group(1, 0, 3, 0, /*count=*/3);
+        tk::multicast(cb_attention_gain, 0, /*tiles=*/8, receivers, /*linked=*/true);
+        reader_row_sent.broadcast(receivers);
+        noc_async_writes_flushed();
+    } else {
+        reader_row_ready.increment(grid.core(0, 0));
+        reader_row_sent.wait(1);
     }
-
-    for (int32_t d = 0; d < 2; ++d) {
-        // Read 1x4 tiles of attention_gain on one core of each group, which multicasts to the rest
-        cb_reserve_back(cb_attention_gain, 4);
-        if (core_x == 0) {
-            for (int32_t tile = 0; tile < 4; ++tile) {
-                noc_async_read_page(d * 4 + tile, attention_gain, tk::reserved(cb_attention_gain, tile));
-            }
-            noc_async_read_barrier();
-            reader_row_ready.wait(3);
-            const auto receivers = grid.group(1, 0, 3, 0, /*count=*/3);
-            tk::multicast(cb_attention_gain, 0, /*tiles=*/4, receivers, /*linked=*/true);
-            reader_row_sent.broadcast(receivers);
-            noc_async_writes_flushed();
-        } else {
-            reader_row_ready.increment(grid.core(0, 0));
-            reader_row_sent.wait(1);
-        }
-        cb_push_back(cb_attention_gain, 4);
-    }
+    cb_push_back(cb_attention_gain, 8);
     noc_async_write_barrier();
     noc_async_atomic_barrier();
 }

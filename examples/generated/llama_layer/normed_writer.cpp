@@ -9,14 +9,12 @@ void kernel_main() {
     const auto normed = TensorAccessor(normed_args, get_common_arg_val<uint32_t>(0));  // bf16[128, 256]
     const int32_t core_x = get_absolute_logical_x();
 
-    for (int32_t d = 0; d < 2; ++d) {
-        // Write 1x4 tiles of normed
-        cb_wait_front(cb_normed, 4);
-        for (int32_t tile = 0; tile < 4; ++tile) {
-            noc_async_write_page(core_x * 8 + d * 4 + tile, normed, tk::awaited(cb_normed, tile));
-        }
-        noc_async_writes_flushed();
-        cb_pop_front(cb_normed, 4);
+    // Write 1x8 tiles of normed
+    cb_wait_front(cb_normed, 8);
+    for (int32_t tile = 0; tile < 8; ++tile) {
+        noc_async_write_page(core_x * 8 + tile, normed, tk::awaited(cb_normed, tile));
     }
+    noc_async_writes_flushed();
+    cb_pop_front(cb_normed, 8);
     noc_async_write_barrier();
 }

@@ -21,12 +21,22 @@ void kernel_main() {
 
     // Loop over d, for normed  (llama_layer.tk:13)
     for (int32_t d = 0; d < 2; ++d) {
-        // Read 1x4 tiles of normed
+        // Read 1x4 tiles of normed on one core of each group, which multicasts to the rest
         cb_reserve_back(cb_normed, 4);
-        for (int32_t tile = 0; tile < 4; ++tile) {
-            noc_async_read_page(core_x * 8 + d * 4 + tile, normed, tk::reserved(cb_normed, tile));
+        if (core_y == core_x) {
+            for (int32_t tile = 0; tile < 4; ++tile) {
+                noc_async_read_page(core_x * 8 + d * 4 + tile, normed, tk::reserved(cb_normed, tile));
+            }
+            noc_async_read_barrier();
+            reader_column_ready.wait(3);
+            const auto receivers = grid.group(core_x, 0, core_x, 3, /*count=*/4, /*loopback=*/true);
+            tk::multicast(cb_normed, 0, /*tiles=*/4, receivers, /*linked=*/true);
+            reader_column_sent.broadcast(receivers);
+            noc_async_write_barrier();
+        } else {
+            reader_column_ready.increment(grid.core(core_x, core_x));
+            reader_column_sent.wait(1);
         }
-        noc_async_read_barrier();
         cb_push_back(cb_normed, 4);
     }
 
@@ -65,6 +75,6 @@ void kernel_main() {
         reader_column_sent.wait(1);
     }
     cb_push_back(cb_sin, 2);
-    noc_async_write_barrier();
     noc_async_atomic_barrier();
+    noc_async_write_barrier();
 }

@@ -4,63 +4,32 @@
 #include "api/compute/common.h"
 #include "api/compute/matmul.h"
 #include "api/compute/tile_move_copy.h"
-#include "tk_sfpu.h"
 
 void kernel_main() {
     constexpr uint32_t cb_residual = 0;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_y_matmul_sum = 1;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_h = 2;  // 16 bf16 tiles
-    constexpr uint32_t cb_w2 = 3;  // 16 bf16 tiles
-    constexpr uint32_t cb_y = 4;  // 1 bf16 tile
+    constexpr uint32_t cb_h = 1;  // 16 bf16 tiles
+    constexpr uint32_t cb_w2 = 2;  // 16 bf16 tiles
+    constexpr uint32_t cb_y = 3;  // 1 bf16 tile
 
-    compute_kernel_hw_startup(cb_w2, cb_h, cb_y_matmul_sum);
+    compute_kernel_hw_startup(cb_residual, cb_h, cb_y);
 
-    // Loop over h, for y.matmul  (llama_layer.tk:25)
-    cb_reserve_back(cb_y_matmul_sum, 1);
-    matmul_block_init(cb_h, cb_w2, /*transpose=*/false, /*ct_dim=*/1, /*rt_dim=*/1, /*kt_dim=*/1);
-    for (int32_t h = 0; h < 2; ++h) {
-        // y_matmul_sum += h @ w2  (llama_layer.tk:25)
-        cb_wait_front(cb_h, 8);
-        cb_wait_front(cb_w2, 8);
-        pack_reconfig_l1_acc(h > 0);
-        tile_regs_acquire();
-        for (int32_t step = 0; step < 8; ++step) matmul_block(cb_h, cb_w2, step, step, 0, false, 1, 1, 1);
-        tile_regs_commit();
-        tile_regs_wait();
-        pack_tile<true>(0, cb_y_matmul_sum, 0);
-        tile_regs_release();
-        pack_reconfig_l1_acc(false);
-        cb_pop_front(cb_h, 8);
-        cb_pop_front(cb_w2, 8);
-    }
-    cb_push_back(cb_y_matmul_sum, 1);
-
-    // y = residual + y_matmul_sum  (llama_layer.tk:25)
+    // y = residual + h @ w2  (llama_layer.tk:25)
     cb_wait_front(cb_residual, 1);
-    cb_wait_front(cb_y_matmul_sum, 1);
+    cb_wait_front(cb_h, 16);
+    cb_wait_front(cb_w2, 16);
     cb_reserve_back(cb_y, 1);
     tile_regs_acquire();
-    reconfig_data_format_srca(cb_residual);
     copy_init(cb_residual);
     copy_tile(cb_residual, 0, 0);
-    copy_tile(cb_y_matmul_sum, 0, 1);
-    tk::sfpu_init();
-    MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
-        vFloat residual_a = tk::load(0, 0), residual_b = tk::load(0, 1);
-        vFloat residual_c = tk::load(0, 8), residual_d = tk::load(0, 9);
-        vFloat y_matmul_sum_a = tk::load(1, 0), y_matmul_sum_b = tk::load(1, 1);
-        vFloat y_matmul_sum_c = tk::load(1, 8), y_matmul_sum_d = tk::load(1, 9);
-        vFloat y_a = residual_a + y_matmul_sum_a, y_b = residual_b + y_matmul_sum_b;
-        vFloat y_c = residual_c + y_matmul_sum_c, y_d = residual_d + y_matmul_sum_d;
-        tk::store(0, 0, y_a); tk::store(0, 1, y_b);
-        tk::store(0, 8, y_c); tk::store(0, 9, y_d);
-    })));
-    pack_reconfig_data_format(cb_y);
+    reconfig_data_format_srca(cb_w2);
+    matmul_block_init(cb_h, cb_w2, /*transpose=*/false, /*ct_dim=*/1, /*rt_dim=*/1, /*kt_dim=*/1);
+    for (int32_t step = 0; step < 16; ++step) matmul_block(cb_h, cb_w2, step, step, 0, false, 1, 1, 1);
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_y, 0);
     tile_regs_release();
     cb_push_back(cb_y, 1);
     cb_pop_front(cb_residual, 1);
-    cb_pop_front(cb_y_matmul_sum, 1);
+    cb_pop_front(cb_h, 16);
+    cb_pop_front(cb_w2, 16);
 }

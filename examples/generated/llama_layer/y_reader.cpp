@@ -5,14 +5,14 @@
 
 void kernel_main() {
     constexpr uint32_t cb_residual = 0;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_w2 = 3;  // 16 bf16 tiles
+    constexpr uint32_t cb_w2 = 2;  // 16 bf16 tiles
     constexpr auto residual_args = TensorAccessorArgs<0>();
     const auto residual = TensorAccessor(residual_args, get_common_arg_val<uint32_t>(0));  // f32[128, 256]
     constexpr auto w2_args = TensorAccessorArgs<residual_args.next_compile_time_args_offset()>();
     const auto w2 = TensorAccessor(w2_args, get_common_arg_val<uint32_t>(1));  // bf16[512, 256]
     constexpr tk::Grid grid{/*x_table=*/2, /*y_table=*/10};
-    tk::Semaphore reader_column_ready{0};
-    tk::Semaphore reader_column_sent{1};
+    tk::Semaphore reader_column_ready{2};
+    tk::Semaphore reader_column_sent{3};
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
@@ -22,26 +22,21 @@ void kernel_main() {
     noc_async_read_barrier();
     cb_push_back(cb_residual, 1);
 
-    // Loop over h, for y.matmul  (llama_layer.tk:25)
-    for (int32_t h = 0; h < 2; ++h) {
-        // Read 8x1 tiles of w2 on one core of each group, which multicasts to the rest
-        cb_reserve_back(cb_w2, 8);
-        if (core_y == 0) {
-            for (int32_t tr = 0; tr < 8; ++tr) {
-                noc_async_read_page(h * 64 + tr * 8 + core_x, w2, tk::reserved(cb_w2, tr));
-            }
-            noc_async_read_barrier();
-            reader_column_ready.wait(3);
-            const auto receivers = grid.group(core_x, 1, core_x, 3, /*count=*/3);
-            tk::multicast(cb_w2, 0, /*tiles=*/8, receivers, /*linked=*/true);
-            reader_column_sent.broadcast(receivers);
-            noc_async_writes_flushed();
-        } else {
-            reader_column_ready.increment(grid.core(core_x, 0));
-            reader_column_sent.wait(1);
-        }
-        cb_push_back(cb_w2, 8);
+    // Read 16x1 tiles of w2 on one core of each group, which multicasts to the rest
+    cb_reserve_back(cb_w2, 16);
+    if (core_y == 0) {
+        for (int32_t tr = 0; tr < 16; ++tr) noc_async_read_page(tr * 8 + core_x, w2, tk::reserved(cb_w2, tr));
+        noc_async_read_barrier();
+        reader_column_ready.wait(3);
+        const auto receivers = grid.group(core_x, 1, core_x, 3, /*count=*/3);
+        tk::multicast(cb_w2, 0, /*tiles=*/16, receivers, /*linked=*/true);
+        reader_column_sent.broadcast(receivers);
+        noc_async_writes_flushed();
+    } else {
+        reader_column_ready.increment(grid.core(core_x, 0));
+        reader_column_sent.wait(1);
     }
+    cb_push_back(cb_w2, 16);
     noc_async_write_barrier();
     noc_async_atomic_barrier();
 }

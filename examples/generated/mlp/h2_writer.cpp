@@ -10,17 +10,30 @@ void kernel_main() {
     const auto h1 = TensorAccessor(h1_args, get_common_arg_val<uint32_t>(0));  // bf16[256, 512]
     constexpr auto h2_args = TensorAccessorArgs<h1_args.next_compile_time_args_offset()>();
     const auto h2 = TensorAccessor(h2_args, get_common_arg_val<uint32_t>(1));  // bf16[256, 512]
+    constexpr tk::Grid grid{/*x_table=*/2, /*y_table=*/10};
+    tk::Semaphore writer_row_ready{0};
+    tk::Semaphore writer_row_sent{1};
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
     // Loop over h_k, for h2.matmul  (mlp.tk:7)
     for (int32_t h_k = 0; h_k < 2; ++h_k) {
-        // Read 1x8 tiles of h1
+        // Read 1x8 tiles of h1 on one core of each group, which multicasts to the rest
         cb_reserve_back(cb_h1, 8);
-        for (int32_t tile = 0; tile < 8; ++tile) {
-            noc_async_read_page(core_y * 16 + h_k * 8 + tile, h1, tk::reserved(cb_h1, tile));
+        if (core_x == h_k * 4) {
+            for (int32_t tile = 0; tile < 8; ++tile) {
+                noc_async_read_page(core_y * 16 + h_k * 8 + tile, h1, tk::reserved(cb_h1, tile));
+            }
+            noc_async_read_barrier();
+            writer_row_ready.wait(7);
+            const auto receivers = grid.group(0, core_y, 7, core_y, /*count=*/8, /*loopback=*/true);
+            tk::multicast(cb_h1, 0, /*tiles=*/8, receivers, /*linked=*/true);
+            writer_row_sent.broadcast(receivers);
+            noc_async_write_barrier();
+        } else {
+            writer_row_ready.increment(grid.core(h_k * 4, core_y));
+            writer_row_sent.wait(1);
         }
-        noc_async_read_barrier();
         cb_push_back(cb_h1, 8);
     }
 
@@ -32,4 +45,5 @@ void kernel_main() {
     noc_async_writes_flushed();
     cb_pop_front(cb_h2, 2);
     noc_async_write_barrier();
+    noc_async_atomic_barrier();
 }

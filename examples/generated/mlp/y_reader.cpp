@@ -37,20 +37,10 @@ void kernel_main() {
         cb_push_back(cb_w3, 8);
     }
 
-    // Read a tile of b3 on one core of each group, which multicasts to the rest
+    // Read a tile of b3
     cb_reserve_back(cb_b3, 1);
-    if (core_y == 0) {
-        noc_async_read_page(core_x, b3, tk::reserved(cb_b3, 0));
-        noc_async_read_barrier();
-        reader_column_ready.wait(7);
-        const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
-        tk::multicast(cb_b3, 0, /*tiles=*/1, receivers, /*linked=*/true);
-        reader_column_sent.broadcast(receivers);
-        noc_async_writes_flushed();
-    } else {
-        reader_column_ready.increment(grid.core(core_x, 0));
-        reader_column_sent.wait(1);
-    }
+    noc_async_read_page(core_x, b3, tk::reserved(cb_b3, 0));
+    noc_async_read_barrier();
     cb_push_back(cb_b3, 1);
     noc_async_write_barrier();
     noc_async_atomic_barrier();

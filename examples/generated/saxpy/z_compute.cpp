@@ -27,10 +27,10 @@ void kernel_main() {
         copy_tile(cb_x, 0, 0);
         copy_tile(cb_y, 0, 1);
         MATH((tk::for_each_pair<8>(0, [&](uint32_t) {
-            vFloat z_scalar = tk::scalar(alpha_bits);
+            vFloat alpha = tk::scalar(alpha_bits);
             vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
             vFloat y_a = tk::load(1, 0), y_b = tk::load(1, 1);
-            vFloat z_a = tk::mad(z_scalar, x_a, y_a), z_b = tk::mad(z_scalar, x_b, y_b);
+            vFloat z_a = tk::mad(alpha, x_a, y_a), z_b = tk::mad(alpha, x_b, y_b);
             tk::store(0, 0, z_a); tk::store(0, 1, z_b);
         })));
         tk::mask<32, 1>(0, 100000 - core_x * 1024 - core_y * 8192 - n * 65536, 0);

@@ -6,70 +6,162 @@
 #include "tk_sfpu.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_e_max_parts = 0;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_e_max_parts_2 = 1;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_e_max_total = 2;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_y_sum_parts_sum = 3;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_y_sum_parts = 4;  // 4 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_y_recip = 5;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_x = 6;  // 4 bf16 tiles
-    constexpr uint32_t cb_y = 7;  // 4 bf16 tiles
+    constexpr uint32_t cb_e_max = 0;  // 2 bf16 tiles
+    constexpr uint32_t cb_x = 1;  // 4 bf16 tiles
+    constexpr uint32_t cb_x_2 = 2;  // 32 bf16 tiles
+    constexpr uint32_t cb_x_masked = 3;  // 4 bf16 tiles
+    constexpr uint32_t cb_e_max_2 = 4;  // 1 bf16 tile
+    constexpr uint32_t cb_e = 5;  // 4 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_e_sum = 6;  // 4 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_y_recip = 7;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_y = 8;  // 4 bf16 tiles
     const int32_t core_y = get_absolute_logical_y();
 
-    compute_kernel_hw_startup(cb_e_max_parts, cb_e_max_parts, cb_e_max_total);
+    compute_kernel_hw_startup(cb_x_2, cb_x_2, cb_e_max);
 
-    // e_max_total = maximum(e_max_parts, e_max_parts_2)  (softmax.tk:4)
-    cb_wait_front(cb_e_max_parts, 1);
-    cb_wait_front(cb_e_max_parts_2, 1);
-    cb_reserve_back(cb_e_max_total, 1);
+    // e_max = -inf  (softmax.tk:4)
+    cb_reserve_back(cb_e_max, 1);
     tile_regs_acquire();
-    copy_init(cb_e_max_parts);
-    copy_tile(cb_e_max_parts, 0, 0);
     tk::sfpu_init();
-    tk::spread_cols(0);
-    copy_tile(cb_e_max_parts_2, 0, 1);
-    tk::spread_cols(1);
     MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
-        vFloat e_max_parts = tk::load(0, 0);
-        vFloat e_max_parts_2 = tk::load(1, 0);
-        vFloat e_max_total = tk::maximum(e_max_parts, e_max_parts_2);
-        tk::store(0, 0, e_max_total); tk::store(0, 1, e_max_total);
-        tk::store(0, 8, e_max_total); tk::store(0, 9, e_max_total);
+        vFloat constant = tk::scalar(0xff800000 /* -inf */);
+        tk::store(0, 0, constant); tk::store(0, 1, constant);
+        tk::store(0, 8, constant); tk::store(0, 9, constant);
     })));
     tile_regs_commit();
     tile_regs_wait();
-    pack_tile<true>(0, cb_e_max_total, 0);
+    pack_tile<true>(0, cb_e_max, 0);
     tile_regs_release();
-    cb_push_back(cb_e_max_total, 1);
-    cb_pop_front(cb_e_max_parts, 1);
-    cb_pop_front(cb_e_max_parts_2, 1);
+    cb_push_back(cb_e_max, 1);
 
-    // Loop over parts, for y.sum.total  (softmax.tk:5)
-    cb_reserve_back(cb_y_sum_parts_sum, 1);
-    for (int32_t parts = 0; parts < 7; ++parts) {
-        // y_sum_parts_sum += y_sum_parts  (softmax.tk:5)
-        cb_wait_front(cb_y_sum_parts, 1);
-        pack_reconfig_l1_acc(parts > 0);
+    // Loop over n, for e.max  (softmax.tk:4)
+    copy_init(cb_x_2);
+    for (int32_t n = 0; n < 8; ++n) {
+        // x_masked = mask(x_2, -inf)  (softmax.tk:4)
+        cb_wait_front(cb_x_2, n * 4 + 4);
+        cb_reserve_back(cb_x_masked, 4);
         tile_regs_acquire();
-        copy_tile(cb_y_sum_parts, 0, 0);
-        tk::spread_cols(0);
+        for (int32_t tile = 0; tile < 4; ++tile) copy_tile(cb_x_2, n * 4 + tile, tile);
+        for (int32_t tile = 0; tile < 4; ++tile) {
+            tk::mask<0, 1>(tile, 1000 - tile * 32 - n * 128, 0xff800000 /* -inf */);
+        }
         tile_regs_commit();
         tile_regs_wait();
-        pack_tile<true>(0, cb_y_sum_parts_sum, 0);
+        for (int32_t tile = 0; tile < 4; ++tile) pack_tile<true>(tile, cb_x_masked, tile);
         tile_regs_release();
-        pack_reconfig_l1_acc(false);
-        cb_pop_front(cb_y_sum_parts, 1);
-    }
-    cb_push_back(cb_y_sum_parts_sum, 1);
+        cb_push_back(cb_x_masked, 4);
 
-    // y_recip = recip(y_sum_parts_sum)  (softmax.tk:5)
-    cb_wait_front(cb_y_sum_parts_sum, 1);
+        // e_max = maximum(e_max, x_masked)  (softmax.tk:4)
+        cb_wait_front(cb_e_max, 1);
+        cb_wait_front(cb_x_masked, 4);
+        cb_reserve_back(cb_e_max, 1);
+        tile_regs_acquire();
+        copy_tile(cb_x_masked, 0, 0);
+        copy_tile(cb_x_masked, 1, 1);
+        copy_tile(cb_x_masked, 2, 2);
+        copy_tile(cb_x_masked, 3, 3);
+        tk::combine<tk::op::maximum, 1, 2, 3>(0);
+        copy_tile(cb_e_max, 0, 1);
+        MATH((tk::for_each_pair<8>(0, [&](uint32_t) {
+            vFloat e_max_a = tk::load(1, 0), e_max_b = tk::load(1, 1);
+            vFloat e_max_a_2 = tk::load(0, 0), e_max_b_2 = tk::load(0, 1);
+            vFloat e_max_a_3 = tk::maximum(e_max_a, e_max_a_2), e_max_b_3 = tk::maximum(e_max_b, e_max_b_2);
+            tk::store(0, 0, e_max_a_3); tk::store(0, 1, e_max_b_3);
+        })));
+        tile_regs_commit();
+        tile_regs_wait();
+        pack_tile<true>(0, cb_e_max, 0);
+        tile_regs_release();
+        cb_push_back(cb_e_max, 1);
+        cb_pop_front(cb_e_max, 1);
+        cb_pop_front(cb_x_masked, 4);
+    }
+
+    // e_max_2 = max(e_max)  (softmax.tk:4)
+    cb_wait_front(cb_e_max, 1);
+    cb_reserve_back(cb_e_max_2, 1);
+    tile_regs_acquire();
+    copy_tile(cb_e_max, 0, 0);
+    tk::fold_cols<tk::op::maximum>(0);
+    tile_regs_commit();
+    tile_regs_wait();
+    pack_tile<true>(0, cb_e_max_2, 0);
+    tile_regs_release();
+    cb_push_back(cb_e_max_2, 1);
+    cb_pop_front(cb_e_max, 1);
+
+    // e = exp(x - e_max_2)  (softmax.tk:4)
+    cb_wait_front(cb_x, 4);
+    cb_wait_front(cb_e_max_2, 1);
+    cb_reserve_back(cb_e, 4);
+    pack_reconfig_data_format(cb_e);
+    for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
+        tile_regs_acquire();
+        for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_x, sub_c * 2 + tile, tile);
+        copy_tile(cb_e_max_2, 0, 3);
+        for (int32_t tile = 0; tile < 2; ++tile) {
+            MATH((tk::for_each_pair<4>(tile, [&](uint32_t) {
+                vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
+                vFloat e_max = tk::load(3 - tile, 0);
+                vFloat e_sub_a = tk::sub(x_a, e_max), e_sub_b = tk::sub(x_b, e_max);
+                auto [e_a, e_b] = tk::exp_coarse(e_sub_a, e_sub_b);
+                tk::store(0, 0, e_a); tk::store(0, 1, e_b);
+            })));
+        }
+        tile_regs_commit();
+        tile_regs_wait();
+        for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_e, sub_c * 2 + tile);
+        tile_regs_release();
+    }
+    cb_push_back(cb_e, 4);
+    cb_pop_front(cb_x, 4);
+
+    // Loop over n, for y.sum  (softmax.tk:5)
+    cb_reserve_back(cb_e_sum, 4);
+    for (int32_t n = 0; n < 8; ++n) {
+        // e = exp(x_2 - e_max_2)
+        // e_sum += mask(e, 0)  (softmax.tk:5)
+        pack_reconfig_l1_acc(n > 0);
+        for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
+            tile_regs_acquire();
+            for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_x_2, n * 4 + sub_c * 2 + tile, tile);
+            copy_tile(cb_e_max_2, 0, 3);
+            for (int32_t tile = 0; tile < 2; ++tile) {
+                MATH((tk::for_each_pair<4>(tile, [&](uint32_t) {
+                    vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
+                    vFloat e_max = tk::load(3 - tile, 0);
+                    vFloat e_sub_a = tk::sub(x_a, e_max), e_sub_b = tk::sub(x_b, e_max);
+                    auto [e_a, e_b] = tk::exp_coarse(e_sub_a, e_sub_b);
+                    tk::store(0, 0, e_a); tk::store(0, 1, e_b);
+                })));
+            }
+            for (int32_t tile = 0; tile < 2; ++tile) tk::mask<0, 1>(tile, 1000 - tile * 32 - sub_c * 64 - n * 128, 0);
+            tile_regs_commit();
+            tile_regs_wait();
+            for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_e_sum, sub_c * 2 + tile);
+            tile_regs_release();
+        }
+        pack_reconfig_l1_acc(false);
+    }
+    cb_push_back(cb_e_sum, 4);
+    cb_pop_front(cb_x_2, 32);
+    cb_pop_front(cb_e_max_2, 1);
+
+    // y_recip = recip(sum(e_sum))  (softmax.tk:5)
+    cb_wait_front(cb_e_sum, 4);
     cb_reserve_back(cb_y_recip, 1);
     tile_regs_acquire();
-    copy_tile(cb_y_sum_parts_sum, 0, 0);
+    reconfig_data_format_srca(cb_e_sum);
+    copy_init(cb_e_sum);
+    copy_tile(cb_e_sum, 0, 0);
+    copy_tile(cb_e_sum, 1, 1);
+    copy_tile(cb_e_sum, 2, 2);
+    copy_tile(cb_e_sum, 3, 3);
+    tk::combine<tk::op::add, 1, 2, 3>(0);
+    tk::fold_cols<tk::op::add>(0);
     MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
-        vFloat y_sum_parts_sum = tk::load(0, 0);
-        vFloat y_recip = tk::recip_coarse(y_sum_parts_sum);
+        vFloat y_sum = tk::load(0, 0);
+        vFloat y_recip = tk::recip_coarse(y_sum);
         tk::store(0, 0, y_recip); tk::store(0, 1, y_recip);
         tk::store(0, 8, y_recip); tk::store(0, 9, y_recip);
     })));
@@ -78,44 +170,36 @@ void kernel_main() {
     pack_tile<true>(0, cb_y_recip, 0);
     tile_regs_release();
     cb_push_back(cb_y_recip, 1);
-    cb_pop_front(cb_y_sum_parts_sum, 1);
+    cb_pop_front(cb_e_sum, 4);
 
-    cb_wait_front(cb_e_max_total, 1);
+    // y = e * y_recip
+    // y = mask(y, 0)  (softmax.tk:9)
+    cb_wait_front(cb_e, 4);
     cb_wait_front(cb_y_recip, 1);
+    cb_reserve_back(cb_y, 4);
     pack_reconfig_data_format(cb_y);
-    for (int32_t n = 0; n < 2; ++n) {
-        // e = exp(x - e_max_total)
-        // y = e * y_recip
-        // y = mask(y, 0)  (softmax.tk:9)
-        cb_wait_front(cb_x, 2);
-        cb_reserve_back(cb_y, 2);
+    for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
         tile_regs_acquire();
-        reconfig_data_format_srca(cb_x);
-        copy_init(cb_x);
-        for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_x, tile, tile);
-        reconfig_data_format_srca(cb_e_max_total);
-        copy_init(cb_e_max_total);
-        copy_tile(cb_e_max_total, 0, 3);
-        copy_tile(cb_y_recip, 0, 2);
+        for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_e, sub_c * 2 + tile, tile);
+        copy_tile(cb_y_recip, 0, 3);
         for (int32_t tile = 0; tile < 2; ++tile) {
-            MATH((tk::for_each_pair<4>(tile, [&](uint32_t) {
-                vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
-                vFloat e_max_total = tk::load(3 - tile, 0);
-                vFloat e_sub_a = tk::sub(x_a, e_max_total), e_sub_b = tk::sub(x_b, e_max_total);
-                auto [e_a, e_b] = tk::exp_coarse(e_sub_a, e_sub_b);
-                vFloat y_recip = tk::load(2 - tile, 0);
+            MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
+                vFloat e_a = tk::load(0, 0), e_b = tk::load(0, 1);
+                vFloat e_c = tk::load(0, 8), e_d = tk::load(0, 9);
+                vFloat y_recip = tk::load(3 - tile, 0);
                 vFloat y_a = tk::mul(e_a, y_recip), y_b = tk::mul(e_b, y_recip);
+                vFloat y_c = tk::mul(e_c, y_recip), y_d = tk::mul(e_d, y_recip);
                 tk::store(0, 0, y_a); tk::store(0, 1, y_b);
+                tk::store(0, 8, y_c); tk::store(0, 9, y_d);
             })));
         }
-        for (int32_t tile = 0; tile < 2; ++tile) tk::mask<0, 1>(tile, 1000 - tile * 32 - core_y * 64 - n * 512, 0);
+        for (int32_t tile = 0; tile < 2; ++tile) tk::mask<0, 1>(tile, 1000 - tile * 32 - sub_c * 64 - core_y * 128, 0);
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_y, tile);
+        for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_y, sub_c * 2 + tile);
         tile_regs_release();
-        cb_push_back(cb_y, 2);
-        cb_pop_front(cb_x, 2);
     }
-    cb_pop_front(cb_e_max_total, 1);
+    cb_push_back(cb_y, 4);
+    cb_pop_front(cb_e, 4);
     cb_pop_front(cb_y_recip, 1);
 }

@@ -4,47 +4,44 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_e_max_parts = 0;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_e_max_parts_2 = 1;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_y_sum_parts = 4;  // 4 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_x = 6;  // 4 bf16 tiles
-    constexpr auto e_max_parts_args = TensorAccessorArgs<0>();
-    const auto e_max_parts = TensorAccessor(e_max_parts_args, get_common_arg_val<uint32_t>(0));  // f32[2, 256, 1]
-    constexpr auto y_sum_parts_args = TensorAccessorArgs<e_max_parts_args.next_compile_time_args_offset()>();
-    const auto y_sum_parts = TensorAccessor(y_sum_parts_args, get_common_arg_val<uint32_t>(1));  // f32[7, 256, 1]
-    constexpr auto x_args = TensorAccessorArgs<y_sum_parts_args.next_compile_time_args_offset()>();
-    const auto x = TensorAccessor(x_args, get_common_arg_val<uint32_t>(2));  // bf16[256, 1000]
+    constexpr uint32_t cb_x = 1;  // 4 bf16 tiles
+    constexpr uint32_t cb_x_2 = 2;  // 32 bf16 tiles
+    constexpr auto x_args = TensorAccessorArgs<0>();
+    const auto x = TensorAccessor(x_args, get_common_arg_val<uint32_t>(0));  // bf16[256, 1000]
+    constexpr tk::Grid grid{/*x_table=*/1, /*y_table=*/9};
+    tk::Semaphore reader_column_ready{0};
+    tk::Semaphore reader_column_sent{1};
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
-    // Read a tile of e.max.parts
-    cb_reserve_back(cb_e_max_parts, 1);
-    noc_async_read_page(core_x, e_max_parts, tk::reserved(cb_e_max_parts, 0));
-    noc_async_read_barrier();
-    cb_push_back(cb_e_max_parts, 1);
-
-    // Read a tile of e.max.parts
-    cb_reserve_back(cb_e_max_parts_2, 1);
-    noc_async_read_page(core_x + 8, e_max_parts, tk::reserved(cb_e_max_parts_2, 0));
-    noc_async_read_barrier();
-    cb_push_back(cb_e_max_parts_2, 1);
-
-    // Loop over parts, for y.sum.total  (softmax.tk:5)
-    for (int32_t parts = 0; parts < 7; ++parts) {
-        // Read a tile of y.sum.parts
-        cb_reserve_back(cb_y_sum_parts, 1);
-        noc_async_read_page(parts * 8 + core_x, y_sum_parts, tk::reserved(cb_y_sum_parts, 0));
-        noc_async_read_barrier();
-        cb_push_back(cb_y_sum_parts, 1);
+    // Read 1x4 tiles of x
+    cb_reserve_back(cb_x, 4);
+    for (int32_t tile = 0; tile < 4; ++tile) {
+        noc_async_read_page(core_x * 32 + core_y * 4 + tile, x, tk::reserved(cb_x, tile));
     }
+    noc_async_read_barrier();
+    cb_push_back(cb_x, 4);
 
-    for (int32_t n = 0; n < 2; ++n) {
-        // Read 1x2 tiles of x
-        cb_reserve_back(cb_x, 2);
-        for (int32_t tile = 0; tile < 2; ++tile) {
-            noc_async_read_page(core_x * 32 + n * 16 + core_y * 2 + tile, x, tk::reserved(cb_x, tile));
+    // Loop over n, for x  (softmax.tk:8)
+    for (int32_t n = 0; n < 8; ++n) {
+        // Read 1x4 tiles of x on one core of each group, which multicasts to the rest
+        cb_reserve_back(cb_x_2, 4);
+        if (core_y == 0) {
+            for (int32_t tile = 0; tile < 4; ++tile) {
+                noc_async_read_page(core_x * 32 + n * 4 + tile, x, tk::reserved(cb_x_2, tile));
+            }
+            noc_async_read_barrier();
+            reader_column_ready.wait(7);
+            const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
+            tk::multicast(cb_x_2, 0, /*tiles=*/4, receivers, /*linked=*/true);
+            reader_column_sent.broadcast(receivers);
+            noc_async_writes_flushed();
+        } else {
+            reader_column_ready.increment(grid.core(core_x, 0));
+            reader_column_sent.wait(1);
         }
-        noc_async_read_barrier();
-        cb_push_back(cb_x, 2);
+        cb_push_back(cb_x_2, 4);
     }
+    noc_async_write_barrier();
+    noc_async_atomic_barrier();
 }

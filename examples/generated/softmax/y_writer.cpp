@@ -4,20 +4,18 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_y = 7;  // 4 bf16 tiles
+    constexpr uint32_t cb_y = 8;  // 4 bf16 tiles
     constexpr auto y_args = TensorAccessorArgs<0>();
     const auto y = TensorAccessor(y_args, get_common_arg_val<uint32_t>(0));  // bf16[256, 1000]
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
-    for (int32_t n = 0; n < 2; ++n) {
-        // Write 1x2 tiles of y
-        cb_wait_front(cb_y, 2);
-        for (int32_t tile = 0; tile < 2; ++tile) {
-            noc_async_write_page(core_x * 32 + n * 16 + core_y * 2 + tile, y, tk::awaited(cb_y, tile));
-        }
-        noc_async_writes_flushed();
-        cb_pop_front(cb_y, 2);
+    // Write 1x4 tiles of y
+    cb_wait_front(cb_y, 4);
+    for (int32_t tile = 0; tile < 4; ++tile) {
+        noc_async_write_page(core_x * 32 + core_y * 4 + tile, y, tk::awaited(cb_y, tile));
     }
+    noc_async_writes_flushed();
+    cb_pop_front(cb_y, 4);
     noc_async_write_barrier();
 }

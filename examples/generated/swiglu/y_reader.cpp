@@ -8,8 +8,8 @@ void kernel_main() {
     constexpr auto w2_args = TensorAccessorArgs<0>();
     const auto w2 = TensorAccessor(w2_args, get_common_arg_val<uint32_t>(0));  // bf16[1024, 384]
     constexpr tk::Grid grid{/*x_table=*/1, /*y_table=*/7};
-    tk::Semaphore reader_column_ready{0};
-    tk::Semaphore reader_column_sent{1};
+    tk::Semaphore reader_column_ready{2};
+    tk::Semaphore reader_column_sent{3};
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 

@@ -10,17 +10,30 @@ void kernel_main() {
     const auto h = TensorAccessor(h_args, get_common_arg_val<uint32_t>(0));  // bf16[256, 1024]
     constexpr auto y_args = TensorAccessorArgs<h_args.next_compile_time_args_offset()>();
     const auto y = TensorAccessor(y_args, get_common_arg_val<uint32_t>(1));  // bf16[256, 384]
+    constexpr tk::Grid grid{/*x_table=*/2, /*y_table=*/8};
+    tk::Semaphore writer_row_ready{0};
+    tk::Semaphore writer_row_sent{1};
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
     // Loop over h, for y  (swiglu.tk:6)
     for (int32_t h_2 = 0; h_2 < 2; ++h_2) {
-        // Read 1x16 tiles of h
+        // Read 1x16 tiles of h on one core of each group, which multicasts to the rest
         cb_reserve_back(cb_h, 16);
-        for (int32_t tile = 0; tile < 16; ++tile) {
-            noc_async_read_page(core_y * 32 + h_2 * 16 + tile, h, tk::reserved(cb_h, tile));
+        if (core_x == h_2 * 4) {
+            for (int32_t tile = 0; tile < 16; ++tile) {
+                noc_async_read_page(core_y * 32 + h_2 * 16 + tile, h, tk::reserved(cb_h, tile));
+            }
+            noc_async_read_barrier();
+            writer_row_ready.wait(5);
+            const auto receivers = grid.group(0, core_y, 5, core_y, /*count=*/6, /*loopback=*/true);
+            tk::multicast(cb_h, 0, /*tiles=*/16, receivers, /*linked=*/true);
+            writer_row_sent.broadcast(receivers);
+            noc_async_write_barrier();
+        } else {
+            writer_row_ready.increment(grid.core(h_2 * 4, core_y));
+            writer_row_sent.wait(1);
         }
-        noc_async_read_barrier();
         cb_push_back(cb_h, 16);
     }
 
@@ -32,4 +45,5 @@ void kernel_main() {
     noc_async_writes_flushed();
     cb_pop_front(cb_y, 2);
     noc_async_write_barrier();
+    noc_async_atomic_barrier();
 }
