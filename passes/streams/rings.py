@@ -53,7 +53,8 @@ class Ring:
         lap = self.slots * self.producers.size
         before_write: list[Op] = []
         after_write: list[Op] = [noc.WriteBarrierOp()]
-        for program, team in consumers:
+        # Tiling may have found that a stage needs no element of what it loads.
+        for program, team in (each for each in consumers if self._transfers(each[0])):
             stem = self.name if len(consumers) == 1 else f"{self.name}_{program.symbol.data}"
             full = _Signals(f"{stem}_full", self.producers, team, taken)
             after_write += full.send(_THIS)
@@ -65,9 +66,12 @@ class Ring:
             self._guard(program, full.wait(_THIS), after_read)
         self._guard(producer, before_write, after_write)
 
+    def _transfers(self, program: tile.ProgramOp) -> list[noc.TransferOp]:
+        return [op for op in ops_in(program, noc.TransferOp) if op.tensor.data.symbol == self.name]
+
     def _guard(self, program: tile.ProgramOp, before: list[Op], after: list[Op]) -> None:
         """One thread makes all of a stage's transfers of one tensor."""
-        transfers = [op for op in ops_in(program, noc.TransferOp) if op.tensor.data.symbol == self.name]
+        transfers = self._transfers(program)
         slot = self.producers.number_for(_THIS) * self.slots + _THIS // self.producers.size % self.slots
         for op in transfers:
             op.tensor = AccessAttr(Access(self.name, (slot, *map(within_unit, op.tensor.data.index))))
