@@ -63,12 +63,13 @@ class Moves:
         return {key: beyond[abs(step) - 1]} if len(beyond) >= abs(step) else {}
 
     def next_sizes(self, key: Key, direction: int) -> Iterator[Changes]:
-        """The next size, and the one after if that suits a product's subblocks better."""
+        """The next size, and the one after if that suits a product's subblocks better, or needs no masks."""
         near, far = (self.resized(key, direction * step) for step in (1, 2))
         yield near
-        is_product_side = self.space.has_products and key not in self.reduced
-        if far and is_product_side and math.gcd(far[key], 4) > math.gcd(near[key], 4):
+        if far and key in self.reduced and self.space.survey.blocked[key.name] % near[key]:
             yield far
+        elif far and self.space.has_products and key not in self.reduced:
+            yield far if math.gcd(far[key], 4) > math.gcd(near[key], 4) else {}
 
     def fates(self, l1_budget: int) -> Iterator[Changes]:
         for name, repeat in self.trial.survey.repeated.items():
@@ -171,7 +172,10 @@ class Moves:
 
     def fine(self) -> Iterator[Changes]:
         """Changes whose effect on a shared NoC only the engine can tell."""
-        yield from (self.resized(key, step) for step in (-1, 1) for key in self.reduced or self.blocks)
+        for direction in (-1, 1):
+            yield from (
+                each for key in self.reduced or self.blocks for each in self.next_sizes(key, direction)
+            )
         yield from self.assisted()
         yield from self.routes()
         yield self.swapped() if len(set(self.movers.values())) > 1 else {}

@@ -15,6 +15,8 @@ from tkc.placement import Sender
 from tkc.schedule import Kind, Spread
 
 _LIKELY_SPREADS = 3
+_SEED = 10
+"""The longest side, in tiles, of the blocks that a search starts from."""
 _WHOLE_SHARE = 16
 """Blocks of up to this many tiles a side, with nothing kept, are the classic plan for a product. The
 engine times it, so that no error of the closed form can lose to it."""
@@ -86,7 +88,7 @@ class StageSearch:
 
     def _seeds(self, spread: Spread, l1_budget: int) -> Iterator[Trial]:
         """Ever smaller blocks, until they fit with nothing computed twice."""
-        for largest in (10, 5, 2, 1):
+        for largest in (_SEED, _SEED // 2, 2, 1):
             blocks = self.space.seed(spread, largest)
             answers = self.space.keeping(blocks, l1_budget * 2 // 3)
             yield (trial := self.trials.attempt(answers))
@@ -115,13 +117,18 @@ class StageSearch:
         for trial in _distinct(too_big, _spread_of)[:2]:
             best = self.best(l1_budget)
             found.append(shrink(self.space, trial, l1_budget, to_beat=best if best.fits(l1_budget) else None))
-        starts = _distinct((trial for trial in found if trial.fits(l1_budget)), _start_of)
+        starts = _distinct((trial for trial in found if trial.fits(l1_budget)), self._start_of)
         for trial in starts[: 1 if self._is_following else _STARTS]:
             if trial is starts[0] or trial.cost < min(
                 _SECOND_START * starts[0].cost, _OUTRUN * self.best(l1_budget).cost
             ):
                 Descent(self.space, trial, l1_budget, limit).run()
         return self.best(l1_budget)
+
+    def _start_of(self, trial: Trial) -> Hashable:
+        kept = (name for name, each in trial.survey.repeated.items() if each.is_kept and not each.is_read)
+        is_large = any(size > _SEED for size in Moves(self.space, trial).blocks.values())
+        return _spread_of(trial), is_large, *kept
 
     def finish(self, l1_budget: int) -> Trial:
         """Simulate the best few, then tune the winner on the engine."""
@@ -194,11 +201,6 @@ def _distinct(trials: Iterable[Trial], kind: Callable[[Trial], Hashable]) -> lis
 
 def _spread_of(trial: Trial) -> Hashable:
     return next(value for key, value in trial.answers.items() if key.kind is Kind.SPREAD)
-
-
-def _start_of(trial: Trial) -> Hashable:
-    kept = (name for name, repeat in trial.survey.repeated.items() if repeat.is_kept and not repeat.is_read)
-    return _spread_of(trial), *kept
 
 
 def _sharing_of(trial: Trial) -> Hashable:

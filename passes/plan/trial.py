@@ -25,10 +25,11 @@ from tkc.schedule import Choices, Key, Schedule
 Answers = Mapping[Key, Hashable]
 _Open = frozenset[tuple[Key, Hashable]]
 
-_TRAFFIC_WEIGHT = 0.5
+_TRAFFIC_WEIGHT = 0.25
 """DRAM traffic is charged this share of its time again: of two plans nearly as fast, the leaner one suffers
-less from whatever else uses DRAM, and from the model's errors. A temporary takes up DRAM too, and is
-charged twice."""
+less from whatever else uses DRAM, and from the model's errors."""
+_SPILL_WEIGHT = 0.75
+"""The same again for a temporary, which takes up DRAM too."""
 
 _HALO_WEIGHT = 4.0
 """The same for a halo. Thin blocks gain a stencil a few percent at most, and read much of its input twice."""
@@ -129,7 +130,7 @@ class Trials:
                     variant.detach()
             estimated, slots = estimate(program), program.dst_slots
             program.detach()
-            traffic = _TRAFFIC_WEIGHT * (estimated.dram_bytes + estimated.spilled_bytes)
+            traffic = _TRAFFIC_WEIGHT * estimated.dram_bytes + _SPILL_WEIGHT * estimated.spilled_bytes
             traffic += _HALO_WEIGHT * estimated.halo_bytes
             charge = traffic * self.target.clock_ghz / self.target.dram_peak_gb_s
             charge += _STEP_WEIGHT * estimated.steps / len(program.cores)
