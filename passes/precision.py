@@ -92,6 +92,12 @@ def _holds_reads(value: SSAValue) -> bool:
     return isinstance(producer(value), READS)
 
 
+def _is_carried(value: SSAValue) -> bool:
+    """Then it has one buffer inside its loop and after it."""
+    loop = producer(value)
+    return loop is None or (isinstance(loop, tile.ForOp) and loop.outputs.index(value) in loop.carried)
+
+
 def _prepare_operand(product: tile.MatmulOp, n: int, dtype: DType) -> None:
     """A 32-bit buffer feeds either the FPU or DST, so a value that goes to both needs a second one."""
     value = product.operands[n]
@@ -99,7 +105,7 @@ def _prepare_operand(product: tile.MatmulOp, n: int, dtype: DType) -> None:
     held = pick.panel if isinstance(pick, tile.PickOp) else value
     if dtype_of(value) is not DType.F32:
         return
-    if is_only_multiplied(held) and (_holds_reads(held) or dtype is DType.F32):
+    if is_only_multiplied(held) and not _is_carried(held) and (_holds_reads(held) or dtype is DType.F32):
         return
     if is_only_multiplied(held) and _collected(held) is not None:
         _round_panel(held, dtype)
