@@ -12,10 +12,7 @@ from tkc.dialects.attributes import LayoutAttr, MemoryAttr
 from tkc.dialects.base import Op, dtype_of, flag, ops_in, tensor_of
 from tkc.dialects.records import Role
 from tkc.formats import TILE, ceil_div
-from tkc.passes.base import (
-    producer,
-    users,
-)
+from tkc.passes.base import producer, users
 from tkc.placement import Layout, Memory
 from tkc.schedule import Choices, Kind
 
@@ -66,19 +63,21 @@ def _widened(kernel: tile.KernelOp) -> dict[str, str]:
     return found
 
 
-def place_tensors(kernel: tile.KernelOp, choices: Choices) -> None:
+def natural_layouts(kernel: tile.KernelOp, choices: Choices) -> dict[str, Layout]:
     """A kernel of nothing but vectors stores them flat, and so fills its tiles. So does any table."""
-    tensors = kernel.tensors
-    vectors = [name for name, op in tensors.items() if len(op.type.data.dims) == 1]
-    long = [name for name in vectors if tensors[name].type.data.shape[0] > TILE]
+    shapes = {name: op.type.data.shape for name, op in kernel.tensors.items()}
+    long = {name for name, shape in shapes.items() if len(shape) == 1 and shape[0] > TILE}
     pinned_tiled = any(choices.peek(Kind.LAYOUT, name, Layout.FLAT) == Layout.TILED for name in long)
-    tables, widened = _tables(kernel), _widened(kernel)
-    is_flat = max(_ranks(kernel, tables), default=0) <= 1 and not pinned_tiled
+    tables = _tables(kernel)
+    flat = long if max(_ranks(kernel, tables), default=0) <= 1 and not pinned_tiled else long & tables
+    return {name: Layout.FLAT if name in flat else Layout.TILED for name in shapes}
+
+
+def place_tensors(kernel: tile.KernelOp, choices: Choices) -> None:
+    tensors, naturals, widened = kernel.tensors, natural_layouts(kernel, choices), _widened(kernel)
     for name, op in tensors.items():
-        layout = natural = Layout.FLAT if (is_flat or name in tables) and name in long else Layout.TILED
-        if name in widened:
-            layout = natural = tensors[widened[name]].layout.data
-        if name in vectors or choices.peek(Kind.LAYOUT, name, natural) is not natural:
+        layout = natural = tensors[widened[name]].layout.data if name in widened else naturals[name]
+        if len(op.type.data.dims) == 1 or choices.peek(Kind.LAYOUT, name, natural) is not natural:
             layout = choices.ask(Kind.LAYOUT, name, natural)
         op.layout = LayoutAttr(natural if layout is Layout.ROW_MAJOR else layout)
         op.row_major = flag(layout is Layout.ROW_MAJOR)

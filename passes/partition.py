@@ -25,7 +25,7 @@ from tkc.passes.base import (
     schedule_of,
     users,
 )
-from tkc.passes.layouts import place_tensors
+from tkc.passes.layouts import natural_layouts, place_tensors
 from tkc.passes.ties import ties_of
 from tkc.placement import Layout, Memory
 from tkc.schedule import Choices, Kind
@@ -232,8 +232,10 @@ class _Partitioner:
 
     def layout_of(self, store: tile.StoreOp) -> Layout | None:
         """Only vectors can differ in the tiles that they are made of."""
-        is_vector = len(tensor_of(store.value).dims) == 1
-        return self.choices.peek(Kind.LAYOUT, store.destination.data.symbol, None) if is_vector else None
+        if len(tensor_of(store.value).dims) != 1:
+            return None
+        name = store.destination.data.symbol
+        return self.choices.peek(Kind.LAYOUT, name, natural_layouts(self.kernel, self.choices)[name])
 
     def by_way_of_temporary(self, store: tile.StoreOp) -> tuple[str, _Stage]:
         target = store.destination.data.symbol
