@@ -19,6 +19,9 @@ from tkc.schedule import Key, Kind
 _LONGEST_STAGE = 64
 """Ops. A core has little room for code, and tiling recurses through them."""
 
+_LONGEST_REDONE = 12
+"""Ops. A value with more behind it is stored, rather than computed again by a much later stage."""
+
 _MOST_COPIES = 256
 """Of the ops behind a value that several sweeps need. It is generous, since keeping the value saves them."""
 
@@ -85,16 +88,29 @@ def _scatters(view: tile.ViewOp) -> bool:
 def cuts_for_length(kernel: tile.KernelOp, cuts: dict[Key, bool]) -> Iterator[Key]:
     """Tiling copies an op for each index that it is asked at, so stencils of stencils multiply code."""
     behind: dict[Operation | None, frozenset[tuple[Operation, ...]]] = {}
+    distant = _needed_much_later(kernel)
     for op in values_of(kernel):
         # Each copy is an op, and those after it that change the index.
         copies = (copy for value in op.operands for copy in behind.get(producer(value), ()))
         behind[op] = frozenset([(op,), *((*copy, *_reindexing(op)) for copy in copies)])
-        is_long = len({copy[0] for copy in behind[op]}) > _LONGEST_STAGE and not isinstance(op, _FREE)
+        longest = _LONGEST_REDONE if op in distant else _LONGEST_STAGE
+        is_long = len({copy[0] for copy in behind[op]}) > longest and not isinstance(op, _FREE)
         is_long = (is_long or _multiplies(op, len(behind[op]))) and not _is_result(op)
         if is_long and not cuts.get(spill(op)):
             yield spill(op)
         if is_long or cuts.get(spill(op)):
             behind[op] = frozenset()
+
+
+def _needed_much_later(kernel: tile.KernelOp) -> set[Operation]:
+    """The elementwise values that have a user more than a stage's length away."""
+    place = {op: n for n, op in enumerate(values_of(kernel))}
+    return {
+        op
+        for op, n in place.items()
+        if isinstance(op, tile.MapOp)
+        and any(place.get(user, n) - n > _LONGEST_STAGE for user in users(op.result))
+    }
 
 
 def _multiplies(op: Operation, copies: int) -> bool:

@@ -52,6 +52,11 @@ class Staging:
         return [search.best(budget) for search, budget in zip(self.searches, self.budgets, strict=True)]
 
     @property
+    def unfit(self) -> list[tile.StageOp]:
+        stages = zip(self.searches, self.trials, self.budgets, strict=True)
+        return [search.trials.stage for search, trial, budget in stages if not trial.fits(budget)]
+
+    @property
     def cost(self) -> float:
         return self.cost_besides(None)
 
@@ -145,32 +150,37 @@ class KernelSearch:
         forced: dict[Key, str] = {}
         uncut: Staging | None = None
         while True:
-            schedule = self.pins.over({**answers, **dict.fromkeys(forced, True)})
-            kernel, choices = self.kernel.clone(), Choices(schedule)
-            with collect_remarks():
-                split_reductions(kernel, choices)
-            partition(kernel, choices)
-            stages = [op for op in kernel.body.ops if isinstance(op, tile.StageOp)]
-            budgets = [self.l1_budget] * len(stages)
-            for name, span in lifetimes(kernel).items():
-                for n in span:
-                    budgets[n] -= tensor_l1_bytes(kernel.tensors[name].storage, kernel.target)
+            wanted = {**answers, **dict.fromkeys(forced, True)}
+            schedule = self.pins.over(wanted)
             try:
-                searches = [self.search(stage, budget) for stage, budget in zip(stages, budgets, strict=True)]
+                staging = self.as_asked(wanted)
             except NeedsSpill as need:
                 forced[self.must_spill(need, schedule)] = f"it {need.reason}"
                 continue
-            unfit = (
-                s for s, budget in zip(searches, budgets, strict=True) if not s.best(budget).fits(budget)
-            )
-            halves = [key for search in unfit if (key := self.middle(search.trials.stage, schedule))]
+            halves = [key for stage in staging.unfit if (key := self.middle(stage, schedule))]
             if not halves:
-                # A place that an earlier cut gave a temporary means nothing once that value is fused.
-                cuts = {key: value for key, value in answers.items() if key.kind in (Kind.SPILL, Kind.SPLIT)}
-                made = {**cuts, **dict.fromkeys(forced, True), **choices.made}
-                return Staging(kernel, made, searches, budgets, forced, uncut)
-            uncut = uncut or Staging(kernel, {}, searches, budgets, {})
+                return replace(staging, forced=forced, uncut=uncut)
+            uncut = uncut or staging
             forced |= dict.fromkeys(halves, "the stage would not fit on a core otherwise")
+
+    def as_asked(self, answers: Answers, ignored_when_idle: Collection[str] = ()) -> Staging:
+        """The stages, even if they do not fit. The tensors named take L1 only from their own users."""
+        kernel, choices = self.kernel.clone(), Choices(self.pins.over(answers))
+        with collect_remarks():
+            split_reductions(kernel, choices)
+        partition(kernel, choices)
+        stages = [op for op in kernel.body.ops if isinstance(op, tile.StageOp)]
+        budgets, used = [self.l1_budget] * len(stages), list(map(tensors_of, stages))
+        spans = lifetimes(kernel)
+        for name, tensor in kernel.tensors.items():
+            size = tensor_l1_bytes(tensor.storage, kernel.target)
+            for n in spans[name] if size else ():
+                if name in used[n] or name not in ignored_when_idle:
+                    budgets[n] -= size
+        searches = [self.search(stage, budget) for stage, budget in zip(stages, budgets, strict=True)]
+        # A place that an earlier cut gave a temporary means nothing once that value is fused.
+        cuts = {key: value for key, value in answers.items() if key.kind in (Kind.SPILL, Kind.SPLIT)}
+        return Staging(kernel, cuts | choices.made, searches, budgets, {})
 
     def search(self, stage: tile.StageOp, budget: int) -> StageSearch:
         """A stage that another cut of the kernel had too is not searched again."""

@@ -34,17 +34,16 @@ def place_temporaries(search: KernelSearch, in_dram: Staging) -> Staging:
             if size <= _LARGEST_SHARE * search.l1_budget:
                 candidates[key], held = memory, held + size
     if candidates and held <= _HARMLESS_SHARE * search.l1_budget:
-        in_l1 = search.stage(in_dram.answers | candidates)
-        if len(in_l1.searches) == len(in_dram.searches) and in_l1.cost < in_dram.cost:
+        in_l1 = search.as_asked(in_dram.answers | candidates)
+        if in_l1.cost < in_dram.cost:
             search.reasons |= dict.fromkeys(candidates, compared(in_l1.cost, in_dram.cost, "DRAM"))
             in_l1.improve()
             return in_l1
     in_dram.improve()
     if not candidates or in_dram.cost == float("inf"):
         return in_dram
-    in_l1 = search.stage(in_dram.answers | candidates)
-    if len(in_l1.searches) != len(in_dram.searches):
-        in_l1 = in_dram
+    # This only prices each temporary, so they need not fit all at once.
+    in_l1 = search.as_asked(in_dram.answers | candidates, {key.name for key in candidates})
     in_l1.improve()
     items = [*_stage_items(in_dram, in_l1), *_tensor_items(in_dram, in_l1, candidates)]
     points = [Point(search.l1_budget - budget) for budget in in_dram.budgets]
@@ -55,9 +54,9 @@ def place_temporaries(search: KernelSearch, in_dram: Staging) -> Staging:
         except Infeasible:
             return in_dram
         kept = {key: memory for key, memory in candidates.items() if chosen[f"tensor {key.name}"] == "l1"}
-        applied = search.stage(in_dram.answers | kept)
+        applied = search.as_asked(in_dram.answers | kept)
         applied.improve()
-        if len(applied.searches) == len(in_dram.searches) and applied.cost < float("inf"):
+        if applied.cost < float("inf"):
             break
         budget -= search.l1_budget // 16
     best = min(applied, in_dram, key=lambda staging: staging.cost)

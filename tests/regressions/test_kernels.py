@@ -16,7 +16,8 @@ from tkc.passes.forced_cuts import cut_where_forced
 from tkc.passes.plan.cuts import cuts_for_length, natural_cuts
 from tkc.passes.plan.trial import Trials
 from tkc.passes.tile import tile_stage
-from tkc.schedule import Choices, Schedule
+from tkc.placement import Layout
+from tkc.schedule import Choices, Key, Kind, Schedule
 
 _, *PARTS = re.split(r"^## (.+)\n", Path(__file__).with_name("kernels.txt").read_text(), flags=re.MULTILINE)
 
@@ -95,3 +96,32 @@ def test_the_operands_of_several_products_start_out_spilled():
     }"""
     starts = {key.name: start for key, start in natural_cuts(kernel_of(Case(text).prepare().module)).items()}
     assert [starts[name] for name in ("a", "b", "once")] == [True, True, False]
+
+
+def test_a_plan_that_spells_out_every_layout_has_the_same_stages():
+    text = "kernel main(x: f32[70]) -> (a: f32[70], b: f32[70]) { t = exp(x); a = t; b = t }\n"
+    stages = [
+        len(cut_where_forced(kernel_of(Case(text).prepare().module), Schedule(layouts)))
+        for layouts in (
+            {Key("", Kind.LAYOUT, name): Layout.TILED for name in names} for names in ("a", "xab")
+        )
+    ]
+    assert stages == [1, 1]
+
+
+def test_values_that_are_needed_much_later_are_not_computed_again_and_again():
+    body = "".join(f"v{n + 1} = tanh(v{n}) * 2 + v{n // 2}; " for n in range(120))
+    kernel = kernel_of(
+        Case(f"kernel main(v0: f32[32, 32]) -> (v120: f32[32, 32]) {{ {body} }}").prepare().module
+    )
+    stages = cut_where_forced(kernel, Schedule(dict.fromkeys(cuts_for_length(kernel, {}), True)))
+    assert sum(len(ops_in(stage, MapOp)) for stage in stages) < 4 * len(ops_in(kernel, MapOp))
+
+
+def test_some_temporaries_stay_in_l1_when_all_of_them_would_not_fit():
+    text = """kernel main(x: f32[512, 512]) -> (y: f32[512, 512]) {
+        a = x + 1; b = x * 2; c = x - 3; d = x * x; e = -x; f = x * 5
+        y = a * b + c * d + e * f
+    }\nschedule main { spill a, b, c, d, e, f }"""
+    tensors = kernel_of(compile_job(Case(text, grid=(2, 2)).prepare()).module).tensors
+    assert 0 < sum(tensors[name].storage.memory.shards is not None for name in "abcdef") < 6
