@@ -299,7 +299,7 @@ def _block_float(x: Array, dtype: DType) -> Array:
     value, error = np.atleast_1d(value_of(x), error_of(x))
 
     def exponents(sizes: Array) -> Array:
-        starts: Array = np.arange(0, sizes.shape[-1], FACE)
+        starts = list(range(0, sizes.shape[-1], FACE))
         largest = np.maximum.reduceat(sizes, starts, axis=-1)
         return np.floor(np.log2(np.maximum(largest, TINY))).repeat(FACE, axis=-1)[..., : sizes.shape[-1]]
 
