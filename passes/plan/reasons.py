@@ -27,6 +27,9 @@ _UNTRIED = {
     Kind.LINKED: "the flag follows the data on one path",
 }
 
+_OUTLINE = frozenset({Kind.GRID, Kind.SPREAD, Kind.BLOCK, Kind.KEEP})
+"""These are compared with any plan. The other answers are details of one outline."""
+
 
 def explain(search: StageSearch, chosen: Trial, l1_budget: int) -> dict[Key, str]:
     return {key: _reason(search, chosen, key, l1_budget) for key in chosen.answers}
@@ -48,8 +51,15 @@ def _reason(search: StageSearch, chosen: Trial, key: Key, l1_budget: int) -> str
         on_engine = other.simulated is not None and chosen.simulated is not None
         return other.best_known_cost / chosen.best_known_cost if on_engine else other.cost / chosen.cost
 
+    def is_comparable(other: Trial) -> bool:
+        """Whether the difference in cost can be put down to this answer."""
+        outline = (each for each in chosen.answers.items() if each[0].kind in _OUTLINE)
+        return key.kind in _OUTLINE or all(other.answers.get(each, same) == same for each, same in outline)
+
     # What the engine has timed outranks what only the closed form has.
-    rival = min(others, key=lambda other: (other.simulated is None, ratio(other)))
+    rival = min(others, key=lambda other: (not is_comparable(other), other.simulated is None, ratio(other)))
     value = rival.answers[key]
     alternative = ("keeping it" if value else "redoing it") if key.kind is Kind.KEEP else f"`{spell(value)}`"
+    if not is_comparable(rival):
+        return f"no plan tried with {alternative} is better"
     return compared(1.0, ratio(rival), alternative)

@@ -113,3 +113,9 @@ def test_the_command_writes_a_file_whose_commands_reproduce_the_failure(monkeypa
         assert main(bisect) == 1
         assert "the first bad pass is `l1-accumulate`" in capsys.readouterr().out
     assert not check(Case.from_file(text, file), every_pass=False).was_refused
+
+
+def test_an_ordinary_kernel_is_not_replayed_as_a_case(tmp_path, capsys):
+    (file := tmp_path / "own.tk").write_text("kernel own(x: f32[4]) -> (y: f32[4]) { y = x }\n")
+    assert main(["fuzz", "--replay", str(file)]) != 0
+    assert "`tkc run` compares your own kernel" in capsys.readouterr().err

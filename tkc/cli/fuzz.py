@@ -56,11 +56,15 @@ def run(args: Namespace) -> Report:
 
 
 def _replay(args: Namespace, worker: Worker | None) -> Report:
+    from tkc.diagnostics import error
     from tkc.frontend import read_text
-    from tkc.fuzz.case import Case
+    from tkc.fuzz.case import KERNEL, Case
     from tkc.fuzz.properties import Failure, check
 
     case = Case.from_file(read_text(args.replay), args.replay)
+    if f"kernel {KERNEL}(" not in case.text:
+        hint = "`tkc run` compares your own kernel with float64, and `tkc bisect` checks each pass"
+        raise error(f"{args.replay} is not a case of the fuzzer's: it has no kernel `{KERNEL}`", help=hint)
     try:
         passed = check(case, launch=worker and worker.launch)
     except Failure as failure:
