@@ -14,6 +14,7 @@ from tkc.formats import TILE, ceil_div
 from tkc.passes.base import GENERATED, behind_views, producer, users
 from tkc.passes.split_reductions import longest_reduced, parts_label
 from tkc.passes.ties import ties_of
+from tkc.passes.tile.windows import LONGEST_STEP
 from tkc.schedule import Key, Kind
 
 _LONGEST_STAGE = 64
@@ -80,9 +81,8 @@ def _scatters(view: tile.ViewOp) -> bool:
             place[axis(n)], ranges[lane] = Expr.of(axis(n)) * TILE + Expr.of(lane), (0, min(size, TILE) - 1)
     *batch, row, col = Expr(), Expr(), *(expr.substitute(place, ranges) for expr in view.index.data)
     steps = [(expr.stride(ROW), expr.stride(COL)) for expr in (row, col)]
-    return any(expr.variables & {ROW, COL} for expr in batch) or any(
-        None in pair or all(pair) for pair in steps
-    )
+    is_sparse = any(step is None or abs(step) > LONGEST_STEP for pair in steps for step in pair)
+    return is_sparse or any(map(all, steps)) or any(expr.variables & {ROW, COL} for expr in batch)
 
 
 def cuts_for_length(kernel: tile.KernelOp, cuts: dict[Key, bool]) -> Iterator[Key]:

@@ -26,9 +26,11 @@ from tkc.passes.tile.lanes import (
     WholeTiles,
     as_whole_tiles,
     clamped,
+    flipped,
     lanes_inside,
     narrowed,
     row_major,
+    runs_down,
     trailing,
     variables_in,
 )
@@ -162,8 +164,11 @@ class Demand:
             return maths.arrange(maths.add(tile.ReadOp(Access(name, whole.tiles), route, block)), whole)
         if block.dtype.is_block_float:
             raise NeedsSpill(op, "is a block float, so its elements can only be rearranged in a wider copy")
+        if is_flipped := runs_down(coordinates):
+            coordinates = flipped(coordinates)
         route, lanes = self.context.read_route(name, None), lanes_inside(coordinates, storage.shape, ranges)
-        return maths.read_elements(tile.ReadElementsOp(Access(name, coordinates), route, block, lanes=lanes))
+        read = tile.ReadElementsOp(Access(name, coordinates), route, block, lanes=lanes)
+        return maths.flip_if(is_flipped, maths.read_elements(read))
 
     def insert(self, op: tile.InsertOp, index: Index, shape: Shape, scope: Scope) -> SSAValue:
         maths, ranges = Maths(scope, op), scope.lane_ranges(shape)

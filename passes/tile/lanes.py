@@ -79,6 +79,16 @@ def distinct_lanes(variables: frozenset[str]) -> Shape:
     return Shape(TILE if ROW in variables else 1, TILE if COL in variables else 1)
 
 
+def runs_down(coordinates: Index) -> bool:
+    """Whether neighbours in memory go down a tile's columns. Its transpose is gathered in far fewer reads."""
+    return coordinates[-1].variables & {ROW, COL} == {ROW} and COL in variables_in(coordinates)
+
+
+def flipped(index: Index) -> Index:
+    """The index of the block whose tiles are each transposed where they stand."""
+    return tuple(expr.substitute({ROW: Expr.of(COL), COL: Expr.of(ROW)}) for expr in index)
+
+
 def lanes_inside(coordinates: Index, sizes: Sequence[int], ranges: Ranges) -> Shape:
     """The distinct lanes, less those that are sure to lie past the end of a short axis."""
     lanes = dict(zip((ROW, COL), distinct_lanes(variables_in(coordinates)), strict=True))
@@ -114,8 +124,8 @@ def as_whole_tiles(coordinates: Sequence[Expr], ranges: Ranges) -> WholeTiles | 
     if variables_in(tiles) & {ROW, COL}:
         return None
     in_row, in_col = (row % TILE).simplify(ranges), (col % TILE).simplify(ranges)
-    for flipped, (down, across) in ((False, (in_row, in_col)), (True, (in_col, in_row))):
+    for is_flipped, (down, across) in ((False, (in_row, in_col)), (True, (in_col, in_row))):
         if down in (Expr(), Expr.of(ROW)) and across in (Expr(), Expr.of(COL)):
             spreads = (Axis.ROWS,) * (down == Expr()) + (Axis.COLS,) * (across == Expr())
-            return WholeTiles(tiles, flipped, spreads)
+            return WholeTiles(tiles, is_flipped, spreads)
     return None

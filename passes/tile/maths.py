@@ -67,9 +67,11 @@ class Maths:
             return self.pick(inner.panel, inner.position.data.substitute(place, ranges), shape)
         return self.add(tile.PickOp(panel, position, shape))
 
+    def flip_if(self, is_flipped: bool, value: SSAValue) -> SSAValue:
+        return self.add(tile.FlipOp(value)) if is_flipped else value
+
     def arrange(self, value: SSAValue, whole: WholeTiles) -> SSAValue:
-        if whole.flipped:
-            value = self.add(tile.FlipOp(value))
+        value = self.flip_if(whole.flipped, value)
         for axis in whole.spreads:
             value = self.add(tile.SpreadOp(value, axis))
         return value

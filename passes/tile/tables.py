@@ -6,11 +6,11 @@ from xdsl.ir import SSAValue
 
 from tkc.dialects import tile
 from tkc.dialects.base import label_of, tensor_of
-from tkc.dialects.index import COL, TILE_ROW, Expr, delinearise, lookup
+from tkc.dialects.index import COL, ROW, TILE_ROW, Expr, delinearise, lookup
 from tkc.dialects.records import Access, Block, Shape
 from tkc.passes.base import producer
 from tkc.passes.tile.context import NeedsSpill, Repeat, StageContext
-from tkc.passes.tile.lanes import Index, distinct_lanes, trailing, variables_in
+from tkc.passes.tile.lanes import Index, distinct_lanes, flipped, runs_down, trailing, variables_in
 from tkc.passes.tile.maths import Maths
 from tkc.passes.tile.nest import Scope
 from tkc.passes.tile.reductions import Demand
@@ -34,20 +34,21 @@ def gather(
 
     lookups = [demand(value, trailing(outer, value), shape, scope) for value in op.indices]
     ranges = scope.lane_ranges(shape) | {lookup(n): (0, size - 1) for n, size in enumerate(sizes)}
-    source = Access(name, tuple(expr.simplify(ranges) for expr in storage.locate(at)))
+    coordinates = tuple(expr.simplify(ranges) for expr in storage.locate(at))
+    if is_flipped := runs_down((*outer, *coordinates)) and ROW not in variables_in(outer):
+        coordinates, outer = flipped(coordinates), flipped(outer)
     maths, mover = Maths(scope, table), _mover(context, op, name)
-    return maths.read_elements(
-        tile.ReadElementsOp(
-            source,
-            context.read_route(name, None, mover),
-            Block(storage.tensor.dtype, shape),
-            lookups,
-            sizes,
-            by_row=COL not in variables_in(outer),
-            lanes=distinct_lanes(variables_in(index)),
-            table=_copy_in_l1(context, table, maths, mover),
-        )
+    read = tile.ReadElementsOp(
+        Access(name, coordinates),
+        context.read_route(name, None, mover),
+        Block(storage.tensor.dtype, shape),
+        [Maths(scope, op).flip_if(is_flipped, block) for block in lookups],
+        sizes,
+        by_row=COL not in variables_in(outer),
+        lanes=distinct_lanes(variables_in(index)),
+        table=_copy_in_l1(context, table, maths, mover),
     )
+    return maths.flip_if(is_flipped, maths.read_elements(read))
 
 
 def _mover(context: StageContext, op: tile.GatherOp, table: str) -> Thread:

@@ -22,7 +22,7 @@ from tkc.passes.tile.halos import Area
 from tkc.passes.tile.lanes import Index, variables_in
 from tkc.passes.tile.maths import Maths
 
-_LONGEST_STEP, _MOST_TILES_FOR_ONE = 8, 16
+LONGEST_STEP, _MOST_TILES_FOR_ONE = 8, 16
 """A sparser slice would need too much L1 for the little that it uses of each tile."""
 
 _TILE_OF = {ROW: TILE_ROW, COL: TILE_COL}
@@ -63,7 +63,7 @@ def _walk(coordinate: Expr, shape: Shape, ranges: Ranges) -> _Walk | None:
     if lane is not None:
         step, tiles = coordinate.stride(lane) or 0, shape.rows if lane == ROW else shape.cols
         rest -= (Expr.of(lane) + Expr.of(_TILE_OF[lane] if tiles > 1 else 0) * TILE) * step
-    if rest.variables & LANES or abs(step) > _LONGEST_STEP:
+    if rest.variables & LANES or abs(step) > LONGEST_STEP:
         return None
     return _walk_from(rest, step, lane, tiles, ranges)
 
@@ -106,7 +106,7 @@ class Windows:
         lanes = (Expr.of(TILE_ROW if self.shape.rows > 1 else 0) * TILE + Expr.of(ROW)) * TILE + Expr.of(COL)
         first = element - lanes * step
         offset = (first % TILE).simplify(self.ranges).constant
-        if first.variables & LANES or offset is None or not 0 < abs(step) <= _LONGEST_STEP:
+        if first.variables & LANES or offset is None or not 0 < abs(step) <= LONGEST_STEP:
             return None
         spanned = _tiles_of(range(offset + min(0, step * (TILE - 1)), offset + max(0, step * (TILE - 1)) + 1))
         across, top = _Walk(Expr(), Expr(), 1, COL, 1), (first // TILE).simplify(self.ranges)
@@ -142,8 +142,7 @@ class Windows:
         else:
             block = self.slice(panel, down, Axis.ROWS, column - rows.start * width, self.shape)
         is_flipped = down.lane == COL or across.lane == ROW
-        if is_flipped:
-            block = maths.add(tile.FlipOp(block))
+        block = maths.flip_if(is_flipped, block)
         for walk, axis in zip((across, down) if is_flipped else (down, across), Axis, strict=True):
             if walk.lane is None:
                 block = maths.add(tile.SpreadOp(block, axis))
