@@ -28,9 +28,8 @@ def _tables(kernel: tile.KernelOp) -> set[str]:
             for user in users(value)
         )
 
-    loads = [
-        op for op in ops_in(kernel, tile.LoadOp) if kernel.tensors[op.tensor.data].role.data is Role.INPUT
-    ]
+    inputs = {name for name, op in kernel.tensors.items() if op.role.data is Role.INPUT}
+    loads = [op for op in ops_in(kernel, tile.LoadOp) if op.tensor.data in inputs]
     return {op.tensor.data for op in loads} - {op.tensor.data for op in loads if not is_table(op.result)}
 
 

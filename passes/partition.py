@@ -261,7 +261,9 @@ class _Partitioner:
             if any(value.owner in reached for value in op.operands):
                 # A fast transform reads all of a row before it gives any of it.
                 is_row_wise = hadamard_operand(op) == 1 and ops.issuperset(_views_down_from(op.operands[1]))
-                if not (isinstance(op, tile.MapOp) or is_row_wise) or tensor_of(op.results[0]).shape != shape:
+                is_stored_into = isinstance(op, tile.InsertOp) and op.piece.owner not in reached
+                is_in_step = isinstance(op, tile.MapOp) or is_row_wise or is_stored_into
+                if not is_in_step or tensor_of(op.results[0]).shape != shape:
                     return False
                 reached.add(op)
         return store.value.owner in reached

@@ -17,6 +17,7 @@ from tkc.passes.base import (
     outer_operands,
     producer,
     remark,
+    remove_dead_values,
     schedule_of,
 )
 from tkc.passes.dissolve import copies_of_body, dissolve
@@ -124,5 +125,7 @@ def _dissolve(nest: tile.LoopOp, reason: str) -> bool:
         remark(nest, f"this loop is too long to unroll, though {reason}")
         return False
     remark(nest, f"this loop is unrolled: {reason}")
+    kernel = tile.kernel_of(nest)
     dissolve(nest)
+    remove_dead_values(kernel)
     return True

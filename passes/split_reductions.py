@@ -79,21 +79,22 @@ class _Split:
 
     def build(self) -> SSAValue:
         op, result = self.op, tensor_of(self.op.result)
-        rank = len(result.dims)
-        partial_type = Tensor(
-            DType.I32 if result.dtype is DType.I32 else DType.F32, (self.parts, *result.dims)
-        )
+        # The parts must be a batch axis, even for a vector, or each would be a row of one tile.
+        added = max(0, 2 - len(result.dims))
+        dims = (*[Dim(1)] * added, *result.dims)
+        rank = len(dims)
+        partial_type = Tensor(DType.I32 if result.dtype is DType.I32 else DType.F32, (self.parts, *dims))
         if isinstance(op, tile.MatmulOp):
             function = "add"
             lhs, rhs = self.cut(op.lhs, -1, rank, 0, "lhs"), self.cut(op.rhs, -2, rank, 0, "rhs")
             partial = tile.MatmulOp(lhs, rhs, TensorType(partial_type))
         else:
             function = op.function.data
-            pieces = self.cut(op.input, _longest_axis(op) - rank, rank, REDUCERS[function], "input")
-            partial = tile.ReduceOp(function, pieces, [n + 1 for n in op.axes.data], partial_type)
+            pieces = self.cut(op.input, added + _longest_axis(op) - rank, rank, REDUCERS[function], "input")
+            partial = tile.ReduceOp(function, pieces, [1 + added + n for n in op.axes.data], partial_type)
         partials = self.add(partial, parts_label(self.label))
-        total = tile.ReduceOp(function, partials, [0], Tensor(result.dtype, (Dim(1), *result.dims)))
-        index = [Expr(), *(Expr.of(axis(n)) for n in range(rank))]
+        total = tile.ReduceOp(function, partials, [0], Tensor(result.dtype, (Dim(1), *dims)))
+        index = [*[Expr()] * (1 + added), *(Expr.of(axis(n)) for n in range(rank - added))]
         return self.add(tile.ViewOp(self.add(total, f"{self.label}.total"), index, result), self.label)
 
     def cut(self, value: SSAValue, position: int, rank: int, identity: float, role: str) -> SSAValue:

@@ -133,10 +133,15 @@ def splits(kernel: tile.KernelOp, cores: int) -> Iterator[tuple[Key, list[dict[K
         if isinstance(op, tile.ReduceOp):
             shape = tensor_of(op.input).shape
             per_tile = TILE * TILE if len(shape) == 1 else TILE if dim.size in shape[-2:] else 1
-        most = min(cores // tensor_of(op.results[0]).tiles, dim.size // per_tile // 4)
+        tiles, pieces = tensor_of(op.results[0]).tiles, dim.size // per_tile // 4
+        most = min(cores // tiles, pieces)
         if most >= 2:
+            counts = [most, max(2, most // 4)]
+            if isinstance(op, tile.MatmulOp) and pieces >= cores * tiles:
+                # With a part for each core, no two cores need the same operands.
+                counts.append(cores)
             key, partials = Key("", Kind.SPLIT, label_of(op)), Key("", Kind.SPILL, parts_label(label_of(op)))
-            yield key, [{key: parts, partials: True} for parts in dict.fromkeys((most, max(2, most // 4)))]
+            yield key, [{key: parts, partials: True} for parts in dict.fromkeys(counts)]
 
 
 def _products_of(op: Operation) -> int:

@@ -122,14 +122,17 @@ class KernelSearch:
         grid = Choices(self.pins).peek(Kind.GRID, "", self.kernel.target.grid)
         # Spills come before fusions, since a product is worth fusing once few stages need it.
         flips: list[_Option] = [(key, [{key: not cuts[key]}]) for key in sorted(cuts, key=cuts.__getitem__)]
-        for key, changes in (*splits(self.kernel, math.prod(grid)), *flips):
+        # A fusion changes what bounds a stage, and so how many parts suit it.
+        parts = list(splits(self.kernel, math.prod(grid)))
+        for key, changes in (*parts, *flips, *(parts if flips else ())):
             if self.is_open(key) and key not in long and key not in best.forced:
                 best.answers.setdefault(key, 1 if key.kind is Kind.SPLIT else False)
                 if key.kind is Kind.SPLIT and best.is_brief(key.name):
                     self.reasons[key] = "it takes too little time to pay for another launch"
                 else:
-                    stagings = [best, *(self.stage(best.answers | each) for each in changes)]
-                    best = self.better(key, stagings).after(best)
+                    others = (each for each in changes if each[key] != best.answers[key])
+                    if stagings := [self.stage(best.answers | each) for each in others]:
+                        best = self.better(key, [best, *stagings]).after(best)
         self.reasons |= best.forced
         return best
 

@@ -81,7 +81,8 @@ def distinct_lanes(variables: frozenset[str]) -> Shape:
 
 def runs_down(coordinates: Index) -> bool:
     """Whether neighbours in memory go down a tile's columns. Its transpose is gathered in far fewer reads."""
-    return coordinates[-1].variables & {ROW, COL} == {ROW} and COL in variables_in(coordinates)
+    along_memory = coordinates[-1].variables
+    return ROW in along_memory and COL in variables_in(coordinates) - along_memory
 
 
 def flipped(index: Index) -> Index:

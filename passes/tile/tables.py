@@ -35,6 +35,7 @@ def gather(
     lookups = [demand(value, trailing(outer, value), shape, scope) for value in op.indices]
     ranges = scope.lane_ranges(shape) | {lookup(n): (0, size - 1) for n, size in enumerate(sizes)}
     coordinates = tuple(expr.simplify(ranges) for expr in storage.locate(at))
+    # A row of the table is read in runs only if it lies across the tile, with one index for all of it.
     if is_flipped := runs_down((*outer, *coordinates)) and ROW not in variables_in(outer):
         coordinates, outer = flipped(coordinates), flipped(outer)
     maths, mover = Maths(scope, table), _mover(context, op, name)

@@ -136,5 +136,22 @@ GATHERS = {
     "an index from the same table": looked_up("i32", (99,), (1100,), "t[t[i]] + t[0]", "keep t"),
 }
 
-_KINDS = {"slice": SLICES, "lanes": SHORT_AXES, "hadamard": TRANSFORMS, "gather": GATHERS}
+SIDEWAYS = {
+    f"{dtype} axes": moved(dtype, (37, 2, 70), "transpose(x, axes=[1, 2, 0])")
+    for dtype in ("bf16", "f32", "i32")
+} | {
+    f"rows from {where}": looked_up(
+        "f32", (70, 75), (37,), "transpose(t[i], axes=[1, 0])", f"fuse y.gather; {fate} t"
+    )
+    for where, fate in (("L1", "keep"), ("DRAM", "recompute"))
+}
+"""Neighbours in memory are wanted down the columns of each tile."""
+
+_KINDS = {
+    "slice": SLICES,
+    "lanes": SHORT_AXES,
+    "hadamard": TRANSFORMS,
+    "gather": GATHERS,
+    "sideways": SIDEWAYS,
+}
 IRREGULAR = {f"{kind}: {name}": case for kind, cases in _KINDS.items() for name, case in cases.items()}

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from acceptance.case import example
-from acceptance.irregular import GATHERS, IRREGULAR, SHORT_AXES, SLICES, TRANSFORMS
+from acceptance.irregular import GATHERS, IRREGULAR, SHORT_AXES, SIDEWAYS, SLICES, TRANSFORMS
 
 from tkc.backends import numpy as numpy_backend
 from tkc.backends.sim import simulate
@@ -34,6 +34,11 @@ def test_only_a_sparse_slice_is_read_element_by_element(name):
 @pytest.mark.parametrize("lanes", SHORT_AXES)
 def test_a_gather_stops_soon_after_the_end_of_a_short_axis(lanes):
     assert {str(op.lanes.data) for op in ops_in(SHORT_AXES[lanes].module, noc.GatherOp)} == {lanes}
+
+
+@pytest.mark.parametrize("name", SIDEWAYS)
+def test_a_tile_on_its_side_is_still_gathered_in_runs(name):
+    assert min(op.plan().run for op in ops_in(SIDEWAYS[name].module, noc.GatherOp)) >= 16
 
 
 def test_a_stencil_reads_each_block_once_and_only_the_edge_of_its_neighbours():

@@ -122,6 +122,13 @@ def test_the_floor_of_a_product_is_the_data_sheet_s():
     assert floor.dram_us == pytest.approx(2 * (512 * 1024 + 1024 * 256 + 512 * 256) / 288e3)
 
 
+@pytest.mark.parametrize("body", ["zeros([64, 64])", "t[i]"])
+def test_the_floor_writes_every_element_even_if_all_may_be_the_same(body):
+    text = f"kernel k(t: bf16[9, 64], i: i32[64]) -> (y: bf16[64, 64]) {{ y = {body} }}"
+    floor = profile_of(compile_unplanned(text), Mode.ROOFLINE).summary.floor
+    assert floor.dram_bytes == 64 * 64 * 2 + ("i" in body) * 64 * 4
+
+
 def test_work_that_is_sliced_away_is_not_in_the_floor():
     def floor(rows, body):
         text = f"kernel k(x: bf16[{rows}, 64]) -> (y: bf16[64, 64]) {{ y = {body} }}"

@@ -7,6 +7,7 @@ import pytest
 
 from tkc.backends.sim import simulate
 from tkc.dialects.base import ops_in
+from tkc.dialects.noc import GatherOp
 from tkc.dialects.tile import MapOp, kernel_of
 from tkc.driver import compile_job
 from tkc.formats import Precision
@@ -15,6 +16,7 @@ from tkc.fuzz.properties import check
 from tkc.passes.forced_cuts import cut_where_forced
 from tkc.passes.plan.cuts import cuts_for_length, natural_cuts
 from tkc.passes.plan.trial import Trials
+from tkc.passes.simplify_loops import SimplifyLoops
 from tkc.passes.tile import tile_stage
 from tkc.placement import Layout
 from tkc.schedule import Choices, Key, Kind, Schedule
@@ -125,3 +127,33 @@ def test_some_temporaries_stay_in_l1_when_all_of_them_would_not_fit():
     }\nschedule main { spill a, b, c, d, e, f }"""
     tensors = kernel_of(compile_job(Case(text, grid=(2, 2)).prepare()).module).tensors
     assert 0 < sum(tensors[name].storage.memory.shards is not None for name in "abcdef") < 6
+
+
+def test_a_long_vector_is_reduced_by_many_cores():
+    text = "kernel main(a: f32[1000000], b: f32[1000000]) -> (y: f32[]) { y = sum(a * b) }"
+    kernel = kernel_of(compile_job(Case(text, grid=(4, 2)).prepare()).module)
+    assert len(kernel.programs[0].cores) == 8 and not ops_in(kernel, GatherOp)
+
+
+@pytest.mark.parametrize(("piece", "stages"), [("n", 1), ("c[:, 1]", 2)])
+def test_a_store_to_part_of_an_inout_needs_a_copy_only_if_it_moves_elements(piece, stages):
+    text = f"kernel main(inout c: bf16[3, 70, 40], n: bf16[3, 40]) {{ c[:, 37] = {piece} }}"
+    assert len(cut_where_forced(kernel_of(Case(text).prepare().module), Schedule())) == stages
+
+
+def test_a_reshape_with_long_steps_starts_out_spilled_if_it_is_used_twice():
+    text = """kernel main(x: bf16[320, 64]) -> (y: bf16[32, 640]) {
+        r = reshape(x, [32, 640]); y = r - max(r, axis=-1, keepdims=true)
+    }"""
+    assert natural_cuts(kernel_of(Case(text).prepare().module))[Key("", Kind.SPILL, "r")]
+
+
+def test_what_an_unrolled_loop_does_not_use_is_dropped():
+    text = """kernel main(x: f32[128, 128]) -> (y: f32[128, 128]) {
+        a = exp(x); b = x
+        for n in 1 { a = b; b = b + 1 }
+        y = a - b
+    }"""
+    kernel = kernel_of(Case(text).prepare().module)
+    SimplifyLoops().rewrite(kernel)
+    assert [op.function.name for op in ops_in(kernel, MapOp)] == ["add", "sub"]

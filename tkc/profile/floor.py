@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import astuple, dataclass, replace
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation
 
 from tkc.dialects import dst, tile
 from tkc.dialects.base import label_of, ops_in
@@ -86,9 +86,9 @@ def _floor(
     )
     sfpu_us = microseconds(target, lane_cycles / _SFPU_LANES / cores)
 
-    loads = [(op.tensor.data, op.result) for op in ops_in(work, tile.LoadOp)]
-    stores = [(op.destination.data.symbol, op.value) for op in ops_in(work, tile.StoreOp)]
-    nbytes = _dram_bytes(kernel, needs, loads, read) + _dram_bytes(kernel, needs, stores, written)
+    loads = [(op.tensor.data, needs.elements(op.result)) for op in ops_in(work, tile.LoadOp)]
+    stores = [(op.destination.data.symbol, needs.stored(op)) for op in ops_in(work, tile.StoreOp)]
+    nbytes = _dram_bytes(kernel, loads, read) + _dram_bytes(kernel, stores, written)
     dram_us = nbytes / target.dram_peak_gb_s / 1000
     flops = 2 * TILE**3 * sum(products.values()) + sum(elements.values())
     return Floor(max(fpu_us, sfpu_us, dram_us), fpu_us, sfpu_us, dram_us, fpu_us + sfpu_us, flops, nbytes)
@@ -115,11 +115,11 @@ def _fewest_phases(product: tile.MatmulOp, programs: Sequence[tile.ProgramOp]) -
 
 
 def _dram_bytes(
-    kernel: tile.KernelOp, needs: Needs, accesses: Sequence[tuple[str, SSAValue]], names: Collection[str]
+    kernel: tile.KernelOp, accesses: Sequence[tuple[str, float]], names: Collection[str]
 ) -> float:
     """Each tensor once, without its padding."""
     most = defaultdict[str, float](float)
-    for name, value in accesses:
+    for name, elements in accesses:
         if name in names and not (storage := kernel.tensors[name].storage).memory.in_l1:
-            most[name] = max(most[name], needs.elements(value) * storage.tensor.dtype.tile_bytes / TILE**2)
+            most[name] = max(most[name], elements * storage.tensor.dtype.tile_bytes / TILE**2)
     return sum(most.values())

@@ -43,6 +43,11 @@ class Needs:
         """How many distinct elements of a value are needed, over all iterations of the loops around it."""
         return self._shares[value] * self._size(value)
 
+    def stored(self, op: tile.StoreOp) -> float:
+        """Every element is written, even if all are the same."""
+        loops = frozenset[str]().union(*(start.variables for start in op.destination.data.index))
+        return _count(op, tensor_of(op.value).dims, loops)
+
     def tile_products(self, op: tile.MatmulOp) -> float:
         """The FPU multiplies whole tiles, so a product that is needed in full is padded."""
         share, depth = self._shares[op.result], tensor_of(op.lhs).dims[-1]
