@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from tkc.dialects import tile
 from tkc.dialects.attributes import TensorType
@@ -15,6 +15,8 @@ from tkc.dialects.records import Dim, Tensor
 from tkc.formats import TILE, DType, ceil_div
 from tkc.passes.base import KernelPass, remark, replace_op, schedule_of
 from tkc.schedule import Choices, Kind
+
+Reduction = tile.MatmulOp | tile.ReduceOp
 
 
 @dataclass(frozen=True)
@@ -34,19 +36,16 @@ def parts_label(label: str) -> str:
     return f"{label}.parts"
 
 
-def longest_reduced(op: Operation) -> Dim | None:
-    """The axis that splitting `op` would cut."""
-    if isinstance(op, tile.MatmulOp):
-        return tensor_of(op.lhs).dims[-1]
-    return tensor_of(op.input).dims[_longest_axis(op)] if isinstance(op, tile.ReduceOp) else None
+def reduced_steps(op: Reduction) -> dict[int, int]:
+    """How many tiles lie along each axis of the first operand that is reduced."""
+    shape = tensor_of(op.operands[0]).shape
+    axes = op.axes.data if isinstance(op, tile.ReduceOp) else [len(shape) - 1]
+    return {n: ceil_div(shape[n], _per_tile(op, n)) for n in axes}
 
 
 def split_reductions(kernel: tile.KernelOp, choices: Choices) -> None:
     for op in list(kernel.body.ops):
-        if (
-            not isinstance(op, tile.MatmulOp | tile.ReduceOp)
-            or choices.peek(Kind.SPLIT, label_of(op), 1) == 1
-        ):
+        if not isinstance(op, Reduction) or choices.peek(Kind.SPLIT, label_of(op), 1) == 1:
             continue
         split = _Split(op, choices.ask(Kind.SPLIT, label_of(op), 1))
         result = split.build()
@@ -54,21 +53,18 @@ def split_reductions(kernel: tile.KernelOp, choices: Choices) -> None:
         replace_op(op, split.ops, [result])
 
 
-def _longest_axis(op: tile.ReduceOp) -> int:
-    return max(op.axes.data, key=lambda n: tensor_of(op.input).shape[n])
+def _per_tile(op: Reduction, n: int) -> int:
+    rank = len(tensor_of(op.operands[0]).dims)
+    return TILE * TILE if rank == 1 else TILE if n >= rank - 2 else 1
 
 
 class _Split:
-    def __init__(self, op: tile.MatmulOp | tile.ReduceOp, parts: int) -> None:
+    def __init__(self, op: Reduction, parts: int) -> None:
         self.op, self.label = op, label_of(op)
         self.ops: list[Op] = []
-        whole = longest_reduced(op)
-        assert whole is not None
-        unit = 1
-        if isinstance(op, tile.MatmulOp) or _longest_axis(op) >= len(tensor_of(op.input).dims) - 2:
-            unit = (
-                TILE * TILE if isinstance(op, tile.ReduceOp) and len(tensor_of(op.input).dims) == 1 else TILE
-            )
+        steps = reduced_steps(op)
+        self.axis = max(steps, key=steps.__getitem__)
+        whole, unit = tensor_of(op.operands[0]).dims[self.axis], _per_tile(op, self.axis)
         self.part = Dim(ceil_div(whole.size, parts * unit) * unit, whole.name)
         self.parts = Dim(ceil_div(whole.size, self.part.size), "parts")
 
@@ -90,7 +86,7 @@ class _Split:
             partial = tile.MatmulOp(lhs, rhs, TensorType(partial_type))
         else:
             function = op.function.data
-            pieces = self.cut(op.input, added + _longest_axis(op) - rank, rank, REDUCERS[function], "input")
+            pieces = self.cut(op.input, added + self.axis - rank, rank, REDUCERS[function], "input")
             partial = tile.ReduceOp(function, pieces, [1 + added + n for n in op.axes.data], partial_type)
         partials = self.add(partial, parts_label(self.label))
         total = tile.ReduceOp(function, partials, [0], Tensor(result.dtype, (Dim(1), *dims)))

@@ -12,7 +12,7 @@ from tkc.dialects.base import label_of, tensor_of
 from tkc.dialects.index import COL, ROW, Expr, axis
 from tkc.formats import TILE, ceil_div
 from tkc.passes.base import GENERATED, behind_views, producer, users
-from tkc.passes.split_reductions import longest_reduced, parts_label
+from tkc.passes.split_reductions import Reduction, parts_label, reduced_steps
 from tkc.passes.ties import ties_of
 from tkc.passes.tile.windows import LONGEST_STEP
 from tkc.schedule import Key, Kind
@@ -26,7 +26,9 @@ _LONGEST_REDONE = 12
 _MOST_COPIES = 256
 """Of the ops behind a value that several sweeps need. It is generous, since keeping the value saves them."""
 
-_HEAVY = tile.MatmulOp | tile.ReduceOp
+_FEWEST_STEPS = 4
+"""Tiles, in one part of a split reduction."""
+
 _FREE = tile.LoadOp | tile.ViewOp | GENERATED
 
 
@@ -49,7 +51,7 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
         follows = any(producer(value) in after_reduction for value in op.operands)
         if isinstance(op, tile.ReduceOp) or (follows and not isinstance(op, tile.MatmulOp)):
             after_reduction.add(op)
-        if isinstance(op, _HEAVY) and not _is_result(end := _end_of_epilogue(op)):
+        if isinstance(op, Reduction) and not _is_result(end := _end_of_epilogue(op)):
             last = len(tensor_of(op.operands[0]).dims) - 1
             along_rows = isinstance(op, tile.ReduceOp) and op.axes.data == (last,)
             if not (along_rows and last > 0 and tensor_of(op.results[0]).tiles > 1):
@@ -127,13 +129,10 @@ def _reindexing(op: Operation) -> tuple[Operation, ...]:
 def splits(kernel: tile.KernelOp, cores: int) -> Iterator[tuple[Key, list[dict[Key, Hashable]]]]:
     """Each long reduction with too few results to occupy the cores, and some ways to split it."""
     for op in values_of(kernel):
-        if (dim := longest_reduced(op)) is None:
+        if not isinstance(op, Reduction):
             continue
-        per_tile = TILE
-        if isinstance(op, tile.ReduceOp):
-            shape = tensor_of(op.input).shape
-            per_tile = TILE * TILE if len(shape) == 1 else TILE if dim.size in shape[-2:] else 1
-        tiles, pieces = tensor_of(op.results[0]).tiles, dim.size // per_tile // 4
+        steps, tiles = reduced_steps(op).values(), tensor_of(op.result).tiles
+        pieces = min(max(steps), math.prod(steps) // _FEWEST_STEPS)
         most = min(cores // tiles, pieces)
         if most >= 2:
             counts = [most, max(2, most // 4)]

@@ -13,7 +13,7 @@ from tkc.dialects.attributes import TensorType
 from tkc.dialects.base import label_of, ops_in
 from tkc.passes.plan.cuts import values_of
 from tkc.passes.plan.kernel_search import Staging
-from tkc.passes.split_reductions import longest_reduced
+from tkc.passes.split_reductions import Reduction
 from tkc.schedule import Key, Kind, Schedule, Spread
 
 
@@ -55,7 +55,7 @@ def _stale(pins: Schedule, kernel: tile.KernelOp, staging: Staging) -> Iterator[
     loops = {dim.name for tensor in types for dim in tensor.dims if dim.name}
     loops |= {op.variable.data for op in ops_in(kernel, tile.LoopOp)}
     loops |= {name for survey in stages.values() for name in (*survey.parallel, *survey.blocked)}
-    reductions = {label_of(op) for op in values_of(kernel) if longest_reduced(op) is not None}
+    reductions = {label_of(op) for op in values_of(kernel) if isinstance(op, Reduction)}
     for key, span in pins.spans.items():
         missing = partial(_missing, span)
         if key.stage and key.stage not in stages:

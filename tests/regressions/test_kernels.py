@@ -129,10 +129,14 @@ def test_some_temporaries_stay_in_l1_when_all_of_them_would_not_fit():
     assert 0 < sum(tensors[name].storage.memory.shards is not None for name in "abcdef") < 6
 
 
-def test_a_long_vector_is_reduced_by_many_cores():
-    text = "kernel main(a: f32[1000000], b: f32[1000000]) -> (y: f32[]) { y = sum(a * b) }"
+@pytest.mark.parametrize(
+    ("shape", "total"), [("1000000", "sum(a * b)"), ("1000000", "a @ b"), ("16, 3, 100, 100", "sum(a * b)")]
+)
+def test_a_long_reduction_to_one_number_uses_many_cores(shape, total):
+    text = f"kernel main(a: f32[{shape}], b: f32[{shape}]) -> (y: f32[]) {{ y = {total} }}"
     kernel = kernel_of(compile_job(Case(text, grid=(4, 2)).prepare()).module)
     assert len(kernel.programs[0].cores) == 8 and not ops_in(kernel, GatherOp)
+    assert kernel.tensors["a"].storage.bytes < 8 << 20
 
 
 @pytest.mark.parametrize(("piece", "stages"), [("n", 1), ("c[:, 1]", 2)])

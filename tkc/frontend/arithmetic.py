@@ -215,6 +215,9 @@ def _matmul(g: Graph, a: Numeric, b: Numeric) -> Node:
         elif len(a.dims) > 1 and lhs.dims[-2].matches(rhs.dims[-2]):
             help = "the left operand fits if it is transposed: add `.mT` to it"
         raise g.error(problem, help)
+    if len(a.dims) == len(b.dims) == 1:
+        # As matrices, the vectors would fill one row of each tile.
+        return reduce(g, "add", tensor(g, elementwise(g, "mul", a, b)), [0], keepdims=False)
     batch = common_dims(lhs.dims[:-2], rhs.dims[:-2])
     if batch is None:
         raise g.error(problem, "the axes before the last two must broadcast")

@@ -17,7 +17,7 @@ from tkc.passes.base import schedule_of
 from tkc.passes.forced_cuts import cut_where_forced
 from tkc.passes.plan.cuts import cuts_for_length, natural_cuts, spill, values_of
 from tkc.passes.simplify_loops import SimplifyLoops
-from tkc.passes.split_reductions import longest_reduced, parts_label
+from tkc.passes.split_reductions import Reduction, parts_label
 from tkc.passes.tile import Survey, tile_stage
 from tkc.placement import Layout, Memory, Sender, Shards, Thread
 from tkc.schedule import Choices, Key, Kind, Schedule, Spread
@@ -90,7 +90,7 @@ def _for_values(dice: Dice, kernel: tile.KernelOp, wants_streams: bool) -> Answe
     values = list(values_of(kernel))
     spill_every = max(16, len(values)) // (5 if wants_streams else 1)
     for op in values:
-        if longest_reduced(op) is not None:
+        if isinstance(op, Reduction):
             answers[Key("", Kind.SPLIT, label_of(op))] = parts = dice.pick([1, 1, 1, 1, 1, 1, 2, 3, 4])
             if parts > 1:
                 answers[Key("", Kind.SPILL, parts_label(label_of(op)))] = not dice.one_in(4)
