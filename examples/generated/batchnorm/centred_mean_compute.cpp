@@ -6,64 +6,45 @@
 #include "tk_sfpu.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_x_sum = 0;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_x_sum_2 = 1;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_x = 2;  // 2 bf16 tiles
-    constexpr uint32_t cb_centred_mean = 3;  // 1 f32 tile
+    constexpr uint32_t cb_centred_sum_parts_sum = 0;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_centred_sum_parts = 1;  // 2 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_centred_mean = 2;  // 1 f32 tile
 
-    compute_kernel_hw_startup(cb_x, cb_x, cb_x_sum_2);
+    compute_kernel_hw_startup(cb_centred_sum_parts, cb_centred_sum_parts, cb_centred_sum_parts_sum);
 
-    // Loop over b, for centred.sum  (batchnorm.tk:5)
-    cb_reserve_back(cb_x_sum, 1);
+    // Loop over parts, for centred.sum.total  (batchnorm.tk:5)
+    cb_reserve_back(cb_centred_sum_parts_sum, 1);
+    copy_init(cb_centred_sum_parts);
     tk::sfpu_init();
-    for (int32_t b = 0; b < 4; ++b) {
-        cb_reserve_back(cb_x_sum_2, 1);
-        reconfig_data_format_srca(cb_x);
-        copy_init(cb_x);
-        for (int32_t h = 0; h < 14; ++h) {
-            // x_sum_2 += mask(x, 0)  (batchnorm.tk:5)
-            cb_wait_front(cb_x, 1);
-            pack_reconfig_l1_acc(h > 0);
-            tile_regs_acquire();
-            copy_tile(cb_x, 0, 0);
-            tk::mask<1, 0>(0, 14, 0);
-            tile_regs_commit();
-            tile_regs_wait();
-            pack_tile<true>(0, cb_x_sum_2, 0);
-            tile_regs_release();
-            pack_reconfig_l1_acc(false);
-            cb_pop_front(cb_x, 1);
-        }
-        cb_push_back(cb_x_sum_2, 1);
-
-        // x_sum += x_sum_2  (batchnorm.tk:5)
-        cb_wait_front(cb_x_sum_2, 1);
-        pack_reconfig_l1_acc(b > 0);
+    for (int32_t parts = 0; parts < 14; ++parts) {
+        // centred_sum_parts_sum += centred_sum_parts  (batchnorm.tk:5)
+        cb_wait_front(cb_centred_sum_parts, 1);
+        pack_reconfig_l1_acc(parts > 0);
         tile_regs_acquire();
-        reconfig_data_format_srca(cb_x_sum_2);
-        copy_init(cb_x_sum_2);
-        copy_tile(cb_x_sum_2, 0, 0);
+        copy_tile(cb_centred_sum_parts, 0, 0);
+        tk::spread_rows(0);
         tile_regs_commit();
         tile_regs_wait();
-        pack_tile<true>(0, cb_x_sum, 0);
+        pack_tile<true>(0, cb_centred_sum_parts_sum, 0);
         tile_regs_release();
         pack_reconfig_l1_acc(false);
-        cb_pop_front(cb_x_sum_2, 1);
+        cb_pop_front(cb_centred_sum_parts, 1);
     }
-    cb_push_back(cb_x_sum, 1);
+    cb_push_back(cb_centred_sum_parts_sum, 1);
 
-    // centred_mean = mask(sum(x_sum) * 0.00127551, 0)  (batchnorm.tk:5)
-    cb_wait_front(cb_x_sum, 1);
+    // centred_mean = mask(centred_sum_parts_sum * 0.00127551, 0)  (batchnorm.tk:5)
+    cb_wait_front(cb_centred_sum_parts_sum, 1);
     cb_reserve_back(cb_centred_mean, 1);
     tile_regs_acquire();
-    copy_tile(cb_x_sum, 0, 0);
-    tk::fold_rows<tk::op::add>(0);
+    copy_tile(cb_centred_sum_parts_sum, 0, 0);
     MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
-        vFloat centred_sum_a = tk::load(0, 0), centred_sum_b = tk::load(0, 1);
-        vFloat centred_sum_c = tk::load(0, 8), centred_sum_d = tk::load(0, 9);
+        vFloat centred_sum_parts_sum_a = tk::load(0, 0), centred_sum_parts_sum_b = tk::load(0, 1);
+        vFloat centred_sum_parts_sum_c = tk::load(0, 8), centred_sum_parts_sum_d = tk::load(0, 9);
         vFloat constant = tk::constant(0.0012755102f);
-        vFloat centred_mean_a = tk::mul(centred_sum_a, constant), centred_mean_b = tk::mul(centred_sum_b, constant);
-        vFloat centred_mean_c = tk::mul(centred_sum_c, constant), centred_mean_d = tk::mul(centred_sum_d, constant);
+        vFloat centred_mean_a = tk::mul(centred_sum_parts_sum_a, constant);
+        vFloat centred_mean_b = tk::mul(centred_sum_parts_sum_b, constant);
+        vFloat centred_mean_c = tk::mul(centred_sum_parts_sum_c, constant);
+        vFloat centred_mean_d = tk::mul(centred_sum_parts_sum_d, constant);
         tk::store(0, 0, centred_mean_a); tk::store(0, 1, centred_mean_b);
         tk::store(0, 8, centred_mean_c); tk::store(0, 9, centred_mean_d);
     })));
@@ -73,5 +54,5 @@ void kernel_main() {
     pack_tile<true>(0, cb_centred_mean, 0);
     tile_regs_release();
     cb_push_back(cb_centred_mean, 1);
-    cb_pop_front(cb_x_sum, 1);
+    cb_pop_front(cb_centred_sum_parts_sum, 1);
 }

@@ -4,19 +4,18 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_x = 2;  // 2 bf16 tiles
-    constexpr auto x_args = TensorAccessorArgs<0>();
-    const auto x = TensorAccessor(x_args, get_common_arg_val<uint32_t>(0));  // bf16[4, 14, 14, 64]
+    constexpr uint32_t cb_centred_sum_parts = 1;  // 2 f32 tiles, unpacked straight to DST
+    constexpr auto centred_sum_parts_args = TensorAccessorArgs<0>();
+    // f32[14, 1, 1, 1, 64]
+    const auto centred_sum_parts = TensorAccessor(centred_sum_parts_args, get_common_arg_val<uint32_t>(0));
     const int32_t core_x = get_absolute_logical_x();
 
-    // Loop over b, for centred.sum  (batchnorm.tk:5)
-    for (int32_t b = 0; b < 4; ++b) {
-        for (int32_t h = 0; h < 14; ++h) {
-            // Read a tile of x
-            cb_reserve_back(cb_x, 1);
-            noc_async_read_page(b * 28 + h * 2 + core_x, x, tk::reserved(cb_x, 0));
-            noc_async_read_barrier();
-            cb_push_back(cb_x, 1);
-        }
+    // Loop over parts, for centred.sum.total  (batchnorm.tk:5)
+    for (int32_t parts = 0; parts < 14; ++parts) {
+        // Read a tile of centred.sum.parts
+        cb_reserve_back(cb_centred_sum_parts, 1);
+        noc_async_read_page(parts * 2 + core_x, centred_sum_parts, tk::reserved(cb_centred_sum_parts, 0));
+        noc_async_read_barrier();
+        cb_push_back(cb_centred_sum_parts, 1);
     }
 }

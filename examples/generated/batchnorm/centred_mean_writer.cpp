@@ -4,7 +4,7 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_centred_mean = 3;  // 1 f32 tile
+    constexpr uint32_t cb_centred_mean = 2;  // 1 f32 tile
     constexpr auto centred_mean_args = TensorAccessorArgs<0>();
     const auto centred_mean = TensorAccessor(centred_mean_args, get_common_arg_val<uint32_t>(0));  // f32[1, 1, 1, 64]
     const int32_t core_x = get_absolute_logical_x();

@@ -6,96 +6,45 @@
 #include "tk_sfpu.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_centred_mean = 0;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_centred_mean_2 = 1;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_variance_mul_sum = 2;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_variance_mul_sum_2 = 3;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_x = 4;  // 2 bf16 tiles
-    constexpr uint32_t cb_variance_mean = 5;  // 1 f32 tile
+    constexpr uint32_t cb_variance_sum_parts_sum = 0;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_variance_sum_parts = 1;  // 2 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_variance_mean = 2;  // 1 f32 tile
 
-    compute_kernel_hw_startup(cb_centred_mean, cb_centred_mean, cb_centred_mean_2);
+    compute_kernel_hw_startup(cb_variance_sum_parts, cb_variance_sum_parts, cb_variance_sum_parts_sum);
 
-    // centred_mean_2 = centred_mean  (batchnorm.tk:5)
-    cb_wait_front(cb_centred_mean, 1);
-    cb_reserve_back(cb_centred_mean_2, 1);
-    tile_regs_acquire();
-    copy_init(cb_centred_mean);
-    copy_tile(cb_centred_mean, 0, 0);
+    // Loop over parts, for variance.sum.total  (batchnorm.tk:6)
+    cb_reserve_back(cb_variance_sum_parts_sum, 1);
+    copy_init(cb_variance_sum_parts);
     tk::sfpu_init();
-    tk::spread_rows(0);
-    tile_regs_commit();
-    tile_regs_wait();
-    pack_tile<true>(0, cb_centred_mean_2, 0);
-    tile_regs_release();
-    cb_push_back(cb_centred_mean_2, 1);
-    cb_pop_front(cb_centred_mean, 1);
-
-    // Loop over b, for variance.sum  (batchnorm.tk:6)
-    cb_wait_front(cb_centred_mean_2, 1);
-    cb_reserve_back(cb_variance_mul_sum, 1);
-    for (int32_t b = 0; b < 4; ++b) {
-        cb_reserve_back(cb_variance_mul_sum_2, 1);
-        for (int32_t h = 0; h < 14; ++h) {
-            // centred = x - centred_mean_2
-            // variance_mul_sum_2 += mask(centred * centred, 0)  (batchnorm.tk:6)
-            cb_wait_front(cb_x, 1);
-            pack_reconfig_l1_acc(h > 0);
-            tile_regs_acquire();
-            reconfig_data_format_srca(cb_x);
-            copy_init(cb_x);
-            copy_tile(cb_x, 0, 0);
-            reconfig_data_format_srca(cb_centred_mean_2);
-            copy_init(cb_centred_mean_2);
-            copy_tile(cb_centred_mean_2, 0, 1);
-            MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
-                vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
-                vFloat x_c = tk::load(0, 8), x_d = tk::load(0, 9);
-                vFloat centred_mean_a = tk::load(1, 0), centred_mean_b = tk::load(1, 1);
-                vFloat centred_mean_c = tk::load(1, 8), centred_mean_d = tk::load(1, 9);
-                vFloat centred_a = tk::sub(x_a, centred_mean_a), centred_b = tk::sub(x_b, centred_mean_b);
-                vFloat centred_c = tk::sub(x_c, centred_mean_c), centred_d = tk::sub(x_d, centred_mean_d);
-                vFloat variance_mul_a = tk::mul(centred_a, centred_a), variance_mul_b = tk::mul(centred_b, centred_b);
-                vFloat variance_mul_c = tk::mul(centred_c, centred_c), variance_mul_d = tk::mul(centred_d, centred_d);
-                tk::store(0, 0, variance_mul_a); tk::store(0, 1, variance_mul_b);
-                tk::store(0, 8, variance_mul_c); tk::store(0, 9, variance_mul_d);
-            })));
-            tk::mask<1, 0>(0, 14, 0);
-            tile_regs_commit();
-            tile_regs_wait();
-            pack_tile<true>(0, cb_variance_mul_sum_2, 0);
-            tile_regs_release();
-            pack_reconfig_l1_acc(false);
-            cb_pop_front(cb_x, 1);
-        }
-        cb_push_back(cb_variance_mul_sum_2, 1);
-
-        // variance_mul_sum += variance_mul_sum_2  (batchnorm.tk:6)
-        cb_wait_front(cb_variance_mul_sum_2, 1);
-        pack_reconfig_l1_acc(b > 0);
+    for (int32_t parts = 0; parts < 14; ++parts) {
+        // variance_sum_parts_sum += variance_sum_parts  (batchnorm.tk:6)
+        cb_wait_front(cb_variance_sum_parts, 1);
+        pack_reconfig_l1_acc(parts > 0);
         tile_regs_acquire();
-        copy_tile(cb_variance_mul_sum_2, 0, 0);
+        copy_tile(cb_variance_sum_parts, 0, 0);
+        tk::spread_rows(0);
         tile_regs_commit();
         tile_regs_wait();
-        pack_tile<true>(0, cb_variance_mul_sum, 0);
+        pack_tile<true>(0, cb_variance_sum_parts_sum, 0);
         tile_regs_release();
         pack_reconfig_l1_acc(false);
-        cb_pop_front(cb_variance_mul_sum_2, 1);
+        cb_pop_front(cb_variance_sum_parts, 1);
     }
-    cb_push_back(cb_variance_mul_sum, 1);
-    cb_pop_front(cb_centred_mean_2, 1);
+    cb_push_back(cb_variance_sum_parts_sum, 1);
 
-    // variance_mean = mask(sum(variance_mul_sum) * 0.00127551, 0)  (batchnorm.tk:6)
-    cb_wait_front(cb_variance_mul_sum, 1);
+    // variance_mean = mask(variance_sum_parts_sum * 0.00127551, 0)  (batchnorm.tk:6)
+    cb_wait_front(cb_variance_sum_parts_sum, 1);
     cb_reserve_back(cb_variance_mean, 1);
     tile_regs_acquire();
-    copy_tile(cb_variance_mul_sum, 0, 0);
-    tk::fold_rows<tk::op::add>(0);
+    copy_tile(cb_variance_sum_parts_sum, 0, 0);
     MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
-        vFloat variance_sum_a = tk::load(0, 0), variance_sum_b = tk::load(0, 1);
-        vFloat variance_sum_c = tk::load(0, 8), variance_sum_d = tk::load(0, 9);
+        vFloat variance_sum_parts_sum_a = tk::load(0, 0), variance_sum_parts_sum_b = tk::load(0, 1);
+        vFloat variance_sum_parts_sum_c = tk::load(0, 8), variance_sum_parts_sum_d = tk::load(0, 9);
         vFloat constant = tk::constant(0.0012755102f);
-        vFloat variance_mean_a = tk::mul(variance_sum_a, constant), variance_mean_b = tk::mul(variance_sum_b, constant);
-        vFloat variance_mean_c = tk::mul(variance_sum_c, constant), variance_mean_d = tk::mul(variance_sum_d, constant);
+        vFloat variance_mean_a = tk::mul(variance_sum_parts_sum_a, constant);
+        vFloat variance_mean_b = tk::mul(variance_sum_parts_sum_b, constant);
+        vFloat variance_mean_c = tk::mul(variance_sum_parts_sum_c, constant);
+        vFloat variance_mean_d = tk::mul(variance_sum_parts_sum_d, constant);
         tk::store(0, 0, variance_mean_a); tk::store(0, 1, variance_mean_b);
         tk::store(0, 8, variance_mean_c); tk::store(0, 9, variance_mean_d);
     })));
@@ -105,5 +54,5 @@ void kernel_main() {
     pack_tile<true>(0, cb_variance_mean, 0);
     tile_regs_release();
     cb_push_back(cb_variance_mean, 1);
-    cb_pop_front(cb_variance_mul_sum, 1);
+    cb_pop_front(cb_variance_sum_parts_sum, 1);
 }

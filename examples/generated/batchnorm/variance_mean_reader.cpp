@@ -4,28 +4,18 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_centred_mean = 0;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_x = 4;  // 2 bf16 tiles
-    constexpr auto centred_mean_args = TensorAccessorArgs<0>();
-    const auto centred_mean = TensorAccessor(centred_mean_args, get_common_arg_val<uint32_t>(0));  // f32[1, 1, 1, 64]
-    constexpr auto x_args = TensorAccessorArgs<centred_mean_args.next_compile_time_args_offset()>();
-    const auto x = TensorAccessor(x_args, get_common_arg_val<uint32_t>(1));  // bf16[4, 14, 14, 64]
+    constexpr uint32_t cb_variance_sum_parts = 1;  // 2 f32 tiles, unpacked straight to DST
+    constexpr auto variance_sum_parts_args = TensorAccessorArgs<0>();
+    // f32[14, 1, 1, 1, 64]
+    const auto variance_sum_parts = TensorAccessor(variance_sum_parts_args, get_common_arg_val<uint32_t>(0));
     const int32_t core_x = get_absolute_logical_x();
 
-    // Read a tile of centred.mean
-    cb_reserve_back(cb_centred_mean, 1);
-    noc_async_read_page(core_x, centred_mean, tk::reserved(cb_centred_mean, 0));
-    noc_async_read_barrier();
-    cb_push_back(cb_centred_mean, 1);
-
-    // Loop over b, for variance.sum  (batchnorm.tk:6)
-    for (int32_t b = 0; b < 4; ++b) {
-        for (int32_t h = 0; h < 14; ++h) {
-            // Read a tile of x
-            cb_reserve_back(cb_x, 1);
-            noc_async_read_page(b * 28 + h * 2 + core_x, x, tk::reserved(cb_x, 0));
-            noc_async_read_barrier();
-            cb_push_back(cb_x, 1);
-        }
+    // Loop over parts, for variance.sum.total  (batchnorm.tk:6)
+    for (int32_t parts = 0; parts < 14; ++parts) {
+        // Read a tile of variance.sum.parts
+        cb_reserve_back(cb_variance_sum_parts, 1);
+        noc_async_read_page(parts * 2 + core_x, variance_sum_parts, tk::reserved(cb_variance_sum_parts, 0));
+        noc_async_read_barrier();
+        cb_push_back(cb_variance_sum_parts, 1);
     }
 }

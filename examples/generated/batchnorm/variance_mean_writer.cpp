@@ -4,7 +4,7 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_variance_mean = 5;  // 1 f32 tile
+    constexpr uint32_t cb_variance_mean = 2;  // 1 f32 tile
     constexpr auto variance_mean_args = TensorAccessorArgs<0>();
     const auto variance_mean = TensorAccessor(variance_mean_args, get_common_arg_val<uint32_t>(0));  // f32[1, 1, 1, 64]
     const int32_t core_x = get_absolute_logical_x();

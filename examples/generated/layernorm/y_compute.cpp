@@ -7,74 +7,59 @@
 
 void kernel_main() {
     constexpr uint32_t cb_x = 0;  // 4 bf16 tiles
-    constexpr uint32_t cb_x_2 = 1;  // 32 bf16 tiles
-    constexpr uint32_t cb_shared = 2;  // 4 f32 tiles, unpacked straight to DST; holds x_sum, centred in turn
-    constexpr uint32_t cb_shared_2 = 3;  // 1 f32 tile, unpacked straight to DST; holds centred_mean, y_rsqrt in turn
-    constexpr uint32_t cb_variance_mul_sum = 4;  // 4 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_gamma = 5;  // 4 bf16 tiles
-    constexpr uint32_t cb_beta = 6;  // 4 bf16 tiles
-    constexpr uint32_t cb_y = 7;  // 4 bf16 tiles
+    constexpr uint32_t cb_centred_sum_parts = 1;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_centred_sum_parts_2 = 2;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_shared = 3;  // 1 f32 tile, unpacked straight to DST; holds centred_mean, y_rsqrt in turn
+    constexpr uint32_t cb_centred = 4;  // 4 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_variance_mul_sum = 5;  // 4 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_x_2 = 6;  // 8 bf16 tiles
+    constexpr uint32_t cb_gamma = 7;  // 4 bf16 tiles
+    constexpr uint32_t cb_beta = 8;  // 4 bf16 tiles
+    constexpr uint32_t cb_y = 9;  // 4 bf16 tiles
     const uint32_t eps_bits = get_common_arg_val<uint32_t>(0);
-    const int32_t core_y = get_absolute_logical_y();
+    const int32_t core_x = get_absolute_logical_x();
 
-    compute_kernel_hw_startup(cb_x_2, cb_x_2, cb_shared);
+    compute_kernel_hw_startup(cb_centred_sum_parts, cb_centred_sum_parts, cb_shared);
 
-    // Loop over n, for centred.sum  (layernorm.tk:4)
-    cb_reserve_back(cb_shared, 4);
-    copy_init(cb_x_2);
-    tk::sfpu_init();
-    for (int32_t n = 0; n < 8; ++n) {
-        // x_sum += mask(x_2, 0)  (layernorm.tk:4)
-        cb_wait_front(cb_x_2, n * 4 + 4);
-        pack_reconfig_l1_acc(n > 0);
-        tile_regs_acquire();
-        for (int32_t tile = 0; tile < 4; ++tile) copy_tile(cb_x_2, n * 4 + tile, tile);
-        for (int32_t tile = 0; tile < 4; ++tile) tk::mask<0, 1>(tile, 1000 - tile * 32 - n * 128, 0);
-        tile_regs_commit();
-        tile_regs_wait();
-        for (int32_t tile = 0; tile < 4; ++tile) pack_tile<true>(tile, cb_shared, tile);
-        tile_regs_release();
-        pack_reconfig_l1_acc(false);
-    }
-    cb_push_back(cb_shared, 4);
-
-    // centred_mean = sum(x_sum) * 0.001  (layernorm.tk:4)
-    cb_wait_front(cb_shared, 4);
-    cb_reserve_back(cb_shared_2, 1);
+    // centred_mean = (centred_sum_parts + centred_sum_parts_2) * 0.001  (layernorm.tk:4)
+    cb_wait_front(cb_centred_sum_parts, 1);
+    cb_wait_front(cb_centred_sum_parts_2, 1);
+    cb_reserve_back(cb_shared, 1);
     tile_regs_acquire();
-    reconfig_data_format_srca(cb_shared);
-    copy_init(cb_shared);
-    copy_tile(cb_shared, 0, 0);
-    copy_tile(cb_shared, 1, 1);
-    copy_tile(cb_shared, 2, 2);
-    copy_tile(cb_shared, 3, 3);
-    tk::combine<tk::op::add, 1, 2, 3>(0);
-    tk::fold_cols<tk::op::add>(0);
+    copy_init(cb_centred_sum_parts);
+    copy_tile(cb_centred_sum_parts, 0, 0);
+    tk::sfpu_init();
+    tk::spread_cols(0);
+    copy_tile(cb_centred_sum_parts_2, 0, 1);
+    tk::spread_cols(1);
     MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
-        vFloat centred_sum = tk::load(0, 0);
-        vFloat centred_mean = tk::mul(centred_sum, tk::constant(0.001f));
+        vFloat centred_sum_parts = tk::load(0, 0);
+        vFloat centred_sum_parts_2 = tk::load(1, 0);
+        vFloat centred_sum_total = centred_sum_parts + centred_sum_parts_2;
+        vFloat centred_mean = tk::mul(centred_sum_total, tk::constant(0.001f));
         tk::store(0, 0, centred_mean); tk::store(0, 1, centred_mean);
         tk::store(0, 8, centred_mean); tk::store(0, 9, centred_mean);
     })));
     tile_regs_commit();
     tile_regs_wait();
-    pack_tile<true>(0, cb_shared_2, 0);
+    pack_tile<true>(0, cb_shared, 0);
     tile_regs_release();
-    cb_push_back(cb_shared_2, 1);
-    cb_pop_front(cb_shared, 4);
+    cb_push_back(cb_shared, 1);
+    cb_pop_front(cb_centred_sum_parts, 1);
+    cb_pop_front(cb_centred_sum_parts_2, 1);
 
     // centred = x - centred_mean  (layernorm.tk:4)
     cb_wait_front(cb_x, 4);
-    cb_wait_front(cb_shared_2, 1);
-    cb_reserve_back(cb_shared, 4);
+    cb_wait_front(cb_shared, 1);
+    cb_reserve_back(cb_centred, 4);
     for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
         tile_regs_acquire();
         reconfig_data_format_srca(cb_x);
         copy_init(cb_x);
         for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_x, sub_c * 2 + tile, tile);
-        reconfig_data_format_srca(cb_shared_2);
-        copy_init(cb_shared_2);
-        copy_tile(cb_shared_2, 0, 3);
+        reconfig_data_format_srca(cb_shared);
+        copy_init(cb_shared);
+        copy_tile(cb_shared, 0, 3);
         for (int32_t tile = 0; tile < 2; ++tile) {
             MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
                 vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
@@ -88,10 +73,10 @@ void kernel_main() {
         }
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_shared, sub_c * 2 + tile);
+        for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_centred, sub_c * 2 + tile);
         tile_regs_release();
     }
-    cb_push_back(cb_shared, 4);
+    cb_push_back(cb_centred, 4);
     cb_pop_front(cb_x, 4);
 
     // Loop over n, for variance.sum  (layernorm.tk:5)
@@ -99,15 +84,16 @@ void kernel_main() {
     for (int32_t n = 0; n < 8; ++n) {
         // centred = x_2 - centred_mean
         // variance_mul_sum += mask(centred * centred, 0)  (layernorm.tk:5)
+        cb_wait_front(cb_x_2, 4);
         pack_reconfig_l1_acc(n > 0);
         for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
             tile_regs_acquire();
             reconfig_data_format_srca(cb_x_2);
             copy_init(cb_x_2);
-            for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_x_2, n * 4 + sub_c * 2 + tile, tile);
-            reconfig_data_format_srca(cb_shared_2);
-            copy_init(cb_shared_2);
-            copy_tile(cb_shared_2, 0, 3);
+            for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_x_2, sub_c * 2 + tile, tile);
+            reconfig_data_format_srca(cb_shared);
+            copy_init(cb_shared);
+            copy_tile(cb_shared, 0, 3);
             for (int32_t tile = 0; tile < 2; ++tile) {
                 MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
                     vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
@@ -130,14 +116,14 @@ void kernel_main() {
             tile_regs_release();
         }
         pack_reconfig_l1_acc(false);
+        cb_pop_front(cb_x_2, 4);
     }
     cb_push_back(cb_variance_mul_sum, 4);
-    cb_pop_front(cb_x_2, 32);
-    cb_pop_front(cb_shared_2, 1);
+    cb_pop_front(cb_shared, 1);
 
     // y_rsqrt = rsqrt(sum(variance_mul_sum) * 0.001 + eps)  (layernorm.tk:6)
     cb_wait_front(cb_variance_mul_sum, 4);
-    cb_reserve_back(cb_shared_2, 1);
+    cb_reserve_back(cb_shared, 1);
     tile_regs_acquire();
     copy_tile(cb_variance_mul_sum, 0, 0);
     copy_tile(cb_variance_mul_sum, 1, 1);
@@ -155,25 +141,25 @@ void kernel_main() {
     })));
     tile_regs_commit();
     tile_regs_wait();
-    pack_tile<true>(0, cb_shared_2, 0);
+    pack_tile<true>(0, cb_shared, 0);
     tile_regs_release();
-    cb_push_back(cb_shared_2, 1);
+    cb_push_back(cb_shared, 1);
     cb_pop_front(cb_variance_mul_sum, 4);
 
     // y = centred * y_rsqrt * gamma + beta
     // y = mask(y, 0)  (layernorm.tk:6)
-    cb_wait_front(cb_shared, 4);
-    cb_wait_front(cb_shared_2, 1);
+    cb_wait_front(cb_centred, 4);
+    cb_wait_front(cb_shared, 1);
     cb_wait_front(cb_gamma, 4);
     cb_wait_front(cb_beta, 4);
     cb_reserve_back(cb_y, 4);
     pack_reconfig_data_format(cb_y);
     for (int32_t sub_c = 0; sub_c < 4; ++sub_c) {
         tile_regs_acquire();
-        reconfig_data_format_srca(cb_shared);
-        copy_init(cb_shared);
-        copy_tile(cb_shared, sub_c, 0);
-        copy_tile(cb_shared_2, 0, 1);
+        reconfig_data_format_srca(cb_centred);
+        copy_init(cb_centred);
+        copy_tile(cb_centred, sub_c, 0);
+        copy_tile(cb_shared, 0, 1);
         reconfig_data_format_srca(cb_gamma);
         copy_init(cb_gamma);
         copy_tile(cb_gamma, sub_c, 2);
@@ -189,15 +175,15 @@ void kernel_main() {
             vFloat y_a = tk::mad(y_mul_a, gamma_a, beta_a), y_b = tk::mad(y_mul_b, gamma_b, beta_b);
             tk::store(0, 0, y_a); tk::store(0, 1, y_b);
         })));
-        tk::mask<0, 1>(0, 1000 - sub_c * 32 - core_y * 128, 0);
+        tk::mask<0, 1>(0, 1000 - sub_c * 32 - core_x * 128, 0);
         tile_regs_commit();
         tile_regs_wait();
         pack_tile<true>(0, cb_y, sub_c);
         tile_regs_release();
     }
     cb_push_back(cb_y, 4);
-    cb_pop_front(cb_shared, 4);
-    cb_pop_front(cb_shared_2, 1);
+    cb_pop_front(cb_centred, 4);
+    cb_pop_front(cb_shared, 1);
     cb_pop_front(cb_gamma, 4);
     cb_pop_front(cb_beta, 4);
 }
