@@ -8,7 +8,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tkc.dialects import tile
 from tkc.dialects.attributes import BlockType, CountAttr, ExprAttr, RouteAttr
-from tkc.dialects.base import block_of, enclosing, ops_in
+from tkc.dialects.base import block_of, enclosing, label_of, ops_in, set_label
 from tkc.dialects.index import TILE_ROW, Expr
 from tkc.dialects.records import Block, Route, Shape
 from tkc.passes.base import (
@@ -110,6 +110,8 @@ def _peel(loop: tile.ForOp) -> None:
         op.properties = substituted(op.properties, {loop.variable.data: loop.count.data})
     (term,), (total,) = tile.yielded(loop.body), loop.outputs
     whole = inherit(tile.MapOp("add", [total, copies[term]], total.type), producer(term) or loop)
+    if (product := producer(copies[term])) and label_of(product):
+        set_label(product, f"{label_of(product)}.last")
     total.replace_uses_with_if(whole.results[0], lambda use: use.operation is not whole)
     block_around(loop).insert_ops_after([*last, whole], loop)
 

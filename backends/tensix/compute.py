@@ -57,6 +57,23 @@ def _each_slot(
         yield [index.substitute(place) for index in wanted]
 
 
+def _as_a_whole(step: dst.UnpackOp | dst.PackOp, out: KernelFile) -> bool:
+    """Prints one call in place of loops, if the subblock is rows of adjacent tiles."""
+    window, (rows, cols) = step.window.data, step.compute.subblock.data
+    position = _in_subblock(step, window.position)
+    down = cols if rows == 1 else position.stride(TILE_ROW)
+    if rows * cols == 1 or down is None or down < 0 or (cols > 1 and position.stride(TILE_COL) != 1):
+        return False
+    out.includes.add("tk_dst.h")
+    slot, place = (
+        step.register.data * rows * cols,
+        [out.buffer(window.symbol), _corner(step, window.position)],
+    )
+    name, ends = ("pack", [slot, *place]) if isinstance(step, dst.PackOp) else ("copy", [*place, slot])
+    out.call(f"tk::{name}_tiles<{rows}, {cols}>", *ends, *[f"/*row_stride=*/{down}"] * (down != cols))
+    return True
+
+
 def _unpacker(flipped: bool, out: KernelFile) -> str:
     out.includes.add("api/compute/transpose.h" if flipped else "api/compute/tile_move_copy.h")
     return "transpose" if flipped else "copy"
@@ -66,9 +83,9 @@ def _unpack(op: dst.UnpackOp, out: KernelFile) -> None:
     window, copy = op.window.data, f"{_unpacker(op.flipped is not None, out)}_tile"
     if op.shared is not None:
         out.call(copy, out.buffer(window.symbol), _corner(op, window.position), op.register.data)
-        return
-    with _each_slot(op, op.register.data, out, [window.position]) as (slot, position):
-        out.call(copy, out.buffer(window.symbol), position, slot)
+    elif op.flipped is not None or not _as_a_whole(op, out):
+        with _each_slot(op, op.register.data, out, [window.position]) as (slot, position):
+            out.call(copy, out.buffer(window.symbol), position, slot)
 
 
 def _matmul_shape(op: dst.MatmulOp | dst.InitMatmulOp, out: KernelFile) -> str:
@@ -86,7 +103,7 @@ def _matmul(op: dst.MatmulOp, out: KernelFile) -> None:
     operands = op.lhs.data, op.rhs.data
     corners = [_corner(op, access.position) for access in operands]
     slot = op.register.data * op.compute.subblock.data.tiles
-    with out.loop(TILE_K, op.depth.data, name="step"):
+    with out.loop(TILE_K, op.depth.data, name="kt"):
         buffers = [out.buffer(access.symbol) for access in operands]
         out.call("matmul_block", *buffers, *corners, slot, _matmul_shape(op, out))
 
@@ -165,6 +182,8 @@ def _sfpu(op: dst.SfpuOp, out: KernelFile) -> None:
 
 
 def _pack(op: dst.PackOp, out: KernelFile) -> None:
+    if op.summed is None and _as_a_whole(op, out):
+        return
     window, col = op.window.data, [Expr.of(TILE_COL)] * (op.summed is not None)
     with _each_slot(op, op.register.data, out, [window.position, *col]) as (slot, position, *col):
         if col:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable
 
 from xdsl.ir import Operation
@@ -9,15 +10,18 @@ from xdsl.ir import Operation
 from tkc.backends.tensix.kernel_file import KernelFile, Spellings
 from tkc.backends.tensix.names import file_name
 from tkc.backends.tensix.phases import computed_by, content_of, moved_by
+from tkc.backends.tensix.rejoin import NO_SEQUEL, Sequel, take_sequel
 from tkc.dialects import cb, dst, tile
 from tkc.dialects.base import enclosing, label_of, ops_in, span_of
+from tkc.dialects.index import Condition, Expr
 
 
 def print_phases(ops: Iterable[Operation], out: KernelFile) -> None:
     """A phase's comment goes above the waits and the set-up that lead into it."""
     lead_in: list[Operation] = []
-    for op in ops:
-        lead_in.append(op)
+    unprinted = deque(ops)
+    while unprinted:
+        lead_in.append(op := unprinted.popleft())
         if isinstance(op, cb.WaitOp | cb.ReserveOp | dst.StateOp) and not isinstance(op, _ENDINGS):
             continue
         title = _title(op, lead_in, out)
@@ -25,9 +29,13 @@ def print_phases(ops: Iterable[Operation], out: KernelFile) -> None:
             out.paragraph()
         for line in title:
             out.remark(line)
-        for waiting in lead_in:
+        for waiting in lead_in[:-1]:
             out.print(waiting)
         lead_in.clear()
+        if isinstance(op, tile.ForOp):
+            _for(op, out, take_sequel(op, unprinted, out))
+        else:
+            out.print(op)
     for waiting in lead_in:
         out.print(waiting)
 
@@ -37,7 +45,7 @@ _ENDINGS = dst.StartupOp | dst.OverwriteOp
 
 def _title(op: Operation, phase: list[Operation], out: KernelFile) -> list[str]:
     if isinstance(op, dst.ComputeOp):
-        lines = computed_by(op, out.contents, any(isinstance(each, dst.AccumulateOp) for each in phase))
+        lines = computed_by(op, out.contents, _is_adding(op))
         out.contents |= {pack.window.data.symbol: content_of(pack) for pack in ops_in(op, dst.PackOp)}
         return [*lines[:-1], *(line + _position(op) for line in lines[-1:])]
     if isinstance(op, tile.ForOp) and label_of(op):
@@ -48,6 +56,12 @@ def _title(op: Operation, phase: list[Operation], out: KernelFile) -> list[str]:
     if isinstance(op, tile.IfOp) and label_of(op):
         return [f"The cores of stage {label_of(op)}{_position(op)}"]
     return [words] if len(phase) > 1 and (words := moved_by([op]) or moved_by(_branches_from(op))) else []
+
+
+def _is_adding(op: Operation | None) -> bool:
+    while op is not None and not isinstance(op, dst.AccumulateOp | dst.OverwriteOp):
+        op = op.prev_op
+    return isinstance(op, dst.AccumulateOp)
 
 
 def _branches_from(op: Operation | None) -> list[Operation]:
@@ -64,9 +78,19 @@ def _position(op: Operation) -> str:
     return f"  ({file_name(span.file)}:{span.line})" if span else ""
 
 
-def _for(op: tile.ForOp, out: KernelFile) -> None:
-    if op.count.data.simplify(out.ranges).bounds(out.ranges)[1] > 0:
-        with out.loop(op.variable.data, op.count.data):
+def _for(op: tile.ForOp, out: KernelFile, sequel: Sequel = NO_SEQUEL) -> None:
+    count = op.count.data + sequel.trips
+    if count.simplify(out.ranges).bounds(out.ranges)[1] <= 0:
+        return
+    with out.loop(op.variable.data, count):
+        is_early = [Condition(Expr.of(op.variable.data), "<", op.count.data)]
+        chosen = {
+            own: out.constant(
+                "uint32_t", "cb_now", f"{out.test(is_early)} ? {out.buffer(own)} : {out.buffer(later)}"
+            )
+            for own, later in sequel.buffers.items()
+        }
+        with out.calling(chosen):
             print_phases(op.body.ops, out)
 
 

@@ -30,7 +30,8 @@ def _transfer(op: noc.TransferOp, function: str, side: str, out: KernelFile) -> 
         return move_rows(op, side, out)
     page = storage.page(tensor.index)
     tests = cutting(inside(tensor.index, storage.tile_grid), shape, out) if op.clipped is not None else []
-    if _whole_block(op, page, tests, out):
+    is_partial = isinstance(op, noc.ReadOp) and op.pieces is not None
+    if not is_partial and (_whole_block(op, page, tests, out) or _clipped_row(op, page, tests, out)):
         return
     with (
         out.each_tile(shape, [page, window.position, *(test.rhs - test.lhs for test in tests)]) as place,
@@ -49,8 +50,7 @@ def _whole_block(op: noc.TransferOp, page: Expr, tests: list[Condition], out: Ke
     (rows, cols), window = op.shape.data, op.window.data
     down, position = page.stride(TILE_ROW), window.position
     in_order = page.stride(TILE_COL), position.stride(TILE_ROW), position.stride(TILE_COL)
-    is_partial = isinstance(op, noc.ReadOp) and op.pieces is not None
-    if is_partial or 1 in (rows, cols) or down is None or down <= cols or in_order != (1, cols, 1):
+    if 1 in (rows, cols) or down is None or down <= cols or in_order != (1, cols, 1):
         return False
     corner = {TILE_ROW: 0, TILE_COL: 0}
     spare = [test.rhs - test.lhs for test in tests]
@@ -64,6 +64,23 @@ def _whole_block(op: noc.TransferOp, page: Expr, tests: list[Condition], out: Ke
     out.expr(page.substitute({TILE_ROW: rows - 1, TILE_COL: cols - 1}))  # The last page must fit 32 bits too.
     first, stride = page.substitute(corner), f"/*row_stride=*/{down}"
     out.call(function, tensor, first, stride, buffer, position.substitute(corner), *limits)
+    return True
+
+
+def _clipped_row(op: noc.TransferOp, page: Expr, tests: list[Condition], out: KernelFile) -> bool:
+    """Prints one call in place of a loop with a test, for a row of adjacent pages that the edge may cut."""
+    (rows, cols), window = op.shape.data, op.window.data
+    across = [test for test in tests if (test.rhs - test.lhs).stride(TILE_COL) != 0]
+    spare = [test.rhs - test.lhs for test in across]
+    if rows > 1 or [each.stride(TILE_COL) for each in (page, window.position, *spare)] != [1, 1, -1]:
+        return False
+    corner = {TILE_ROW: 0, TILE_COL: 0}
+    function = f"tk::{'read' if isinstance(op, noc.ReadOp) else 'write'}_row<{cols}>"
+    tensor, buffer = out.tensor(op.tensor.data.symbol), out.buffer(window.symbol)
+    out.expr(page.substitute({TILE_ROW: 0, TILE_COL: cols - 1}))
+    first, position, left = (each.substitute(corner) for each in (page, window.position, *spare))
+    with out.when(substitute(test, corner) for test in tests if test not in across):
+        out.call(function, tensor, first, buffer, position, f"/*left=*/{out.expr(left)}")
     return True
 
 

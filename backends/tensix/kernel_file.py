@@ -35,6 +35,7 @@ _OWN_NAMES = (
     "tc",
     "tile",
     "step",
+    "kt",
     "sub_r",
     "sub_c",
     "row",
@@ -72,6 +73,7 @@ class KernelFile(Code):
         self._tensors = tile.kernel_of(program).tensors
         self._arguments: dict[Address | ScalarBits, str] = {}
         self._buffer_names: dict[str, str] = {}
+        self._aliases: dict[str, str] = {}
         self._semaphore_names: dict[str, str] = {}
         self._uses_grid = False
         self.contents: dict[str, str] = {}
@@ -93,7 +95,16 @@ class KernelFile(Code):
             message = f"an index reaches {overflow.args[0]:,}, and a core computes in 32 bits"
             raise error(message, span_of(op), "split the tensor, and call the kernel on each part") from None
 
+    @contextmanager
+    def calling(self, names: Mapping[str, str]) -> Generator[None]:
+        """Spells some buffers by other names for a while."""
+        outer, self._aliases = self._aliases, {**self._aliases, **names}
+        yield
+        self._aliases = outer
+
     def buffer(self, symbol: str) -> str:
+        if symbol in self._aliases:
+            return self._aliases[symbol]
         if symbol not in self._buffer_names:
             self._buffer_names[symbol] = self.outer_name(f"cb_{symbol}")
         return self._buffer_names[symbol]

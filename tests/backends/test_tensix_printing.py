@@ -122,6 +122,44 @@ def test_what_is_known_in_advance_is_not_printed(control, printed):
     assert statements(control) == printed
 
 
+def test_a_row_that_the_edge_may_cut_is_one_call():
+    assert statements("noc.read 1x2 @a[core_x + 1, core_y * 3 + tc] clipped -> @a[tc + 2]") == [
+        "if (core_x + 1 < 4) "
+        "tk::read_row<2>(a, core_x * 4 + core_y * 3 + 4, cb_a, 2, /*left=*/4 - core_y * 3);"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("sequel", "printed"),
+    [
+        ("cb.push @a, 3", ["for (int32_t i = 0; i < 3; ++i) cb_push_back(cb_a, i + 1);"]),
+        (
+            "tile.for i to 2 { cb.push @a, i + 3 }",
+            ["for (int32_t i = 0; i < 4; ++i) cb_push_back(cb_a, i + 1);"],
+        ),
+        (
+            "tile.for i to 2 { cb.push @scratch, i + 3 }",
+            [
+                "for (int32_t i = 0; i < 4; ++i) {",
+                "const uint32_t cb_now = i < 2 ? cb_a : cb_scratch;",
+                "cb_push_back(cb_now, i + 1);",
+                "}",
+            ],
+        ),
+    ],
+)
+def test_further_trips_of_a_loop_rejoin_it(sequel, printed):
+    assert statements("tile.for i to 2 { cb.push @a, i + 1 } " + sequel) == printed
+
+
+@pytest.mark.parametrize(
+    "other", ["cb.push @a, 2", "cb.push @scratch, 3", "cb.pop @a, 3", "tile.for i to 2 { cb.push @a, 3 }"]
+)
+def test_what_differs_from_a_further_trip_stays_apart(other):
+    loop = "tile.for i to 2 { cb.push @a, i + 1 } "
+    assert [line for line in statements(loop + other) if line] == statements(loop) + statements(other)
+
+
 def test_each_gather_finds_its_indices_anew():
     gather = "noc.gather 1x1 @a[lookup.0, col] with (@indices[0]) -> @a[0] through @scratch\n"
     lines = statements(f"{gather} cb.pop @indices, 1 \n{gather}")

@@ -46,6 +46,17 @@ FORCE_INLINE void write_block(
     }
 }
 
+// The same for one row, of which `left` pages are inside the tensor.
+template <int32_t Cols, typename Tensor>
+FORCE_INLINE void read_row(const Tensor& tensor, int32_t page, uint32_t cb, int32_t tile, int32_t left) {
+    read_block<1, Cols>(tensor, page, 0, cb, tile, 1, left);
+}
+
+template <int32_t Cols, typename Tensor>
+FORCE_INLINE void write_row(const Tensor& tensor, int32_t page, uint32_t cb, int32_t tile, int32_t left) {
+    write_block<1, Cols>(tensor, page, 0, cb, tile, 1, left);
+}
+
 // A core, in NoC coordinates.
 struct Core {
     uint32_t x, y;

@@ -4,6 +4,7 @@
 #include "api/compute/common.h"
 #include "api/compute/matmul.h"
 #include "api/compute/tile_move_copy.h"
+#include "tk_dst.h"
 #include "tk_sfpu.h"
 
 void kernel_main() {
@@ -35,13 +36,13 @@ void kernel_main() {
     for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
         tile_regs_acquire();
         matmul_block_init(cb_q, cb_k, /*transpose=*/true, /*ct_dim=*/4, /*rt_dim=*/1, /*kt_dim=*/1);
-        for (int32_t step = 0; step < 2; ++step) matmul_block(cb_q, cb_k, step, step * 8 + sub_c * 4, 0, true, 4, 1, 1);
+        for (int32_t kt = 0; kt < 2; ++kt) matmul_block(cb_q, cb_k, kt, kt * 8 + sub_c * 4, 0, true, 4, 1, 1);
         for (int32_t tile = 0; tile < 4; ++tile) {
             tk::mask<-1, 1>(tile, core_y * 32 - tile * 32 - sub_c * 128 + 1, 0xff800000 /* -inf */);
         }
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 4; ++tile) pack_tile<true>(tile, cb_s_matmul_masked, sub_c * 4 + tile);
+        tk::pack_tiles<1, 4>(0, cb_s_matmul_masked, sub_c * 4);
         tile_regs_release();
     }
     cb_push_back(cb_s_matmul_masked, 8);
@@ -83,7 +84,7 @@ void kernel_main() {
     }
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_acc, tile);
+    tk::pack_tiles<1, 2>(0, cb_acc, 0);
     tile_regs_release();
     cb_push_back(cb_acc, 2);
 
@@ -97,13 +98,13 @@ void kernel_main() {
     pack_reconfig_data_format(cb_s_matmul_masked_2);
     for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
         tile_regs_acquire();
-        for (int32_t tile = 0; tile < 4; ++tile) copy_tile(cb_s_matmul_masked, sub_c * 4 + tile, tile);
+        tk::copy_tiles<1, 4>(cb_s_matmul_masked, sub_c * 4, 0);
         for (int32_t tile = 0; tile < 4; ++tile) {
             tk::mask<0, 1>(tile, core_y * 32 - tile * 32 - sub_c * 128 + 32, 0xff800000 /* -inf */);
         }
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 4; ++tile) pack_tile<true>(tile, cb_s_matmul_masked_2, sub_c * 4 + tile);
+        tk::pack_tiles<1, 4>(0, cb_s_matmul_masked_2, sub_c * 4);
         tile_regs_release();
     }
     cb_push_back(cb_s_matmul_masked_2, 8);
@@ -172,7 +173,7 @@ void kernel_main() {
     cb_reserve_back(cb_total_sum, 1);
     for (int32_t sub_c = 0; sub_c < 4; ++sub_c) {
         tile_regs_acquire();
-        for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_s_matmul_masked, sub_c * 2 + tile, tile);
+        tk::copy_tiles<1, 2>(cb_s_matmul_masked, sub_c * 2, 0);
         copy_tile(cb_shared, 0, 3);
         for (int32_t tile = 0; tile < 2; ++tile) {
             MATH((tk::for_each_pair<4>(tile, [&](uint32_t) {
@@ -189,7 +190,7 @@ void kernel_main() {
         pack_reconfig_data_format(cb_p_masked);
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_p_masked, sub_c * 2 + tile);
+        tk::pack_tiles<1, 2>(0, cb_p_masked, sub_c * 2);
         pack_reconfig_data_format(cb_total_sum);
         for (int32_t tile = 0; tile < 2; ++tile) {
             pack_reconfig_l1_acc(sub_c * 2 + tile > 0);
@@ -230,7 +231,7 @@ void kernel_main() {
     cb_wait_front(cb_fade, 1);
     cb_reserve_back(cb_acc_mul, 2);
     tile_regs_acquire();
-    for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_acc, tile, tile);
+    tk::copy_tiles<1, 2>(cb_acc, 0, 0);
     copy_tile(cb_fade, 0, 3);
     for (int32_t tile = 0; tile < 2; ++tile) {
         MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
@@ -245,7 +246,7 @@ void kernel_main() {
     }
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_acc_mul, tile);
+    tk::pack_tiles<1, 2>(0, cb_acc_mul, 0);
     tile_regs_release();
     cb_push_back(cb_acc_mul, 2);
     cb_pop_front(cb_acc, 2);
@@ -258,13 +259,13 @@ void kernel_main() {
     pack_reconfig_data_format(cb_v_masked);
     for (int32_t sub_r = 0; sub_r < 4; ++sub_r) {
         tile_regs_acquire();
-        for (int32_t tile = 0; tile < 4; ++tile) copy_tile(cb_v, sub_r * 4 + tile, tile);
+        tk::copy_tiles<2, 2>(cb_v, sub_r * 4, 0);
         for (int32_t tr = 0; tr < 2; ++tr) {
             for (int32_t tc = 0; tc < 2; ++tc) tk::mask<1, 0>(tr * 2 + tc, core_y * 32 - tr * 32 - sub_r * 64 + 32, 0);
         }
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 4; ++tile) pack_tile<true>(tile, cb_v_masked, sub_r * 4 + tile);
+        tk::pack_tiles<2, 2>(0, cb_v_masked, sub_r * 4);
         tile_regs_release();
     }
     cb_push_back(cb_v_masked, 16);
@@ -277,14 +278,14 @@ void kernel_main() {
     tile_regs_acquire();
     reconfig_data_format_srca(cb_acc_mul);
     copy_init(cb_acc_mul);
-    for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_acc_mul, tile, tile);
+    tk::copy_tiles<1, 2>(cb_acc_mul, 0, 0);
     reconfig_data_format_srca(cb_v_masked);
     matmul_block_init(cb_p_masked, cb_v_masked, /*transpose=*/false, /*ct_dim=*/2, /*rt_dim=*/1, /*kt_dim=*/1);
-    for (int32_t step = 0; step < 8; ++step) matmul_block(cb_p_masked, cb_v_masked, step, step * 2, 0, false, 2, 1, 1);
+    for (int32_t kt = 0; kt < 8; ++kt) matmul_block(cb_p_masked, cb_v_masked, kt, kt * 2, 0, false, 2, 1, 1);
     pack_reconfig_data_format(cb_acc);
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_acc, tile);
+    tk::pack_tiles<1, 2>(0, cb_acc, 0);
     tile_regs_release();
     cb_push_back(cb_acc, 2);
     cb_pop_front(cb_p_masked, 8);
@@ -320,7 +321,7 @@ void kernel_main() {
     cb_wait_front(cb_shared, 1);
     cb_reserve_back(cb_o, 2);
     tile_regs_acquire();
-    for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_acc, tile, tile);
+    tk::copy_tiles<1, 2>(cb_acc, 0, 0);
     copy_tile(cb_shared, 0, 3);
     for (int32_t tile = 0; tile < 2; ++tile) {
         MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
@@ -336,7 +337,7 @@ void kernel_main() {
     pack_reconfig_data_format(cb_o);
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_o, tile);
+    tk::pack_tiles<1, 2>(0, cb_o, 0);
     tile_regs_release();
     cb_push_back(cb_o, 2);
     cb_pop_front(cb_acc, 2);

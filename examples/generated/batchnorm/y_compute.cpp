@@ -3,6 +3,7 @@
 
 #include "api/compute/common.h"
 #include "api/compute/tile_move_copy.h"
+#include "tk_dst.h"
 #include "tk_sfpu.h"
 
 void kernel_main() {
@@ -25,12 +26,12 @@ void kernel_main() {
     cb_reserve_back(cb_centred_mean_2, 2);
     tile_regs_acquire();
     copy_init(cb_centred_mean);
-    for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_centred_mean, tile, tile);
+    tk::copy_tiles<1, 2>(cb_centred_mean, 0, 0);
     tk::sfpu_init();
     for (int32_t tile = 0; tile < 2; ++tile) tk::spread_rows(tile);
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_centred_mean_2, tile);
+    tk::pack_tiles<1, 2>(0, cb_centred_mean_2, 0);
     tile_regs_release();
     cb_push_back(cb_centred_mean_2, 2);
     cb_pop_front(cb_centred_mean, 2);
@@ -39,7 +40,7 @@ void kernel_main() {
     cb_wait_front(cb_variance_mean, 2);
     cb_reserve_back(cb_y_rsqrt, 2);
     tile_regs_acquire();
-    for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_variance_mean, tile, tile);
+    tk::copy_tiles<1, 2>(cb_variance_mean, 0, 0);
     for (int32_t tile = 0; tile < 2; ++tile) tk::spread_rows(tile);
     for (int32_t tile = 0; tile < 2; ++tile) {
         MATH((tk::for_each_strip(tile, [&](uint32_t) {
@@ -56,7 +57,7 @@ void kernel_main() {
     }
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_y_rsqrt, tile);
+    tk::pack_tiles<1, 2>(0, cb_y_rsqrt, 0);
     tile_regs_release();
     cb_push_back(cb_y_rsqrt, 2);
     cb_pop_front(cb_variance_mean, 2);
@@ -67,12 +68,12 @@ void kernel_main() {
     tile_regs_acquire();
     reconfig_data_format_srca(cb_gamma);
     copy_init(cb_gamma);
-    for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_gamma, tile, tile);
+    tk::copy_tiles<1, 2>(cb_gamma, 0, 0);
     for (int32_t tile = 0; tile < 2; ++tile) tk::spread_rows(tile);
     pack_reconfig_data_format(cb_gamma_2);
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_gamma_2, tile);
+    tk::pack_tiles<1, 2>(0, cb_gamma_2, 0);
     tile_regs_release();
     cb_push_back(cb_gamma_2, 2);
     cb_pop_front(cb_gamma, 2);
@@ -81,11 +82,11 @@ void kernel_main() {
     cb_wait_front(cb_beta, 2);
     cb_reserve_back(cb_beta_2, 2);
     tile_regs_acquire();
-    for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_beta, tile, tile);
+    tk::copy_tiles<1, 2>(cb_beta, 0, 0);
     for (int32_t tile = 0; tile < 2; ++tile) tk::spread_rows(tile);
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_beta_2, tile);
+    tk::pack_tiles<1, 2>(0, cb_beta_2, 0);
     tile_regs_release();
     cb_push_back(cb_beta_2, 2);
     cb_pop_front(cb_beta, 2);

@@ -4,6 +4,7 @@
 #include "api/compute/common.h"
 #include "api/compute/tile_move_copy.h"
 #include "api/compute/transpose.h"
+#include "tk_dst.h"
 #include "tk_rearrange.h"
 #include "tk_sfpu.h"
 
@@ -58,7 +59,7 @@ void kernel_main() {
     for (int32_t tile = 0; tile < 4; ++tile) transpose_tile(cb_shared, tile, tile);
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 4; ++tile) pack_tile<true>(tile, cb_x_4, tile);
+    tk::pack_tiles<2, 2>(0, cb_x_4, 0);
     tile_regs_release();
     cb_push_back(cb_x_4, 4);
     cb_pop_front(cb_shared, 4);
@@ -126,7 +127,7 @@ void kernel_main() {
     for (int32_t tile = 0; tile < 4; ++tile) transpose_tile(cb_x_3, tile, tile);
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 4; ++tile) pack_tile<true>(tile, cb_shared, tile);
+    tk::pack_tiles<2, 2>(0, cb_shared, 0);
     tile_regs_release();
     cb_push_back(cb_shared, 4);
     cb_pop_front(cb_x_3, 4);

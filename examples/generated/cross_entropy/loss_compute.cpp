@@ -4,6 +4,7 @@
 #include "api/compute/common.h"
 #include "api/compute/tile_move_copy.h"
 #include "api/compute/transpose.h"
+#include "tk_dst.h"
 #include "tk_sfpu.h"
 
 void kernel_main() {
@@ -30,7 +31,7 @@ void kernel_main() {
         for (int32_t tile = 0; tile < 4; ++tile) tk::spread_rows(tile);
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 4; ++tile) pack_tile<true>(tile, cb_loss_sum_parts_sum, tile);
+        tk::pack_tiles<1, 4>(0, cb_loss_sum_parts_sum, 0);
         tile_regs_release();
         pack_reconfig_l1_acc(false);
         cb_pop_front(cb_loss_sum_parts, 4);
@@ -44,7 +45,7 @@ void kernel_main() {
         for (int32_t tile = 0; tile < 4; ++tile) tk::spread_rows(tile);
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 4; ++tile) pack_tile<true>(tile, cb_picked_sum_parts_sum, tile);
+        tk::pack_tiles<1, 4>(0, cb_picked_sum_parts_sum, 0);
         tile_regs_release();
         pack_reconfig_l1_acc(false);
         cb_pop_front(cb_picked_sum_parts, 4);
@@ -59,8 +60,8 @@ void kernel_main() {
     copy_init(cb_loss_sum_parts_sum);
     for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
         tile_regs_acquire();
-        for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_loss_sum_parts_sum, sub_c * 2 + tile, tile);
-        for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_picked_sum_parts_sum, sub_c * 2 + tile, tile + 2);
+        tk::copy_tiles<1, 2>(cb_loss_sum_parts_sum, sub_c * 2, 0);
+        tk::copy_tiles<1, 2>(cb_picked_sum_parts_sum, sub_c * 2, 2);
         for (int32_t tile = 0; tile < 2; ++tile) {
             MATH((tk::for_each_strip(tile, [&](uint32_t) {
                 vFloat loss_sum_parts_sum_a = tk::load(0, 0), loss_sum_parts_sum_b = tk::load(0, 1);

@@ -4,6 +4,7 @@
 #include "api/compute/common.h"
 #include "api/compute/matmul.h"
 #include "api/compute/tile_move_copy.h"
+#include "tk_dst.h"
 #include "tk_sfpu.h"
 
 void kernel_main() {
@@ -27,11 +28,11 @@ void kernel_main() {
         pack_reconfig_data_format(cb_x_2);
         for (int32_t sub_c = 0; sub_c < 4; ++sub_c) {
             tile_regs_acquire();
-            for (int32_t tile = 0; tile < 4; ++tile) copy_tile(cb_x, sub_c * 4 + tile, tile);
+            tk::copy_tiles<1, 4>(cb_x, sub_c * 4, 0);
             for (int32_t tile = 0; tile < 4; ++tile) tk::spread_rows(tile);
             tile_regs_commit();
             tile_regs_wait();
-            for (int32_t tile = 0; tile < 4; ++tile) pack_tile<true>(tile, cb_x_2, sub_c * 4 + tile);
+            tk::pack_tiles<1, 4>(0, cb_x_2, sub_c * 4);
             tile_regs_release();
         }
         cb_push_back(cb_x_2, 16);
@@ -44,7 +45,7 @@ void kernel_main() {
         tile_regs_acquire();
         reconfig_data_format_srca(cb_w);
         matmul_block_init(cb_x_2, cb_w, /*transpose=*/false, /*ct_dim=*/1, /*rt_dim=*/1, /*kt_dim=*/1);
-        for (int32_t step = 0; step < 16; ++step) matmul_block(cb_x_2, cb_w, step, step, 0, false, 1, 1, 1);
+        for (int32_t kt = 0; kt < 16; ++kt) matmul_block(cb_x_2, cb_w, kt, kt, 0, false, 1, 1, 1);
         pack_reconfig_data_format(cb_y_sum);
         tile_regs_commit();
         tile_regs_wait();

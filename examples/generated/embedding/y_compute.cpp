@@ -4,6 +4,7 @@
 #include "api/compute/common.h"
 #include "api/compute/tile_move_copy.h"
 #include "api/compute/transpose.h"
+#include "tk_dst.h"
 #include "tk_sfpu.h"
 
 void kernel_main() {
@@ -37,8 +38,8 @@ void kernel_main() {
     tile_regs_acquire();
     reconfig_data_format_srca(cb_table);
     copy_init(cb_table);
-    for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_table, tile, tile);
-    for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_positions, tile, tile + 2);
+    tk::copy_tiles<1, 2>(cb_table, 0, 0);
+    tk::copy_tiles<1, 2>(cb_positions, 0, 2);
     for (int32_t tile = 0; tile < 2; ++tile) {
         MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
             vFloat table_a = tk::load(0, 0), table_b = tk::load(0, 1);
@@ -54,7 +55,7 @@ void kernel_main() {
     pack_reconfig_data_format(cb_y);
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_y, tile);
+    tk::pack_tiles<1, 2>(0, cb_y, 0);
     tile_regs_release();
     cb_push_back(cb_y, 2);
     cb_pop_front(cb_table, 2);

@@ -4,6 +4,7 @@
 #include "api/compute/common.h"
 #include "api/compute/matmul.h"
 #include "api/compute/tile_move_copy.h"
+#include "tk_dst.h"
 #include "tk_iota.h"
 #include "tk_rearrange.h"
 #include "tk_sfpu.h"
@@ -85,7 +86,7 @@ void kernel_main() {
         matmul_block(cb_x, cb_x_2, sub_r * 4, 0, 0, false, 1, 4, 1);
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tr = 0; tr < 4; ++tr) pack_tile<true>(tr, cb_x_2_2, sub_r * 4 + tr);
+        tk::pack_tiles<4, 1>(0, cb_x_2_2, sub_r * 4);
         tile_regs_release();
     }
     cb_push_back(cb_x_2_2, 8);
@@ -103,7 +104,7 @@ void kernel_main() {
         tk::butterflies<4>(0);
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 4; ++tile) pack_tile<true>(tile, cb_x_2_3, sub_c * 4 + tile);
+        tk::pack_tiles<1, 4>(0, cb_x_2_3, sub_c * 4);
         tile_regs_release();
     }
     cb_push_back(cb_x_2_3, 8);
@@ -120,7 +121,7 @@ void kernel_main() {
         for (int32_t tile = 0; tile < 2; ++tile) tk::mask<1, 0>(tile, 1000 - core_x * 32 - core_y * 256, 0);
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_x_out, tile);
+        tk::pack_tiles<1, 2>(0, cb_x_out, 0);
         tile_regs_release();
         cb_push_back(cb_x_out, 2);
     }

@@ -3,6 +3,7 @@
 
 #include "api/compute/common.h"
 #include "api/compute/tile_move_copy.h"
+#include "tk_dst.h"
 #include "tk_sfpu.h"
 
 void kernel_main() {
@@ -22,11 +23,11 @@ void kernel_main() {
         cb_wait_front(cb_x, 4);
         pack_reconfig_l1_acc(n > 0);
         tile_regs_acquire();
-        for (int32_t tile = 0; tile < 4; ++tile) copy_tile(cb_x, tile, tile);
+        tk::copy_tiles<1, 4>(cb_x, 0, 0);
         for (int32_t tile = 0; tile < 4; ++tile) tk::mask<0, 1>(tile, 1000 - tile * 32 - n * 128 - core_y * 512, 0);
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 4; ++tile) pack_tile<true>(tile, cb_x_sum, tile);
+        tk::pack_tiles<1, 4>(0, cb_x_sum, 0);
         tile_regs_release();
         pack_reconfig_l1_acc(false);
         cb_pop_front(cb_x, 4);

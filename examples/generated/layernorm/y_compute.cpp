@@ -3,6 +3,7 @@
 
 #include "api/compute/common.h"
 #include "api/compute/tile_move_copy.h"
+#include "tk_dst.h"
 #include "tk_sfpu.h"
 
 void kernel_main() {
@@ -56,7 +57,7 @@ void kernel_main() {
         tile_regs_acquire();
         reconfig_data_format_srca(cb_x);
         copy_init(cb_x);
-        for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_x, sub_c * 2 + tile, tile);
+        tk::copy_tiles<1, 2>(cb_x, sub_c * 2, 0);
         reconfig_data_format_srca(cb_shared);
         copy_init(cb_shared);
         copy_tile(cb_shared, 0, 3);
@@ -73,7 +74,7 @@ void kernel_main() {
         }
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_centred, sub_c * 2 + tile);
+        tk::pack_tiles<1, 2>(0, cb_centred, sub_c * 2);
         tile_regs_release();
     }
     cb_push_back(cb_centred, 4);
@@ -90,7 +91,7 @@ void kernel_main() {
             tile_regs_acquire();
             reconfig_data_format_srca(cb_x_2);
             copy_init(cb_x_2);
-            for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_x_2, sub_c * 2 + tile, tile);
+            tk::copy_tiles<1, 2>(cb_x_2, sub_c * 2, 0);
             reconfig_data_format_srca(cb_shared);
             copy_init(cb_shared);
             copy_tile(cb_shared, 0, 3);
@@ -112,7 +113,7 @@ void kernel_main() {
             for (int32_t tile = 0; tile < 2; ++tile) tk::mask<0, 1>(tile, 1000 - tile * 32 - sub_c * 64 - n * 128, 0);
             tile_regs_commit();
             tile_regs_wait();
-            for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_variance_mul_sum, sub_c * 2 + tile);
+            tk::pack_tiles<1, 2>(0, cb_variance_mul_sum, sub_c * 2);
             tile_regs_release();
         }
         pack_reconfig_l1_acc(false);

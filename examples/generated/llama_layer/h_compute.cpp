@@ -4,6 +4,7 @@
 #include "api/compute/common.h"
 #include "api/compute/matmul.h"
 #include "api/compute/tile_move_copy.h"
+#include "tk_dst.h"
 #include "tk_sfpu.h"
 
 void kernel_main() {
@@ -26,7 +27,7 @@ void kernel_main() {
     tk::sfpu_init();
     for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
         tile_regs_acquire();
-        for (int32_t tile = 0; tile < 4; ++tile) copy_tile(cb_residual, sub_c * 4 + tile, tile);
+        tk::copy_tiles<1, 4>(cb_residual, sub_c * 4, 0);
         for (int32_t tile = 0; tile < 4; ++tile) {
             MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
                 vFloat residual_a = tk::load(0, 0), residual_b = tk::load(0, 1);
@@ -78,7 +79,7 @@ void kernel_main() {
         tile_regs_acquire();
         reconfig_data_format_srca(cb_residual);
         copy_init(cb_residual);
-        for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_residual, sub_c * 2 + tile, tile);
+        tk::copy_tiles<1, 2>(cb_residual, sub_c * 2, 0);
         copy_tile(cb_z_rsqrt, 0, 3);
         for (int32_t tile = 0; tile < 2; ++tile) {
             MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
@@ -93,7 +94,7 @@ void kernel_main() {
         }
         reconfig_data_format_srca(cb_mlp_gain);
         copy_init(cb_mlp_gain);
-        for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_mlp_gain, sub_c * 2 + tile, tile + 2);
+        tk::copy_tiles<1, 2>(cb_mlp_gain, sub_c * 2, 2);
         for (int32_t tile = 0; tile < 2; ++tile) tk::spread_rows(tile + 2);
         for (int32_t tile = 0; tile < 2; ++tile) {
             MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
@@ -109,7 +110,7 @@ void kernel_main() {
         }
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_z, sub_c * 2 + tile);
+        tk::pack_tiles<1, 2>(0, cb_z, sub_c * 2);
         tile_regs_release();
     }
     cb_push_back(cb_z, 8);
@@ -124,8 +125,8 @@ void kernel_main() {
     cb_reserve_back(cb_h, 2);
     tile_regs_acquire();
     matmul_block_init(cb_z, cb_w1, /*transpose=*/false, /*ct_dim=*/2, /*rt_dim=*/1, /*kt_dim=*/1);
-    for (int32_t step = 0; step < 8; ++step) matmul_block(cb_z, cb_w1, step, step * 2, 0, false, 2, 1, 1);
-    for (int32_t step = 0; step < 8; ++step) matmul_block(cb_z, cb_w3, step, step * 2, 2, false, 2, 1, 1);
+    for (int32_t kt = 0; kt < 8; ++kt) matmul_block(cb_z, cb_w1, kt, kt * 2, 0, false, 2, 1, 1);
+    for (int32_t kt = 0; kt < 8; ++kt) matmul_block(cb_z, cb_w3, kt, kt * 2, 2, false, 2, 1, 1);
     for (int32_t tile = 0; tile < 2; ++tile) {
         MATH((tk::for_each_pair<2>(tile, [&](uint32_t) {
             vFloat h_matmul_a = tk::load(0, 0), h_matmul_b = tk::load(0, 1);
@@ -137,7 +138,7 @@ void kernel_main() {
     }
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_h, tile);
+    tk::pack_tiles<1, 2>(0, cb_h, 0);
     tile_regs_release();
     cb_push_back(cb_h, 2);
     cb_pop_front(cb_z, 8);

@@ -4,6 +4,7 @@
 #include "api/compute/common.h"
 #include "api/compute/matmul.h"
 #include "api/compute/tile_move_copy.h"
+#include "tk_dst.h"
 #include "tk_iota.h"
 #include "tk_sfpu.h"
 
@@ -41,7 +42,7 @@ void kernel_main() {
     }
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_k_insert_2, tile);
+    tk::pack_tiles<1, 2>(0, cb_k_insert_2, 0);
     tile_regs_release();
     cb_push_back(cb_k_insert_2, 2);
 
@@ -56,10 +57,10 @@ void kernel_main() {
         pack_reconfig_l1_acc(d > 0);
         tile_regs_acquire();
         matmul_block_init(cb_normed, cb_wk, /*transpose=*/false, /*ct_dim=*/2, /*rt_dim=*/1, /*kt_dim=*/1);
-        for (int32_t step = 0; step < 4; ++step) matmul_block(cb_normed, cb_wk, step, step * 2, 0, false, 2, 1, 1);
+        for (int32_t kt = 0; kt < 4; ++kt) matmul_block(cb_normed, cb_wk, kt, kt * 2, 0, false, 2, 1, 1);
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_k_matmul_sum, tile);
+        tk::pack_tiles<1, 2>(0, cb_k_matmul_sum, 0);
         tile_regs_release();
         pack_reconfig_l1_acc(false);
 
@@ -68,8 +69,8 @@ void kernel_main() {
         pack_reconfig_l1_acc(d > 0);
         tile_regs_acquire();
         matmul_block_init(cb_normed, cb_wk, /*transpose=*/false, /*ct_dim=*/1, /*rt_dim=*/1, /*kt_dim=*/1);
-        for (int32_t step = 0; step < 4; ++step) matmul_block(cb_normed, cb_wk, step, step * 2, 0, false, 1, 1, 1);
-        for (int32_t step = 0; step < 4; ++step) matmul_block(cb_normed, cb_wk, step, step * 2 + 1, 1, false, 1, 1, 1);
+        for (int32_t kt = 0; kt < 4; ++kt) matmul_block(cb_normed, cb_wk, kt, kt * 2, 0, false, 1, 1, 1);
+        for (int32_t kt = 0; kt < 4; ++kt) matmul_block(cb_normed, cb_wk, kt, kt * 2 + 1, 1, false, 1, 1, 1);
         tile_regs_commit();
         tile_regs_wait();
         pack_tile<true>(0, cb_k_matmul_sum_2, 0);
@@ -90,8 +91,8 @@ void kernel_main() {
     tile_regs_acquire();
     reconfig_data_format_srca(cb_k_matmul_sum);
     copy_init(cb_k_matmul_sum);
-    for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_k_matmul_sum, tile, tile);
-    for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_cos, tile, tile + 2);
+    tk::copy_tiles<1, 2>(cb_k_matmul_sum, 0, 0);
+    tk::copy_tiles<1, 2>(cb_cos, 0, 2);
     for (int32_t tile = 0; tile < 2; ++tile) {
         MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
             vFloat k_matmul_sum_a = tk::load(0, 0), k_matmul_sum_b = tk::load(0, 1);
@@ -106,7 +107,7 @@ void kernel_main() {
     }
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_k_mul, tile);
+    tk::pack_tiles<1, 2>(0, cb_k_mul, 0);
     tile_regs_release();
     cb_push_back(cb_k_mul, 2);
     cb_pop_front(cb_cos, 2);

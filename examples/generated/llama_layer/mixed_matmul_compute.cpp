@@ -3,6 +3,7 @@
 
 #include "api/compute/common.h"
 #include "api/compute/matmul.h"
+#include "tk_dst.h"
 
 void kernel_main() {
     constexpr uint32_t cb_weights = 0;  // 8 bf16 tiles
@@ -17,10 +18,10 @@ void kernel_main() {
     cb_reserve_back(cb_mixed_matmul, 2);
     tile_regs_acquire();
     matmul_block_init(cb_weights, cb_v_matmul, /*transpose=*/false, /*ct_dim=*/1, /*rt_dim=*/2, /*kt_dim=*/4);
-    for (int32_t step = 0; step < 4; ++step) matmul_block(cb_weights, cb_v_matmul, step, step, 0, false, 1, 2, 4);
+    for (int32_t kt = 0; kt < 4; ++kt) matmul_block(cb_weights, cb_v_matmul, kt, kt, 0, false, 1, 2, 4);
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tr = 0; tr < 2; ++tr) pack_tile<true>(tr, cb_mixed_matmul, tr);
+    tk::pack_tiles<2, 1>(0, cb_mixed_matmul, 0);
     tile_regs_release();
     cb_push_back(cb_mixed_matmul, 2);
     cb_pop_front(cb_weights, 8);

@@ -3,6 +3,7 @@
 
 #include "api/compute/common.h"
 #include "api/compute/tile_move_copy.h"
+#include "tk_dst.h"
 #include "tk_sfpu.h"
 
 void kernel_main() {
@@ -22,7 +23,7 @@ void kernel_main() {
     tk::sfpu_init();
     for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
         tile_regs_acquire();
-        for (int32_t tile = 0; tile < 4; ++tile) copy_tile(cb_x, sub_c * 4 + tile, tile);
+        tk::copy_tiles<1, 4>(cb_x, sub_c * 4, 0);
         for (int32_t tile = 0; tile < 4; ++tile) {
             MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
                 vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
@@ -79,7 +80,7 @@ void kernel_main() {
         copy_tile(cb_normed_rsqrt, 0, 3);
         reconfig_data_format_srca(cb_x);
         copy_init(cb_x);
-        for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_x, sub_c * 2 + tile, tile);
+        tk::copy_tiles<1, 2>(cb_x, sub_c * 2, 0);
         for (int32_t tile = 0; tile < 2; ++tile) {
             MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
                 vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
@@ -91,7 +92,7 @@ void kernel_main() {
                 tk::store(0, 8, normed_mul_2_c); tk::store(0, 9, normed_mul_2_d);
             })));
         }
-        for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_attention_gain, sub_c * 2 + tile, tile + 2);
+        tk::copy_tiles<1, 2>(cb_attention_gain, sub_c * 2, 2);
         for (int32_t tile = 0; tile < 2; ++tile) tk::spread_rows(tile + 2);
         for (int32_t tile = 0; tile < 2; ++tile) {
             MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
@@ -109,7 +110,7 @@ void kernel_main() {
         }
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_normed, sub_c * 2 + tile);
+        tk::pack_tiles<1, 2>(0, cb_normed, sub_c * 2);
         tile_regs_release();
     }
     cb_push_back(cb_normed, 8);

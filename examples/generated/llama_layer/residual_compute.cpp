@@ -22,7 +22,7 @@ void kernel_main() {
     copy_init(cb_x);
     copy_tile(cb_x, 0, 0);
     matmul_block_init(cb_mixed_matmul, cb_wo, /*transpose=*/false, /*ct_dim=*/1, /*rt_dim=*/1, /*kt_dim=*/1);
-    for (int32_t step = 0; step < 8; ++step) matmul_block(cb_mixed_matmul, cb_wo, step, step, 0, false, 1, 1, 1);
+    for (int32_t kt = 0; kt < 8; ++kt) matmul_block(cb_mixed_matmul, cb_wo, kt, kt, 0, false, 1, 1, 1);
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_residual, 0);

@@ -17,7 +17,7 @@ void kernel_main() {
     cb_reserve_back(cb_v_matmul, 1);
     tile_regs_acquire();
     matmul_block_init(cb_normed, cb_wv, /*transpose=*/false, /*ct_dim=*/1, /*rt_dim=*/1, /*kt_dim=*/1);
-    for (int32_t step = 0; step < 8; ++step) matmul_block(cb_normed, cb_wv, step, step, 0, false, 1, 1, 1);
+    for (int32_t kt = 0; kt < 8; ++kt) matmul_block(cb_normed, cb_wv, kt, kt, 0, false, 1, 1, 1);
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_v_matmul, 0);

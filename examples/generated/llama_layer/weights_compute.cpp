@@ -4,6 +4,7 @@
 #include "api/compute/common.h"
 #include "api/compute/matmul.h"
 #include "api/compute/tile_move_copy.h"
+#include "tk_dst.h"
 #include "tk_iota.h"
 #include "tk_sfpu.h"
 
@@ -48,7 +49,7 @@ void kernel_main() {
     }
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_q_insert_2, tile);
+    tk::pack_tiles<1, 2>(0, cb_q_insert_2, 0);
     tile_regs_release();
     cb_push_back(cb_q_insert_2, 2);
 
@@ -63,12 +64,10 @@ void kernel_main() {
         pack_reconfig_l1_acc(d > 0);
         tile_regs_acquire();
         matmul_block_init(cb_normed, cb_wq, /*transpose=*/false, /*ct_dim=*/2, /*rt_dim=*/1, /*kt_dim=*/1);
-        for (int32_t step = 0; step < 4; ++step) {
-            matmul_block(cb_normed, cb_wq, d * 4 + step, step * 2, 0, false, 2, 1, 1);
-        }
+        for (int32_t kt = 0; kt < 4; ++kt) matmul_block(cb_normed, cb_wq, d * 4 + kt, kt * 2, 0, false, 2, 1, 1);
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_q_matmul_sum, tile);
+        tk::pack_tiles<1, 2>(0, cb_q_matmul_sum, 0);
         tile_regs_release();
         pack_reconfig_l1_acc(false);
 
@@ -77,12 +76,8 @@ void kernel_main() {
         pack_reconfig_l1_acc(d > 0);
         tile_regs_acquire();
         matmul_block_init(cb_normed, cb_wq, /*transpose=*/false, /*ct_dim=*/1, /*rt_dim=*/1, /*kt_dim=*/1);
-        for (int32_t step = 0; step < 4; ++step) {
-            matmul_block(cb_normed, cb_wq, d * 4 + step, step * 2, 0, false, 1, 1, 1);
-        }
-        for (int32_t step = 0; step < 4; ++step) {
-            matmul_block(cb_normed, cb_wq, d * 4 + step, step * 2 + 1, 1, false, 1, 1, 1);
-        }
+        for (int32_t kt = 0; kt < 4; ++kt) matmul_block(cb_normed, cb_wq, d * 4 + kt, kt * 2, 0, false, 1, 1, 1);
+        for (int32_t kt = 0; kt < 4; ++kt) matmul_block(cb_normed, cb_wq, d * 4 + kt, kt * 2 + 1, 1, false, 1, 1, 1);
         tile_regs_commit();
         tile_regs_wait();
         pack_tile<true>(0, cb_shared, 0);
@@ -103,8 +98,8 @@ void kernel_main() {
     tile_regs_acquire();
     reconfig_data_format_srca(cb_q_matmul_sum);
     copy_init(cb_q_matmul_sum);
-    for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_q_matmul_sum, tile, tile);
-    for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_cos, tile, tile + 2);
+    tk::copy_tiles<1, 2>(cb_q_matmul_sum, 0, 0);
+    tk::copy_tiles<1, 2>(cb_cos, 0, 2);
     for (int32_t tile = 0; tile < 2; ++tile) {
         MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
             vFloat q_matmul_sum_a = tk::load(0, 0), q_matmul_sum_b = tk::load(0, 1);
@@ -119,7 +114,7 @@ void kernel_main() {
     }
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_q_mul, tile);
+    tk::pack_tiles<1, 2>(0, cb_q_mul, 0);
     tile_regs_release();
     cb_push_back(cb_q_mul, 2);
     cb_pop_front(cb_cos, 2);
@@ -200,12 +195,12 @@ void kernel_main() {
     tile_regs_acquire();
     reconfig_data_format_srca(cb_k);
     matmul_block_init(cb_q, cb_k, /*transpose=*/true, /*ct_dim=*/4, /*rt_dim=*/1, /*kt_dim=*/1);
-    for (int32_t step = 0; step < 2; ++step) matmul_block(cb_q, cb_k, step, step * 4, 0, true, 4, 1, 1);
+    for (int32_t kt = 0; kt < 2; ++kt) matmul_block(cb_q, cb_k, kt, kt * 4, 0, true, 4, 1, 1);
     for (int32_t tile = 0; tile < 4; ++tile) tk::mask<-1, 1>(tile, core_x * 32 - tile * 32 + 1, 0xff800000 /* -inf */);
     pack_reconfig_data_format(cb_weights_matmul_masked);
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 4; ++tile) pack_tile<true>(tile, cb_weights_matmul_masked, tile);
+    tk::pack_tiles<1, 4>(0, cb_weights_matmul_masked, 0);
     tile_regs_release();
     cb_push_back(cb_weights_matmul_masked, 4);
     cb_pop_front(cb_q, 2);
@@ -242,7 +237,7 @@ void kernel_main() {
     cb_reserve_back(cb_shared_2, 1);
     for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
         tile_regs_acquire();
-        for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_weights_matmul_masked, sub_c * 2 + tile, tile);
+        tk::copy_tiles<1, 2>(cb_weights_matmul_masked, sub_c * 2, 0);
         copy_tile(cb_shared, 0, 3);
         for (int32_t tile = 0; tile < 2; ++tile) {
             MATH((tk::for_each_pair<4>(tile, [&](uint32_t) {
@@ -259,7 +254,7 @@ void kernel_main() {
         }
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_e, sub_c * 2 + tile);
+        tk::pack_tiles<1, 2>(0, cb_e, sub_c * 2);
         for (int32_t tile = 0; tile < 2; ++tile) {
             pack_reconfig_l1_acc(sub_c * 2 + tile > 0);
             pack_tile<true>(tile, cb_shared_2, 0);
@@ -298,7 +293,7 @@ void kernel_main() {
     pack_reconfig_data_format(cb_weights);
     for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
         tile_regs_acquire();
-        for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_e, sub_c * 2 + tile, tile);
+        tk::copy_tiles<1, 2>(cb_e, sub_c * 2, 0);
         copy_tile(cb_shared, 0, 3);
         for (int32_t tile = 0; tile < 2; ++tile) {
             MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
@@ -313,7 +308,7 @@ void kernel_main() {
         }
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_weights, sub_c * 2 + tile);
+        tk::pack_tiles<1, 2>(0, cb_weights, sub_c * 2);
         tile_regs_release();
     }
     cb_push_back(cb_weights, 4);

@@ -23,7 +23,7 @@ void kernel_main() {
     copy_tile(cb_residual, 0, 0);
     reconfig_data_format_srca(cb_w2);
     matmul_block_init(cb_h, cb_w2, /*transpose=*/false, /*ct_dim=*/1, /*rt_dim=*/1, /*kt_dim=*/1);
-    for (int32_t step = 0; step < 16; ++step) matmul_block(cb_h, cb_w2, step, step, 0, false, 1, 1, 1);
+    for (int32_t kt = 0; kt < 16; ++kt) matmul_block(cb_h, cb_w2, kt, kt, 0, false, 1, 1, 1);
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_y, 0);

@@ -4,6 +4,7 @@
 #include "api/compute/common.h"
 #include "api/compute/matmul.h"
 #include "api/compute/tile_move_copy.h"
+#include "tk_dst.h"
 #include "tk_sfpu.h"
 
 void kernel_main() {
@@ -23,10 +24,10 @@ void kernel_main() {
     cb_reserve_back(cb_y_matmul, 2);
     tile_regs_acquire();
     matmul_block_init(cb_x, cb_w, /*transpose=*/false, /*ct_dim=*/2, /*rt_dim=*/1, /*kt_dim=*/1);
-    for (int32_t step = 0; step < 16; ++step) matmul_block(cb_x, cb_w, step, step * 2, 0, false, 2, 1, 1);
+    for (int32_t kt = 0; kt < 16; ++kt) matmul_block(cb_x, cb_w, kt, kt * 2, 0, false, 2, 1, 1);
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_y_matmul, tile);
+    tk::pack_tiles<1, 2>(0, cb_y_matmul, 0);
     tile_regs_release();
     cb_push_back(cb_y_matmul, 2);
     cb_pop_front(cb_w, 32);
@@ -36,7 +37,7 @@ void kernel_main() {
     cb_reserve_back(cb_y_matmul_2_masked, 1);
     tile_regs_acquire();
     matmul_block_init(cb_x, cb_a, /*transpose=*/false, /*ct_dim=*/1, /*rt_dim=*/1, /*kt_dim=*/1);
-    for (int32_t step = 0; step < 16; ++step) matmul_block(cb_x, cb_a, step, step, 0, false, 1, 1, 1);
+    for (int32_t kt = 0; kt < 16; ++kt) matmul_block(cb_x, cb_a, kt, kt, 0, false, 1, 1, 1);
     tk::sfpu_init();
     tk::mask<0, 1>(0, 16, 0);
     pack_reconfig_data_format(cb_y_matmul_2_masked);
@@ -56,13 +57,13 @@ void kernel_main() {
     tile_regs_acquire();
     reconfig_data_format_srca(cb_y_matmul);
     copy_init(cb_y_matmul);
-    for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_y_matmul, tile, tile);
+    tk::copy_tiles<1, 2>(cb_y_matmul, 0, 0);
     reconfig_data_format_srca(cb_b);
     matmul_block_init(cb_y_matmul_2_masked, cb_b, /*transpose=*/false, /*ct_dim=*/2, /*rt_dim=*/1, /*kt_dim=*/1);
     matmul_block(cb_y_matmul_2_masked, cb_b, 0, 0, 0, false, 2, 1, 1);
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_y, tile);
+    tk::pack_tiles<1, 2>(0, cb_y, 0);
     tile_regs_release();
     cb_push_back(cb_y, 2);
     cb_pop_front(cb_y_matmul, 2);

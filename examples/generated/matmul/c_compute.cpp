@@ -4,6 +4,7 @@
 #include "api/compute/common.h"
 #include "api/compute/matmul.h"
 #include "api/compute/tile_move_copy.h"
+#include "tk_dst.h"
 
 void kernel_main() {
     constexpr uint32_t cb_c_sum = 0;  // 4 f32 tiles, unpacked straight to DST
@@ -22,10 +23,10 @@ void kernel_main() {
         cb_wait_front(cb_b, 16);
         pack_reconfig_l1_acc(k > 0);
         tile_regs_acquire();
-        for (int32_t step = 0; step < 8; ++step) matmul_block(cb_a, cb_b, step, step * 2, 0, false, 2, 2, 8);
+        for (int32_t kt = 0; kt < 8; ++kt) matmul_block(cb_a, cb_b, kt, kt * 2, 0, false, 2, 2, 8);
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 4; ++tile) pack_tile<true>(tile, cb_c_sum, tile);
+        tk::pack_tiles<2, 2>(0, cb_c_sum, 0);
         tile_regs_release();
         pack_reconfig_l1_acc(false);
         cb_pop_front(cb_a, 16);
@@ -39,11 +40,11 @@ void kernel_main() {
     tile_regs_acquire();
     reconfig_data_format_srca(cb_c_sum);
     copy_init(cb_c_sum);
-    for (int32_t tile = 0; tile < 4; ++tile) copy_tile(cb_c_sum, tile, tile);
+    tk::copy_tiles<2, 2>(cb_c_sum, 0, 0);
     pack_reconfig_data_format(cb_c);
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 4; ++tile) pack_tile<true>(tile, cb_c, tile);
+    tk::pack_tiles<2, 2>(0, cb_c, 0);
     tile_regs_release();
     cb_push_back(cb_c, 4);
     cb_pop_front(cb_c_sum, 4);

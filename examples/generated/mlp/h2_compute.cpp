@@ -4,6 +4,7 @@
 #include "api/compute/common.h"
 #include "api/compute/matmul.h"
 #include "api/compute/tile_move_copy.h"
+#include "tk_dst.h"
 #include "tk_sfpu.h"
 
 void kernel_main() {
@@ -24,10 +25,10 @@ void kernel_main() {
         cb_wait_front(cb_w2, 16);
         pack_reconfig_l1_acc(h_k > 0);
         tile_regs_acquire();
-        for (int32_t step = 0; step < 8; ++step) matmul_block(cb_h1, cb_w2, step, step * 2, 0, false, 2, 1, 1);
+        for (int32_t kt = 0; kt < 8; ++kt) matmul_block(cb_h1, cb_w2, kt, kt * 2, 0, false, 2, 1, 1);
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_h2_matmul_sum, tile);
+        tk::pack_tiles<1, 2>(0, cb_h2_matmul_sum, 0);
         tile_regs_release();
         pack_reconfig_l1_acc(false);
         cb_pop_front(cb_h1, 8);
@@ -41,12 +42,12 @@ void kernel_main() {
     cb_reserve_back(cb_h2, 2);
     tile_regs_acquire();
     copy_init(cb_b2);
-    for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_b2, tile, tile);
+    tk::copy_tiles<1, 2>(cb_b2, 0, 0);
     tk::sfpu_init();
     for (int32_t tile = 0; tile < 2; ++tile) tk::spread_rows(tile);
     reconfig_data_format_srca(cb_h2_matmul_sum);
     copy_init(cb_h2_matmul_sum);
-    for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_h2_matmul_sum, tile, tile + 2);
+    tk::copy_tiles<1, 2>(cb_h2_matmul_sum, 0, 2);
     for (int32_t tile = 0; tile < 2; ++tile) {
         MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
             vFloat h2_matmul_sum_a = tk::load(2, 0), h2_matmul_sum_b = tk::load(2, 1);
@@ -64,7 +65,7 @@ void kernel_main() {
     pack_reconfig_data_format(cb_h2);
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_h2, tile);
+    tk::pack_tiles<1, 2>(0, cb_h2, 0);
     tile_regs_release();
     cb_push_back(cb_h2, 2);
     cb_pop_front(cb_h2_matmul_sum, 2);

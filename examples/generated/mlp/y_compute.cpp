@@ -24,7 +24,7 @@ void kernel_main() {
         cb_wait_front(cb_w3, 8);
         pack_reconfig_l1_acc(h > 0);
         tile_regs_acquire();
-        for (int32_t step = 0; step < 8; ++step) matmul_block(cb_h2, cb_w3, step, step, 0, false, 1, 1, 1);
+        for (int32_t kt = 0; kt < 8; ++kt) matmul_block(cb_h2, cb_w3, kt, kt, 0, false, 1, 1, 1);
         tile_regs_commit();
         tile_regs_wait();
         pack_tile<true>(0, cb_y_matmul_sum, 0);

@@ -3,6 +3,7 @@
 
 #include "api/compute/common.h"
 #include "api/compute/tile_move_copy.h"
+#include "tk_dst.h"
 #include "tk_sfpu.h"
 
 void kernel_main() {
@@ -41,13 +42,13 @@ void kernel_main() {
         cb_wait_front(cb_x_2, n * 4 + 4);
         cb_reserve_back(cb_x_masked, 4);
         tile_regs_acquire();
-        for (int32_t tile = 0; tile < 4; ++tile) copy_tile(cb_x_2, n * 4 + tile, tile);
+        tk::copy_tiles<1, 4>(cb_x_2, n * 4, 0);
         for (int32_t tile = 0; tile < 4; ++tile) {
             tk::mask<0, 1>(tile, 1000 - tile * 32 - n * 128, 0xff800000 /* -inf */);
         }
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 4; ++tile) pack_tile<true>(tile, cb_x_masked, tile);
+        tk::pack_tiles<1, 4>(0, cb_x_masked, 0);
         tile_regs_release();
         cb_push_back(cb_x_masked, 4);
 
@@ -97,7 +98,7 @@ void kernel_main() {
     pack_reconfig_data_format(cb_e);
     for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
         tile_regs_acquire();
-        for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_x, sub_c * 2 + tile, tile);
+        tk::copy_tiles<1, 2>(cb_x, sub_c * 2, 0);
         copy_tile(cb_e_max_2, 0, 3);
         for (int32_t tile = 0; tile < 2; ++tile) {
             MATH((tk::for_each_pair<4>(tile, [&](uint32_t) {
@@ -110,7 +111,7 @@ void kernel_main() {
         }
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_e, sub_c * 2 + tile);
+        tk::pack_tiles<1, 2>(0, cb_e, sub_c * 2);
         tile_regs_release();
     }
     cb_push_back(cb_e, 4);
@@ -124,7 +125,7 @@ void kernel_main() {
         pack_reconfig_l1_acc(n > 0);
         for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
             tile_regs_acquire();
-            for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_x_2, n * 4 + sub_c * 2 + tile, tile);
+            tk::copy_tiles<1, 2>(cb_x_2, n * 4 + sub_c * 2, 0);
             copy_tile(cb_e_max_2, 0, 3);
             for (int32_t tile = 0; tile < 2; ++tile) {
                 MATH((tk::for_each_pair<4>(tile, [&](uint32_t) {
@@ -138,7 +139,7 @@ void kernel_main() {
             for (int32_t tile = 0; tile < 2; ++tile) tk::mask<0, 1>(tile, 1000 - tile * 32 - sub_c * 64 - n * 128, 0);
             tile_regs_commit();
             tile_regs_wait();
-            for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_e_sum, sub_c * 2 + tile);
+            tk::pack_tiles<1, 2>(0, cb_e_sum, sub_c * 2);
             tile_regs_release();
         }
         pack_reconfig_l1_acc(false);
@@ -180,7 +181,7 @@ void kernel_main() {
     pack_reconfig_data_format(cb_y);
     for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
         tile_regs_acquire();
-        for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_e, sub_c * 2 + tile, tile);
+        tk::copy_tiles<1, 2>(cb_e, sub_c * 2, 0);
         copy_tile(cb_y_recip, 0, 3);
         for (int32_t tile = 0; tile < 2; ++tile) {
             MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
@@ -196,7 +197,7 @@ void kernel_main() {
         for (int32_t tile = 0; tile < 2; ++tile) tk::mask<0, 1>(tile, 1000 - tile * 32 - sub_c * 64 - core_y * 128, 0);
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_y, sub_c * 2 + tile);
+        tk::pack_tiles<1, 2>(0, cb_y, sub_c * 2);
         tile_regs_release();
     }
     cb_push_back(cb_y, 4);

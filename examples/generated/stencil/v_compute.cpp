@@ -4,6 +4,7 @@
 #include "api/compute/common.h"
 #include "api/compute/tile_move_copy.h"
 #include "api/compute/transpose.h"
+#include "tk_dst.h"
 #include "tk_rearrange.h"
 #include "tk_sfpu.h"
 
@@ -56,7 +57,7 @@ void kernel_main() {
     for (int32_t tile = 0; tile < 4; ++tile) transpose_tile(cb_shared, tile, tile);
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 4; ++tile) pack_tile<true>(tile, cb_u_4, tile);
+    tk::pack_tiles<2, 2>(0, cb_u_4, 0);
     tile_regs_release();
     cb_push_back(cb_u_4, 4);
     cb_pop_front(cb_shared, 4);
@@ -111,7 +112,7 @@ void kernel_main() {
     pack_reconfig_data_format(cb_shared);
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 4; ++tile) pack_tile<true>(tile, cb_shared, tile);
+    tk::pack_tiles<2, 2>(0, cb_shared, 0);
     tile_regs_release();
     cb_push_back(cb_shared, 4);
     cb_pop_front(cb_u_3, 4);
@@ -123,16 +124,16 @@ void kernel_main() {
     cb_reserve_back(cb_v, 2);
     tile_regs_acquire();
     copy_init(cb_shared);
-    for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_shared, tile, tile + 2);
+    tk::copy_tiles<1, 2>(cb_shared, 0, 2);
     for (int32_t tile = 0; tile < 2; ++tile) tk::take_rows</*From=*/2, /*Into=*/0, /*Step=*/1, /*Start=*/1>(tile);
-    for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_shared, tile + 2, tile + 2);
+    tk::copy_tiles<1, 2>(cb_shared, 2, 2);
     for (int32_t tile = 0; tile < 2; ++tile) {
         tk::take_rows</*From=*/2, /*Into=*/0, /*Step=*/1, /*Start=*/-31>(tile);
         tk::join_rows(tile);
     }
     reconfig_data_format_srca(cb_v_add_2);
     copy_init(cb_v_add_2);
-    for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_v_add_2, tile, tile + 2);
+    tk::copy_tiles<1, 2>(cb_v_add_2, 0, 2);
     for (int32_t tile = 0; tile < 2; ++tile) {
         MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
             vFloat v_add_2_a = tk::load(2, 0), v_add_2_b = tk::load(2, 1);
@@ -152,7 +153,7 @@ void kernel_main() {
     for (int32_t tile = 0; tile < 2; ++tile) tk::mask<0, 1>(tile, 298 - tile * 32 - core_y * 64, 0);
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_v, tile);
+    tk::pack_tiles<1, 2>(0, cb_v, 0);
     tile_regs_release();
     cb_push_back(cb_v, 2);
     cb_pop_front(cb_v_add_2, 2);

@@ -4,6 +4,7 @@
 #include "api/compute/common.h"
 #include "api/compute/matmul.h"
 #include "api/compute/tile_move_copy.h"
+#include "tk_dst.h"
 #include "tk_sfpu.h"
 
 void kernel_main() {
@@ -22,7 +23,7 @@ void kernel_main() {
     cb_reserve_back(cb_h_silu, 4);
     tile_regs_acquire();
     matmul_block_init(cb_x, cb_w1, /*transpose=*/false, /*ct_dim=*/4, /*rt_dim=*/1, /*kt_dim=*/1);
-    for (int32_t step = 0; step < 12; ++step) matmul_block(cb_x, cb_w1, step, step * 4, 0, false, 4, 1, 1);
+    for (int32_t kt = 0; kt < 12; ++kt) matmul_block(cb_x, cb_w1, kt, kt * 4, 0, false, 4, 1, 1);
     tk::sfpu_init();
     for (int32_t tile = 0; tile < 4; ++tile) {
         MATH((tk::for_each_pair<2>(tile, [&](uint32_t) {
@@ -33,7 +34,7 @@ void kernel_main() {
     }
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 4; ++tile) pack_tile<true>(tile, cb_h_silu, tile);
+    tk::pack_tiles<1, 4>(0, cb_h_silu, 0);
     tile_regs_release();
     cb_push_back(cb_h_silu, 4);
     cb_pop_front(cb_w1, 48);
@@ -43,10 +44,10 @@ void kernel_main() {
     cb_reserve_back(cb_h_matmul_2, 4);
     tile_regs_acquire();
     matmul_block_init(cb_x, cb_w3, /*transpose=*/false, /*ct_dim=*/4, /*rt_dim=*/1, /*kt_dim=*/1);
-    for (int32_t step = 0; step < 12; ++step) matmul_block(cb_x, cb_w3, step, step * 4, 0, false, 4, 1, 1);
+    for (int32_t kt = 0; kt < 12; ++kt) matmul_block(cb_x, cb_w3, kt, kt * 4, 0, false, 4, 1, 1);
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 4; ++tile) pack_tile<true>(tile, cb_h_matmul_2, tile);
+    tk::pack_tiles<1, 4>(0, cb_h_matmul_2, 0);
     tile_regs_release();
     cb_push_back(cb_h_matmul_2, 4);
     cb_pop_front(cb_x, 12);
@@ -61,8 +62,8 @@ void kernel_main() {
     pack_reconfig_data_format(cb_h);
     for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
         tile_regs_acquire();
-        for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_h_silu, sub_c * 2 + tile, tile);
-        for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_h_matmul_2, sub_c * 2 + tile, tile + 2);
+        tk::copy_tiles<1, 2>(cb_h_silu, sub_c * 2, 0);
+        tk::copy_tiles<1, 2>(cb_h_matmul_2, sub_c * 2, 2);
         for (int32_t tile = 0; tile < 2; ++tile) {
             MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
                 vFloat h_silu_a = tk::load(0, 0), h_silu_b = tk::load(0, 1);
@@ -77,7 +78,7 @@ void kernel_main() {
         }
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_h, sub_c * 2 + tile);
+        tk::pack_tiles<1, 2>(0, cb_h, sub_c * 2);
         tile_regs_release();
     }
     cb_push_back(cb_h, 4);

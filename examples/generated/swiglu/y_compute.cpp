@@ -4,6 +4,7 @@
 #include "api/compute/common.h"
 #include "api/compute/matmul.h"
 #include "api/compute/tile_move_copy.h"
+#include "tk_dst.h"
 
 void kernel_main() {
     constexpr uint32_t cb_y_sum = 0;  // 2 f32 tiles, unpacked straight to DST
@@ -22,10 +23,10 @@ void kernel_main() {
         cb_wait_front(cb_w2, 32);
         pack_reconfig_l1_acc(h > 0);
         tile_regs_acquire();
-        for (int32_t step = 0; step < 16; ++step) matmul_block(cb_h, cb_w2, step, step * 2, 0, false, 2, 1, 1);
+        for (int32_t kt = 0; kt < 16; ++kt) matmul_block(cb_h, cb_w2, kt, kt * 2, 0, false, 2, 1, 1);
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_y_sum, tile);
+        tk::pack_tiles<1, 2>(0, cb_y_sum, 0);
         tile_regs_release();
         pack_reconfig_l1_acc(false);
         cb_pop_front(cb_h, 16);
@@ -39,11 +40,11 @@ void kernel_main() {
     tile_regs_acquire();
     reconfig_data_format_srca(cb_y_sum);
     copy_init(cb_y_sum);
-    for (int32_t tile = 0; tile < 2; ++tile) copy_tile(cb_y_sum, tile, tile);
+    tk::copy_tiles<1, 2>(cb_y_sum, 0, 0);
     pack_reconfig_data_format(cb_y);
     tile_regs_commit();
     tile_regs_wait();
-    for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_y, tile);
+    tk::pack_tiles<1, 2>(0, cb_y, 0);
     tile_regs_release();
     cb_push_back(cb_y, 2);
     cb_pop_front(cb_y_sum, 2);
