@@ -79,4 +79,6 @@ def semaphores_for(
         producers, consumers = sizes[link.writer], sizes[link.reader]
         counts[link.reader] += peers(producers, consumers)
         counts[link.writer] += peers(consumers, producers) * wraps(units, producers, slots[link.tensor])
+    for link in pipeline.overwritten:
+        counts[link.writer] += peers(sizes[link.reader], sizes[link.writer])
     return max(counts)

@@ -14,7 +14,7 @@ from tkc.formats import DType, Fidelity, ceil_div
 from tkc.passes.base import KernelPass, erase, remark, replace_op, schedule_of
 from tkc.passes.streams.graph import CannotStream, Pipeline, pipelines
 from tkc.passes.streams.merge import merge_buffers, merge_semaphores, merge_threads
-from tkc.passes.streams.rings import Ring, settle
+from tkc.passes.streams.rings import Ring, settle, write_after_reading
 from tkc.passes.streams.slabs import Slab, slab_of, units_of
 from tkc.passes.streams.team import Team, teams_of
 from tkc.placement import STREAM, Memory
@@ -62,14 +62,11 @@ def slabs_of(kernel: tile.KernelOp, pipeline: Pipeline[tile.ProgramOp]) -> dict[
     }
     for link in pipeline.overwritten:
         writer, reader = programs[link.writer], programs[link.reader]
-        why = f"stage `{writer.symbol.data}` could overwrite `{link.tensor}` before it has been read"
-        refusal = CannotStream(kernel, stream, why, f"spill `{stream}`")
-        if not pipeline.feeds(link.reader, link.writer):
-            raise refusal
         try:
             slab_of(kernel, link, writer, reader)
         except CannotStream:
-            raise refusal from None
+            why = f"stage `{writer.symbol.data}` could overwrite `{link.tensor}` before it has been read"
+            raise CannotStream(kernel, stream, why, f"spill `{stream}`") from None
     return slabs
 
 
@@ -112,6 +109,9 @@ def join(pipeline: Pipeline[tile.ProgramOp], slabs: Mapping[str, Slab], schedule
             old, f"`{name}` goes in {units} units of {slab.tiles} tiles, through {slots} slots on each core"
         )
         replace_op(old, [tile.TensorOp(name, Role.TEMPORARY, ring.storage(old.type.data.dtype)).at(old)])
+    for link in pipeline.overwritten:
+        reader, writer = ((programs[n], teams[n]) for n in (link.reader, link.writer))
+        write_after_reading(link.tensor, reader, writer, signals)
     semaphores = merge_semaphores(programs, kernel.target.max_semaphores)
     if len(semaphores) > kernel.target.max_semaphores:
         raise error(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from xdsl.ir import Block, Operation
 
@@ -75,18 +76,43 @@ class Ring:
         slot = self.producers.number_for(_THIS) * self.slots + _THIS // self.producers.size % self.slots
         for op in transfers:
             op.tensor = AccessAttr(Access(self.name, (slot, *map(within_unit, op.tensor.data.index))))
-        body = _unit_body(transfers[0])
-        first, last = (ancestor_in(body, op) for op in (transfers[0], transfers[-1]))
-        assert first is not None and last is not None
-        if isinstance(last, noc.TransferOp):
-            while not isinstance(last, cb.PushOp | cb.PopOp):
-                last = last.next_op
-                assert last is not None
-        for op in (*before, *after):
-            for inner in ops_in(op, Op):
-                inner.at(transfers[0])
-        body.insert_ops_before(before, first)
-        body.insert_ops_after(after, last)
+        _surround(transfers, before, after)
+
+
+def write_after_reading(
+    name: str, reader: tuple[tile.ProgramOp, Team], writer: tuple[tile.ProgramOp, Team], taken: set[str]
+) -> None:
+    """A stage overwrites a unit of an `inout` tensor only once an earlier stage has read all of that unit.
+
+    A stream between the two is not enough: it may be full before the reading ends, or awaited after the
+    writing starts.
+    """
+    (early, senders), (late, receivers) = reader, writer
+    for reads, writes in product(_by_thread(early, noc.ReadOp, name), _by_thread(late, noc.WriteOp, name)):
+        done = _Signals(f"{name}_read", senders, receivers, taken)
+        _surround(reads, [], done.send(_THIS))
+        _surround(writes, done.wait(_THIS), [])
+
+
+def _by_thread(program: tile.ProgramOp, kind: type[noc.TransferOp], name: str) -> list[list[noc.TransferOp]]:
+    threads = (ops_in(thread, kind) for thread in program.threads.values())
+    return [own for ops in threads if (own := [op for op in ops if op.tensor.data.symbol == name])]
+
+
+def _surround(transfers: Sequence[noc.TransferOp], before: list[Op], after: list[Op]) -> None:
+    """Once in each unit: `before` the first of one thread's transfers, and `after` the last has ended."""
+    body = _unit_body(transfers[0])
+    first, last = (ancestor_in(body, op) for op in (transfers[0], transfers[-1]))
+    assert first is not None and last is not None
+    if isinstance(last, noc.TransferOp):
+        while not isinstance(last, cb.PushOp | cb.PopOp):
+            last = last.next_op
+            assert last is not None
+    for op in (*before, *after):
+        for inner in ops_in(op, Op):
+            inner.at(transfers[0])
+    body.insert_ops_before(before, first)
+    body.insert_ops_after(after, last)
 
 
 def _unit_body(op: Operation) -> Block:

@@ -43,6 +43,28 @@ IN_PLACE = Case(
     tolerance=1e-6,
 )
 
+WRITTEN_EARLY = Case(
+    """
+    kernel renew(inout w: f32[200, 40], g: f32[200, 40], m: f32[40, 40]) -> (y: f32[200, 40]) {
+        old = w * w
+        new = g * 2.0
+        w = new
+        y = old @ m + new
+    }
+    """,
+    lambda w, g, m: (g * 2, (w * w) @ m + g * 2),
+)
+
+READ_LATE = Case(
+    """
+    kernel double(inout w: f32[96, 96], m: f32[96, 96]) -> (y: f32[96, 96]) {
+        y = w @ m
+        w = w * 2.0
+    }
+    """,
+    lambda w, m: (w * 2, w @ m),
+)
+
 FROM_A_LOOP = Case(
     """
     dim B = 5, S = 40
@@ -72,6 +94,12 @@ STREAMS = {
     "streams with several inputs and outputs": FORKS.using(grid=(3, 2)).pinning("stream p, q, r"),
     "streams of rows between products": LAYERS.using(grid=(2, 2)).pinning("stream h, n"),
     "a stream that ends in place": IN_PLACE.using(grid=(2, 1)).pinning("stream step"),
+    "a store in place that needs nothing of the stream": WRITTEN_EARLY.using(grid=(3, 2)).pinning(
+        "stream old; stage old { cores 2 }; stage w { cores 3; block g.0 = 2; strips w = 2; assist w = 1 }"
+    ),
+    "an inout that is read after the stream is full": READ_LATE.using(grid=(3, 2)).pinning(
+        "stream w.new; stage w { cores 3; block w.0 = 1, w.1 = 3, w.1_k = 1 }; stage w.copy { cores 2 }"
+    ),
     "a stream into a block loop": FROM_A_LOOP.using(grid=(3, 1)).pinning("stream t"),
     "a stream of one unit": WHOLE.using(grid=(3, 1)).pinning("stream t"),
 }
