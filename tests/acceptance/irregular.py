@@ -24,6 +24,12 @@ def moved(dtype, shape, expression, pins=""):
     return Case(text, answer, {"x": draw}, EXACT, pins).using(grid=(2, 1))
 
 
+def sprinkled(x, p):
+    y = x.copy()
+    y[32:55:2, 0:41:2] = p
+    return y
+
+
 def sylvester(size):
     return np.ones((1, 1)) if size == 1 else np.kron([[1, 1], [1, -1]], sylvester(size // 2))
 
@@ -73,6 +79,15 @@ SLICES = {
         dict.fromkeys("ab", integers(-(2**24), 2**24)),
         EXACT,
     ).using(grid=(2, 1)),
+    "positions in a loop that the C++ compiler peels": Case(
+        """kernel sprinkle(x: i32[64, 200], p: i32[12, 21]) -> (y: i32[64, 200]) {
+            c = x; c[32:55:2, 0:41:2] = p; y = c
+        }""",
+        sprinkled,
+        dict.fromkeys("xp", integers(-(2**31), 2**31)),
+        EXACT,
+        "spread (x.0, x.1) over all; block x.0 = 1, x.1 = 7",
+    ).using(grid=(1, 1)),
     "block floats": Case(
         "kernel widen(x: bfp8[70, 80]) -> (y: bf16[69, 78]) { y = x[1:, 2:] }", lambda x: x[1:, 2:], {}, EXACT
     ).using(grid=(2, 1)),
