@@ -37,7 +37,8 @@ class LoopPrinter:
         function = f"tk::for_each_{_LOOPS[loop.width]}" + f"<{loop.unroll}>" * (loop.unroll > 1)
         uses = Counter(vector for statement in loop.statements for vector in statement.operands)
         even_start = 0  # where the statement for the even columns is, which that for the odd ones joins
-        with out.scope(f"MATH(({function}({out.expr(self.slot)}, [&]({parameter}) {{", "})));"):
+        head = f"MATH(({function}({out.expr(self.slot)}, [{self._captures()}]({parameter}) {{"
+        with out.scope(head, "})));"):
             for statement, following in zip_longest(loop.statements, loop.statements[1:]):
                 op, results, start = statement.op, statement.results, len(out.lines)
                 text = SPELLINGS[type(op)](op, statement, self)
@@ -51,6 +52,13 @@ class LoopPrinter:
                     even_start = start
                 else:
                     out.join_from(even_start)
+
+    def _captures(self) -> str:
+        """The counters in an address are hidden from the optimiser once, not at each load."""
+        is_shared = any("shared" in op.properties for op in self.op.body.ops)
+        counters = sorted(self.slot.simplify(self.out.ranges).variables) if is_shared else []
+        names = [self.out.variables[counter] for counter in counters]
+        return ", ".join(["&", *(f"{name} = tk::opaque({name})" for name in names)])
 
     def address(self, op: dst.LoadOp | dst.StoreOp, statement: Statement) -> str:
         """A slot, counted from the current tile's in d0, and a vector, counted from the current one."""

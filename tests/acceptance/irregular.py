@@ -79,6 +79,12 @@ SLICES = {
         dict.fromkeys("ab", integers(-(2**24), 2**24)),
         EXACT,
     ).using(grid=(2, 1)),
+    "block floats": Case(
+        "kernel widen(x: bfp8[70, 80]) -> (y: bf16[69, 78]) { y = x[1:, 2:] }", lambda x: x[1:, 2:], {}, EXACT
+    ).using(grid=(2, 1)),
+}
+
+COUNTERS = {
     "positions in a loop that the C++ compiler peels": Case(
         """kernel sprinkle(x: i32[64, 200], p: i32[12, 21]) -> (y: i32[64, 200]) {
             c = x; c[32:55:2, 0:41:2] = p; y = c
@@ -88,10 +94,14 @@ SLICES = {
         EXACT,
         "spread (x.0, x.1) over all; block x.0 = 1, x.1 = 7",
     ).using(grid=(1, 1)),
-    "block floats": Case(
-        "kernel widen(x: bfp8[70, 80]) -> (y: bf16[69, 78]) { y = x[1:, 2:] }", lambda x: x[1:, 2:], {}, EXACT
+    "two masks that the tiles in DST share": Case(
+        "kernel twice(x: bf16[96, 16]) -> (y: bf16[96, 32]) { y[:, 1::2] = x; y[:, ::2] = x }",
+        lambda x: x.repeat(2, 1),
+        tolerance=EXACT,
+        pins="spread y.0 over x; block y.0 = 2; dst f32",
     ).using(grid=(2, 1)),
 }
+"""A loop's counter goes into an SFPU instruction, which can crash the C++ compiler."""
 
 SHORT_AXES = {
     "4x32": moved("bf16", (3, 37, 2), "x[:, :, 1]"),
@@ -163,6 +173,7 @@ SIDEWAYS = {
 """Neighbours in memory are wanted down the columns of each tile."""
 
 _KINDS = {
+    "counter": COUNTERS,
     "slice": SLICES,
     "lanes": SHORT_AXES,
     "hadamard": TRANSFORMS,

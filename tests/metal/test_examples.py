@@ -11,7 +11,7 @@ import pytest
 from acceptance.case import example
 from acceptance.compute import COMPUTE
 from acceptance.examples import DEFAULT, EXTREME, FULL_SIZE, RAGGED
-from acceptance.irregular import IRREGULAR
+from acceptance.irregular import COUNTERS, IRREGULAR
 from acceptance.optimisations import WITHOUT
 from acceptance.pitfalls import PITFALLS
 from acceptance.row_major import ROW_MAJOR
@@ -50,7 +50,7 @@ EVERYTHING = (
     | ROW_MAJOR
     | {f"compute: {name}": case for name, case in COMPUTE.items()}
 )
-CASES = {"build-only": DEFAULT | ROW_MAJOR, "wolfpine": TINY}.get(MODE, EVERYTHING)
+CASES = {"build-only": DEFAULT | ROW_MAJOR | COUNTERS, "wolfpine": TINY}.get(MODE, EVERYTHING)
 
 
 def files_for_the_device(case):

@@ -22,7 +22,8 @@
 //
 // In the body of for_each_vector, which runs once for each of a tile's 32 vectors:
 //   load(offset), load_int(offset), store(offset, v), store_int(offset, v)
-//       The offset counts slots from the first and is not negative. It may be a runtime value.
+//       The offset counts slots from the first and is not negative. It may be a runtime value, but
+//       a loop's counter must be captured through opaque().
 //       To 16-bit DST, store rounds to nearest, in a spare register if the value is used again.
 //   constant(0.5f), scalar(float_bits), integer(n), lane_row(vector), lane_col(vector)
 //       Each needs one register (lane_row and lane_col two) from where it is written: write it just

@@ -57,12 +57,14 @@ sfpi_inline vFloat constant(float value) { return vFloat(value); }
 
 sfpi_inline vFloat scalar(uint32_t bits) { return as<vFloat>(vUInt(bits)); }
 
-// SFPI 7.87 crashes if the optimiser knows a value on only some of the paths that load it, as it does a loop's
-// counter once the loop is peeled. So a value is either a constant or, behind the empty asm, unknown.
-sfpi_inline vInt integer(int32_t value) {
+// For a number that becomes part of an instruction. SFPI 7.87 crashes if the optimiser works such an instruction out
+// on only some paths, as it does from a loop's counter. So the number is a constant or, behind the asm, unknown.
+sfpi_inline int32_t opaque(int32_t value) {
     if (!__builtin_constant_p(value)) asm("" : "+r"(value));
-    return vInt(value);
+    return value;
 }
+
+sfpi_inline vInt integer(int32_t value) { return vInt(opaque(value)); }
 
 constexpr uint16_t first_row(uint32_t vector) { return (vector & 16) + (vector & 6) * 2; }
 

@@ -176,7 +176,7 @@ void kernel_main() {
         tk::copy_tiles<1, 2>(cb_s_matmul_masked, sub_c * 2, 0);
         copy_tile(cb_shared, 0, 3);
         for (int32_t tile = 0; tile < 2; ++tile) {
-            MATH((tk::for_each_pair<4>(tile, [&](uint32_t) {
+            MATH((tk::for_each_pair<4>(tile, [&, tile = tk::opaque(tile)](uint32_t) {
                 vFloat s_matmul_masked_a = tk::load(0, 0), s_matmul_masked_b = tk::load(0, 1);
                 vFloat constant = tk::constant(0.125f);
                 vFloat s_mul_a = tk::mul(s_matmul_masked_a, constant), s_mul_b = tk::mul(s_matmul_masked_b, constant);
@@ -234,7 +234,7 @@ void kernel_main() {
     tk::copy_tiles<1, 2>(cb_acc, 0, 0);
     copy_tile(cb_fade, 0, 3);
     for (int32_t tile = 0; tile < 2; ++tile) {
-        MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
+        MATH((tk::for_each_strip<4>(tile, [&, tile = tk::opaque(tile)](uint32_t) {
             vFloat acc_a = tk::load(0, 0), acc_b = tk::load(0, 1);
             vFloat acc_c = tk::load(0, 8), acc_d = tk::load(0, 9);
             vFloat fade = tk::load(3 - tile, 0);
@@ -324,7 +324,7 @@ void kernel_main() {
     tk::copy_tiles<1, 2>(cb_acc, 0, 0);
     copy_tile(cb_shared, 0, 3);
     for (int32_t tile = 0; tile < 2; ++tile) {
-        MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
+        MATH((tk::for_each_strip<4>(tile, [&, tile = tk::opaque(tile)](uint32_t) {
             vFloat acc_a = tk::load(0, 0), acc_b = tk::load(0, 1);
             vFloat acc_c = tk::load(0, 8), acc_d = tk::load(0, 9);
             vFloat o_recip = tk::load(3 - tile, 0);

@@ -62,7 +62,7 @@ void kernel_main() {
         copy_init(cb_shared);
         copy_tile(cb_shared, 0, 3);
         for (int32_t tile = 0; tile < 2; ++tile) {
-            MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
+            MATH((tk::for_each_strip<4>(tile, [&, tile = tk::opaque(tile)](uint32_t) {
                 vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
                 vFloat x_c = tk::load(0, 8), x_d = tk::load(0, 9);
                 vFloat centred_mean = tk::load(3 - tile, 0);
@@ -96,7 +96,7 @@ void kernel_main() {
             copy_init(cb_shared);
             copy_tile(cb_shared, 0, 3);
             for (int32_t tile = 0; tile < 2; ++tile) {
-                MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
+                MATH((tk::for_each_strip<4>(tile, [&, tile = tk::opaque(tile)](uint32_t) {
                     vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
                     vFloat x_c = tk::load(0, 8), x_d = tk::load(0, 9);
                     vFloat centred_mean = tk::load(3 - tile, 0);

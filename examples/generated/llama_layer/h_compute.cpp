@@ -82,7 +82,7 @@ void kernel_main() {
         tk::copy_tiles<1, 2>(cb_residual, sub_c * 2, 0);
         copy_tile(cb_z_rsqrt, 0, 3);
         for (int32_t tile = 0; tile < 2; ++tile) {
-            MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
+            MATH((tk::for_each_strip<4>(tile, [&, tile = tk::opaque(tile)](uint32_t) {
                 vFloat residual_a = tk::load(0, 0), residual_b = tk::load(0, 1);
                 vFloat residual_c = tk::load(0, 8), residual_d = tk::load(0, 9);
                 vFloat z_rsqrt = tk::load(3 - tile, 0);

@@ -82,7 +82,7 @@ void kernel_main() {
         copy_init(cb_x);
         tk::copy_tiles<1, 2>(cb_x, sub_c * 2, 0);
         for (int32_t tile = 0; tile < 2; ++tile) {
-            MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
+            MATH((tk::for_each_strip<4>(tile, [&, tile = tk::opaque(tile)](uint32_t) {
                 vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
                 vFloat x_c = tk::load(0, 8), x_d = tk::load(0, 9);
                 vFloat normed_rsqrt = tk::load(3 - tile, 0);

@@ -240,7 +240,7 @@ void kernel_main() {
         tk::copy_tiles<1, 2>(cb_weights_matmul_masked, sub_c * 2, 0);
         copy_tile(cb_shared, 0, 3);
         for (int32_t tile = 0; tile < 2; ++tile) {
-            MATH((tk::for_each_pair<4>(tile, [&](uint32_t) {
+            MATH((tk::for_each_pair<4>(tile, [&, tile = tk::opaque(tile)](uint32_t) {
                 vFloat weights_matmul_masked_a = tk::load(0, 0), weights_matmul_masked_b = tk::load(0, 1);
                 vFloat constant = tk::constant(0.125f);
                 vFloat weights_mul_a = tk::mul(weights_matmul_masked_a, constant);
@@ -296,7 +296,7 @@ void kernel_main() {
         tk::copy_tiles<1, 2>(cb_e, sub_c * 2, 0);
         copy_tile(cb_shared, 0, 3);
         for (int32_t tile = 0; tile < 2; ++tile) {
-            MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
+            MATH((tk::for_each_strip<4>(tile, [&, tile = tk::opaque(tile)](uint32_t) {
                 vFloat e_a = tk::load(0, 0), e_b = tk::load(0, 1);
                 vFloat e_c = tk::load(0, 8), e_d = tk::load(0, 9);
                 vFloat weights_recip = tk::load(3 - tile, 0);

@@ -101,7 +101,7 @@ void kernel_main() {
         tk::copy_tiles<1, 2>(cb_x, sub_c * 2, 0);
         copy_tile(cb_e_max_2, 0, 3);
         for (int32_t tile = 0; tile < 2; ++tile) {
-            MATH((tk::for_each_pair<4>(tile, [&](uint32_t) {
+            MATH((tk::for_each_pair<4>(tile, [&, tile = tk::opaque(tile)](uint32_t) {
                 vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
                 vFloat e_max = tk::load(3 - tile, 0);
                 vFloat e_sub_a = tk::sub(x_a, e_max), e_sub_b = tk::sub(x_b, e_max);
@@ -128,7 +128,7 @@ void kernel_main() {
             tk::copy_tiles<1, 2>(cb_x_2, n * 4 + sub_c * 2, 0);
             copy_tile(cb_e_max_2, 0, 3);
             for (int32_t tile = 0; tile < 2; ++tile) {
-                MATH((tk::for_each_pair<4>(tile, [&](uint32_t) {
+                MATH((tk::for_each_pair<4>(tile, [&, tile = tk::opaque(tile)](uint32_t) {
                     vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
                     vFloat e_max = tk::load(3 - tile, 0);
                     vFloat e_sub_a = tk::sub(x_a, e_max), e_sub_b = tk::sub(x_b, e_max);
@@ -184,7 +184,7 @@ void kernel_main() {
         tk::copy_tiles<1, 2>(cb_e, sub_c * 2, 0);
         copy_tile(cb_y_recip, 0, 3);
         for (int32_t tile = 0; tile < 2; ++tile) {
-            MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
+            MATH((tk::for_each_strip<4>(tile, [&, tile = tk::opaque(tile)](uint32_t) {
                 vFloat e_a = tk::load(0, 0), e_b = tk::load(0, 1);
                 vFloat e_c = tk::load(0, 8), e_d = tk::load(0, 9);
                 vFloat y_recip = tk::load(3 - tile, 0);
