@@ -1,8 +1,9 @@
-"""What the whole run shares: a plan cache, and the choice to count a skip as a failure."""
+"""What the whole run shares: a plan cache, and what becomes of skipped tests."""
 
 import os
 import shutil
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +12,7 @@ pytest.register_assert_rewrite("acceptance.case")
 
 def pytest_addoption(parser):
     parser.addoption("--forbid-skips", action="store_true", help="fail whatever would be skipped")
+    parser.addoption("--save-skips", metavar="FILE", help="list each skipped test, a tab and the reason")
 
 
 def pytest_configure(config):
@@ -18,6 +20,12 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         folder = os.environ["TKC_CACHE_DIR"] = tempfile.mkdtemp(prefix="tkc-plans-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if (file := config.getoption("--save-skips")) and not hasattr(config, "workerinput"):
+        skipped = terminalreporter.stats.get("skipped", [])
+        Path(file).write_text("".join(sorted({f"{each.nodeid}\t{each.longrepr[2]}\n" for each in skipped})))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -8,7 +8,7 @@ import re
 import tempfile
 
 import pytest
-from support.snippets import FENCE, PAGES, ROOT, run_page
+from support.snippets import FENCE, PAGES, ROOT, lacking, run_page
 
 from tkc.cli import COMMANDS
 from tkc.diagnostics import KernelError
@@ -18,6 +18,8 @@ from tkc.diagnostics import KernelError
 def test_the_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_page(page)
+    if any("torch" in lacking(text) for _, text in FENCE.findall(page.read_text(encoding="utf-8"))):
+        pytest.skip("the blocks that need torch were left out, and the others passed")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -6,8 +6,8 @@
 - `tk`, or a plain block that starts with a declaration, is parsed, and its kernels are checked. A block whose
   first line is a comment with a file's name, such as `# norm.tk`, is saved there instead.
 
-A block that needs a device runs only with ttnn installed. Commands that set up, test or benchmark are not
-run, but the files and targets that they name must exist.
+A block that needs a device or torch runs only with ttnn or torch installed. Commands that set up, test or
+benchmark are not run, but the files and targets that they name must exist.
 """
 
 import math
@@ -29,7 +29,10 @@ from tkc.schedule import read_schedules
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-NEEDS_DEVICE = re.compile(r"\bttnn\b|launch\.py|import Launcher")
+NEEDS = {
+    "ttnn": re.compile(r"\bttnn\b|launch\.py|import Launcher"),
+    "torch": re.compile(r"\bimport torch\b|\btorch\.\w"),
+}
 
 _NUMBER = re.compile(r"\d[\d,]*(?:\.\d+)?(?:e[-+]\d+)?")
 _DRIFT = 0.2
@@ -42,7 +45,7 @@ def run_page(page, refresh=False):
 
     def run(block):
         kind, text = _kind_of(*block.groups()), block[2]
-        if kind in ("sh", "console", "python") and NEEDS_DEVICE.search(text) and not find_spec("ttnn"):
+        if kind in ("sh", "console", "python") and lacking(text):
             return block[0]
         if kind == "python":
             exec(compile(text, f"a block of {page.name}", "exec"), variables)
@@ -60,6 +63,11 @@ def run_page(page, refresh=False):
     if refresh:
         page.write_text(fresh, encoding="utf-8")
     return sum(tried)
+
+
+def lacking(text):
+    """The optional packages that some code needs, and that are not installed."""
+    return [name for name, sign in NEEDS.items() if sign.search(text) and not find_spec(name)]
 
 
 def _kind_of(language, text):
