@@ -22,7 +22,7 @@ def test_each_sum_of_a_fused_loop_has_its_own_name():
 
 
 def test_carried_values_and_shared_buffers():
-    case = example("attention").sized(B=1, S=256, D=64).using(grid=(1, 1)).pinning("block i = 1, j = 8")
+    case = example("attention").sized(B=1, S=256, D=256).using(grid=(1, 1)).pinning("block i = 1, j = 8")
     text = source_of(case)
     assert {"cb_peak", "cb_total", "cb_acc"} <= set(re.findall(r"constexpr uint32_t (\w+)", text))
     assert "// fade = exp(peak - new_peak)" in text

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from tkc.dialects import tile
@@ -79,8 +80,6 @@ def binary(g: Graph, operator: str, lhs: Value, rhs: Value) -> Numeric:
         return _whole_division(g, operator, a, b)
     if isinstance(a, Node | Position) and operator in ("/", "**"):
         return _divide(g, a, b) if operator == "/" else _power(g, a, b)
-    if operator == "/" and isinstance(b, Node) and a == Number(1):
-        return elementwise(g, "recip", b)
     return elementwise(g, OPERATORS[operator], a, b)
 
 
@@ -172,12 +171,9 @@ def _whole_division(g: Graph, operator: str, a: Numeric, b: Numeric) -> Numeric:
 
 
 def _divide(g: Graph, a: Numeric, b: Numeric) -> Numeric:
-    """A divisor that is used many times is inverted once."""
-    dims = common_dims(dims_of(a), dims_of(b))
-    is_shared = dims is not None and sum(not d.is_unit for d in dims_of(b)) < sum(not d.is_unit for d in dims)
-    is_extreme = isinstance(b, Number) and not 1e-37 < abs(b.value) < 1e37
-    if (is_shared or isinstance(b, Number | Runtime)) and not is_extreme:
-        return elementwise(g, "mul", a, elementwise(g, "recip", b))
+    """Only a power of two has an exact reciprocal."""
+    if isinstance(b, Number) and abs(math.frexp(b.value)[0]) == 0.5 and 1e-37 < abs(b.value) < 1e37:
+        return elementwise(g, "mul", a, Number(1 / b.value))
     return elementwise(g, "div", a, b)
 
 
@@ -195,7 +191,7 @@ def _power(g: Graph, base: Numeric, exponent: Numeric) -> Numeric:
         result = elementwise(g, "mul", result, result)
         if bit == "1":
             result = elementwise(g, "mul", result, x)
-    return elementwise(g, "recip", result) if n < 0 else result
+    return elementwise(g, "div", Number(1), result) if n < 0 else result
 
 
 def _matmul(g: Graph, a: Numeric, b: Numeric) -> Node:
@@ -254,8 +250,8 @@ def reduce(g: Graph, function: str, x: Node, axes: Sequence[int], keepdims: bool
                 Position(Expr.of(stop_of(dim.name)) - Expr.of(dim.name)) if dim.is_block else Number(dim.size)
             )
             count = size if count == Number(1.0) else elementwise(g, "mul", count, size)
-        result = tensor(g, elementwise(g, "mul", result, elementwise(g, "recip", count)))
-        if result.label == f"{g.owner}.mul":
+        result = tensor(g, _divide(g, result, count))
+        if result.label in (f"{g.owner}.mul", f"{g.owner}.div"):
             result.label = f"{g.owner}.mean"
     return (
         result if keepdims else reshape(g, result, tuple(dim for n, dim in enumerate(kept) if n not in axes))
