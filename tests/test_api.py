@@ -79,6 +79,11 @@ def test_torch_tensors_come_back_as_torch_tensors(load):
         ((X, B), {"alfa": 1}, "did you mean `alpha`"),
         ((X, B, B), {}, "is a scalar"),
         ((X, B, "2"), {}, "is a scalar"),
+        ((X, B, 1e39), {}, r"`alpha` is f32, but was given 1e\+39\n"),
+        ((X, B, np.ma.masked), {}, "has masked elements"),
+        ((X * 1e38, B), {}, r"`x` is bf16, but was given 4e\+38 at \[0, 4\]"),
+        ((X, np.ma.masked_equal(B, 2)), {}, "`b` has masked elements"),
+        (([np.ma.masked_equal(row, 7) for row in X], B), {}, "`x` has masked elements"),
         ((X, None), {}, "not a tensor of real numbers"),
         ((X * 1j, B), {}, "not a tensor of real numbers"),
         ((X, [[1], [1, 2]]), {}, "not a tensor of real numbers"),
@@ -115,3 +120,42 @@ def test_a_wrong_call_is_refused(load, arguments, keywords, message):
 def test_wrong_options_are_refused_at_once(load, name, options, message):
     with pytest.raises(tkc.KernelError, match=message):
         load(name, **options)
+
+
+def test_an_array_that_would_lose_its_updates_is_refused(load):
+    w = np.ones(5, np.float16)
+    with pytest.raises(tkc.KernelError, match="the float16 given cannot hold f32"):
+        load("step")(w, B)
+    with pytest.raises(tkc.KernelError, match="the float16 given cannot hold bf16"):
+        load("axpy")(X, B, out=X.astype(np.float16))
+    with pytest.raises(tkc.KernelError, match="the float32 given cannot hold i32"):
+        load("step")(np.ones(5), B, out=(None, np.ones(5, np.float32)))
+    assert (w == 1).all()
+
+
+def test_a_torch_tensor_that_would_lose_its_updates_is_refused(load):
+    torch = pytest.importorskip("torch")
+    for dtype in (torch.bfloat16, torch.float16, torch.float8_e4m3fn):
+        with pytest.raises(tkc.KernelError, match="given cannot hold f32"):
+            load("step")(torch.ones(5).to(dtype), B)
+    y = torch.zeros(3, 5, dtype=torch.bfloat16)
+    assert load("axpy")(X, torch.tensor(B).to(torch.float8_e4m3fn), out=y).tolist() == (2 * X + B).tolist()
+    with pytest.raises(tkc.KernelError, match=r"`b` is f32, but was given 1e\+39 at \[1\]"):
+        load("axpy")(X, torch.tensor(B * 1e39))
+
+
+@pytest.mark.parametrize("backend", ["numpy", "sim"])
+@pytest.mark.parametrize("host", [np.float32, np.float64])
+def test_the_least_float_still_works_as_a_mask(backend, host, tmp_path):
+    """Were it -inf, the row that is all masked would be NaN, and so would `0 * mask`."""
+    text = "kernel k(x: bf16[2, 4], mask: bf16[2, 4]) -> (y: bf16[2, 4]) { y = softmax(x + mask) + 0 * mask }"
+    (tmp_path / "k.tk").write_text(text)
+    mask = np.array([[0, 1, 0, 1], [1, 1, 1, 1]], host) * np.finfo(host).min
+    y = tkc.load(tmp_path / "k.tk", backend=backend, grid=(1, 1))(np.ones((2, 4)), mask)
+    assert y.tolist() == [[0.5, 0, 0.5, 0], [0.25] * 4]
+
+
+def test_what_is_not_finite_or_not_masked_goes_through(load):
+    b = np.ma.masked_array([np.inf, -np.inf, np.nan, 0, 1], mask=False)
+    np.testing.assert_array_equal(load("axpy")(0 * X, b)[0], b.data)
+    assert (load("axpy")(1 + X, B, alpha=-np.inf) == -np.inf).all()

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
+from tkc.arrays import as_number
 from tkc.diagnostics import did_you_mean, error
-from tkc.frontend import Kernel, ScalarParameter
+from tkc.frontend import Kernel
 
 _OPTIONS = ("backend", "target", "out")
 
@@ -45,7 +46,9 @@ def bind_arguments(kernel: Kernel, positional: Sequence[Any], keywords: Mapping[
             raise error(f"`{kernel.name}` needs a value for `{each.name}`", each.span, takes)
     tensors = {each.name: values[each.name] for each in kernel.inputs} | _outputs(kernel, options.get("out"))
     scalars = {
-        each.name: as_number(values[each.name], each) for each in kernel.scalars if each.name in values
+        each.name: as_number(values[each.name], each.name, each.span)
+        for each in kernel.scalars
+        if each.name in values
     }
     return Arguments(tensors, scalars, values, options.get("backend"), options.get("target"))
 
@@ -59,14 +62,3 @@ def _outputs(kernel: Kernel, out: object) -> dict[str, Any]:
         message = f"`out` needs one tensor for each output of `{kernel.name}`, and has {len(given)}"
         raise error(message, kernel.span, f"its outputs are: {', '.join(names) or 'none'}")
     return {name: tensor for name, tensor in zip(names, given, strict=True) if tensor is not None}
-
-
-def as_number(value: Any, parameter: ScalarParameter) -> float:
-    is_complex = "complex" in str(getattr(value, "dtype", ""))
-    try:
-        if not (isinstance(value, str | bytes) or is_complex or len(getattr(value, "shape", ()))):
-            return float(value.item() if hasattr(value, "item") else value)
-    except (TypeError, ValueError, OverflowError):
-        pass
-    message = f"`{parameter.name}` is a scalar, but this {type(value).__name__} is not one real number"
-    raise error(message, parameter.span, "pass a float")

@@ -6,10 +6,14 @@ import io
 import math
 import os
 import warnings
+from collections.abc import Generator
+from contextlib import contextmanager, suppress
 from tokenize import TokenError
+from typing import Any
 
 import numpy as np
 
+from tkc.backends.tensix import launch
 from tkc.diagnostics import Span, error
 from tkc.files import write_file
 from tkc.formats import DType
@@ -38,24 +42,28 @@ def write_npy(path: str, array: Array) -> None:
     write_file(path, stream.getbuffer())
 
 
-def is_real(array: Array) -> bool:
-    # Types from extensions, such as ml_dtypes' bfloat16, have no kind of their own but do cast.
-    return array.dtype.kind in "biuf" or (array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32))
+@contextmanager
+def refusals_at(span: Span | None) -> Generator[None]:
+    try:
+        yield
+    except launch.LaunchError as failure:
+        raise error(failure.fault, span, failure.fix) from None
 
 
 def as_argument(array: Array, name: str, dtype: DType, span: Span | None) -> Array:
-    """A copy, rounded to `dtype`. An i32 is never rounded: it is exact or refused."""
-    if not is_real(array):
-        message = f"`{name}` was given {array.dtype}, and not real numbers"
-        raise error(message, span, "convert it with .astype(numpy.float32)")
-    if dtype is DType.I32 and not np.can_cast(array.dtype, np.int32):
-        wide = array.astype(np.result_type(array.dtype, np.float64))
-        is_wrong = (wide != np.floor(wide)) | (wide < -(2**31)) | (wide >= 2**31)
-        if is_wrong.any():
-            place: list[int] = np.argwhere(is_wrong)[0].tolist()
-            message = f"`{name}` is i32, but was given {array[tuple(place)]} at {place}"
-            raise error(message, span, f"an i32 is a whole number from {-(2**31)} to {2**31 - 1}")
-    return round_to(array, dtype)
+    """A copy, rounded to `dtype`, of numbers that the launcher would take."""
+    with refusals_at(span):
+        return round_to(launch.within_dtype(array, name, dtype), dtype)
+
+
+def as_number(value: Any, name: str, span: Span | None) -> float:
+    is_complex = "complex" in str(getattr(value, "dtype", ""))
+    kind = type(value).__name__
+    with suppress(TypeError, ValueError, OverflowError), refusals_at(span):
+        if not (isinstance(value, str | bytes) or is_complex or len(getattr(value, "shape", ()))):
+            is_foreign = hasattr(value, "item") and not hasattr(value, "astype")
+            return launch.scalar_within_f32(value.item() if is_foreign else value, name)
+    raise error(f"`{name}` is a scalar, but this {kind} is not one real number", span, "pass a float")
 
 
 def relative_error(found: Array, wanted: Array) -> float:

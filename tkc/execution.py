@@ -50,9 +50,10 @@ class Executable:
         with quoting(self.job.texts):
             if backend == "numpy":
                 return Outcome(numpy_backend.run(self.job.module, tensors, scalars))
+            numpy_backend.check_indices(self.job.module, tensors, scalars)
             if backend == "ttnn":
                 return Outcome(self.on_device.run(tensors, scalars))
-            simulated = simulate(self.compiled.module, tensors, scalars, source=self.job.module)
+            simulated = simulate(self.compiled.module, tensors, scalars)
             return Outcome(simulated.outputs, simulated.timing)
 
 

@@ -6,13 +6,12 @@ import errno
 import hashlib
 import os
 import re
-import secrets
-import shutil
 from collections.abc import Generator, Iterable, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from tkc.diagnostics import Diagnostic, KernelError, error
+from tkc.replacing import file_identity, is_source, is_special, replace_file, temporary_in
 
 RECORD = "tkc.sha256"
 """In a folder of output, what tkc wrote there, as `sha256sum` would list it."""
@@ -32,8 +31,10 @@ def _writing(path: str | Path) -> Generator[None]:
         raise error(f"cannot write {path}: {failure.strerror}") from None
 
 
-def check_writable(path: str | Path) -> None:
-    """So that a mistyped path is refused before the work, not after."""
+def check_writable(path: str | Path, sources: Iterable[str] = ()) -> None:
+    """So that a mistyped path is refused before the work. It may not be one of `sources`, or any other."""
+    if is_source(path) or (os.path.isfile(path) and file_identity(path) in map(file_identity, sources)):
+        raise error(f"cannot write {path}: it would replace a source or a schedule", help="name another file")
     if os.path.isdir(path) or os.fspath(path).endswith(os.sep):
         raise error(f"cannot write {path}: it is a folder")
     if not os.fspath(path):
@@ -42,7 +43,7 @@ def check_writable(path: str | Path) -> None:
         raise error(f"cannot write {path}: there is no folder {Path(path).parent}")
     # A file is replaced by way of its folder, which would get round its being read-only.
     needed = [path] if os.path.exists(path) else []
-    needed += [] if _is_special(path) else [Path(os.path.realpath(path)).parent]
+    needed += [] if is_special(path) else [Path(os.path.realpath(path)).parent]
     if not all(os.access(each, os.W_OK) for each in needed):
         raise error(f"cannot write {path}: {os.strerror(errno.EACCES)}")
 
@@ -55,25 +56,9 @@ def check_folder_writable(folder: Path) -> None:
         raise error(f"cannot write {folder}: {os.strerror(errno.EACCES)}")
 
 
-def _is_special(path: str | Path) -> bool:
-    return os.path.exists(path) and not os.path.isfile(path)
-
-
 def write_file(path: str | Path, data: bytes | memoryview) -> None:
-    """Atomically, unless it is a pipe or a device."""
     with _writing(path):
-        if _is_special(path):
-            Path(path).write_bytes(data)
-            return
-        real = Path(os.path.realpath(path))
-        temporary = _temporary_in(real.parent)
-        try:
-            temporary.write_bytes(data)
-            if real.exists():
-                shutil.copymode(real, temporary)
-            temporary.replace(real)
-        finally:
-            temporary.unlink(missing_ok=True)
+        replace_file(path, data)
 
 
 def write_folder(folder: Path, files: Mapping[str, str]) -> None:
@@ -85,8 +70,7 @@ def write_folder(folder: Path, files: Mapping[str, str]) -> None:
             raise KernelError(*(_not_ours(folder / name) for name in foreign))
         is_new = not folder.exists()
         folder.parent.mkdir(parents=True, exist_ok=True)
-        staging = _temporary_in(folder.parent if is_new else folder)
-        try:
+        with temporary_in(folder.parent if is_new else folder) as staging:
             staging.mkdir()
             for name in changed:
                 (staging / name).write_bytes(wanted[name])
@@ -100,8 +84,6 @@ def write_folder(folder: Path, files: Mapping[str, str]) -> None:
                 (folder / name).unlink()
             for name in (*changed, RECORD):
                 (staging / name).replace(folder / name)
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
 
 
 def check_up_to_date(folder: Path, files: Mapping[str, str]) -> None:
@@ -116,10 +98,6 @@ def check_up_to_date(folder: Path, files: Mapping[str, str]) -> None:
     if faults:
         notes = tuple(map(Diagnostic, faults if folder.is_dir() else ["there is no such folder"]))
         raise KernelError(Diagnostic(f"{folder} is stale", None, "compile it again without --check", notes))
-
-
-def _temporary_in(folder: Path) -> Path:
-    return folder / f".tkc-{secrets.token_hex(8)}"
 
 
 def _digest(data: bytes) -> str:

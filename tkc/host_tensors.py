@@ -11,12 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from tkc.arrays import is_real
+from tkc.arrays import refusals_at
 from tkc.backends.tensix import launch
 from tkc.diagnostics import error
 from tkc.formats import DType
 from tkc.frontend import TensorParameter
 from tkc.rounding import Array
+
+_FLOATS = "float32", "float64", "float128"
+_HOLDERS = {DType.F32: _FLOATS, DType.I32: ("int32", "int64", *_FLOATS[1:])}
+"""The host's dtypes that hold every value of a format. bfloat16 holds the other formats too."""
 
 
 def _is_from(library: str, value: object) -> bool:
@@ -31,13 +35,15 @@ def to_array(value: Any, parameter: TensorParameter) -> Array:
     try:
         if _is_from("torch", value):
             value = value.detach().cpu()
-            return (value.float() if value.is_floating_point() else value).numpy()
+            return (value.float() if value.is_floating_point() and value.itemsize < 4 else value).numpy()
         if _is_from("ttnn", value):
             ttnn = sys.modules["ttnn"]
             is_narrow = value.dtype in (ttnn.bfloat16, ttnn.bfloat8_b, ttnn.bfloat4_b)
             wide = ttnn.to_dtype(value, ttnn.float32) if is_narrow else value
             return np.array(wide.to_numpy()).reshape(tuple(value.shape))
-        if is_real(array := np.asarray(value)):
+        with refusals_at(parameter.span):
+            array = launch.unmasked(value, parameter.name)
+        if np.can_cast(array.dtype, np.longdouble):
             return array
         reason = f"{type(value).__name__} of {array.dtype}" if array.ndim else type(value).__name__
     except (TypeError, ValueError, RuntimeError) as failure:
@@ -61,18 +67,18 @@ def from_array(array: Array, dtype: DType, arguments: Sequence[Any]) -> Any:
 def check_destination(value: Any, parameter: TensorParameter) -> None:
     """That a result can be written into `value`."""
     name, span = parameter.name, parameter.span
-    if not (_is_from("torch", value) or isinstance(value, np.ndarray)):
+    is_torch, is_numpy = _is_from("torch", value), issubclass(type(value), np.ndarray)
+    if not (is_torch or is_numpy):
         help = "pass a numpy array, a torch tensor, or a ttnn tensor on a device"
         raise error(f"`{name}` is written in place, which this {type(value).__name__} cannot be", span, help)
     memory = _memory_of(value)
     is_repeated = any(size > 1 and not step for size, step in zip(memory.shape, memory.strides, strict=True))
     if is_repeated or not memory.flags.writeable:
         raise error(f"`{name}` is written in place, but it is read-only or broadcast", span, "pass a copy")
-    is_float = memory.dtype.kind in "fV"
-    if not (np.can_cast(np.int32, memory.dtype) if parameter.dtype is DType.I32 else is_float):
-        wanted = "int32" if parameter.dtype is DType.I32 else "float32"
-        message = f"`{name}` is written in place, but the {memory.dtype} given cannot hold {parameter.dtype}"
-        raise error(message, span, f"pass {wanted}")
+    given = str(value.dtype).removeprefix("torch.") if is_torch else memory.dtype.name
+    if given not in (holders := _HOLDERS.get(parameter.dtype, (*_FLOATS, "bfloat16"))):
+        message = f"`{name}` is written in place, but the {given} given cannot hold {parameter.dtype}"
+        raise error(message, span, f"pass {holders[0]}, or declare it with another dtype")
 
 
 def overlap(first: Any, second: Any) -> bool:
@@ -91,5 +97,5 @@ def _memory_of(value: Any) -> Array:
     if not _is_from("torch", value):
         return np.empty(0) if _is_from("ttnn", value) else np.asarray(value)
     tensor, torch = value.detach().cpu(), sys.modules["torch"]
-    # numpy has no bfloat16, and any type of that width will do.
-    return (tensor.view(torch.float16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+    # numpy lacks some of torch's dtypes, and any of the same width will do.
+    return tensor.view(getattr(torch, f"int{8 * min(tensor.itemsize, 8)}")).numpy()

@@ -9,7 +9,7 @@ from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp
 
-from tkc.arrays import as_argument, relative_error
+from tkc.arrays import as_argument, as_number, relative_error
 from tkc.backends.timing.run import Timing, time_kernel
 from tkc.diagnostics import Diagnostic, KernelError, did_you_mean, error, quoting
 from tkc.dialects import tile
@@ -35,6 +35,7 @@ class Trial:
     results: dict[str, Array]
     errors: dict[str, float]
     timing: Timing | None
+    random_tensors: list[str]
     random_scalars: dict[str, float]
     warnings: list[str]
 
@@ -70,6 +71,11 @@ def given_inputs(module: ModuleOp, arrays: Mapping[str, Array]) -> dict[str, Arr
     return inputs
 
 
+def given_scalars(module: ModuleOp, scalars: Mapping[str, float]) -> dict[str, float]:
+    declared = tile.kernel_of(module).parameters
+    return {name: as_number(value, name, span_of(declared[name])) for name, value in scalars.items()}
+
+
 def run_trial(
     executable: Executable,
     backend: str,
@@ -84,7 +90,7 @@ def run_trial(
         if backend != "numpy":
             check_fits_card(job)
         check_fits_host(job.module, as_tiles=backend != "numpy")
-        given = given_inputs(job.module, arrays)
+        given, scalars = given_inputs(job.module, arrays), given_scalars(job.module, scalars)
         module = None if backend == "numpy" else executable.compiled.module
         announce("computing the float64 reference")
         reference = partial(evaluate, job.source, job.kernel, job.dims)
@@ -102,7 +108,9 @@ def run_trial(
         if not math.isfinite(errors[name])
     ]
     drawn = {name: value for name, value in sample.scalars.items() if name not in scalars}
-    return Trial(job, outcome.results, errors, timing, drawn, warnings)
+    return Trial(
+        job, outcome.results, errors, timing, [n for n in sample.tensors if n not in given], drawn, warnings
+    )
 
 
 def _block_size_warnings(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from tkc.backends.numpy import tiles
@@ -91,11 +93,9 @@ def _read(frame: Frame, op: tile.ReadOp) -> Array:
 
 def _read_elements(frame: Frame, op: tile.ReadElementsOp, *inputs: Array) -> Array:
     tensor, shape = frame.memory.tensors[op.source.data.symbol], block_of(op.result).shape
-    index = tiles.for_elements(
-        op.source.data.index, shape, frame.variables, tiles.looked_up(op, inputs[: len(op.lookups)])
-    )
+    locate = partial(tiles.for_elements, op.source.data.index, shape, frame.variables)
     pages = tensor.pages if op.table is None else inputs[-1].reshape(-1, TILE, TILE)
-    return tiles.filled(tiles.in_lanes(op, tensor.elements(index, pages), tensor.dtype), shape)
+    return tiles.filled(tiles.gathered(op, tensor, pages, locate, inputs[: len(op.lookups)]), shape)
 
 
 def _write(frame: Frame, op: tile.WriteOp, value: Array) -> None:

@@ -105,7 +105,7 @@ def _gather(data: DataObserver, op: noc.GatherOp, worker: Worker) -> None:
     for window in op.lookup_windows:
         slots = data.buffers.slots(op, window, core.buffers[window.symbol].front, shape, worker.variables)
         lookups.append(data.buffers.of(core, window.symbol)[slots])
-    index = tiles.for_elements(op.tensor.data.index, shape, worker.variables, tiles.looked_up(op, lookups))
+    locate = partial(tiles.for_elements, op.tensor.data.index, shape, worker.variables)
     tensor = data.memory.tensors[op.tensor.data.symbol]
     pages = tensor.pages
     if op.table is not None:
@@ -113,7 +113,7 @@ def _gather(data: DataObserver, op: noc.GatherOp, worker: Worker) -> None:
         first = core.buffers[name].front + op.table.data.position.evaluate(worker.variables)
         pages = data.buffers.of(core, name)[first:]
     buffer, slots = _reserved(data, op, worker)
-    buffer[slots] = tiles.in_lanes(op, tensor.elements(index, pages), tensor.dtype)
+    buffer[slots] = tiles.gathered(op, tensor, pages, locate, lookups)
 
 
 def _zero_padding(data: DataObserver, op: cb.ZeroPaddingOp, worker: Worker) -> None:

@@ -122,10 +122,14 @@ def _reduce(frame: TensorFrame, op: tile.ReduceOp, input: Array) -> Array:
     return reduce(op.function.data, input, op.axes.data)
 
 
-def _gather(frame: TensorFrame, op: tile.GatherOp, table: Array, *indices: Array) -> Array:
-    for n, (index, size) in enumerate(zip(indices, table.shape, strict=False)):
+def check_range(frame: TensorFrame, op: tile.GatherOp, indices: Sequence[Array]) -> None:
+    for value, index, size in zip(op.indices, indices, frame.shape_of(op.table), strict=False):
         if index.min() < -size or index.max() >= size:
-            raise _bad_index(frame, op, op.indices[n], index, size)
+            raise _bad_index(frame, op, value, index, size)
+
+
+def _gather(frame: TensorFrame, op: tile.GatherOp, table: Array, *indices: Array) -> Array:
+    check_range(frame, op, indices)
     # An index of rank 0 would make a view of the table.
     return frame.expand(
         table[tuple(index[None] for index in np.broadcast_arrays(*indices))][0, ...], op.result

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from tkc.backends.numpy.memory import poisoned, share
+from tkc.backends.numpy.memory import StoredTensor, poisoned, share
 from tkc.backends.numpy.values import reduce
 from tkc.dialects import dst, noc, tile
 from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition, Expr, lookup
 from tkc.dialects.records import Axis, Shape
 from tkc.formats import FACE, TILE, DType
-from tkc.rounding import Array
+from tkc.rounding import Array, host_type
 
 Variables = Mapping[str, Any]
 
@@ -45,22 +45,26 @@ def for_elements(
     return [expr.evaluate(known) for expr in index]
 
 
-def looked_up(op: tile.ReadElementsOp | noc.GatherOp, lookups: Sequence[Array]) -> list[Array]:
-    """The value of each `lookup.n`."""
+def gathered(
+    op: tile.ReadElementsOp | noc.GatherOp,
+    tensor: StoredTensor,
+    pages: Array,
+    locate: Callable[[Sequence[Array]], Sequence[Any]],
+    lookups: Sequence[Array],
+) -> Array:
+    """The block that `op` fills from `pages`. `locate` gives coordinates from each `lookup.n`."""
     found = [(values if op.by_row is None else values[..., :1]).astype(np.int64) for values in lookups]
-    if op.sizes is None:
-        return found
-    return [
-        np.clip(values, -size, size - 1) % size for values, size in zip(found, op.sizes.data, strict=True)
-    ]
-
-
-def in_lanes(op: tile.ReadElementsOp | noc.GatherOp, block: Array, dtype: DType) -> Array:
-    """`block`, with anything in the lanes that the op does not fill."""
+    in_range = np.True_
+    for n, size in enumerate(op.sizes.data if op.sizes else ()):
+        in_range = in_range & (found[n] >= -size) & (found[n] < size)
+        found[n] %= size
+    missing = host_type(tensor.dtype)(-(2**31) if tensor.dtype is DType.I32 else np.nan)
+    block = np.where(in_range, tensor.elements(locate(found), pages), missing)
     if op.lanes is None:
         return block
     rows, cols = np.indices((TILE, TILE), sparse=True)
-    return np.where((rows < op.lanes.data.rows) & (cols < op.lanes.data.cols), block, poisoned((), dtype))
+    is_filled = (rows < op.lanes.data.rows) & (cols < op.lanes.data.cols)
+    return np.where(is_filled, block, poisoned((), tensor.dtype))
 
 
 def filled(block: Array, shape: Shape) -> Array:

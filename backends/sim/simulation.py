@@ -10,14 +10,13 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from tkc.backends.engine import Engine, RandomClock
-from tkc.backends.numpy import run
 from tkc.backends.numpy.device import DataObserver
 from tkc.backends.numpy.memory import Memory
 from tkc.backends.sim.arithmetic import ChipArithmetic
 from tkc.backends.timing.run import Timing, time_kernel
 from tkc.diagnostics import error
 from tkc.dialects import tile
-from tkc.dialects.base import ops_in, span_of
+from tkc.dialects.base import span_of
 from tkc.rounding import Array
 
 
@@ -32,23 +31,16 @@ class SimResult:
 
 
 def simulate(
-    module: ModuleOp,
-    inputs: Mapping[str, Array],
-    scalars: Mapping[str, float],
-    *,
-    seed: int | None = None,
-    source: ModuleOp | None = None,
+    module: ModuleOp, inputs: Mapping[str, Array], scalars: Mapping[str, float], *, seed: int | None = None
 ) -> SimResult:
     """Takes what `numpy.run` takes. A `seed` picks a random interleaving, which leaves the timing alone.
 
-    Device code clamps a bad gather index. It is an error only if `source`, the kernel on tensors, is given.
+    As on a device, an index out of range gives NaN or the least i32. `numpy.check_indices` makes it an error.
     """
     kernel = tile.kernel_of(module)
     for op in kernel.body.ops:
         if not isinstance(op, tile.TensorOp | tile.ParameterOp | tile.ProgramOp):
             raise error(f"`{op.name}` cannot run on a core", span_of(op), "run the passes up to `bufferize`")
-    if source is not None and ops_in(source, tile.GatherOp):
-        run(source, inputs, scalars)
     memory = Memory(kernel, inputs, scalars)
     clock = None if seed is None else RandomClock(seed)
     with np.errstate(all="ignore"):

@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 from tkc.backends.tensix import compute, dataflow, manifest
 from tkc.backends.tensix.control import print_phases
 from tkc.backends.tensix.descriptor import descriptor_files
+from tkc.backends.tensix.index_checks import index_checks
 from tkc.backends.tensix.kernel_file import KernelFile
 from tkc.backends.tensix.launch import MANIFEST, OWN_INCLUDE
 from tkc.backends.tensix.names import identifier
@@ -26,8 +27,11 @@ from tkc.placement import Thread
 _INCLUDE = Path(__file__).with_name("include")
 
 
-def emit(module: ModuleOp) -> dict[str, str]:
-    """The text of each file, by name: kernels, their headers, the manifest and the two launchers."""
+def emit(module: ModuleOp, source: ModuleOp | None = None) -> dict[str, str]:
+    """The text of each file, by name: kernels, their headers, the manifest and the two launchers.
+
+    With `source`, the same kernel on whole tensors, the Python launcher checks the indices that it is given.
+    """
     kernel = tile.kernel_of(module)
     programs: dict[str, dict[str, KernelFile]] = {}
     for program in kernel.programs:
@@ -36,6 +40,8 @@ def emit(module: ModuleOp) -> dict[str, str]:
     sources = {name: file.text() for files in programs.values() for name, file in files.items()}
     sources |= _headers(sources.values())
     described = manifest.describe(kernel, list(programs.values()))
+    if source is not None and (checks := list(index_checks(source))):
+        described["index_checks"] = checks
     host = descriptor_files(described, hashlib.sha256("".join(sources.values()).encode()).hexdigest()[:16])
     host |= _headers(host.values())
     return sources | host | {MANIFEST: _json(described), "launch.py": standalone_launcher()}
@@ -72,6 +78,6 @@ def _header(name: str) -> str:
 
 
 def _json(value: manifest.Json) -> str:
-    """Indented, but with each list of numbers on one line. No string has a raw newline to match."""
+    """Indented, but with each list of numbers and words on one line. No string has a raw newline to match."""
     text = json.dumps(value, indent=2, allow_nan=False)
-    return re.sub(r"\[\n[\d,\s]+\]", lambda found: str(json.loads(found[0])), text) + "\n"
+    return re.sub(r'\[\n[-\w",\s]+\]', lambda found: json.dumps(json.loads(found[0])), text) + "\n"

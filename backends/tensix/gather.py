@@ -17,9 +17,8 @@ from tkc.placement import Layout
 def gather(op: noc.GatherOp, out: KernelFile) -> None:
     tensor, window, shape = op.tensor.data, op.window.data, op.shape.data
     used = frozenset[str]().union(*(expr.variables for expr in tensor.index))
-    lookups = {
-        n: access for n, access in enumerate(op.lookups.data if op.lookups else ()) if lookup(n) in used
-    }
+    # An index into a broadcast axis places nothing, but may still be out of range.
+    lookups = {n: access for n, access in enumerate(op.lookup_windows) if op.sizes or lookup(n) in used}
     bits, plan = element_bits(op, out.storage(tensor.symbol).tensor.dtype, out), op.plan()
     out.includes.add("tk_gather.h")
     lanes = "" if op.lanes is None else ", {}, {}".format(*op.lanes.data)
@@ -52,11 +51,13 @@ def _source(op: noc.GatherOp, way: noc.Way, place: Place, out: KernelFile) -> li
 
 def _look_up(op: noc.GatherOp, indices: Mapping[int, str], defined: ExitStack, out: KernelFile) -> None:
     position = "position" if op.by_row is None else "tk::place_in_tile(tk::row_at(position), 0)"
+    missing = f"tk::MISSING_{out.storage(op.tensor.data.symbol).tensor.dtype.name}"
     for n, address in indices.items():
-        value, ends = f"tk::lookup({address}, {position})", INT32_RANGE
+        name, ends = out.declare("int32_t", "index", f"tk::lookup({address}, {position})"), INT32_RANGE
         if op.sizes is not None:
-            value, ends = f"tk::wrapped<{op.sizes.data[n]}>({value})", (0, op.sizes.data[n] - 1)
-        defined.enter_context(out.define(lookup(n), out.declare("const int32_t", "index", value), *ends))
+            out.line(f"if (!tk::wrap<{op.sizes.data[n]}>({name})) return {missing};")
+            ends = 0, op.sizes.data[n] - 1
+        defined.enter_context(out.define(lookup(n), name, *ends))
 
 
 def _locate(element: Access, is_copied: bool, defined: ExitStack, out: KernelFile) -> None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ast
+import importlib
+import inspect
 import sys
 from collections import defaultdict
 from functools import cache
-from pathlib import Path
 
-_MODULES = "devices", "scalars", "tensors", "program", "launcher", "command"
+_OWN_MODULES = "devices", "scalars", "inputs", "tensors", "program", "launcher", "command"
+_MODULES = "tkc.replacing", *(f"tkc.backends.tensix.launch.{name}" for name in _OWN_MODULES)
 """Each after those that it imports."""
 
 _DOCSTRING = '''\
@@ -30,7 +32,7 @@ def standalone_launcher() -> str:
     imports: list[ast.Import | ast.ImportFrom] = []
     sections: list[str] = []
     for name in _MODULES:
-        text = (Path(__file__).with_name("launch") / f"{name}.py").read_text(encoding="utf-8")
+        text = inspect.getsource(importlib.import_module(name))
         tree = ast.parse(text)
         imports += [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
         body = "\n".join(text.splitlines()[imports[-1].end_lineno :]).strip()

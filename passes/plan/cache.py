@@ -6,7 +6,6 @@ import contextlib
 import hashlib
 import json
 import os
-import tempfile
 from functools import cache
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import tkc
 from tkc.diagnostics import KernelError, Span
 from tkc.dialects import tile
 from tkc.dialects.text import print_ir
+from tkc.replacing import replace_file
 from tkc.schedule import Key, Kind, Schedule, read_schedules, write_schedule
 
 
@@ -70,6 +70,4 @@ def store(path: Path | None, schedule: Schedule) -> None:
     body = json.dumps([write_schedule(Schedule(schedule.answers), "_"), reasons])
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as stream:
-            stream.write(f"{_digest(path.name + body)}\n{body}")
-        os.replace(stream.name, path)
+        replace_file(path, f"{_digest(path.name + body)}\n{body}".encode())

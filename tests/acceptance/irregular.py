@@ -152,13 +152,58 @@ GATHERS = {
     "a table beyond L1": example("gather")
     .sized(T=2_000_000, N=1100)
     .given(left=integers(-2_000_000, 2_000_000), right=integers(0, 2_000_000)),
-    "bad indices": Case(
-        "kernel clamp(t: f32[50], i: i32[1100]) -> (y: f32[1100]) { y = t[i] }",
-        lambda t, i: t[i.clip(-50, 49)],
-        {"i": lambda rng, shape: rng.integers(-(2**31), 2**31, shape) >> rng.integers(0, 32, shape)},
-        EXACT,
-    ),
     "an index from the same table": looked_up("i32", (99,), (1100,), "t[t[i]] + t[0]", "keep t"),
+}
+
+
+def partly_bad(size):
+    """Indices, of which a third are just outside the axis or far outside."""
+    outside = [size, size + 1, -size - 1, 2**31 - 1, -(2**31), 2**31 - size, 65536]
+    return lambda rng, shape: np.where(
+        rng.random(shape) < 1 / 3, rng.choice(outside, shape), rng.integers(-size, size, shape)
+    )
+
+
+def missing(dtype, shape, indices, expression="t[i]", pins=""):
+    """Wherever `i` or `j` is out of range, the result is NaN or the least i32."""
+    size = min(shape)
+
+    def value(t, i, j):
+        return eval(expression, vars(np), {"t": t, "i": i, "j": j})
+
+    def answer(t, i, j):
+        found = value(t, i % size, j % size)
+        # Beyond the axis lies a border, which the bad indices are sent to.
+        border = np.pad(np.zeros(shape), [(0, int(n == size)) for n in shape], constant_values=1)
+        is_bad = value(border, *(np.where((-size <= n) & (n < size), n % size, size) for n in (i, j)))
+        return np.where(is_bad, -(2**31) if dtype == "i32" else np.nan, found)
+
+    result = value(np.zeros(shape), *np.zeros((2, *indices), int)).shape
+    inputs = ", ".join([typed("t", dtype, shape), typed("i", "i32", indices), typed("j", "i32", indices)])
+    output = typed("y", "i32" if dtype == "i32" else "f32", result)
+    draws = {"t": integers(-(2**31), 2**31) if dtype == "i32" else integers(-7, 8)}
+    draws |= dict.fromkeys("ij", partly_bad(size))
+    text = f"kernel missing({inputs}) -> ({output}) {{ y = {expression} }}"
+    return Case(text, answer, draws, EXACT, pins).using(grid=(2, 1))
+
+
+_BAD_LOOK_UPS = {
+    "elements": ((50,), (1100,), "t[i]"),
+    "rows": ((70, 75), (37,), "t[i]"),
+    "short runs": ((70, 75), (37,), "t[:, 4:][i]"),
+    "columns": ((75, 40), (37,), "t[:, i]"),
+    "two indices": ((40, 40), (37, 5), "t[i, j]"),
+    "rows as columns": ((70, 75), (37,), "transpose(t[i], axes=[1, 0])"),
+}
+_WAYS = {"L1": "keep t", "DRAM": "recompute t", "row-major DRAM": "recompute t; layout t = row_major"}
+BAD_INDICES = {
+    f"{name} of {dtype} from {where}": missing(dtype, *arguments, pins)
+    for n, (name, arguments) in enumerate(_BAD_LOOK_UPS.items())
+    for m, (where, pins) in enumerate(_WAYS.items())
+    for dtype in [("bf16", "f32", "i32")[(n + m) % 3]]
+} | {
+    "an axis of one": missing("f32", (1, 40), (37,)),
+    "block floats": missing("bfp8", (70, 75), (37,)),
 }
 
 SIDEWAYS = {
@@ -178,6 +223,7 @@ _KINDS = {
     "lanes": SHORT_AXES,
     "hadamard": TRANSFORMS,
     "gather": GATHERS,
+    "bad index": BAD_INDICES,
     "sideways": SIDEWAYS,
 }
 IRREGULAR = {f"{kind}: {name}": case for kind, cases in _KINDS.items() for name, case in cases.items()}

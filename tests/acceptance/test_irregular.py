@@ -78,14 +78,13 @@ def test_rows_are_read_as_rows():
 
 
 @pytest.mark.parametrize("where", ["L1", "DRAM"])
-def test_a_bad_index_is_named_or_else_clamped(where):
+def test_a_bad_index_is_named_on_the_host_and_is_nan_on_a_core(where):
     case = GATHERS[f"elements from {where}"]
     inputs = case.inputs()
+    inputs["t"][:] = 1
     inputs["i"][3, 5:9] = 3000, 2**31 - 1, -3001, -(2**31)
-    message = r"index 3000 at position \[3, 5\] of `i` is out of range"
-    with pytest.raises(KernelError, match=message):
-        numpy_backend.run(case.job.module, inputs, {})
-    with pytest.raises(KernelError, match=message):
-        simulate(case.module, inputs, {}, source=case.job.module)
-    device_code = simulate(case.module, inputs, {}).outputs["y"]
-    assert np.array_equal(device_code[3, 5:9], inputs["t"][[-1, -1, 0, 0]])
+    for run in (numpy_backend.run, numpy_backend.check_indices):
+        with pytest.raises(KernelError, match=r"index 3000 at position \[3, 5\] of `i` is out of range"):
+            run(case.job.module, inputs, {})
+    is_nan = ~np.isfinite(simulate(case.module, inputs, {}).outputs["y"])
+    assert np.argwhere(is_nan).tolist() == [[3, 5], [3, 6], [3, 7], [3, 8]]

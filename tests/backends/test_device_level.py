@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hand_written import kernel, matmul, random_inputs, relative_error
 
-from tkc.backends.numpy import run
+from tkc.backends.numpy import check_indices, run
 from tkc.backends.numpy.blocks import BLOCK_MEANINGS
 from tkc.backends.numpy.compute import COMPUTE_MEANINGS
 from tkc.backends.numpy.device import MOVER_MEANINGS, TRANSFER_MEANINGS
@@ -218,7 +218,7 @@ def test_sim_checks_gather_indices_with_the_source_but_cannot_run_it():
         %y = tile.gather %x[%n] : !tile.tensor<f32[32, 64]>, !tile.tensor<i32[3]>
             -> !tile.tensor<f32[3, 64]>""")
     with pytest.raises(KernelError, match=r"index 32 at position \[2\] is out of range"):
-        simulate(one_tile("dst.unpack @x[0] -> d0"), random_inputs(source), {}, source=source)
+        check_indices(source, random_inputs(source), {})
     with pytest.raises(KernelError, match="cannot run on a core"):
         simulate(source, random_inputs(source), {})
 

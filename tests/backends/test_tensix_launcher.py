@@ -81,8 +81,9 @@ def shipped(tmp_path, monkeypatch):
     """Runs `launch.py` with no tkc to import, and gives its exit status."""
     for name, text in emit(scaled_product()).items():
         (tmp_path / name).write_text(text)
-    for name, array in ARRAYS.items():
+    for name, array in (ARRAYS | {"huge": ARRAYS["w"] * 1e39}).items():
         np.save(tmp_path / name, array)
+    (tmp_path / "k.tk").write_text("# mine")
 
     def run(line):
         with monkeypatch.context() as patch, pytest.raises(SystemExit) as stop:
@@ -107,6 +108,11 @@ def shipped(tmp_path, monkeypatch):
         ("--in x=missing.npy", 1, "missing.npy"),
         ("--out x=x.npy", 1, "has no output `x`"),
         ("--out y=nowhere/y.npy", 1, "cannot write nowhere/y.npy"),
+        ("--out y=manifest.json", 1, "it would replace a source"),
+        ("--out y=launch.py", 1, "it would replace a source"),
+        ("--out y=k.tk", 1, "it would replace a source"),
+        ("--in x=x.npy --in w=w.npy --set alpha=1e400", 1, "`alpha` is f32, but was given 1e+400"),
+        ("--in x=x.npy --in w=huge.npy", 1, "`w` is bf16, but was given 1e+39 at [0, 0]"),
     ],
 )
 def test_the_shipped_launcher_refuses_before_it_opens_a_device(shipped, line, status, message, capsys):
@@ -123,7 +129,7 @@ def test_the_launchers_modules_share_one_namespace():
 
 @pytest.mark.parametrize(
     ("array", "message"),
-    [([0.5], "cannot hold"), ([2**31], "cannot hold"), ([np.nan], "cannot hold"), ([1j], "not real numbers")],
+    [([0.5], "is i32"), ([2**31], "is i32"), ([np.nan], "is i32"), ([1j], "not real numbers")],
 )
 def test_the_launcher_never_rounds_an_index(array, message):
     with pytest.raises(launch.LaunchError, match=message):

@@ -48,6 +48,38 @@ def assert_holds(tensor, wanted):
         np.testing.assert_array_equal(ttnn.to_dtype(tensor.cpu(), ttnn.float32).to_numpy(), wanted)
 
 
+def test_a_bad_index_is_refused_from_the_host_and_is_nan_from_the_device(tmp_path):
+    (tmp_path / "k.tk").write_text("kernel k(t: bf16[5, 3], i: i32[4]) -> (y: f32[4, 3]) { y = t[i] }")
+    look_up, t, i = tkc.load(tmp_path / "k.tk", grid=(1, 1)), X[:5, :3], np.int32([4, 5, -5, -6])
+    with pytest.raises(tkc.KernelError, match=r"index 5 at position \[1\] of `i`"):
+        look_up(t, i, backend="ttnn")
+    target = device_options(None, None)["target"]
+    assert (
+        main(["compile", str(tmp_path / "k.tk"), "--grid=1x1", "--target", target, "-o", str(tmp_path / "k")])
+        == 0
+    )
+    with pytest.raises(launch.LaunchError, match="index 5, from `i`, is out of range"):
+        launch.Launcher.from_directory(tmp_path / "k").run({"t": t, "i": i})
+    on_device = ttnn.Tensor(i, ttnn.int32, launch.default_device(), ttnn.TILE_LAYOUT, ttnn.DRAM_MEMORY_CONFIG)
+    assert_holds(look_up(upload(t), on_device), np.array([t[4], [np.nan] * 3, t[0], [np.nan] * 3]))
+
+
+def test_the_least_float_still_works_as_a_mask(tmp_path):
+    text = "kernel k(x: bf16[2, 4], mask: bf16[2, 4]) -> (y: bf16[2, 4]) { y = softmax(x + mask) + 0 * mask }"
+    (tmp_path / "k.tk").write_text(text)
+    target = device_options(None, None)["target"]
+    assert (
+        main(["compile", str(tmp_path / "k.tk"), "--grid=1x1", "--target", target, "-o", str(tmp_path / "k")])
+        == 0
+    )
+    arrays = {"x": np.ones((2, 4)), "mask": np.float32([[0, 1, 0, 1], [1, 1, 1, 1]]) * np.finfo("f4").min}
+    results = [
+        tkc.load(tmp_path / "k.tk", backend="ttnn", grid=(1, 1))(**arrays).tolist(),
+        launch.Launcher.from_directory(tmp_path / "k").run(arrays)["y"].tolist(),
+    ]
+    assert not RUNS or results == [[[0.5, 0, 0.5, 0], [0.25] * 4]] * 2
+
+
 def cores(x0, y0, x1, y1):
     return ttnn.CoreRangeSet([ttnn.CoreRange(ttnn.CoreCoord(x0, y0), ttnn.CoreCoord(x1, y1))])
 

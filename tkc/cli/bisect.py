@@ -16,14 +16,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Report:
-    from tkc.arrays import open_npy
     from tkc.debug.watch import Watch, first_bad_pass
     from tkc.host_memory import check_fits_host
     from tkc.passes.pipeline import OPTIONAL
-    from tkc.trial import check_names, given_inputs
+    from tkc.trial import check_names, given_inputs, given_scalars
 
     scalars = options.by_name(args.scalars, "--set")
-    arrays = {name: open_npy(path) for name, path in options.by_name(args.inputs, "--in").items()}
+    arrays = options.arrays_of(args)
     subject = subjects.subject_of(args, subjects.read(args), {name: a.shape for name, a in arrays.items()})
     passes = subjects.passes_of(args, subject)
     for mistake in subjects.too_early(subject, passes).values():
@@ -32,14 +31,15 @@ def run(args: Namespace) -> Report:
     with quoting(subject.texts):
         check_names(subject.module, arrays, scalars)
         check_fits_host(subject.module)
-        tensors = given_inputs(subject.module, arrays)
+        tensors, scalars = given_inputs(subject.module, arrays), given_scalars(subject.module, scalars)
         watch = Watch(subject.module, args.seed, tensors, scalars, args.tolerance)
         bad = first_bad_pass(subject.module, passes, watch)
     good = [{"name": name, "relative_change": change} for name, change in watch.changes]
+    drawn = options.say_random(args, [name for name in watch.sample.tensors if name not in arrays])
     if bad is None:
         largest = max((change for _, change in watch.changes), default=0.0)
         text = f"no bad pass among {len(passes)}; the results move by at most {largest:.1e}"
-        return Report(text, {"pass": None, "good_passes": good})
+        return Report("\n".join([text, *drawn]), {"pass": None, "good_passes": good})
     (verdict,) = bad.diagnostics
     lines = [verdict.message, *(note.render(subject.texts, "note") for note in verdict.notes)]
     if bad.name in OPTIONAL:
@@ -50,4 +50,4 @@ def run(args: Namespace) -> Report:
         "errors": [describe(verdict)],
         "good_passes": good,
     }
-    return Report("\n".join(lines), data, status=1)
+    return Report("\n".join(lines + drawn), data, status=1)

@@ -27,7 +27,7 @@ def run(args: Namespace) -> Report:
         check_folder_writable(Path(args.output))
     job = options.job_of(args)
     with quoting(job.texts):
-        files = emit(options.compile_with_progress(job).module)
+        files = emit(options.compile_with_progress(job).module, job.module)
     (check_up_to_date if args.check else write_folder)(Path(args.output), files)
     outcome = f"{args.output} is up to date" if args.check else f"wrote {len(files)} files to {args.output}"
     data = options.identity(job) | {"directory": args.output, "files": sorted(files)}

@@ -100,6 +100,8 @@ def _write(case: Case, failure: Failure, args: Namespace) -> Path:
     from tkc.files import write_file
 
     path = args.folder / f"fuzz-{case.digest}.tk"
+    while os.path.lexists(path):  # The same case again, and the first file may have been edited.
+        path = path.with_stem(f"{path.stem}-again")
     replay = f"tkc fuzz --backend {args.backend} --replay {shlex.quote(str(path))}"
     bisect = shlex.join(["tkc", "bisect", str(path), *case.flags])
     write_file(path, case.as_file(f"{failure}\n\nTo replay: {replay}\nTo find the pass: {bisect}").encode())

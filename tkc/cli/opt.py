@@ -9,7 +9,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from tkc.cli import progress, subjects
+from tkc.cli import options, progress, subjects
 from tkc.cli.report import Report, UsageError, describe
 from tkc.diagnostics import KernelError, quoting
 
@@ -43,7 +43,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> Report:
     from tkc.debug.subject import split_input
-    from tkc.files import check_writable
 
     if args.list_passes:
         return _list_passes()
@@ -52,7 +51,7 @@ def run(args: Namespace) -> Report:
     if args.html is not None:
         if args.split_input_file:
             raise UsageError("--html shows one kernel, so it cannot go with --split-input-file")
-        check_writable(args.html)
+        options.check_outputs(args, [args.html], "--html")
     text = subjects.read(args)
     if not args.split_input_file:
         return _optimise(args, text)

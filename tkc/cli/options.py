@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import math
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterable, Sequence
@@ -17,6 +17,7 @@ from tkc.targets import TARGETS
 
 if TYPE_CHECKING:
     from tkc.driver import Compiled, Job, Options
+    from tkc.rounding import Array
 
 T = TypeVar("T")
 
@@ -50,7 +51,7 @@ def add_compile_options(parser: ArgumentParser) -> None:
 def add_data_options(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("inputs", "Those that are not given are random, and valid.")
     group.add_argument("--in", dest="inputs", help="give a tensor", **named("FILE.npy", str))
-    group.add_argument("--set", dest="scalars", help="give a scalar", **named("NUMBER", float))
+    group.add_argument("--set", dest="scalars", help="give a scalar", **named("NUMBER", _number))
     group.add_argument("--seed", metavar="S", type=natural, default=0, help="default: 0")
 
 
@@ -136,15 +137,38 @@ def by_name(pairs: Iterable[tuple[str, T]], option: str) -> dict[str, T]:
     return values
 
 
-def check_outputs(paths: Sequence[str], option: str) -> None:
+def check_outputs(args: Namespace, paths: Sequence[str], option: str) -> None:
     """Before the work, so that a slip does not cost it."""
     from tkc.files import check_writable
+    from tkc.replacing import file_identity, is_special
 
-    files = [os.path.realpath(path) for path in paths if os.path.isfile(path) or not os.path.exists(path)]
+    files = [file_identity(path) for path in paths if not is_special(path)]
     if len(set(files)) < len(files):
         raise UsageError(f"{option} would write the same file twice")
+    read = filter(None, (getattr(args, name, None) for name in ("file", "schedule", "loss", "optimiser")))
+    sources = ["/dev/stdin" if name == "-" else name for name in read]
     for path in paths:
-        check_writable(path)
+        check_writable(path, sources)
+
+
+def arrays_of(args: Namespace) -> dict[str, Array]:
+    from tkc.arrays import open_npy
+
+    return {name: open_npy(path) for name, path in by_name(args.inputs, "--in").items()}
+
+
+def say_random(args: Namespace, names: Sequence[str]) -> list[str]:
+    """A line for the tensors that were drawn, once the user has given or kept data of their own."""
+    if not names or not (args.inputs or getattr(args, "outputs", None)):
+        return []
+    shown = ", ".join(names[:12]) + f" and {len(names) - 12} more" * (len(names) > 12)
+    return [f"  not given, so at random from seed {args.seed}: {shown}"]
+
+
+def _number(text: str) -> float:
+    if math.isinf(number := float(text)) and "inf" not in text.lower():
+        raise ArgumentTypeError(f"{text} is too large for an f32")
+    return number
 
 
 def natural(text: str) -> int:

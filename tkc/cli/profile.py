@@ -37,7 +37,7 @@ def run(args: Namespace) -> Report:
     files = [(path, render) for path, render in wanted if path is not None]
     if files and args.mode == Mode.ROOFLINE:
         raise UsageError("--html and --trace show the engine's run", "leave out `--mode roofline`")
-    options.check_outputs([path for path, _ in files], "--html and --trace")
+    options.check_outputs(args, [path for path, _ in files], "--html and --trace")
     source, measured = read_source(args.file), None
     if args.backend == "ttnn":
         from tkc.profile.measure import measured_us, require_card

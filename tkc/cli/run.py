@@ -24,19 +24,19 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Report:
-    from tkc.arrays import open_npy, write_npy
+    from tkc.arrays import write_npy
     from tkc.driver import prepare, read_source
     from tkc.execution import Executable
     from tkc.trial import check_names, run_trial
 
     scalars = options.by_name(args.scalars, "--set")
-    inputs, outputs = options.by_name(args.inputs, "--in"), options.by_name(args.outputs, "--out")
-    options.check_outputs(list(outputs.values()), "--out")
+    outputs = options.by_name(args.outputs, "--out")
+    options.check_outputs(args, list(outputs.values()), "--out")
     source = read_source(args.file)
-    arrays = {name: open_npy(path) for name, path in inputs.items()}
+    arrays = options.arrays_of(args)
     shapes = {name: array.shape for name, array in arrays.items()}
     job = prepare(source, options.options_for_backend(args), shapes)
-    check_names(job.module, inputs, scalars, outputs)
+    check_names(job.module, arrays, scalars, outputs)
     executable = Executable(job, options.compile_with_progress)
     trial = run_trial(executable, args.backend, arrays, scalars, args.seed, progress.show)
     for name, path in outputs.items():
@@ -48,6 +48,7 @@ def _report(trial: Trial, args: Namespace) -> Report:
     from tkc.backends.timing.run import Figures
 
     lines = [f"{options.heading(trial.job)}, on {args.backend}"]
+    lines += options.say_random(args, trial.random_tensors)
     lines += [f"  {name} = {value}, at random" for name, value in trial.random_scalars.items()]
     lines += [
         f"  {name}{list(trial.results[name].shape)}: relative error {error:.2e} against float64"
@@ -56,6 +57,7 @@ def _report(trial: Trial, args: Namespace) -> Report:
     data = options.identity(trial.job) | {
         "backend": args.backend,
         "seed": args.seed,
+        "random_tensors": trial.random_tensors,
         "random_scalars": trial.random_scalars,
         "relative_error": max(trial.errors.values(), default=0.0),
         "outputs": {

@@ -52,7 +52,7 @@ def _bandwidth(text: str) -> float | str:
 
 
 def run(args: Namespace) -> Report:
-    from tkc.arrays import open_npy, write_npy
+    from tkc.arrays import write_npy
     from tkc.targets import TARGETS
     from tkc.train.layers import assemble
     from tkc.train.plan import plan_step
@@ -64,8 +64,8 @@ def run(args: Namespace) -> Report:
         raise UsageError("--out saves parameters after training, and no step would run", "give --steps")
     if args.schedule is not None:
         raise UsageError("a schedule does not apply to the kernels that a step derives")
-    options.check_outputs(list(outputs.values()), "--out")
-    given = {name: open_npy(path) for name, path in options.by_name(args.inputs, "--in").items()}
+    options.check_outputs(args, list(outputs.values()), "--out")
+    given = options.arrays_of(args)
     layer, loss, optimiser = _definitions(args, {name: array.shape for name, array in given.items()})
     assembly = assemble([layer] * args.layers, [{}] * args.layers, loss, optimiser, args.wrt)
     check_names(assembly, given, outputs)
@@ -76,9 +76,15 @@ def run(args: Namespace) -> Report:
     plan = plan_step(
         assembly.model, target, link_of(args.host_bandwidth, target, args.backend), args.dram_budget
     )
-    losses: list[float] = []
+    losses, drawn = list[float](), list[str]()
     if args.steps:
         x, batch, parameters = sample(assembly, layer, loss, given, args.seed)
+        names = [
+            assembly.layers[0].x_name,
+            *batch,
+            *(f"{n}.{w}" for n, own in enumerate(parameters) for w in own),
+        ]
+        drawn = [name for name in names if name not in given]
         trainer = Trainer(assembly, plan.step, args.backend, parameters)
         for n in range(args.steps):
             progress.show(f"step {n + 1} of {args.steps}")
@@ -90,9 +96,11 @@ def run(args: Namespace) -> Report:
             write_npy(path, trained[name])
     job = layer.job()
     lines = [f"{plural(args.layers, 'layer')} of {options.heading(job)}", "", str(plan)]
-    lines += ["", f"on {args.backend}"] * bool(losses)
+    lines += ["", f"on {args.backend}"] * bool(losses) + options.say_random(args, drawn)
     lines += [f"  step {n}: loss {value:.6g}" for n, value in enumerate(losses, 1)]
-    return Report("\n".join(lines), options.identity(job) | plan.figures() | {"losses": losses})
+    return Report(
+        "\n".join(lines), options.identity(job) | plan.figures() | {"losses": losses, "random_tensors": drawn}
+    )
 
 
 def _definitions(

@@ -68,8 +68,8 @@ class Watch:
         if is_device_code(module):
             check_form(kernel)
             prove_programs(kernel, self._has_inits)
-        self._sample = random_inputs(module, partial(numpy_backend.run, module), seed, tensors, scalars)
-        self._exact = self._sample.results if is_device_code(module) else None
+        self.sample = random_inputs(module, partial(numpy_backend.run, module), seed, tensors, scalars)
+        self._exact = self.sample.results if is_device_code(module) else None
         least = _FAST_TOLERANCE if kernel.precision.data is Precision.FAST else 0.0
         self._tolerances = {
             name: max(least, _TOLERANCES[op.type.data.dtype]) if tolerance is None else tolerance
@@ -86,8 +86,8 @@ class Watch:
         if on_device := is_device_code(module):
             self._prove(done, module)
         with _blaming(done, Fault.CHANGED):
-            results = numpy_backend.run(module, self._sample.tensors, self._sample.scalars)
-            change = max((self._compare(name, results[name]) for name in self._sample.results), default=0.0)
+            results = numpy_backend.run(module, self.sample.tensors, self.sample.scalars)
+            change = max((self._compare(name, results[name]) for name in self.sample.results), default=0.0)
         self.changes.append((done.name, change))
         self._exact = results if on_device else None
 
@@ -106,7 +106,7 @@ class Watch:
     def _compare(self, name: str, found: Array) -> float:
         if self._exact is not None and not np.array_equal(found, self._exact[name], equal_nan=True):
             raise error(f"{_difference(name, found, self._exact[name])}, where no bit should change")
-        wanted, tolerance = self._sample.results[name], self._tolerances[name]
+        wanted, tolerance = self.sample.results[name], self._tolerances[name]
         if (change := relative_error(found, wanted)) > tolerance:
             raise error(f"{_difference(name, found, wanted)}, where the tolerance is {tolerance:g}")
         return change

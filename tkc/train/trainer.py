@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tkc.arguments import as_number
-from tkc.arrays import as_argument
+from tkc.arrays import as_argument, as_number
 from tkc.diagnostics import did_you_mean, error, quoting
 from tkc.profile.measure import require_card
 from tkc.rounding import Array, round_to
@@ -125,7 +124,7 @@ def bind_scalars(
     with quoting(assembly.texts):
         for full, scalar in known.items():
             if full in values:
-                bound[full.partition(".")[0]][scalar.name] = as_number(values[full], scalar)
+                bound[full.partition(".")[0]][scalar.name] = as_number(values[full], scalar.name, scalar.span)
             elif scalar.default is None:
                 raise error(f"the step needs a value for `{scalar.name}`", scalar.span)
     return bound

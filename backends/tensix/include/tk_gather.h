@@ -1,7 +1,8 @@
 // Fills a tile with runs of elements from anywhere in a tensor.
 //
 // `locate(position)` finds the run that starts at a position in the tile, in the order in which it is stored.
-// A run that is outside the tensor is left holding anything.
+// A run that is outside the tensor is padding, and is left holding anything. One whose index is out of range
+// reads nothing, and gets NaN or the least i32.
 
 #pragma once
 
@@ -19,20 +20,25 @@ constexpr int32_t col_at(uint32_t position) { return position / 256 % 2 * 16 + p
 // An element of a tile of indices.
 FORCE_INLINE int32_t lookup(uint32_t tile, uint32_t position) { return elements_at<int32_t>(tile)[position]; }
 
-// A negative index counts from the end, and one that is still outside is clamped.
-template <int32_t Size>
-FORCE_INLINE int32_t wrapped(int32_t index) {
-    if (__builtin_expect(static_cast<uint32_t>(index) < Size, true)) return index;
-    return index < 0 ? max(index + Size, 0) : Size - 1;
+// Makes a negative index count from the end. False if it is out of range.
+template <uint32_t Size>
+FORCE_INLINE bool wrap(int32_t& index) {
+    if (__builtin_expect(static_cast<uint32_t>(index) < Size, true)) return true;
+    const uint32_t from_end = static_cast<uint32_t>(index) + Size;
+    index = from_end;
+    return from_end < Size;
 }
 
 // Where a run starts in a tensor.
 struct Found {
     uint32_t page, position;
     bool is_inside = true;
+    uint32_t fill = 0;  // For a run that is not inside: each of its words, unless it is padding.
 };
 
 constexpr Found OUTSIDE{0, 0, false};
+constexpr Found MISSING_BF16{0, 0, false, 0x7FC07FC0}, MISSING_F32{0, 0, false, 0x7FC00000};
+constexpr Found MISSING_I32{0, 0, false, 0x80000000};
 
 // The first `Rows` and `Cols` of a tile, in runs. All three are powers of two. A run of 32 is two pieces, one in each
 // face. `Bits` is as in tk_elements.h.
@@ -47,10 +53,18 @@ struct Runs {
         return place_in_tile(run / IN_ROW, run % IN_ROW * Run);
     }
 
+    using Word = std::conditional_t<PIECE_BYTES == 2, uint16_t, uint32_t>;
+    static constexpr uint32_t WORDS = PIECE_BYTES / sizeof(Word);
+
+    // A run that is not inside the tensor, whose pieces are `apart` bytes apart.
+    static FORCE_INLINE void fill(uint32_t word, uint32_t to, uint32_t apart) {
+        if (word == 0) return;
+#pragma GCC unroll 1
+        for (uint32_t n = 0; n < PIECES * WORDS; ++n) elements_at<Word>(to + n / WORDS * apart)[n % WORDS] = word;
+    }
+
     // All the loads come first, so that their latencies overlap.
     static FORCE_INLINE void copy_piece(uint32_t from, uint32_t to) {
-        using Word = std::conditional_t<PIECE_BYTES == 2, uint16_t, uint32_t>;
-        constexpr uint32_t WORDS = PIECE_BYTES / sizeof(Word);
         Word words[WORDS];
 #pragma GCC unroll 16
         for (uint32_t n = 0; n < WORDS; ++n) words[n] = elements_at<Word>(from)[n];
@@ -65,9 +79,12 @@ __attribute__((noinline)) void gather_from_l1(uint32_t table, uint32_t tile, Loc
     invalidate_l1_cache();  // Other threads wrote the table and the indices.
     for (uint32_t run = 0; run < R::COUNT; ++run) {
         const Found found = locate(R::position(run));
-        if (!found.is_inside) continue;
-        const uint32_t from = table + (found.page * TILE_ELEMENTS + found.position) * R::ELEMENT_BYTES;
         const uint32_t to = tile + R::position(run) * R::ELEMENT_BYTES;
+        if (!found.is_inside) {
+            R::fill(found.fill, to, R::FACE_BYTES);
+            continue;
+        }
+        const uint32_t from = table + (found.page * TILE_ELEMENTS + found.position) * R::ELEMENT_BYTES;
         R::copy_piece(from, to);
         if constexpr (R::PIECES == 2) R::copy_piece(from + R::FACE_BYTES, to + R::FACE_BYTES);
     }
@@ -80,9 +97,12 @@ __attribute__((noinline)) void gather_aligned(const Tensor& tensor, uint32_t til
     invalidate_l1_cache();
     for (uint32_t run = 0; run < R::COUNT; ++run) {
         const Found found = locate(R::position(run));
-        if (!found.is_inside) continue;
-        const uint64_t from = tensor.get_noc_addr(found.page, found.position * R::ELEMENT_BYTES);
         const uint32_t to = tile + R::position(run) * R::ELEMENT_BYTES;
+        if (!found.is_inside) {
+            R::fill(found.fill, to, R::FACE_BYTES);
+            continue;
+        }
+        const uint64_t from = tensor.get_noc_addr(found.page, found.position * R::ELEMENT_BYTES);
         noc_async_read_one_packet(from, to, R::PIECE_BYTES);
         if constexpr (R::PIECES == 2) {
             noc_async_read_one_packet(from + R::FACE_BYTES, to + R::FACE_BYTES, R::PIECE_BYTES);
@@ -103,7 +123,10 @@ __attribute__((noinline)) void gather_through(uint32_t scratch_cb, const Tensor&
             const Found found = locate(R::position(first + n));
             const uint32_t offset = found.position * R::ELEMENT_BYTES, slot = scratch + n * R::PIECES * CHUNK;
             within_chunk[n] = offset % CHUNK;
-            if (!found.is_inside) continue;
+            if (!found.is_inside) {
+                R::fill(found.fill, slot, CHUNK);
+                continue;
+            }
             const uint64_t from = tensor.get_noc_addr(found.page, offset - offset % CHUNK);
             noc_async_read_one_packet(from, slot, CHUNK);
             if constexpr (R::PIECES == 2) noc_async_read_one_packet(from + R::FACE_BYTES, slot + CHUNK, CHUNK);

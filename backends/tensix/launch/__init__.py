@@ -12,6 +12,7 @@ from tkc.backends.tensix.launch.devices import (
     load_ttnn,
     reason_of,
 )
+from tkc.backends.tensix.launch.inputs import scalar_within_f32, unmasked, within_dtype
 from tkc.backends.tensix.launch.launcher import FORMAT, MANIFEST, Launcher
 from tkc.backends.tensix.launch.program import OWN_INCLUDE
 from tkc.backends.tensix.launch.scalars import Json
@@ -26,5 +27,6 @@ from tkc.backends.tensix.launch.tensors import (
 )
 
 __all__ = ["Device", "LaunchError", "arch_of", "default_device", "grid_of", "load_ttnn", "reason_of"]
+__all__ += ["scalar_within_f32", "unmasked", "within_dtype"]
 __all__ += ["FORMAT", "MANIFEST", "OWN_INCLUDE", "Json", "Launcher"]
 __all__ += ["DTYPES", "Tensor", "describe", "device_shape", "download", "place_in_words", "upload"]

@@ -1,6 +1,8 @@
 """The launcher as a command."""
 
 import argparse
+import io
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -11,28 +13,43 @@ from numpy.typing import NDArray
 
 from tkc.backends.tensix.launch.devices import LaunchError, reason_of
 from tkc.backends.tensix.launch.launcher import Launcher, check_names
+from tkc.replacing import file_identity, is_source, is_special, replace_file
+
+_OWN_SUFFIXES = ".cpp", ".h", ".hpp", ".json", ".py", ".sha256"
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Run the compiled kernel in this folder on device 0.")
     _add_pairs(parser, "in", "NAME=FILE.npy", Path)
     _add_pairs(parser, "out", "NAME=FILE.npy", Path)
-    _add_pairs(parser, "set", "NAME=NUMBER", float)
+    _add_pairs(parser, "set", "NAME=NUMBER", np.longdouble)
     given = {option: dict(pairs) for option, pairs in vars(parser.parse_args()).items()}
     try:
         kernel = Launcher.from_directory()
         check_names("output", given["out"], [], kernel.names("output", "inout"))
-        for path in given["out"].values():
-            if path.is_dir() or not path.parent.is_dir():
-                raise LaunchError(f"cannot write {path}", "name a file in a folder that exists")
+        _check_outputs(list(given["out"].values()))
         results = kernel.run({name: _read_npy(path) for name, path in given["in"].items()}, given["set"])
         for name, path in given["out"].items():
-            with path.open("wb") as stream:
-                np.save(stream, results[name])
+            np.save(stream := io.BytesIO(), results[name])
+            replace_file(path, stream.getbuffer())
     except (ValueError, OSError, RuntimeError) as failure:
         print(f"error: {reason_of(failure)}", file=sys.stderr)
         return 1
     return 0
+
+
+def _check_outputs(paths: list[Path]) -> None:
+    files = [file_identity(path) for path in paths if not is_special(path)]
+    if len(set(files)) < len(files):
+        raise LaunchError("--out would write the same file twice")
+    own = [each for each in Path(__file__).parent.iterdir() if each.suffix in _OWN_SUFFIXES]
+    for path in paths:
+        if path.is_dir() or not path.parent.is_dir():
+            raise LaunchError(f"cannot write {path}", "name a file in a folder that exists")
+        if is_source(path) or file_identity(path) in map(file_identity, own):
+            raise LaunchError(f"cannot write {path}: it would replace a source", "name another file")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise LaunchError(f"cannot write {path}: it is read-only")
 
 
 def _add_pairs(

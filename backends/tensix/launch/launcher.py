@@ -17,11 +17,13 @@ from tkc.backends.tensix.launch.devices import (
     grid_of,
     load_ttnn,
 )
+from tkc.backends.tensix.launch.inputs import check_index, scalar_within_f32
 from tkc.backends.tensix.launch.program import Program, tensors_of
 from tkc.backends.tensix.launch.scalars import Json
 from tkc.backends.tensix.launch.tensors import (
     Tensor,
     check_storage,
+    checked_array,
     device_shape,
     download,
     dtype_in_ttnn,
@@ -69,6 +71,9 @@ class Launcher:
         """Runs on arrays, and returns the outputs and inouts."""
         check_names("tensor", arrays, self.names("input", "inout"), self.names("input", "inout"))
         values = self._scalar_values(scalars or {})
+        arrays = {name: checked_array(array, self.tensors[name]) for name, array in arrays.items()}
+        for check in self.manifest.get("index_checks", ()):
+            check_index(check, arrays)
         device = default_device() if device is None else device
         self._check_device(device)
         tensors = {name: upload(array, self.tensors[name], device) for name, array in arrays.items()}
@@ -112,7 +117,7 @@ class Launcher:
     def _scalar_values(self, given: Mapping[str, float]) -> dict[str, float]:
         defaults = {scalar["name"]: scalar["default"] for scalar in self.manifest["scalars"]}
         check_names("scalar", given, [name for name in defaults if defaults[name] is None], list(defaults))
-        return {name: float(given.get(name, default)) for name, default in defaults.items()}
+        return {name: scalar_within_f32(given.get(name, default), name) for name, default in defaults.items()}
 
     def _check_device(self, device: Device) -> None:
         if device.id() in self._checked_devices:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tkc.backends.tensix.launch.devices import Device, LaunchError, core_rectangle, load_ttnn
+from tkc.backends.tensix.launch.inputs import within_dtype
 from tkc.backends.tensix.launch.scalars import Json, to_int
 
 Tensor = Any
@@ -152,20 +153,19 @@ def check_storage(tensor: Tensor, spec: Json) -> None:
         require("memory", *places, f"move it with ttnn.to_memory_config, or {pin} `place {name} = ...`")
 
 
-def upload(array: NDArray[Any], spec: Json, device: Device, pad_value: float = 0.0) -> Tensor:
-    """Puts an array where the kernel expects the tensor `spec`, with `pad_value` in its padding."""
-    name, array, is_integer = spec["name"], np.asarray(array), spec["dtype"] == "i32"
+def checked_array(given: NDArray[Any], spec: Json) -> NDArray[Any]:
+    name, array = spec["name"], within_dtype(given, spec["name"], spec["dtype"])
     if list(array.shape) != spec["shape"]:
         raise LaunchError(f"`{name}` has shape {list(array.shape)}, but the kernel takes {spec['shape']}")
-    if not np.can_cast(array.dtype, np.longdouble):
-        raise LaunchError(f"`{name}` is {array.dtype}, and not real numbers")
+    return array
+
+
+def upload(array: NDArray[Any], spec: Json, device: Device, pad_value: float = 0.0) -> Tensor:
+    """Puts an array where the kernel expects the tensor `spec`, with `pad_value` in its padding."""
+    array, is_integer = checked_array(array, spec), spec["dtype"] == "i32"
     pad_value = float(to_int(pad_value) if is_integer else pad_value)
     stored = np.full(device_shape(spec), pad_value, np.int32 if is_integer else np.float32)
-    elements = stored.reshape(-1)[: array.size]
-    with np.errstate(all="ignore"):
-        elements[:] = array.reshape(-1)
-    if is_integer and (elements != array.reshape(-1)).any():
-        raise LaunchError(f"`{name}` is i32, but was given numbers that an i32 cannot hold")
+    stored.reshape(-1)[: array.size] = array.reshape(-1)
     host = load_ttnn().Tensor(stored, dtype_in_ttnn(spec), None, layout_in_ttnn(spec), pad_value=pad_value)
     return host.to(device, memory_in_ttnn(spec))
 
