@@ -23,7 +23,7 @@ from tkc.cli import progress
 from tkc.cli.report import Report, UsageError, failure_report, print_report
 from tkc.diagnostics import KernelError, KernelWarning, did_you_mean, error
 
-COMMANDS = ("run", "compile", "check", "plan", "profile", "opt", "bisect", "fuzz", "grad", "train")
+COMMANDS = ("run", "compile", "check", "plan", "profile", "opt", "bisect", "fuzz", "grad", "train", "doctor")
 
 
 class _Parser(argparse.ArgumentParser):

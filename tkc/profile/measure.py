@@ -28,13 +28,18 @@ _BATCH_SECONDS = 0.2
 _FEWEST_LAUNCHES = 3
 
 
+def why_no_card() -> str | None:
+    reasons = (
+        f"{name} is set, so tt-metal {does}" for name, does in NOT_A_CARD.items() if name in os.environ
+    )
+    return next((f"{reason}, and its time is not a card's" for reason in reasons), None)
+
+
 def require_card() -> None:
-    for name, effect in NOT_A_CARD.items():
-        if name in os.environ:
-            raise error(
-                f"{name} is set, so tt-metal {effect}, and its time is not a card's",
-                help="unset it to measure a card, or leave out `--backend ttnn` for the modelled time",
-            )
+    if reason := why_no_card():
+        raise error(
+            reason, help="unset it to measure a card, or leave out `--backend ttnn` for the modelled time"
+        )
 
 
 def measured_us(compiled: Compiled) -> float:
