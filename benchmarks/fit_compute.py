@@ -10,7 +10,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-from peers.plan import STEP_BUDGET
+from peers.plan import STEP_BUDGET, as_written
 from replay import matmul
 from replay.dataset import Row
 from scipy.optimize import least_squares
@@ -40,7 +40,7 @@ _OUTLIER = 0.05  # relative errors beyond this count for less
 
 def fit(card: str, rows: list[Row]) -> dict[str, float]:
     target = TARGETS[card]
-    programs = [kernel_of(matmul.tuned_plan(row).lower()).programs[0] for row in rows]
+    programs = [kernel_of(as_written(matmul.tuned_plan(row).lower())).programs[0] for row in rows]
     today = vars(target.compute) | vars(target.noc)
     values = np.array([today[name] for name in _BOUNDS])
     for _ in range(_ROUNDS):

@@ -32,10 +32,12 @@ class Multicast(ProgramPass):
     """A read whose index ignores an axis of the grid is shared along that axis: by row, by column or by all.
 
         receiver: reserve; increment the sender's `ready`; wait for `sent`; push
-        sender:   reserve; read; wait for every `ready`; multicast; broadcast `sent`; flush; push
+        sender:   reserve; read; wait for every `ready`; barrier; multicast; broadcast `sent`; flush; push
 
     A receiver gives its next credit only after its last was used, so no wait can be met by the wrong ones.
     For the same reason the streams of one thread and group, which take turns, share their two semaphores.
+    On a card, a multicast that finds its path held can hang the NoC. So each that is not linked to the one
+    before follows a write barrier.
     """
 
     name = "multicast"
@@ -132,10 +134,12 @@ def _share(program: tile.ProgramOp, read: noc.ReadOp, route: Route, group: _Grou
         loop.attributes[BATCH] = CountAttr(route.batch or tiles)
         return [loop]
 
+    must_flush = tile.kernel_of(program).target.flush_before_flag
     sending: list[Op] = [
         semaphore.WaitOp(ready, group.size - 1),
+        noc.WriteBarrierOp(),
         noc.MulticastOp(window, 1, group.rectangle, group.count, group.loopback, route.linked),
-        *[noc.FlushOp()] * tile.kernel_of(program).target.flush_before_flag,
+        *([noc.FlushOp()] * must_flush if route.linked else [noc.WriteBarrierOp()]),
         semaphore.BroadcastOp(sent, group.rectangle, group.count, group.loopback),
         # What the sender writes to itself must have landed before it moves on.
         noc.WriteBarrierOp() if group.loopback else noc.FlushOp(),

@@ -1,7 +1,6 @@
 """The residency solver, against brute force and on cases small enough to work by hand."""
 
 import itertools
-import math
 import random
 import subprocess
 import sys
@@ -18,18 +17,16 @@ def random_problem(rng, scale):
         start = rng.randrange(count)
         return range(start, rng.randint(start, count))
 
-    def option(name, may_fail):
+    def option(name):
         transfers = [
-            Transfer(rng.choice("ab"), rng.randint(1, 5), window(), may_fail and rng.random() < 0.4)
-            for _ in range(rng.choice([0, 0, 1, 2]))
+            Transfer(rng.choice("ab"), rng.randint(1, 5), window()) for _ in range(rng.choice([0, 0, 1, 2]))
         ]
         size = rng.randint(0, 6) * scale + rng.randint(0, 2)
         return Option(name, rng.randint(0, 3), dict.fromkeys(window(), size), transfers)
 
     points = [Point(rng.randint(0, 5) * scale, rng.randint(0, 4)) for _ in range(count)]
     items = [
-        Item(f"v{n}", [option(f"o{k}", may_fail=k > 0) for k in range(rng.randint(1, 3))])
-        for n in range(rng.randint(0, 6))
+        Item(f"v{n}", [option(f"o{k}") for k in range(rng.randint(1, 3))]) for n in range(rng.randint(0, 6))
     ]
     return points, items
 
@@ -55,7 +52,6 @@ def test_matches_brute_force_at_each_budget_that_matters(problem, scale):
             (round(added_time(points, chosen), 9), peak(points, chosen), chosen)
             for chosen in itertools.product(*(item.options for item in items))
         ]
-        plans = [plan for plan in plans if plan[0] < math.inf]
         peaks = sorted({plan[1] for plan in plans})
         with pytest.raises(Infeasible) as refusal:
             solve(points, items, peaks[0] - 1)
@@ -81,11 +77,6 @@ def test_transfers_share_an_engine_and_only_the_excess_stalls():
     assert (added_time(POINTS, shared), added_time(POINTS, apart)) == (2, 0)
 
 
-def test_a_transfer_that_must_finish_cannot_buy_time_by_stalling():
-    items = [movable(name, Transfer("link", 4, range(2), must_finish=True)) for name in "ab"]
-    assert solve(POINTS, items, 0) == {"a": "move", "b": "redo"}
-
-
 def test_a_late_transfer_is_taken_only_while_its_stall_is_cheapest():
     late = Transfer("link", 5, range(1))
     assert solve(POINTS, [movable("a", late, redo=2.5)], 0) == {"a": "move"}
@@ -104,6 +95,28 @@ def test_highs_is_not_imported_when_the_cheapest_choice_fits():
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert result.stdout == "{'v': 'keep'} False\n"
+
+
+@pytest.mark.parametrize("first", ["theirs(); ours()", "ours(); theirs(0)"])
+def test_the_process_may_use_highs_with_any_number_of_threads(first):
+    script = f"""
+import highspy
+from tkc.residency import *
+def theirs(threads=3):
+    highs = highspy.Highs()
+    highs.setOptionValue("output_flag", False), highs.setOptionValue("threads", threads), highs.addVar(0, 1)
+    assert highs.run().name == "kOk"
+def ours():
+    items = [Item(name, [Option("keep", held={{0: 1}}), Option("redo", 1)]) for name in "ab"]
+    assert solve([Point()], items, 1) == {{"a": "keep", "b": "redo"}}
+{first}"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_failed_solve_is_not_read_as_infeasible(monkeypatch):
+    monkeypatch.setattr("highspy.Highs.run", lambda self: None)
+    with pytest.raises(RuntimeError, match="HiGHS failed"):
+        solve(POINTS, [movable(name, Transfer("link", 9)) for name in "ab"], 10)
 
 
 def test_a_point_outside_the_schedule_is_refused():

@@ -15,7 +15,7 @@ from tkc.backends.tensix.device import layout_of, signature_of, storage_of
 from tkc.diagnostics import did_you_mean, error, quoting
 from tkc.dialects.records import Role
 from tkc.driver import FilePath, Job, Options, prepare, read_source
-from tkc.execution import Executable, device_options, within_free_l1
+from tkc.execution import Executable, device_options
 from tkc.formats import Precision
 from tkc.frontend import SourceFile, read_text
 from tkc.frontend.dims import check_defines
@@ -150,7 +150,9 @@ class Kernel:
         key = device.id(), target, *((name, signature_of(tensor)) for name, tensor in tensors.items())
         if key not in self._executables:
             self._executables[key] = Executable(self._job_on_device(tensors, device, target))
-        return self._executables[key].on_device.launch(tensors, arguments.scalars, device)
+        return self._executables[key].with_room(
+            lambda kernel: kernel.launch(tensors, arguments.scalars, device)
+        )
 
     def _job_on_device(self, tensors: Mapping[str, Any], device: Any, target: str | None) -> Job:
         shapes: dict[str, tuple[int, ...]] = {}
@@ -171,7 +173,7 @@ class Kernel:
                 message = f"`{name}` is declared {declared.dtype}, but was given {dtype}"
                 raise error(message, declared.span, "convert it with ttnn.typecast")
         options = replace(self._options, **device_options(target, self._options.grid, device))
-        return within_free_l1(prepare(self._source, options, shapes, pins), device, places)
+        return prepare(self._source, options, shapes, pins)
 
 
 def _backend_and_target(backend: object, target: object) -> tuple[str | None, str | None]:

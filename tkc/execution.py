@@ -5,21 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tkc.backends import numpy as numpy_backend
-from tkc.backends.engine.limits import tensor_l1_bytes
 from tkc.backends.sim import simulate
 from tkc.backends.timing.run import Timing
 from tkc.diagnostics import quoting
-from tkc.dialects import tile
 from tkc.driver import Compiled, Job, compile_job
-from tkc.placement import Memory
 from tkc.rounding import Array
 from tkc.targets import TARGETS
 
 if TYPE_CHECKING:
     from tkc.backends.tensix.device import DeviceKernel
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,18 @@ class Executable:
 
         return DeviceKernel(self.compiled.module)
 
+    def with_room(self, launch: Callable[[DeviceKernel], T]) -> T:
+        """Plans again first, if the device holds more in L1 than the plan allows for."""
+        from tkc.backends.tensix.device import OutOfL1
+
+        try:
+            return launch(self.on_device)
+        except OutOfL1 as shortage:
+            options = replace(self.job.options, l1_budget=max(shortage.budget, 1))
+        smaller = Executable(replace(self.job, options=options), self._compile)
+        self.job, self.compiled, self.on_device = smaller.job, smaller.compiled, smaller.on_device
+        return launch(self.on_device)
+
     def run(self, backend: str, tensors: Mapping[str, Array], scalars: Mapping[str, float]) -> Outcome:
         """`tensors` are rounded to their dtypes already."""
         with quoting(self.job.texts):
@@ -52,7 +63,7 @@ class Executable:
                 return Outcome(numpy_backend.run(self.job.module, tensors, scalars))
             numpy_backend.check_indices(self.job.module, tensors, scalars)
             if backend == "ttnn":
-                return Outcome(self.on_device.run(tensors, scalars))
+                return Outcome(self.with_room(lambda kernel: kernel.run(tensors, scalars)))
             simulated = simulate(self.compiled.module, tensors, scalars)
             return Outcome(simulated.outputs, simulated.timing)
 
@@ -64,16 +75,3 @@ def device_options(target: str | None, grid: tuple[int, int] | None, device: Any
     own_target, (width, height) = target_of(default_device() if device is None else device)
     most_x, most_y = TARGETS[target].grid if target else (width, height)
     return {"target": target or own_target, "grid": grid or (min(width, most_x), min(height, most_y))}
-
-
-def within_free_l1(job: Job, device: Any, places: Mapping[str, Memory]) -> Job:
-    """The job, with a budget that leaves alone what L1 holds now. `places` are those of the given tensors."""
-    from tkc.backends.tensix.device import free_l1_bytes
-
-    kernel = tile.kernel_of(job.module)
-    own = (replace(kernel.tensors[name].storage, memory=memory) for name, memory in places.items())
-    room = free_l1_bytes(device) + sum(tensor_l1_bytes(storage, kernel.target) for storage in own)
-    if room >= (job.options.l1_budget or kernel.target.l1_bytes):
-        return job
-    # A budget of zero would mean none.
-    return replace(job, options=replace(job.options, l1_budget=max(room, 1)))

@@ -36,15 +36,11 @@ class Point:
 
 @dataclass(frozen=True)
 class Transfer:
-    """Work for a serial engine, which is free while it fits the points of `window`.
-
-    What does not fit stalls the schedule, or, if the transfer `must_finish`, rules its option out.
-    """
+    """Work for a serial engine, which is free while it fits the points of `window`. The rest is a stall."""
 
     engine: str
     duration: float
     window: range = range(0)
-    must_finish: bool = False
 
 
 @dataclass(frozen=True)
@@ -95,7 +91,7 @@ def peak(points: Sequence[Point], chosen: Sequence[Option]) -> int:
 
 
 def added_time(points: Sequence[Point], chosen: Sequence[Option]) -> float:
-    """The time of the options and of their stalls; infinite if a transfer that must finish does not."""
+    """The time of the options and of their stalls."""
     return sum(map(_own_time, chosen)) + _stall(points, chosen)
 
 
@@ -113,7 +109,7 @@ def _validate(points: Sequence[Point], items: Sequence[Item]) -> None:
 
 def _own_time(option: Option) -> float:
     """The time that an option adds whatever else is chosen: a transfer with no window is all stall."""
-    return option.time + sum(t.duration for t in option.transfers if not t.window and not t.must_finish)
+    return option.time + sum(t.duration for t in option.transfers if not t.window)
 
 
 @dataclass(frozen=True)
@@ -123,25 +119,16 @@ class _Load:
     span: range
     work: dict[int, float]
     available: float
-    strict: bool
 
 
 def _loads(points: Sequence[Point], options: Sequence[Option]) -> Iterator[_Load]:
     """An engine meets every deadline exactly if no span holds more work than time (Horn, 1974)."""
     transfers = [(n, transfer) for n, option in enumerate(options) for transfer in option.transfers]
-    for n, transfer in transfers:
-        if transfer.must_finish and not transfer.window:
-            yield _Load(range(0), {n: transfer.duration}, 0.0, strict=True)
     for engine in sorted({transfer.engine for _, transfer in transfers}):
-        queue = [(n, t) for n, t in transfers if t.engine == engine and t.window]
-        yield from _engine_loads(points, [(n, t) for n, t in queue if t.must_finish], strict=True)
-        if not all(t.must_finish for _, t in queue):
-            yield from _engine_loads(points, queue, strict=False)
+        yield from _engine_loads(points, [(n, t) for n, t in transfers if t.engine == engine and t.window])
 
 
-def _engine_loads(
-    points: Sequence[Point], queue: list[tuple[int, Transfer]], strict: bool
-) -> Iterator[_Load]:
+def _engine_loads(points: Sequence[Point], queue: list[tuple[int, Transfer]]) -> Iterator[_Load]:
     for stop in sorted({t.window.stop for _, t in queue}):
         for start in sorted({t.window.start for _, t in queue if t.window.stop <= stop}):
             work: dict[int, float] = {}
@@ -150,18 +137,15 @@ def _engine_loads(
                     work[n] = work.get(n, 0.0) + transfer.duration
             available = sum(point.duration for point in points[start:stop])
             if sum(work.values()) > available * (1 + 1e-12):
-                yield _Load(range(start, stop), work, available, strict)
+                yield _Load(range(start, stop), work, available)
 
 
 def _stall(points: Sequence[Point], chosen: Sequence[Option]) -> float:
     stalls = [0.0] * len(points)
     # Waiting as late as possible serves the most spans.
     for load in sorted(_loads(points, chosen), key=lambda load: load.span.stop):
-        if load.strict and sum(load.work.values()) > load.available:
-            return math.inf
-        if load.span:
-            late = sum(load.work.values()) - load.available - sum(stalls[p] for p in load.span)
-            stalls[load.span[-1]] += max(late, 0.0)
+        late = sum(load.work.values()) - load.available - sum(stalls[p] for p in load.span)
+        stalls[load.span[-1]] += max(late, 0.0)
     return sum(stalls)
 
 
@@ -232,8 +216,7 @@ def _search(points: Sequence[Point], items: Sequence[Item], budget: int) -> list
 def _smallest_budget(points: Sequence[Point], items: Sequence[Item]) -> int:
     program = _Program(points, items, None)
     picks = program.minimise({program.peak_column: 1.0})
-    if picks is None:
-        raise ValueError("whatever is chosen, a transfer that must finish in its window does not")
+    assert picks is not None, "with no budget, every choice is a solution"
     # HiGHS minimises in floating point, so the last bytes are settled by asking for one less.
     while True:
         smallest = peak(points, program.options_at(picks))
@@ -265,9 +248,7 @@ class _Program:
         self._limit_memory()
         for load in _loads(points, self.options):
             row = {n: work / self.unit for n, work in load.work.items()}
-            if not load.strict:
-                row |= {self.stalls[p]: -1.0 for p in load.span}
-            self.require(row, load.available / self.unit)
+            self.require(row | {self.stalls[p]: -1.0 for p in load.span}, load.available / self.unit)
 
     def _limit_memory(self) -> None:
         largest = max((size for option in self.options for size in option.held.values()), default=0) or 1
@@ -320,25 +301,24 @@ class _Program:
                 values = [float(n in start) for n in range(len(self.options))]
                 self.highs.setSolution(len(values), list(range(len(values))), values)
             self.highs.run()
-            if self.highs.getModelStatus().name != "kOptimal":
+            if (status := self.highs.getModelStatus().name) == "kInfeasible":
                 return None
+            if status != "kOptimal":
+                raise RuntimeError(f"HiGHS failed, with the status {status}")
             solution: list[float] = self.highs.getSolution().col_value
             picks = [max(columns, key=solution.__getitem__) for columns in self.columns]
-            if self._holds_exactly(self.options_at(picks)):
+            # HiGHS accepts a limit that is broken by less than its tolerance, and we do not.
+            if self.budget is None or peak(self.points, self.options_at(picks)) <= self.budget:
                 return picks
             self.require(dict.fromkeys(picks, 1.0), len(picks) - 1)
-
-    def _holds_exactly(self, chosen: Sequence[Option]) -> bool:
-        """HiGHS accepts a limit that is broken by less than its tolerance, and we do not."""
-        fits = self.budget is None or peak(self.points, chosen) <= self.budget
-        return fits and _stall(self.points, chosen) < math.inf
 
 
 def _new_model(binaries: int, reals: int) -> Any:
     import highspy
 
     highs: Any = highspy.Highs()
-    settings = {"output_flag": False, "threads": 1, "mip_rel_gap": 0.0, "mip_abs_gap": _TIE / 10}
+    # `threads` is left alone: a process has one pool, and a solve that asks for another size fails.
+    settings = {"output_flag": False, "mip_rel_gap": 0.0, "mip_abs_gap": _TIE / 10}
     for name, value in (settings | {"mip_feasibility_tolerance": _TIE / 100}).items():
         highs.setOptionValue(name, value)
     highs.addVars(binaries + reals, [0.0] * (binaries + reals), [1.0] * binaries + [math.inf] * reals)

@@ -89,6 +89,7 @@ class Target:
     dram_peak_gb_s: float  # all banks together [cards]
     dram_read_alignment: int  # a read's source and destination are equal modulo this [isa]
     flush_before_flag: bool  # multicast data must be flushed before its flag is sent [metal]
+    unthrottled_cores: int  # ttnn never throttles products on so few [metal]
     hifi4_erratum: bool  # HiFi4 with 32-bit DST occasionally gives a wrong element [isa]
     host_link_gb_s: float  # PCIe x16 each way, at its nominal rate [cards; sustained rate unconfirmed]
     noc: Noc
@@ -118,6 +119,7 @@ _N150 = Target(
     dram_peak_gb_s=288.0,
     dram_read_alignment=32,
     flush_before_flag=False,
+    unthrottled_cores=48,
     hifi4_erratum=True,
     host_link_gb_s=31.5,
     noc=Noc(
@@ -190,6 +192,7 @@ _P150 = Target(
     dram_peak_gb_s=512.0,
     dram_read_alignment=64,
     flush_before_flag=True,
+    unthrottled_cores=0,
     hifi4_erratum=False,
     host_link_gb_s=63.0,
     noc=Noc(

@@ -2,62 +2,28 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 from xdsl.ir import Operation
 
+from tkc.backends.engine.memory import (
+    TensorUse,
+    l1_map_of,
+    live_tensors,
+    tensor_dram_bytes,
+    tensor_l1_bytes,
+)
 from tkc.diagnostics import Diagnostic, KernelError, error
 from tkc.dialects import cb, dst, noc, semaphore
 from tkc.dialects.attributes import RegisterAttr
 from tkc.dialects.base import ops_in, span_of
-from tkc.dialects.records import Role, Storage
 from tkc.dialects.tile import KernelOp, ProgramOp, ScalarOp, TensorOp, kernel_of, thread_of
 from tkc.dialects.vector_loop import VECTOR_REGISTERS, vector_registers
-from tkc.formats import ceil_div
 from tkc.placement import Thread
 from tkc.targets import Target
 
-TensorUse = noc.TransferOp | noc.GatherOp
-
 _MOST_NOTES = 5
-
-
-def live_tensors(kernel: KernelOp) -> dict[ProgramOp, list[TensorOp]]:
-    """For each program, the kernel's arguments and the temporaries between their first use and their last."""
-    programs, tensors = kernel.programs, kernel.tensors
-    first: dict[str, int] = {name: 0 for name, op in tensors.items() if op.role.data is not Role.TEMPORARY}
-    last = dict.fromkeys(first, len(programs))
-    for n, program in enumerate(programs if len(first) < len(tensors) else ()):
-        for name in (op.tensor.data.symbol for op in program.walk() if isinstance(op, TensorUse)):
-            first.setdefault(name, n)
-            last[name] = max(last.get(name, n), n)
-    return {
-        program: [op for name, op in tensors.items() if name in first and first[name] <= n <= last[name]]
-        for n, program in enumerate(programs)
-    }
-
-
-def tensor_l1_bytes(storage: Storage, target: Target) -> int:
-    """What a tensor takes of each core's L1. The allocator gives up the same addresses on every core."""
-    if not storage.memory.in_l1:
-        return 0
-    if storage.memory.shards:
-        return storage.l1_bytes_per_core
-    return _bank_bytes(storage, math.prod(target.grid), target)
-
-
-def tensor_dram_bytes(storage: Storage, target: Target) -> int:
-    """What a tensor takes of DRAM, where it has as many pages in every bank."""
-    return 0 if storage.memory.in_l1 else _bank_bytes(storage, target.dram_banks, target) * target.dram_banks
-
-
-def _bank_bytes(storage: Storage, banks: int, target: Target) -> int:
-    if not storage.row_major:
-        return ceil_div(storage.pages, banks) * storage.tensor.dtype.tile_bytes
-    alignment = target.dram_read_alignment
-    return ceil_div(storage.rows, banks) * ceil_div(storage.row_bytes, alignment) * alignment
 
 
 def buffer_bytes(program: ProgramOp) -> int:
@@ -68,11 +34,10 @@ def buffer_bytes(program: ProgramOp) -> int:
 
 
 def l1_bytes(program: ProgramOp) -> int:
-    """A core's buffers, and its share of the tensors that are in L1 while the program runs."""
+    """A core's buffers, and all of L1 from the lowest tensor up, while the program runs."""
     kernel = kernel_of(program)
     has_any = any(op.storage.memory.in_l1 for op in kernel.tensors.values())
-    tensors = live_tensors(kernel)[program] if has_any else []
-    return buffer_bytes(program) + sum(tensor_l1_bytes(op.storage, kernel.target) for op in tensors)
+    return buffer_bytes(program) + (l1_map_of(kernel).held[kernel.programs.index(program)] if has_any else 0)
 
 
 def dst_slots(op: dst.ComputeOp) -> int:
@@ -95,12 +60,12 @@ def runtime_arguments(program: ProgramOp, thread: Thread) -> int:
 def check_limits(kernel: KernelOp) -> None:
     for tensor in kernel.tensors.values():
         _check_shards(tensor, kernel.target)
-    for program, tensors in live_tensors(kernel).items():
+    for (program, tensors), held in zip(live_tensors(kernel).items(), l1_map_of(kernel).held, strict=True):
         for subject, used, allowed, what, help in _demands(program, kernel.target):
             if used > allowed:
                 message = f"`{program.symbol.data}` needs {used:,} {what}, and there are {allowed:,}"
                 raise error(message, span_of(subject), help)
-        _check_memory(program, tensors, kernel.target)
+        _check_memory(program, tensors, held, kernel.target)
         _check_allocation(program, kernel.target)
 
 
@@ -130,11 +95,13 @@ def _check_shards(tensor: TensorOp, target: Target) -> None:
         raise error(f"the shards of `{name}` do not hold all of it", span_of(tensor), "use larger shards")
 
 
-def _check_memory(program: ProgramOp, tensors: Sequence[TensorOp], target: Target) -> None:
-    in_l1 = [(op, tensor_l1_bytes(op.storage, target)) for op in tensors]
-    if (used := buffer_bytes(program) + sum(size for _, size in in_l1)) > target.l1_bytes:
+def _check_memory(program: ProgramOp, tensors: Sequence[TensorOp], held: int, target: Target) -> None:
+    if (used := buffer_bytes(program) + held) > target.l1_bytes:
+        in_l1 = [(op, tensor_l1_bytes(op.storage, target)) for op in tensors]
         buffers = [(op, op.bytes) for op in cb.buffers_of(program).values()]
         help = "use smaller blocks or shallower buffers, or keep fewer tensors in L1"
+        if holes := held - sum(size for _, size in in_l1):
+            help = f"{holes:,} are holes that earlier temporaries left, which buffers cannot use; {help}"
         raise _too_big(program, "L1", used, target.l1_bytes, [*buffers, *in_l1], help)
     in_dram = [(op, tensor_dram_bytes(op.storage, target)) for op in tensors]
     if (used := sum(size for _, size in in_dram)) > (allowed := target.dram_banks * target.dram_bank_bytes):

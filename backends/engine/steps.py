@@ -9,6 +9,7 @@ from tkc.backends.engine.state import ATOMICS, FLUSHES, READS, WRITES, Core, Cou
 from tkc.diagnostics import error
 from tkc.dialects import cb, noc, semaphore
 from tkc.dialects.base import span_of
+from tkc.formats import ceil_div
 
 
 def _block(worker: Worker, counter: Counter, value: int) -> bool:
@@ -200,7 +201,12 @@ class RectangleSend(Send):
 class Multicast(RectangleSend):
     def __init__(self, op: noc.MulticastOp) -> None:
         super().__init__(op)
-        self.buffer = op.window.data.symbol
+        self.buffer, self.tiles = op.window.data.symbol, op.tiles.data
+
+    def connect(self, machine: Machine) -> None:
+        nbytes = self.tiles * cb.buffers_of(machine.program)[self.buffer].dtype.data.tile_bytes
+        self.packets = ceil_div(nbytes, machine.target.noc.packet_bytes)
+        super().connect(machine)
 
     def begin(self, worker: Worker) -> Transfer:
         return Transfer(worker, self, worker.core.buffers[self.buffer].back, self.receivers(worker))

@@ -19,6 +19,7 @@ from tkc.backends.tensix.kernel_file import (
 from tkc.backends.tensix.rows import move_rows
 from tkc.dialects import cb, noc, semaphore
 from tkc.dialects.index import TILE_COL, TILE_ROW, Condition, Expr
+from tkc.dialects.records import Access
 
 HEADER = "tk_dataflow.h"
 
@@ -95,13 +96,25 @@ def _write(op: noc.WriteOp, out: KernelFile) -> None:
     _transfer(op, "noc_async_write_page", "awaited", out)
 
 
+def _await_stores(window: Access, out: KernelFile) -> None:
+    """Ends each op in which the data mover itself stores to a window, which it may next push or multicast."""
+    out.call("tk::await_stores", out.spell_call("tk::reserved", out.buffer(window.symbol), 0))
+
+
+def _gather(op: noc.GatherOp, out: KernelFile) -> None:
+    gather(op, out)
+    _await_stores(op.window.data, out)
+
+
 def _zero_padding(op: cb.ZeroPaddingOp, out: KernelFile) -> None:
-    window = op.window.data
-    for steps, limit in map(lane_limit, cutting(op.keep.data, op.shape.data, out)):
+    window, limits = op.window.data, cutting(op.keep.data, op.shape.data, out)
+    for steps, limit in map(lane_limit, limits):
         bits = element_bits(op, out.buffers[window.symbol].dtype.data, out)
         with out.each_tile(op.shape.data, [window.position, limit]) as place:
             address = tile_address("reserved", window, place, out)
             out.call(f"tk::zero_padding<{bits}, {steps}>", address, limit.substitute(place))
+    if limits:
+        _await_stores(window, out)
 
 
 def _group(op: noc.RectangleOp, out: KernelFile) -> str:
@@ -145,7 +158,7 @@ SPELLINGS: Spellings = {
     **control.SPELLINGS,
     noc.ReadOp: _read,
     noc.WriteOp: _write,
-    noc.GatherOp: gather,
+    noc.GatherOp: _gather,
     noc.MulticastOp: _multicast,
     **dict.fromkeys(_BARRIER_CALLS, _barrier),
     cb.ZeroPaddingOp: _zero_padding,

@@ -9,15 +9,25 @@ from typing import Any
 from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
 
+from tkc.backends.engine.memory import l1_map_of
 from tkc.backends.tensix import launch
 from tkc.backends.tensix.emit import emit
 from tkc.backends.tensix.launch import Device, Tensor
-from tkc.diagnostics import error
+from tkc.diagnostics import Diagnostic, KernelError, error
+from tkc.dialects.tile import kernel_of
 from tkc.formats import DType
 from tkc.placement import Layout, Memory, Shards
 from tkc.targets import TARGETS
 
 Arrays = Mapping[str, NDArray[Any]]
+
+
+class OutOfL1(KernelError):
+    """The device holds more in L1 than the plan allowed for. A plan within `budget` would fit."""
+
+    def __init__(self, refusal: launch.NoRoom, budget: int) -> None:
+        super().__init__(Diagnostic(refusal.fault, help=refusal.fix))
+        self.budget = budget
 
 
 @contextmanager
@@ -36,10 +46,19 @@ class DeviceKernel:
 
     def __init__(self, module: ModuleOp) -> None:
         self._launcher = launch.Launcher(emit(module).__getitem__)
+        self._l1_bytes = self._launcher.manifest["l1_bytes"] + l1_map_of(kernel_of(module)).arguments
+
+    @contextmanager
+    def _launching(self) -> Generator[None]:
+        with as_kernel_errors():
+            try:
+                yield
+            except launch.NoRoom as refusal:
+                raise OutOfL1(refusal, self._l1_bytes - refusal.shortage) from None
 
     def run(self, inputs: Arrays, scalars: Mapping[str, float] | None = None) -> dict[str, NDArray[Any]]:
         """Runs on the default device, and returns the outputs and inouts."""
-        with as_kernel_errors():
+        with self._launching():
             return self._launcher.run(inputs, scalars)
 
     def run_padded(self, inputs: Arrays, scalars: Mapping[str, float], pad_value: float) -> Arrays:
@@ -58,7 +77,7 @@ class DeviceKernel:
         self, tensors: Mapping[str, Tensor], scalars: Mapping[str, float] | None = None, device: Device = None
     ) -> dict[str, Tensor]:
         """Queues the programs on device tensors. Outputs that are not among `tensors` are allocated."""
-        with as_kernel_errors():
+        with self._launching():
             return self._launcher.launch(tensors, scalars, device)
 
 
@@ -83,15 +102,6 @@ def layout_of(tensor: Tensor) -> Layout:
 def signature_of(tensor: Tensor) -> Hashable:
     """All that a kernel is specialised to. It is quick enough for every call, as `storage_of` is not."""
     return tuple(tensor.shape), tensor.dtype, tensor.layout, tensor.memory_config()
-
-
-def free_l1_bytes(device: Device) -> int:
-    """The room for circular buffers, which start at the bottom of L1 and end at the lowest tensor."""
-    ttnn = launch.load_ttnn()
-    blocks = ttnn.get_memory_view(device, ttnn.BufferType.L1).block_table
-    return sum(
-        int(block["size"]) for block in blocks if block["address"] == "0" and block["allocated"] == "no"
-    )
 
 
 def target_of(device: Device) -> tuple[str, tuple[int, int]]:

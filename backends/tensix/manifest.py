@@ -6,6 +6,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tkc.backends.engine.limits import buffer_bytes
+from tkc.backends.engine.memory import l1_map_of
 from tkc.backends.tensix.kernel_file import Address, Argument, KernelFile, ScalarBits, number_of
 from tkc.backends.tensix.launch import FORMAT
 from tkc.dialects import cb, semaphore, tile
@@ -18,12 +20,15 @@ Json = dict[str, Any]
 
 def describe(kernel: tile.KernelOp, programs: Sequence[Mapping[str, KernelFile]]) -> Json:
     """`programs` has each program's source files, by name."""
+    l1 = l1_map_of(kernel)
+    needs = (buffer_bytes(op) + held for op, held in zip(kernel.programs, l1.held, strict=True))
     return {
         "format": FORMAT,
         "kernel": kernel.symbol.data,
         "target": kernel.target.name,
         "arch": kernel.target.arch,
-        "tensors": [_tensor(op) for op in kernel.tensors.values()],
+        "l1_bytes": max(needs, default=l1.arguments) - l1.arguments,
+        "tensors": [_tensor(op, l1.depths.get(name)) for name, op in kernel.tensors.items()],
         "scalars": [
             {"name": name, "default": None if op.default is None else _number(op.default.data)}
             for name, op in kernel.parameters.items()
@@ -32,7 +37,7 @@ def describe(kernel: tile.KernelOp, programs: Sequence[Mapping[str, KernelFile]]
     }
 
 
-def _tensor(op: tile.TensorOp) -> Json:
+def _tensor(op: tile.TensorOp, depth: range | None) -> Json:
     storage = op.storage
     shape, stored_shape = storage.tensor.shape, storage.shape
     if op.role.data is Role.TEMPORARY and storage.memory.shards and len(shape) > 2:
@@ -47,7 +52,7 @@ def _tensor(op: tile.TensorOp) -> Json:
         "stored_shape": list(stored_shape),
         "layout": (Layout.ROW_MAJOR if storage.row_major else storage.layout).value,
         "memory": _memory(storage.memory),
-    }
+    } | ({} if depth is None else {"l1_depth": [depth.start, depth.stop]})
 
 
 def _memory(memory: Memory) -> Json:

@@ -9,7 +9,7 @@ from tkc.backends.engine import steps
 from tkc.backends.engine.runtime import Clock, Courier, Machine, Moments, Step, Timer, Transfer, Worker
 from tkc.backends.engine.state import Variables
 from tkc.backends.timing.compute import ComputeCost, compute_cycles, padded_tiles
-from tkc.backends.timing.mover import gather_cycles, pieces_of, zero_padding_cycles
+from tkc.backends.timing.mover import AWAIT_STORES_CYCLES, gather_cycles, pieces_of, zero_padding_cycles
 from tkc.backends.timing.network import Network
 from tkc.backends.timing.pages import PageFinder, scattered
 from tkc.backends.timing.rows import row_move
@@ -51,7 +51,7 @@ class TimedClock(Clock):
             case cb.ZeroPaddingOp():
                 padded = _padded_tiles(op.shape.data, op.keep.data)
                 cycles = zero_padding_cycles(self._buffers[op.window.data.symbol].dtype.data)
-                return lambda worker, now: now + cycles * padded(worker.variables)
+                return lambda worker, now: now + cycles * padded(worker.variables) + AWAIT_STORES_CYCLES
             case _:
                 return None
 
@@ -92,16 +92,16 @@ class TimedClock(Clock):
 
     def _multicast(self, step: steps.RectangleSend) -> Courier:
         op, which, loopback = step.op, step.thread.noc, step.loopback
-        nbytes, linked = _WORD_BYTES, False
+        nbytes, linked, storing = _WORD_BYTES, False, AWAIT_STORES_CYCLES
         if isinstance(op, noc.MulticastOp):
             nbytes = op.tiles.data * self._buffers[op.window.data.symbol].dtype.data.tile_bytes
-            linked = op.linked is not None
+            linked, storing = op.linked is not None, 0
 
         def moments(transfer: Transfer, now: float) -> Moments:
             place, rectangle = transfer.worker.core.place, step.rectangle(transfer.worker)
             return Moments(
                 *self.network.multicast(
-                    place, which, rectangle, nbytes, now, loopback=loopback, linked=linked
+                    place, which, rectangle, nbytes, now + storing, loopback=loopback, linked=linked
                 )
             )
 
@@ -139,7 +139,7 @@ class TimedClock(Clock):
 
     def _gather(self, op: noc.GatherOp, which: int) -> Timer:
         pieces, tiles = pieces_of(op), op.shape.data.tiles
-        alone = tiles * gather_cycles(op)
+        alone = tiles * gather_cycles(op) + AWAIT_STORES_CYCLES
         if not pieces.per_tile:
             return lambda worker, now: now + alone
         sources = scattered(

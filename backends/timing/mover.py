@@ -24,6 +24,9 @@ _HALFWORD_INSTRUCTIONS = 3  # a load, a store, and the load that the compiler pu
 _SCRATCH_INSTRUCTIONS = 14  # noting where a run is in its chunk, and a second loop that copies it out
 _ZERO_CYCLES = 2  # a store, for each 32-bit word
 
+AWAIT_STORES_CYCLES = 4 + 1 + _L1_LOAD_STALL + 1
+"""`tk::await_stores`: four stores or a fence, a load from L1, and its use."""
+
 
 class Pieces(NamedTuple):
     """The small reads that fill one tile of a gather."""

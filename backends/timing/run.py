@@ -15,7 +15,7 @@ from tkc.backends.timing.extrapolate import Shortening
 from tkc.backends.timing.network import Network
 from tkc.backends.timing.trace import Intervals, Tracer
 from tkc.backends.timing.traffic import Traffic, total, traffic_of
-from tkc.backends.timing.wall import fpu_cycles_of, wall_us
+from tkc.backends.timing.wall import fpu_cycles_of, throttling_us, wall_us
 from tkc.diagnostics import KernelError
 from tkc.dialects.tile import ProgramOp, kernel_of
 
@@ -76,12 +76,21 @@ def timing_of(programs: Sequence[ProgramTiming]) -> Timing:
 
 
 def time_program(program: ProgramOp, *, trace: bool = False, budget: int = STEP_BUDGET) -> ProgramTiming:
+    return program_timing(program, *_run(program, Shortening(program, budget), trace))
+
+
+def launched_cycles(program: ProgramOp, shortening: Shortening) -> float:
+    """Only the time that a host waits, which is all that the planner needs."""
+    target, (cycles, _, _) = kernel_of(program).target, _run(program, shortening, trace=False)
+    return wall_us(target, cycles, fpu_cycles_of(program)) * 1000 * target.clock_ghz
+
+
+def _run(program: ProgramOp, shortening: Shortening, trace: bool) -> tuple[float, bool, Trace | None]:
     clock, tracer = TimedClock(), Tracer()
 
     def run_first(skips: Skips) -> float:
         return Engine(program, clock, [tracer] if trace else [], skips).run()
 
-    shortening = Shortening(program, budget)
     skips = shortening.skips
     try:
         simulated = run_first(skips)
@@ -95,7 +104,7 @@ def time_program(program: ProgramOp, *, trace: bool = False, budget: int = STEP_
         skips = NO_SKIPS
         simulated = cycles = run_first(skips)
     recorded = Trace(simulated, tracer.intervals, clock.network, skips) if trace else None
-    return program_timing(program, cycles, bool(skips), recorded)
+    return cycles, bool(skips), recorded
 
 
 def program_timing(
@@ -104,7 +113,7 @@ def program_timing(
     """The figures of a program for which the engine, with a `TimedClock`, took `cycles`."""
     target = kernel_of(program).target
     return ProgramTiming(
-        wall_us(target, cycles, fpu_cycles_of(program)),
+        wall_us(target, cycles, fpu_cycles_of(program)) + throttling_us(program),
         *traffic_of(program),
         cores=len(program.cores),
         l1_peak_bytes=l1_bytes(program),

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Callable
+
 import numpy as np
 
 from tkc.backends.engine.instances import runs_of
@@ -9,8 +12,11 @@ from tkc.backends.timing.compute import products_cycles
 from tkc.dialects import dst
 from tkc.dialects.base import ops_in
 from tkc.dialects.index import CORE_X, CORE_Y
-from tkc.dialects.tile import ProgramOp
+from tkc.dialects.tile import ProgramOp, kernel_of
 from tkc.targets import Target
+
+_THROTTLED_RATES = {"1": 0.73, "2": 0.67, "3": 0.5, "4": 0.4, "5": 0.33}
+"""The most of the FPU's rate that each level leaves, as ttnn's `throttle_mm_perf` reports it."""
 
 
 def sustained_gap_cycles(target: Target, fpu_cycles: float) -> float:
@@ -30,10 +36,26 @@ def wall_us(target: Target, cycles: float, fpu_cycles: float) -> float:
 
 def fpu_cycles_of(program: ProgramOp) -> float:
     """The busiest core's time in matrix products, counted without running the program."""
+    return _on_busiest_core(program, products_cycles)
+
+
+def throttling_us(program: ProgramOp) -> float:
+    """What `TT_MM_THROTTLE_PERF` adds, if nothing hides it. Plans are made without it."""
+    target, rate = kernel_of(program).target, _THROTTLED_RATES.get(os.environ.get("TT_MM_THROTTLE_PERF", ""))
+    if rate is None or len(program.cores) <= target.unthrottled_cores:
+        return 0.0
+    product = program.fidelity.data.phases * target.compute.matmul_phase_cycles / rate
+
+    def added(step: dst.MatmulOp) -> float:
+        return max(0.0, step.depth.data * step.compute.subblock.data.tiles * product - products_cycles(step))
+
+    return _on_busiest_core(program, added) / target.clock_ghz / 1000
+
+
+def _on_busiest_core(program: ProgramOp, per_subblock: Callable[[dst.MatmulOp], float]) -> float:
     by_core = np.zeros(program.grid.data)
     for step in ops_in(program, dst.MatmulOp):
-        subblocks = step.compute.shape.data.tiles // step.compute.subblock.data.tiles
-        cycles = subblocks * products_cycles(step)
+        cycles = step.compute.shape.data.tiles // step.compute.subblock.data.tiles * per_subblock(step)
         for runs in runs_of(step):
             np.add.at(by_core, (runs.values[CORE_X], runs.values[CORE_Y]), runs.times * cycles)
     return float(by_core.max())

@@ -6,8 +6,12 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 
 from tkc.backends.timing.run import time_kernel
+from tkc.dialects import noc
+from tkc.dialects.attributes import CountAttr
+from tkc.dialects.base import ops_in
 from tkc.driver import Options, compile_job, prepare
 from tkc.frontend import parse
+from tkc.passes.base import erase
 
 STEP_BUDGET = 60_000  # a replay times hundreds of plans
 
@@ -16,13 +20,25 @@ def block(heading: str, lines: Iterable[str]) -> str:
     return heading + " {\n" + "".join(f"    {line}\n" for line in lines) + "}\n"
 
 
+def as_written(module: ModuleOp) -> ModuleOp:
+    """These kernels send their multicasts back to back, without the barriers and links that tkc adds."""
+    for op in ops_in(module, noc.WriteBarrierOp):
+        if isinstance(op.next_op, noc.RectangleOp):
+            erase(op)
+    for last in ops_in(module, noc.MulticastOp):
+        if isinstance(first := last.prev_op, noc.MulticastOp):
+            first.tiles, first.linked = CountAttr(first.tiles.data + last.tiles.data), None
+            erase(last)
+    return module
+
+
 class Plan(NamedTuple):
     text: str  # a source file, with its schedule
     target: str
     dims: Mapping[str, int]
 
     def lower(self) -> ModuleOp:
-        """As it is written, with no search and no proof.
+        """With no search and no proof.
 
         Without the proof nothing holds it to L1's size. ttnn sums its products in the output's own shard, so
         its largest blocks fit there and would not in tkc, which writes a shard from a buffer.
@@ -31,4 +47,4 @@ class Plan(NamedTuple):
         return compile_job(prepare(parse(self.text, "peer.tk"), options)).module
 
     def modelled_us(self) -> float:
-        return time_kernel(self.lower(), budget=STEP_BUDGET).modelled_us
+        return time_kernel(as_written(self.lower()), budget=STEP_BUDGET).modelled_us

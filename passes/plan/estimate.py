@@ -193,6 +193,8 @@ class _Estimator:
             case dst.AccumulateOp() | dst.OverwriteOp():
                 self.accumulating = isinstance(op, dst.AccumulateOp)
                 return _STATEMENT_CYCLES
+            case noc.WriteBarrierOp() if isinstance(op.next_op, noc.MulticastOp):
+                return 0.0  # Each multicast is costed up to its acknowledgements.
             case noc.TransferOp():
                 return self.transfer(op, where)
             case noc.GatherOp():

@@ -7,11 +7,11 @@ from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
 from typing import cast
 
-from tkc.backends.engine.limits import tensor_l1_bytes
+from tkc.backends.engine import memory
+from tkc.backends.engine.memory import arguments_of, map_l1, tensor_l1_bytes
 from tkc.diagnostics import error
 from tkc.dialects import tile
 from tkc.dialects.base import label_of, ops_in, span_of
-from tkc.dialects.records import Role
 from tkc.passes.base import collect_remarks, tensors_of
 from tkc.passes.partition import partition
 from tkc.passes.plan.cuts import cuts_for_length, natural_cuts, spill, splits, values_of
@@ -92,13 +92,7 @@ class Staging:
 def lifetimes(kernel: tile.KernelOp) -> dict[str, range]:
     """The stages during which each tensor takes up memory."""
     used = [tensors_of(op) for op in kernel.body.ops if isinstance(op, tile.StageOp)]
-    spans: dict[str, range] = {}
-    for name, tensor in kernel.tensors.items():
-        stages = [n for n, names in enumerate(used) if name in names] or [0]
-        spans[name] = (
-            range(stages[0], stages[-1] + 1) if tensor.role.data is Role.TEMPORARY else range(len(used))
-        )
-    return spans
+    return memory.lifetimes(used, arguments_of(kernel))
 
 
 class KernelSearch:
@@ -173,13 +167,14 @@ class KernelSearch:
             split_reductions(kernel, choices)
         partition(kernel, choices)
         stages = [op for op in kernel.body.ops if isinstance(op, tile.StageOp)]
-        budgets, used = [self.l1_budget] * len(stages), list(map(tensors_of, stages))
-        spans = lifetimes(kernel)
-        for name, tensor in kernel.tensors.items():
-            size = tensor_l1_bytes(tensor.storage, kernel.target)
-            for n in spans[name] if size else ():
-                if name in used[n] or name not in ignored_when_idle:
-                    budgets[n] -= size
+        storages = {name: op.storage for name, op in kernel.tensors.items()}
+        sizes = {name: tensor_l1_bytes(storages.pop(name), kernel.target) for name in ignored_when_idle}
+        used = list(map(tensors_of, stages))
+        held = map_l1(storages, arguments_of(kernel), used, kernel.target).held
+        budgets = [
+            self.l1_budget - others - sum(sizes.get(name, 0) for name in names)
+            for others, names in zip(held, used, strict=True)
+        ]
         searches = [self.search(stage, budget) for stage, budget in zip(stages, budgets, strict=True)]
         # A place that an earlier cut gave a temporary means nothing once that value is fused.
         cuts = {key: value for key, value in answers.items() if key.kind in (Kind.SPILL, Kind.SPLIT)}

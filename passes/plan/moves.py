@@ -185,4 +185,3 @@ class Moves:
         yield from self.deals()
         yield from (self.resized(key, step) for step in (-1, 1) for key in self.blocks)
         yield from ({key: depth + 1} for key, depth in self.depths.items() if not self.space.has_products)
-        yield {key: not is_linked for key, is_linked in self._of(Kind.LINKED, bool).items()}

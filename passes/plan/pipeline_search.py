@@ -6,7 +6,8 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from tkc.backends.timing.run import time_program
+from tkc.backends.timing.extrapolate import Shortening
+from tkc.backends.timing.run import STEP_BUDGET, launched_cycles
 from tkc.dialects import tile
 from tkc.dialects.attributes import ExprAttr
 from tkc.dialects.base import ops_in
@@ -188,4 +189,4 @@ class PipelineSearch:
             joined = join(Pipeline(programs, self.pipeline.streams, []), plan.cutting.slabs, schedule)
         if plan.searches[0].trials.is_too_long(joined):
             return math.inf
-        return time_program(joined).modelled_us * 1000 * self.target.clock_ghz
+        return launched_cycles(joined, Shortening(joined, STEP_BUDGET))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tkc.backends.engine.limits import tensor_l1_bytes
+from tkc.backends.engine.memory import tensor_l1_bytes
 from tkc.dialects.records import Role, Storage
 from tkc.formats import ceil_div
 from tkc.passes.base import tensors_of

@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-from tkc.backends.engine.limits import tensor_l1_bytes
+from tkc.backends.engine.memory import arguments_of, map_l1
 from tkc.diagnostics import Diagnostic, KernelError, error
 from tkc.dialects import tile
 from tkc.dialects.attributes import MemoryAttr, ScheduleAttr
@@ -20,6 +20,7 @@ from tkc.passes.streams.graph import CannotStream, Pipeline, pipelines
 from tkc.placement import STREAM, Memory
 from tkc.schedule import Key, Kind, Schedule
 
+Joined = list[Pipeline[tile.StageOp]]
 Ranked = list[tuple[Schedule, float | None]]
 
 _LEAST_SHARE = 0.1
@@ -93,18 +94,19 @@ class _Streaming:
 
     def obey(self) -> None:
         asked = {key.name for key, value in self.pins.answers.items() if value == STREAM}
-        for pipeline in self.joined_by(asked) if asked else ():
-            kernel = tile.kernel_of(pipeline.stages[0])
-            for name in self.live_during(pipeline):
-                tensor = kernel.tensors[name]
-                if (
-                    tensor.memory.data.in_l1
-                    and tensor.role.data is Role.TEMPORARY
-                    and self.search.is_open(_place(name))
-                ):
+        joined = self.joined_by(asked) if asked else []
+        # Stages that run together change where the temporaries of later ones lie, too.
+        for names in ([name for each in joined for name in self.live_during(each)], self.kernel.tensors):
+            for name in names if joined else ():
+                tensor = tile.kernel_of(joined[0].stages[0]).tensors[name]
+                is_open = tensor.role.data is Role.TEMPORARY and self.search.is_open(_place(name))
+                if is_open and tensor.memory.data.in_l1 and not tensor.memory.data.is_stream:
                     tensor.memory = MemoryAttr(Memory())
                     self.evicted.add(name)
-            search = self.search_for(pipeline)
+            if not joined or self.others_fit(joined):
+                break
+        for pipeline in joined:
+            search = self.search_for(pipeline, joined)
             self.chosen.append(choice := _Choice(search, search.finish(search.glance())))
             for name in choice.streams:
                 self.schedule.reasons[_place(name)] = (
@@ -118,9 +120,9 @@ class _Streaming:
             if name in streams:
                 continue
             try:
-                for pipeline in self.joined_by(streams | {name}):
+                for pipeline in (joined := self.joined_by(streams | {name})):
                     if any(link.tensor == name for link in pipeline.streams):
-                        self.consider(name, pipeline)
+                        self.consider(name, pipeline, joined)
             except KernelError:
                 continue
 
@@ -136,12 +138,20 @@ class _Streaming:
     def may_stream(self, name: str) -> bool:
         return self.search.is_open(_place(name)) and self.search.is_open(Key("", Kind.SPILL, name))
 
-    def consider(self, name: str, pipeline: Pipeline[tile.StageOp]) -> None:
+    def consider(self, name: str, pipeline: Pipeline[tile.StageOp], joined: Joined) -> None:
         numbers = [list(self.stages).index(stage) for stage in pipeline.names]
         if numbers[-1] - numbers[0] >= len(numbers):
             # Moving a stage out of the way would change what is in L1 while it runs.
             return
-        search = self.search_for(pipeline)
+        budgets = self.budgets(joined)
+        earlier = (
+            choice.search for choice in self.chosen if choice.search.pipeline.names[0] not in pipeline.names
+        )
+        if not self.others_fit(joined) or any(
+            budgets[each.pipeline.names[0]] < each.l1_budget for each in earlier
+        ):
+            return
+        search = self.search_for(pipeline, joined)
         plan = search.glance(1)
         if plan.cutting.units > _MOST_UNITS:
             return
@@ -182,13 +192,25 @@ class _Streaming:
             name for name, span in lifetimes(self.kernel).items() if span.start <= last and first < span.stop
         ]
 
-    def search_for(self, pipeline: Pipeline[tile.StageOp]) -> PipelineSearch:
-        kernel = tile.kernel_of(pipeline.stages[0])
-        held = sum(
-            tensor_l1_bytes(kernel.tensors[name].storage, kernel.target)
-            for name in self.live_during(pipeline)
+    def budgets(self, joined: Joined) -> dict[str, int]:
+        """The L1 that each stage has, or shares with its pipeline, for buffers and rings."""
+        kernel = tile.kernel_of(joined[0].stages[0])
+        programs = pipelines(kernel, [op for op in kernel.body.ops if isinstance(op, tile.StageOp)])
+        uses = [[name for stage in each.stages for name in tensors_of(stage)] for each in programs]
+        storages = {name: op.storage for name, op in kernel.tensors.items() if not op.memory.data.is_stream}
+        held = map_l1(storages, arguments_of(kernel), uses, kernel.target).held
+        return {
+            name: self.search.l1_budget - held[n] for n, each in enumerate(programs) for name in each.names
+        }
+
+    def others_fit(self, joined: Joined) -> bool:
+        budgets, inside = self.budgets(joined), {name for each in joined for name in each.names}
+        return all(name in inside or trial.fits(budgets[name]) for name, (_, trial) in self.stages.items())
+
+    def search_for(self, pipeline: Pipeline[tile.StageOp], joined: Joined) -> PipelineSearch:
+        return PipelineSearch(
+            pipeline, self.pins, self.budgets(joined)[pipeline.names[0]], self.search.without
         )
-        return PipelineSearch(pipeline, self.pins, self.search.l1_budget - held, self.search.without)
 
     def cycles(self, names: Collection[str]) -> float:
         """Of some stages as they are planned so far, on the engine."""

@@ -10,7 +10,7 @@ from xdsl.ir import Operation
 
 from tkc.backends.engine.limits import buffer_bytes
 from tkc.backends.timing.extrapolate import Shortening
-from tkc.backends.timing.run import time_program
+from tkc.backends.timing.run import launched_cycles
 from tkc.dialects import cb, dst, noc, tile
 from tkc.dialects.vector_loop import vector_loop
 from tkc.passes.base import collect_remarks
@@ -153,11 +153,11 @@ class Trials:
             with collect_remarks():
                 SplitThreads().rewrite(trial.program)
                 InsertInits().rewrite(trial.program)
-        if (steps := Shortening(trial.program, _ENGINE_STEPS).steps) <= most_steps:
-            timing = time_program(trial.program, budget=_ENGINE_STEPS)
-            trial.simulated = timing.modelled_us * 1000 * self.target.clock_ghz
+        shortening = Shortening(trial.program, _ENGINE_STEPS)
+        if shortening.steps <= most_steps:
+            trial.simulated = launched_cycles(trial.program, shortening)
         trial.program.detach()
-        return int(steps)
+        return int(shortening.steps)
 
     def is_too_long(self, program: tile.ProgramOp) -> bool:
         code = dict.fromkeys(Thread, 0)

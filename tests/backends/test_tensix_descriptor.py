@@ -1,6 +1,7 @@
 """The host C++, linked with stand-ins for tt-metal and run, builds what the manifest says."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -34,12 +35,13 @@ ADDRESSES = {"x": 1000, "w": 2000, "bias": 3000, "y": 4000, "h": 5000}
 def outcome(tmp_path_factory):
     """The manifest, the lines that describe the programs, and those of the refusals."""
     folder = tmp_path_factory.mktemp("descriptor")
-    files = emit(compile_job(prepare(parse(SOURCE), Options(grid=(3, 1)))).module)
+    files = emit(compile_job(prepare(parse(SOURCE), Options(target="p150", grid=(3, 1)))).module)
     for name, text in files.items():
         (folder / name).write_text(re.sub(r"<tt-metalium/.*>", '"stand_ins.hpp"', text))
     includes = f"-I{HOST}", f"-I{folder}"
     subprocess.run(["g++", "-std=c++20", *includes, HOST / "caller.cpp", "-o", folder / "caller"], check=True)
-    built, refusals = subprocess.check_output(folder / "caller", text=True).split("\n\n")
+    throttled = os.environ | {"TT_MM_THROTTLE_PERF": "3"}
+    built, refusals = subprocess.check_output(folder / "caller", text=True, env=throttled).split("\n\n")
     return json.loads(files["manifest.json"]), built.splitlines(), refusals.splitlines()
 
 
@@ -59,6 +61,7 @@ def lines_of(program):
     for kernel in program["kernels"]:
         arguments = kernel["arguments"]
         yield f"folder/{kernel['source']} {cores} {list(Thread).index(kernel['thread'])}"
+        yield from ["define MM_THROTTLE 3"] * (kernel["thread"] == "compute")
         yield from (f"constant {ADDRESSES[each['tensor']] + 1}" for each in arguments if "tensor" in each)
         yield from (f"argument {word}" for each in arguments for word in words_of(each, program["grid"]))
         if kernel["thread"] == "compute":
@@ -74,11 +77,15 @@ def test_it_builds_the_manifests_programs(outcome):
 
 def test_it_refuses_each_wrong_argument(outcome):
     assert outcome[2] == [
-        "k was compiled for n150",
+        "k was compiled for p150",
         "the kernel needs more cores than the device has",
         *["x must be bf16[70, 40], row-major, in DRAM"] * 3,
-        *["w must be bf16[40, 64], tiled, in L1"] * 3,
+        *["w must be bf16[40, 64], tiled, in L1"] * 4,
         *["y must be bf16[70, 64], tiled, in DRAM"] * 2,
-        *["a tensor that is written is given twice"] * 2,
+        *["a tensor that is written overlaps another"] * 3,
         "the scalar alpha is missing",
+        "the tensors in L1 leave no room for the buffers: hold each temporary only during its programs, "
+        "or compile with a smaller --l1-budget",
+        "h must be bf16[70, 64], tiled, in DRAM",
+        "TT_MM_THROTTLE_PERF must be a level from 0 to 5",
     ]

@@ -18,6 +18,7 @@ from tkc.backends.tensix import launch
 from tkc.backends.tensix.descriptor import spell_formula
 from tkc.backends.tensix.device import DeviceKernel
 from tkc.backends.tensix.emit import emit
+from tkc.backends.tensix.launch.devices import throttle_level
 from tkc.backends.tensix.launch.scalars import evaluate
 from tkc.backends.tensix.standalone import standalone_launcher
 from tkc.diagnostics import KernelError
@@ -134,3 +135,14 @@ def test_the_launchers_modules_share_one_namespace():
 def test_the_launcher_never_rounds_an_index(array, message):
     with pytest.raises(launch.LaunchError, match=message):
         launch.upload(array, {"name": "n", "dtype": "i32", "shape": [1], "layout": "tiled"}, None)
+
+
+@pytest.mark.parametrize(
+    ("arch", "cores", "level"), [("wormhole", 48, 0), ("wormhole", 49, 4), ("blackhole", 1, 4)]
+)
+def test_products_are_throttled_where_ttnn_does_it(arch, cores, level, monkeypatch):
+    monkeypatch.setenv("TT_MM_THROTTLE_PERF", "4")
+    assert throttle_level(arch, cores) == level
+    monkeypatch.setenv("TT_MM_THROTTLE_PERF", "fast")
+    with pytest.raises(launch.LaunchError, match="from 0 to 5"):
+        throttle_level(arch, cores)

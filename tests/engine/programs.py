@@ -26,6 +26,7 @@ def matmul_text(side=2, blocks=1, steps=2, sender="0", target="n150"):
             noc.read 2x2 @{name}[{index}] -> @{name}[tr * 2 + tc]
             noc.read_barrier
             semaphore.wait @{name}_ready for {others}
+            {"noc.write_barrier" if steps * blocks > 1 else ""}
             noc.multicast 4 of @{name}[0] to [{rectangle}] count {others} linked
             {"noc.flush" if target == "p150" else ""}
             semaphore.broadcast @{name}_sent to [{rectangle}] count {others}

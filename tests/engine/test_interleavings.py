@@ -20,7 +20,8 @@ def correct_program(cores, rounds, rotate, flush_before_flag, consumer):
         for n in range(rounds):
             sender = n % cores if rotate else 0
             if core == sender:
-                ops = [("read",), ("read_barrier",), ("await", "ready", cores - 1), ("multicast",)]
+                ops = [("read",), ("read_barrier",), ("await", "ready", cores - 1)]
+                ops += [("write_barrier",)] * (n >= (cores if rotate else 1)) + [("multicast",)]
                 ops += [("flush",)] * flush_before_flag + [("broadcast",), ("flush",)]
             else:
                 ops = [("increment", sender), ("await", "sent", 1)]
@@ -57,7 +58,7 @@ def spell(op, cores):
         case ["write", tile]:
             return f"noc.write 1x1 @q[0] -> @y[0, {tile}]"
         case ["multicast"]:
-            return f"noc.multicast 1 of @q[0] {everyone}"
+            return f"noc.multicast 1 of @q[0] {everyone} linked"
         case ["broadcast"]:
             return f"semaphore.broadcast @sent {everyone}"
         case ["increment", core]:

@@ -9,6 +9,8 @@ from engine.programs import changed_counts, deletions, matmul, must_keep_order, 
 from tkc.backends.engine.checks.coverage import Coverage
 from tkc.backends.engine.proof import prove_program
 from tkc.diagnostics import KernelError
+from tkc.dialects import noc
+from tkc.dialects.base import ops_in
 from tkc.dialects.text import print_ir
 from tkc.dialects.tile import kernel_of
 from tkc.driver import compile_file
@@ -45,7 +47,10 @@ def is_proved(program, contests):
 def survivors(program, contests, one_in=1):
     """Every deletion is tried, and some of the other changes."""
     assert is_proved(program, contests)
-    found = [f"without {print_ir(op)}" for op in deletions(program) if is_proved(program, contests)]
+    # The barrier before a multicast is needed only if no other comes between it and the one before.
+    spare = {op for op in ops_in(program, noc.WriteBarrierOp) if isinstance(op.next_op, noc.MulticastOp)}
+    deleted = (op for op in deletions(program) if op not in spare)
+    found = [f"without {print_ir(op)}" for op in deleted if is_proved(program, contests)]
     changes = enumerate(chain(changed_counts(program), swaps(program, must_keep_order)))
     return found + [str(change) for n, change in changes if n % one_in == 0 and is_proved(program, contests)]
 

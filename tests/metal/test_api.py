@@ -142,7 +142,14 @@ def test_a_warm_call_only_allocates_and_queues(source, monkeypatch):
             y = scale(*second, alpha=3)
     finally:
         device.set_program_cache_misses_allowed(True)
-    queries = {"__spec__", "Tensor", "is_tensor_storage_on_device"}
+    queries = {
+        "__spec__",
+        "BufferType",
+        "get_memory_view",
+        "get_allocator_base_address",
+        "Tensor",
+        "is_tensor_storage_on_device",
+    }
     queued = {"allocate_tensor_on_device": 2, "generic_op": 2, "deallocate": 1}
     assert {name: used[name] for name in used.keys() - queries} == queued
     assert_holds(y, -3 * X + BIAS + 1)

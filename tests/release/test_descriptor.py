@@ -26,11 +26,14 @@ struct TensorAccessorArgs {
 """
 CALLER = """
 #include <tt-metalium/shape.hpp>
+#include <tt-metalium/tile.hpp>
 namespace ttnn {
 enum class Layout { ROW_MAJOR, TILE };
 enum class DataType { BFLOAT16 };
 tt::DataFormat datatype_to_dataformat_converter(DataType);
+struct TensorSpec { tt::tt_metal::Tile tile() const; };
 struct Tensor {
+    const TensorSpec& tensor_spec() const;
     tt::tt_metal::Buffer* buffer() const;
     const tt::tt_metal::Shape& logical_shape() const;
     const tt::tt_metal::Shape& padded_shape() const;

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from peers import matmul, swiglu
+from peers.plan import as_written
 
 from tkc.backends.engine.instances import locate, tile_runs_of
 from tkc.backends.engine.proof import check_kernel
@@ -75,7 +76,7 @@ def test_the_core_that_holds_a_block_sends_it(edits):
 
 
 def test_the_handwritten_swiglu_sends_what_its_author_s_does():
-    timing = time_kernel(swiglu.handwritten(16384, 384, 1024).lower(), budget=1000)
+    timing = time_kernel(as_written(swiglu.handwritten(16384, 384, 1024).lower()), budget=1000)
     assert (timing.cores, timing.multicasts) == (56, 720)
 
 

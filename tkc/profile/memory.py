@@ -10,7 +10,7 @@ from enum import StrEnum
 import numpy as np
 
 from tkc.backends.engine.instances import Runs, runs_of
-from tkc.backends.engine.limits import tensor_dram_bytes, tensor_l1_bytes
+from tkc.backends.engine.memory import tensor_dram_bytes, tensor_l1_bytes
 from tkc.dialects import cb, noc
 from tkc.dialects.base import ops_in, variables_of
 from tkc.dialects.records import Role

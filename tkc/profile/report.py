@@ -7,7 +7,8 @@ from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 from typing import Any
 
-from tkc.backends.engine.limits import buffer_bytes, check_limits, live_tensors
+from tkc.backends.engine.limits import buffer_bytes, check_limits
+from tkc.backends.engine.memory import live_tensors
 from tkc.backends.timing.run import ProgramTiming, Trace, program_timing, time_program, timing_of
 from tkc.backends.timing.transfer_time import host_link_cycles
 from tkc.backends.timing.wall import fpu_cycles_of, sustained_gap_cycles

@@ -75,7 +75,7 @@ class Card(Device):
     def launch(
         self, program: Program, tensors: Mapping[str, Any], scalars: Mapping[str, float]
     ) -> dict[str, Any]:
-        return program.executable.on_device.launch(tensors, scalars, self._device)
+        return program.executable.with_room(lambda kernel: kernel.launch(tensors, scalars, self._device))
 
     def measured_link(self, side: int = 4096, clock: Callable[[], float] = time.perf_counter) -> Link:
         """From the median time of a few copies of a square of bf16, made as a step makes them."""

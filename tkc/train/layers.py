@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from tkc.backends.engine.limits import tensor_dram_bytes
+from tkc.backends.engine.memory import tensor_dram_bytes
 from tkc.diagnostics import did_you_mean, error, quoting
 from tkc.dialects import records
 from tkc.dialects.records import Dim, Storage

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from weakref import WeakValueDictionary
 
-from tkc.backends.engine.limits import live_tensors, tensor_dram_bytes
+from tkc.backends.engine.memory import live_tensors, tensor_dram_bytes
 from tkc.backends.timing.run import time_kernel
 from tkc.dialects import tile
 from tkc.dialects.records import Role

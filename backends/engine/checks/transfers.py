@@ -22,12 +22,13 @@ _BARRIERS = {READS: "noc.read_barrier", WRITES: "noc.write_barrier", ATOMICS: "n
 class Mover:
     """What one thread on one core has started and not yet waited for."""
 
-    __slots__ = ("barriers", "broadcast", "chain", "history", "unflagged")
+    __slots__ = ("barriers", "broadcast", "chain", "history", "unacknowledged", "unflagged")
 
     def __init__(self, history: History) -> None:
         self.history = history
         self.barriers: dict[int, tuple[Event, Operation]] = {}  # each kind that is due, and what for
         self.chain: tuple[Rectangle, Operation] | None = None
+        self.unacknowledged: Operation | None = None  # the last multicast, until a write barrier
         self.broadcast: tuple[Event, Operation] | None = None  # the last, and when it is done with its word
         self.unflagged: dict[Rectangle, list[tuple[Event, Arrival]]] = {}  # multicasts, with their flushes
 
@@ -42,11 +43,13 @@ class Mover:
         if kind == WRITES:
             self.pass_barrier(FLUSHES)
             self.unflagged.clear()
+            self.unacknowledged = None
 
     def summary(self) -> Hashable:
         return (
             frozenset(self.barriers),
             self.chain,
+            self.unacknowledged is None,
             self.broadcast is None or self.broadcast[0].has_happened,
             tuple((key, flush.has_happened) for key, sent in self.unflagged.items() for flush, _ in sent),
         )
@@ -122,7 +125,16 @@ def _multicast(step: steps.RectangleSend, worker: Worker, mover: Mover) -> None:
         )
     if mover.chain is not None and mover.chain[0] != rectangle:
         _check_unlinked(op, worker, mover)
+    if mover.chain is None and mover.unacknowledged is not None:
+        problem = "an earlier multicast may still hold the path, which can hang a card"
+        raise fault(
+            op, place, problem, "link the two, or put `noc.write_barrier` between", mover.unacknowledged
+        )
+    mover.unacknowledged = op
     mover.chain = (rectangle, op) if isinstance(op, noc.MulticastOp) and op.linked is not None else None
+    if isinstance(step, steps.Multicast) and mover.chain is None and step.packets > 1:
+        problem = "each packet asks for the path that the last may still hold, which can hang a card"
+        raise fault(op, place, problem, "make it `linked`, at least up to its last tile")
     mover.next_barrier(WRITES, op)
     if isinstance(step, steps.Broadcast):
         mover.broadcast = mover.next_barrier(WRITES if step.loopback else FLUSHES, op), op

@@ -14,6 +14,21 @@ FORCE_INLINE uint32_t reserved(uint32_t cb, uint32_t tile) { return get_write_pt
 // The address of a tile in the window that this thread has waited for.
 FORCE_INLINE uint32_t awaited(uint32_t cb, uint32_t tile) { return get_read_ptr(cb) + tile * get_tile_size(cb); }
 
+// Returns once this thread's stores are in L1. Until then a NoC command or a push, which go by other ways, may overtake
+// them (tt-isa-documentation, BabyRISCV/MemoryOrdering.md). `l1` is any word there.
+FORCE_INLINE void await_stores(uint32_t l1) {
+    // Empty the store queue, so that the load follows them through L1's port.
+#ifdef ARCH_BLACKHOLE
+    asm volatile("fence" ::: "memory");
+#else
+    [[maybe_unused]] volatile uint32_t local;  // Here a fence does nothing, and the queue has four places.
+#pragma GCC unroll 4
+    for (int32_t n = 0; n < 4; ++n) local = 0;
+#endif
+    uint32_t word;
+    asm volatile("lw %0, (%1)\n\tand %0, %0, %0" : "=r"(word) : "r"(l1) : "memory");
+}
+
 // Starts reading `Bytes` from each of some places in a page, to the same places in a tile.
 template <uint32_t Bytes, uint32_t... Starts, typename Tensor>
 __attribute__((noinline)) void read_pieces(uint32_t page, const Tensor& tensor, uint32_t tile) {
@@ -107,6 +122,7 @@ public:
 
     FORCE_INLINE void broadcast(const Group& to) {
         noc_semaphore_set(word(), ++total);
+        await_stores(address);
         if (to.loopback) {
             noc_semaphore_set_multicast_loopback_src(address, to.noc_address(address), to.count);
         } else {

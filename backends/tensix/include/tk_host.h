@@ -7,9 +7,11 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <cstdlib>
 #include <limits>
 #include <stdexcept>
 #include <string>
+#include <tt-metalium/allocator.hpp>
 #include <tt-metalium/buffer.hpp>
 #include <tt-metalium/device.hpp>
 #include <tt-metalium/program_descriptors.hpp>
@@ -30,10 +32,13 @@ constexpr double MISSING = std::numeric_limits<double>::quiet_NaN();
 
 // What a descriptor needs to know of a tensor on the device. A ttnn::Tensor converts to it.
 struct TensorView {
-    const Buffer* buffer;
+    const Buffer* buffer = nullptr;
     Words shape, padded_shape;
-    tt::DataFormat format;
-    bool is_tiled;
+    tt::DataFormat format{};
+    bool is_tiled = false, is_transposed = false;
+
+    // For a temporary that is not allocated just now.
+    TensorView() = default;
 
     template <typename Tensor>
     TensorView(const Tensor& tensor) :
@@ -41,11 +46,14 @@ struct TensorView {
         shape(tensor.logical_shape().cbegin(), tensor.logical_shape().cend()),
         padded_shape(tensor.padded_shape().cbegin(), tensor.padded_shape().cend()),
         format(datatype_to_dataformat_converter(tensor.dtype())),
-        is_tiled(tensor.layout() == decltype(tensor.layout())::TILE) {}
+        is_tiled(tensor.layout() == decltype(tensor.layout())::TILE),
+        is_transposed(
+            tensor.tensor_spec().tile().get_transpose_of_faces() ||
+            tensor.tensor_spec().tile().get_transpose_within_face()) {}
 
-    // Whether it is in tiles of 32x32, and padded to the last of them and no further.
+    // Whether it is in tiles of 32x32 that are not transposed, and padded to the last of them and no further.
     bool has_tiles(tt::DataFormat wanted, uint32_t tile_bytes, const Words& sizes, BufferType place) const {
-        return has(wanted, sizes, place) && is_tiled && buffer->page_size() == tile_bytes &&
+        return has(wanted, sizes, place) && is_tiled && !is_transposed && buffer->page_size() == tile_bytes &&
                volume(padded_shape, 1) == volume(shape, 32);
     }
 
@@ -55,11 +63,14 @@ struct TensorView {
                volume(padded_shape, 1) == volume(shape, 1);
     }
 
-    bool aliases(const TensorView& other) const {
-        return buffer->buffer_type() == other.buffer->buffer_type() && buffer->address() == other.buffer->address();
+    bool overlaps(const TensorView& other) const {
+        return buffer->buffer_type() == other.buffer->buffer_type() && buffer->address() < other.end() &&
+               other.buffer->address() < end();
     }
 
 private:
+    uint64_t end() const { return buffer->address() + buffer->aligned_size_per_bank(); }
+
     bool has(tt::DataFormat wanted, const Words& sizes, BufferType place) const {
         return buffer && buffer->buffer_type() == place && format == wanted && shape == sizes;
     }
@@ -77,7 +88,7 @@ private:
 
 inline void require_apart(const std::vector<TensorView>& written, std::vector<TensorView> others) {
     for (const TensorView& tensor : written) {
-        for (const TensorView& other : others) require(!tensor.aliases(other), "a tensor that is written is given twice");
+        for (const TensorView& other : others) require(!tensor.overlaps(other), "a tensor that is written overlaps another");
         others.push_back(tensor);
     }
 }
@@ -86,11 +97,22 @@ inline uint32_t f32_bits(double value) { return std::bit_cast<uint32_t>(static_c
 
 inline uint32_t i32_bits(double value) { return static_cast<int32_t>(value); }
 
+// How far matrix products are slowed, for cards that their sudden draw of power hangs. As in ttnn's own matmuls, the
+// user sets the level, and a Wormhole needs none on up to 48 cores.
+inline char throttle_level(const IDevice& device, size_t cores) {
+    const char* level = std::getenv("TT_MM_THROTTLE_PERF");
+    if (!level) return '0';
+    require(level[0] >= '0' && level[0] <= '5' && !level[1], "TT_MM_THROTTLE_PERF must be a level from 0 to 5");
+    return device.arch() == tt::ARCH::WORMHOLE_B0 && cores <= 48 ? '0' : level[0];
+}
+
 // One program on a rectangle of cores that starts at (0, 0).
 class ProgramBuilder {
 public:
     // `revision` stands for the text of the kernels, which tt-metal's caches know only by their paths.
     ProgramBuilder(const IDevice& device, CoreCoord grid, std::string folder, std::string revision) :
+        device(device),
+        throttle(throttle_level(device, grid.x * grid.y)),
         folder(std::move(folder)),
         revision(std::move(revision)),
         cores(CoreRange({0, 0}, {grid.x - 1, grid.y - 1})) {
@@ -119,6 +141,9 @@ public:
         added.kernel_source = folder + "/" + file;
         added.core_ranges = cores;
         added.defines = {{"TKC_REVISION", revision}};
+        if (std::holds_alternative<ComputeConfigDescriptor>(config) && throttle != '0') {
+            added.defines.emplace_back("MM_THROTTLE", std::string(1, throttle));
+        }
         added.config = std::move(config);
     }
 
@@ -133,9 +158,21 @@ public:
         for (uint32_t coordinate : noc_tables) pass(coordinate);
     }
 
-    ProgramDescriptor descriptor;
+    // The buffers start at the bottom of L1, and must end below its lowest tensor.
+    ProgramDescriptor finish() {
+        uint64_t end = device.allocator()->get_base_allocator_addr(HalMemType::L1);
+        for (const CBDescriptor& each : descriptor.cbs) end += each.total_size;
+        require(
+            end <= device.lowest_occupied_compute_l1_address().value_or(end),
+            "the tensors in L1 leave no room for the buffers: hold each temporary only during its programs, "
+            "or compile with a smaller --l1-budget");
+        return std::move(descriptor);
+    }
 
 private:
+    const IDevice& device;
+    char throttle;
+    ProgramDescriptor descriptor;
     std::string folder, revision;
     CoreRangeSet cores;
     Words noc_tables;

@@ -14,6 +14,7 @@ from tkc.backends.tensix.launch.devices import (
 )
 from tkc.backends.tensix.launch.inputs import scalar_within_f32, unmasked, within_dtype
 from tkc.backends.tensix.launch.launcher import FORMAT, MANIFEST, Launcher
+from tkc.backends.tensix.launch.memory import NoRoom
 from tkc.backends.tensix.launch.program import OWN_INCLUDE
 from tkc.backends.tensix.launch.scalars import Json
 from tkc.backends.tensix.launch.tensors import (
@@ -28,5 +29,5 @@ from tkc.backends.tensix.launch.tensors import (
 
 __all__ = ["Device", "LaunchError", "arch_of", "default_device", "grid_of", "load_ttnn", "reason_of"]
 __all__ += ["scalar_within_f32", "unmasked", "within_dtype"]
-__all__ += ["FORMAT", "MANIFEST", "OWN_INCLUDE", "Json", "Launcher"]
+__all__ += ["FORMAT", "MANIFEST", "OWN_INCLUDE", "Json", "Launcher", "NoRoom"]
 __all__ += ["DTYPES", "Tensor", "describe", "device_shape", "download", "place_in_words", "upload"]

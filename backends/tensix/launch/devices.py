@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib
+import os
 from functools import cache
 from typing import Any
 
@@ -66,6 +67,15 @@ def arch_of(device: Device) -> str:
 def grid_of(device: Device) -> tuple[int, int]:
     size = device.compute_with_storage_grid_size()
     return size.x, size.y
+
+
+def throttle_level(arch: str, cores: int) -> int:
+    """How far matrix products are slowed, for cards that their sudden draw of power hangs. As in ttnn's own
+    matmuls, the user sets the level, and a Wormhole needs none on up to 48 cores."""
+    level = os.environ.get("TT_MM_THROTTLE_PERF", "0")
+    if level not in list("012345"):
+        raise LaunchError(f"TT_MM_THROTTLE_PERF is `{level}`", "set it to a level from 0 to 5")
+    return 0 if arch == "wormhole" and cores <= 48 else int(level)
 
 
 def core_rectangle(width: int, height: int) -> Any:

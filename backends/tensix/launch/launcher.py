@@ -18,10 +18,12 @@ from tkc.backends.tensix.launch.devices import (
     load_ttnn,
 )
 from tkc.backends.tensix.launch.inputs import check_index, scalar_within_f32
+from tkc.backends.tensix.launch.memory import NoRoom, allocate_within, free_l1_bytes
 from tkc.backends.tensix.launch.program import Program, tensors_of
 from tkc.backends.tensix.launch.scalars import Json
 from tkc.backends.tensix.launch.tensors import (
     Tensor,
+    addresses_of,
     check_storage,
     checked_array,
     device_shape,
@@ -30,6 +32,7 @@ from tkc.backends.tensix.launch.tensors import (
     layout_in_ttnn,
     memory_in_ttnn,
     memory_in_use,
+    quirks_of,
     upload,
 )
 
@@ -47,7 +50,11 @@ class Launcher:
         self.tensors: dict[str, Json] = {spec["name"]: spec for spec in self.manifest["tensors"]}
         self._read = read
         self._uses = [tensors_of(program["kernels"]) for program in self.manifest["programs"]]
-        self._last_use = {name: n for n, names in enumerate(self._uses) for name in names}
+        last_use = {name: n for n, names in enumerate(self._uses) for name in names}
+        self._freed = [
+            {name for name in names if last_use[name] == n and self.tensors[name]["role"] == "temporary"}
+            for n, names in enumerate(self._uses)
+        ]
         # What the first launch works out, so that later ones are quick.
         self._programs: dict[tuple[Any, ...], Program] = {}
         self._checked_devices: set[int] = set()
@@ -93,17 +100,23 @@ class Launcher:
         self._check_device(device)
         live = dict(tensors)
         live |= {name: self.allocate(name, device) for name in self.names("output") if name not in live}
+        if (top := free_l1_bytes(device)) < self.manifest.get("l1_bytes", 0):
+            for name in live.keys() - tensors.keys():
+                load_ttnn().deallocate(live[name])
+            raise NoRoom(self.manifest["l1_bytes"], top)
         for n, (spec, names) in enumerate(zip(self.manifest["programs"], self._uses, strict=True)):
-            live |= {name: self.allocate(name, device) for name in dict.fromkeys(names) if name not in live}
+            new = sorted(
+                set(names) - live.keys(), key=lambda name: (self.tensors[name].get("l1_depth", []), name)
+            )
+            live |= {name: self._temporary(name, top, device) for name in new}
             # A kernel's accessors are compiled for the way that each tensor's pages are dealt.
             key = device.id(), n, *(live[name].memory_config() for name in names)
             if key not in self._programs:
                 self._programs[key] = Program(spec, self._read, live, device)
             if names:
                 self._programs[key].launch({name: live[name] for name in names}, values)
-            for name in self.names("temporary"):
-                if self._last_use.get(name) == n:
-                    load_ttnn().deallocate(live.pop(name))
+            for name in self._freed[n]:
+                load_ttnn().deallocate(live.pop(name))
         return {name: live[name] for name in self.names("output", "inout")}
 
     def allocate(self, name: str, device: Device) -> Tensor:
@@ -113,6 +126,13 @@ class Launcher:
             self._allocations[name] = shape, dtype_in_ttnn(spec), layout_in_ttnn(spec), memory_in_ttnn(spec)
         shape, dtype, layout, memory = self._allocations[name]
         return ttnn.allocate_tensor_on_device(shape, dtype, layout, device, memory)
+
+    def _temporary(self, name: str, top: int, device: Device) -> Tensor:
+        if (depth := self.tensors[name].get("l1_depth")) is None:
+            return self.allocate(name, device)
+        return allocate_within(
+            range(top - depth[1], top - depth[0]), lambda: self.allocate(name, device), device
+        )
 
     def _scalar_values(self, given: Mapping[str, float]) -> dict[str, float]:
         defaults = {scalar["name"]: scalar["default"] for scalar in self.manifest["scalars"]}
@@ -136,20 +156,18 @@ class Launcher:
     def _check_tensors(self, tensors: Mapping[str, Tensor]) -> None:
         check_names("tensor", tensors, self.names("input", "inout"), self.names("input", "inout", "output"))
         for name, tensor in tensors.items():
-            is_known = (
-                name in self._checked_specs and getattr(tensor, "spec", None) == self._checked_specs[name]
-            )
-            if not (is_known and load_ttnn().is_tensor_storage_on_device(tensor) and tensor.is_allocated()):
+            is_known = name in self._checked_specs and quirks_of(tensor) == self._checked_specs[name]
+            if not is_known:
                 check_storage(tensor, self.tensors[name])
-                self._checked_specs[name] = tensor.spec
-        places = {
-            name: (self.tensors[name]["memory"]["kind"] == "dram", tensor.buffer_address())
-            for name, tensor in tensors.items()
-        }
-        for name in self.names("output", "inout"):
-            for other in places:
-                if other != name and places[other] == places.get(name):
-                    raise LaunchError(f"`{name}` is written, so it cannot be the same tensor as `{other}`")
+                self._checked_specs[name] = quirks_of(tensor)
+        places = {name: addresses_of(tensor) for name, tensor in tensors.items()}
+        for name in filter(places.__contains__, self.names("output", "inout")):
+            memory, own = places[name]
+            for other, (other_memory, its) in places.items():
+                if other != name and memory == other_memory and own.start < its.stop and its.start < own.stop:
+                    raise LaunchError(
+                        f"`{name}` is written, so it cannot be the same tensor as `{other}`, or overlap it"
+                    )
 
 
 def check_names(kind: str, given: Collection[str], required: list[str], known: list[str]) -> None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tkc.backends.tensix.launch.devices import Device, core_rectangle, load_ttnn
+from tkc.backends.tensix.launch.devices import Device, arch_of, core_rectangle, load_ttnn, throttle_level
 from tkc.backends.tensix.launch.scalars import Json, scalar_word
 from tkc.backends.tensix.launch.tensors import Tensor, dtype_in_ttnn
 
@@ -34,6 +34,8 @@ class Program:
         on_noc = device.worker_core_from_logical_core
         self._noc_tables = [on_noc(ttnn.CoreCoord(x, 0)).x for x in range(width)]
         self._noc_tables += [on_noc(ttnn.CoreCoord(0, y)).y for y in range(height)]
+        level = throttle_level(arch_of(device), width * height)
+        self._compute_defines = [("MM_THROTTLE", str(level))] if level else []
         self._descriptor = ttnn.ProgramDescriptor(
             kernels=[self._kernel(kernel, read, tensors) for kernel in spec["kernels"]],
             semaphores=[
@@ -74,6 +76,7 @@ class Program:
             source_type=ttnn.KernelDescriptor.SourceType.SOURCE_CODE,
             core_ranges=self._cores,
             compile_time_args=[word for accessor in accessors for word in accessor.get_compile_time_args()],
+            defines=self._compute_defines if spec["thread"] == "compute" else [],
             config=self._config(spec["thread"]),
         )
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tkc.backends.tensix.launch.devices import Device, LaunchError, core_rectangle, load_ttnn
+from tkc.backends.tensix.launch.devices import Device, LaunchError, core_rectangle, grid_of, load_ttnn
 from tkc.backends.tensix.launch.inputs import within_dtype
 from tkc.backends.tensix.launch.scalars import Json, to_int
 
@@ -14,6 +14,7 @@ Tensor = Any
 
 DTYPES = {"bf16": "bfloat16", "f32": "float32", "bfp8": "bfloat8_b", "bfp4": "bfloat4_b", "i32": "int32"}
 _TILE = 32
+_RETILE = "make it again from its values, without `tile=`"
 
 
 def device_shape(spec: Json) -> list[int]:
@@ -86,8 +87,11 @@ def describe(tensor: Tensor, name: str) -> Json:
             f"`{name}` is both row-major and sharded", "interleave it with ttnn.to_memory_config"
         )
     if is_tiled and tensor.tile != ttnn.Tile([_TILE, _TILE]):
-        fix = "convert it with ttnn.to_layout(..., ttnn.TILE_LAYOUT)"
-        raise LaunchError(f"`{name}` is not in tiles of 32x32", fix)
+        raise LaunchError(f"`{name}` is not in tiles of 32x32", _RETILE)
+    if is_tiled and (tensor.tile.transpose_of_faces or tensor.tile.transpose_within_face):
+        raise LaunchError(f"`{name}` is in transposed tiles", _RETILE)
+    if tensor.is_per_core_allocated():
+        raise LaunchError(f"`{name}` has another address on each core", "allocate it in the usual way")
     dtype = next((ours for ours, theirs in DTYPES.items() if tensor.dtype == getattr(ttnn, theirs)), None)
     if dtype is None:
         fix = f"use ttnn.typecast to make it one of {', '.join(DTYPES.values())}"
@@ -99,6 +103,29 @@ def describe(tensor: Tensor, name: str) -> Json:
         raise LaunchError(f"`{name}` is row-major and padded, to {padded}")
     layout, memory = "tiled" if is_tiled else "row_major", _memory_of(tensor.memory_config(), shape, name)
     return {"dtype": dtype, "shape": shape, "layout": layout, "memory": memory}
+
+
+def quirks_of(tensor: Tensor) -> tuple[Any, ...] | None:
+    """All that `describe` depends on, quickly. `==` cannot tell that a spec's tiles are transposed."""
+    ttnn = load_ttnn()
+    if not (
+        isinstance(tensor, ttnn.Tensor) and ttnn.is_tensor_storage_on_device(tensor) and tensor.is_allocated()
+    ):
+        return None
+    tile = tensor.tile
+    return tensor.spec, tile.transpose_of_faces, tile.transpose_within_face, tensor.is_per_core_allocated()
+
+
+def addresses_of(tensor: Tensor) -> tuple[Any, range]:
+    """A tensor's memory, and what it has of each bank. `ttnn.narrow` makes tensors that lie inside others."""
+    config, device, start = tensor.memory_config(), tensor.device(), tensor.buffer_address()
+    if (shards := config.shard_spec or config.nd_shard_spec) is not None:
+        banks = shards.grid.num_cores()
+    else:
+        in_dram = config.buffer_type == load_ttnn().BufferType.DRAM
+        banks = device.dram_grid_size().x if in_dram else math.prod(grid_of(device))
+    size = math.ceil(tensor.buffer_num_pages() / banks) * tensor.buffer_aligned_page_size()
+    return config.buffer_type, range(start, start + size)
 
 
 def _memory_of(config: Any, shape: list[int], name: str) -> Json:

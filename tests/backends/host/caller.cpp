@@ -35,6 +35,9 @@ void print(const ProgramDescriptor& program) {
     for (const auto& semaphore : program.semaphores) line("semaphore", semaphore.core_ranges, semaphore.id);
     for (const auto& kernel : program.kernels) {
         line(kernel.kernel_source, kernel.core_ranges, kernel.config.index());
+        for (const auto& [name, value] : kernel.defines) {
+            if (name != "TKC_REVISION") printf("define %s %s\n", name.c_str(), value.c_str());
+        }
         for (uint32_t word : kernel.compile_time_args) printf("constant %u\n", word);
         for (uint32_t word : kernel.common_runtime_args) printf("argument %u\n", word);
         if (const auto* compute = std::get_if<ComputeConfigDescriptor>(&kernel.config)) {
@@ -48,8 +51,8 @@ void print(const ProgramDescriptor& program) {
 
 void refuse(void (*spoil)(Call&)) {
     Call call;
-    spoil(call);
     try {
+        spoil(call);
         call.describe();
         puts("accepted");
     } catch (const std::invalid_argument& refusal) {
@@ -60,7 +63,7 @@ void refuse(void (*spoil)(Call&)) {
 int main() {
     for (const auto& program : Call{}.describe()) print(program);
     puts("");
-    refuse([](Call& call) { call.device.kind = tt::ARCH::BLACKHOLE; });
+    refuse([](Call& call) { call.device.kind = tt::ARCH::WORMHOLE_B0; });
     refuse([](Call& call) { call.device.grid = {1, 1}; });
     refuse([](Call& call) { call.x.order = Layout::TILE; });
     refuse([](Call& call) { call.x.padded = {70, 64}; });
@@ -68,9 +71,16 @@ int main() {
     refuse([](Call& call) { call.w.memory.place = BufferType::DRAM; });
     refuse([](Call& call) { call.w.format = tt::DataFormat::Float32; });
     refuse([](Call& call) { call.w.memory.page_bytes = 1024; });
+    refuse([](Call& call) { call.w.spec.own.transposed = true; });
     refuse([](Call& call) { call.y.shape = {69, 64}; });
     refuse([](Call& call) { call.y.padded = {128, 64}; });
     refuse([](Call& call) { call.y = call.h; });
     refuse([](Call& call) { call.y.memory.start = call.x.memory.start; });
+    refuse([](Call& call) { call.y.memory.start = call.x.memory.start + 500; });
     refuse([](Call& call) { call.scalars = {}; });
+    refuse([](Call& call) { call.device.lowest = 101000; });
+    refuse([](Call& call) {
+        tkc::k::describe_program(1, call.device, {.x = call.x, .w = call.w, .bias = call.bias, .y = call.y}, call.scalars, "");
+    });
+    refuse([](Call&) { setenv("TT_MM_THROTTLE_PERF", "6", true); });
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 #include <variant>
@@ -25,9 +26,16 @@ struct CoreCoord { size_t x, y; };
 struct CoreRange { CoreRange(CoreCoord start = {}, CoreCoord end = {}) : start(start), end(end) {} CoreCoord start, end; };
 using CoreRangeSet = CoreRange;
 
+enum class HalMemType { L1 };
+struct Allocator { uint64_t get_base_allocator_addr(HalMemType) const { return 100000; } };
+
 struct IDevice {
-    ARCH kind = ARCH::WORMHOLE_B0;
+    ARCH kind = ARCH::BLACKHOLE;
     CoreCoord grid{8, 8};
+    std::optional<uint64_t> lowest;
+    Allocator banks;
+    const Allocator* allocator() const { return &banks; }
+    std::optional<uint64_t> lowest_occupied_compute_l1_address() const { return lowest; }
     ARCH arch() const { return kind; }
     CoreCoord compute_with_storage_grid_size() const { return grid; }
     CoreCoord worker_core_from_logical_core(CoreCoord core) const { return {core.x + 100, core.y + 200}; }
@@ -38,6 +46,7 @@ struct Buffer {
     BufferType place = BufferType::DRAM;
     TensorMemoryLayout dealing = TensorMemoryLayout::INTERLEAVED;
     uint32_t address() const { return start; }
+    uint64_t aligned_size_per_bank() const { return 1000; }
     uint32_t page_size() const { return page_bytes; }
     BufferType buffer_type() const { return place; }
     TensorMemoryLayout buffer_layout() const { return dealing; }
@@ -53,11 +62,20 @@ struct TensorAccessorArgs {
 struct DataType { DataFormat format; };
 inline DataFormat datatype_to_dataformat_converter(DataType type) { return type.format; }
 
+struct Tile {
+    bool transposed = false;
+    bool get_transpose_of_faces() const { return transposed; }
+    bool get_transpose_within_face() const { return transposed; }
+};
+struct TensorSpec { Tile own; Tile tile() const { return own; } };
+
 struct Tensor {
     Buffer memory;
     std::vector<uint32_t> shape, padded;
     Layout order = Layout::TILE;
     DataFormat format = DataFormat::Float16_b;
+    TensorSpec spec{};
+    const TensorSpec& tensor_spec() const { return spec; }
     const Buffer* buffer() const { return &memory; }
     const std::vector<uint32_t>& logical_shape() const { return shape; }
     const std::vector<uint32_t>& padded_shape() const { return padded; }

@@ -310,3 +310,31 @@ tile.thread reader {
     semaphore.increment @ready at [0, 0]
   }
 }
+
+// -----
+// CHECK: an earlier multicast may still hold the path, which can hang a card
+tile.thread reader {
+  cb.reserve @a, 1
+  tile.if (core_x eq 0) {
+    noc.read 1x1 @x[0, 0] -> @a[0]
+    noc.read_barrier
+    semaphore.wait @ready for 1
+    noc.multicast 1 of @a[0] to [1, 0, 1, 0] count 1
+    noc.flush
+    semaphore.broadcast @sent to [1, 0, 1, 0] count 1
+  } else {
+    semaphore.increment @ready at [0, 0]
+  }
+}
+
+// -----
+// CHECK: each packet asks for the path that the last may still hold
+tile.program @p grid 2x1 fidelity HiFi2 dst bf16 threaded {
+  cb.buffer @a of 8 bf16
+  tile.thread reader {
+    cb.reserve @a, 8
+    noc.read 2x4 @x[tr, tc] -> @a[tr * 4 + tc]
+    noc.read_barrier
+    noc.multicast 8 of @a[0] to [1 - core_x, 0, 1 - core_x, 0] count 1
+  }
+}

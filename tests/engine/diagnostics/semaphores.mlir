@@ -11,7 +11,7 @@ tile.program @p grid 3x1 fidelity HiFi2 dst bf16 threaded {
       noc.read 1x1 @x[0, 0] -> @a[0]
       noc.read_barrier
       semaphore.wait @ready for 2
-      noc.multicast 1 of @a[0] to [1, 0, 2, 0] count 2
+      noc.multicast 1 of @a[0] to [1, 0, 2, 0] count 2 linked
       semaphore.broadcast @sent to [1, 0, 2, 0] count 2
       noc.flush
       cb.push @a, 1
@@ -19,7 +19,7 @@ tile.program @p grid 3x1 fidelity HiFi2 dst bf16 threaded {
       noc.read 1x1 @x[0, 0] -> @a[0]
       noc.read_barrier
       semaphore.wait @ready for 2
-      noc.multicast 1 of @a[0] to [1, 0, 2, 0] count 2
+      noc.multicast 1 of @a[0] to [1, 0, 2, 0] count 2 linked
       semaphore.broadcast @sent to [1, 0, 2, 0] count 2
       noc.flush
       cb.push @a, 1
@@ -56,7 +56,7 @@ tile.program @p grid 3x1 fidelity HiFi2 dst bf16 threaded {
       noc.read 1x1 @x[0, 0] -> @a[0]
       noc.read_barrier
       semaphore.wait @even for 2
-      noc.multicast 1 of @a[0] to [1, 0, 2, 0] count 2
+      noc.multicast 1 of @a[0] to [1, 0, 2, 0] count 2 linked
       semaphore.broadcast @sent to [1, 0, 2, 0] count 2
       noc.flush
       cb.push @a, 1
@@ -64,7 +64,8 @@ tile.program @p grid 3x1 fidelity HiFi2 dst bf16 threaded {
       noc.read 1x1 @x[0, 0] -> @a[0]
       noc.read_barrier
       semaphore.wait @odd for 2
-      noc.multicast 1 of @a[0] to [1, 0, 2, 0] count 2
+      noc.write_barrier
+      noc.multicast 1 of @a[0] to [1, 0, 2, 0] count 2 linked
       semaphore.broadcast @sent to [1, 0, 2, 0] count 2
       noc.flush
       cb.push @a, 1
@@ -105,7 +106,9 @@ tile.thread reader {
 tile.thread reader {
   tile.if (core_x eq 0) {
     semaphore.broadcast @sent to [1, 0, 1, 0] count 1
-    semaphore.broadcast @sent to [1, 0, 1, 0] count 1
+  } else {
+    semaphore.wait @sent for 1
+    semaphore.broadcast @sent to [0, 0, 0, 0] count 1
   }
 }
 
@@ -117,12 +120,18 @@ tile.thread reader {
 }
 
 // -----
-// CHECK: `sent` could fall on core (1, 0): an earlier broadcast may land later
-tile.thread reader {
-  tile.if (core_x eq 0) {
-    semaphore.broadcast @sent to [1, 0, 1, 0] count 1
-    noc.flush
-    semaphore.broadcast @sent to [0, 0, 1, 0] count 1
+// CHECK: `sent` could fall on core (2, 0): an earlier broadcast may land later
+tile.program @p grid 3x1 fidelity HiFi2 dst bf16 threaded {
+  semaphore.declare @sent
+  tile.thread reader {
+    tile.if (core_x eq 0) {
+      semaphore.broadcast @sent to [1, 0, 2, 0] count 2
+      noc.flush
+    }
+    tile.if (core_x eq 1) {
+      semaphore.wait @sent for 1
+      semaphore.broadcast @sent to [2, 0, 2, 0] count 1
+    }
   }
 }
 

@@ -32,4 +32,21 @@ tile.kernel @k for n150 precision default {
       cb.push @a, 6
     }
   }
+
+  // Each request for the path follows a barrier.
+  // CHECK-LABEL: tile.program @unlinked
+  // CHECK: noc.write_barrier
+  // CHECK-NEXT: noc.multicast 5 of @a[0] {{.*}} linked
+  // CHECK-NEXT: noc.multicast 1 of @a[5] to [1, 0, 1, 0] count 1{{( loc.*)?$}}
+  // CHECK-NEXT: noc.write_barrier
+  // CHECK-NEXT: semaphore.broadcast
+  tile.program @unlinked grid 2x1 fidelity HiFi2 dst bf16 {
+    cb.buffer @a of 6 bf16
+    tile.thread reader {
+      cb.reserve @a, 6
+      noc.read 1x6 @x[0, tc] -> @a[tc] via (reader first unlinked)
+      noc.read_barrier
+      cb.push @a, 6
+    }
+  }
 }

@@ -11,6 +11,7 @@ tile.kernel @k for p150 precision default {
   // CHECK-NEXT:   noc.read 1x1 @x[core_y, 0] -> @a[0]
   // CHECK-NEXT:   noc.read_barrier
   // CHECK-NEXT:   semaphore.wait @reader_row_ready for 3
+  // CHECK-NEXT:   noc.write_barrier
   // CHECK-NEXT:   noc.multicast 1 of @a[0] to [1, core_y, 3, core_y] count 3 linked
   // CHECK-NEXT:   noc.flush
   // CHECK-NEXT:   semaphore.broadcast @reader_row_sent to [1, core_y, 3, core_y] count 3
