@@ -9,7 +9,7 @@ from tkc.backends.engine.instances import runs_of
 from tkc.backends.engine.proof import check_kernel
 from tkc.backends.timing.run import time_kernel
 from tkc.dialects.tile import ProgramOp, kernel_of
-from tkc.driver import compile_file
+from tkc.driver import Options, compile_job, prepare, read_source
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 CASES = {
@@ -34,7 +34,7 @@ def steps_of(program: ProgramOp) -> int:
 def main() -> None:
     print(f"{'kernel':18}{'ops':>12}{'proof':>8}{'timing':>8}{'bare ops/s':>12}")
     for name, (example, dims) in CASES.items():
-        module = compile_file(EXAMPLES / f"{example}.tk", defines=dims).module
+        module = compile_job(prepare(read_source(EXAMPLES / f"{example}.tk"), Options(defines=dims))).module
         programs = kernel_of(module).programs
         steps = sum(map(steps_of, programs))
         row = f"{name:18}{steps:12,}{seconds(check_kernel, module):8.2f}{seconds(time_kernel, module):8.2f}"

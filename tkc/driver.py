@@ -7,8 +7,7 @@ import os
 import warnings
 from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -16,10 +15,13 @@ from xdsl.passes import ModulePass
 from tkc.diagnostics import KernelError, KernelWarning, Span, did_you_mean, error, quoting
 from tkc.dialects import tile
 from tkc.dialects.attributes import ScheduleAttr
-from tkc.dialects.text import new_context
+from tkc.dialects.base import span_of
+from tkc.dialects.records import Role
+from tkc.dialects.text import new_context, parse_ir
 from tkc.formats import Precision
 from tkc.frontend import Kernel, SourceFile, bind_dims, elaborate, parse, read_text
 from tkc.passes.base import schedule_of
+from tkc.passes.levels import passes_left
 from tkc.passes.pipeline import pipeline
 from tkc.passes.plan import Plan, best_schedules
 from tkc.schedule import Key, Kind, Schedule, ScheduleBlock, read_schedules, select_schedule
@@ -43,22 +45,38 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Job:
-    """A kernel at fixed sizes, before any pass."""
+class Subject:
+    """A kernel at fixed sizes, as IR from any point of the pipeline."""
 
-    source: SourceFile
-    kernel: Kernel
+    file: str
     dims: dict[str, int]
     options: Options
     module: ModuleOp
-    """On whole tensors, with the user's schedule attached. Passes work on a copy."""
+    """With the user's schedule attached. Compiling works on a copy."""
     texts: dict[str, str]
     """The files that an error may point into."""
+
+    @property
+    def name(self) -> str:
+        return tile.kernel_of(self.module).symbol.data
+
+    @property
+    def passes(self) -> list[ModulePass]:
+        """What is left of the pipeline."""
+        return passes_left(self.module, pipeline(self.options.disabled, self.options.l1_budget))
+
+
+@dataclass(frozen=True)
+class Job(Subject):
+    """One that comes from source, so is on whole tensors, before any pass."""
+
+    source: SourceFile
+    kernel: Kernel
 
 
 @dataclass(frozen=True)
 class Compiled:
-    job: Job
+    job: Subject
     module: ModuleOp
 
     @property
@@ -98,7 +116,15 @@ def prepare(
     schedule.answers |= ({Key("", Kind.GRID): options.grid} if options.grid else {}) | dict(pins or {})
     if schedule.answers:
         tile.kernel_of(module).schedule = ScheduleAttr(schedule)
-    return Job(source, kernel, dims, options, module, texts)
+    return Job(source.file, dims, options, module, texts, source, kernel)
+
+
+def prepare_ir(text: str, file: str, options: Options) -> Subject:
+    """The IR has its own target, precision and schedule."""
+    with quoting({file: text}):
+        kernel = tile.kernel_of(module := parse_ir(text, file))
+    options = replace(options, target=kernel.target.name, precision=kernel.precision.data)
+    return Subject(file, {}, options, module, {file: text})
 
 
 def _warn_if_unused(
@@ -137,18 +163,18 @@ def run_passes(module: ModuleOp, passes: Sequence[ModulePass], after: AfterPass 
             after(each, module)
 
 
-def check_fits_card(job: Job) -> None:
+def check_fits_card(job: Subject) -> None:
     """Refuse at once what no schedule could place. The checker does the exact sum."""
     kernel = tile.kernel_of(job.module)
     target = kernel.target
-    sizes = {
-        name: op.storage.least_pages * op.type.data.dtype.tile_bytes for name, op in kernel.tensors.items()
-    }
+    arguments = (op for op in kernel.tensors.values() if op.role.data is not Role.TEMPORARY)
+    sizes = {op: op.storage.least_pages * op.type.data.dtype.tile_bytes for op in arguments}
     if (needed := sum(sizes.values())) > (room := target.dram_banks * target.dram_bank_bytes):
-        largest = max(job.kernel.tensors, key=lambda tensor: sizes[tensor.name])
         message = f"the tensors take {needed / 2**30:,.1f} GiB, and {target.name} has {room / 2**30:.1f} GiB"
         with quoting(job.texts):
-            raise error(message, largest.span, "use smaller sizes or narrower formats")
+            raise error(
+                message, span_of(max(sizes, key=sizes.__getitem__)), "use smaller sizes or narrower formats"
+            )
 
 
 @contextmanager
@@ -162,26 +188,22 @@ def _rare_collections() -> Generator[None]:
         gc.set_threshold(*thresholds)
 
 
-def compile_job(job: Job, after: AfterPass | None = None) -> Compiled:
+def compile_job(job: Subject, after: AfterPass | None = None) -> Compiled:
     """Plan, lower and prove. `after` sees the IR after each pass."""
     check_fits_card(job)
     module = job.module.clone()
     with quoting(job.texts), _rare_collections():
-        run_passes(module, pipeline(job.options.disabled, job.options.l1_budget), after)
+        run_passes(module, job.passes, after)
     return Compiled(job, module)
 
 
 def rank_schedules(job: Job, count: int) -> list[tuple[Schedule, float | None]]:
     """The chosen schedule and its runners-up, each with its modelled microseconds if the engine timed it."""
     check_fits_card(job)
-    module, passes = job.module.clone(), pipeline(job.options.disabled, job.options.l1_budget)
+    module, passes = job.module.clone(), job.passes
     plan = next(each for each in passes if isinstance(each, Plan))
     with quoting(job.texts), _rare_collections():
         run_passes(module, passes[: passes.index(plan)])
         kernel = tile.kernel_of(module)
         ranked = best_schedules(kernel, count, plan.l1_budget, plan.without)
     return [(schedule, cycles and cycles / kernel.target.clock_ghz / 1000) for schedule, cycles in ranked]
-
-
-def compile_file(path: FilePath, **options: Any) -> Compiled:
-    return compile_job(prepare(read_source(path), Options(**options)))

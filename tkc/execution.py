@@ -11,7 +11,7 @@ from tkc.backends import numpy as numpy_backend
 from tkc.backends.sim import simulate
 from tkc.backends.timing.run import Timing
 from tkc.diagnostics import quoting
-from tkc.driver import Compiled, Job, compile_job
+from tkc.driver import Compiled, Subject, compile_job
 from tkc.rounding import Array
 from tkc.targets import TARGETS
 
@@ -31,7 +31,7 @@ class Outcome:
 class Executable:
     """A kernel at fixed sizes, which is compiled when a backend first needs that."""
 
-    def __init__(self, job: Job, compile: Callable[[Job], Compiled] = compile_job) -> None:
+    def __init__(self, job: Subject, compile: Callable[[Subject], Compiled] = compile_job) -> None:
         self.job, self._compile = job, compile
 
     @cached_property

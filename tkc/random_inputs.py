@@ -11,14 +11,14 @@ import random
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, product
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from tkc.diagnostics import KernelError
-from tkc.dialects import tile
+from tkc.dialects import noc, tile
 from tkc.dialects.attributes import TensorType
 from tkc.dialects.base import ops_in, tensor_of
 from tkc.dialects.records import Role
@@ -192,6 +192,9 @@ def _index_ranges(kernel: tile.KernelOp) -> Iterator[tuple[str, int]]:
             tables = [each.table for each in origins if isinstance(each, tile.GatherOp)]
             origins += [each for table in tables for each in _origins(table, up_to_a_lookup)]
             yield from ((name, size) for name in _loaded(origins))
+    # Lowered IR no longer shows which tensor is an index, so any may be.
+    for read in (*ops_in(kernel, tile.ReadElementsOp), *ops_in(kernel, noc.GatherOp)):
+        yield from product(kernel.tensors, read.sizes.data if read.sizes else ())
     for op in _maps(kernel, _COMPARISONS):
         for counter, other in (op.inputs, op.inputs[::-1]):
             for iota in _origins(counter, _only_moves):

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import resource
+import select
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -112,7 +113,7 @@ def test_help_lists_every_command_without_importing_the_compiler():
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert set(COMMANDS) <= set(result.stdout.split())
-    assert not {"numpy", "xdsl", "lark"} & set(result.stderr.split())
+    assert not {"numpy", "xdsl", "lark", "rich", "tabulate"} & set(result.stderr.split())
 
 
 def test_a_reader_that_leaves_early_gets_no_traceback():
@@ -147,17 +148,21 @@ def test_a_read_only_file_is_refused_before_the_run(monkeypatch):
 
 def test_progress_shows_on_a_terminal_and_is_erased(monkeypatch):
     screen, terminal = pty.openpty()
-    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0.001)
+    monkeypatch.setenv("TERM", "xterm")
     with os.fdopen(terminal, "w") as stream, os.fdopen(screen, "rb", buffering=0) as shown:
         monkeypatch.setattr(sys, "stderr", stream)
         with progress.on_terminal():
-            progress.show("planning")
-            text = shown.read(4096)
+            progress.show("planning [x]")
+            text = b""
+            while b"planning [x] ... " not in text:
+                assert select.select([shown], [], [], 30)[0]
+                text += shown.read(4096)
+            assert text.rfind(b"\x1b[?25h") > text.rfind(b"\x1b[?25l"), "the cursor is hidden"
         stream.write("end")
         stream.flush()
         while not text.endswith(b"end"):
             text += shown.read(4096)
-    assert b"planning ... " in text and text.endswith(b"\r\x1b[Kend")
+    assert text.endswith(b"\x1b[2Kend")
 
 
 LIMITS = {

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from support.browser import open_page
 from support.command import tkc
+from support.snippets import register_package
 
 from tkc.passes.pipeline import OPTIONAL, PASSES
 
@@ -109,11 +110,7 @@ def test_the_page_in_a_browser(source, tmp_path):
 
 def test_stock_xdsl_opt_loads_the_dialects_and_passes(steps, tmp_path):
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    # This stands in for an installation, so that the test also runs from a bare checkout.
-    (metadata := tmp_path / "tkc-0.dist-info").mkdir()
-    (metadata / "METADATA").write_text("Name: tkc\nVersion: 0\n")
-    entry = project["entry-points"]["xdsl.universe"]["tkc"]
-    (metadata / "entry_points.txt").write_text(f"[xdsl.universe]\ntkc = {entry}\n")
+    register_package(tmp_path, project)  # So that the test also runs from a bare checkout.
     rest = list(PASSES)[list(PASSES).index("plan") + 1 :]
     result = subprocess.run(
         [sys.executable, "-m", "xdsl.tools.xdsl_opt", "-p", ",".join(rest)],
@@ -123,3 +120,62 @@ def test_stock_xdsl_opt_loads_the_dialects_and_passes(steps, tmp_path):
         text=True,
     )
     assert result.stdout.strip() == steps["check"]["ir"].strip(), result.stderr
+
+
+@pytest.mark.parametrize("level", ["plan", "partition", "tile", "bufferize", "check"])
+def test_run_profile_and_compile_take_ir(level, steps, source, tmp_path):
+    (ir := tmp_path / "part.mlir").write_text(steps[level]["ir"])
+    whole, run, profile = (
+        tkc(*each, "--json").json for each in (("run", source), ("run", ir), ("profile", ir))
+    )
+    assert run["modelled_us"] == profile["modelled_us"] == whole["modelled_us"]
+    assert run["relative_error"] < 0.01
+    assert (profile["floor"] is None) == (level not in ("plan", "partition"))
+    assert "floor" in tkc("profile", ir, "--html", tmp_path / "page.html").out
+    for name, file in (("ours", ir), ("whole", source)):
+        tkc("compile", file, "-o", tmp_path / name)
+    assert (tmp_path / "ours/manifest.json").read_text() == (tmp_path / "whole/manifest.json").read_text()
+    assert "--target applies to source" in tkc("run", ir, "--target", "p150", status=2).err
+
+
+def test_ir_that_would_hang_is_not_compiled(steps, tmp_path):
+    (ir := tmp_path / "bad.mlir").write_text(re.sub(r" *cb\.push .*\n", "", steps["check"]["ir"], count=1))
+    assert "bad.mlir:" in tkc("compile", ir, "-o", tmp_path / "out", status=1).err
+    assert not (tmp_path / "out").exists()
+
+
+FOREIGN = '''
+from dataclasses import dataclass
+from xdsl.passes import ModulePass
+from xdsl.universe import Universe
+from tkc.dialects import tile
+
+@dataclass(frozen=True)
+class Meddle(ModulePass):
+    """Does as it is told."""
+    name = "meddle"
+    how: str = "nothing"
+
+    def apply(self, ctx, module):
+        assert self.how != "crash", "as asked"
+        if self.how == "spoil":
+            tile.kernel_of(module).tensors["w"].detach()
+
+UNIVERSE = Universe(all_passes={"meddle": lambda: Meddle})
+'''
+
+
+def test_another_package_s_pass_is_found_listed_and_blamed(source, tmp_path, monkeypatch):
+    (tmp_path / "foreign.py").write_text(FOREIGN)
+    register_package(
+        tmp_path, {"name": "foreign", "entry-points": {"xdsl.universe": {"f": "foreign:UNIVERSE"}}}
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert re.search(r"meddle +\+ +Does as it is told\.\n +options: how", tkc("opt", "--list-passes").out)
+    assert "tile.stage" in tkc("opt", source, "-p", "meddle,partition").out
+    tkc("opt", source, "-p", "meddle", "--html", tmp_path / "page.html")
+    assert "did you mean `meddle`" in tkc("opt", source, "-p", "medle", status=2).err
+    crash = tkc("opt", source, "-p", "meddle{how=crash}", status=1).err
+    assert "as asked, at " in crash and "foreign.py:" in crash and "bug in tkc" not in crash
+    assert "no tensor @w" in tkc("opt", source, "-p", "meddle{how=spoil},partition", status=1).err
+    assert "first bad pass is `meddle`" in tkc("bisect", source, "-p", "meddle{how=spoil}", status=1).out

@@ -13,7 +13,7 @@ from tkc.dialects import noc
 from tkc.dialects.base import ops_in
 from tkc.dialects.text import print_ir
 from tkc.dialects.tile import kernel_of
-from tkc.driver import compile_file
+from tkc.driver import Options, compile_job, prepare, read_source
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.tk"))
 SMALL = {
@@ -66,7 +66,8 @@ def test_a_hand_written_matmul(steps, sender, target):
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_an_example(path):
     target = ("n150", "p150")[EXAMPLES.index(path) % 2]
-    module = compile_file(path, target=target, grid=(2, 2), defines=SMALL.get(path.stem, {})).module
+    options = Options(target=target, grid=(2, 2), defines=SMALL.get(path.stem, {}))
+    module = compile_job(prepare(read_source(path), options)).module
     coverage = Coverage(kernel_of(module))
     for program in kernel_of(module).programs:
         assert survivors(program, coverage.add(program), one_in=7) == []

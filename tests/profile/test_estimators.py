@@ -111,7 +111,7 @@ def test_the_estimates_agree_with_a_run_and_respect_the_floor(compiled):
 
     for each in (summary, profile_of(compiled, Mode.ROOFLINE).summary):
         assert each.modelled_us >= each.floor.us
-        assert all(program.modelled_us - program.launch_us >= program.floor.us for program in each.programs)
+        assert all(program.modelled_us >= program.floor.us for program in each.programs)
 
 
 def test_the_floor_of_a_product_is_the_data_sheet_s():
@@ -122,11 +122,46 @@ def test_the_floor_of_a_product_is_the_data_sheet_s():
     assert floor.dram_us == pytest.approx(2 * (512 * 1024 + 1024 * 256 + 512 * 256) / 288e3)
 
 
-@pytest.mark.parametrize("body", ["zeros([64, 64])", "t[i]"])
-def test_the_floor_writes_every_element_even_if_all_may_be_the_same(body):
-    text = f"kernel k(t: bf16[9, 64], i: i32[64]) -> (y: bf16[64, 64]) {{ y = {body} }}"
-    floor = profile_of(compile_unplanned(text), Mode.ROOFLINE).summary.floor
-    assert floor.dram_bytes == 64 * 64 * 2 + ("i" in body) * 64 * 4
+def floor_of(text):
+    summary = profile_of(compile_unplanned(text), Mode.ROOFLINE).summary
+    assert summary.modelled_us >= summary.floor.us
+    return summary.floor
+
+
+@pytest.mark.parametrize(
+    ("body", "read"),
+    [
+        ("zeros([64, 64])", 0),
+        ("t[i]", 64 * 64 * 2 + 64 * 4),
+        ("t[:9][i]", 9 * 64 * 2 + 64 * 4),
+        ("zeros([64, 64]) + t[i[:1]]", 64 * 2 + 4),
+    ],
+)
+def test_the_floor_counts_what_is_looked_up_and_every_element_written(body, read):
+    text = f"kernel k(t: bf16[999, 64], i: i32[64]) -> (y: bf16[64, 64]) {{ y = {body} }}"
+    floor = floor_of(text + "\nschedule k { layout i = row_major }")
+    assert floor.dram_bytes == pytest.approx(64 * 64 * 2 + read)
+
+
+def test_the_floor_counts_a_launch_and_the_padding_of_arguments():
+    floor = floor_of("kernel k(x: bf16[7, 1, 33]) -> (y: bf16[7, 1, 33]) { y = x }")
+    assert floor.dram_bytes == 2 * 7 * 2 * 2048
+    assert floor.us == pytest.approx(floor.dram_us + TARGETS["n150"].compute.launch_cycles / 1000)
+
+
+def test_rows_that_could_share_a_tile_do_in_the_floor():
+    text = "kernel k(x: bf16[{0}, 64], w: bf16[64, 64]) -> (y: bf16[{0}, 64]) {{ y = x @ w }}"
+    assert floor_of(text.format("32, 1")).fpu_us == floor_of(text.format("32")).fpu_us > 0
+
+
+def test_the_floor_counts_the_rounds_that_must_be_serial():
+    def serial_us(rounds, step):
+        heading = f"kernel k(x: f32[{rounds}, 32, 32], w: bf16[32, 32]) -> (y: f32[32, 32])"
+        return floor_of(f"{heading} {{ h = w; for t in {rounds} {{ h = {step} }}; y = h }}").serial_us
+
+    assert serial_us(20, "tanh(h + x[t])") == pytest.approx(2 * serial_us(10, "tanh(h + x[t])"))
+    assert serial_us(10, "tanh(h @ w)") > serial_us(10, "tanh(h + x[t] @ w)") > 0
+    assert serial_us(10, "0.5 * h + tanh(x[t])") == 0
 
 
 def test_work_that_is_sliced_away_is_not_in_the_floor():

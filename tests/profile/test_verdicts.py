@@ -61,17 +61,69 @@ def test_the_handwritten_swiglu_is_held_up_by_its_single_sender(tmp_path):
     for advice in bound.advice:
         (tmp_path / "advice.tks").write_text(f"schedule swiglu {{ {advice.change.strip('`')} }}")
         followed = time_kernel(handwritten(tmp_path / "advice.tks").module)
-        assert 0 < 1 - followed.modelled_us / summary.modelled_us < advice.saving + 0.05, advice
+        assert 1 - followed.modelled_us / summary.modelled_us == pytest.approx(advice.saving, abs=0.02), (
+            advice
+        )
 
 
 def test_streamed_stages_share_one_floor_and_the_slow_one_is_named():
     text = STREAM.replace("y = {}", "h = erf(sin(x)); y = -h").format()
-    summary = profile_of(compiled(text + "schedule k { stream h }", defines={"N": 32})).summary
+    uneven = "stage h { cores 2 }; stage y { cores 6 }"
+
+    def streamed(cores):
+        source = parse(text + f"schedule k {{ stream h; {cores} }}")
+        return profile_of(compile_unproved(prepare(source, Options(defines={"N": 32})))).summary
+
+    summary = streamed(uneven)
     (program,) = summary.programs
     assert program.floor.sfpu_us == pytest.approx(summary.floor.sfpu_us)
-    assert [each.advice[0].change for each in program.findings if each.cause is Cause.UNEVEN] == [
-        "More `cores` for `h`"
-    ]
+    (finding,) = (each for each in program.findings if each.cause is Cause.UNEVEN)
+    assert "`h` is busy" in finding.text
+    followed = streamed(finding.advice[0].change.strip("`"))
+    assert 1 - followed.modelled_us / summary.modelled_us == pytest.approx(finding.advice[0].saving)
+
+
+def advice_of(summary):
+    return {each.change: each.saving for p in summary.programs for f in p.findings for each in f.advice}
+
+
+def test_l1_is_advised_only_for_what_fits_there():
+    def advice(rows, **options):
+        text = STREAM.replace("y = {}", "h = -x; y = -h").format() + "schedule k { spill h; place h = dram }"
+        return advice_of(profile_of(compiled(text, defines={"M": rows}, **options), Mode.ROOFLINE).summary)
+
+    assert "`place h = l1`" in advice(4096)
+    assert "`place h = l1`" not in advice(65536) | advice(4096, l1_budget=100_000)
+
+
+@pytest.mark.parametrize(("body", "dtype"), [("abs(x) * x - x", "f32"), ("erf(sin(x)) @ x", "bf16")])
+def test_fast_is_advised_only_if_it_is_faster(body, dtype):
+    text = STREAM.format(body).replace("bf16", dtype)
+    default, fast = (
+        profile_of(compiled(text, grid=(1, 1), defines={"M": 128, "N": 128}, precision=each)).summary
+        for each in ("default", "fast")
+    )
+    saving = 1 - fast.modelled_us / default.modelled_us
+    assert (saving > 0.03) == (dtype == "bf16")
+    assert advice_of(default).get("`--precision fast`", 0) == pytest.approx(saving, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("shape", "body", "grid", "words"),
+    [
+        ("512, 1, 512", "x", (8, 8), "97% of the traffic"),
+        ("8, 512, 4", "erf(sin(x))", (1, 1), "88% of the work"),
+        ("8, 8, 512", "x @ w", (1, 1), "75% of the work"),
+        ("512, 512", "x", (8, 8), None),
+        ("64, 512", "x @ w", (1, 1), None),
+    ],
+)
+def test_tile_padding_is_named_when_it_is_the_cause(shape, body, grid, words):
+    text = f"kernel k(x: bf16[{shape}], w: bf16[512, 512]) -> (y: bf16[{shape}]) {{ y = {body} }}"
+    text += "\nschedule k { keep w }" * ("w" in body)
+    (program,) = profile_of(compiled(text, grid=grid), Mode.ROOFLINE).summary.programs
+    said = [each.text for each in program.findings if each.cause is Cause.PADDING]
+    assert (words in said[0] and f"[{shape}]" in said[0]) if words else not said
 
 
 def test_a_stall_is_put_down_to_the_line_that_wants_the_data():

@@ -4,17 +4,20 @@
   with its output, in which a line of `...` stands for any lines and numbers may drift a little.
 - `python` is run, and a page's blocks share their variables.
 - `tk`, or a plain block that starts with a declaration, is parsed, and its kernels are checked. A block whose
-  first line is a comment with a file's name, such as `# norm.tk`, is saved there instead.
+  first line is a comment with a file's name, such as `# norm.tk`, is saved there instead. So is
+  a file of a package. After `pip install ./FOLDER`, that package is there for commands with a pipe.
 
 A block that needs a device or torch runs only with ttnn or torch installed. Commands that set up, test or
 benchmark are not run, but the files and targets that they name must exist.
 """
 
 import math
+import os
 import re
 import shlex
 import subprocess
 import sys
+import tomllib
 from contextlib import redirect_stderr, redirect_stdout
 from importlib.metadata import entry_points
 from importlib.util import find_spec
@@ -47,7 +50,10 @@ def run_page(page, refresh=False):
         kind, text = _kind_of(*block.groups()), block[2]
         if kind in ("sh", "console", "python") and lacking(text):
             return block[0]
-        if kind == "python":
+        if kind in ("python", "toml") and (name := re.match(r"# (\w+/\w+\.(?:py|toml))\n", text)):
+            Path(name[1]).parent.mkdir(exist_ok=True)
+            Path(name[1]).write_text(text)
+        elif kind == "python":
             exec(compile(text, f"a block of {page.name}", "exec"), variables)
         elif kind == "tk":
             _check_source(text)
@@ -110,10 +116,21 @@ def _matches(shown, printed):
     )
 
 
+def register_package(folder, project=None):
+    """Stands in for pip: with `folder` on the path, the project's entry points are found."""
+    project = project or tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+    (metadata := folder / f"{project['name'].replace('-', '_')}-0.dist-info").mkdir()
+    (metadata / "METADATA").write_text(f"Name: {project['name']}\nVersion: 0\n")
+    entries = (f"{name} = {value}\n" for name, value in project["entry-points"]["xdsl.universe"].items())
+    (metadata / "entry_points.txt").write_text("[xdsl.universe]\n" + "".join(entries))
+
+
 def _run_command(line, may_fail):
     """What it prints, or None if it is not one to run."""
     words = shlex.split(line, comments=True)
     words[:1] = [word.removeprefix(".venv/bin/") for word in words[:1]]
+    if words[:2] == ["pip", "install"] and words[-1].startswith("./"):
+        register_package(Path(words[-1]))
     if not words or words[0] in ("pip", "git", "cd", ".", "source", "export"):
         return None
     if words[0] == "xdsl-opt" and not entry_points(group="xdsl.universe", name="tkc"):
@@ -134,7 +151,11 @@ def _run_command(line, may_fail):
             Path(file).write_text(out.getvalue())
     else:
         script = f'PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH"; set -o pipefail; {line}'
-        result = subprocess.run(["bash", "-c", script], capture_output=True, text=True, timeout=600)
+        packages = [str(each.parent.absolute()) for each in Path().glob("*/*.dist-info")]
+        env = os.environ | {
+            "PYTHONPATH": os.pathsep.join([*packages, *filter(None, [os.getenv("PYTHONPATH")])])
+        }
+        result = subprocess.run(["bash", "-c", script], env=env, capture_output=True, text=True, timeout=600)
         status = result.returncode
         output.write(result.stdout + result.stderr * bool(status))
     assert bool(status) == may_fail, f"`{line}` exits with {status}:\n{output.getvalue()}"

@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     _replace_closed_streams()
     gc.set_threshold(100_000)  # At its usual pace the collector takes a tenth of a compile.
     try:
-        with progress.on_terminal(), warnings.catch_warnings(record=True) as caught:
+        with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", KernelWarning)
             report = _run(words)
         ours = dict.fromkeys(str(each.message) for each in caught if each.category is KernelWarning)
@@ -64,7 +64,8 @@ def _replace_closed_streams() -> None:
 def _run(words: list[str]) -> Report:
     try:
         args = _parse(words)
-        return importlib.import_module(f"tkc.cli.{args.command}").run(args)
+        with progress.on_terminal():
+            return importlib.import_module(f"tkc.cli.{args.command}").run(args)
     except BrokenPipeError:
         raise
     except KernelError as failure:

@@ -16,14 +16,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Report:
+    from tkc.comparison import check_names, given_inputs, given_scalars
     from tkc.debug.watch import Watch, first_bad_pass
     from tkc.host_memory import check_fits_host
     from tkc.passes.pipeline import OPTIONAL
-    from tkc.trial import check_names, given_inputs, given_scalars
 
     scalars = options.by_name(args.scalars, "--set")
     arrays = options.arrays_of(args)
-    subject = subjects.subject_of(args, subjects.read(args), {name: a.shape for name, a in arrays.items()})
+    subject = subjects.subject_of(args, {name: a.shape for name, a in arrays.items()})
     passes = subjects.passes_of(args, subject)
     for mistake in subjects.too_early(subject, passes).values():
         raise mistake

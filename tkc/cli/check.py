@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 from tkc.cli import progress, subjects
 from tkc.cli.report import Report
 from tkc.diagnostics import quoting
-from tkc.words import plural
+from tkc.formatting import plural
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -16,12 +16,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> Report:
     from tkc.backends.engine.limits import l1_bytes
-    from tkc.debug.levels import is_device_code
     from tkc.dialects.tile import kernel_of
-    from tkc.driver import run_passes
+    from tkc.driver import check_fits_card, run_passes
     from tkc.passes.check import Check
+    from tkc.passes.levels import is_device_code
 
-    subject = subjects.subject_of(args, subjects.read(args))
+    subject = subjects.subject_of(args)
+    check_fits_card(subject)
     progress.show("checking")
     with quoting(subject.texts):
         # Device code is proved as it stands: a pass would mend some of its faults.

@@ -5,16 +5,15 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from tkc.cli import options
+from tkc.cli import options, subjects
 from tkc.cli.report import Report, UsageError
 from tkc.diagnostics import quoting
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    options.add_kernel_options(parser)
+    subjects.add_arguments(parser)
     parser.add_argument("-o", "--output", metavar="DIR", required=True, help="the folder to write")
     parser.add_argument("--check", action="store_true", help="write nothing, and fail if DIR is stale")
-    options.add_compile_options(parser)
 
 
 def run(args: Namespace) -> Report:
@@ -25,7 +24,7 @@ def run(args: Namespace) -> Report:
         raise UsageError("-o needs the name of a folder")
     if not args.check:
         check_folder_writable(Path(args.output))
-    job = options.job_of(args)
+    job = subjects.subject_of(args)
     with quoting(job.texts):
         files = emit(options.compile_with_progress(job).module, job.module)
     (check_up_to_date if args.check else write_folder)(Path(args.output), files)

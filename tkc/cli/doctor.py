@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from tkc.cli import options, progress
 from tkc.cli.report import Report, UsageError
 from tkc.diagnostics import did_you_mean
-from tkc.words import duration, table
+from tkc.formatting import duration, table
 
 if TYPE_CHECKING:
     from tkc.doctor.worker import Answer

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 from tkc.cli import options, progress
 from tkc.cli.report import Report
-from tkc.words import plural
+from tkc.formatting import plural
 
 if TYPE_CHECKING:
     from tkc.fuzz.case import Case

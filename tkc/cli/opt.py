@@ -5,20 +5,23 @@ The IR's text and the names of the passes are internal, and may change in any re
 
 from __future__ import annotations
 
+import re
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 from tkc.cli import options, progress, subjects
 from tkc.cli.report import Report, UsageError, describe
 from tkc.diagnostics import KernelError, quoting
+from tkc.formatting import table
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
     from xdsl.passes import ModulePass
 
-    from tkc.debug.history import History
-    from tkc.debug.subject import Subject
+    from tkc.debug.history import History, Step
+    from tkc.driver import Subject
 
 _FLAGS = {
     "--list-passes": "list the passes in order, with their options",
@@ -42,8 +45,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Report:
-    from tkc.debug.subject import split_input
-
     if args.list_passes:
         return _list_passes()
     if args.file is None:
@@ -55,7 +56,10 @@ def run(args: Namespace) -> Report:
     text = subjects.read(args)
     if not args.split_input_file:
         return _optimise(args, text)
-    parts = [_optimise(args, part) for part in split_input(text)]
+    # Each part keeps its own line numbers.
+    pieces = re.split(r"(?m)^(?://|#) -----$", text)
+    above = accumulate((piece.count("\n") for piece in pieces), initial=0)
+    parts = [_optimise(args, "\n" * lines + piece) for piece, lines in zip(pieces, above, strict=False)]
     return Report(
         "// -----\n".join(part.text for part in parts),
         {"parts": [part.data for part in parts]},
@@ -66,9 +70,12 @@ def run(args: Namespace) -> Report:
 
 
 def _list_passes() -> Report:
-    from tkc.debug.pipelines import option_names, summary_of
+    from xdsl.transforms import get_all_passes
+
+    from tkc.debug.pipelines import option_names, registered_passes, summary_of
     from tkc.passes.pipeline import OPTIONAL, PASSES
 
+    others = sorted(registered_passes().keys() - get_all_passes().keys() - PASSES.keys())
     rows: list[dict[str, Any]] = [
         {
             "name": name,
@@ -76,13 +83,21 @@ def _list_passes() -> Report:
             "options": option_names(name),
             "optional": name in OPTIONAL,
         }
-        for name in PASSES
+        for name in (*PASSES, *others)
     ]
-    lines: list[str] = []
-    for row in rows:
-        lines.append(f"{row['name']:<17}{'*' if row['optional'] else ' '} {row['summary']}")
-        lines += [f"{'':<19}options: {', '.join(row['options'])}"] if row["options"] else []
-    return Report("\n".join([*lines, "", "* can be given to --disable-pass"]), {"passes": rows})
+    cells = [
+        (row["name"], "*" * row["optional"] + "+" * (row["name"] in others), row["summary"] + listing)
+        for row in rows
+        for listing in [f"\noptions: {', '.join(row['options'])}" * bool(row["options"])]
+    ]
+    notes = ["", "* can be given to --disable-pass", *["+ from another package, for -p"] * bool(others)]
+    return Report("\n".join(table(cells, "<<<") + notes), {"passes": rows})
+
+
+def _timing_table(steps: list[Step]) -> list[str]:
+    total = sum(step.seconds for step in steps)
+    times = [*((step.name, step.seconds) for step in steps[1:]), ("total", total)]
+    return table([(f"{s * 1000:.1f} ms", f"{s / (total or 1):.0%}", name) for name, s in times], ">><")
 
 
 def _optimise(args: Namespace, text: str) -> Report:
@@ -95,7 +110,7 @@ def _optimise(args: Namespace, text: str) -> Report:
     history, subject, failure = History(args.locations), None, None
     early: dict[str, UsageError] = {}
     try:
-        subject = subjects.subject_of(args, text)
+        subject = subjects.subject_of(args, text=text)
         passes = subjects.passes_of(args, subject)
         early = subjects.too_early(subject, passes)
         _record(args, subject, passes, history)
@@ -108,18 +123,22 @@ def _optimise(args: Namespace, text: str) -> Report:
             raise early[crash.culprit.name] from None
         failure = internal_error(crash, args.words)
     if args.html is not None and subject is not None and history.steps:
-        write_file(args.html, render_page(subject, history.steps, failure).encode())
+        write_file(args.html, render_page(subject, history.steps, failure))
     warnings = ["{0.message}; {0.help}".format(mistake.diagnostics[0]) for mistake in early.values()]
     return replace(_report(args, history, subject.texts if subject else {}, failure), warnings=warnings)
 
 
 def _record(args: Namespace, subject: Subject, passes: list[ModulePass], history: History) -> None:
     from tkc.debug.watch import Watch
+    from tkc.dialects.text import verify_ir
+    from tkc.passes.pipeline import PASSES
 
     def after(done: ModulePass, module: ModuleOp) -> None:
         progress.show(f"running passes, past `{done.name}`")
         if watch is not None:
             watch(done, module)
+        elif done.name not in PASSES:
+            verify_ir(module)
 
     progress.show("running passes")
     with quoting(subject.texts):
@@ -128,14 +147,14 @@ def _record(args: Namespace, subject: Subject, passes: list[ModulePass], history
 
 
 def _report(args: Namespace, history: History, texts: dict[str, str], failure: KernelError | None) -> Report:
-    from tkc.debug.history import dumps, timing_table
+    from tkc.debug.history import dumps
 
     steps, shows_all = history.steps, args.print_after_all or args.diff
     ir = None if failure else steps[-1].ir
     log = [
         each.render(texts, f"remark ({step.name})") for step in steps for each in step.remarks if args.remarks
     ]
-    log += [timing_table(steps)] if args.time_passes and steps else []
+    log += _timing_table(steps) if args.time_passes and steps else []
     log += [str(failure)] if failure else []
     passes = [
         {"name": step.name, "seconds": step.seconds, "remarks": [describe(each) for each in step.remarks]}

@@ -16,7 +16,7 @@ from tkc.formats import Precision
 from tkc.targets import TARGETS
 
 if TYPE_CHECKING:
-    from tkc.driver import Compiled, Job, Options
+    from tkc.driver import Compiled, Options, Subject
     from tkc.rounding import Array
 
 T = TypeVar("T")
@@ -56,9 +56,10 @@ def add_data_options(parser: ArgumentParser) -> None:
 
 
 def options_of(args: Namespace) -> Options:
+    """On ttnn, the device gives the target and the grid that the command line leaves open."""
     from tkc.driver import Options
 
-    return Options(
+    chosen = Options(
         kernel=args.kernel,
         defines=by_name(args.defines, "-D"),
         target=args.target or Options.target,
@@ -68,41 +69,29 @@ def options_of(args: Namespace) -> Options:
         disabled=tuple(args.disabled),
         l1_budget=args.l1_budget,
     )
-
-
-def options_for_backend(args: Namespace) -> Options:
-    """On ttnn, the device gives the target and the grid that the command line leaves open."""
+    if getattr(args, "backend", None) != "ttnn":
+        return chosen
     from tkc.execution import device_options
 
-    chosen = options_of(args)
-    if args.backend != "ttnn":
-        return chosen
     divert_native_output()
     return replace(chosen, **device_options(args.target, args.grid))
 
 
-def job_of(args: Namespace) -> Job:
-    from tkc.driver import prepare, read_source
-
-    options = options_of(args)
-    return prepare(read_source(args.file), options)
-
-
-def compile_with_progress(job: Job) -> Compiled:
+def compile_with_progress(job: Subject) -> Compiled:
     from tkc.driver import compile_job
 
     progress.show("planning")
     return compile_job(job, lambda done, _: progress.show(f"compiling, past `{done.name}`"))
 
 
-def heading(job: Job) -> str:
+def heading(job: Subject) -> str:
     sizes = ", ".join(f"{name}={size}" for name, size in job.dims.items())
-    return f"{job.kernel.name}{f' ({sizes})' if sizes else ''} for {job.options.target}"
+    return f"{job.name}{f' ({sizes})' if sizes else ''} for {job.options.target}"
 
 
-def identity(job: Job) -> dict[str, Any]:
+def identity(job: Subject) -> dict[str, Any]:
     """What a JSON report starts with."""
-    return {"kernel": job.kernel.name, "dims": job.dims, "target": job.options.target}
+    return {"kernel": job.name, "dims": job.dims, "target": job.options.target}
 
 
 def named(what: str, convert: Callable[[str], object]) -> dict[str, Any]:

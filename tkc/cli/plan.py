@@ -28,39 +28,37 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> Report:
     from tkc.dialects.tile import kernel_of
+    from tkc.driver import prepare, read_source
     from tkc.plan_graph import draw
-    from tkc.schedule import write_schedule
 
-    job = options.job_of(args)
+    job = prepare(read_source(args.file), options.options_of(args))
     if args.top:
         return _ranking(job, args.top)
     compiled = options.compile_with_progress(job)
-    text = write_schedule(compiled.schedule, job.kernel.name, job.options.target, job.dims)
-    data = options.identity(job) | {"schedule": text, "choices": _choices(compiled.schedule)}
+    data = options.identity(job) | _described(job, compiled.schedule)
     if args.dot:
-        text = data["dot"] = draw(kernel_of(compiled.module))
-    return Report(text, data)
+        data["dot"] = draw(kernel_of(compiled.module))
+    return Report(data.get("dot", data["schedule"]), data)
 
 
 def _ranking(job: Job, count: int) -> Report:
     from tkc.driver import rank_schedules
-    from tkc.schedule import write_schedule
 
     progress.show("planning")
     plans: list[dict[str, Any]] = []
     sections: list[str] = []
     for rank, (schedule, us) in enumerate(rank_schedules(job, count), 1):
-        text = write_schedule(schedule, job.kernel.name, job.options.target, job.dims)
-        plans.append({"schedule": text, "choices": _choices(schedule), "modelled_us": us})
+        plans.append(_described(job, schedule) | {"modelled_us": us})
         title = "The chosen plan" if rank == 1 else f"Runner-up {rank - 1}"
-        sections.append(f"# {title}{f', modelled at {us:,.1f} us' if us else ''}\n{text}")
+        sections.append(f"# {title}{f', modelled at {us:,.1f} us' if us else ''}\n{plans[-1]['schedule']}")
     return Report("\n".join(sections), options.identity(job) | plans[0] | {"runners_up": plans[1:]})
 
 
-def _choices(schedule: Schedule) -> list[dict[str, Any]]:
-    from tkc.schedule.writer import spell
+def _described(job: Job, schedule: Schedule) -> dict[str, Any]:
+    from tkc.schedule.writer import spell, write_schedule
 
-    return [
+    choices = [
         key._asdict() | {"value": spell(value), "reason": schedule.reasons.get(key)}
         for key, value in schedule.answers.items()
     ]
+    return {"schedule": write_schedule(schedule, job.name, job.options.target, job.dims), "choices": choices}

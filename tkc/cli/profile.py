@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from tkc.cli import options, progress
+from tkc.cli import options, progress, subjects
 from tkc.cli.report import Report, UsageError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    options.add_kernel_options(parser)
+    subjects.add_arguments(parser)
     parser.add_argument(
         "--mode",
         choices=("engine", "roofline"),
@@ -22,11 +22,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--backend", choices=("sim", "ttnn"), default="sim", help="ttnn also measures a card")
     parser.add_argument("--html", metavar="OUT", help="write one self-contained page")
     parser.add_argument("--trace", metavar="OUT", help="write a trace for Perfetto")
-    options.add_compile_options(parser)
 
 
 def run(args: Namespace) -> Report:
-    from tkc.driver import prepare, read_source
     from tkc.files import write_file
     from tkc.profile import Mode, compile_unproved, profile_of
     from tkc.profile.page import render_page
@@ -38,18 +36,18 @@ def run(args: Namespace) -> Report:
     if files and args.mode == Mode.ROOFLINE:
         raise UsageError("--html and --trace show the engine's run", "leave out `--mode roofline`")
     options.check_outputs(args, [path for path, _ in files], "--html and --trace")
-    source, measured = read_source(args.file), None
+    measured = None
     if args.backend == "ttnn":
         from tkc.profile.measure import measured_us, require_card
 
         require_card()
         # What reaches a card is proved first.
-        compiled = options.compile_with_progress(prepare(source, options.options_for_backend(args)))
+        compiled = options.compile_with_progress(subjects.subject_of(args))
         progress.show("measuring")
         measured = measured_us(compiled)
     else:
         progress.show("planning")
-        compiled = compile_unproved(prepare(source, options.options_of(args)))
+        compiled = compile_unproved(subjects.subject_of(args))
     progress.show("timing")
     profile = profile_of(compiled, Mode(args.mode), measured)
     for path, render in files:

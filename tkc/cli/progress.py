@@ -3,43 +3,39 @@
 from __future__ import annotations
 
 import sys
-import threading
-import time
 from collections.abc import Generator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-_QUIET_SECONDS = 0.5
-_ERASE_LINE = "\r\x1b[K"
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
-_activity = ""
+_lines: list[Progress] = []
 
 
 def show(activity: str) -> None:
-    global _activity
-    _activity = activity
+    for line in _lines:
+        line.update(line.task_ids[0], description=activity, visible=True)
 
 
 @contextmanager
 def on_terminal() -> Generator[None]:
-    show("")
     if not sys.stderr.isatty():
         yield
         return
-    finished = threading.Event()
-    ticker = threading.Thread(target=_tick, args=(finished,), daemon=True)
-    ticker.start()
+    from rich.console import Console
+    from rich.progress import Progress, TextColumn
+
+    text, console = (
+        TextColumn("{task.description} ... {task.elapsed:.0f} s", markup=False),
+        Console(stderr=True),
+    )
+    line = Progress(text, console=console, refresh_per_second=2, transient=True, redirect_stdout=False)
+    line.add_task("", visible=False)
+    _lines.append(line)
     try:
-        yield
+        with line:
+            console.show_cursor()  # A signal would leave it hidden.
+            yield
     finally:
-        finished.set()
-        ticker.join()
-
-
-def _tick(finished: threading.Event) -> None:
-    start, line = time.monotonic(), ""
-    while not finished.wait(_QUIET_SECONDS):
-        if _activity:
-            line = f"{_activity} ... {time.monotonic() - start:.0f} s"
-            print(_ERASE_LINE + line, end="", file=sys.stderr, flush=True)
-    if line:
-        print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
+        _lines.clear()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Mapping, Sequence
@@ -15,16 +16,12 @@ from tkc.diagnostics import KernelError
 if TYPE_CHECKING:
     from xdsl.passes import ModulePass
 
-    from tkc.debug.subject import Subject
+    from tkc.driver import Subject
 
 _STDIN = "<stdin>"
-_SOURCE_ONLY = {
-    "kernel": "--kernel",
-    "defines": "-D",
-    "target": "--target",
-    "grid": "--grid",
-    "precision": "--precision",
-    "schedule": "--schedule",
+_IR_START = re.compile(r'\s*(//|"?(builtin|tile)\.)')
+_SOURCE_ONLY = {"defines": "-D"} | {
+    name: f"--{name}" for name in ("kernel", "target", "grid", "precision", "schedule")
 }
 
 
@@ -52,11 +49,11 @@ def add_pass_options(parser: ArgumentParser) -> None:
 
 def passes_of(args: Namespace, subject: Subject) -> list[ModulePass]:
     from tkc.debug.pipelines import parse_passes, stop_after
+    from tkc.driver import check_fits_card
 
+    check_fits_card(subject)
     try:
-        passes = (
-            subject.passes if args.passes is None else parse_passes(args.passes, options.options_of(args))
-        )
+        passes = subject.passes if args.passes is None else parse_passes(args.passes, subject.options)
         return passes if args.stop_after is None else stop_after(passes, args.stop_after)
     except KernelError as failure:
         raise UsageError(failure.diagnostics[0].message, failure.diagnostics[0].help) from None
@@ -64,7 +61,7 @@ def passes_of(args: Namespace, subject: Subject) -> list[ModulePass]:
 
 def too_early(subject: Subject, passes: Sequence[ModulePass]) -> dict[str, UsageError]:
     """The passes that `-p` runs on IR that is not yet theirs."""
-    from tkc.debug.levels import missing_lowerings
+    from tkc.passes.levels import missing_lowerings
 
     return {
         name: UsageError(
@@ -88,10 +85,16 @@ def read(args: Namespace) -> str:
     return read_stream(sys.stdin.buffer, _STDIN) if args.file == "-" else read_text(args.file)
 
 
-def subject_of(args: Namespace, text: str, shapes: Mapping[str, tuple[int, ...]] | None = None) -> Subject:
-    from tkc.debug.subject import is_ir, load_subject
+def subject_of(
+    args: Namespace, shapes: Mapping[str, tuple[int, ...]] | None = None, text: str | None = None
+) -> Subject:
+    """`text` is a part of the file, to take in place of the whole."""
+    from tkc.driver import prepare, prepare_ir
+    from tkc.frontend import parse
 
-    file = _STDIN if args.file == "-" else args.file
-    if is_ir(text, file) and (given := [flag for name, flag in _SOURCE_ONLY.items() if getattr(args, name)]):
+    file, text = _STDIN if args.file == "-" else args.file, read(args) if text is None else text
+    if not file.endswith(".mlir") and (file.endswith(".tk") or not _IR_START.match(text)):
+        return prepare(parse(text, file), options.options_of(args), shapes)
+    if given := [flag for name, flag in _SOURCE_ONLY.items() if getattr(args, name)]:
         raise UsageError(f"{given[0]} applies to source, and {file} is IR")
-    return load_subject(text, file, options.options_of(args), shapes)
+    return prepare_ir(text, file, options.options_of(args))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from tkc.cli import options, progress
 from tkc.cli.report import Report, UsageError
-from tkc.words import plural
+from tkc.formatting import plural
 
 if TYPE_CHECKING:
     from tkc.train.layers import Definition
@@ -112,7 +112,7 @@ def _definitions(
     from tkc.train.layers import Definition
     from tkc.train.samples import check_repeatable, squared_error
 
-    source, chosen = read_source(args.file), options.options_for_backend(args)
+    source, chosen = read_source(args.file), options.options_of(args)
     kernel = source.pick_kernel(chosen.kernel)
     by_name = {name.rpartition(".")[2]: shape for name, shape in shapes.items()}
     known = {each.name: by_name[each.name] for each in kernel.inputs if each.name in by_name}

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from io import StringIO
+from itertools import pairwise
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
@@ -84,32 +85,11 @@ class _OriginPrinter(Printer):
         super().print_op(op)
 
 
-def diff(before: Step, after: Step) -> str:
-    lines = difflib.unified_diff(
-        before.ir.splitlines(True), after.ir.splitlines(True), before.name, after.name
-    )
-    return "".join(lines)
-
-
 def dumps(steps: Sequence[Step], as_diffs: bool) -> str:
     """Every step under a heading: whole, or as its change from the one before."""
-    parts: list[str] = []
-    for number, step in enumerate(steps):
-        if number == 0:
-            parts.append(f"// IR before any pass\n{step.ir}")
-        elif as_diffs:
-            change = diff(steps[number - 1], step)
-            parts.append(
-                f"// IR after {step.name}\n{change}" if change else f"// IR after {step.name}: no change\n"
-            )
-        else:
-            parts.append(f"// IR after {step.name}\n{step.ir}")
+    parts = [f"// IR before any pass\n{step.ir}" for step in steps[:1]]
+    for old, new in pairwise(steps):
+        change = difflib.unified_diff(old.ir.splitlines(True), new.ir.splitlines(True), old.name, new.name)
+        text = "".join(change) if as_diffs else new.ir
+        parts.append(f"// IR after {new.name}{'' if text else ': no change'}\n{text}")
     return "\n".join(parts)
-
-
-def timing_table(steps: Sequence[Step]) -> str:
-    total = sum(step.seconds for step in steps)
-    rows = [*((step.name, step.seconds) for step in steps[1:]), ("total", total)]
-    return "\n".join(
-        f"{seconds * 1000:9.1f} ms {seconds / (total or 1):5.0%}  {name}" for name, seconds in rows
-    )

@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
-from pathlib import Path
-from string import Template
 from typing import Any
 
 from tkc.backends.tensix.emit import emit
 from tkc.debug.history import INPUT, Step
-from tkc.debug.levels import is_finished
 from tkc.debug.pipelines import summary_of
-from tkc.debug.subject import Subject, is_ir
 from tkc.diagnostics import KernelError, Span
 from tkc.dialects import tile
+from tkc.driver import Job, Subject
+from tkc.pages import self_contained_page
+from tkc.passes.levels import is_finished
 from tkc.placement import Thread
 
-_HERE = Path(__file__).parent
 _VALUE_NAME = re.compile(r"%[\w.]+")
 
 
-def render_page(subject: Subject, steps: Sequence[Step], failure: KernelError | None) -> str:
+def render_page(subject: Subject, steps: Sequence[Step], failure: KernelError | None) -> bytes:
     """The user's text is only ever JSON here, and the page's script only ever makes text nodes of it."""
     kernel = tile.kernel_of(subject.module)
     data = {
@@ -31,15 +28,12 @@ def render_page(subject: Subject, steps: Sequence[Step], failure: KernelError | 
         "target": kernel.target.name,
         "file": subject.file,
         "source": subject.texts[subject.file].removesuffix("\n").split("\n"),
-        "sourceIsIr": is_ir(subject.texts[subject.file], subject.file),
+        "sourceIsIr": not isinstance(subject, Job),
         "steps": [_step(step, steps[max(n - 1, 0)], subject.file) for n, step in enumerate(steps)],
         "cpp": {} if failure else _kernel_files(subject),
         "failure": str(failure) if failure else None,
     }
-    template, style, script = ((_HERE / f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js"))
-    return Template(template).substitute(
-        style=style, script=script, data=json.dumps(data).replace("<", "\\u003c")
-    )
+    return self_contained_page("tkc.debug", ("page.js",), data)
 
 
 def _step(step: Step, before: Step, file: str) -> dict[str, Any]:

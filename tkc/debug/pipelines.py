@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 
 from xdsl.passes import ModulePass
@@ -24,12 +24,32 @@ def parse_passes(text: str, options: Options) -> list[ModulePass]:
     except (ArgSpecParseError, ValueError):
         raise error(f"`{text}` is not a pipeline", help="write `pass,pass{option=1 option=2}`") from None
     usual = {each.name: each for each in pipeline(options.disabled, options.l1_budget)}
-    for spec in specs:
-        if spec.name not in PASSES:
-            raise error(f"there is no pass `{spec.name}`", help=did_you_mean(spec.name, PASSES) or _SEE_LIST)
     return [
-        _configured(spec) if spec.parameters else usual[spec.name] for spec in specs if spec.name in usual
+        usual[spec.name] if spec.name in usual and not spec.parameters else _configured(spec)
+        for spec in specs
+        if spec.name not in options.disabled
     ]
+
+
+def registered_passes() -> dict[str, Callable[[], type[ModulePass]]]:
+    """Those of every package that registers some with xDSL, which has many of its own."""
+    from xdsl.universe import Universe
+
+    try:
+        return Universe.get_multiverse().all_passes
+    except Exception as failure:
+        raise error(f"a package's `xdsl.universe` entry point fails: {failure!r}") from failure
+
+
+def pass_named(name: str) -> type[ModulePass]:
+    if name in PASSES:
+        return PASSES[name]
+    if name not in (others := registered_passes()):
+        raise error(f"there is no pass `{name}`", help=did_you_mean(name, {*PASSES, *others}) or _SEE_LIST)
+    try:
+        return others[name]()
+    except Exception as failure:
+        raise error(f"the package that registers `{name}` cannot load it: {failure!r}") from failure
 
 
 def stop_after(passes: Sequence[ModulePass], name: str) -> list[ModulePass]:
@@ -40,18 +60,19 @@ def stop_after(passes: Sequence[ModulePass], name: str) -> list[ModulePass]:
 
 
 def option_names(name: str) -> list[str]:
-    return [field.name.replace("_", "-") for field in fields(PASSES[name])]
+    return [field.name.replace("_", "-") for field in fields(pass_named(name))]
 
 
 def summary_of(name: str) -> str:
-    """What a pass's file says of it first, after its name."""
-    first_paragraph = (inspect.getdoc(inspect.getmodule(PASSES[name])) or "").partition("\n\n")[0]
+    """What a pass's file says of it first, after its name. Another package's pass has its own docstring."""
+    described = inspect.getmodule(PASSES[name]) if name in PASSES else pass_named(name)
+    first_paragraph = (inspect.getdoc(described) or "").partition("\n\n")[0]
     return " ".join(first_paragraph.split()).removeprefix(f"`{name}`: ")
 
 
 def _configured(spec: ArgSpec) -> ModulePass:
     try:
-        return PASSES[spec.name].from_spec(spec)
+        return pass_named(spec.name).from_spec(spec)
     except ValueError:
         help = f"its options are: {', '.join(option_names(spec.name)) or 'none'}"
         raise error(f"`{spec}` has an unknown option, or a value of the wrong type", help=help) from None

@@ -13,10 +13,14 @@ from tkc import __version__
 from tkc.diagnostics import KernelError, error
 from tkc.dialects.text import print_ir
 from tkc.driver import PassCrash
+from tkc.passes.pipeline import PASSES
 
 
 def internal_error(failure: Exception, words: Sequence[str]) -> KernelError:
     """`words` are the arguments of the command that failed."""
+    if isinstance(failure, PassCrash) and failure.culprit.name not in PASSES and failure.__cause__:
+        place = traceback.extract_tb(failure.__cause__.__traceback__)[-1]
+        return error(f"{failure}, at {place.filename}:{place.lineno}", help="that pass is not one of tkc's")
     summary = str(failure) if isinstance(failure, PassCrash) else f"{type(failure).__name__}: {failure}"
     try:
         help = f"please report it, with the reproducer {write_reproducer(failure, words)}"

@@ -16,7 +16,6 @@ from tkc.backends import numpy as numpy_backend
 from tkc.backends.engine.checks.form import check_form
 from tkc.backends.engine.limits import check_limits
 from tkc.backends.engine.proof import prove_programs
-from tkc.debug.levels import is_device_code, lacks_inits
 from tkc.diagnostics import Diagnostic, KernelError, error
 from tkc.dialects import tile
 from tkc.dialects.text import verify_ir
@@ -25,6 +24,7 @@ from tkc.formats import DType, Precision
 from tkc.host_memory import check_fits_host
 from tkc.passes.check import Check
 from tkc.passes.insert_inits import InsertInits
+from tkc.passes.levels import is_device_code, lacks_inits
 from tkc.random_inputs import random_inputs
 from tkc.rounding import Array
 

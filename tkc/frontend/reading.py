@@ -1,6 +1,6 @@
 """Reads text files as people save them."""
 
-import codecs
+import json
 import os
 from typing import BinaryIO
 
@@ -23,7 +23,7 @@ def read_stream(stream: BinaryIO, name: str) -> str:
     if len(data) > MAX_FILE_BYTES:
         raise error(f"{name} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
     # A comment in a legacy code page does no harm. Anywhere else, the parser points at the bad character.
-    text = data.decode(_encoding(data), errors="replace")
+    text = data.decode(json.detect_encoding(data), errors="replace")
     if "\0" in text:
         raise error(f"{name} is not a text file", help="save it as UTF-8")
     return normalise(text)
@@ -31,14 +31,3 @@ def read_stream(stream: BinaryIO, name: str) -> str:
 
 def normalise(text: str) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _encoding(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # Without a mark, UTF-16 shows in the zero high byte of the first character, which is always ASCII.
-    if b"\0" in data[:2]:
-        return "utf-16-le" if data[0] else "utf-16-be"
-    return "utf-8"

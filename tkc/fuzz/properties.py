@@ -15,13 +15,13 @@ from xdsl.passes import ModulePass
 from tkc.backends import numpy as numpy_backend
 from tkc.backends.sim import simulate
 from tkc.backends.tensix.emit import emit
-from tkc.debug.levels import is_device_code
 from tkc.diagnostics import KernelError
 from tkc.dialects.text import parse_ir, print_ir, verify_ir
 from tkc.dialects.tile import kernel_of
 from tkc.driver import Job, compile_job
 from tkc.fuzz.case import Case
 from tkc.fuzz.oracle import error_of, expected, outside, value_of
+from tkc.passes.levels import is_device_code
 from tkc.rounding import Array
 
 Launch = Callable[[Case, ModuleOp, Mapping[str, Array], Mapping[str, float]], dict[str, Array]]

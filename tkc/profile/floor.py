@@ -4,31 +4,41 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import astuple, dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from tkc.dialects import dst, tile
-from tkc.dialects.base import label_of, ops_in
+from tkc.dialects.base import label_of, ops_in, tensor_of
 from tkc.dialects.functions import Accuracy
-from tkc.dialects.records import Role
+from tkc.dialects.records import Role, Storage
 from tkc.driver import Compiled
-from tkc.formats import TILE, Precision
-from tkc.passes.base import producer
+from tkc.formats import TILE, DType
+from tkc.passes.base import behind_views
 from tkc.profile.needs import Needs
 from tkc.targets import Target
 
 _SFPU_LANES = 32
+_SCANNED = {
+    prefix + name
+    for prefix in ("", "i")
+    for name in ("add", "sub", "mul", "neg", "copy", "maximum", "minimum")
+}
+"""A recurrence of only these functions can be a parallel scan or a tree, so its rounds need not be serial."""
 
 
 @dataclass(frozen=True)
 class Floor:
     us: float
-    """The largest of the next three."""
+    """A launch, and the largest of the four after that."""
+    launch_us: float
     fpu_us: float
     sfpu_us: float
     dram_us: float
+    serial_us: float
+    """The rounds of a loop that must wait for each other, however little work each has."""
     math_us: float
     """The FPU and the SFPU in turn, as one math thread drives them. Overlapping them could beat it."""
     flops: float
@@ -52,57 +62,81 @@ def kernel_floor(compiled: Compiled) -> Floor:
     roles = {name: op.role.data for name, op in kernel.tensors.items()}
     read = [name for name, role in roles.items() if role in (Role.INPUT, Role.INOUT)]
     written = [name for name, role in roles.items() if role in (Role.OUTPUT, Role.INOUT)]
-    return _floor(compiled, compiled.job.module, kernel.programs, read, written)
+    return _floor(compiled, [compiled.job.module], kernel.programs, read, written)
 
 
 def program_floor(compiled: Compiled, stages: Sequence[tile.StageOp], program: tile.ProgramOp) -> Floor:
     """A program must also move the temporaries that its stages load and store."""
     tensors = tile.kernel_of(program).tensors
-    floors = [_floor(compiled, stage, [program], tensors, tensors) for stage in stages]
-    total = Floor(*map(sum, zip(*map(astuple, floors), strict=True)))
-    return replace(total, us=max(total.fpu_us, total.sfpu_us, total.dram_us))
+    return _floor(compiled, stages, [program], tensors, tensors)
 
 
 def _floor(
     compiled: Compiled,
-    work: Operation,
+    work: Sequence[Operation],
     programs: Sequence[tile.ProgramOp],
     read: Collection[str],
     written: Collection[str],
 ) -> Floor:
     kernel, needs, cores = tile.kernel_of(compiled.module), Needs(work), available_cores(compiled)
-    target = kernel.target
-    products = {op: needs.tile_products(op) for op in ops_in(work, tile.MatmulOp) if _needs_fpu(op)}
-    phases = sum(count * _fewest_phases(op, programs) for op, count in products.items())
-    fpu_us = microseconds(target, phases * target.compute.matmul_phase_cycles / cores)
-
-    accuracy = Accuracy.FINE if kernel.precision.data is Precision.EXACT else Accuracy.COARSE
-    elements = {op: needs.elements(op.result) for op in ops_in(work, tile.MapOp)}
-    # The packer can add, so a sum need not visit the SFPU.
-    lane_cycles = sum(
-        count * op.function.routine(accuracy).least_cycles
-        for op, count in elements.items()
-        if op.function.name != "add"
+    target, ops = kernel.target, [op for each in work for op in each.walk()]
+    products = {op: needs.tile_products(op) for op in ops if isinstance(op, tile.MatmulOp) and _needs_fpu(op)}
+    each_product = {op: _fewest_phases(op, programs) * target.compute.matmul_phase_cycles for op in products}
+    fpu_us = microseconds(target, sum(products[op] * each_product[op] for op in products) / cores)
+    elements = {op: needs.elements(op.result) for op in ops if isinstance(op, tile.MapOp)}
+    sfpu_us = microseconds(
+        target, sum(n * _vector_cycles(op) for op, n in elements.items()) / _SFPU_LANES / cores
     )
-    sfpu_us = microseconds(target, lane_cycles / _SFPU_LANES / cores)
 
-    loads = [(op.tensor.data, needs.elements(op.result)) for op in ops_in(work, tile.LoadOp)]
-    stores = [(op.destination.data.symbol, needs.stored(op)) for op in ops_in(work, tile.StoreOp)]
+    loads = [(op.tensor.data, needs.elements(op.result)) for op in ops if isinstance(op, tile.LoadOp)]
+    stores = [(op.destination.data.symbol, needs.stored(op)) for op in ops if isinstance(op, tile.StoreOp)]
     nbytes = _dram_bytes(kernel, loads, read) + _dram_bytes(kernel, stores, written)
     dram_us = nbytes / target.dram_peak_gb_s / 1000
-    flops = 2 * TILE**3 * sum(products.values()) + sum(elements.values())
-    return Floor(max(fpu_us, sfpu_us, dram_us), fpu_us, sfpu_us, dram_us, fpu_us + sfpu_us, flops, nbytes)
+
+    # One vector, or one tile: a product's operand comes from L1, so it is packed and unpacked first.
+    rates, tile_bytes = target.compute, DType.BF16.tile_bytes
+    through_l1 = tile_bytes / rates.pack_bytes_per_cycle + tile_bytes / rates.unpack_bytes_per_cycle
+    latencies: dict[Operation, float] = {op: _vector_cycles(op) for op, n in elements.items() if n}
+    latencies |= {op: through_l1 + cycles for op, cycles in each_product.items() if products[op]}
+    for loop in reversed([op for op in ops if isinstance(op, tile.LoopOp)]):
+        latencies[loop] = _serial_cycles(loop, latencies)
+    serial_us = microseconds(
+        target, max((latencies[op] for op in ops if isinstance(op, tile.LoopOp)), default=0)
+    )
+
+    launch_us = microseconds(target, rates.launch_cycles * bool(programs))
+    parts, flops = (
+        (fpu_us, sfpu_us, dram_us, serial_us),
+        2 * TILE**3 * sum(products.values()) + sum(elements.values()),
+    )
+    return Floor(launch_us + max(parts), launch_us, *parts, fpu_us + sfpu_us, flops, nbytes)
+
+
+def _vector_cycles(op: tile.MapOp) -> float:
+    """The packer can add, so a sum need not visit the SFPU."""
+    return 0 if op.function.name == "add" else op.function.routine(Accuracy.COARSE).least_cycles
+
+
+def _serial_cycles(loop: tile.LoopOp, latencies: Mapping[Operation, float]) -> float:
+    """In each round, the longest chain from a carried value to its own next value."""
+    if loop.blocks is not None or loop.stop.data.variables:
+        return 0
+    longest = 0.0
+    for start, end in zip(loop.body.block.args, tile.yielded(loop.body), strict=False):
+        chains: dict[SSAValue, tuple[bool, float]] = {start: (False, 0.0)}
+        for op in loop.body.ops:
+            if before := [chains[value] for value in op.operands if value in chains]:
+                is_serial, cycles = max(before)
+                is_scanned = isinstance(op, tile.MapOp) and op.function.name in _SCANNED
+                is_serial |= op in latencies and not is_scanned
+                chains |= dict.fromkeys(op.results, (is_serial, cycles + latencies.get(op, 0)))
+        longest = max(longest, math.prod(chains.get(end, (0, 0))))
+    return longest * loop.stop.data.offset
 
 
 def _needs_fpu(op: tile.MatmulOp) -> bool:
     """A product with a Hadamard matrix can be done in far fewer steps, by butterflies."""
-    for value in op.operands:
-        source = producer(value)
-        while isinstance(source, tile.ViewOp):
-            source = producer(source.input)
-        if isinstance(source, tile.HadamardOp):
-            return False
-    return True
+    return not any(isinstance(behind_views(value), tile.HadamardOp) for value in op.operands)
 
 
 def _fewest_phases(product: tile.MatmulOp, programs: Sequence[tile.ProgramOp]) -> int:
@@ -117,9 +151,37 @@ def _fewest_phases(product: tile.MatmulOp, programs: Sequence[tile.ProgramOp]) -
 def _dram_bytes(
     kernel: tile.KernelOp, accesses: Sequence[tuple[str, float]], names: Collection[str]
 ) -> float:
-    """Each tensor once, without its padding."""
+    """Each tensor once. One that is moved in full is moved with its padding."""
     most = defaultdict[str, float](float)
     for name, elements in accesses:
         if name in names and not (storage := kernel.tensors[name].storage).memory.in_l1:
-            most[name] = max(most[name], elements * storage.tensor.dtype.tile_bytes / TILE**2)
+            share = elements / math.prod(storage.tensor.shape)
+            most[name] = max(most[name], storage.bytes * (1 if share >= 1 else share * filled_share(storage)))
     return sum(most.values())
+
+
+def filled_share(storage: Storage) -> float:
+    return math.prod(storage.tensor.shape) * storage.tensor.dtype.tile_bytes / TILE**2 / storage.bytes
+
+
+class Fill(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    cost: float
+    """In whole tiles, in any unit."""
+    share: float
+    """Of that, what is not padding."""
+
+
+def fills_of(stage: tile.StageOp, of_products: bool) -> list[Fill]:
+    """How full the tiles of a stage's products are, or else those of its functions, in SFPU cycles."""
+    needs, fills = Needs([stage]), list[Fill]()
+    for op in ops_in(stage, tile.MatmulOp) if of_products else ():
+        if tiles := needs.tile_products(op, folded=False):
+            shape = min((tensor_of(value).shape for value in op.operands), key=lambda sizes: min(sizes[-2:]))
+            fills.append(Fill(label_of(op), shape, tiles, needs.products(op) / tiles / TILE**3))
+    for op in () if of_products else ops_in(stage, tile.MapOp):
+        if len(shape := tensor_of(op.result).shape) > 1 and (lanes := needs.elements(op.result, padded=2)):
+            cycles = lanes * max(1, _vector_cycles(op)) / _SFPU_LANES
+            fills.append(Fill(label_of(op), shape, cycles, needs.elements(op.result) / lanes))
+    return fills

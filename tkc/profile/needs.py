@@ -24,40 +24,54 @@ Names = frozenset[str]
 
 
 class Needs:
-    """Of a kernel on whole tensors, or of one of its stages."""
+    """Of a kernel on whole tensors, or of some of its stages."""
 
-    def __init__(self, root: Operation) -> None:
+    def __init__(self, roots: Sequence[Operation]) -> None:
+        ops = [op for root in roots for op in root.walk()]
         self._varies: dict[SSAValue, Names] = {}
         self._shares = defaultdict[SSAValue, float](float)
-        for op in root.walk():
+        for op in ops:
             if isinstance(op, tile.LoopOp):
                 self._varies |= {arg: axes_of(arg) | {op.variable.data} for arg in op.body.block.args}
                 self._varies |= {value: axes_of(value) for value in op.outputs}
             elif op.results:
                 self._varies[op.results[0]] = self._variation(op)
-        for op in reversed(list(root.walk())):
+        for op in reversed(ops):
             for value, share in self._demands(op):
                 self._shares[value] = max(self._shares[value], min(1.0, share))
 
-    def elements(self, value: SSAValue) -> float:
-        """How many distinct elements of a value are needed, over all iterations of the loops around it."""
-        return self._shares[value] * self._size(value)
+    def elements(self, value: SSAValue, padded: int = 0) -> float:
+        """How many distinct elements of a value are needed, over all iterations of the loops around it.
+
+        A value that is needed in full has its last `padded` axes rounded up to whole tiles.
+        """
+        return self._shares[value] * self._size(value, padded * (self._shares[value] == 1))
 
     def stored(self, op: tile.StoreOp) -> float:
         """Every element is written, even if all are the same."""
         loops = frozenset[str]().union(*(start.variables for start in op.destination.data.index))
         return _count(op, tensor_of(op.value).dims, loops)
 
-    def tile_products(self, op: tile.MatmulOp) -> float:
-        """The FPU multiplies whole tiles, so a product that is needed in full is padded."""
-        share, depth = self._shares[op.result], tensor_of(op.lhs).dims[-1]
-        dims = self._varying_dims(op.result, padded=2 if share == 1 else 0)
-        return share * _count(op, [*dims, _padded(depth)], self._varies[op.result]) / TILE**3
+    def tile_products(self, op: tile.MatmulOp, *, folded: bool = True) -> float:
+        """The FPU multiplies whole tiles. Batches that meet the same matrix can be `folded` into its rows."""
+        share, depth = self._shares[op.result], _padded(tensor_of(op.lhs).dims[-1])
+        across, whole = (
+            _count(op, [*self._varying_dims(op.result, axes * (share == 1)), depth], self._varies[op.result])
+            for axes in (1, 2)
+        )
+        shares_matrix = folded and math.prod(tensor_of(op.rhs).shape[:-2]) == 1
+        batches = math.prod(tensor_of(op.result).shape[:-2]) if shares_matrix else 1
+        return share * max(across, whole / batches) / TILE**3
 
-    def _size(self, value: SSAValue) -> float:
+    def products(self, op: tile.MatmulOp) -> float:
+        """Of single elements."""
+        dims = [*self._varying_dims(op.result), tensor_of(op.lhs).dims[-1]]
+        return self._shares[op.result] * _count(op, dims, self._varies[op.result])
+
+    def _size(self, value: SSAValue, padded: int = 0) -> float:
         origin = value.owner if isinstance(value.owner, Operation) else value.owner.first_op
         assert origin is not None
-        return _count(origin, self._varying_dims(value), self._varies[value])
+        return _count(origin, self._varying_dims(value, padded), self._varies[value])
 
     def _varying_dims(self, value: SSAValue, padded: int = 0) -> list[Dim]:
         """With the last `padded` axes in whole tiles."""
@@ -83,14 +97,16 @@ class Needs:
                 left, right = (self._aligned(value, result) for value in op.operands)
                 return loops | left - {axis(rank - 1)} | right - {axis(rank - 2)}
             case tile.GatherOp():
-                return loops
+                indexed = (self._aligned(index, result, op.index_rank) for index in op.indices)
+                rest = self._aligned(op.table, result) - {axis(n) for n in range(op.index_rank)}
+                return loops.union(*indexed, rest & axes_of(result))
             case _:
                 return loops | axes_of(result)
 
-    def _aligned(self, operand: SSAValue, result: SSAValue) -> Names:
-        """The axes of the result along which a broadcast operand varies."""
+    def _aligned(self, operand: SSAValue, result: SSAValue, rank: int | None = None) -> Names:
+        """The axes of the result, or of its first `rank`, along which a broadcast operand varies."""
         dims, varies = tensor_of(operand).dims, self._varies[operand]
-        shift = len(tensor_of(result).dims) - len(dims)
+        shift = len(tensor_of(result).dims[:rank]) - len(dims)
         return frozenset(
             axis(n + shift) for n, dim in enumerate(dims) if axis(n) in varies and not dim.is_unit
         )
@@ -111,7 +127,8 @@ class Needs:
                 yield op.piece, 1 - unneeded / covered
                 yield op.base, 1 - unneeded - covered
             case tile.GatherOp():
-                # Every index might name the same element of the table.
+                # No plan can count on an index being repeated.
+                yield op.table, self.elements(op.result) / max(1, self._size(op.table))
                 yield from ((index, self._shares[op.result]) for index in op.indices)
             case _:
                 yield from ((value, self._shares[op.results[0]]) for value in op.operands)

@@ -5,11 +5,15 @@ function drawSummary() {
   document.title = `${summary.kernel}: tkc profile`;
   document.getElementById("kernel").textContent = summary.kernel;
   document.getElementById("subtitle").textContent = [summary.target, ...sizes].join(" · ");
-  const ratio = floor.us ? `, ${Number((summary.modelled_us / floor.us).toPrecision(3))}× the floor` : "";
+  const ratio = floor?.us ? `, ${Number((summary.modelled_us / floor.us).toPrecision(3))}× the floor` : "";
   const method = summary.extrapolated ? ", extrapolated" : "";
+  const needs = ["FPU", "SFPU", "DRAM", "serial", "launch"].flatMap((part) => {
+    const us = floor?.[`${part.toLowerCase()}_us`];
+    return us ? [`${part} ${duration(us, 3)}`] : [];
+  });
   const figures = [
     ["Modelled time", duration(summary.modelled_us), `${summary.cores} of ${chip.cores} cores${ratio}${method}`],
-    ["Floor", duration(floor.us), ["FPU", "SFPU", "DRAM"].map((unit) => `${unit} ${duration(floor[`${unit.toLowerCase()}_us`], 3)}`).join(", ")],
+    floor ? ["Floor", duration(floor.us), needs.join(", ")] : ["Floor", "unknown", "IR past tile does not say what is needed"],
     ["DRAM traffic", size(summary.dram_read_bytes + summary.dram_write_bytes), `${size(summary.dram_read_bytes)} read, ${size(summary.dram_write_bytes)} written`],
     ["L1 peak", size(l1.nbytes), `${percent(l1.nbytes / l1.capacity)} of a core; DRAM holds ${size(dram.nbytes)}`],
   ];
@@ -22,7 +26,7 @@ function drawSummary() {
 }
 
 function adviceItem({ change, effect, saving }) {
-  return html("li", {}, prose(`${change} ${effect} `), saving ? html("b", {}, `Up to ${percent(saving)} less time.`) : "");
+  return html("li", {}, prose(`${change} ${effect} `), html("b", {}, `About ${percent(saving)} less time.`));
 }
 
 function drawVerdict(program) {
@@ -38,8 +42,8 @@ function drawVerdict(program) {
     `Bound: ${program.findings[0].cause}`,
     findings,
     note(
-      `Program \`${program.name}\` on ${program.grid.join("×")} cores: ${duration(program.modelled_us)} modelled, against ` +
-        `a floor of ${duration(program.floor.us)}. That includes ${duration(program.launch_us)} to launch${gap}.`,
+      `Program \`${program.name}\` on ${program.grid.join("×")} cores: ${duration(program.modelled_us)} modelled` +
+        `${program.floor ? `, against a floor of ${duration(program.floor.us)}` : ""}. That includes ${duration(program.launch_us)} to launch${gap}.`,
     ),
   );
   const meters = Object.entries(program.utilisation).flatMap(([unit, share]) => [

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Sequence
-from importlib.resources import files
 from pathlib import PurePath
 from typing import Any
 
@@ -15,6 +13,7 @@ from tkc.backends.timing import routes
 from tkc.backends.timing.run import Trace
 from tkc.backends.timing.trace import Interval
 from tkc.dialects.tile import kernel_of
+from tkc.pages import self_contained_page
 from tkc.profile.activity import THREADS, Activities, Activity
 from tkc.profile.floor import available_cores
 from tkc.profile.report import Profile
@@ -31,13 +30,7 @@ Segment = tuple[float, Activity, float]
 
 
 def render_page(profile: Profile) -> bytes:
-    def asset(name: str) -> str:
-        return files("tkc.profile").joinpath(name).read_text(encoding="utf-8")
-
-    # With no `<` in it, no text can end the script element.
-    data = json.dumps(_data(profile), separators=(",", ":")).replace("<", "\\u003c")
-    parts = {"style": asset("page.css"), "data": data, "script": "\n".join(map(asset, _SCRIPTS))}
-    return asset("page.html").format_map(parts).encode()
+    return self_contained_page("tkc.profile", _SCRIPTS, _data(profile))
 
 
 def _data(profile: Profile) -> dict[str, Any]:

@@ -9,6 +9,7 @@ const HOLDS = {
 const MOST_ALLOCATIONS = 5;
 
 function drawRoofline(program) {
+  if (!program.floor) return section("roofline", "Roofline", note("IR past `tile` does not say what work is needed."));
   const { flops, dram_bytes: least, fpu_us: fpu, sfpu_us: sfpu } = program.floor;
   const inDram = program.traffic.filter((each) => each.in_dram);
   const moved = inDram.reduce((sum, each) => sum + each.read_bytes + each.written_bytes, 0);

@@ -5,19 +5,22 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
+from functools import partial
 from typing import Any
 
-from tkc.backends.engine.limits import buffer_bytes, check_limits
+from tkc.backends.engine.limits import check_limits
 from tkc.backends.engine.memory import live_tensors
 from tkc.backends.timing.run import ProgramTiming, Trace, program_timing, time_program, timing_of
 from tkc.backends.timing.transfer_time import host_link_cycles
 from tkc.backends.timing.wall import fpu_cycles_of, sustained_gap_cycles
 from tkc.diagnostics import quoting
 from tkc.dialects import tile
+from tkc.dialects.base import ops_in
 from tkc.dialects.records import Role
-from tkc.driver import Compiled, Job, compile_job
+from tkc.driver import Compiled, Subject, compile_job
 from tkc.passes.check import Check
 from tkc.placement import Thread
+from tkc.profile.advice import Adviser
 from tkc.profile.census import Census
 from tkc.profile.floor import Floor, available_cores, kernel_floor, microseconds, program_floor
 from tkc.profile.memory import Allocation, Peak, dram_allocations, l1_allocations, peak_of
@@ -26,6 +29,8 @@ from tkc.profile.usage import Usage, Utilisation
 from tkc.profile.verdict import Cause, Finding, findings_of
 
 _LEAST_STALL = 0.005
+_ADVICE_STEPS = 20_000
+"""Each piece of advice is timed, so its loops are shortened more than the profile's own."""
 
 
 class Mode(StrEnum):
@@ -64,7 +69,7 @@ class ProgramProfile:
     sustained_gap_us: float
     """What long runs of products take on a card beyond their cycles. Like the launch, it is in the time."""
     extrapolated: bool
-    floor: Floor
+    floor: Floor | None
     findings: list[Finding]
     utilisation: Utilisation
     stalls: list[Stall]
@@ -95,7 +100,8 @@ class Summary:
     mode: Mode
     modelled_us: float
     extrapolated: bool
-    floor: Floor
+    floor: Floor | None
+    """None for IR past `tile`, which no longer says what work is needed."""
     bound: Cause | None
     """That of the slowest program."""
     dram_read_bytes: int
@@ -124,7 +130,7 @@ class Profile:
     """One for each program; none in roofline mode."""
 
 
-def compile_unproved(job: Job) -> Compiled:
+def compile_unproved(job: Subject) -> Compiled:
     """Within the chip's limits, but without the proof, which a profile can do without."""
     options = replace(job.options, disabled=(*job.options.disabled, Check.name))
     module = compile_job(replace(job, options=options)).module
@@ -140,12 +146,12 @@ def profile_of(compiled: Compiled, mode: Mode = Mode.ENGINE, measured_us: float 
     with quoting(compiled.job.texts):
         timings = [_time(census, mode) for census in censuses]
     usages = [Usage(census, each.cycles, each.trace) for census, each in zip(censuses, timings, strict=True)]
-    live = live_tensors(kernel)
+    live, total = live_tensors(kernel), timing_of(timings)
+    adviser = Adviser(compiled, partial(_quick_us, mode=mode), total.modelled_us)
     programs = [
-        _profile_program(compiled, stages, each, usage, live[each.program])
+        _profile_program(compiled, stages, each, usage, live[each.program], adviser)
         for each, usage in zip(timings, usages, strict=True)
     ]
-    total = timing_of(timings)
     l1 = peak_of(((each.name, each.l1) for each in programs), target.l1_bytes)
     dram = peak_of(((each.name, each.dram) for each in programs), target.dram_banks * target.dram_bank_bytes)
     slowest = max(programs, key=lambda each: each.modelled_us, default=None)
@@ -156,7 +162,7 @@ def profile_of(compiled: Compiled, mode: Mode = Mode.ENGINE, measured_us: float 
         mode=mode,
         modelled_us=total.modelled_us,
         extrapolated=any(each.extrapolated for each in timings),
-        floor=kernel_floor(compiled),
+        floor=None if ops_in(compiled.job.module, tile.ProgramOp) else kernel_floor(compiled),
         bound=slowest.findings[0].cause if slowest else None,
         dram_read_bytes=total.dram_read_bytes,
         dram_write_bytes=total.dram_write_bytes,
@@ -180,20 +186,26 @@ def _time(census: Census, mode: Mode) -> ProgramTiming:
     return time_program(census.program, trace=True)
 
 
+def _quick_us(program: tile.ProgramOp, mode: Mode) -> float:
+    is_roofline = mode is Mode.ROOFLINE
+    return (
+        _time(Census(program), mode) if is_roofline else time_program(program, budget=_ADVICE_STEPS)
+    ).modelled_us
+
+
 def _profile_program(
     compiled: Compiled,
     stages: dict[str, tile.StageOp],
     timing: ProgramTiming,
     usage: Usage,
     live: list[tile.TensorOp],
+    adviser: Adviser,
 ) -> ProgramProfile:
     program, target = timing.program, usage.census.target
     width, height = program.grid.data
-    own = [stages[name] for name in teams_of(program) or [program.symbol.data]]
-    floor = program_floor(compiled, own, program)
-    tensors_in_l1 = timing.l1_peak_bytes - buffer_bytes(program)
-    l1_room = (compiled.job.options.l1_budget or target.l1_bytes) - tensors_in_l1
-    knobs = Knobs(stages[program.symbol.data], compiled, l1_room if len(own) == 1 else None)
+    own = [stages[name] for name in teams_of(program) or [program.symbol.data] if name in stages]
+    floor = program_floor(compiled, own, program) if own else None
+    knobs = Knobs(stages.get(program.symbol.data), compiled)
     return ProgramProfile(
         name=program.symbol.data,
         grid=(width, height),
@@ -203,7 +215,7 @@ def _profile_program(
         sustained_gap_us=microseconds(target, sustained_gap_cycles(target, fpu_cycles_of(program))),
         extrapolated=timing.extrapolated,
         floor=floor,
-        findings=findings_of(usage, floor, knobs, available_cores(compiled)),
+        findings=findings_of(usage, floor, knobs, available_cores(compiled), partial(adviser.saving, timing)),
         utilisation=usage.utilisation(),
         stalls=_stalls(usage, compiled.job.texts),
         traffic=_traffic(usage.census),

@@ -1,36 +1,31 @@
-"""The stage that each program came from, the schedule statements that would change it, and their gain."""
+"""The stage that each program came from, and the schedule statements that would change it."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
-from functools import cached_property
+from collections.abc import Iterable
 from itertools import takewhile
 from typing import cast
 
-from tkc.backends.engine.limits import buffer_bytes
 from tkc.backends.engine.state import Place
-from tkc.diagnostics import KernelError, Span
 from tkc.dialects import tile
 from tkc.dialects.attributes import ScheduleAttr
 from tkc.dialects.base import label_of, ops_in
 from tkc.dialects.index import CORE_X, CORE_Y
 from tkc.driver import Compiled, run_passes
-from tkc.passes.lowering import TO_DEVICE
-from tkc.passes.pipeline import pipeline
 from tkc.passes.plan import Plan
-from tkc.passes.tile import NeedsSpill, Tile, tile_stage
-from tkc.profile.census import Census
-from tkc.schedule import Choices, Key, Kind, Schedule, Spread, read_schedules
+from tkc.passes.tile import Tile, tile_stage
+from tkc.passes.tile.context import Survey
+from tkc.schedule import Choices, Key, Kind, Spread
 from tkc.schedule.writer import spell
 
 
 def stages_of(compiled: Compiled) -> dict[str, tile.StageOp]:
-    """By the names of their programs."""
-    module = compiled.job.module.clone()
+    """By the names of their programs. IR that was given past `tile` has none."""
+    module, passes = compiled.job.module.clone(), compiled.job.passes
+    if not any(isinstance(each, Tile) for each in passes):
+        return {}
     tile.kernel_of(module).schedule = ScheduleAttr(compiled.schedule)
-    before_tiling = takewhile(
-        lambda each: not isinstance(each, Tile), pipeline(compiled.job.options.disabled)
-    )
+    before_tiling = takewhile(lambda each: not isinstance(each, Tile), passes)
     run_passes(module, [each for each in before_tiling if not isinstance(each, Plan)])
     return {stage.symbol.data: stage for stage in ops_in(module, tile.StageOp)}
 
@@ -51,56 +46,14 @@ def teams_of(program: tile.ProgramOp) -> dict[str, list[Place]]:
     }
 
 
-class Statement(str):
-    """One line of a stage's schedule, in backticks."""
-
-    @property
-    def only_adds_overlap(self) -> bool:
-        """The roofline takes perfect overlap for granted, so it cannot see what such a statement gains."""
-        return self.startswith(f"`{Kind.DEPTH} ")
-
-
 class Knobs:
     """Most methods give a statement that differs from the stage's schedule, or nothing if there is none."""
 
-    def __init__(self, stage: tile.StageOp, compiled: Compiled, l1_room: int | None) -> None:
-        """`l1_room` is what its buffers may take; None for a streamed stage, which cannot be tried alone."""
-        self._stage, self._l1_room, self._disabled = stage, l1_room, compiled.job.options.disabled
-        self._choices = Choices(compiled.schedule, stage.symbol.data)
-        _, self._survey = tile_stage(stage, self._choices)
-        self._tensors = tile.kernel_of(stage).tensors
-
-    def saving(self, statement: Statement) -> float | None:
-        """The share of the stage's roofline time that it saves; None if the result would not compile."""
-        (block,) = read_schedules(f"schedule _ {{ {statement.strip('`')} }}", Span("<advice>", 1, 1))
-        changes = {
-            key._replace(stage=self._choices.stage): value for key, value in block.schedule.answers.items()
-        }
-        try:
-            changed = self._roofline_cycles(self._choices.made | changes)
-        except (KernelError, NeedsSpill):
-            return None
-        return None if changed is None or self._today is None else 1 - changed / self._today
-
-    @cached_property
-    def _today(self) -> float | None:
-        return self._roofline_cycles(self._choices.made)
-
-    def _roofline_cycles(self, answers: dict[Key, Hashable]) -> float | None:
-        if self._l1_room is None:
-            return None
-        kernel = tile.kernel_of(self._stage)
-        program, _ = tile_stage(self._stage, Choices(Schedule(answers), self._choices.stage))
-        kernel.body.block.add_op(program)
-        try:
-            for each in TO_DEVICE:
-                if each.name not in self._disabled:
-                    each.rewrite(program)
-            if buffer_bytes(program) > self._l1_room:
-                return None
-            return Census(program).roofline_cycles + kernel.target.compute.launch_cycles
-        finally:
-            program.detach()
+    def __init__(self, stage: tile.StageOp | None, compiled: Compiled) -> None:
+        self.stage = stage
+        self._choices = Choices(compiled.schedule, stage.symbol.data if stage else "")
+        self._survey = tile_stage(stage, self._choices)[1] if stage else Survey()
+        self._tensors = tile.kernel_of(compiled.module).tensors
 
     def chosen(self, kind: Kind, name: str = "") -> object:
         return self._choices.made.get(Key(self._choices.stage, kind, name))
@@ -163,4 +116,4 @@ class Knobs:
 
 
 def _statement(kind: Kind, clauses: list[str]) -> str:
-    return Statement(f"`{kind} {', '.join(clauses)}`") if clauses else ""
+    return f"`{kind} {', '.join(clauses)}`" if clauses else ""

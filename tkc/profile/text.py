@@ -7,16 +7,16 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
+from tkc.formatting import duration, plural, size, table, times
 from tkc.profile.floor import Floor
 from tkc.profile.memory import Peak
 from tkc.profile.report import Mode, ProgramProfile, Summary
-from tkc.words import duration, plural, size, table, times
 
 _WIDTH = 100
 _MOST_STALLS = 6
 _DETAILED_SHARE = 0.05
 """A program that takes less of the time than this gets one line."""
-_UNBREAKABLE = re.compile(r"`[^`]*`|Up to .*|\w+ [\d.]+(?:%| [KMG]?i?B\b| [mu]?s\b)")
+_UNBREAKABLE = re.compile(r"`[^`]*`|About \d+% less.*|\w+ [\d.]+(?:%| [KMG]?i?B\b| [mu]?s\b)")
 """A statement, or a figure with its name and unit."""
 _GLUE = "\N{NO-BREAK SPACE}"
 
@@ -37,7 +37,12 @@ def render_text(summary: Summary, heading: str) -> str:
     lines = [heading, *_overview(summary)]
     if len(summary.programs) > 1:
         rows = [
-            (each.name, duration(each.modelled_us), duration(each.floor.us), each.findings[0].cause)
+            (
+                each.name,
+                duration(each.modelled_us),
+                duration(each.floor.us) if each.floor else "-",
+                each.findings[0].cause,
+            )
             for each in summary.programs
         ]
         lines += ["", *_indented([("program", "modelled", "floor", "bound"), *rows], "<>><")]
@@ -108,10 +113,15 @@ def _program(program: ProgramProfile) -> Iterator[str]:
     ]
 
 
-def _floor(floor: Floor, modelled_us: float) -> str:
-    if not floor.us:
-        return "none: the kernel needs neither arithmetic nor DRAM"
+def _floor(floor: Floor | None, modelled_us: float) -> str:
+    if floor is None or not floor.us:
+        return (
+            "none: the kernel does nothing"
+            if floor
+            else "unknown: IR past `tile` does not say what work is needed"
+        )
     parts = {"FPU": floor.fpu_us, "SFPU": floor.sfpu_us, "DRAM": floor.dram_us}
+    parts |= {"serial rounds": floor.serial_us, "launch": floor.launch_us}
     needs = ", ".join(f"{unit} {duration(us)}" for unit, us in parts.items() if us)
     in_turn = f"; FPU and SFPU in turn {duration(floor.math_us)}" if floor.fpu_us and floor.sfpu_us else ""
     return f"{duration(floor.us)}, and the plan takes {times(modelled_us / floor.us)} that ({needs}{in_turn})"

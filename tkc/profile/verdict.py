@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -15,20 +15,20 @@ from tkc.dialects.base import ops_in
 from tkc.dialects.records import Role
 from tkc.dialects.tile import kernel_of
 from tkc.formats import Fidelity, Precision
+from tkc.formatting import listed, plural, size, times
 from tkc.placement import Sender, Thread
 from tkc.profile.activity import MOVING, Doing, Lane
-from tkc.profile.floor import Floor, microseconds
-from tkc.profile.stages import Knobs, Statement, teams_of
+from tkc.profile.advice import FAST, Advice
+from tkc.profile.floor import Fill, Floor, filled_share, fills_of, microseconds
+from tkc.profile.stages import Knobs, teams_of
 from tkc.profile.usage import Usage
 from tkc.schedule import Kind
 from tkc.schedule.choices import Deal
-from tkc.words import listed, plural, size, times
 
 _SATURATED = 0.7
 """A unit that is this busy explains why the threads that use it are busy too."""
 _NOTABLE = 0.15
 """A loss smaller than this share goes unsaid."""
-_LEAST_SAVING = 0.03
 
 
 class Cause(StrEnum):
@@ -46,21 +46,11 @@ class Cause(StrEnum):
     IDLE_CORES = "idle cores"
     UNEVEN = "uneven load"
     REPEATED = "repeated work"
+    PADDING = "tile padding"
     WAITING = "waiting for data"
 
 
-@dataclass(frozen=True)
-class Advice:
-    change: str
-    """A schedule statement or an option, in backticks, or else a phrase."""
-    effect: str
-    saving: float | None = None
-    """Of the program's time, by the roofline, if the change could be tried."""
-
-    def __str__(self) -> str:
-        return f"{self.change} {self.effect}" + (
-            f" Up to {self.saving:.0%} less time." if self.saving else ""
-        )
+_COMPUTE = Cause.FPU, Cause.SFPU, Cause.UNPACK, Cause.PACKER
 
 
 @dataclass(frozen=True)
@@ -70,30 +60,24 @@ class Finding:
     advice: tuple[Advice, ...]
 
 
-def findings_of(usage: Usage, floor: Floor, knobs: Knobs, cores: int) -> list[Finding]:
-    """The first is the bound, and the rest are other losses. `cores` is how many the chip offers."""
+def findings_of(
+    usage: Usage, floor: Floor | None, knobs: Knobs, cores: int, saving: Callable[[str], float]
+) -> list[Finding]:
+    """The first is the bound, and the rest are other losses. `cores` is how many the chip offers.
+
+    A statement that mends one thing may spoil another, so advice stays only if it has a `saving`.
+    """
     judge = _Judge(usage, floor, knobs, cores)
     bound = judge.bound()
     findings: list[Finding] = []
     for finding in (bound, *judge.losses(bound.cause)):
         given = {advice.change for earlier in findings for advice in earlier.advice}
-        fresh = (advice for advice in finding.advice if advice.change not in given)
-        findings.append(replace(finding, advice=_worthwhile(fresh, knobs)))
+        tried = (
+            replace(each, saving=saving(each.change)) for each in finding.advice if each.change not in given
+        )
+        kept = sorted((each for each in tried if each.saving), key=lambda each: -each.saving)
+        findings.append(replace(finding, advice=tuple(kept)))
     return findings
-
-
-def _worthwhile(advice: Iterable[Advice], knobs: Knobs) -> tuple[Advice, ...]:
-    """A statement that mends one thing may spoil another, so each is tried. The best come first."""
-    kept: list[Advice] = []
-    for each in advice:
-        if not isinstance(each.change, Statement):
-            kept.append(each)
-        elif (saving := knobs.saving(each.change)) is not None:
-            if each.change.only_adds_overlap:
-                kept.append(each)
-            elif saving >= _LEAST_SAVING:
-                kept.append(replace(each, saving=saving))
-    return tuple(sorted(kept, key=lambda each: -(each.saving or 0)))
 
 
 def _finding(cause: Cause, text: str, *advice: tuple[str, str]) -> Finding:
@@ -102,7 +86,7 @@ def _finding(cause: Cause, text: str, *advice: tuple[str, str]) -> Finding:
 
 
 class _Judge:
-    def __init__(self, usage: Usage, floor: Floor, knobs: Knobs, cores: int) -> None:
+    def __init__(self, usage: Usage, floor: Floor | None, knobs: Knobs, cores: int) -> None:
         self.usage, self.floor, self.knobs, self.cores = usage, floor, knobs, cores
         self.census, self.busy = usage.census, usage.utilisation()
         self.program, self.target = self.census.program, self.census.target
@@ -127,9 +111,10 @@ class _Judge:
     def losses(self, bound: Cause) -> Iterator[Finding]:
         if bound is Cause.LAUNCH:
             return
+        yield from self.padding(bound)
         if bound not in (Cause.DRAM, Cause.LINK):
             yield from self.spread()
-        if bound in (Cause.FPU, Cause.SFPU, Cause.UNPACK, Cause.PACKER):
+        if bound in _COMPUTE:
             yield from self.repeated()
             yield from self.waiting()
         if self.launch_share >= _NOTABLE:
@@ -139,11 +124,11 @@ class _Judge:
         text = (
             f"The launch takes {self.launch_share:.0%} of the time: there is little work to set against it."
         )
-        return _finding(Cause.LAUNCH, text, ("More work in one kernel", "shares a launch."))
+        return _finding(Cause.LAUNCH, text)
 
     def compute(self) -> Finding:
         busy, knobs = self.busy, self.knobs
-        fast = "`--precision fast`" if self.kernel.precision.data is not Precision.FAST else ""
+        fast = FAST if self.kernel.precision.data is not Precision.FAST else ""
         if busy.packer > busy.fpu + busy.sfpu + busy.unpack:
             return _finding(
                 Cause.PACKER,
@@ -212,10 +197,11 @@ class _Judge:
             read[stream.tensor] += int(stream.nbytes.sum()) * (stream.direction == "read")
         spilled = [name for name in read if tensors[name].role.data is Role.TEMPORARY]
         places = ", ".join(f"{name} = l1" for name in spilled)
-        advice = [(places and f"`place {places}`", "stays out of DRAM, if L1 has room.")]
+        advice = [(places and f"`place {places}`", "stays out of DRAM.")]
         name = max(read, key=lambda name: read[name] - tensors[name].storage.bytes, default=None)
-        if name is None or (ratio := read[name] / tensors[name].storage.bytes) < 1 + _NOTABLE:
-            return "No tensor is read twice.", [*advice, ("A narrower format", "moves fewer bytes.")]
+        if name is None or read[name] - tensors[name].storage.bytes <= _NOTABLE * read.total():
+            return "Little or nothing is read twice.", advice
+        ratio = read[name] / tensors[name].storage.bytes
         shared = self.knobs.setting(Kind.SENDER, [name], Sender.DIAGONAL)
         return f"`{name}` is read {times(ratio)} over.", [
             ("" if name in self.census.group_sizes else shared, "reads it once for a group of cores."),
@@ -227,12 +213,11 @@ class _Judge:
     def elements(self, lane: Lane) -> Finding:
         shares = self.usage.shares(lane, [Doing.GATHER])
         looks_up = any(op.lookups is not None for op in ops_in(self.program, noc.GatherOp))
-        reason = "indices come from a tensor" if looks_up else "a slice or reshape cuts across tiles"
+        reason = "indices come from a tensor" if looks_up else "a slice or reshape cuts across tiles of 32x32"
         return _finding(
             Cause.ELEMENTS,
             f"The {lane[1]} spends {sum(shares.values()):.0%} of the time reading {listed(shares)} "
             f"element by element, because {reason}.",
-            ("" if looks_up else "Slicing and reshaping at multiples of 32", "moves whole tiles."),
             (self.other_mover(lane, shares), "shares the work with the other data mover."),
         )
 
@@ -307,11 +292,16 @@ class _Judge:
         }
         slow, fast = (pick(busy, key=busy.__getitem__) for pick in (max, min))
         if busy[fast] <= busy[slow] * (1 - _NOTABLE):
+            work, both = {n: busy[n] * len(teams[n]) for n in (slow, fast)}, len(teams[slow] + teams[fast])
+            more = max(1, min(both - 1, round(both * work[slow] / (sum(work.values()) or 1))))
             yield _finding(
                 Cause.UNEVEN,
                 f"Of the streamed stages, `{slow}` is busy {busy[slow]:.0%} of the time on "
                 f"{plural(len(teams[slow]), 'core')}, and `{fast}` only {busy[fast]:.0%}.",
-                (f"More `cores` for `{slow}`", "evens them out."),
+                (
+                    f"`stage {slow} {{ cores {more} }}; stage {fast} {{ cores {both - more} }}`",
+                    "evens them out.",
+                ),
             )
 
     def evenness(self) -> float:
@@ -324,11 +314,40 @@ class _Judge:
 
     def repeated(self) -> Iterator[Finding]:
         done = microseconds(self.target, float(self.census.fpu.sum())) / self.cores
-        if self.floor.fpu_us and (ratio := done / self.floor.fpu_us) * self.evenness() >= 1 + _NOTABLE:
+        if (
+            self.floor
+            and self.floor.fpu_us
+            and (ratio := done / self.floor.fpu_us) * self.evenness() >= 1 + _NOTABLE
+        ):
             yield _finding(
                 Cause.REPEATED,
                 f"The FPU does {times(ratio)} the products needed: the rest are repeats or padding.",
                 (self.knobs.keep(), "computes once what is needed again."),
+            )
+
+    def padding(self, bound: Cause) -> Iterator[Finding]:
+        """Of the values that the busy unit computes, or else of the tensors that are moved."""
+        fills, of_products = list[Fill](), self.busy.fpu >= self.busy.sfpu
+        if bound not in _COMPUTE:
+            for each in self.census.streams:
+                storage, nbytes = self.kernel.tensors[each.tensor].storage, float(each.nbytes.sum())
+                is_whole = nbytes >= storage.bytes and each.page_bytes == storage.tensor.dtype.tile_bytes
+                fills.append(
+                    Fill(each.tensor, storage.tensor.shape, nbytes, filled_share(storage) if is_whole else 1)
+                )
+        elif self.knobs.stage:
+            fills = fills_of(self.knobs.stage, of_products)
+            if not of_products and sum(each.cost for each in fills) > self.census.sfpu.sum():
+                return  # The plan lays these values out in some better way.
+        wasted = [each.cost * (1 - each.share) for each in fills]
+        if (share := sum(wasted) / (sum(each.cost for each in fills) or 1)) >= _NOTABLE:
+            what = "work" if bound in _COMPUTE else "traffic"
+            worst, is_product = fills[wasted.index(max(wasted))], of_products and bound in _COMPUTE
+            yield _finding(
+                Cause.PADDING,
+                f"About {share:.0%} of the {what} is tile padding: the last "
+                f"two axes are rounded up to 32, and `{worst.name}` has {'an operand of ' * is_product}shape "
+                f"{list(worst.shape)}.",
             )
 
     def waiting(self) -> Iterator[Finding]:

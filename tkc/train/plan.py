@@ -6,12 +6,12 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from tkc.diagnostics import Diagnostic, KernelError
+from tkc.formatting import size, table
 from tkc.residency import Infeasible
 from tkc.targets import Target
 from tkc.train.budget import fit, keep_all
 from tkc.train.estimate import Link, layer_times, peak_of
 from tkc.train.step import Choice, Model, Phase, Step
-from tkc.words import size, table
 
 _DONE = {Choice.KEEP: "kept", Choice.RECOMPUTE: "recomputed", Choice.OFFLOAD: "offloaded"}
 

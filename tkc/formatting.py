@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 
 def size(nbytes: float) -> str:
@@ -32,9 +32,9 @@ def listed(names: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def table(rows: Sequence[Sequence[str]], alignments: str) -> Iterator[str]:
+def table(rows: Sequence[Sequence[str]], alignments: str) -> list[str]:
     """`alignments` has `<` or `>` for each column."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = (f"{cell:{side}{width}}" for cell, side, width in zip(row, alignments, widths, strict=True))
-        yield "  ".join(cells).rstrip()
+    from tabulate import tabulate
+
+    sides = ["left" if side == "<" else "right" for side in alignments]
+    return tabulate(rows, tablefmt="plain", colalign=sides, disable_numparse=True).splitlines()

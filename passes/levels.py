@@ -43,7 +43,7 @@ def missing_lowerings(module: ModuleOp, passes: Sequence[ModulePass]) -> dict[st
     if "tile" in done and not any(isinstance(op, COMPUTED) for op in module.walk()):
         done.add("assign-dst")
     missing: dict[str, list[str]] = {}
-    for each in passes:
+    for each in (each for each in passes if each.name in PASSES):
         # The proof takes device code with threads or without.
         before = order[: order.index("split-threads" if isinstance(each, Check) else each.name)]
         if needed := [name for name in _LOWERINGS if name in before and name not in done]:

@@ -1,37 +1,34 @@
-"""One run of a kernel beside its float64 reference, as `tkc run` makes it."""
+"""One run of a kernel beside its reference: the source in float64, or else the IR as it was given."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp
 
 from tkc.arrays import as_argument, as_number, relative_error
+from tkc.backends import numpy as numpy_backend
 from tkc.backends.timing.run import Timing, time_kernel
 from tkc.diagnostics import Diagnostic, KernelError, did_you_mean, error, quoting
 from tkc.dialects import tile
-from tkc.dialects.base import ops_in, span_of
+from tkc.dialects.base import span_of
 from tkc.dialects.records import Role
-from tkc.driver import Job, check_fits_card
+from tkc.driver import Job, Subject, check_fits_card
 from tkc.execution import Executable
-from tkc.formats import TILE
 from tkc.host_memory import check_fits_host
-from tkc.random_inputs import Sample, random_inputs
+from tkc.random_inputs import random_inputs
 from tkc.reference import evaluate
 from tkc.rounding import Array
 
-_SAME_BUT_FOR_ORDER = 1e-6
-"""How far two float64 results may differ when only the order of their sums does."""
-_SAME_BUT_FOR_CASTS = 1e-2
-"""The same, where values are rounded on the way."""
-
 
 @dataclass(frozen=True)
-class Trial:
-    job: Job
+class Comparison:
+    job: Subject
+    reference: str
+    """What the errors are against."""
     results: dict[str, Array]
     errors: dict[str, float]
     timing: Timing | None
@@ -76,14 +73,14 @@ def given_scalars(module: ModuleOp, scalars: Mapping[str, float]) -> dict[str, f
     return {name: as_number(value, name, span_of(declared[name])) for name, value in scalars.items()}
 
 
-def run_trial(
+def compare(
     executable: Executable,
     backend: str,
     arrays: Mapping[str, Array],
     scalars: Mapping[str, float],
     seed: int,
     announce: Callable[[str], None],
-) -> Trial:
+) -> Comparison:
     """The inputs that are not among `arrays` and `scalars` are random."""
     job = executable.job
     with quoting(job.texts):
@@ -92,40 +89,31 @@ def run_trial(
         check_fits_host(job.module, as_tiles=backend != "numpy")
         given, scalars = given_inputs(job.module, arrays), given_scalars(job.module, scalars)
         module = None if backend == "numpy" else executable.compiled.module
-        announce("computing the float64 reference")
-        reference = partial(evaluate, job.source, job.kernel, job.dims)
+        announce("computing the reference")
+        if isinstance(job, Job):
+            against, reference = "float64", partial(evaluate, job.source, job.kernel, job.dims)
+        else:
+            against, reference = "the IR on numpy", partial(numpy_backend.run, job.module)
         sample = random_inputs(job.module, reference, seed, given, scalars)
-        warnings = list(_block_size_warnings(job, sample, reference))
         announce(f"running on {backend}")
         outcome = executable.run(backend, sample.tensors, sample.scalars)
         timing = outcome.timing or (time_kernel(module) if module else None)
     errors = {name: relative_error(outcome.results[name], wanted) for name, wanted in sample.results.items()}
-    if not sample.is_finite:
-        warnings.append("the float64 result is not finite everywhere; the error is that of the rest")
+    warnings = [f"the result of {against} is not finite everywhere; the error is that of the rest"]
+    warnings *= not sample.is_finite
     warnings += [
-        f"`{name}` and the float64 result differ in where they are NaN or infinite"
+        f"`{name}` and the result of {against} differ in where they are NaN or infinite"
         for name in errors
         if not math.isfinite(errors[name])
     ]
     drawn = {name: value for name, value in sample.scalars.items() if name not in scalars}
-    return Trial(
-        job, outcome.results, errors, timing, [n for n in sample.tensors if n not in given], drawn, warnings
+    return Comparison(
+        job,
+        against,
+        outcome.results,
+        errors,
+        timing,
+        [n for n in sample.tensors if n not in given],
+        drawn,
+        warnings,
     )
-
-
-def _block_size_warnings(
-    job: Job, sample: Sample, reference: Callable[..., dict[str, Array]]
-) -> Iterator[str]:
-    loops = [loop for loop in ops_in(job.module, tile.LoopOp) if loop.blocks is not None]
-    if not loops:
-        return
-    # A loop of a tile or less is one block under any schedule, so this size splits all that can be split.
-    other = reference(sample.tensors, sample.scalars, block_size=TILE)
-    rounds = any(op.function.name == "round_bf16" for loop in loops for op in ops_in(loop, tile.MapOp))
-    for name, wanted in sample.results.items():
-        change = relative_error(other[name], wanted)
-        if change > (_SAME_BUT_FOR_CASTS if rounds else _SAME_BUT_FOR_ORDER):
-            yield (
-                f"{span_of(loops[0])}: `{name}` depends on the block size, which the compiler picks: "
-                f"another size changes it by {change:.1e}"
-            )

@@ -1,0 +1,79 @@
+"""Tries a piece of advice: lowers the kernel with it and the rest of the plan, and times the result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+from tkc.backends.engine.limits import check_limits, l1_bytes
+from tkc.backends.timing.run import ProgramTiming
+from tkc.diagnostics import KernelError, Span
+from tkc.dialects import tile
+from tkc.dialects.attributes import PrecisionAttr, ScheduleAttr
+from tkc.driver import Compiled, Job, run_passes
+from tkc.formats import Precision
+from tkc.passes.base import schedule_of
+from tkc.passes.check import Check
+from tkc.passes.plan import Plan
+from tkc.schedule import Kind, Schedule, read_schedules
+
+FAST = "`--precision fast`"
+
+_LEAST_OF_PROGRAM, _LEAST_OF_KERNEL = 0.03, 0.01
+
+
+@dataclass(frozen=True)
+class Advice:
+    change: str
+    """Schedule statements or an option, in backticks."""
+    effect: str
+    saving: float = 0.0
+    """Of the kernel's time, once it has been tried."""
+
+    def __str__(self) -> str:
+        return f"{self.change} {self.effect} About {self.saving:.0%} less time."
+
+
+class Adviser:
+    def __init__(self, compiled: Compiled, time: Callable[[tile.ProgramOp], float], whole_us: float) -> None:
+        self._compiled, self._time, self._whole_us = compiled, cache(time), whole_us
+        self._saved_us = cache(self._try)
+
+    def saving(self, timing: ProgramTiming, change: str) -> float:
+        """0 if it does not compile, or gains too little to be worth saying."""
+        least = max(_LEAST_OF_PROGRAM * timing.modelled_us, _LEAST_OF_KERNEL * self._whole_us)
+        if timing.modelled_us < 2 * least:
+            return 0.0
+        is_for_stage = not change.startswith(("`place ", "`stage ", FAST))
+        saved = self._saved_us(change, timing.program.symbol.data if is_for_stage else "")
+        return saved / self._whole_us if saved >= least else 0.0
+
+    def _try(self, change: str, stage: str) -> float:
+        job, answers = self._compiled.job, self._compiled.schedule.answers
+        kernel = tile.kernel_of(module := job.module.clone())
+        if change != FAST:
+            text = f"stage {stage} {{ {change.strip('`')} }}" if stage else change.strip("`")
+            (block,) = read_schedules(f"schedule _ {{ {text} }}", Span("<advice>", 1, 1))
+            schedule = Schedule(answers | block.schedule.answers)
+        elif isinstance(job, Job):
+            kernel.precision, follows = (
+                PrecisionAttr(Precision.FAST),
+                (Kind.FIDELITY, Kind.DST, Kind.SUBBLOCK),
+            )
+            schedule = schedule_of(kernel).over({k: v for k, v in answers.items() if k.kind not in follows})
+        else:
+            return 0.0
+        kernel.schedule = ScheduleAttr(schedule)
+        try:
+            run_passes(module, [each for each in job.passes if not isinstance(each, Plan | Check)])
+            check_limits(kernel)
+        except KernelError:
+            return 0.0
+        if max(map(l1_bytes, kernel.programs)) > (job.options.l1_budget or kernel.target.l1_bytes):
+            return 0.0
+        before, after = (
+            sum(self._time(each) for each in programs if stage in ("", each.symbol.data))
+            for programs in (tile.kernel_of(self._compiled.module).programs, kernel.programs)
+        )
+        return before - after
