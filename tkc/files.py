@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tkc.diagnostics import Diagnostic, KernelError, error
-from tkc.replacing import file_identity, is_source, is_special, replace_file, temporary_in
+from tkc.replacing import replace_file, temporary_in
 
 RECORD = "tkc.sha256"
 """In a folder of output, what tkc wrote there, as `sha256sum` would list it."""
@@ -29,23 +29,6 @@ def _writing(path: str | Path) -> Generator[None]:
         raise
     except OSError as failure:
         raise error(f"cannot write {path}: {failure.strerror}") from None
-
-
-def check_writable(path: str | Path, sources: Iterable[str] = ()) -> None:
-    """So that a mistyped path is refused before the work. It may not be one of `sources`, or any other."""
-    if is_source(path) or (os.path.isfile(path) and file_identity(path) in map(file_identity, sources)):
-        raise error(f"cannot write {path}: it would replace a source or a schedule", help="name another file")
-    if os.path.isdir(path) or os.fspath(path).endswith(os.sep):
-        raise error(f"cannot write {path}: it is a folder")
-    if not os.fspath(path):
-        raise error("cannot write a file with an empty name")
-    if not os.path.isdir(Path(path).parent):
-        raise error(f"cannot write {path}: there is no folder {Path(path).parent}")
-    # A file is replaced by way of its folder, which would get round its being read-only.
-    needed = [path] if os.path.exists(path) else []
-    needed += [] if is_special(path) else [Path(os.path.realpath(path)).parent]
-    if not all(os.access(each, os.W_OK) for each in needed):
-        raise error(f"cannot write {path}: {os.strerror(errno.EACCES)}")
 
 
 def check_folder_writable(folder: Path) -> None:

@@ -1,36 +1,53 @@
 """Replacing a file whole or not at all. This is also part of the standalone launcher."""
 
+import errno
 import os
 import secrets
 import shutil
 import signal
 import threading
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import contextmanager
 from pathlib import Path
 
 _temporaries: set[Path] = set()
 
 
-def is_special(path: str | Path) -> bool:
+def _is_special(path: str | Path) -> bool:
     """A pipe or a device."""
     return os.path.exists(path) and not os.path.isfile(path)
 
 
-def file_identity(path: str | Path) -> object:
+def _identity(path: str | Path) -> object:
     """Equal for two names of one file, whether it exists yet or not."""
     return (os.stat(path).st_dev, os.stat(path).st_ino) if os.path.exists(path) else os.path.realpath(path)
 
 
-def is_source(path: str | Path) -> bool:
-    """Whether a kernel, a schedule or IR is there, to judge by either end of a link."""
-    suffixes = {Path(name).suffix.lower() for name in (path, os.path.realpath(path))}
-    return os.path.isfile(path) and not suffixes.isdisjoint((".tk", ".tks", ".mlir"))
+def names_a_file_twice(paths: Iterable[str | Path]) -> bool:
+    files = [_identity(path) for path in paths if not _is_special(path)]
+    return len(set(files)) < len(files)
+
+
+def why_unwritable(path: str | Path, sources: Iterable[str | Path] = ()) -> str | None:
+    """To ask before the work. Neither one of `sources` nor any kernel, schedule or IR may be replaced."""
+    real = Path(os.path.realpath(path))
+    is_source = {Path(path).suffix.lower(), real.suffix.lower()} & {".tk", ".tks", ".mlir"}
+    if os.path.isfile(path) and (is_source or _identity(path) in map(_identity, sources)):
+        return "it would replace a source or a schedule"
+    if not os.fspath(path):
+        return "that is an empty name"
+    if os.path.isdir(path) or os.fspath(path).endswith(os.sep):
+        return "it is a folder"
+    if not os.path.isdir(Path(path).parent):
+        return f"there is no folder {Path(path).parent}"
+    # A file is replaced by way of its folder, which would get round its being read-only.
+    needed = [path] * os.path.exists(path) + [real.parent] * (not _is_special(path))
+    return None if all(os.access(each, os.W_OK) for each in needed) else os.strerror(errno.EACCES)
 
 
 def replace_file(path: str | Path, data: bytes | memoryview) -> None:
     """Atomically, unless it is a pipe or a device."""
-    if is_special(path):
+    if _is_special(path):
         Path(path).write_bytes(data)
         return
     real = Path(os.path.realpath(path))

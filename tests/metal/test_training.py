@@ -5,6 +5,7 @@ from itertools import count
 
 import numpy as np
 import pytest
+from support.command import tkc as command
 from train.stacks import EXAMPLES, default_schedules
 
 import tkc
@@ -87,3 +88,16 @@ def test_the_link_is_timed_in_each_direction():
     ticks = count()
     link = Card().measured_link(side=250, clock=lambda: next(ticks) * 140e-6)
     assert (link.to_host, link.to_device) == pytest.approx((1, 1))
+
+
+def test_an_index_out_of_range_in_the_batch_is_refused(tmp_path):
+    (tmp_path / "k.tk").write_text(
+        """kernel layer(x: bf16[4, 8], w: bf16[8], table: bf16[5, 8], at: i32[4]) -> (y: bf16[4, 8]) {
+            y = x * w + table[at]
+        }"""
+    )
+    np.save(tmp_path / "at.npy", [0, 1, 5, 2])
+    options = f"--wrt w --grid 1x1 --steps 1 --backend ttnn --in at={tmp_path}/at.npy".split()
+    assert (
+        "index 5, from `at`, is out of range" in command("train", tmp_path / "k.tk", *options, status=1).err
+    )

@@ -96,7 +96,7 @@ def test_l1_is_advised_only_for_what_fits_there():
     assert "`place h = l1`" not in advice(65536) | advice(4096, l1_budget=100_000)
 
 
-@pytest.mark.parametrize(("body", "dtype"), [("abs(x) * x - x", "f32"), ("erf(sin(x)) @ x", "bf16")])
+@pytest.mark.parametrize(("body", "dtype"), [("abs(x) * x - x", "f32"), ("x @ x", "bf16")])
 def test_fast_is_advised_only_if_it_is_faster(body, dtype):
     text = STREAM.format(body).replace("bf16", dtype)
     default, fast = (
@@ -104,7 +104,7 @@ def test_fast_is_advised_only_if_it_is_faster(body, dtype):
         for each in ("default", "fast")
     )
     saving = 1 - fast.modelled_us / default.modelled_us
-    assert (saving > 0.03) == (dtype == "bf16")
+    assert (saving > 0.1) == (dtype == "bf16")
     assert advice_of(default).get("`--precision fast`", 0) == pytest.approx(saving, abs=0.01)
 
 

@@ -74,11 +74,10 @@ def _replay(args: Namespace, worker: Worker | None) -> Report:
 
 
 def _search(args: Namespace, worker: Worker | None) -> Report:
-    from tkc.files import check_writable
     from tkc.fuzz.runner import Campaign
     from tkc.fuzz.strategies import cases
 
-    check_writable(args.folder / "fuzz.tk")
+    options.check_outputs(args, [str(args.folder / "fuzz")], "-o")
     start, saved = time.monotonic(), list[Path]()
 
     def save(findings: Findings) -> None:

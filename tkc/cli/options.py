@@ -6,13 +6,15 @@ import math
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tkc.cli import progress
 from tkc.cli.report import UsageError, divert_native_output
-from tkc.diagnostics import did_you_mean
+from tkc.diagnostics import did_you_mean, error
 from tkc.formats import Precision
+from tkc.replacing import names_a_file_twice, why_unwritable
 from tkc.targets import TARGETS
 
 if TYPE_CHECKING:
@@ -97,15 +99,11 @@ def identity(job: Subject) -> dict[str, Any]:
 def named(what: str, convert: Callable[[str], object]) -> dict[str, Any]:
     """The keywords of `add_argument` for a repeatable NAME=VALUE."""
 
-    def pair(text: str) -> tuple[str, object]:
-        name, _, value = text.partition("=")
-        try:
-            if name.strip() and value:
-                return name.strip(), convert(value)
-        except ValueError:
-            pass
-        raise ArgumentTypeError(f"expected NAME={what}, not `{text}`")
+    def split(text: str) -> tuple[str, object]:
+        name, value = text.split("=", 1)
+        return name.strip(), convert(value)
 
+    pair = checked(split, lambda both: "" not in both, f"NAME={what}")
     return {"metavar": f"NAME={what}", "type": pair, "action": "append", "default": []}
 
 
@@ -128,16 +126,13 @@ def by_name(pairs: Iterable[tuple[str, T]], option: str) -> dict[str, T]:
 
 def check_outputs(args: Namespace, paths: Sequence[str], option: str) -> None:
     """Before the work, so that a slip does not cost it."""
-    from tkc.files import check_writable
-    from tkc.replacing import file_identity, is_special
-
-    files = [file_identity(path) for path in paths if not is_special(path)]
-    if len(set(files)) < len(files):
+    if names_a_file_twice(paths):
         raise UsageError(f"{option} would write the same file twice")
     read = filter(None, (getattr(args, name, None) for name in ("file", "schedule", "loss", "optimiser")))
     sources = ["/dev/stdin" if name == "-" else name for name in read]
     for path in paths:
-        check_writable(path, sources)
+        if reason := why_unwritable(path, sources):
+            raise error(f"cannot write {path}: {reason}")
 
 
 def arrays_of(args: Namespace) -> dict[str, Array]:
@@ -160,32 +155,31 @@ def _number(text: str) -> float:
     return number
 
 
-def natural(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,20}", text):
-        raise ArgumentTypeError(f"expected a whole number from 0 up, not `{text}`")
-    return int(text)
+def checked(convert: Callable[[str], T], holds: Callable[[T], object], expected: str) -> Callable[[str], T]:
+    """A `type` for argparse, whose refusal says what was expected."""
+
+    def parse(text: str) -> T:
+        with suppress(ValueError, OverflowError):
+            if holds(value := convert(text)):
+                return value
+        raise ArgumentTypeError(f"expected {expected}, not `{text}`")
+
+    return parse
 
 
-def positive(text: str) -> int:
-    if not re.fullmatch(r"0*[1-9][0-9]{0,19}", text):
-        raise ArgumentTypeError(f"expected a whole number from 1 up, not `{text}`")
-    return int(text)
+def _bytes(text: str) -> int:
+    found = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?(?:([KMG])(?:I?B)?|B)?", text.upper())
+    return int(float(found[1]) * 1024 ** " KMG".index(found[2] or " ")) if found else 0
 
 
-def grid(text: str) -> tuple[int, int]:
-    if not (found := re.fullmatch(r"([1-9][0-9]{0,5})[xX]([1-9][0-9]{0,5})", text)):
-        raise ArgumentTypeError(f"expected columns by rows of cores, such as 4x4, not `{text}`")
-    return int(found[1]), int(found[2])
-
-
-def size(text: str) -> int:
-    found = re.fullmatch(
-        r"([0-9]{1,12}(?:\.[0-9]+)?) ?(?:([KMG])(?:i?B)?|B)?", text, re.IGNORECASE | re.ASCII
-    )
-    count = int(float(found[1]) * 1024 ** " KMG".index((found[2] or " ").upper())) if found else 0
-    if count < 1:
-        raise ArgumentTypeError(f"expected a size such as 65536, 512K or 1MiB, not `{text}`")
-    return count
+natural = checked(int, lambda n: 0 <= n < 10**20, "a whole number from 0 up")
+positive = checked(int, lambda n: 0 < n < 10**20, "a whole number from 1 up")
+size = checked(_bytes, bool, "a size such as 65536, 512K or 1MiB")
+grid = checked(
+    lambda text: tuple(map(int, text.lower().split("x"))),
+    lambda sides: len(sides) == 2 and all(0 < side < 10**6 for side in sides),
+    "columns by rows of cores, such as 4x4",
+)
 
 
 def _optional_passes(text: str) -> list[str]:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from tkc.cli import options
@@ -42,7 +41,7 @@ def add_pass_options(parser: ArgumentParser) -> None:
     group.add_argument(
         "--tolerance",
         metavar="ERROR",
-        type=_tolerance,
+        type=options.checked(float, lambda number: number >= 0, "a number from 0 up"),
         help="the relative change in results that is put down to rounding; default: by dtype",
     )
 
@@ -70,13 +69,6 @@ def too_early(subject: Subject, passes: Sequence[ModulePass]) -> dict[str, Usage
         )
         for name, needed in missing_lowerings(subject.module, passes).items()
     }
-
-
-def _tolerance(text: str) -> float:
-    with suppress(ValueError):
-        if float(text) >= 0:
-            return float(text)
-    raise ArgumentTypeError(f"expected a number from 0 up, not `{text}`")
 
 
 def read(args: Namespace) -> str:

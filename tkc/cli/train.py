@@ -6,7 +6,8 @@ own parameters, which --in and --out call LAYER.NAME, such as 0.w1.
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+import math
+from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,12 @@ from tkc.formatting import plural
 if TYPE_CHECKING:
     from tkc.train.layers import Definition
 
-_MOST_LAYERS = 256
+_layers = options.checked(int, lambda count: 1 <= count <= 256, "from 1 to 256 layers")
+_bandwidth = options.checked(
+    lambda text: text if text == "measure" else float(text),
+    lambda rate: isinstance(rate, str) or 0 < rate < math.inf,
+    "GB/s, such as 12.5, or `measure`",
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -34,21 +40,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     group.add_argument("--out", dest="outputs", help="save a parameter", **options.named("FILE.npy", str))
     options.add_data_options(parser)
     options.add_compile_options(parser)
-
-
-def _layers(text: str) -> int:
-    if not 1 <= (count := options.natural(text)) <= _MOST_LAYERS:
-        raise ArgumentTypeError(f"expected from 1 to {_MOST_LAYERS} layers, not {count}")
-    return count
-
-
-def _bandwidth(text: str) -> float | str:
-    try:
-        if text == "measure" or 0 < float(text) < float("inf"):
-            return text if text == "measure" else float(text)
-    except ValueError:
-        pass
-    raise ArgumentTypeError(f"expected GB/s, such as 12.5, or `measure`, not `{text}`")
 
 
 def run(args: Namespace) -> Report:

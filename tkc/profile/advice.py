@@ -20,7 +20,9 @@ from tkc.schedule import Kind, Schedule, read_schedules
 
 FAST = "`--precision fast`"
 
-_LEAST_OF_PROGRAM, _LEAST_OF_KERNEL = 0.03, 0.01
+_LEAST_SAVING = 0.03
+_LEAST_FOR_FAST = 0.1
+"""It costs accuracy, and every stage is planned anew, which alone can move the time by some percent."""
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,11 @@ class Adviser:
 
     def saving(self, timing: ProgramTiming, change: str) -> float:
         """0 if it does not compile, or gains too little to be worth saying."""
-        least = max(_LEAST_OF_PROGRAM * timing.modelled_us, _LEAST_OF_KERNEL * self._whole_us)
-        if timing.modelled_us < 2 * least:
+        if timing.modelled_us < _LEAST_SAVING * self._whole_us:
             return 0.0
         is_for_stage = not change.startswith(("`place ", "`stage ", FAST))
-        saved = self._saved_us(change, timing.program.symbol.data if is_for_stage else "")
-        return saved / self._whole_us if saved >= least else 0.0
+        share = self._saved_us(change, timing.program.symbol.data if is_for_stage else "") / self._whole_us
+        return share if share >= (_LEAST_FOR_FAST if change == FAST else _LEAST_SAVING) else 0.0
 
     def _try(self, change: str, stage: str) -> float:
         job, answers = self._compiled.job, self._compiled.schedule.answers

@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,8 @@ import numpy as np
 
 from tkc.backends.tensix import launch
 from tkc.backends.tensix.device import as_kernel_errors, default_device
+from tkc.backends.tensix.index_checks import index_checks
+from tkc.backends.tensix.launch.inputs import check_index
 from tkc.formats import DType
 from tkc.rounding import Array
 from tkc.train.estimate import COPY_US, Link
@@ -43,6 +46,9 @@ class Device:
     def free(self, value: Any) -> None:
         pass
 
+    def check(self, program: Program, batch: Mapping[str, Array]) -> None:
+        """Refuses an index out of range in `batch`. On the host, `launch` does that."""
+
     def launch(
         self, program: Program, tensors: Mapping[str, Any], scalars: Mapping[str, float]
     ) -> dict[str, Any]:
@@ -71,6 +77,11 @@ class Card(Device):
 
     def free(self, value: Any) -> None:
         self._ttnn.deallocate(value)
+
+    def check(self, program: Program, batch: Mapping[str, Array]) -> None:
+        for each in index_checks(program.executable.job.module):
+            with as_kernel_errors(), suppress(KeyError):  # It may also need a tensor that only the card has.
+                check_index(each, batch)
 
     def launch(
         self, program: Program, tensors: Mapping[str, Any], scalars: Mapping[str, float]
@@ -106,9 +117,10 @@ class Run:
     """By the user's kernel."""
     on_device: dict[Tensor, Any] = field(default_factory=dict[Tensor, Any])
     on_host: dict[Tensor, Any] = field(default_factory=dict[Tensor, Any])
+    given: dict[Tensor, Array] = field(default_factory=dict[Tensor, Array])
 
     def give(self, tensor: Tensor, array: Array) -> None:
-        self.on_host[tensor] = self.device.packed(array, tensor.dtype)
+        self.on_host[tensor], self.given[tensor] = self.device.packed(array, tensor.dtype), array
 
     def take(self, tensor: Tensor) -> Array:
         return self.device.unpacked(self.on_host.pop(tensor))
@@ -129,5 +141,6 @@ class Run:
         program, tensors = action.program, action.tensors
         homes = {name: self.state if t in self.state else self.on_device for name, t in tensors.items()}
         present = {name: homes[name][t] for name, t in tensors.items() if t in homes[name]}
+        self.device.check(program, {name: self.given[t] for name, t in tensors.items() if t in self.given})
         for name, value in self.device.launch(program, present, self.scalars[program.origin]).items():
             homes[name][tensors[name]] = value

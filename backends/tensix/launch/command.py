@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 
 from tkc.backends.tensix.launch.devices import LaunchError, reason_of
 from tkc.backends.tensix.launch.launcher import Launcher, check_names
-from tkc.replacing import file_identity, is_source, is_special, replace_file
+from tkc.replacing import names_a_file_twice, replace_file, why_unwritable
 
 _OWN_SUFFIXES = ".cpp", ".h", ".hpp", ".json", ".py", ".sha256"
 
@@ -39,17 +38,12 @@ def main() -> int:
 
 
 def _check_outputs(paths: list[Path]) -> None:
-    files = [file_identity(path) for path in paths if not is_special(path)]
-    if len(set(files)) < len(files):
+    if names_a_file_twice(paths):
         raise LaunchError("--out would write the same file twice")
     own = [each for each in Path(__file__).parent.iterdir() if each.suffix in _OWN_SUFFIXES]
     for path in paths:
-        if path.is_dir() or not path.parent.is_dir():
-            raise LaunchError(f"cannot write {path}", "name a file in a folder that exists")
-        if is_source(path) or file_identity(path) in map(file_identity, own):
-            raise LaunchError(f"cannot write {path}: it would replace a source", "name another file")
-        if path.exists() and not os.access(path, os.W_OK):
-            raise LaunchError(f"cannot write {path}: it is read-only")
+        if reason := why_unwritable(path, own):
+            raise LaunchError(f"cannot write {path}: {reason}")
 
 
 def _add_pairs(
