@@ -100,7 +100,7 @@ def test_l1_is_advised_only_for_what_fits_there():
 def test_fast_is_advised_only_if_it_is_faster(body, dtype):
     text = STREAM.format(body).replace("bf16", dtype)
     default, fast = (
-        profile_of(compiled(text, grid=(1, 1), defines={"M": 128, "N": 128}, precision=each)).summary
+        profile_of(compiled(text, grid=(1, 1), defines={"M": 512, "N": 512}, precision=each)).summary
         for each in ("default", "fast")
     )
     saving = 1 - fast.modelled_us / default.modelled_us

@@ -143,6 +143,7 @@ class _Judge:
                 Cause.FPU,
                 f"The FPU is multiplying {busy.fpu:.0%} of the time, at {fidelity}.",
                 (lower, f"saves one phase in {fidelity.phases}, at some cost in accuracy."),
+                (fast, "takes fewer phases in every product, at some cost in accuracy."),
             )
         if busy.sfpu >= busy.unpack:
             core = max(self.program.cores, key=lambda core: self.census.sfpu[core])
