@@ -1,14 +1,20 @@
-"""Matches the arguments of a Python call with a kernel's parameters."""
+"""Matches the arguments of a Python call or of a command with a kernel's parameters."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-from tkc.arrays import as_number
-from tkc.diagnostics import did_you_mean, error
+from xdsl.dialects.builtin import ModuleOp
+
+from tkc.arrays import as_argument, as_number
+from tkc.diagnostics import Diagnostic, KernelError, did_you_mean, error
+from tkc.dialects import tile
+from tkc.dialects.base import span_of
+from tkc.dialects.records import Role
 from tkc.frontend import Kernel
+from tkc.rounding import Array
 
 _OPTIONS = ("backend", "target", "out")
 
@@ -62,3 +68,39 @@ def _outputs(kernel: Kernel, out: object) -> dict[str, Any]:
         message = f"`out` needs one tensor for each output of `{kernel.name}`, and has {len(given)}"
         raise error(message, kernel.span, f"its outputs are: {', '.join(names) or 'none'}")
     return {name: tensor for name, tensor in zip(names, given, strict=True) if tensor is not None}
+
+
+def check_names(
+    module: ModuleOp, tensors: Iterable[str], scalars: Iterable[str], results: Iterable[str] = ()
+) -> None:
+    kernel = tile.kernel_of(module)
+    roles = {name: op.role.data for name, op in kernel.tensors.items()}
+    known = {
+        "input": [name for name in roles if roles[name] in (Role.INPUT, Role.INOUT)],
+        "scalar": list(kernel.parameters),
+        "output": [name for name in roles if roles[name] in (Role.OUTPUT, Role.INOUT)],
+    }
+    problems: list[Diagnostic] = []
+    for (kind, names), given in zip(known.items(), (tensors, scalars, results), strict=True):
+        for name in (name for name in given if name not in names):
+            elsewhere = [f"`{name}` is one of its {other}s" for other in known if name in known[other]]
+            listed = f"its {kind}s are: {', '.join(names) or 'none'}"
+            help = elsewhere[0] if elsewhere else did_you_mean(name, names) or listed
+            problems.append(Diagnostic(f"`{kernel.symbol.data}` has no {kind} `{name}`", help=help))
+    if problems:
+        raise KernelError(*problems)
+
+
+def given_data(
+    module: ModuleOp, arrays: Mapping[str, Array], scalars: Mapping[str, float]
+) -> tuple[dict[str, Array], dict[str, float]]:
+    """As the backends take them. Their names have been checked."""
+    kernel, tensors = tile.kernel_of(module), dict[str, Array]()
+    for name, array in arrays.items():
+        declared, span = kernel.tensors[name].type.data, span_of(kernel.tensors[name])
+        if array.shape != declared.shape:
+            raise error(f"`{name}` should be {list(declared.shape)}, but was given {list(array.shape)}", span)
+        tensors[name] = as_argument(array, name, declared.dtype, span)
+    return tensors, {
+        name: as_number(x, name, span_of(kernel.parameters[name])) for name, x in scalars.items()
+    }

@@ -16,7 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Report:
-    from tkc.comparison import check_names, given_inputs, given_scalars
+    from tkc.arguments import check_names, given_data
     from tkc.debug.watch import Watch, first_bad_pass
     from tkc.host_memory import check_fits_host
     from tkc.passes.pipeline import OPTIONAL
@@ -31,7 +31,7 @@ def run(args: Namespace) -> Report:
     with quoting(subject.texts):
         check_names(subject.module, arrays, scalars)
         check_fits_host(subject.module)
-        tensors, scalars = given_inputs(subject.module, arrays), given_scalars(subject.module, scalars)
+        tensors, scalars = given_data(subject.module, arrays, scalars)
         watch = Watch(subject.module, args.seed, tensors, scalars, args.tolerance)
         bad = first_bad_pass(subject.module, passes, watch)
     good = [{"name": name, "relative_change": change} for name, change in watch.changes]

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from argparse import ArgumentParser, Namespace
 from dataclasses import fields
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from tkc.cli import options, progress, subjects
 from tkc.cli.report import Report
+from tkc.diagnostics import quoting
 from tkc.formatting import plural
 
 if TYPE_CHECKING:
-    from tkc.backends.timing.run import Timing
-    from tkc.comparison import Comparison
+    from tkc.driver import Subject
+    from tkc.execution import Outcome
+    from tkc.random_inputs import Sample
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -23,52 +27,71 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Report:
+    from tkc.arguments import check_names, given_data
     from tkc.arrays import write_npy
-    from tkc.comparison import check_names, compare
-    from tkc.execution import Executable
+    from tkc.backends import numpy as numpy_backend
+    from tkc.backends.timing.run import time_kernel
+    from tkc.driver import Job, check_fits_card
+    from tkc.execution import Executable, Outcome
+    from tkc.host_memory import check_fits_host
+    from tkc.random_inputs import random_inputs
+    from tkc.reference import evaluate
 
-    scalars = options.by_name(args.scalars, "--set")
-    outputs = options.by_name(args.outputs, "--out")
+    scalars, outputs = options.by_name(args.scalars, "--set"), options.by_name(args.outputs, "--out")
     options.check_outputs(args, list(outputs.values()), "--out")
-    arrays = options.arrays_of(args)
+    arrays, on_cores = options.arrays_of(args), args.backend != "numpy"
     job = subjects.subject_of(args, {name: array.shape for name, array in arrays.items()})
-    check_names(job.module, arrays, scalars, outputs)
     executable = Executable(job, options.compile_with_progress)
-    found = compare(executable, args.backend, arrays, scalars, args.seed, progress.show)
+    with quoting(job.texts):
+        check_names(job.module, arrays, scalars, outputs)
+        if on_cores:
+            check_fits_card(job)
+        check_fits_host(job.module, as_tiles=on_cores)
+        given = given_data(job.module, arrays, scalars)
+        module = executable.compiled.module if on_cores else None
+        progress.show("computing the reference")
+        if isinstance(job, Job):
+            against, reference = "float64", partial(evaluate, job.source, job.kernel, job.dims)
+        else:
+            against, reference = "the IR on numpy", partial(numpy_backend.run, job.module)
+        sample = random_inputs(job.module, reference, args.seed, *given)
+        progress.show(f"running on {args.backend}")
+        outcome = executable.run(args.backend, sample.tensors, sample.scalars)
+        if module and not outcome.timing:
+            outcome = Outcome(outcome.results, time_kernel(executable.compiled.module))
     for name, path in outputs.items():
-        write_npy(path, found.results[name])
-    return _report(found, args)
+        write_npy(path, outcome.results[name])
+    return _report(args, job, sample, outcome, against)
 
 
-def _report(found: Comparison, args: Namespace) -> Report:
+def _report(args: Namespace, job: Subject, sample: Sample, outcome: Outcome, against: str) -> Report:
+    from tkc.arrays import relative_error
     from tkc.backends.timing.run import Figures
 
-    lines = [f"{options.heading(found.job)}, on {args.backend}"]
-    lines += options.say_random(args, found.random_tensors)
-    lines += [f"  {name} = {value}, at random" for name, value in found.random_scalars.items()]
-    lines += [
-        f"  {name}{list(found.results[name].shape)}: relative error {error:.2e} against {found.reference}"
-        for name, error in found.errors.items()
-    ]
-    data = options.identity(found.job) | {
+    results, given = outcome.results, dict(args.inputs + args.scalars)
+    errors = {name: relative_error(results[name], wanted) for name, wanted in sample.results.items()}
+    data: dict[str, Any] = options.identity(job) | {
         "backend": args.backend,
         "seed": args.seed,
-        "random_tensors": found.random_tensors,
-        "random_scalars": found.random_scalars,
-        "relative_error": max(found.errors.values(), default=0.0),
-        "outputs": {
-            name: {"shape": found.results[name].shape, "relative_error": error}
-            for name, error in found.errors.items()
-        },
+        "random_tensors": [name for name in sample.tensors if name not in given],
+        "random_scalars": {name: value for name, value in sample.scalars.items() if name not in given},
+        "relative_error": max(errors.values(), default=0.0),
+        "outputs": {name: {"shape": results[name].shape, "relative_error": errors[name]} for name in errors},
     }
-    if found.timing is not None:
-        lines.append(_timing_line(found.timing))
-        data |= {field.name: getattr(found.timing, field.name) for field in fields(Figures)}
-    return Report("\n".join(lines), data, warnings=found.warnings)
-
-
-def _timing_line(timing: Timing) -> str:
-    return (
-        f"  modelled time {timing.modelled_us:,.1f} us on {plural(timing.cores, 'core')}; "
-        f"DRAM {timing.dram_read_bytes / 1e6:,.2f} MB read, {timing.dram_write_bytes / 1e6:,.2f} MB written"
+    lines = [f"{options.heading(job)}, on {args.backend}", *options.say_random(args, data["random_tensors"])]
+    lines += [f"  {name} = {value}, at random" for name, value in data["random_scalars"].items()]
+    lines += [
+        f"  {n}{list(results[n].shape)}: relative error {errors[n]:.2e} against {against}" for n in errors
+    ]
+    if timing := outcome.timing:
+        lines.append(
+            f"  modelled time {timing.modelled_us:,.1f} us on {plural(timing.cores, 'core')}; DRAM "
+            f"{timing.dram_read_bytes / 1e6:,.2f} MB read, {timing.dram_write_bytes / 1e6:,.2f} MB written"
+        )
+        data |= {field.name: getattr(timing, field.name) for field in fields(Figures)}
+    warnings = (
+        [] if sample.is_finite else ["the reference is not finite everywhere; the error is that of the rest"]
     )
+    unlike = (name for name in errors if not math.isfinite(errors[name]))
+    warnings += [f"`{name}` and the reference differ in where they are NaN or infinite" for name in unlike]
+    return Report("\n".join(lines), data, warnings=warnings)
