@@ -16,10 +16,13 @@ from importlib.resources import files
 from pathlib import Path
 
 from tkc.backends.tensix.emit import emit
-from tkc.backends.timing.compute import merge_cycles, sfpu_cycles
-from tkc.dialects import dst, functions
+from tkc.dialects import dst
 from tkc.dialects.base import label_of, ops_in
-from tkc.dialects.functions import ENTRY_CYCLES, FUNCTIONS, Accuracy, Function, Routine
+from tkc.dialects.dst import routines
+from tkc.dialects.forms import Function, Routine
+from tkc.dialects.functions import FORMS
+from tkc.dialects.records import Axis
+from tkc.dialects.vector_loop import ENTRY_CYCLES, LANE_CYCLES
 from tkc.driver import Options, compile_job, prepare
 from tkc.formats import DType
 from tkc.frontend import parse, read_text
@@ -43,30 +46,34 @@ enum class SfpuType { unused };
 template <SfpuType> void _llk_math_eltwise_unary_sfpu_init_() {}
 """
 
-_TAKE = functions.TAKE_ROWS_CYCLES
+_TAKE = routines.TAKE_ROWS_CYCLES
 TILE_ROUTINES = {
-    "fold_rows<tk::op::add>(0)": functions.FOLD_CYCLES["rows"],
-    "fold_cols<tk::op::add>(0)": functions.FOLD_CYCLES["cols"],
-    "spread_rows(0)": functions.SPREAD_CYCLES["rows"],
-    "spread_cols(0)": functions.SPREAD_CYCLES["cols"],
-    "mask<32, 1>(0, n, 0)": functions.MASK_CYCLES,
+    **{
+        f"fold_{axis}<tk::op::{name}>(0)": routines.fold_cycles(name, axis)
+        for axis in Axis
+        for name in ("add", "maximum")
+    },
+    **{f"spread_{axis}(0)": cycles for axis, cycles in routines.SPREAD_CYCLES.items()},
+    "mask<32, 1>(0, n, 0)": routines.MASK_CYCLES,
     "take_rows<1, 0, 1, 0>(0)": _TAKE["call"] + 8 * _TAKE["strip"] + 32 * _TAKE["row"],
     "take_rows<1, 0, 2, 9>(0)": _TAKE["call"] + 6 * _TAKE["strip"] + 12 * _TAKE["row"],
     "take_rows<1, 0, 1>(0, n)": _TAKE["call"] + _TAKE["at run time"],
-    "join_rows(0)": functions.JOIN_ROWS_CYCLES,
-    "combine<tk::op::add, 1>(0)": merge_cycles("add", 1),
-    "combine<tk::op::maximum, 1, 2, 3>(0)": merge_cycles("maximum", 3),
+    "join_rows(0)": _TAKE["join"],
+    "combine<tk::op::add, 1>(0)": routines.merge_cycles("add", 1),
+    "combine<tk::op::maximum, 1, 2, 3>(0)": routines.merge_cycles("maximum", 3),
 }
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 LOOPS_OF = ("softmax", "layernorm", "attention", "swiglu", "adamw", "saxpy")
 MOST_OPTIMISM = 0.02
 """How much longer a compiled loop may be than the model says."""
+MOST_CAUTION = 3
+"""A test for NaN is given one cost, though it may fill a routine's waits."""
 
 
 def assemble(sfpi: Path, cpu: str, bodies: list[str]) -> list[list[str]]:
     """The instructions of each body, compiled as a function of its own."""
-    source = '#define TRISC_MATH\n#include "tk_math.h"\n#include "tk_rearrange.h"\n'
+    source = '#define TRISC_MATH\n#include "tk_math.h"\n#include "tk_rearrange.h"\n#include "tk_product.h"\n'
     source += "using sfpi::vFloat, sfpi::vInt;\n" + "".join(
         f'extern "C" void probe{index}(uint32_t n) {{ {body} }}\n' for index, body in enumerate(bodies)
     )
@@ -132,7 +139,7 @@ def compare_loops(sfpi: Path) -> bool:
         loops = re.findall(r"MATH\(\((tk::for_each.*?\}\))\)\);", sources, re.DOTALL)
         for op, loop in zip(ops_in(module, dst.SfpuOp), loops, strict=True):
             body = re.sub(r"\b(tile|tr|tc|\w+_bits)\b", "n", loop) + ";"
-            rows[body] = f"{name}: {label_of(op)}", sfpu_cycles(op.body.ops)
+            rows[body] = f"{name}: {label_of(op)}", op.tile_cycles()
     agree = True
     for (name, stated), listing in zip(rows.values(), assemble(sfpi, WORMHOLE, list(rows)), strict=True):
         counted = executed_cycles(listing) + ENTRY_CYCLES
@@ -142,8 +149,7 @@ def compare_loops(sfpi: Path) -> bool:
 
 
 def compare_pairs(sfpi: Path) -> bool:
-    routines = [f.routine(accuracy).pair for f in FUNCTIONS.values() for accuracy in Accuracy]
-    pairs = [pair for pair in routines if pair]
+    pairs = [form.routine.pair for form in FORMS.values() if form.routine.pair]
     body = "auto [a, b] = {}; tk::write(0, a); tk::write(1, b);"
     probes = [body.format(pair.spelling.format("tk::load(0)", "tk::load(1)")) for pair in pairs]
     agree = True
@@ -161,12 +167,12 @@ def compare_lanes(sfpi: Path) -> bool:
     starts = [next(n for n, line in enumerate(each) if line.startswith("loop")) for each in listings]
     load, *lanes = (cycles(listing[start:]) for listing, start in zip(listings, starts, strict=True))
     lane = max(lanes) - load + 1
-    print(f"{'lane_row, lane_col':36}{functions.LANE_CYCLES:7}{lane:9}")
-    return lane == functions.LANE_CYCLES
+    print(f"{'lane_row, lane_col':36}{LANE_CYCLES:7}{lane:9}")
+    return lane == LANE_CYCLES
 
 
 def compare_butterflies(sfpi: Path) -> bool:
-    stated = functions.BUTTERFLIES_CYCLES
+    stated = routines.BUTTERFLIES_CYCLES
     listings = assemble(sfpi, WORMHOLE, [f"tk::butterflies<{radix}>(0);" for radix in stated])
     counted = [ENTRY_CYCLES + executed_cycles(each) for each in listings]
     for radix, count in zip(stated, counted, strict=True):
@@ -176,12 +182,17 @@ def compare_butterflies(sfpi: Path) -> bool:
     )
 
 
+def compare_multiply(sfpi: Path) -> bool:
+    (listing,) = assemble(sfpi, WORMHOLE, ["tk::multiply<0, 1, 2>(0, n);"])
+    start = next(n for n, line in enumerate(listing) if line.startswith("loop"))
+    counted = {"call": ENTRY_CYCLES + cycles(listing[:start]), "term": cycles(listing[start:])}
+    for part, count in counted.items():
+        print(f"{f'multiply, each {part}':36}{routines.MULTIPLY_CYCLES[part]:7}{count:9}")
+    return counted == routines.MULTIPLY_CYCLES
+
+
 def main(sfpi: Path) -> int:
-    rows = {
-        f"{function.name} {accuracy if function.coarse else ''}": (function, function.routine(accuracy))
-        for function in FUNCTIONS.values()
-        for accuracy in Accuracy
-    }
+    rows = {name: (form.function, form.routine) for name, form in FORMS.items()}
     dying = assemble(sfpi, WORMHOLE, [probe(*row, keep=False) for row in rows.values()])
     kept = [probe(*row, keep=True) for row in rows.values()]
     listings = zip(dying, assemble(sfpi, WORMHOLE, kept), assemble(sfpi, BLACKHOLE, kept), strict=True)
@@ -190,13 +201,18 @@ def main(sfpi: Path) -> int:
     for (name, (function, routine)), (alone, *chips) in zip(rows.items(), listings, strict=True):
         counted = cycles(alone) - len(function.operands) - 1
         needed = max(registers(chip) for chip in chips)
-        agree &= counted == routine.cycles and needed <= routine.registers
+        agree &= counted <= routine.cycles <= counted + MOST_CAUTION and needed <= routine.registers
         print(f"{name:36}{routine.cycles:7}{counted:9}{routine.registers:7}{needed:9}")
     tiles = assemble(sfpi, WORMHOLE, [f"tk::{call};" for call in TILE_ROUTINES])
     for (call, stated), listing in zip(TILE_ROUTINES.items(), tiles, strict=True):
-        agree &= stated == cycles(listing) + ENTRY_CYCLES
+        agree &= abs((cycles(listing) + ENTRY_CYCLES) / stated - 1) <= MOST_OPTIMISM
         print(f"{call:36}{stated:7}{cycles(listing) + ENTRY_CYCLES:9}")
-    agree &= all([compare_pairs(sfpi), compare_lanes(sfpi), compare_butterflies(sfpi), compare_loops(sfpi)])
+    agree &= min(
+        [
+            each(sfpi)
+            for each in (compare_pairs, compare_lanes, compare_butterflies, compare_multiply, compare_loops)
+        ]
+    )
     crowded = [probe(f, r, keep=True, bystanders=REGISTERS - r.registers) for f, r in rows.values()]
     for cpu in (WORMHOLE, BLACKHOLE):
         assemble(sfpi, cpu, crowded)

@@ -13,7 +13,6 @@ from xdsl.printer import Printer
 
 from tkc.diagnostics import KernelError, Span
 from tkc.dialects import syntax
-from tkc.dialects.functions import Accuracy
 from tkc.dialects.index import Condition, Expr
 from tkc.dialects.records import Access, Axis, Block, Role, Route, Scalar, Shape, Tensor
 from tkc.formats import DType, Fidelity, Precision
@@ -294,11 +293,6 @@ class PrecisionAttr(_Choice[Precision]):
 
 
 @irdl_attr_definition
-class AccuracyAttr(_Choice[Accuracy]):
-    name, choices = "tile.accuracy", Accuracy
-
-
-@irdl_attr_definition
 class TensorType(Data[Tensor], TypeAttribute):
     """`!tile.tensor<bf16[M=256, 64, i of 1000]>`: a named size, a plain one, and a block of the loop `i`."""
 
@@ -350,6 +344,6 @@ class VectorType(Data[DType], TypeAttribute):
 ATTRIBUTES: list[type[Attribute]] = [
     *(SymbolAttr, WordAttr, CountAttr, CountsAttr, NumberAttr, ScalarAttr, ExprAttr, IndexAttr),
     *(ConditionsAttr, ShapeAttr, AccessAttr, AccessesAttr, RegisterAttr, MemoryAttr, RouteAttr, ScheduleAttr),
-    *(DTypeAttr, RoleAttr, LayoutAttr, AxisAttr, ThreadAttr, FidelityAttr, PrecisionAttr, AccuracyAttr),
+    *(DTypeAttr, RoleAttr, LayoutAttr, AxisAttr, ThreadAttr, FidelityAttr, PrecisionAttr),
     *(TensorType, BlockType, VectorType),
 ]

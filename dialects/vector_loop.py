@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
-from tkc.dialects import dst
-from tkc.dialects.functions import ENTRY_CYCLES, LANE_CYCLES, Routine
+from tkc.dialects.dst.vectors import LoadOp, StoreOp
+from tkc.dialects.forms import Routine
 from tkc.dialects.index import COL, ROW
 from tkc.dialects.tile.values import IotaOp, MapOp, ScalarOp
 
@@ -28,6 +28,8 @@ STRIP = (0, 1, 8, 9)
 _MOST_INSTRUCTIONS = 240
 """A loop is widened and unrolled no further than this."""
 
+ENTRY_CYCLES = 12  # for tt-metal's code to point the SFPU at a slot and to leave again, and for the call
+LANE_CYCLES = 10  # for `tk::lane_row` or `tk::lane_col`
 _IMMEDIATE_CYCLES = 2  # a 32-bit constant is loaded in halves
 _BRANCH_CYCLES = 2
 _HALF_TILE_CYCLES = 4  # from the last strip of one half to the first of the other
@@ -53,7 +55,7 @@ class Statement(NamedTuple):
     def routine(self) -> Routine | None:
         if not isinstance(self.op, MapOp):
             return None
-        routine = self.op.function.routine(self.op.tier)
+        routine = self.op.routine
         return routine.pair if len(self.places) == 2 else routine
 
 
@@ -133,7 +135,7 @@ def _statements(ops: Sequence[Operation], width: int) -> Iterator[Statement]:
         if _is_level(op, level):
             level.update(op.results)
             groups = [(0,)]
-        elif width > 1 and isinstance(op, MapOp) and op.function.routine(op.tier).pair:
+        elif width > 1 and isinstance(op, MapOp) and op.routine.pair:
             groups = [STRIP[n : n + 2] for n in range(0, width, 2)]
         else:
             groups = [(place,) for place in STRIP[:width]]
@@ -155,7 +157,7 @@ def _registers(statement: Statement, survivors: set[Vector]) -> int:
 
 def _is_level(op: Operation, level: set[SSAValue]) -> bool:
     """Whether the op's result is the same all along each row."""
-    if isinstance(op, dst.LoadOp):
+    if isinstance(op, LoadOp):
         return op.level is not None
     if isinstance(op, IotaOp):
         return COL not in op.value.data.variables
@@ -165,4 +167,4 @@ def _is_level(op: Operation, level: set[SSAValue]) -> bool:
 def _cycles(op: Operation) -> int:
     if isinstance(op, IotaOp):
         return _IMMEDIATE_CYCLES + LANE_CYCLES * len(op.value.data.variables & {ROW, COL})
-    return 1 if isinstance(op, dst.LoadOp | dst.StoreOp) else _IMMEDIATE_CYCLES
+    return 1 if isinstance(op, LoadOp | StoreOp) else _IMMEDIATE_CYCLES

@@ -5,16 +5,29 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Block, Operation, SSAValue
 
-from tkc.backends.timing.compute import unpack_cycles
 from tkc.dialects import tile
 from tkc.dialects.attributes import ShapeAttr
 from tkc.dialects.base import block_of, dtype_of, enclosing, ops_in
+from tkc.dialects.dst.rates import unpack_cycles
 from tkc.dialects.records import Shape
 from tkc.dialects.tile.blocks import shape_in_dst
+from tkc.dialects.tile.values import ValueOp
 from tkc.dialects.vector_loop import TILE_VECTORS
-from tkc.passes.base import GENERATED, READS, ProgramPass, inherit, producer, remove_dead_values, users
+from tkc.formats import DType
+from tkc.passes.base import (
+    GENERATED,
+    ORDINARY,
+    READS,
+    ProgramPass,
+    inherit,
+    is_only_multiplied,
+    producer,
+    remove_dead_values,
+    users,
+)
 from tkc.passes.dst_steps import (
     COMPUTED,
     Apply,
@@ -43,6 +56,12 @@ class AssignDst(ProgramPass):
     name = "assign-dst"
 
     def rewrite(self, program: tile.ProgramOp) -> None:
+        for op in ops_in(program, ValueOp):
+            # 16-bit DST and the FPU keep no special values anyway.
+            if dtype_of(op.result) is DType.BF16 and (
+                program.dst.data is DType.BF16 or is_only_multiplied(op.result)
+            ):
+                op.attributes[ORDINARY] = UnitAttr()
         for block in [program.body.block, *(loop.body.block for loop in ops_in(program, tile.ForOp))]:
             _group_in(block, program)
         remove_dead_values(program)

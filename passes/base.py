@@ -29,6 +29,9 @@ READS = tile.ReadOp | tile.ReadElementsOp
 GENERATED = tile.ConstantOp | tile.ScalarOp | tile.IotaOp
 """Ops that the SFPU redoes wherever their value is wanted."""
 
+ORDINARY = "ordinary"
+"""Marks an op whose result has no NaN, subnormal or -0 that a result of the kernel could show."""
+
 _LONGEST_TRANSFORM = 4096
 """A row of tiles must fit L1 twice in f32, and once as it is stored."""
 
@@ -87,7 +90,9 @@ def fresh_name(wanted: str, taken: Container[str]) -> str:
 
 
 def inherit(op: Op, origin: Operation) -> Op:
-    """Give `op` the position and the label of the op that it comes from."""
+    """Give `op` the position, the label and the mark of the op that it comes from."""
+    if ORDINARY in origin.attributes:
+        op.attributes[ORDINARY] = origin.attributes[ORDINARY]
     if label := label_of(origin):
         set_label(op, label)
     return op.at(origin)
@@ -108,8 +113,9 @@ def users(value: SSAValue) -> list[Operation]:
 
 
 def is_only_multiplied(value: SSAValue) -> bool:
+    """Whether it goes only to the FPU, which takes it as bf16."""
     return all(
-        isinstance(user, tile.MatmulOp)
+        (isinstance(user, tile.MatmulOp) and user.pieces is None and user.on_sfpu is None)
         or (isinstance(user, tile.ViewOp | tile.PickOp) and is_only_multiplied(user.result))
         for user in users(value)
     )

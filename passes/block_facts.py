@@ -9,14 +9,14 @@ from xdsl.ir import Operation, SSAValue
 
 from tkc.dialects import tile
 from tkc.dialects.base import dtype_of
+from tkc.dialects.forms import Use
+from tkc.dialects.functions import FORMS
 from tkc.dialects.index import COL
+from tkc.dialects.ranges import MASK
 from tkc.dialects.records import Axis
 from tkc.formats import DType
 from tkc.passes.base import producer
 from tkc.rounding import round_to
-
-_SELECTIONS = frozenset({"maximum", "minimum", "copy", "neg", "abs", "relu"})
-"""Functions whose result has the digits of one of their operands."""
 
 Rule = Callable[[Operation], Sequence[SSAValue] | None]
 """The operands that must have a property for an op's result to have it, or None if that is not enough."""
@@ -54,9 +54,14 @@ def is_exact_in_bf16(value: SSAValue) -> bool:
             case _ if dtype_of(op.results[0]) is DType.BF16:
                 return ()
             case tile.MapOp():
-                return op.operands if op.function.name in _SELECTIONS else None
+                selected = [
+                    x for x, use in zip(op.inputs, op.function.uses, strict=True) if use is Use.SELECTS
+                ]
+                return (
+                    () if op.function.span == MASK or op.function.name == "round_away" else selected or None
+                )
             case tile.FoldOp() | tile.CombineOp():
-                return op.operands if op.function.data in _SELECTIONS else None
+                return op.operands if FORMS[op.function.data].function.selects else None
             case tile.ConstantOp():
                 return () if fits(op.value.data) else None
             case tile.PickOp() | tile.SpreadOp() | tile.FlipOp():

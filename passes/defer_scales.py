@@ -11,6 +11,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from tkc.dialects import tile
 from tkc.dialects.base import block_of, ops_in
+from tkc.dialects.functions import FORMS
 from tkc.formats import DType
 from tkc.passes.base import ProgramPass, inherit, producer, remark, replace_op, users
 
@@ -38,7 +39,7 @@ def _is_infinite_mask(op: Operation) -> bool:
 
 
 def _is_extreme(op: Operation) -> bool:
-    return isinstance(op, tile.CombineOp | tile.FoldOp) and op.function.data in ("maximum", "minimum")
+    return isinstance(op, tile.CombineOp | tile.FoldOp) and FORMS[op.function.data].function.selects
 
 
 def _commutes(op: Operation) -> bool:

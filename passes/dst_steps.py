@@ -18,18 +18,16 @@ from tkc.dialects.base import block_of, dtype_of
 from tkc.dialects.records import Shape
 from tkc.dialects.vector_loop import VECTOR_REGISTERS
 from tkc.formats import DType
-from tkc.passes.base import GENERATED, producer, users
+from tkc.passes.base import GENERATED, ORDINARY, producer, users
 
+FROM_BUFFERS = tile.MatmulOp | tile.MultiplyOp | tile.FlipOp | tile.SliceOp | tile.CombineOp
 COMPUTED = (
-    tile.MapOp
+    FROM_BUFFERS
+    | tile.MapOp
     | tile.ConvertOp
     | tile.MaskOp
     | tile.SpreadOp
-    | tile.CombineOp
     | tile.FoldOp
-    | tile.FlipOp
-    | tile.MatmulOp
-    | tile.SliceOp
     | tile.ButterfliesOp
 )
 
@@ -57,7 +55,7 @@ class Apply:
 
     op: Operation
     register: int
-    spares: range = range(0)
+    spares: Sequence[int] = ()
 
 
 @dataclass
@@ -67,6 +65,8 @@ class Chain:
     ops: list[tile.MapOp] = field(default_factory=list[tile.MapOp])
     loads: dict[SSAValue, Register] = field(default_factory=dict[SSAValue, Register])
     stores: list[tuple[SSAValue, int]] = field(default_factory=list[tuple[SSAValue, int]])
+    verbatim: set[int] = field(default_factory=set[int])
+    """The registers that it leaves as bf16 for the packer."""
 
 
 Step = Unpack | Apply | Chain
@@ -85,15 +85,18 @@ class _Full(Exception):
 
 def buffered_operands(op: Operation) -> Sequence[SSAValue]:
     """The operands that `op` can only take from a buffer."""
-    reads_buffer = isinstance(
-        op, tile.MatmulOp | tile.FlipOp | tile.SliceOp | tile.CombineOp
-    ) and not is_pack(op)
-    return op.operands if reads_buffer else ()
+    return op.operands if isinstance(op, FROM_BUFFERS) and not is_pack(op) else ()
 
 
 def is_pack(op: Operation | None) -> bool:
     """Whether the op is only a pack of its operand's register, so that its result is never in DST."""
     return isinstance(op, tile.ConvertOp) or (isinstance(op, tile.CombineOp) and op.packed is not None)
+
+
+def is_verbatim(output: SSAValue) -> bool:
+    """Whether it must get past the packer's rounding, which loses NaNs and subnormals."""
+    op = producer(output)
+    return dtype_of(output) is DType.BF16 and op is not None and ORDINARY not in op.attributes
 
 
 def plan_steps(
@@ -123,6 +126,15 @@ def _by_format(steps: Sequence[Step]) -> list[Step]:
     return ordered[::-1]
 
 
+def _needs(step: Step, register: Register) -> bool:
+    """Whether the step reads or writes a register, other than to zero its padding."""
+    if isinstance(step, Apply):
+        return step.register == register.number and not (
+            isinstance(step.op, tile.MaskOp) and not step.op.fill.data
+        )
+    return register in step.loads.values() if isinstance(step, Chain) else step.register == register
+
+
 def _unpacked(value: SSAValue, members: Collection[Operation]) -> SSAValue:
     op = producer(value)
     return op.operands[0] if op is not None and is_pack(op) and op in members else value
@@ -135,6 +147,7 @@ class _Allocator:
         self.members = set(ops)
         self.ops = [op for op in ops if isinstance(op, COMPUTED) and not is_pack(op)]
         self.outputs = [_unpacked(value, self.members) for value in outputs]
+        self.verbatim = [*map(is_verbatim, outputs)]
         self.last_use = {value: n for n, op in enumerate(self.ops) for value in op.operands}
         self.last_use |= dict.fromkeys(self.outputs, len(self.ops))
         self.subblock, self.limit = subblock, slots
@@ -157,7 +170,27 @@ class _Allocator:
         for value in self.outputs:
             if value not in self.held:
                 self.held[value] = self.making_room(partial(self.copy, value))
-        return Steps(_by_format(self.steps), [self.held[value].number for value in self.outputs])
+        outputs = list(zip(self.outputs, self.verbatim, strict=True))
+        ordinary = {value: self.held[value].number for value, verbatim in outputs if not verbatim}
+        narrow = dict.fromkeys(value for value, verbatim in outputs if verbatim)
+        narrow = {value: self.as_bf16(value, in_place=value not in ordinary) for value in narrow}
+        results = [(narrow if verbatim else ordinary)[value] for value, verbatim in outputs]
+        return Steps(_by_format(self.steps), results)
+
+    def as_bf16(self, value: SSAValue, in_place: bool) -> int:
+        """A register for a verbatim pack. If it can, the chain that makes the value stores it that way."""
+        register = self.held[value]
+        for step in reversed(self.steps if in_place else ()):
+            if isinstance(step, Chain) and any(number == register.number for _, number in step.stores):
+                step.verbatim.add(register.number)
+                return register.number
+            if _needs(step, register):
+                break
+        (target,) = [register] if in_place else self.free([False])
+        self.chain.loads[value] = self.held[value]
+        self.held[value] = target
+        self.steps.append(Chain([], {value: register}, [(value, target.number)], {target.number}))
+        return target.number
 
     def making_room(self, action: Callable[[], T]) -> T:
         """If it must, this gives up the values that can be unpacked again."""
@@ -223,7 +256,10 @@ class _Allocator:
             self.steps.append(Apply(op, self.held[result].number))
         elif isinstance(op, tile.SliceOp):
             self.held[result], spare = self.free([False, False])
-            self.steps.append(Apply(op, self.held[result].number, range(spare.number, spare.number + 1)))
+            self.steps.append(Apply(op, self.held[result].number, [spare.number]))
+        elif isinstance(op, tile.MultiplyOp):
+            self.held[result], *operands = self.free([False] * 3)
+            self.steps.append(Apply(op, self.held[result].number, [each.number for each in operands]))
         else:
             register = self.own_register(op.operands[0])
             self.steps.append(Apply(op, register.number))
@@ -264,7 +300,7 @@ class _Allocator:
         in_vectors = {earlier.results[0] for earlier in self.chain.ops}
         inputs = list(op.operands)
         others = [value for value in in_vectors if value not in inputs and self.is_live(value, self.now)]
-        if len(others) + op.function.routine(op.tier).registers > VECTOR_REGISTERS:
+        if len(others) + op.routine.registers > VECTOR_REGISTERS:
             raise _Full
         from_dst = [v for v in dict.fromkeys(inputs) if v not in in_vectors and not self.is_generated(v)]
         missing = [value for value in from_dst if value not in self.held]

@@ -11,7 +11,7 @@ from tkc.dialects.base import Op, block_of, dtype_of, ops_in
 from tkc.dialects.index import TILE_COL, TILE_ROW
 from tkc.formats import DType
 from tkc.passes.base import GENERATED, READS, ProgramPass, convert, producer, users
-from tkc.passes.dst_steps import COMPUTED
+from tkc.passes.dst_steps import COMPUTED, FROM_BUFFERS
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def _copy_format(op: Operation, n: int, value: SSAValue) -> DType | None:
         position = source.position.data
         is_even = rows == 1 or (position.stride(TILE_ROW) or 0) > 0
         return None if (is_even if n == 0 else cols == 1 or position.stride(TILE_COL) == 1) else dtype
-    needs_buffer = isinstance(op, tile.MatmulOp | tile.CombineOp | tile.FlipOp | tile.SliceOp | tile.PickOp)
+    needs_buffer = isinstance(op, FROM_BUFFERS | tile.PickOp)
     return dtype if needs_buffer and isinstance(source, GENERATED) else None
 
 

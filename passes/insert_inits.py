@@ -10,7 +10,7 @@ from xdsl.ir import Block, Operation
 
 from tkc.dialects import cb, dst, tile
 from tkc.dialects.base import ops_in
-from tkc.dialects.dst.state import State, effect, missing, needs
+from tkc.dialects.dst.state import State, effect, missing
 from tkc.passes.base import ProgramPass
 
 Buffers = Mapping[str, cb.BufferOp]
@@ -36,7 +36,7 @@ class InsertInits(ProgramPass):
 def _startup(steps: list[dst.StepOp]) -> dst.StartupOp:
     """Start in the formats that are needed first."""
     first: dict[str, str] = {}
-    for op in (op for step in steps for op in needs(step) if isinstance(op, dst.FormatOp)):
+    for op in (op for step in steps for op in step.set_up() if isinstance(op, dst.FormatOp)):
         first.setdefault(op.unit.data, op.buffer.data)
     srca = first.get("srca", first["pack"])
     return dst.StartupOp(srca, first.get("srcb", srca), first["pack"])
@@ -59,7 +59,7 @@ def _set_up_loop(loop: tile.ForOp | dst.ComputeOp, state: State, buffers: Buffer
     if isinstance(loop, dst.ComputeOp) and loop.shape == loop.subblock:
         return _set_up(loop.body.block, state, buffers)
     steps = ops_in(loop, dst.StepOp)
-    settings = [setting for step in steps for setting in needs(step)]
+    settings = [setting for step in steps for setting in step.set_up()]
     values = defaultdict[str, set[Hashable]](set)
     for op in (*settings, *steps):
         for unit, value in effect(op, buffers).items():

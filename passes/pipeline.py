@@ -8,6 +8,7 @@ from xdsl.passes import ModulePass
 
 from tkc.passes.allocate import Allocate
 from tkc.passes.check import Check
+from tkc.passes.forms import ChooseForms
 from tkc.passes.insert_inits import InsertInits
 from tkc.passes.lowering import TO_DEVICE
 from tkc.passes.partition import Partition
@@ -34,6 +35,7 @@ OPTIONAL = (
 def pipeline(disabled: Collection[str] = (), l1_budget: int | None = None) -> list[ModulePass]:
     passes = [
         SimplifyLoops(),
+        ChooseForms(),
         Plan(l1_budget, tuple(name for name in OPTIONAL if name in disabled)),
         SplitReductions(),
         Partition(),

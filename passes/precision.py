@@ -1,51 +1,69 @@
-"""`precision`: the format in which each block is held, and how accurate each function must be."""
+"""`precision`: the format in which each block is held."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xdsl.ir import Operation, SSAValue
-from xdsl.rewriter import Rewriter
+from xdsl.ir import SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from tkc.dialects import tile
-from tkc.dialects.attributes import AccuracyAttr, BlockType
+from tkc.dialects.attributes import BlockType
 from tkc.dialects.base import Op, block_of, dtype_of, ops_in
-from tkc.dialects.functions import Accuracy
-from tkc.dialects.records import Block, Role
-from tkc.formats import DType, Precision
-from tkc.passes.base import READS, ProgramPass, convert, is_only_multiplied, producer, users
+from tkc.dialects.records import Block
+from tkc.formats import DType
+from tkc.passes.base import READS, ProgramPass, convert, inherit, is_only_multiplied, producer, users
 from tkc.passes.block_facts import is_exact_in_bf16
-
-_KEEP_RELATIVE_ERROR = frozenset(
-    {"mul", "div", "neg", "abs", "recip", "sqrt", "rsqrt", "relu", "maximum", "minimum", "copy", "round_bf16"}
-)
-"""Functions whose result is no less accurate, relatively, than their operands."""
 
 
 @dataclass(frozen=True)
 class ChoosePrecision(ProgramPass):
-    """Between operations a value stays as wide as DST. It is rounded only for the FPU, which takes bf16
-    unless the kernel has f32 results or is `exact`, and for the tensor that stores it."""
+    """Between operations a value stays as wide as DST. It is rounded only for the FPU, which takes bf16, and
+    for the tensor that stores it."""
 
     name = "precision"
 
     def rewrite(self, program: tile.ProgramOp) -> None:
-        kernel = tile.kernel_of(program)
-        stored = {name: op.type.data.dtype for name, op in kernel.tensors.items()}
-        results = [op for op in kernel.tensors.values() if op.role.data in (Role.OUTPUT, Role.INOUT)]
-        precision = kernel.precision.data
-        is_wide = precision is Precision.EXACT or any(op.type.data.dtype.is_32_bit for op in results)
-        if precision is Precision.FAST or not is_wide:
-            _choose_accuracy(program, stored, everywhere=program.dst.data is DType.BF16)
+        tensors = tile.kernel_of(program).tensors
         _hold_as_dst_does(program)
         _hold_extremes_narrow(program)
-        operand = DType.F32 if is_wide and program.dst.data is DType.F32 else DType.BF16
         for product in ops_in(program, tile.MatmulOp):
             for n in range(2):
-                _prepare_operand(product, n, operand)
+                _prepare_operand(product, n)
         for write in ops_in(program, tile.WriteOp):
-            if dtype_of(write.value) is not stored[write.destination.data.symbol]:
-                write.operands[0] = convert(write.value, stored[write.destination.data.symbol], before=write)
+            stored = tensors[write.destination.data.symbol].type.data.dtype
+            if dtype_of(write.value) is not stored:
+                if stored is DType.BF16:
+                    _round_before_choosing(write.value)
+                write.operands[0] = convert(write.value, stored, before=write)
+
+
+def _round_before_choosing(value: SSAValue) -> None:
+    """Where bf16 is chosen beside computed values, only those are rounded, so that it keeps every bit."""
+    op = producer(value)
+    if not value.has_one_use() or not _moves_bf16(value):
+        return
+    if isinstance(op, tile.MaskOp):
+        _round_before_choosing(op.input)
+    elif isinstance(op, tile.MapOp):
+        for n in (1, 2):
+            if _moves_bf16(branch := op.inputs[n]):
+                _round_before_choosing(branch)
+            if not is_exact_in_bf16(branch):
+                rounded = inherit(tile.MapOp("round_away", [branch], branch.type), op)
+                Rewriter.insert_op(rounded, InsertPoint.before(op))
+                op.operands[n] = rounded.results[0]
+
+
+def _moves_bf16(value: SSAValue) -> bool:
+    op = producer(value)
+    if isinstance(op, tile.MapOp) and op.function.name == "where":
+        return any(map(_moves_bf16, op.inputs[1:]))
+    return (
+        _moves_bf16(op.input)
+        if isinstance(op, tile.MaskOp)
+        else dtype_of(value) is DType.BF16 and not isinstance(op, tile.MapOp)
+    )
 
 
 def _retype(value: SSAValue, dtype: DType) -> SSAValue:
@@ -98,72 +116,31 @@ def _is_carried(value: SSAValue) -> bool:
     return loop is None or (isinstance(loop, tile.ForOp) and loop.outputs.index(value) in loop.carried)
 
 
-def _prepare_operand(product: tile.MatmulOp, n: int, dtype: DType) -> None:
+def _prepare_operand(product: tile.MatmulOp, n: int) -> None:
     """A 32-bit buffer feeds either the FPU or DST, so a value that goes to both needs a second one."""
     value = product.operands[n]
     pick = producer(value)
     held = pick.panel if isinstance(pick, tile.PickOp) else value
     if dtype_of(value) is not DType.F32:
         return
-    if is_only_multiplied(held) and not _is_carried(held) and (_holds_reads(held) or dtype is DType.F32):
+    if is_only_multiplied(held) and not _is_carried(held) and _holds_reads(held):
         return
     if is_only_multiplied(held) and _collected(held) is not None:
-        _round_panel(held, dtype)
+        _round_panel(held)
         return
-    rounded = convert(value, dtype)
+    rounded = convert(value, DType.BF16)
     value.replace_uses_with_if(rounded, lambda use: isinstance(use.operation, tile.MatmulOp))
 
 
-def _round_panel(panel: SSAValue, dtype: DType) -> SSAValue:
+def _round_panel(panel: SSAValue) -> SSAValue:
     """Round each block as it is collected, so that the panel takes half the room."""
     block, loop = _collected(panel), producer(panel)
     assert block is not None and isinstance(loop, tile.ForOp)
     end, n = loop.body.block.last_op, loop.outputs.index(panel)
     assert end is not None
     is_panel = _collected(block) is not None and len(users(block)) == 1
-    end.operands[n] = _round_panel(block, dtype) if is_panel else convert(block, dtype, before=end)
+    end.operands[n] = _round_panel(block) if is_panel else convert(block, DType.BF16, before=end)
     for pick in users(panel):
         if isinstance(pick, tile.PickOp):
-            _retype(pick.result, dtype)
-    return _retype(panel, dtype)
-
-
-def _choose_accuracy(program: tile.ProgramOp, stored: dict[str, DType], everywhere: bool) -> None:
-    """A function may be coarse if its error reaches only bf16 results and nothing magnifies it on the way."""
-    delicate: set[SSAValue] = set()
-    pending = [value for op in program.walk() for value in op.operands if _magnifies(op, value, stored)]
-    while pending and not everywhere:
-        value = pending.pop()
-        if value not in delicate:
-            delicate.add(value)
-            pending += _sources(value)
-    for op in ops_in(program, tile.MapOp):
-        if op.function.coarse is not None and op.result not in delicate:
-            op.accuracy = AccuracyAttr(Accuracy.COARSE)
-
-
-def _magnifies(op: Operation, value: SSAValue, stored: dict[str, DType]) -> bool:
-    if isinstance(op, tile.WriteOp):
-        return stored[op.destination.data.symbol].is_32_bit
-    if not isinstance(op, tile.MapOp):
-        return False
-    if op.function.name == "where":
-        return value is op.inputs[0]
-    # A running total is a reduction, whose terms are no better than a product's.
-    is_reduction = op.function.name == "add" and any(
-        isinstance(user, tile.YieldOp) for user in users(op.result)
-    )
-    return op.function.name not in _KEEP_RELATIVE_ERROR and not is_reduction
-
-
-def _sources(value: SSAValue) -> list[SSAValue]:
-    """The values whose error reaches `value` undiminished."""
-    op = producer(value)
-    if isinstance(op, tile.MatmulOp) or (isinstance(op, tile.MapOp) and op.function.name == "round_bf16"):
-        return []
-    if op is not None and not isinstance(op, tile.ForOp):
-        return list(op.operands)
-    loop = op or value.owner.parent_op()
-    assert isinstance(loop, tile.ForOp)
-    n = (loop.outputs if op else loop.body.block.args).index(value)
-    return [tile.yielded(loop.body)[n], *loop.initial[n : n + 1]]
+            _retype(pick.result, DType.BF16)
+    return _retype(panel, DType.BF16)

@@ -13,7 +13,7 @@ from tkc.dialects.functions import REDUCERS
 from tkc.dialects.index import Expr, axis
 from tkc.dialects.records import Dim, Tensor
 from tkc.formats import TILE, DType, ceil_div
-from tkc.passes.base import KernelPass, remark, replace_op, schedule_of
+from tkc.passes.base import KernelPass, inherit, remark, replace_op, schedule_of
 from tkc.schedule import Choices, Kind
 
 Reduction = tile.MatmulOp | tile.ReduceOp
@@ -69,7 +69,7 @@ class _Split:
         self.parts = Dim(ceil_div(whole.size, self.part.size), "parts")
 
     def add(self, op: Op, label: str) -> SSAValue:
-        set_label(op.at(self.op), label)
+        set_label(inherit(op, self.op), label)
         self.ops.append(op)
         return op.results[0]
 
@@ -84,6 +84,7 @@ class _Split:
             function = "add"
             lhs, rhs = self.cut(op.lhs, -1, rank, 0, "lhs"), self.cut(op.rhs, -2, rank, 0, "rhs")
             partial = tile.MatmulOp(lhs, rhs, TensorType(partial_type))
+            partial.properties |= op.properties
         else:
             function = op.function.data
             pieces = self.cut(op.input, added + self.axis - rank, rank, REDUCERS[function], "input")

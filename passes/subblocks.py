@@ -6,7 +6,7 @@ from functools import cache
 from itertools import product
 from typing import NamedTuple
 
-from tkc.backends.timing.compute import matmul_cycles
+from tkc.dialects.dst.rates import matmul_cycles
 from tkc.dialects.records import Shape
 from tkc.formats import DType, Fidelity
 from tkc.targets import TARGETS

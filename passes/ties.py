@@ -46,7 +46,7 @@ def ties_of(kernel: tile.KernelOp) -> Ties:
 
 def _is_exact(op: Operation) -> bool:
     if isinstance(op, tile.MapOp):
-        return not op.function.fine.error
+        return op.function.is_exact
     if isinstance(op, tile.ReduceOp):
         return op.function.data != "add"
     return isinstance(op, tile.ViewOp | tile.InsertOp | tile.GatherOp)

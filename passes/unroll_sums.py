@@ -72,7 +72,7 @@ def _term(loop: tile.ForOp, n: int) -> list[tile.MapOp]:
     wide = [value for value in inputs if _is_wide(value)]
     shares = any(not _is_wide(value) and not isinstance(producer(value), GENERATED) for value in inputs)
     is_stored = len(wide) == 1 and isinstance(producer(wide[0]), tile.ReadOp | tile.PickOp)
-    is_short = sum(op.function.fine.cycles for op in maps) <= _MOST_CYCLES
+    is_short = sum(op.routine.cycles for op in maps) <= _MOST_CYCLES
     return maps if shares and is_stored and is_short and block_of(term).shape.cols <= _MOST_TILES else []
 
 
@@ -101,7 +101,7 @@ def _unroll(loop: tile.ForOp, n: int, maps: list[tile.MapOp]) -> None:
         column = {source: add(_pick_column(source, col), producer(source) or loop)}
         for op in maps:
             inputs = [column.get(value, value) for value in op.inputs]
-            column[op.result] = add(tile.MapOp(op.function.name, inputs, _column(op.result)), op)
+            column[op.result] = add(tile.MapOp(op.function_name.data, inputs, _column(op.result)), op)
         total = (
             column[term]
             if total is None

@@ -8,6 +8,9 @@ TILE = 32
 FACE = 16
 """The side of a face, a quarter of a tile. Block floats share one exponent along a face's row."""
 
+GREATEST_FLOAT, LEAST_NORMAL = (2 - 2.0**-23) * 2.0**127, 2.0**-126
+"""Of float32."""
+
 
 class DType(StrEnum):
     BF16 = "bf16"

@@ -56,6 +56,13 @@ def round_away(values: Array, fraction_bits: int) -> Array:
     return bits.view(np.float32)
 
 
+def without_nan(values: Array) -> Array:
+    """Most of the chip takes a NaN for the infinity of its sign."""
+    if not np.isnan(values.max()):
+        return values
+    return np.where(np.isnan(values), np.copysign(np.float32(np.inf), values), values)
+
+
 def pack_to(values: Array, dtype: DType) -> Array:
     """What the packer stores for rows of DST.
 
@@ -64,9 +71,7 @@ def pack_to(values: Array, dtype: DType) -> Array:
     """
     if dtype.is_32_bit:
         return values
-    if np.isnan(values.max()):
-        values = np.where(np.isnan(values), np.copysign(np.float32(np.inf), values), values)
-    rounded = round_away(values, BF16_BITS - dtype.is_block_float)
+    rounded = round_away(without_nan(values), BF16_BITS - dtype.is_block_float)
     rounded = np.where(rounded.view(np.uint32) & _EXPONENT, rounded, np.float32(0))
     if dtype is DType.BF16:
         return rounded

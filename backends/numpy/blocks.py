@@ -74,6 +74,10 @@ def _matmul(frame: Frame, op: tile.MatmulOp, lhs: Array, rhs: Array) -> Array:
     return tiles.to_block(tiles.to_matrix(lhs) @ tiles.to_matrix(rhs))
 
 
+def _multiply(frame: Frame, op: tile.MultiplyOp, lhs: Array, rhs: Array) -> Array:
+    return tiles.multiply(lhs, rhs, op.terms.data)
+
+
 def _convert(frame: Frame, op: tile.ConvertOp, input: Array) -> Array:
     return round_to(input, dtype_of(op.result))
 
@@ -154,6 +158,7 @@ BLOCK_MEANINGS: Meanings = {
     tile.IotaOp: _iota,
     tile.MapOp: _map,
     tile.MatmulOp: _matmul,
+    tile.MultiplyOp: _multiply,
     tile.ConvertOp: _convert,
     tile.ReadOp: _read,
     tile.ReadElementsOp: _read_elements,

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from xdsl.ir import Operation
 
@@ -13,11 +16,11 @@ from tkc.backends.numpy.memory import Memory, poisoned
 from tkc.backends.numpy.values import held_as, number, reducer
 from tkc.dialects import cb, dst, tile
 from tkc.dialects.base import dtype_of
-from tkc.dialects.functions import FUNCTIONS
+from tkc.dialects.functions import FORMS
 from tkc.dialects.index import TILE_K
 from tkc.dialects.records import Access, Axis, Shape
 from tkc.formats import DType
-from tkc.rounding import Array, host_type, round_to
+from tkc.rounding import BF16_BITS, Array, host_type, round_to, truncate
 
 
 class Arithmetic:
@@ -29,13 +32,17 @@ class Arithmetic:
     def unpack(self, values: Array, buffer: cb.BufferOp) -> Array:
         return values
 
+    def compute(self, form: str, apply: Callable[..., Array], *operands: Array) -> Array:
+        """What `apply` gives when the SFPU does it by that form of a function."""
+        return apply(*operands)
+
     def store(self, values: Array) -> Array:
         """What DST holds after the SFPU has stored `values`."""
         return values
 
     def combine(self, function: str, terms: Array, at_once: int) -> Array:
         """Reduce along the first axis, in order. The total goes back to DST after each `at_once` terms."""
-        return reducer(function).reduce(terms, 0, terms.dtype)
+        return self.compute(function, partial(reducer(function).reduce, axis=0, dtype=terms.dtype), terms)
 
     def matmul(self, total: Array, lhs: Array, rhs: Array) -> Array:
         """`total + lhs @ rhs`, for matrices."""
@@ -113,8 +120,8 @@ def _combine(frame: ComputeFrame, op: dst.CombineOp) -> None:
 
 def _fold(frame: ComputeFrame, op: dst.FoldOp) -> None:
     function, register = op.function.data, op.register.data
-    block = frame.register(register, FUNCTIONS[function].result)
-    folded = tiles.fold(function, block, op.axis.data)
+    block = frame.register(register, FORMS[function].function.result)
+    folded = frame.arithmetic.compute(function, partial(tiles.fold, function, axis=op.axis.data), block)
     frame.registers[register] = frame.arithmetic.store(folded)
 
 
@@ -135,6 +142,12 @@ def _butterflies(frame: ComputeFrame, op: dst.ButterfliesOp) -> None:
     frame.registers[op.register.data] = frame.arithmetic.store(block)
 
 
+def _multiply(frame: ComputeFrame, op: dst.MultiplyOp) -> None:
+    operands = (frame.register(register.data, DType.F32) for register in (op.lhs, op.rhs))
+    product = frame.arithmetic.compute("mad", partial(tiles.multiply, terms=op.terms.data), *operands)
+    frame.registers[op.register.data] = frame.arithmetic.store(product)
+
+
 def _mask(frame: ComputeFrame, op: dst.MaskOp) -> None:
     block = frame.register(op.register.data, DType.F32 if op.integers is None else DType.I32)
     masked = tiles.mask(block, op.keep.data, op.fill.data, frame.shape, frame.variables)
@@ -151,7 +164,8 @@ def _load(frame: ComputeFrame, op: dst.LoadOp) -> Array:
 
 
 def _store(frame: ComputeFrame, op: dst.StoreOp, value: Array) -> None:
-    frame.registers[op.register.data] = frame.arithmetic.store(value)
+    stored = frame.arithmetic.store(value) if op.verbatim is None else truncate(value, BF16_BITS)
+    frame.registers[op.register.data] = stored
 
 
 def _iota(frame: ComputeFrame, op: tile.IotaOp) -> Array:
@@ -160,7 +174,7 @@ def _iota(frame: ComputeFrame, op: tile.IotaOp) -> Array:
 
 
 def _map(frame: ComputeFrame, op: tile.MapOp, *inputs: Array) -> Array:
-    return np.asarray(op.function.meaning(*inputs))
+    return np.asarray(frame.arithmetic.compute(op.function_name.data, op.function.meaning, *inputs))
 
 
 def _pack(frame: ComputeFrame, op: dst.PackOp) -> None:
@@ -169,7 +183,9 @@ def _pack(frame: ComputeFrame, op: dst.PackOp) -> None:
     buffer = frame.buffers.of(core, window.symbol)
     dtype = frame.buffers.declarations[window.symbol].dtype.data
     block = frame.register(op.register.data, dtype)
-    if op.summed is not None:
+    if op.verbatim is not None:
+        buffer[slots] = block
+    elif op.summed is not None:
         for col in range(frame.shape.cols):
             row = np.broadcast_to(slots, frame.shape)[:, col]
             buffer[row] = frame.arithmetic.pack(block[:, col], dtype, buffer[row] if col else None)
@@ -200,6 +216,7 @@ COMPUTE_MEANINGS: Meanings = {
     dst.SpreadOp: _spread,
     dst.TakeRowsOp: _take_rows,
     dst.ButterfliesOp: _butterflies,
+    dst.MultiplyOp: _multiply,
     dst.MaskOp: _mask,
     dst.SfpuOp: _sfpu,
     dst.LoadOp: _load,

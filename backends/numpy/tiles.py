@@ -105,6 +105,11 @@ def butterflies(block: Array, radix: int) -> Array:
     return block
 
 
+def multiply(lhs: Array, rhs: Array, terms: int) -> Array:
+    """Each tile of one block by the matching tile of the other."""
+    return lhs[..., :terms] @ rhs[..., :terms, :]
+
+
 def bytes_of_tile(starts: Sequence[int], length: int, tile_bytes: int) -> Array:
     """Which elements lie in these pieces of a tile, as it is stored: face by face."""
     row, col = np.indices((TILE, TILE))

@@ -11,7 +11,7 @@ from xdsl.ir import SSAValue
 from tkc.backends.numpy.frame import Frame
 from tkc.dialects import tile
 from tkc.dialects.base import dtype_of
-from tkc.dialects.functions import FUNCTIONS
+from tkc.dialects.functions import FORMS, FUNCTIONS
 from tkc.dialects.records import Formula, Scalar
 from tkc.rounding import Array, host_type
 
@@ -40,7 +40,7 @@ def number(frame: Frame, op: tile.ConstantOp | tile.ScalarOp) -> Array:
 
 
 def reducer(name: str) -> np.ufunc:
-    return cast(np.ufunc, FUNCTIONS[name].meaning)
+    return cast(np.ufunc, FORMS[name].function.meaning)
 
 
 def reduce(name: str, array: Array, axes: tuple[int, ...]) -> Array:

@@ -1,4 +1,4 @@
-"""Where a Tensix core rounds.
+"""Where a Tensix core rounds, flushes subnormals, or loses a NaN.
 
 Two things are approximated. The SFPU's functions are numpy's, in float32. And the FPU rounds each of 8
 products to 10 fraction bits below the largest before it adds them, which no BLAS call can do, so here their
@@ -10,14 +10,15 @@ So a product has the size of error that it has on the chip, but not the same bit
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from tkc.backends.numpy.compute import Arithmetic
 from tkc.dialects import cb, tile
-from tkc.formats import FACE, TILE, DType
-from tkc.rounding import BF16_BITS, TF32_BITS, Array, pack_to, round_away, round_to, truncate
+from tkc.dialects.functions import FORMS
+from tkc.formats import FACE, LEAST_NORMAL, TILE, DType
+from tkc.rounding import BF16_BITS, TF32_BITS, Array, pack_to, round_away, round_to, truncate, without_nan
 
 _LEFT_BITS, _RIGHT_BITS = (6, 10), (4, 9)
 """The fraction bits of an operand that the multiplier sees in its high part, and in both parts."""
@@ -42,6 +43,13 @@ class ChipArithmetic(Arithmetic):
             return truncate(values, BF16_BITS)
         return truncate(values, TF32_BITS) if buffer.direct is None else values
 
+    def compute(self, form: str, apply: Callable[..., Array], *operands: Array) -> Array:
+        function, routine = FORMS[form].function, FORMS[form].routine
+        operands = tuple(without_nan(x) if n in routine.loses_nan else x for n, x in enumerate(operands))
+        if function.selects:
+            return apply(*operands)
+        return _flushed(apply(*map(_flushed, operands)))
+
     def store(self, values: Array) -> Array:
         return pack_to(values, DType.BF16) if self._is_narrow and values.dtype == np.float32 else values
 
@@ -54,13 +62,35 @@ class ChipArithmetic(Arithmetic):
         return total
 
     def matmul(self, total: Array, lhs: Array, rhs: Array) -> Array:
+        lhs, rhs = _flushed(lhs), _flushed(rhs)
+        result = self._finite_matmul(total, lhs, rhs)
+        if not (is_special := ~np.isfinite(result)).any():
+            return _flushed(result)
+        # The FPU takes the greatest exponent for an ordinary one, and gives infinity whenever it gets there.
+        total, lhs, rhs = (_as_numbers(each) for each in (total, lhs, rhs))
+        return _flushed(np.where(is_special, (total + lhs @ rhs).astype(np.float32), result))
+
+    def _finite_matmul(self, total: Array, lhs: Array, rhs: Array) -> Array:
         (left, left_low), (right, right_low) = _split(lhs, *_LEFT_BITS), _split(rhs, *_RIGHT_BITS)
         phases = [(left, right), (left, right_low), (left_low, right), (left_low, right_low)][: self._phases]
         return _narrow_sum(total, phases) if self._is_narrow else _wide_sum(total, phases)
 
     def pack(self, values: Array, dtype: DType, onto: Array | None) -> Array:
         packed = pack_to(values, dtype)
-        return packed if onto is None else round_to(onto + packed, dtype, overwrite=True)
+        return packed if onto is None else _flushed(round_to(onto + packed, dtype, overwrite=True))
+
+
+def _flushed(values: Array) -> Array:
+    """Arithmetic takes a subnormal for 0."""
+    if values.dtype != np.float32:
+        return values
+    is_tiny = np.abs(values) < np.float32(LEAST_NORMAL)
+    return np.where(is_tiny, values * np.float32(0), values) if is_tiny.any() else values
+
+
+def _as_numbers(values: Array) -> Array:
+    special = np.copysign(np.where(np.isnan(values), 1.5, 1) * 2.0**128, values)
+    return np.where(np.isfinite(values), values, special)
 
 
 def _split(operand: Array, high_bits: int, all_bits: int) -> tuple[Array, Array]:

@@ -75,8 +75,8 @@ def _as_a_whole(step: dst.UnpackOp | dst.PackOp, out: KernelFile) -> bool:
 
 
 def _unpacker(flipped: bool, out: KernelFile) -> str:
-    out.includes.add("api/compute/transpose.h" if flipped else "api/compute/tile_move_copy.h")
-    return "transpose" if flipped else "copy"
+    out.includes.add("tk_dst.h")
+    return "tk::transpose" if flipped else "tk::copy"
 
 
 def _unpack(op: dst.UnpackOp, out: KernelFile) -> None:
@@ -89,14 +89,14 @@ def _unpack(op: dst.UnpackOp, out: KernelFile) -> None:
 
 
 def _matmul_shape(op: dst.MatmulOp | dst.InitMatmulOp, out: KernelFile) -> str:
-    out.includes.add("api/compute/matmul.h")
+    out.includes.add("tk_dst.h")
     is_step = isinstance(op, dst.MatmulOp)
     rows, cols = op.compute.subblock.data if is_step else op.subblock.data
     stride = op.row_stride if is_step else op.row_stride.data
     transpose = str(op.flipped is not None).lower()
     if is_step:
         return f"{transpose}, {cols}, {rows}, {stride}"
-    return f"/*transpose=*/{transpose}, /*ct_dim=*/{cols}, /*rt_dim=*/{rows}, /*kt_dim=*/{stride}"
+    return f"/*transpose=*/{transpose}, /*cols=*/{cols}, /*rows=*/{rows}, /*stride=*/{stride}"
 
 
 def _matmul(op: dst.MatmulOp, out: KernelFile) -> None:
@@ -113,6 +113,10 @@ def _sfpu_routine(name: str, out: KernelFile) -> str:
     return f"tk::{name}"
 
 
+def _reducer(op: dst.CombineOp | dst.FoldOp) -> str:
+    return f"tk::op::{op.function.data.replace('.', '_')}"
+
+
 def _combine(op: dst.CombineOp, out: KernelFile) -> None:
     window, copy, at_once = op.window.data, f"{_unpacker(False, out)}_tile", len(op.spares)
     offsets = [(spare - op.register.data) * op.compute.subblock.data.tiles for spare in op.spares]
@@ -124,7 +128,7 @@ def _combine(op: dst.CombineOp, out: KernelFile) -> None:
                 out.call(
                     copy, out.buffer(window.symbol), position.substitute({TILE_K: first + n}), slot + offset
                 )
-            arguments = ", ".join([f"tk::op::{op.function.data}", *map(str, offsets)])
+            arguments = ", ".join([_reducer(op), *map(str, offsets)])
             out.call(_sfpu_routine(f"combine<{arguments}>", out), slot)
 
         out.call(copy, out.buffer(window.symbol), position.substitute({TILE_K: 0}), slot)
@@ -137,7 +141,7 @@ def _combine(op: dst.CombineOp, out: KernelFile) -> None:
 
 def _fold(op: dst.FoldOp, out: KernelFile) -> None:
     with _each_slot(op, op.register.data, out) as (slot,):
-        out.call(_sfpu_routine(f"fold_{op.axis.data}<tk::op::{op.function.data}>", out), slot)
+        out.call(_sfpu_routine(f"fold_{op.axis.data}<{_reducer(op)}>", out), slot)
 
 
 def _spread(op: dst.SpreadOp, out: KernelFile) -> None:
@@ -166,6 +170,13 @@ def _butterflies(op: dst.ButterfliesOp, out: KernelFile) -> None:
     tiles, radix = op.compute.subblock.data.tiles, op.radix.data
     with out.loop("own.tile", tiles // radix, name="tile"):
         out.call(f"tk::butterflies<{radix}>", Expr.of("own.tile") * radix + op.register.data * tiles)
+
+
+def _multiply(op: dst.MultiplyOp, out: KernelFile) -> None:
+    out.includes.add("tk_product.h")
+    into, lhs, rhs = (register.data * op.tiles for register in (op.register, op.lhs, op.rhs))
+    with _each_slot(op, 0, out) as (slot,):
+        out.call(f"tk::multiply</*Into=*/{into}, /*Lhs=*/{lhs}, /*Rhs=*/{rhs}>", slot, op.terms.data)
 
 
 def _mask(op: dst.MaskOp, out: KernelFile) -> None:
@@ -211,6 +222,9 @@ def _format(op: dst.FormatOp, out: KernelFile) -> None:
     function = (
         "pack_reconfig_data_format" if op.unit.data == "pack" else f"reconfig_data_format_{op.unit.data}"
     )
+    if op.verbatim is not None:
+        out.includes.add("tk_dst.h")
+        function = "tk::pack_verbatim"
     out.call(function, out.buffer(op.buffer.data))
 
 
@@ -219,7 +233,7 @@ def _init_unpack(op: dst.InitUnpackOp, out: KernelFile) -> None:
 
 
 def _init_matmul(op: dst.InitMatmulOp, out: KernelFile) -> None:
-    out.call("matmul_block_init", out.buffer(op.lhs.data), out.buffer(op.rhs.data), _matmul_shape(op, out))
+    out.call("tk::matmul_init", out.buffer(op.lhs.data), out.buffer(op.rhs.data), _matmul_shape(op, out))
 
 
 def _init_sfpu(op: dst.InitSfpuOp, out: KernelFile) -> None:
@@ -236,6 +250,7 @@ SPELLINGS: Spellings = {
     dst.SpreadOp: _spread,
     dst.TakeRowsOp: _take_rows,
     dst.ButterfliesOp: _butterflies,
+    dst.MultiplyOp: _multiply,
     dst.MaskOp: _mask,
     dst.SfpuOp: _sfpu,
     dst.PackOp: _pack,

@@ -38,7 +38,9 @@ def _atom(text: str) -> _Term:
 
 
 def _apply(function: str, *operands: _Term, name: str = "") -> _Term:
-    if function in ("copy", "icopy"):
+    if function == "quotient":
+        return _apply("div", *operands[:2], name=name)
+    if function in ("copy", "icopy", "round_away"):
         return operands[0]
     if operator := _OPERATORS.get(function) or _OPERATORS.get(function.removeprefix("i")):
         return _Term(f"{{}} {operator[0]} {{}}", operands, operator[1], name)
@@ -116,10 +118,13 @@ def computed_by(op: dst.ComputeOp, contents: Mapping[str, str], is_added: bool) 
                 term = _Term("{} @ {}", (held(step.lhs.data), rhs), _PRODUCT, label_of(step))
                 earlier = registers.get(step.register.data)
                 registers[step.register.data] = _apply("add", earlier, term) if earlier else term
+            case dst.MultiplyOp():
+                operands = registers[step.lhs.data], registers[step.rhs.data]
+                registers[step.register.data] = _Term("{} @ {}", operands, _PRODUCT, label_of(step))
             case dst.CombineOp():
                 registers[step.register.data] = held(step.window.data)
             case dst.FoldOp():
-                function = _REDUCTIONS[step.function.data.removeprefix("i")]
+                function = _REDUCTIONS[step.function.data.removeprefix("i").partition(".")[0]]
                 operand = registers.get(step.register.data, _atom("0"))
                 registers[step.register.data] = _apply(function, operand, name=label_of(step))
             case dst.MaskOp():

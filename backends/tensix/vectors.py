@@ -121,7 +121,8 @@ def _load(op: dst.LoadOp, statement: Statement, loop: LoopPrinter) -> str:
 
 def _store(op: dst.StoreOp, statement: Statement, loop: LoopPrinter) -> str:
     value = loop.texts[statement.operands[0]]
-    return f"tk::store{'_int' * _is_integer(op.value)}({loop.address(op, statement)}, {value})"
+    kind = "_int" if _is_integer(op.value) else "_verbatim" * (op.verbatim is not None)
+    return f"tk::store{kind}({loop.address(op, statement)}, {value})"
 
 
 def _constant(op: tile.ConstantOp, statement: Statement, loop: LoopPrinter) -> str:

@@ -2,6 +2,19 @@
 
 from xdsl.ir import Dialect
 
+from tkc.dialects.dst.compute import ComputeOp, StepOp, Touch
+from tkc.dialects.dst.moves import MatmulOp, PackOp, UnpackOp
+from tkc.dialects.dst.rates import Unit
+from tkc.dialects.dst.routines import (
+    ButterfliesOp,
+    CombineOp,
+    FoldOp,
+    MaskOp,
+    MultiplyOp,
+    SfpuOp,
+    SpreadOp,
+    TakeRowsOp,
+)
 from tkc.dialects.dst.setup import (
     AccumulateOp,
     FormatOp,
@@ -12,26 +25,11 @@ from tkc.dialects.dst.setup import (
     StartupOp,
     StateOp,
 )
-from tkc.dialects.dst.steps import (
-    ButterfliesOp,
-    CombineOp,
-    ComputeOp,
-    FoldOp,
-    LoadOp,
-    MaskOp,
-    MatmulOp,
-    PackOp,
-    SfpuOp,
-    SpreadOp,
-    StepOp,
-    StoreOp,
-    TakeRowsOp,
-    UnpackOp,
-)
+from tkc.dialects.dst.vectors import LoadOp, StoreOp
 
-__all__ = ["DST_DIALECT"]
+__all__ = ["DST_DIALECT", "Touch", "Unit"]
 __all__ += ["ButterfliesOp", "CombineOp", "ComputeOp", "FoldOp", "LoadOp", "MaskOp", "MatmulOp", "PackOp"]
-__all__ += ["SfpuOp", "SpreadOp", "StepOp", "StoreOp", "TakeRowsOp", "UnpackOp"]
+__all__ += ["MultiplyOp", "SfpuOp", "SpreadOp", "StepOp", "StoreOp", "TakeRowsOp", "UnpackOp"]
 __all__ += ["AccumulateOp", "FormatOp", "InitMatmulOp", "InitSfpuOp", "InitUnpackOp", "OverwriteOp"]
 __all__ += ["StartupOp", "StateOp"]
 
@@ -39,7 +37,7 @@ DST_DIALECT = Dialect(
     "dst",
     [
         *(ComputeOp, UnpackOp, MatmulOp, CombineOp, FoldOp, SpreadOp, TakeRowsOp, ButterfliesOp, MaskOp),
-        *(SfpuOp, LoadOp, StoreOp, PackOp),
+        *(MultiplyOp, SfpuOp, LoadOp, StoreOp, PackOp),
         *(AccumulateOp, OverwriteOp, StartupOp, FormatOp, InitUnpackOp, InitMatmulOp, InitSfpuOp),
     ],
 )

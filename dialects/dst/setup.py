@@ -14,7 +14,7 @@ from tkc.dialects.records import Shape
 
 
 class StateOp(Op):
-    """Sets up the unpacker, the FPU, the SFPU or the packer. `state.py` says which step needs what."""
+    """Sets up the unpacker, the FPU, the SFPU or the packer. Each step says what it needs."""
 
 
 @irdl_op_definition
@@ -56,15 +56,16 @@ class StartupOp(StateOp):
 
 @irdl_op_definition
 class FormatOp(StateOp):
-    """Switches `srca`, `srcb` or `pack` to a buffer's format."""
+    """Switches `srca`, `srcb` or `pack` to a buffer's format. `verbatim` packs have their own."""
 
     name = "dst.format"
     unit = prop_def(WordAttr)
     buffer = prop_def(SymbolAttr)
-    assembly_format = "$unit $buffer attr-dict"
+    verbatim = opt_prop_def(UnitAttr)
+    assembly_format = "$unit $buffer (`verbatim` $verbatim^)? attr-dict"
 
-    def __init__(self, unit: str, buffer: str) -> None:
-        self.assemble(unit=WordAttr(unit), buffer=SymbolAttr(buffer))
+    def __init__(self, unit: str, buffer: str, verbatim: bool = False) -> None:
+        self.assemble(unit=WordAttr(unit), buffer=SymbolAttr(buffer), verbatim=flag(verbatim))
 
     def verify_(self) -> None:
         require(self.unit.data in ("srca", "srcb", "pack"), "the unit is srca, srcb or pack")

@@ -1,4 +1,4 @@
-"""The set-up that each `dst` step needs. `insert-inits` provides it and the checker verifies it."""
+"""The compute thread's settings, which `insert-inits` provides for each step and the checker verifies."""
 
 from __future__ import annotations
 
@@ -17,32 +17,6 @@ State = dict[str, Hashable]
 compiler of the SFPU's code may put its own over them.
 """
 
-_SfpuStep = (
-    dst.SfpuOp | dst.FoldOp | dst.SpreadOp | dst.MaskOp | dst.CombineOp | dst.TakeRowsOp | dst.ButterfliesOp
-)
-
-
-def needs(step: Operation) -> list[dst.StateOp]:
-    """New ops that would set up everything for `step`, in the order in which they must run."""
-    match step:
-        case dst.UnpackOp():
-            buffer = step.window.data.symbol
-            return [dst.FormatOp("srca", buffer), dst.InitUnpackOp(buffer, step.flipped is not None)]
-        case dst.CombineOp():
-            buffer = step.window.data.symbol
-            return [dst.FormatOp("srca", buffer), dst.InitUnpackOp(buffer, False), dst.InitSfpuOp()]
-        case dst.MatmulOp():
-            lhs, rhs, flipped = step.lhs.data.symbol, step.rhs.data.symbol, step.flipped is not None
-            init = dst.InitMatmulOp(lhs, rhs, step.compute.subblock.data, step.row_stride, flipped)
-            # The left operand goes to SrcB.
-            return [dst.FormatOp("srca", rhs), dst.FormatOp("srcb", lhs), init]
-        case _ if isinstance(step, _SfpuStep):
-            return [dst.InitSfpuOp()]
-        case dst.PackOp():
-            return [dst.FormatOp("pack", step.window.data.symbol)]
-        case _:
-            return []
-
 
 def effect(op: Operation, buffers: Mapping[str, BufferOp]) -> State:
     """The settings that an op changes. A step can spoil one too."""
@@ -52,10 +26,10 @@ def effect(op: Operation, buffers: Mapping[str, BufferOp]) -> State:
 
     match op:
         case dst.StartupOp():
-            packed = buffers[op.pack.data].dtype.data
+            packed = buffers[op.pack.data].dtype.data, False
             return {"srca": source(op.srca.data), "srcb": source(op.srcb.data), "pack": packed}
         case dst.FormatOp() if op.unit.data == "pack":
-            return {"pack": buffers[op.buffer.data].dtype.data}
+            return {"pack": (buffers[op.buffer.data].dtype.data, op.verbatim is not None)}
         case dst.FormatOp():
             return {op.unit.data: source(op.buffer.data)}
         case dst.InitUnpackOp():
@@ -70,14 +44,14 @@ def effect(op: Operation, buffers: Mapping[str, BufferOp]) -> State:
         case dst.InitSfpuOp():
             return {"sfpu": True}
         case _:
-            return {"replay": None} if isinstance(op, _SfpuStep) else {}
+            return {"replay": None} if isinstance(op, dst.StepOp) and op.unit is dst.Unit.SFPU else {}
 
 
 def missing(step: Operation, state: State, buffers: Mapping[str, BufferOp]) -> list[dst.StateOp]:
-    """Those of `needs(step)` that would change `state`."""
+    """Those of a step's set-up ops that would change `state`."""
     state = dict(state)
     lacking: list[dst.StateOp] = []
-    for op in needs(step):
+    for op in step.set_up() if isinstance(step, dst.StepOp) else ():
         changes = effect(op, buffers)
         if any(state.get(unit) != value for unit, value in changes.items() if value is not None):
             lacking.append(op)

@@ -10,6 +10,7 @@ from tkc.dialects.tile.blocks import (
     FoldOp,
     GroupOp,
     MaskOp,
+    MultiplyOp,
     PickOp,
     ReadElementsOp,
     ReadOp,
@@ -51,7 +52,7 @@ __all__ += ["YieldOp"]
 __all__ += ["ConstantOp", "ConvertOp", "IotaOp", "MapOp", "MatmulOp", "ScalarOp"]
 __all__ += ["GatherOp", "HadamardOp", "InsertOp", "LoadOp", "LoopOp", "ReduceOp", "StoreOp", "ViewOp"]
 __all__ += ["ButterfliesOp", "CombineOp", "FlipOp", "FoldOp", "GroupOp", "MaskOp", "PickOp"]
-__all__ += ["ReadElementsOp", "ReadOp", "SliceOp", "SpreadOp", "WriteOp"]
+__all__ += ["MultiplyOp", "ReadElementsOp", "ReadOp", "SliceOp", "SpreadOp", "WriteOp"]
 
 TILE_DIALECT = Dialect(
     "tile",
@@ -60,7 +61,7 @@ TILE_DIALECT = Dialect(
         *(ConstantOp, ScalarOp, IotaOp, MapOp, MatmulOp, ConvertOp),
         *(LoadOp, StoreOp, ViewOp, InsertOp, ReduceOp, GatherOp, HadamardOp, LoopOp),
         *(ReadOp, ReadElementsOp, WriteOp, PickOp, FlipOp, SpreadOp, MaskOp, CombineOp, FoldOp, GroupOp),
-        *(SliceOp, ButterfliesOp),
+        *(SliceOp, ButterfliesOp, MultiplyOp),
     ],
     ATTRIBUTES,
 )

@@ -316,6 +316,31 @@ class SliceOp(ValueOp):
 
 
 @irdl_op_definition
+class MultiplyOp(ValueOp):
+    """A column of tiles times a row of tiles, on the SFPU: in fp32, with NaN and infinity.
+
+    Only the first `terms` columns of the left operand count, and as many rows of the right.
+    """
+
+    name = "tile.multiply"
+    lhs = operand_def()
+    rhs = operand_def()
+    terms = prop_def(CountAttr)
+    assembly_format = (
+        "$lhs `,` $rhs `terms` $terms attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)"
+    )
+
+    def __init__(self, lhs: SSAValue, rhs: SSAValue, terms: int, type: BlockType) -> None:
+        self.assemble([lhs, rhs], [type], terms=CountAttr(terms))
+
+    def verify_(self) -> None:
+        rows, cols = block_of(self.result).shape
+        shapes = block_of(self.lhs).shape, block_of(self.rhs).shape
+        require(shapes == ((rows, 1), (1, cols)), "the operands are a column and a row of tiles")
+        require(0 < self.terms.data <= TILE, f"a tile has from 1 to {TILE} terms")
+
+
+@irdl_op_definition
 class MaskOp(ValueOp):
     """Puts `fill` in the elements that fail a condition: this is how padding is kept out of a result."""
 

@@ -18,8 +18,8 @@ from xdsl.irdl import (
 from xdsl.traits import Pure
 
 from tkc.dialects.attributes import (
-    AccuracyAttr,
     BlockType,
+    CountsAttr,
     ExprAttr,
     NumberAttr,
     ScalarAttr,
@@ -27,7 +27,8 @@ from tkc.dialects.attributes import (
     WordAttr,
 )
 from tkc.dialects.base import Op, block_of, dtype_of, flag, require, tensor_of
-from tkc.dialects.functions import FUNCTIONS, Accuracy, Function
+from tkc.dialects.forms import Function, Routine
+from tkc.dialects.functions import FORMS
 from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Expr, axis
 from tkc.dialects.records import Dim, Scalar
 from tkc.formats import DType
@@ -97,33 +98,29 @@ class IotaOp(ValueOp):
 
 @irdl_op_definition
 class MapOp(ValueOp):
-    """An elementwise function from the table in `functions`. Axes and sides of size 1 broadcast."""
+    """An elementwise function from the table in `functions`. Axes and sides of size 1 broadcast.
+
+    A name such as `exp.coarse` also picks one of its cheaper routines.
+    """
 
     name = "tile.map"
     function_name = prop_def(WordAttr)
-    accuracy = opt_prop_def(AccuracyAttr)
     inputs = var_operand_def()
-    assembly_format = (
-        "$function_name `(` $inputs `)` (`accuracy` $accuracy^)? "
-        "attr-dict `:` type($inputs) `->` type($result)"
-    )
+    assembly_format = "$function_name `(` $inputs `)` attr-dict `:` type($inputs) `->` type($result)"
 
-    def __init__(
-        self, function: str, inputs: Sequence[SSAValue], type: Attribute, accuracy: Accuracy | None = None
-    ) -> None:
-        tier = None if accuracy is None else AccuracyAttr(accuracy)
-        self.assemble(inputs, [type], function_name=WordAttr(function), accuracy=tier)
+    def __init__(self, function: str, inputs: Sequence[SSAValue], type: Attribute) -> None:
+        self.assemble(inputs, [type], function_name=WordAttr(function))
 
     @property
     def function(self) -> Function:
-        return FUNCTIONS[self.function_name.data]
+        return FORMS[self.function_name.data].function
 
     @property
-    def tier(self) -> Accuracy:
-        return Accuracy.FINE if self.accuracy is None else self.accuracy.data
+    def routine(self) -> Routine:
+        return FORMS[self.function_name.data].routine
 
     def verify_(self) -> None:
-        require(self.function_name.data in FUNCTIONS, f"there is no function `{self.function_name.data}`")
+        require(self.function_name.data in FORMS, f"there is no function `{self.function_name.data}`")
         wanted = [dtype is DType.I32 for dtype in (*self.function.operands, self.function.result)]
         given = [dtype_of(value) is DType.I32 for value in (*self.inputs, self.result)]
         require(wanted == given, f"`{self.function.name}` takes {', '.join(self.function.operands)}")
@@ -142,15 +139,19 @@ class MapOp(ValueOp):
 class MatmulOp(ValueOp):
     """A matrix product. Tensors have rank 2 or more, and their leading axes broadcast.
 
-    On blocks, `flipped` transposes each tile of the right operand where it stands.
+    On tensors, `pieces` says into how many bf16 numbers each operand is cut, and `on_sfpu` keeps it from the
+    FPU. On blocks, `flipped` transposes each tile of the right operand where it stands.
     """
 
     name = "tile.matmul"
     lhs = operand_def()
     rhs = operand_def()
     flipped = opt_prop_def(UnitAttr)
+    pieces = opt_prop_def(CountsAttr)
+    on_sfpu = opt_prop_def(UnitAttr)
     assembly_format = (
-        "$lhs `,` $rhs (`flipped` $flipped^)? attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)"
+        "$lhs `,` $rhs (`flipped` $flipped^)? (`pieces` $pieces^)? (`on_sfpu` $on_sfpu^)? "
+        "attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)"
     )
 
     def __init__(self, lhs: SSAValue, rhs: SSAValue, type: Attribute, flipped: bool = False) -> None:
@@ -159,6 +160,9 @@ class MatmulOp(ValueOp):
     def verify_(self) -> None:
         values = (self.lhs, self.rhs, self.result)
         require(DType.I32 not in map(dtype_of, values), "the FPU multiplies floats only")
+        require(
+            self.pieces is None or [0 < n < 4 for n in self.pieces.data] == [True] * 2, "two counts up to 3"
+        )
         if isinstance(self.result.type, BlockType):
             lhs, rhs, result = (block_of(value).shape for value in values)
             require(lhs.cols == rhs.rows and result == (lhs.rows, rhs.cols), "the shapes do not agree")

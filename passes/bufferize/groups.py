@@ -15,9 +15,9 @@ from tkc.dialects.tile.blocks import shape_in_dst
 from tkc.dialects.vector_loop import VECTOR_REGISTERS, vector_registers
 from tkc.formats import TILE, DType
 from tkc.passes.base import inherit, producer, substituted
-from tkc.passes.block_facts import is_level
+from tkc.passes.block_facts import is_exact_in_bf16, is_level
 from tkc.passes.bufferize.names import name_of
-from tkc.passes.dst_steps import Apply, Chain, Unpack, plan_steps
+from tkc.passes.dst_steps import Apply, Chain, Unpack, is_verbatim, plan_steps
 from tkc.passes.subblocks import Part, parts_of
 
 Window = Callable[[SSAValue], Access]
@@ -61,7 +61,9 @@ def _lower_part(
     packs: dict[Condition | None, list[Operation]] = {}
     for result, value, register, condition in zip(group.outputs, values, plan.results, adds_if, strict=True):
         is_summed = shape_in_dst(value) != block_of(value).shape
-        packs.setdefault(condition, []).append(dst.PackOp(register, window(result), is_summed).at(group))
+        packs.setdefault(condition, []).append(
+            dst.PackOp(register, window(result), is_summed, is_verbatim(value)).at(group)
+        )
     body += [op for condition, ops in packs.items() for op in _adding(group, condition, ops)]
     compute = inherit(dst.ComputeOp(part.shape, part.subblock, body), group)
     if part.first_row or part.first_col:
@@ -90,6 +92,10 @@ def _apply(step: Apply, window: Window) -> Iterator[Op]:
                 yield dst.UnpackOp(window(value), spare, op.flipped is not None)
                 start, is_last = op.start.data - n * TILE, n == len(op.inputs) - 1
                 yield dst.TakeRowsOp(spare, start, op.step.data, register, is_last, op.repeat)
+        case tile.MultiplyOp():
+            lhs, rhs = step.spares
+            yield from (dst.UnpackOp(window(op.lhs), lhs), dst.UnpackOp(window(op.rhs), rhs))
+            yield dst.MultiplyOp(lhs, rhs, op.terms.data, register)
         case tile.ButterfliesOp():
             yield dst.ButterfliesOp(register, op.radix.data)
         case tile.SpreadOp():
@@ -130,15 +136,17 @@ def _vector_ops(chain: Chain) -> list[Operation]:
 
     for op in chain.ops:
         inputs = {value: vector(value) for value in dict.fromkeys(op.inputs)}
-        accuracy = None if op.accuracy is None else op.accuracy.data
-        mapped = tile.MapOp(
-            op.function.name, [inputs[v] for v in op.inputs], VectorType(_vector_dtype(op.result)), accuracy
-        )
+        result = VectorType(_vector_dtype(op.result))
+        mapped = tile.MapOp(op.function_name.data, [inputs[value] for value in op.inputs], result)
         ops.append(inherit(mapped, op))
         computed[op.result] = mapped.result
     for value, register in chain.stores:
         stored = vector(value)
-        ops.append(dst.StoreOp(stored, register))
+        if register in chain.verbatim and not is_exact_in_bf16(value):
+            ops.append(rounded := tile.MapOp("round_away", [stored], stored.type))
+            set_label(rounded.at(producer(stored)), f"{name_of(value)}.bf16")
+            stored = rounded.result
+        ops.append(dst.StoreOp(stored, register, register in chain.verbatim))
     return ops
 
 

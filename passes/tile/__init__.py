@@ -4,11 +4,21 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from xdsl.ir import SSAValue
+
 from tkc.diagnostics import error
 from tkc.dialects import tile
 from tkc.dialects.base import Op, dtype_of, label_of, ops_in, span_of
 from tkc.formats import DType, Fidelity, Precision
-from tkc.passes.base import KernelPass, remove_dead_values, replace_op, schedule_of, take_ops, tensors_of
+from tkc.passes.base import (
+    KernelPass,
+    behind_views,
+    remove_dead_values,
+    replace_op,
+    schedule_of,
+    take_ops,
+    tensors_of,
+)
 from tkc.passes.tile.context import NeedsSpill, StageContext, Survey
 from tkc.passes.tile.halos import Halos
 from tkc.passes.tile.statements import StageTiler
@@ -57,7 +67,11 @@ def _dst_format(stage: tile.StageOp, context: StageContext) -> DType:
         isinstance(op, tile.InsertOp | tile.HadamardOp) or DType.I32 in map(dtype_of, op.results)
         for op in ops_in(stage, Op)
     )
-    is_narrow = tile.kernel_of(stage).precision.data is Precision.FAST and not has_f32 and not has_integers
+    # 16-bit DST loses a NaN or a subnormal, which a move must keep.
+    moves = any(_is_moved(op.value) for op in ops_in(stage, tile.StoreOp))
+    is_narrow = tile.kernel_of(stage).precision.data is Precision.FAST and not (
+        has_f32 or has_integers or moves
+    )
     # The stages of a stream share one DST format, and only f32 suits any stage.
     dst = context.choices.ask(
         Kind.DST, "", DType.BF16 if is_narrow and not context.is_streamed else DType.F32
@@ -68,6 +82,11 @@ def _dst_format(stage: tile.StageOp, context: StageContext) -> DType:
             f"stage `{stage.symbol.data}` has integers, which 16-bit DST cannot hold", span, "use `dst f32`"
         )
     return dst
+
+
+def _is_moved(value: SSAValue) -> bool:
+    source = behind_views(value)
+    return isinstance(source, tile.LoadOp) and dtype_of(source.result) is DType.BF16
 
 
 def _fidelity(stage: tile.StageOp, context: StageContext) -> Fidelity:

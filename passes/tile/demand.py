@@ -134,7 +134,7 @@ class Demand:
                 return maths.iota(self.context.through([op.value.data], index)[0], shape)
             case tile.MapOp():
                 inputs = [self(value, trailing(index, value), shape, scope) for value in op.inputs]
-                return maths.map(op.function.name, *inputs)
+                return maths.map(op.function_name.data, *inputs)
             case tile.MatmulOp():
                 fast = transform(self, op, index, shape, scope)
                 return fast or multiply(self, self.context, op, index, shape, scope)

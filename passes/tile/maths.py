@@ -10,7 +10,7 @@ from xdsl.ir import Operation, SSAValue
 from tkc.dialects import tile
 from tkc.dialects.attributes import BlockType
 from tkc.dialects.base import Op, block_of, dtype_of
-from tkc.dialects.functions import FUNCTIONS
+from tkc.dialects.functions import FORMS
 from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition, Expr
 from tkc.dialects.records import Axis, Block, Shape
 from tkc.dialects.tile.blocks import WHOLE_TILE
@@ -44,7 +44,8 @@ class Maths:
     def map(self, function: str, *inputs: SSAValue) -> SSAValue:
         shapes = [block_of(value).shape for value in inputs]
         shape = Shape(max(shape.rows for shape in shapes), max(shape.cols for shape in shapes))
-        dtype = DType.BF16 if function == "round_bf16" else FUNCTIONS[function].result
+        row = FORMS[function].function
+        dtype = DType.BF16 if row.name in ("round_bf16", "truncate") else row.result
         return self.add(tile.MapOp(function, inputs, BlockType(Block(dtype, shape))))
 
     def expand(self, value: SSAValue, shape: Shape) -> SSAValue:

@@ -9,17 +9,18 @@ from functools import reduce as fold_left
 from xdsl.ir import SSAValue
 
 from tkc.dialects import tile
-from tkc.dialects.attributes import BlockType, ShapeAttr
+from tkc.dialects.attributes import BlockType
 from tkc.dialects.base import block_of, dtype_of, tensor_of
-from tkc.dialects.functions import FUNCTIONS, REDUCERS
+from tkc.dialects.functions import FORMS, REDUCERS
 from tkc.dialects.index import Condition, Expr
 from tkc.dialects.records import Axis, Block, Dim, Shape
-from tkc.formats import DType
+from tkc.formats import TILE, DType
 from tkc.passes.base import inherit
 from tkc.passes.tile.context import NeedsSpill, StageContext
 from tkc.passes.tile.lanes import ACROSS, DOWN, Index, Lane, variables_in
 from tkc.passes.tile.maths import Maths
 from tkc.passes.tile.nest import Scope
+from tkc.passes.tile.products import product
 
 Demand = Callable[[SSAValue, Sequence[Expr], Shape, Scope], SSAValue]
 
@@ -70,7 +71,7 @@ def _accumulate(
     if count == 1 or (count and count <= _UNROLLED_STEPS and sweep.lane is Lane.NONE and len(sweeps) <= 2):
         terms = [rest(Expr.of(step), maths) for step in range(count)]
         return fold_left(lambda total, value: maths.map(function, total, value), terms)
-    total = BlockType(Block(FUNCTIONS[function].result, shape))
+    total = BlockType(Block(FORMS[function].function.result, shape))
     initial = maths.constant(REDUCERS[function], total.data.dtype, shape)
     body = Maths(maths.scope.open(sweep.name, sweep.count, is_sweep=True, carried=[total]), maths.origin)
     updated = body.map(function, body.scope.block.args[0], rest(Expr.of(body.scope.variable), body))
@@ -90,7 +91,7 @@ def reduce(
 
     axes, dtype = (
         sorted(axis for sweep in sweeps.values() for axis in sweep.lane.axes),
-        FUNCTIONS[function].result,
+        FORMS[function].function.result,
     )
 
     def reduced(shape: Shape, axes: Sequence[Axis]) -> Shape:
@@ -165,8 +166,8 @@ def multiply(
         # Wanted on its side, the product is (b.mT @ a.mT).mT.
         left = operand(op.lhs if is_upright else op.rhs, across, steps[0], inner, is_upright)
         right = operand(op.rhs if is_upright else op.lhs, down, steps[0], inner, not is_upright)
-        product = tile.MatmulOp(left, right, BlockType(Block(DType.F32, shape)))
-        product.attributes["subblock"] = ShapeAttr(context.subblock(shape, dtype_of(left), dtype_of(right)))
-        return Maths(inner, op).add(product)
+        formats = (dtype_of(each) if op.pieces is None else DType.BF16 for each in (left, right))
+        subblock, terms = context.subblock(shape, *formats), TILE if dim.is_block else dim.size
+        return product(Maths(inner, op), op, left, right, subblock, not is_upright, terms)
 
     return _accumulate("add", [across], term, shape, Maths(scope, op))

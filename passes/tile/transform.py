@@ -12,15 +12,15 @@ import math
 from xdsl.ir import SSAValue
 
 from tkc.dialects import tile
-from tkc.dialects.attributes import BlockType, ShapeAttr
-from tkc.dialects.base import tensor_of
+from tkc.dialects.base import block_of, tensor_of
 from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Expr
-from tkc.dialects.records import Block, Shape
-from tkc.formats import TILE, DType
+from tkc.dialects.records import Shape
+from tkc.formats import TILE
 from tkc.passes.base import hadamard_operand
 from tkc.passes.tile.lanes import ACROSS, DOWN, Index, Lane, clamped, trailing, variables_in
 from tkc.passes.tile.maths import Maths
 from tkc.passes.tile.nest import Scope
+from tkc.passes.tile.products import product
 from tkc.passes.tile.reductions import Demand
 
 _RADIX = 4
@@ -49,7 +49,7 @@ def transform(demand: Demand, op: tile.MatmulOp, index: Index, shape: Shape, sco
     rows = Shape(shape.rows, length)
     at = (*index[:along], Lane.COLS.element(Expr(), length), *index[along + 1 :])
     whole_rows = demand(signal, trailing(at, signal), rows, scope)
-    panel = _within_tiles(maths, maths.expand(whole_rows, rows), rows)
+    panel = _within_tiles(maths, op, maths.expand(whole_rows, rows), side == 0)
 
     # The last pass makes only the block that is wanted, so that its result can stay in DST.
     last = math.gcd(_RADIX, shape.cols, length)
@@ -67,14 +67,11 @@ def transform(demand: Demand, op: tile.MatmulOp, index: Index, shape: Shape, sco
     return maths.add(tile.FlipOp(maths.pick(block, upright, Shape(shape.cols, shape.rows))))
 
 
-def _within_tiles(maths: Maths, block: SSAValue, shape: Shape) -> SSAValue:
+def _within_tiles(maths: Maths, op: tile.MatmulOp, block: SSAValue, is_swapped: bool) -> SSAValue:
     """Each tile times H(32), as one column of tiles."""
-    column = Shape(shape.tiles, 1)
     matrix = maths.hadamard((Expr.of(ROW), Expr.of(COL)), TILE, Shape(1, 1))
-    tiles = maths.pick(block, Expr.of(TILE_ROW), column)
-    product = tile.MatmulOp(tiles, matrix, BlockType(Block(DType.F32, column)))
-    product.attributes["subblock"] = ShapeAttr(Shape(_RADIX, 1))
-    return maths.add(product)
+    tiles = maths.pick(block, Expr.of(TILE_ROW), Shape(block_of(block).shape.tiles, 1))
+    return product(maths, op, tiles, matrix, Shape(_RADIX, 1), is_swapped, TILE)
 
 
 def _across_tiles(

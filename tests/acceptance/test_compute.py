@@ -12,7 +12,7 @@ from tkc.dialects.text import print_ir
     ("name", "pattern"),
     [
         ("shared maximum", r"dst.unpack @\w+\[0\] -> d3 shared"),
-        ("shared maximum", r"dst.combine maximum .* using d1 to d3"),
+        ("shared maximum", r"dst.combine maximum.unguarded .* using d1 to d3"),
         ("shared maximum", r"cb.buffer @\w+ of 2 bf16"),
         ("two shared", r"dst.load d2 shared level"),
         ("unrolled sum", r"tile.map mad"),

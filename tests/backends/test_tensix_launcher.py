@@ -32,7 +32,12 @@ without_ttnn = pytest.mark.skipif(find_spec("ttnn") is not None, reason="ttnn is
 def formulas_and_values():
     """Every function that a scalar formula can hold, at a few points."""
     for function in FUNCTIONS.values():
-        if DType.I32 not in function.operands and function.name != "mad":  # only vector loops have that
+        if DType.I32 not in function.operands and function.name not in (
+            "mad",
+            "quotient",
+            "round_away",
+            "truncate",
+        ):  # only vector loops have that
             for point in itertools.product((-1.37, 0.0, 2.6), repeat=len(function.operands)):
                 with np.errstate(all="ignore"):
                     value = float(function.meaning(*map(np.float64, point)))

@@ -6,8 +6,10 @@ from importlib.resources import files
 import numpy as np
 import pytest
 
-from tkc.dialects.functions import FUNCTIONS, REDUCERS, Accuracy
+from tkc.dialects.functions import FORMS, FUNCTIONS, REDUCERS
+from tkc.dialects.ranges import Range
 from tkc.formats import DType
+from tkc.rounding import round_to
 
 COMPARISONS = {name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")}
 ARITHMETIC = {name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs")}
@@ -22,6 +24,11 @@ SCALAR = {
     },
     "mad": lambda a, b, c: a * b + c,
     "div": operator.truediv,
+    "quotient": lambda a, b, inverse: a / b,
+    "round_away": lambda x: math.copysign(
+        math.ldexp(int(abs(math.frexp(x)[0]) * 256 + 0.5), math.frexp(x)[1] - 8), x
+    ),
+    "truncate": lambda x: math.ldexp(int(math.frexp(x)[0] * 256), math.frexp(x)[1] - 8),
     "recip": lambda x: 1 / x,
     "rsqrt": lambda x: x**-0.5,
     "sigmoid": lambda x: 1 / (1 + math.exp(-x)),
@@ -76,22 +83,41 @@ def test_activations_saturate(name, limits):
     assert FUNCTIONS[name].meaning(np.float32([-math.inf, math.inf])).tolist() == limits
 
 
-@pytest.mark.parametrize("accuracy", Accuracy)
-def test_routines_spell_every_operand_with_names_from_the_headers(accuracy):
-    for function in FUNCTIONS.values():
-        routine = function.routine(accuracy)
-        assert sorted(map(int, re.findall(r"{(\d)}", routine.spelling))) == [*range(len(function.operands))]
-        assert all(
-            re.search(rf"inline \w+ {name}\(", HEADERS) for name in re.findall(r"tk::(\w+)", routine.spelling)
-        )
-        assert len(function.operands) < routine.registers <= 8
-        assert routine.cycles > 0 or routine.spelling == "{0}"
-        assert routine.cycles <= function.routine(Accuracy.FINE).cycles
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+def test_routines_spell_every_operand_with_names_from_the_headers(form):
+    function, routine, first = form.function, form.routine, form.function.forms[0].routine
+    assert set(map(int, re.findall(r"{(\d)}", routine.spelling))) == {*range(len(function.operands))}
+    assert all(
+        re.search(rf"inline \w+ {name}\(", HEADERS) for name in re.findall(r"tk::(\w+)", routine.spelling)
+    )
+    assert len(function.operands) < routine.registers <= 8
+    assert routine.cycles > 0 or routine.spelling == "{0}"
+    assert routine.cycles <= first.cycles
+    assert not (first.loses_nan or first.only_if)
 
 
 @pytest.mark.parametrize(("name", "identity"), REDUCERS.items())
 def test_identities_change_nothing(name, identity):
-    function = FUNCTIONS[name]
+    function = FORMS[name].function
     values = np.array([-(2**31), -1, 0, 2**31 - 1], np.int32 if function.result == DType.I32 else np.float32)
     assert (function.meaning(values, np.full_like(values, identity)) == values).all()
-    assert re.search(rf"enum class op {{.*\b{name}\b", HEADERS)
+    assert re.search(rf"enum class op {{.*\b{name.replace('.', '_')}\b", HEADERS)
+
+
+@pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
+def test_the_image_of_any_ranges_holds_every_result(function):
+    rng = np.random.default_rng(0)
+    ends = [0, 1, -1, 0.5, -2.5, 100, -100, 1e-30, -1e-30, 3e38, -3e38]
+    for _ in range(40):
+        operands = []
+        for dtype in function.operands:
+            low, high = sorted(rng.choice(ends, 2))
+            values = np.r_[
+                low, high, np.clip(rng.standard_normal(198) * 10.0 ** rng.integers(-3, 4, 198), low, high)
+            ]
+            if dtype is DType.F32:
+                values[2:20] = rng.choice([low, low, math.inf, -math.inf, math.nan])
+            operands.append(rng.permutation(round_to(values, dtype)))
+        with np.errstate(all="ignore"):
+            image = function.image(*map(Range.of, operands))
+            assert image | Range.of(function.meaning(*operands)) == image, [*map(Range.of, operands)]

@@ -2,14 +2,13 @@ import pytest
 
 from tkc.dialects import dst, tile
 from tkc.dialects.attributes import VectorType
-from tkc.dialects.functions import Accuracy
 from tkc.dialects.vector_loop import VECTOR_REGISTERS, vector_loop
 from tkc.formats import DType
 
 
 def body(function, *levels):
     loads = [dst.LoadOp(n, DType.F32, level=level) for n, level in enumerate(levels)]
-    mapped = tile.MapOp(function, [load.result for load in loads], VectorType(DType.F32), Accuracy.COARSE)
+    mapped = tile.MapOp(function, [load.result for load in loads], VectorType(DType.F32))
     return [*loads, mapped, dst.StoreOp(mapped.result, 0)]
 
 
@@ -18,9 +17,9 @@ def body(function, *levels):
     [
         ("mul", (False, True), 4, 4 + 1 + 4 + 4),  # no multiply waits for another
         ("mad", (False, False, False), 2, 6 + 2 + 2),  # twelve operands would not fit
-        ("recip", (True,), 4, 1 + 14 + 4),  # once a strip
-        ("exp", (False,), 2, 2 + 28 + 2),  # by the routine for a pair
-        ("pow", (False, False), 2, 4 + 2 * 107 + 2),
+        ("recip.coarse.unguarded", (True,), 4, 1 + 14 + 4),  # once a strip
+        ("exp.coarse.unguarded", (False,), 2, 2 + 29 + 2),  # by the routine for a pair
+        ("gelu.unguarded", (False,), 2, 2 + 2 * 114 + 2),
     ],
 )
 def test_a_loop_is_as_wide_as_fits(function, levels, width, cycles):
@@ -30,6 +29,6 @@ def test_a_loop_is_as_wide_as_fits(function, levels, width, cycles):
 
 
 def test_an_operand_that_is_used_again_is_copied_first():
-    shared, own = (vector_loop(body("maximum", False, level)) for level in (True, False))
+    shared, own = (vector_loop(body("maximum.unguarded", False, level)) for level in (True, False))
     assert shared.body_cycles == 4 + 1 + (4 * 2 + 3) + 4
     assert own.body_cycles == own.width * (2 + 2 + 1)

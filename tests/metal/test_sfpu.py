@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from tkc.backends.tensix.device import default_device
-from tkc.dialects.functions import FUNCTIONS, REDUCERS, TINY, Accuracy
-from tkc.formats import DType
+from tkc.dialects.functions import FORMS, FUNCTIONS, REDUCERS
+from tkc.dialects.ranges import Range
+from tkc.formats import GREATEST_FLOAT, LEAST_NORMAL, DType
 
 ttnn = pytest.importorskip("ttnn")
 pytestmark = pytest.mark.metal
@@ -17,6 +18,11 @@ pytestmark = pytest.mark.metal
 MODE = os.environ.get("TKC_RIG_MODE")
 SLOTS = 3  # each case gets three tiles and leaves its answer in the first
 INF = np.inf
+NANS = np.uint32([0x7FC00000, 0xFFC00000, 0x7F800001, 0xFFFFFFFF]).view(np.float32)
+EDGES = np.float32([0, -0.0, 1, -1, 2, -3, 0.5, -2.5, 88.72, -87.3, -91, -13, 1 + 2**-8, 2**23 + 1, -(2**31)])
+EDGES = np.r_[EDGES, np.float32([1.7e9, 1e30, 2.0**126, GREATEST_FLOAT, -GREATEST_FLOAT, INF, -INF]), NANS]
+EDGES = np.r_[EDGES, np.float32([LEAST_NORMAL, -LEAST_NORMAL, 1.5 * LEAST_NORMAL, 1e-36, 1.0001e-36])]
+PARTS, ROUNDS = 3, int(os.environ.get("TKC_SWEEP_ROUNDS", 1))
 
 MOVER = """
 #include "api/dataflow/dataflow_api.h"
@@ -31,17 +37,18 @@ WRITE = """cb_wait_front(1, 1); noc_async_write_page(page, tensor, get_read_ptr(
     noc_async_write_barrier(); cb_pop_front(1, 1);"""
 COMPUTE = """
 #include "tk_sfpu.h"
-#include "api/compute/tile_move_copy.h"
+#include "tk_dst.h"
+#include "tk_product.h"
 void kernel_main() {
     compute_kernel_hw_startup(0, 1);
     tk::sfpu_init();
-    copy_init(0);
+    tk::copy_init(0);
     const uint32_t first = get_arg_val<uint32_t>(0);
     for (uint32_t index = 0; index < get_arg_val<uint32_t>(1); ++index) {
         cb_wait_front(0, 3);
         cb_reserve_back(1, 1);
         tile_regs_acquire();
-        for (uint32_t tile = 0; tile < 3; ++tile) copy_tile(0, tile, first + tile);
+        for (uint32_t tile = 0; tile < 3; ++tile) tk::copy_tile(0, tile, first + tile);
         switch (get_arg_val<uint32_t>(2 + index)) { %s }
         tile_regs_commit();
         tile_regs_wait();
@@ -68,6 +75,8 @@ class Case:
         with np.errstate(all="ignore"):
             want = self.expected
             close = np.abs(got - want.astype(float)) <= self.error * np.abs(want) + self.absolute_error
+            close |= (np.abs(want) < LEAST_NORMAL * (1 + self.error)) & (np.abs(got) <= LEAST_NORMAL)
+            close |= (np.abs(want) * (1 + self.error) > GREATEST_FLOAT) & (got == want * INF)
             right = (
                 close & np.isfinite(want) | (got == want.astype(got.dtype)) | np.isnan(got) & np.isnan(want)
             )
@@ -140,78 +149,95 @@ def loop(statements, unit="vector"):
     return f"MATH((tk::for_each_{unit}(first, [&](uint32_t vector) {{ {statements} }})));"
 
 
-def operand_tile(rng, dtype, position):
-    """Every pair of edge values across two operands, then values of all sizes."""
+def operand_tile(rng, dtype, position, part=0):
+    """Every pair of edge values across two operands, then every exponent, then ordinary values."""
     if dtype == DType.I32:
         edges = [0, 1, -1, 2, -2, 2047, 2**22, -(2**24) - 1, 2**31 - 1, -(2**31), 1 - 2**31]
         values = rng.integers(-(2**31), 2**31, 1024) >> rng.integers(0, 2, 1024) * rng.integers(0, 31, 1024)
-    else:
-        edges = [0, -0.0, 1, -1, 2, -3, 0.5, -2.5, 88.5, -100, 1 + 2**-8, 2**23 + 1, -(2**31), 1e30]
-        edges += [INF, -INF]
-        scales = [np.full(512, 3), np.full(192, 30), 10 ** rng.uniform(-12, 12, 320)]
-        values = rng.standard_normal(1024) * rng.permutation(np.concatenate(scales))
-    values[: len(edges) ** 2] = np.meshgrid(edges, edges)[position % 2].ravel()
-    return values.astype(np.int32 if dtype == DType.I32 else np.float32).reshape(32, 32)
+        values[: len(edges) ** 2] = np.meshgrid(edges, edges)[position % 2].ravel()
+        return values.astype(np.int32).reshape(32, 32)
+    exponents = rng.permutation(np.resize(np.arange(-126, 128), 1024))
+    values = [
+        np.resize(np.meshgrid(EDGES, EDGES)[position % 2], 1024),
+        np.ldexp(rng.uniform(1, 2 - 2**-23, 1024), exponents) * rng.choice([-1, 1], 1024),
+        rng.standard_normal(1024) * rng.choice([1, 3, 8, 40], 1024),
+    ][min(part, 2) if part < PARTS else 1 + part % 2]
+    return values.astype(np.float32).reshape(32, 32)
 
 
-def function_case(rng, function, routine):
-    tiles = [operand_tile(rng, dtype, position) for position, dtype in enumerate(function.operands)]
+def function_case(rng, form, part):
+    function, routine = form.function, form.routine
+    tiles = [operand_tile(rng, dtype, position, part) for position, dtype in enumerate(function.operands)]
     if function.name in ("and", "or", "not"):
         tiles = [(tile > 0).astype(np.float32) for tile in tiles]
-    if function.name in ("lt", "le", "gt", "ge", "eq", "ne"):
-        tiles[0][-1, :8] = tiles[1][-1, 4:12] = np.nan
     if function.name == "mad":
         tiles = [np.abs(tile) for tile in tiles]
-    if function.name in ("sin", "cos"):
-        tiles = [np.fmod(np.nan_to_num(tiles[0]), np.float32(1e5))]
-    with np.errstate(all="ignore"):
-        expected = function.meaning(*(t.astype(float) if t.dtype == np.float32 else t for t in tiles))
+    if function.name == "pow" and part:
+        tiles[1] = np.float32(rng.uniform(-88, 88, (32, 32)) / np.log(np.abs(tiles[0])))
+        tiles[0] = np.where(rng.random((32, 32)) < 0.9, np.abs(tiles[0]), tiles[0])
+    if function.name == "quotient":
+        tiles[1] = np.where(np.abs(tiles[1]) > 2.0**126, tiles[1] / 4, tiles[1])
+        tiles[2] = 1 / tiles[1]
+    for n in routine.loses_nan:
+        tiles[n] = np.where(np.isnan(tiles[n]), np.float32(1), tiles[n])
+    if routine.only_if:
+        points = zip(*(tile.flat for tile in tiles), strict=True)
+        holds = np.reshape([routine.only_if(*(Range.of([x]) for x in point)) for point in points], (32, 32))
+        tiles = [np.where(holds, tile, np.float32(-1)) for tile in tiles]
+    expected = function.meaning(*(t.astype(float) if t.dtype == np.float32 else t for t in tiles))
+    return Case(applied(form), tiles, expected, routine.error, routine.absolute_error)
+
+
+def applied(form):
     loads = [
         f"auto v{slot} = tk::load{'_int' * (dtype == DType.I32)}({slot});"
-        for slot, dtype in enumerate(function.operands)
+        for slot, dtype in enumerate(form.function.operands)
     ]
-    call = routine.spelling.format("v0", "v1", "v2")
-    store = f"tk::store{'_int' * (function.result == DType.I32)}(0, {call});"
-    return Case(
-        loop(" ".join([*loads, store])), tiles, expected, routine.error, routine.absolute_error + TINY
-    )
+    call = form.routine.spelling.format("v0", "v1", "v2")
+    return loop(" ".join([*loads, f"tk::store{'_int' * (form.function.result == DType.I32)}(0, {call});"]))
 
 
-def function_cases(rng):
-    return [
-        function_case(rng, function, routine)
-        for function in FUNCTIONS.values()
-        for routine in dict.fromkeys(function.routine(accuracy) for accuracy in Accuracy)
-    ]
+def form_cases(rng, form):
+    with np.errstate(all="ignore"):
+        cases = [function_case(rng, form, part) for part in range(PARTS * ROUNDS)]
+    if pair := form.routine.pair:
+        call = pair.spelling.format("tk::load(0, 0)", "tk::load(0, 1)")
+        body = f"auto [a, b] = {call}; tk::store(0, 0, a); tk::store(0, 1, b);"
+        cases += [replace(case, code=loop(body, "pair")) for case in cases]
+    return cases + list(exact_cases(form))
 
 
-def pair_cases(rng):
-    for function in FUNCTIONS.values():
-        if (routine := function.routine(Accuracy.COARSE)).pair:
-            call = routine.pair.spelling.format("tk::load(0, 0)", "tk::load(0, 1)")
-            body = f"auto [a, b] = {call}; tk::store(0, 0, a); tk::store(0, 1, b);"
-            yield replace(function_case(rng, function, routine), code=loop(body, "pair"))
-
-
-def exact_cases():
-    """Values that the approximations must hit exactly."""
+def exact_cases(form):
+    """Values that every routine must hit exactly, and then those that the fine ones must."""
     points = {
-        "exp": {0: 1, -INF: 0, -200: 0, 200: INF},
+        "exp": {0: 1, -INF: 0, -200: 0},
         "log": {1: 0},
         "cos": {0: 1},
         "sqrt": {0: 0, 1: 1, 4: 2},
-        "recip": {1: 1, -4: -0.25, INF: 0},
+        "rsqrt": {1: 1, 0.25: 2, 2.0**100: 2.0**-50},
+        "recip": {1: 1, -4: -0.25, INF: 0, 2.0**126: 2.0**-126},
         "sigmoid": {0: 0.5, 50: 1, INF: 1, -1e30: 0},
         "silu": {0: 0, 50: 50, -1e30: 0, -INF: 0},
         "gelu": {0: 0, 50: 50, -50: 0, -INF: 0},
         "tanh": {0: 0, 20: 1, -INF: -1},
         "erf": {0: 0, 20: 1, -INF: -1},
     }
-    for name, values in points.items():
-        x, y = (np.resize(np.array(side, np.float32), (32, 32)) for side in zip(*values.items(), strict=True))
-        for accuracy in Accuracy:
-            call = FUNCTIONS[name].routine(accuracy).spelling.format("v0")
-            yield Case(loop(f"auto v0 = tk::load(0); tk::store(0, {call});"), [x], y)
+    name = form.function.name
+    rows = [[*points[name].items()]] if name in points else []
+    if form.routine.error < 1e-6:
+        whole = range(1, 1025)
+        powers = [(x, n, x**n) for x in range(-40, 41) for n in range(17) if abs(x**n) < 2**16]
+        rows += {
+            "sqrt": [[(4 * n * n, 2 * n) for n in whole]],
+            "div": [[(n * (n % 97), n, n % 97) for n in whole]],
+            "quotient": [[(n * (n % 97), n, 1 / n, n % 97) for n in whole]],
+            "pow": [powers, [(2, n, 2.0**n) for n in range(-126, 128)], [(n * n, 0.5, n) for n in whole]],
+        }.get(name, [])
+    for row in rows:
+        *operands, result = (
+            np.resize(np.array(side, np.float32), (32, 32)) for side in zip(*row, strict=True)
+        )
+        yield Case(applied(form), operands, result)
 
 
 def tile_cases(rng, dtype):
@@ -224,8 +250,9 @@ def tile_cases(rng, dtype):
         a, b = (rng.integers(-64, 64, (2, 32, 32)) // rng.integers(8, 64, (2, 32, 32))).astype(np.float32)
         fill = np.float32(-INF)
     for name in REDUCERS:
-        combine = FUNCTIONS[name].meaning
-        if (FUNCTIONS[name].result == DType.I32) == integers:
+        function, name = FORMS[name].function, name.replace(".", "_")
+        combine = function.meaning
+        if (function.result == DType.I32) == integers:
             for axis, lines in enumerate(("rows", "cols")):
                 total = combine.reduce(a, axis, a.dtype, keepdims=True)
                 yield Case(f"tk::fold_{lines}<tk::op::{name}>(first);", [a], np.broadcast_to(total, a.shape))
@@ -243,11 +270,25 @@ def tile_cases(rng, dtype):
     else:
         scaled = "tk::store(0, tk::mad(tk::load(first), tk::scalar(first << 30), tk::constant(0.5f)));"
         yield Case(loop(scaled), [a, b], b * 2 + 0.5)
+    if dtype == ttnn.float32:
+        a, b = np.where(row + col == 40, rng.choice(EDGES[-11:-5], (2, 1, 32)), [a, b])
+        a[:20], b[:, :20] = (
+            np.nan_to_num(a[:20], posinf=1, neginf=1),
+            np.nan_to_num(b[:, :20], posinf=1, neginf=1),
+        )
+        for terms in (1, 19, 32):
+            with np.errstate(all="ignore"):
+                product = (a[:, :terms, None] * b[:terms]).sum(axis=1)
+            yield Case(f"tk::multiply<0, 1, 2>(first, {terms});", [a, a, b], product)
 
 
-def test_functions_keep_to_their_errors(device):
+@pytest.mark.parametrize("share", range(2))
+def test_routines_keep_to_their_errors_at_every_exponent(device, share):
+    """One kernel could not hold them all. $TKC_SWEEP_ROUNDS draws more values."""
     rng = np.random.default_rng(0)
-    check(device, [*function_cases(rng), *pair_cases(rng), *exact_cases()], ttnn.int32)
+    cases = [case for form in list(FORMS.values())[share::2] for case in form_cases(rng, form)]
+    for first in range(0, len(cases), 330):
+        check(device, cases[first : first + 330], ttnn.int32)
 
 
 @pytest.mark.parametrize("dtype", [ttnn.int32, ttnn.float32, ttnn.bfloat16], ids=str)

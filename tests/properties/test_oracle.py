@@ -4,18 +4,19 @@ import numpy as np
 import pytest
 
 from tkc.formats import DType, Precision
-from tkc.fuzz.case import Case
-from tkc.fuzz.oracle import expected, outside
-from tkc.rounding import pack_to, round_to
+from tkc.fuzz.bounded import outside
+from tkc.fuzz.case import Case, Data
+from tkc.fuzz.oracle import expected
+from tkc.rounding import pack_to, round_to, truncate
 
 
-def wanted_of(body, dtype, sparse=False, **settings):
+def wanted_of(body, dtype, kind=Data.ORDINARY, **settings):
     case = Case(
         f"kernel main(a: {dtype}[64, 64], b: {dtype}[64, 64]) -> (y: {dtype}[64, 64]) {{ {body} }}",
         **settings,
     )
     job = case.prepare()
-    inputs, scalars = case.data(job, sparse)
+    inputs, scalars = case.data(job, kind)
     return *(inputs[name].astype(np.float64) for name in "ab"), expected(job, inputs, scalars)["y"]
 
 
@@ -39,7 +40,7 @@ def test_a_product_of_small_whole_numbers_is_exact():
 
 
 def test_a_chain_of_products_of_sparse_data_is_exact_and_not_mostly_zeros():
-    a, b, wanted = wanted_of("y = a @ b * 0.125 @ b + a", DType.BF16, sparse=True, precision=Precision.FAST)
+    a, b, wanted = wanted_of("y = a @ b * 0.125 @ b + a", DType.BF16, Data.SPARSE, precision=Precision.FAST)
     assert np.array_equal(wanted, a @ b * 0.125 @ b + a)
     assert np.mean(wanted != 0) > 0.9
 
@@ -63,3 +64,25 @@ def test_only_a_comparison_too_close_to_call_may_go_either_way():
 def test_nan_is_never_near():
     a, _, wanted = wanted_of("y = a + b", DType.F32)
     assert outside(a * np.nan, wanted).all()
+
+
+@pytest.mark.parametrize("dtype", [DType.BF16, DType.F32])
+def test_special_values_must_come_out_in_their_own_class(dtype):
+    a, b, wanted = wanted_of("y = tanh(a) + 2 * abs(b)", dtype, Data.SPECIAL)
+    with np.errstate(all="ignore"):
+        right = round_to(np.tanh(a) + 2 * np.abs(b), dtype)
+    assert np.isnan(right).any() and np.isinf(right).any()
+    assert not outside(right, wanted).any()
+    assert outside(np.nan_to_num(right, nan=np.inf, posinf=3e38), wanted)[~np.isfinite(right)].all()
+
+
+def test_exact_holds_a_product_to_32_bits():
+    a, b, wanted = wanted_of("y = a @ b", DType.F32, precision=Precision.EXACT)
+    assert not outside(np.float32(a) @ np.float32(b), wanted).any()
+    assert outside(truncate(np.float32(a), 10) @ b, wanted).mean() > 0.9
+
+
+def test_a_block_float_elsewhere_widens_no_bound():
+    bodies = "y = a @ b", "unused = cast(a, bfp8); y = a @ b"
+    alone, beside = (wanted_of(body, DType.BF16, precision=Precision.FAST)[2] for body in bodies)
+    assert np.array_equal(alone, beside)

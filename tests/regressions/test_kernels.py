@@ -28,7 +28,7 @@ _, *PARTS = re.split(r"^## (.+)\n", Path(__file__).with_name("kernels.txt").read
 def test_kernel_gives_the_reference_values(text):
     passed = check(Case.from_file(text, "case.tk"), every_pass=False)
     assert not passed.was_refused
-    assert passed.tolerance < 0.3
+    assert passed.tolerance < 0.02
 
 
 def test_a_loop_may_carry_more_values_than_a_core_has_buffers():

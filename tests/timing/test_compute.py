@@ -3,9 +3,9 @@ from itertools import product
 import pytest
 from peers import eltwise, matmul
 
-from tkc.backends.timing.compute import matmul_cycles
 from tkc.backends.timing.run import time_kernel
 from tkc.backends.timing.wall import fpu_cycles_of, sustained_gap_cycles
+from tkc.dialects.dst.rates import matmul_cycles
 from tkc.dialects.records import Shape
 from tkc.formats import DType, Fidelity
 from tkc.targets import TARGETS

@@ -131,7 +131,7 @@ def _summary(findings: Findings, saved: list[Path], backend: str, seconds: float
         + f", and {findings.on_device:,} on the device"
         * (backend == "ttnn"),
         f"tolerance: {data['median_tolerance']:.1e} of a result's size at the median, "
-        f"and over a tenth for {data['loose']:,}",
+        f"and over a hundredth for {data['loose']:,}",
         f"random schedules too large for L1: {data['too_large_for_l1']:,}",
         *(f"FAILED {each['file']}: {each['step']}: {each['summary']}" for each in failures),
     ]

@@ -6,6 +6,7 @@ import hashlib
 import json
 import re
 from dataclasses import asdict, dataclass, field, replace
+from enum import StrEnum
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from tkc.diagnostics import error
 from tkc.dialects import tile
 from tkc.dialects.records import Role, Tensor
 from tkc.driver import Job, Options, prepare
-from tkc.formats import DType, Precision
+from tkc.formats import LEAST_NORMAL, DType, Precision
 from tkc.frontend import parse
 from tkc.rounding import Array, round_to
 from tkc.schedule import Schedule, write_schedule
@@ -24,6 +25,31 @@ _SETTINGS, _SCHEDULE = "# settings: ", "\nschedule "
 
 _NONZEROS = 2.5
 """Squared, about how many terms of a product of sparse tensors are not 0, however long it is."""
+
+_SPECIAL_FLOATS = [
+    np.nan,
+    -np.nan,
+    np.inf,
+    -np.inf,
+    0.0,
+    -0.0,
+    1e-39,
+    -LEAST_NORMAL,
+    3e38,
+    -3e38,
+    1.7e9,
+    -1e20,
+    1e-20,
+]
+_SPECIAL_INTEGERS = [-(2**31), 2**31 - 1, 2**24 + 1, -1700000001]
+
+
+class Data(StrEnum):
+    ORDINARY = "ordinary"
+    SPARSE = "sparse"
+    """Floats are 1, -1 or mostly 0, with which even a chain of products is exact."""
+    SPECIAL = "special"
+    """About one row in four has a NaN, an infinity, a zero, a subnormal, or a very large or small number."""
 
 
 @dataclass(frozen=True)
@@ -66,32 +92,36 @@ class Case:
         )
         return prepare(parse(self.text, self.file), options)
 
-    def data(self, job: Job, sparse: bool = False) -> tuple[dict[str, Array], dict[str, float]]:
-        """The tensors, rounded to their formats, and the scalars that have no default.
-
-        `sparse` floats are 1, -1 or mostly 0, with which even a chain of products is exact.
-        """
+    def data(self, job: Job, kind: Data = Data.ORDINARY) -> tuple[dict[str, Array], dict[str, float]]:
+        """The tensors, rounded to their formats, and the scalars that have no default."""
         kernel, random = tile.kernel_of(job.module), np.random.default_rng(self.seed)
         inputs = {
-            name: round_to(self._values(name, op.type.data, random, sparse), op.type.data.dtype)
+            name: round_to(self._values(name, op.type.data, random, kind), op.type.data.dtype)
             for name, op in kernel.tensors.items()
             if op.role.data in (Role.INPUT, Role.INOUT)
         }
         unset = [name for name, op in kernel.parameters.items() if op.default is None]
         return inputs, {name: random.uniform(0.25, 2) for name in unset}
 
-    def _values(self, name: str, tensor: Tensor, random: np.random.Generator, sparse: bool) -> Array:
+    def _values(self, name: str, tensor: Tensor, random: np.random.Generator, kind: Data) -> Array:
         """The name gives the domain: `pos1` is positive, and `at1_50` indexes an axis of 50."""
         if index := re.fullmatch(r"at\d*_(\d+)", name):
             return random.integers(-int(index[1]), int(index[1]), tensor.shape)
         if name.startswith("pos"):
             return random.uniform(0.5, 3, tensor.shape)
-        if tensor.dtype is DType.I32:
-            return random.integers(-9, 10, tensor.shape)
-        if sparse:
-            share = min(1, _NONZEROS / max(tensor.shape, default=1) ** 0.5)
-            return random.choice([-1, 1], tensor.shape) * (random.random(tensor.shape) < share)
-        return random.integers(-2, 3, tensor.shape) if self.whole else random.standard_normal(tensor.shape)
+        is_integer, longest = tensor.dtype is DType.I32, max(tensor.shape, default=1)
+        if kind is Data.SPARSE and not is_integer:
+            return random.choice([-1, 1], tensor.shape) * (
+                random.random(tensor.shape) < _NONZEROS / longest**0.5
+            )
+        if is_integer or self.whole:
+            values = random.integers(*((-9, 10) if is_integer else (-2, 3)), tensor.shape)
+        else:
+            values = random.standard_normal(tensor.shape)
+        if kind is not Data.SPECIAL or tensor.dtype.is_block_float:
+            return values
+        specials = random.choice(_SPECIAL_INTEGERS if is_integer else _SPECIAL_FLOATS, tensor.shape)
+        return np.where(random.random(tensor.shape) < 0.3 / longest, specials, values)
 
     def as_file(self, comment: str) -> str:
         settings = {name: value for name, value in asdict(self).items() if name not in ("text", "file")}

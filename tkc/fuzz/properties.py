@@ -19,15 +19,16 @@ from tkc.diagnostics import KernelError
 from tkc.dialects.text import parse_ir, print_ir, verify_ir
 from tkc.dialects.tile import kernel_of
 from tkc.driver import Job, compile_job
-from tkc.fuzz.case import Case
-from tkc.fuzz.oracle import error_of, expected, outside, value_of
+from tkc.fuzz.bounded import error_of, outside, value_of
+from tkc.fuzz.case import Case, Data
+from tkc.fuzz.oracle import expected
 from tkc.passes.levels import is_device_code
 from tkc.rounding import Array
 
 Launch = Callable[[Case, ModuleOp, Mapping[str, Array], Mapping[str, float]], dict[str, Array]]
 """Runs a compiled kernel on a device."""
 
-LOOSE = 0.1
+LOOSE = 0.01
 """A tolerance over this share of a result checks little, so the case is also run on sparse data."""
 
 
@@ -76,8 +77,8 @@ def check(
 class _Sample:
     """Data for a case, and the results that they must give."""
 
-    def __init__(self, case: Case, job: Job, sparse: bool) -> None:
-        self.data, self.note = case.data(job, sparse), ", with sparse data" * sparse
+    def __init__(self, case: Case, job: Job, kind: Data) -> None:
+        self.data, self.note = case.data(job, kind), f", with {kind} data" * (kind is not Data.ORDINARY)
         self.wanted = expected(job, *self.data)
         self.tolerance = max(map(_relative_tolerance, self.wanted.values()))
         self.on_device: Mapping[str, Array] = {}
@@ -93,9 +94,11 @@ class _Trial:
     def run(self, launch: Launch | None, most_programs: float) -> Passed:
         job = self.case.prepare()
         self.step = "oracle"
-        self.samples.append(first := _Sample(self.case, job, sparse=False))
+        self.samples.append(first := _Sample(self.case, job, Data.ORDINARY))
         if first.tolerance > LOOSE:
-            self.samples.append(_Sample(self.case, job, sparse=True))
+            self.samples.append(_Sample(self.case, job, Data.SPARSE))
+        tolerance = min(sample.tolerance for sample in self.samples)
+        self.samples.append(_Sample(self.case, job, Data.SPECIAL))
         self.examine("the front end", job.module)
         compiled = compile_job(job, self.after)
         module = compiled.module
@@ -115,7 +118,6 @@ class _Trial:
             again = self.case.scheduled(compiled.schedule).prepare()
             if emit(compile_job(again).module) != files:
                 raise Failure(self.step, "the C++ changed")
-        tolerance = min(sample.tolerance for sample in self.samples)
         if launch is None or len(kernel_of(module).programs) > most_programs:
             return Passed(tolerance)
         self.step = "ttnn"

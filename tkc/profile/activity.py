@@ -41,7 +41,6 @@ THREADS = Thread.READER, Thread.COMPUTE, Thread.WRITER
 
 MOVING = Doing.READ, Doing.GATHER, Doing.MULTICAST, Doing.WRITE
 COMPUTING = Doing.MATMUL, Doing.VECTOR, Doing.COPY, Doing.SET_UP
-SfpuStep = dst.SfpuOp | dst.CombineOp | dst.FoldOp | dst.SpreadOp | dst.TakeRowsOp | dst.ButterfliesOp
 
 
 class Activity(NamedTuple):
@@ -135,9 +134,14 @@ def _runs_for_each_traced(op: Operation, skips: Skips) -> float:
 def _doing(op: Operation) -> Doing:
     match op:
         case dst.ComputeOp():
-            if ops_in(op, dst.MatmulOp):
-                return Doing.MATMUL
-            return Doing.VECTOR if any(isinstance(step, SfpuStep) for step in op.body.ops) else Doing.COPY
+            units = {step.unit for step in op.steps}
+            return (
+                Doing.MATMUL
+                if dst.Unit.FPU in units
+                else Doing.VECTOR
+                if dst.Unit.SFPU in units
+                else Doing.COPY
+            )
         case noc.ReadOp() | cb.ZeroPaddingOp():
             return Doing.READ
         case noc.GatherOp():

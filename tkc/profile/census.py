@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from xdsl.ir import Operation
 
 from tkc.backends.engine.instances import Runs, runs_of
-from tkc.backends.timing.compute import combine_cycles, compute_cycles, rearranging_cycles, sfpu_cycles
+from tkc.backends.timing.compute import compute_cycles
 from tkc.backends.timing.fabric import Direction
 from tkc.backends.timing.mover import gather_cycles, pieces_of
 from tkc.backends.timing.pages import scattered
 from tkc.backends.timing.traffic import moves_of
 from tkc.backends.timing.transfer_time import Flow, multicast_cycles, steady_cycles, transfer_cycles
 from tkc.dialects import cb, dst, noc
-from tkc.dialects.functions import FOLD_CYCLES, SPREAD_CYCLES
+from tkc.dialects.dst.rates import Rates
 from tkc.dialects.index import CORE_X, CORE_Y, Condition
 from tkc.dialects.tile import ProgramOp, kernel_of, ranges_at, thread_of
 from tkc.profile.activity import Effort, activities_of
@@ -128,24 +128,11 @@ class Census:
             self._spend(op, count * cost.busy)
         tiles = times * op.shape.data.tiles
         product_cycles = self.program.fidelity.data.phases * self.target.compute.matmul_phase_cycles
-        for step in op.body.ops:
+        rates = Rates(self.program)
+        for step in op.steps:
+            self.sfpu += tiles / step.tiles * step.cycles(rates).sfpu
             if isinstance(step, dst.MatmulOp):
                 self.fpu += tiles * step.depth.data * product_cycles
-            else:
-                self.sfpu += tiles * self._sfpu_cycles(step)
-
-    def _sfpu_cycles(self, step: Operation) -> float:
-        match step:
-            case dst.SfpuOp():
-                return sfpu_cycles(step.body.ops)
-            case dst.CombineOp():
-                return combine_cycles(step)
-            case dst.TakeRowsOp() | dst.ButterfliesOp():
-                return rearranging_cycles(step)
-            case dst.FoldOp() | dst.SpreadOp():
-                return (FOLD_CYCLES if isinstance(step, dst.FoldOp) else SPREAD_CYCLES)[step.axis.data]
-            case _:
-                return 0
 
     def _count_transfer(self, op: noc.TransferOp | noc.GatherOp) -> None:
         name, which, tiles = op.tensor.data.symbol, thread_of(op).noc, op.shape.data.tiles

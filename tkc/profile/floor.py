@@ -12,7 +12,6 @@ from xdsl.ir import Operation, SSAValue
 
 from tkc.dialects import dst, tile
 from tkc.dialects.base import label_of, ops_in, tensor_of
-from tkc.dialects.functions import Accuracy
 from tkc.dialects.records import Role, Storage
 from tkc.driver import Compiled
 from tkc.formats import TILE, DType
@@ -114,7 +113,7 @@ def _floor(
 
 def _vector_cycles(op: tile.MapOp) -> float:
     """The packer can add, so a sum need not visit the SFPU."""
-    return 0 if op.function.name == "add" else op.function.routine(Accuracy.COARSE).least_cycles
+    return 0 if op.function.name == "add" else min(each.least_cycles for each in op.function.routines)
 
 
 def _serial_cycles(loop: tile.LoopOp, latencies: Mapping[Operation, float]) -> float:

@@ -10,6 +10,7 @@ from tkc.diagnostics import Diagnostic, KernelError, error
 from tkc.dialects import cb, dst, noc, semaphore, tile
 from tkc.dialects.attributes import CountAttr, ShapeAttr
 from tkc.dialects.base import Op, accesses_of, expressions_of, ops_in, span_of
+from tkc.dialects.dst import Touch
 from tkc.dialects.index import RESERVED_VARIABLES, Apply, Expr, Ranges
 from tkc.dialects.records import Role
 from tkc.formats import DType
@@ -180,24 +181,21 @@ def _check_pieces(op: noc.ReadOp, starts: tuple[int, ...], dtype: DType) -> None
 
 def _check_registers(compute: dst.ComputeOp) -> None:
     holders: dict[int, range | None] = {}  # the register that each written slot is part of
-    for op in compute.walk():
-        if isinstance(
-            op, dst.LoadOp | dst.FoldOp | dst.SpreadOp | dst.ButterfliesOp | dst.MaskOp | dst.PackOp
-        ):
-            slots = compute.slots(op, op.register.data)
+    verbatim: set[int] = set()
+    for op, touch, register in (each for step in compute.steps for each in step.touches()):
+        slots = compute.slots(op, register)
+        if touch in (Touch.READS, Touch.READS_VERBATIM, Touch.ZEROES):
             if any(holders.get(slot) != slots for slot in slots):
-                raise error(f"`{op.name}` reads d{op.register.data}, which holds no value", span_of(op))
-        elif isinstance(op, dst.TakeRowsOp):
-            source, slots = compute.slots(op, op.source.data), compute.slots(op, op.register.data)
-            if any(holders.get(slot) != source for slot in source):
-                raise error(f"`{op.name}` reads d{op.source.data}, which holds no value", span_of(op))
-            holders |= dict.fromkeys(slots, None if op.last is None else slots)
-        elif isinstance(op, dst.UnpackOp | dst.StoreOp | dst.CombineOp | dst.MatmulOp):
-            register = op.register.data
-            slots = compute.slots(op, register)
-            if isinstance(op, dst.MatmulOp) and any(holders.get(slot, slots) != slots for slot in slots):
-                message = f"`dst.matmul` adds to d{register}, which has been a spare or a shared register"
-                raise error(message, span_of(op), "give the product a fresh register")
-            holders |= dict.fromkeys(slots, slots)
-            if isinstance(op, dst.CombineOp):
-                holders |= {slot: None for spare in op.spares for slot in compute.slots(op, spare)}
+                raise error(f"`{op.name}` reads d{register}, which holds no value", span_of(op))
+        elif touch is Touch.ADDS_TO and any(holders.get(slot, slots) != slots for slot in slots):
+            message = f"`{op.name}` adds to d{register}, which has been a spare or a shared register"
+            raise error(message, span_of(op), "give the product a fresh register")
+        else:
+            holders |= dict.fromkeys(slots, None if touch is Touch.SPOILS else slots)
+        if touch in (Touch.WRITES, Touch.WRITES_VERBATIM):
+            (verbatim.update if touch is Touch.WRITES_VERBATIM else verbatim.difference_update)(slots)
+        elif touch not in (Touch.ZEROES, Touch.SPOILS) and (slots[0] in verbatim) != (
+            touch is Touch.READS_VERBATIM
+        ):
+            help = "a `verbatim` store is for a `verbatim` pack, and for nothing else"
+            raise error(f"`{op.name}` takes d{register} in another layout than it has", span_of(op), help)

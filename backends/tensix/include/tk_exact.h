@@ -13,8 +13,22 @@ using sfpi::copysgn;
 using sfpi::exexp;
 using sfpi::nearby;
 
-constexpr int32_t INFINITY_BITS = 0x7f800000;
+constexpr float INFINITE = __builtin_inff();
+constexpr float NOT_A_NUMBER = __builtin_nanf("");
 constexpr float TWO_TO_23 = 8388608.0f;
+
+// Every routine agrees on the programmable constants, so they are set once and routines chain freely.
+sfpi_inline void set_shared_constants() {
+    sfpi::vConstFloatPrgm0 = 1.44269504f / 256;
+    sfpi::vConstIntPrgm1 = 0x7f800000;
+    sfpi::vConstIntPrgm2 = 0x7f000001;
+}
+
+sfpi_inline vFloat scaled_log2_e() { return sfpi::vConstFloatPrgm0; }
+
+sfpi_inline vInt infinity_bits() { return sfpi::vConstIntPrgm1; }
+
+sfpi_inline vInt recip_seed_bits() { return sfpi::vConstIntPrgm2; }
 
 sfpi_inline vInt bits(vFloat x) { return as<vInt>(x); }
 
@@ -46,11 +60,34 @@ sfpi_inline vFloat absolute(vFloat x) { return sfpi::setsgn(x, 0); }
 
 sfpi_inline vInt absolute(vInt n) { return sfpi::abs(n); }
 
-sfpi_inline vFloat maximum(vFloat a, vFloat b) { return sfpi::max(a, b); }
+// The first bits of the significand. Two numbers of 12 bits have an exact product.
+template <int Bits>
+sfpi_inline vFloat leading(vFloat x) {
+    return as<vFloat>(bits(x) & int32_t(~0u << (24 - Bits)));
+}
 
-sfpi_inline vFloat minimum(vFloat a, vFloat b) { return sfpi::min(a, b); }
+// `result`, or NaN where x is one. Wormhole's own NaNs have either sign, and may differ from infinity in
+// only the last bit.
+sfpi_inline vFloat or_nan(vFloat x, vFloat result) {
+    v_if(nearby(infinity_bits() < bits(absolute(x)))) { result = NOT_A_NUMBER; }
+    v_endif;
+    return result;
+}
 
-sfpi_inline vFloat relu(vFloat x) { return maximum(x, 0.0f); }
+// The hardware sorts a NaN beyond the infinity of its sign, so these keep some NaNs and lose others.
+sfpi_inline vFloat larger(vFloat a, vFloat b) { return sfpi::max(a, b); }
+
+sfpi_inline vFloat smaller(vFloat a, vFloat b) { return sfpi::min(a, b); }
+
+sfpi_inline vFloat maximum(vFloat a, vFloat b) {
+    auto [least, most] = sfpi::min_max(a, b);
+    return or_nan(least, most);
+}
+
+sfpi_inline vFloat minimum(vFloat a, vFloat b) {
+    auto [least, most] = sfpi::min_max(a, b);
+    return or_nan(most, least);
+}
 
 // The hardware sorts by sign and magnitude, which puts two negative integers the wrong way round.
 sfpi_inline vInt maximum(vInt a, vInt b) {
@@ -83,27 +120,49 @@ sfpi_inline vFloat either(vFloat a, vFloat b) { return as<vFloat>(bits(a) | bits
 // Replaces `result` by 1 where 0 < x <= inf.
 sfpi_inline vFloat one_if_positive(vFloat x, vFloat result) {
     vInt below = bits(x) - 1;
-    v_if(below >= 0 && nearby(below < INFINITY_BITS)) { result = 1.0f; }
+    v_if(below >= 0 && nearby(below < infinity_bits())) { result = 1.0f; }
     v_endif;
     return result;
 }
 
-// b - a, except that equal infinities are 0 apart.
-sfpi_inline vFloat gap(vFloat a, vFloat b) {
+// A number with the sign of b - a. If both may be `Tiny` they are scaled up, or it would be flushed to zero.
+template <bool Tiny>
+sfpi_inline vFloat excess(vFloat a, vFloat b) {
     vFloat difference = sub(b, a);
+    if constexpr (Tiny) {
+        v_if(exexp(a) < 0) { difference = mad(b, 2 * TWO_TO_23, mul(a, -2 * TWO_TO_23)); }
+        v_endif;
+    }
+    return difference;
+}
+
+// The same, but equal infinities are 0 apart.
+template <bool Tiny>
+sfpi_inline vFloat gap(vFloat a, vFloat b) {
+    vFloat difference = excess<Tiny>(a, b);
     v_if((bits(a) ^ bits(b)) == 0 && sfpi::exman(a) == 0) { difference = 0.0f; }
     v_endif;
     return difference;
 }
 
-sfpi_inline vFloat lt(vFloat a, vFloat b) { return one_if_positive(sub(b, a), 0.0f); }
+template <bool Tiny = true>
+sfpi_inline vFloat lt(vFloat a, vFloat b) {
+    return one_if_positive(excess<Tiny>(a, b), 0.0f);
+}
 
-sfpi_inline vFloat eq(vFloat a, vFloat b) { return where<vFloat>(gap(a, b), 0.0f, 1.0f); }
+template <bool Tiny = true>
+sfpi_inline vFloat eq(vFloat a, vFloat b) {
+    return where<vFloat>(gap<Tiny>(a, b), 0.0f, 1.0f);
+}
 
-sfpi_inline vFloat ne(vFloat a, vFloat b) { return where<vFloat>(gap(a, b), 1.0f, 0.0f); }
+template <bool Tiny = true>
+sfpi_inline vFloat ne(vFloat a, vFloat b) {
+    return where<vFloat>(gap<Tiny>(a, b), 1.0f, 0.0f);
+}
 
+template <bool Tiny = true>
 sfpi_inline vFloat le(vFloat a, vFloat b) {
-    vFloat difference = gap(a, b);
+    vFloat difference = gap<Tiny>(a, b);
     return one_if_positive(difference, where<vFloat>(difference, 0.0f, 1.0f));
 }
 
@@ -133,9 +192,9 @@ sfpi_inline vFloat floor(vFloat x) {
     v_if(nearby(exexp(x) < 23)) {
         vFloat shifter = copysgn(vFloat(TWO_TO_23), x);
         vFloat nearest = (result + shifter) - shifter;
-        vFloat excess = result - nearest;
+        vFloat rest = result - nearest;
         result = nearest;
-        v_if(bits(excess) < 0) { result -= 1.0f; }
+        v_if(bits(rest) < 0) { result -= 1.0f; }
         v_endif;
     }
     v_endif;
@@ -150,6 +209,15 @@ sfpi_inline vFloat round_bf16(vFloat x) {
     return as<vFloat>(carried & int32_t(0xffff0000));
 }
 
+// To bf16 as the packer rounds, but NaN stays NaN.
+sfpi_inline vFloat round_away(vFloat x) {
+    vInt size = bits(absolute(x));
+    x = as<vFloat>(sfpi::convert<sfpi::vFloat16b>(x, sfpi::RoundMode::Nearest));
+    v_if(nearby(infinity_bits() < size)) { x = NOT_A_NUMBER; }
+    v_endif;
+    return x;
+}
+
 sfpi_inline vFloat to_float(vInt n) {
     vInt magnitude = absolute(n);
     vFloat result = magnitude_to_float(magnitude);
@@ -158,13 +226,15 @@ sfpi_inline vFloat to_float(vInt n) {
     return copysgn(result, n);
 }
 
-// Truncates, and saturates outside the range of int32.
+// Truncates, and saturates outside the range of int32. NaN gives 0.
 sfpi_inline vInt to_int(vFloat x) {
     vInt shift = exexp(x) - 31;
     vInt result = as<vInt>(sfpi::shft(significand(x) << 8, shift));
     v_if(shift >= 0) { result = sign_bit(bits(x)) + 0x7fffffff; }
     v_endif;
     v_if(exexp(x) < 0) { result = 0; }
+    v_endif;
+    v_if(nearby(infinity_bits() < bits(absolute(x)))) { result = 0; }
     v_endif;
     v_if(bits(x) < 0) { result = -result; }
     v_endif;

@@ -15,7 +15,7 @@
 
 namespace tk {
 
-enum class op { add, maximum, minimum, iadd, imaximum, iminimum };
+enum class op { add, maximum, minimum, maximum_unguarded, minimum_unguarded, iadd, imaximum, iminimum };
 
 #ifndef TRISC_MATH
 
@@ -57,6 +57,10 @@ template <op Op>
 sfpi_inline Operand<Op> apply(Operand<Op> a, Operand<Op> b) {
     if constexpr (Op == op::add || Op == op::iadd) {
         return a + b;
+    } else if constexpr (Op == op::maximum_unguarded) {
+        return larger(a, b);
+    } else if constexpr (Op == op::minimum_unguarded) {
+        return smaller(a, b);
     } else if constexpr (Op == op::maximum || Op == op::imaximum) {
         return maximum(a, b);
     } else {

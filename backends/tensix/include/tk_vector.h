@@ -18,11 +18,12 @@ using sfpi::vInt;
 using sfpi::vUInt;
 
 constexpr uint32_t TILE_VECTORS = 32;
-constexpr sfpi::DataLayout FLOAT_LAYOUT = DST_ACCUM_MODE ? sfpi::DataLayout::F32 : sfpi::DataLayout::F16b;
-
-sfpi_inline vFloat read_float(uint32_t vector) { return sfpi::dst_reg[vector].mode<FLOAT_LAYOUT>(); }
 
 sfpi_inline vInt read_int(uint32_t vector) { return sfpi::dst_reg[vector].mode<sfpi::DataLayout::I32>(); }
+
+sfpi_inline vFloat read_float(uint32_t vector) {
+    return sfpi::dst_reg[vector].mode<DST_ACCUM_MODE ? sfpi::DataLayout::F32 : sfpi::DataLayout::F16b>();
+}
 
 // What a store to 16-bit DST, which truncates, should be given.
 sfpi_inline vFloat round_for_dst(vFloat x) {
@@ -33,9 +34,16 @@ sfpi_inline vFloat round_for_dst(vFloat x) {
     }
 }
 
-sfpi_inline void write(uint32_t vector, vFloat x) { sfpi::dst_reg[vector].mode<FLOAT_LAYOUT>() = x; }
-
 sfpi_inline void write(uint32_t vector, vInt n) { sfpi::dst_reg[vector].mode<sfpi::DataLayout::I32>() = n; }
+
+// 32 bits are stored as an integer's, since the store for floats flushes subnormals.
+sfpi_inline void write(uint32_t vector, vFloat x) {
+    if constexpr (DST_ACCUM_MODE) {
+        write(vector, as<vInt>(x));
+    } else {
+        sfpi::dst_reg[vector].mode<sfpi::DataLayout::F16b>() = x;
+    }
+}
 
 // An offset counts slots, and a place counts vectors.
 
@@ -48,6 +56,14 @@ sfpi_inline void store(uint32_t offset, uint32_t place, vFloat x) {
 }
 
 sfpi_inline void store_int(uint32_t offset, uint32_t place, vInt n) { write(offset * TILE_VECTORS + place, n); }
+
+// For tk::pack_verbatim, and fit for nothing else: the top 16 bits, not shuffled into DST's own order.
+sfpi_inline void store_verbatim(uint32_t offset, uint32_t place, vFloat x) {
+    __builtin_rvtt_sfpstore(x.get(), (offset * TILE_VECTORS + place) * sfpi::SFP_DESTREG_STRIDE,
+                            sfpi::SFPSTORE_MOD0_FMT_HI16, sfpi::SFPSTORE_ADDR_MODE_NOINC);
+}
+
+sfpi_inline void store_verbatim(uint32_t offset, vFloat x) { store_verbatim(offset, 0, x); }
 
 sfpi_inline void store(uint32_t offset, vFloat x) { store(offset, 0, x); }
 

@@ -19,10 +19,11 @@ builtin.module {
           dst.spread d1 over rows
           dst.take_rows d1 from k - 31 step -2 -> d3 last
           dst.butterflies d2 radix 2
+          dst.multiply d1, d2 terms 3 -> d3
           dst.mask d1 keep (row < 20) else 0.0
           dst.sfpu {
             %0 = dst.load d1 : !tile.vector<f32>
-            %1 = tile.map exp(%0) accuracy coarse : !tile.vector<f32> -> !tile.vector<f32>
+            %1 = tile.map exp.coarse(%0) : !tile.vector<f32> -> !tile.vector<f32>
             dst.store %1 -> d0 : !tile.vector<f32>
           }
           dst.pack d0 -> @c[tr * 2 + tc]

@@ -8,7 +8,7 @@ builtin.module {
       %0 = tile.load @x : !tile.tensor<bf16[M=64, 64]>
       %1 = tile.view %0[d.1, (d.0 floordiv 2)] : !tile.tensor<bf16[M=64, 64]> -> !tile.tensor<bf16[64, 64]>
       %2 = tile.hadamard : !tile.tensor<bf16[64, 64]>
-      %3 = tile.matmul %1, %2 : !tile.tensor<bf16[64, 64]>, !tile.tensor<bf16[64, 64]> -> !tile.tensor<f32[64, 64]>
+      %3 = tile.matmul %1, %2 pieces [3, 2] : !tile.tensor<bf16[64, 64]>, !tile.tensor<bf16[64, 64]> -> !tile.tensor<f32[64, 64]>
       %4 = tile.reduce add(%3) over [0] : !tile.tensor<f32[64, 64]> -> !tile.tensor<f32[1, 64]>
       %5 = tile.insert %4 into %3 at [5, 0] step [1, 1] : !tile.tensor<f32[1, 64]>, !tile.tensor<f32[64, 64]> -> !tile.tensor<f32[64, 64]>
       %6 = tile.iota 63 - d.0 : !tile.tensor<i32[64]>
@@ -43,6 +43,8 @@ builtin.module {
       %24 = tile.butterflies %16 radix 2 : !tile.block<1x2 f32> -> !tile.block<1x2 f32>
       %25 = tile.read table @at[0, 0] via (reader depth 2 first) : !tile.block<1x1 i32>
       %26 = tile.read_elements @at[0, lookup.0] held with %14, %25 : !tile.block<1x2 i32>, !tile.block<1x1 i32> below [32] by_row lanes 32x1 via (reader depth 2 first) -> !tile.block<1x2 i32>
+      %27 = tile.pick %22[0] : !tile.block<1x2 bf16> -> !tile.block<1x1 bf16>
+      %28 = tile.multiply %27, %22 terms 32 : !tile.block<1x1 bf16>, !tile.block<1x2 bf16> -> !tile.block<1x2 f32>
     }
     tile.program @device grid 2x1 fidelity HiFi4 dst bf16 threaded {
       tile.thread reader {

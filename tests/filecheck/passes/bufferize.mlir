@@ -21,7 +21,7 @@ tile.kernel @k for n150 precision default {
       // CHECK-NEXT: dst.unpack @x[tc] -> d0
       // CHECK-NEXT: dst.sfpu
       // CHECK: tile.map exp
-      // CHECK: dst.pack d0 -> @[[OUT]][tc]
+      // CHECK: dst.pack d0 verbatim -> @[[OUT]][tc]
       // CHECK: cb.push @[[OUT]], 2
       // CHECK-NEXT: cb.pop @x, 2
       %y = tile.group by 1x2 -> !tile.block<1x2 bf16> {

@@ -1,0 +1,365 @@
+"""The steps of the SFPU. Their cycles are modelled from the instructions emitted for Wormhole."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Operation
+from xdsl.irdl import (
+    irdl_op_definition,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    traits_def,
+)
+from xdsl.traits import HasParent, NoTerminator
+
+from tkc.dialects import vector_loop
+from tkc.dialects.attributes import (
+    AccessAttr,
+    AxisAttr,
+    ConditionsAttr,
+    CountAttr,
+    ExprAttr,
+    NumberAttr,
+    RegisterAttr,
+    WordAttr,
+)
+from tkc.dialects.base import flag, require
+from tkc.dialects.dst.compute import ComputeOp, StepOp, Touch, Touches
+from tkc.dialects.dst.rates import Cycles, Rates, Unit
+from tkc.dialects.dst.setup import FormatOp, InitSfpuOp, InitUnpackOp, StateOp
+from tkc.dialects.dst.vectors import LoadOp, StoreOp
+from tkc.dialects.functions import FORMS, REDUCERS
+from tkc.dialects.index import TILE_K, Condition, Expr
+from tkc.dialects.records import Access, Axis
+from tkc.dialects.tile.blocks import MASK_STEPS, TILES, verify_limits, verify_radix, verify_walk
+from tkc.dialects.tile.structure import region
+from tkc.dialects.tile.values import LANES, ConstantOp, IotaOp, MapOp, ScalarOp
+from tkc.formats import TILE, ceil_div
+
+FOLD_CYCLES = {Axis.ROWS: (45, 35), Axis.COLS: (172, 48)}
+"""For one tile: those that do not depend on the function, and how often that is applied."""
+
+SPREAD_CYCLES = {Axis.ROWS: 53, Axis.COLS: 183}
+
+TAKE_ROWS_CYCLES = {"call": 12, "strip": 5, "row": 1, "part": 2, "at run time": 768, "join": 84}
+"""For each strip of four rows that `tk::take_rows` reads, and each row that it stores. From a start that is
+known only at run time, every instruction counts, though some are skipped. `tk::repeat_rows` also tests for
+each part."""
+
+BUTTERFLIES_CYCLES = {2: 245, 4: 565}
+"""For one run of tiles, by radix."""
+
+MASK_CYCLES = 134
+"""For a tile that crosses the limit."""
+
+MULTIPLY_CYCLES = {"call": 75, "term": 371}
+
+
+def fold_cycles(function: str, axis: Axis) -> int:
+    fixed, times = FOLD_CYCLES[axis]
+    return fixed + times * FORMS[function].routine.cycles
+
+
+def merge_cycles(function: str, tiles: int) -> int:
+    """`tk::combine`: a load and the function for each of so many tiles, between a load and a store."""
+    routine = FORMS[function].routine
+    return 26 + vector_loop.TILE_VECTORS * (2 + tiles * (1 + (1 if routine.is_one_mad else routine.cycles)))
+
+
+class _SfpuStep(StepOp):
+    @abstractmethod
+    def tile_cycles(self) -> float: ...
+
+    @property
+    def unit(self) -> Unit:
+        return Unit.SFPU
+
+    def set_up(self) -> list[StateOp]:
+        return [InitSfpuOp()]
+
+    def cycles(self, rates: Rates) -> Cycles:
+        return Cycles(sfpu=self.tiles * self.tile_cycles())
+
+
+class _InPlaceStep(_SfpuStep):
+    register = prop_def(RegisterAttr)
+
+    def touches(self) -> Touches:
+        yield self, Touch.READS, self.register.data
+
+
+@irdl_op_definition
+class SfpuOp(_SfpuStep):
+    """One loop over the 32 vectors of each tile, in which values stay in the SFPU's own registers."""
+
+    name = "dst.sfpu"
+    body = region_def("single_block")
+    traits = traits_def(HasParent(ComputeOp), NoTerminator())
+    assembly_format = "attr-dict-with-keyword $body"
+
+    def __init__(self, ops: Iterable[Operation]) -> None:
+        self.assemble(regions=[region(ops)])
+
+    def verify_(self) -> None:
+        allowed = LoadOp | StoreOp | MapOp | ConstantOp | ScalarOp | IotaOp
+        require(all(isinstance(op, allowed) for op in self.body.ops), "only vector ops belong here")
+        shared = [op for op in self.body.ops if isinstance(op, LoadOp) and op.shared is not None]
+        is_above = all(op.register.data >= self.compute.subblock.data.tiles for op in shared)
+        require(is_above, "a shared register must lie above d0, since the SFPU only reaches forwards")
+        slots = (self.compute.slots(op, op.register.data) for op in self.body.ops if isinstance(op, StoreOp))
+        is_spoilt = any(op.register.data in stored for stored in slots for op in shared)
+        require(not is_spoilt, "the store for one tile would overwrite what the next one shares")
+
+    def touches(self) -> Touches:
+        for op in self.body.ops:
+            if isinstance(op, LoadOp):
+                yield op, Touch.READS, op.register.data
+            elif isinstance(op, StoreOp):
+                yield op, Touch.WRITES if op.verbatim is None else Touch.WRITES_VERBATIM, op.register.data
+
+    def tile_cycles(self) -> float:
+        return vector_loop.vector_loop(self.body.ops).cycles
+
+
+@irdl_op_definition
+class CombineOp(_SfpuStep):
+    """Reduces the awaited tiles for each `tk` below `depth` into a register, elementwise.
+
+    They pass through the registers from `spare` to `last_spare`, all of which are read in one vector loop.
+    """
+
+    name = "dst.combine"
+    function = prop_def(WordAttr)
+    window = prop_def(AccessAttr)
+    depth = prop_def(CountAttr)
+    register = prop_def(RegisterAttr)
+    spare = prop_def(RegisterAttr)
+    last_spare = opt_prop_def(RegisterAttr)
+    assembly_format = (
+        "$function $window `depth` $depth `->` $register `using` $spare (`to` $last_spare^)? attr-dict"
+    )
+
+    def __init__(
+        self, function: str, window: Access, depth: int, register: int, spares: Sequence[int]
+    ) -> None:
+        self.assemble(
+            function=WordAttr(function),
+            window=AccessAttr(window),
+            depth=CountAttr(depth),
+            register=RegisterAttr(register),
+            spare=RegisterAttr(spares[0]),
+            last_spare=RegisterAttr(spares[-1]) if len(spares) > 1 else None,
+        )
+
+    @property
+    def spares(self) -> range:
+        return range(self.spare.data, (self.last_spare or self.spare).data + 1)
+
+    def own_variables(self) -> frozenset[str]:
+        return TILES | {TILE_K}
+
+    def verify_(self) -> None:
+        require(self.function.data in REDUCERS, f"the function must be one of {', '.join(REDUCERS)}")
+        require(
+            self.register.data < self.spare.data < self.spares.stop, "the spares must come after the result"
+        )
+
+    def set_up(self) -> list[StateOp]:
+        buffer = self.window.data.symbol
+        return [FormatOp("srca", buffer), InitUnpackOp(buffer, False), InitSfpuOp()]
+
+    def touches(self) -> Touches:
+        yield self, Touch.WRITES, self.register.data
+        yield from ((self, Touch.SPOILS, spare) for spare in self.spares)
+
+    def tile_cycles(self) -> float:
+        function, at_once = self.function.data, len(self.spares)
+        rounds, rest = divmod(self.depth.data - 1, at_once)
+        return rounds * merge_cycles(function, at_once) + (merge_cycles(function, rest) if rest else 0)
+
+    def cycles(self, rates: Rates) -> Cycles:
+        return (
+            super()
+            .cycles(rates)
+            ._replace(unpack=self.tiles * self.depth.data * rates.unpack(self.window.data))
+        )
+
+
+@irdl_op_definition
+class FoldOp(_InPlaceStep):
+    """Reduces each tile of a register along an axis, and repeats the result along it."""
+
+    name = "dst.fold"
+    function = prop_def(WordAttr)
+    axis = prop_def(AxisAttr)
+    assembly_format = "$function $register `over` $axis attr-dict"
+
+    def __init__(self, function: str, register: int, axis: Axis) -> None:
+        self.assemble(function=WordAttr(function), register=RegisterAttr(register), axis=AxisAttr(axis))
+
+    def verify_(self) -> None:
+        require(self.function.data in REDUCERS, f"the function must be one of {', '.join(REDUCERS)}")
+
+    def tile_cycles(self) -> float:
+        return fold_cycles(self.function.data, self.axis.data)
+
+
+@irdl_op_definition
+class SpreadOp(_InPlaceStep):
+    """`tile.spread` in a register that holds `i32` or floats."""
+
+    name = "dst.spread"
+    axis = prop_def(AxisAttr)
+    assembly_format = "$register `over` $axis attr-dict"
+
+    def __init__(self, register: int, axis: Axis) -> None:
+        self.assemble(register=RegisterAttr(register), axis=AxisAttr(axis))
+
+    def tile_cycles(self) -> float:
+        return SPREAD_CYCLES[self.axis.data]
+
+
+@irdl_op_definition
+class ButterfliesOp(_InPlaceStep):
+    """`tile.butterflies` in a register."""
+
+    name = "dst.butterflies"
+    radix = prop_def(CountAttr)
+    assembly_format = "$register `radix` $radix attr-dict"
+
+    def __init__(self, register: int, radix: int) -> None:
+        self.assemble(register=RegisterAttr(register), radix=CountAttr(radix))
+
+    def verify_(self) -> None:
+        verify_radix(self.radix.data, self.compute.subblock.data)
+
+    def tile_cycles(self) -> float:
+        return BUTTERFLIES_CYCLES[self.radix.data] / self.radix.data
+
+
+@irdl_op_definition
+class MaskOp(_InPlaceStep):
+    """`tile.mask` in a register, of floats or of `integers`. It costs nothing on a tile with no padding."""
+
+    name = "dst.mask"
+    keep = prop_def(ConditionsAttr)
+    fill = prop_def(NumberAttr)
+    integers = opt_prop_def(UnitAttr)
+    assembly_format = "$register (`integers` $integers^)? `keep` $keep `else` $fill attr-dict"
+
+    def __init__(self, register: int, keep: Sequence[Condition], fill: float, integers: bool) -> None:
+        self.assemble(
+            register=RegisterAttr(register),
+            keep=ConditionsAttr(tuple(keep)),
+            fill=NumberAttr(fill),
+            integers=flag(integers),
+        )
+
+    def own_variables(self) -> frozenset[str]:
+        return LANES
+
+    def verify_(self) -> None:
+        verify_limits(self.keep.data, MASK_STEPS)
+
+    def touches(self) -> Touches:
+        """Zero has the same bits in every layout."""
+        is_zero = self.fill.data == 0 and self.integers is None
+        yield self, Touch.ZEROES if is_zero else Touch.READS, self.register.data
+
+    def tile_cycles(self) -> float:
+        """A tile that it cuts takes `MASK_CYCLES`, and which those are depends on the loops around it."""
+        return 0
+
+
+@irdl_op_definition
+class TakeRowsOp(_SfpuStep):
+    """Row r of `register` becomes row `start + r * step` of `source`, if that has one.
+
+    Until the `last` of these, `register` holds a row in each vector and is fit for nothing else.
+    `repeat` is as in `tile.slice`.
+    """
+
+    name = "dst.take_rows"
+    source = prop_def(RegisterAttr)
+    start = prop_def(ExprAttr)
+    step = prop_def(ExprAttr)
+    register = prop_def(RegisterAttr)
+    last = opt_prop_def(UnitAttr)
+    repeat = opt_prop_def(CountAttr)
+    assembly_format = (
+        "$source `from` $start `step` $step (`repeat` $repeat^)? `->` $register (`last` $last^)? attr-dict"
+    )
+
+    def __init__(
+        self, source: int, start: Expr, step: Expr, register: int, last: bool, repeat: CountAttr | None
+    ) -> None:
+        self.assemble(
+            source=RegisterAttr(source),
+            start=ExprAttr(start),
+            step=ExprAttr(step),
+            register=RegisterAttr(register),
+            last=flag(last),
+            repeat=repeat,
+        )
+
+    def own_variables(self) -> frozenset[str]:
+        return frozenset() if self.repeat is None else TILES
+
+    def verify_(self) -> None:
+        verify_walk(self.start.data, self.step.data, self.repeat)
+        require(self.register != self.source, "the rows must go to another register")
+
+    def touches(self) -> Touches:
+        yield self, Touch.READS, self.source.data
+        yield self, Touch.SPOILS if self.last is None else Touch.WRITES, self.register.data
+
+    def tile_cycles(self) -> float:
+        each = TAKE_ROWS_CYCLES
+        cycles = each["call"] + each["join"] * (self.last is not None)
+        if self.repeat is not None:
+            times = self.repeat.data
+            return (
+                cycles
+                + times * each["part"]
+                + ceil_div(TILE // 4, times) * each["strip"]
+                + TILE * each["row"]
+            )
+        if (start := self.start.data.constant) is None:
+            return cycles + each["at run time"]
+        rows = [row for n in range(TILE) if 0 <= (row := start + n * self.step.data.offset) < TILE]
+        return cycles + len({row // 4 for row in rows}) * each["strip"] + len(rows) * each["row"]
+
+
+@irdl_op_definition
+class MultiplyOp(_SfpuStep):
+    """`tile.multiply` of two registers into a third."""
+
+    name = "dst.multiply"
+    lhs = prop_def(RegisterAttr)
+    rhs = prop_def(RegisterAttr)
+    terms = prop_def(CountAttr)
+    register = prop_def(RegisterAttr)
+    assembly_format = "$lhs `,` $rhs `terms` $terms `->` $register attr-dict"
+
+    def __init__(self, lhs: int, rhs: int, terms: int, register: int) -> None:
+        self.assemble(
+            lhs=RegisterAttr(lhs),
+            rhs=RegisterAttr(rhs),
+            terms=CountAttr(terms),
+            register=RegisterAttr(register),
+        )
+
+    def verify_(self) -> None:
+        require(self.register not in (self.lhs, self.rhs), "the product must go to another register")
+        require(0 < self.terms.data <= TILE, f"a tile has from 1 to {TILE} terms")
+
+    def touches(self) -> Touches:
+        yield from ((self, Touch.READS, operand.data) for operand in (self.lhs, self.rhs))
+        yield self, Touch.WRITES, self.register.data
+
+    def tile_cycles(self) -> float:
+        return MULTIPLY_CYCLES["call"] + self.terms.data * MULTIPLY_CYCLES["term"]
