@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABCMeta
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Self, TypeVar
 
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr, UnitAttr, UnknownLoc
@@ -26,6 +26,7 @@ from tkc.dialects.index import Expr
 from tkc.dialects.records import Access, Block, Tensor
 from tkc.formats import DType
 
+T = TypeVar("T")
 OpT = TypeVar("OpT", bound=Operation)
 
 _NOWHERE = UnknownLoc()
@@ -176,3 +177,33 @@ def enclosing(op: Operation, kind: type[OpT]) -> list[OpT]:
             found.append(parent)
         parent = parent.parent_op()
     return found[::-1]
+
+
+def reached(roots: Iterable[T], sources: Callable[[T], Iterable[T]]) -> set[T]:
+    """`roots`, their sources, the sources of those, and so on."""
+    found = set(roots)
+    pending = list(found)
+    while pending:
+        fresh = set(sources(pending.pop())) - found
+        found |= fresh
+        pending += fresh
+    return found
+
+
+class Names:
+    """Hands out each name once: `m`, then `m_2`, and so on."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self.taken = set(taken)
+        self._counts: dict[str, int] = {}
+
+    def fresh(self, wanted: str) -> str:
+        name = wanted
+        while name in self.taken:
+            self._counts[wanted] = self._counts.get(wanted, 1) + 1
+            name = f"{wanted}_{self._counts[wanted]}"
+        self.taken.add(name)
+        return name
+
+    def rewind(self, taken: Iterable[str]) -> None:
+        self.taken, self._counts = set(taken), {}

@@ -10,6 +10,7 @@ from itertools import product
 
 import numpy as np
 
+from tkc.dialects.derivatives import Derivative
 from tkc.dialects.ranges import INTEGERS, Range
 from tkc.formats import GREATEST_FLOAT, DType
 from tkc.rounding import Array
@@ -96,6 +97,10 @@ class Function:
     """Apart from 0, where it stops being monotone or defined."""
     span: Range | None = None
     """Its finite results, if `turns` cannot describe it."""
+    derivative: Derivative | None = None
+    """Any function of floats that a kernel can be written with has one."""
+    is_internal: bool = False
+    """Whether only the compiler uses it. Any other function of floats is an operator or a built-in one."""
 
     @cached_property
     def uses(self) -> tuple[Use, ...]:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tkc.dialects import derivatives as d
 from tkc.dialects import meanings as m
 from tkc.dialects.forms import HALF_ULP, UNGUARDED, Function, Routine, Use
 from tkc.dialects.ranges import ANYTHING, INTEGERS, MASK, Range
@@ -42,92 +43,109 @@ def _invertible(*operands: Range) -> bool:
 def _comparison(name: str, test: Callable[..., Array], call: str, cycles: int, registers: int) -> Function:
     tiny = _R(f"tk::{call}", cycles + 7, 5)
     apart = _R(f"tk::{call.replace('(', '<false>(')}", cycles, registers, tag="apart", only_if=_apart)
-    return Function(name, (_F, _F), _F, m.mask(test), _DECIDES, [tiny, apart], span=MASK)
+    return Function(name, (_F, _F), _F, m.mask(test), _DECIDES, [tiny, apart], span=MASK, derivative=d.flat)
 
 
-def _sinusoid(name: str, meaning: Callable[..., Array], far: int, near: int) -> Function:
+def _sinusoid(
+    name: str, meaning: Callable[..., Array], far: int, near: int, derivative: d.Derivative
+) -> Function:
     call = f"tk::sinusoid<{str(name == 'cos').lower()}, %s>({{0}})"
     routines = [
         _R(call % "true, true", far, 8, 4e-7, 5e-9),
         _R(call % "true, false", near, 5, 3e-7, 1e-9, tag="near", only_if=_near),
         _R(call % "false, false", near - 3, 5, 2e-6, 1e-9, tag="near.coarse", only_if=_near),
     ]
-    return Function(name, (_F,), _F, meaning, _MAGNIFIES, routines, span=Range(-1.001, 1.001))
+    return Function(
+        name, (_F,), _F, meaning, _MAGNIFIES, routines, span=Range(-1.001, 1.001), derivative=derivative
+    )
 
 
 # fmt: off
 _TABLE = (
-    Function("add", (_F, _F), _F, np.add, _MAGNIFIES, [_R("{0} + {1}", 2, 3, _ULP, is_one_mad=True)]),
+    Function("add", (_F, _F), _F, np.add, _MAGNIFIES, [_R("{0} + {1}", 2, 3, _ULP, is_one_mad=True)],
+        derivative=lambda f, g, y, a, b: (g, g)),
     Function("sub", (_F, _F), _F, np.subtract, _MAGNIFIES, [
-        _R("tk::sub({0}, {1})", 2, 3, _ULP, is_one_mad=True)]),
+        _R("tk::sub({0}, {1})", 2, 3, _ULP, is_one_mad=True)], derivative=lambda f, g, y, a, b: (g, -g)),
     Function("mul", (_F, _F), _F, np.multiply, _SCALES, [
-        _R("tk::mul({0}, {1})", 2, 3, _ULP, is_one_mad=True)]),
+        _R("tk::mul({0}, {1})", 2, 3, _ULP, is_one_mad=True)],
+        derivative=lambda f, g, y, a, b: (g * b, g * a)),
     Function("mad", (_F, _F, _F), _F, m.multiply_add, _MAGNIFIES, [
-        _R("tk::mad({0}, {1}, {2})", 2, 4, _ULP, LEAST_NORMAL, is_one_mad=True)]),
+        _R("tk::mad({0}, {1}, {2})", 2, 4, _ULP, LEAST_NORMAL, is_one_mad=True)], is_internal=True),
     Function("div", (_F, _F), _F, np.divide, _SCALES, [
         _R("tk::divide_rounded({0}, {1})", 86, 8, HALF_ULP, loses_nan=(1,)),
         _R("tk::divide<true>({0}, {1})", 33, 8, 3e-7, tag="fine", loses_nan=(1,)),
         _R("tk::divide<false>({0}, {1})", 24, 8, 7e-5, tag="coarse", loses_nan=(1,)),
         _R("tk::mul({0}, tk::recip<false>({1}))", 16, 6, 7e-5, tag="coarse.invertible", loses_nan=(1,),
-           only_if=_invertible)]),
+           only_if=_invertible)], derivative=lambda f, g, y, a, b: (g / b, -(g * y / b))),
     Function("recip", (_F,), _F, np.reciprocal, _SCALES, [
         _R("tk::recip<true>({0})", 18, 5, 2e-7, loses_nan=_FIRST),
-        _R("tk::recip<false>({0})", 14, 5, 7e-5, tag="coarse", loses_nan=_FIRST)]),
+        _R("tk::recip<false>({0})", 14, 5, 7e-5, tag="coarse", loses_nan=_FIRST)], is_internal=True),
     Function("quotient", (_F, _F, _F), _F, m.quotient, _SCALES, [
-        _R("tk::quotient({0}, {1}, {2})", 8, 6, 3e-7)]),
+        _R("tk::quotient({0}, {1}, {2})", 8, 6, 3e-7)], is_internal=True),
     Function("pow", (_F, _F), _F, np.power, _MAGNIFIES, [
         _R("tk::pow_fine({0}, {1})", 222, 8, 7e-7),
-        _R("tk::pow_coarse({0}, {1})", 123, 7, 1.6e-4, tag="coarse")], span=ANYTHING),
-    Function("neg", (_F,), _F, np.negative, _SELECTS, [_R("tk::negate({0})", 2, 2)]),
-    Function("abs", (_F,), _F, np.abs, _SELECTS, [_R("tk::absolute({0})", 1, 2)]),
-    Function("floor", (_F,), _F, np.floor, _DECIDES, [_R("tk::floor({0})", 14, 4)]),
+        _R("tk::pow_coarse({0}, {1})", 123, 7, 1.6e-4, tag="coarse")], span=ANYTHING, derivative=d.power),
+    Function("neg", (_F,), _F, np.negative, _SELECTS, [_R("tk::negate({0})", 2, 2)],
+        derivative=lambda f, g, y, x: [-g]),
+    Function("abs", (_F,), _F, np.abs, _SELECTS, [_R("tk::absolute({0})", 1, 2)],
+        derivative=lambda f, g, y, x: [g * ((x > 0) - (x < 0))]),
+    Function("floor", (_F,), _F, np.floor, _DECIDES, [_R("tk::floor({0})", 14, 4)], derivative=d.flat),
     Function("exp", (_F,), _F, np.exp, _MAGNIFIES, [
         _R("tk::exp_fine({0})", 45, 5, 2e-7, loses_nan=_FIRST),
         _R("tk::exp_coarse({0})", 18, 5, 1.4e-4, tag="coarse", loses_nan=_FIRST,
            pair=_R("tk::exp_coarse({0}, {1})", 29, 7)),
         _R("tk::decay({0})", 21, 5, 1.4e-4, tag="decay", only_if=lambda x: x.is_nonpositive,
-           pair=_R("tk::decay({0}, {1})", 33, 7))]),
+           pair=_R("tk::decay({0}, {1})", 33, 7))], derivative=lambda f, g, y, x: [g * y]),
     Function("log", (_F,), _F, np.log, _MAGNIFIES, [
         _R("tk::log<true>({0})", 54, 5, 2e-7),
-        _R("tk::log<false>({0})", 42, 5, 7e-5, tag="coarse")]),
+        _R("tk::log<false>({0})", 42, 5, 7e-5, tag="coarse")], derivative=lambda f, g, y, x: [g / x]),
     Function("log1p", (_F,), _F, np.log1p, _MAGNIFIES, [
         _R("tk::log1p<true>({0})", 66, 6, 3e-7),
-        _R("tk::log1p<false>({0})", 54, 6, 7e-5, tag="coarse")], turns=(-1,)),
+        _R("tk::log1p<false>({0})", 54, 6, 7e-5, tag="coarse")], turns=(-1,),
+        derivative=lambda f, g, y, x: [g / (1 + x)]),
     Function("sqrt", (_F,), _F, np.sqrt, _SCALES, [
         _R("tk::sqrt_fine<true>({0})", 72, 8, HALF_ULP),
         _R("tk::sqrt_fine<false>({0})", 43, 6, 2e-7, tag="fine"),
-        _R("tk::sqrt_coarse({0})", 21, 5, 7e-5, tag="coarse")]),
+        _R("tk::sqrt_coarse({0})", 21, 5, 7e-5, tag="coarse")], derivative=lambda f, g, y, x: [0.5 * g / y]),
     Function("rsqrt", (_F,), _F, m.rsqrt, _SCALES, [
         _R("tk::rsqrt_fine({0})", 33, 5, 2e-7, loses_nan=_FIRST),
-        _R("tk::rsqrt_coarse({0})", 27, 5, 7e-5, tag="coarse", loses_nan=_FIRST)]),
+        _R("tk::rsqrt_coarse({0})", 27, 5, 7e-5, tag="coarse", loses_nan=_FIRST)],
+        derivative=lambda f, g, y, x: [-0.5 * g * y**3]),
     Function("tanh", (_F,), _F, np.tanh, _MAGNIFIES, [
         _R("tk::tanh_fine({0})", 57, 6, 4e-7, loses_nan=_FIRST),
-        _R("tk::tanh_coarse({0})", 40, 6, 1.3e-4, tag="coarse", loses_nan=_FIRST)]),
+        _R("tk::tanh_coarse({0})", 40, 6, 1.3e-4, tag="coarse", loses_nan=_FIRST)],
+        derivative=lambda f, g, y, x: [g * (1 - y * y)]),
     Function("erf", (_F,), _F, m.erf, _MAGNIFIES, [
         _R("tk::erf_fine({0})", 64, 6, 4e-7, loses_nan=_FIRST),
-        _R("tk::erf_coarse({0})", 44, 6, 1.2e-4, tag="coarse", loses_nan=_FIRST)]),
-    _sinusoid("sin", np.sin, 165, 33),
-    _sinusoid("cos", np.cos, 168, 37),
+        _R("tk::erf_coarse({0})", 44, 6, 1.2e-4, tag="coarse", loses_nan=_FIRST)],
+        derivative=lambda f, g, y, x: [g * f("exp", -(x * x)) * (2 / math.sqrt(math.pi))]),
+    _sinusoid("sin", np.sin, 165, 33, lambda f, g, y, x: [g * f("cos", x)]),
+    _sinusoid("cos", np.cos, 168, 37, lambda f, g, y, x: [-(g * f("sin", x))]),
     Function("sigmoid", (_F,), _F, m.sigmoid, _MAGNIFIES, [
         _R("tk::sigmoid_fine({0})", 63, 6, 4e-7, loses_nan=_FIRST),
-        _R("tk::sigmoid_coarse({0})", 32, 5, 2e-4, tag="coarse", loses_nan=_FIRST)]),
+        _R("tk::sigmoid_coarse({0})", 32, 5, 2e-4, tag="coarse", loses_nan=_FIRST)],
+        derivative=lambda f, g, y, x: [g * y * (1 - y)]),
     Function("silu", (_F,), _F, m.silu, _MAGNIFIES, [
         _R("tk::silu_fine({0})", 74, 7, 5e-7, loses_nan=_FIRST),
-        _R("tk::silu_coarse({0})", 33, 6, 2e-4, 1.1e-36, tag="coarse", loses_nan=_FIRST)], turns=(-1.28,)),
+        _R("tk::silu_coarse({0})", 33, 6, 2e-4, 1.1e-36, tag="coarse", loses_nan=_FIRST)], turns=(-1.28,),
+        derivative=d.silu),
     Function("gelu", (_F,), _F, m.gelu, _MAGNIFIES, [
         _R("tk::gelu_fine({0})", 114, 7, 7e-7, LEAST_NORMAL, loses_nan=_FIRST),
-        _R("tk::gelu_coarse({0})", 48, 6, 4.5e-4, 2e-37, tag="coarse", loses_nan=_FIRST)], turns=(-0.75,)),
+        _R("tk::gelu_coarse({0})", 48, 6, 4.5e-4, 2e-37, tag="coarse", loses_nan=_FIRST)], turns=(-0.75,),
+        derivative=d.gelu),
     Function("relu", (_F,), _F, m.relu, _SELECTS, [
         _R("tk::maximum({0}, 0.0f)", 8, 4),
-        _R("tk::larger({0}, 0.0f)", 2, 2, tag=UNGUARDED, loses_nan=_FIRST)]),
+        _R("tk::larger({0}, 0.0f)", 2, 2, tag=UNGUARDED, loses_nan=_FIRST)],
+        derivative=lambda f, g, y, x: [f("where", x > 0, g, 0)]),
     Function("maximum", (_F, _F), _F, np.maximum, _SELECTS, [
         _R("tk::maximum({0}, {1})", 7, 4),
-        _R("tk::larger({0}, {1})", 2, 4, tag=UNGUARDED, loses_nan=(0, 1))]),
+        _R("tk::larger({0}, {1})", 2, 4, tag=UNGUARDED, loses_nan=(0, 1))], derivative=d.extreme("ge")),
     Function("minimum", (_F, _F), _F, np.minimum, _SELECTS, [
         _R("tk::minimum({0}, {1})", 7, 4),
-        _R("tk::smaller({0}, {1})", 2, 4, tag=UNGUARDED, loses_nan=(0, 1))]),
+        _R("tk::smaller({0}, {1})", 2, 4, tag=UNGUARDED, loses_nan=(0, 1))], derivative=d.extreme("le")),
     Function("where", (_F, _F, _F), _F, m.where, (_DECIDES, _SELECTS, _SELECTS), [
-        _R("tk::where({0}, {1}, {2})", 4, 4)]),
+        _R("tk::where({0}, {1}, {2})", 4, 4)],
+        derivative=lambda f, g, y, c, a, b: (None, f("where", c, g, 0), f("where", c, 0, g))),
     _comparison("lt", np.less, "lt({0}, {1})", 8, 4),
     _comparison("le", np.less_equal, "le({0}, {1})", 19, 5),
     _comparison("gt", np.greater, "lt({1}, {0})", 8, 4),
@@ -135,17 +153,19 @@ _TABLE = (
     _comparison("eq", np.equal, "eq({0}, {1})", 13, 4),
     _comparison("ne", np.not_equal, "ne({0}, {1})", 13, 4),
     Function("and", (_F, _F), _F, m.mask(np.logical_and), _SELECTS, [_R("tk::both({0}, {1})", 1, 3)],
-             span=MASK),
+             span=MASK, derivative=d.flat),
     Function("or", (_F, _F), _F, m.mask(np.logical_or), _SELECTS, [_R("tk::either({0}, {1})", 1, 3)],
-             span=MASK),
-    Function("not", (_F,), _F, m.mask(np.logical_not), _DECIDES, [_R("tk::sub(1.0f, {0})", 2, 2)], span=MASK),
+             span=MASK, derivative=d.flat),
+    Function("not", (_F,), _F, m.mask(np.logical_not), _DECIDES, [_R("tk::sub(1.0f, {0})", 2, 2)], span=MASK,
+        derivative=d.flat),
     Function("round_bf16", (_F,), _F, m.round_bf16, _SCALES, [
-        _R("tk::round_bf16({0})", 8, 3, loses_nan=_FIRST)]),
+        _R("tk::round_bf16({0})", 8, 3, loses_nan=_FIRST)], is_internal=True),
     Function("round_away", (_F,), _F, m.round_ties_away, _SCALES, [
-        _R("tk::round_away({0})", 5, 3)]),
+        _R("tk::round_away({0})", 5, 3)], is_internal=True),
     Function("truncate", (_F,), _F, m.truncate_bf16, _SCALES, [
-        _R("tk::leading<8>({0})", 2, 3, loses_nan=_FIRST)]),
-    Function("copy", (_F,), _F, np.asarray, _SELECTS, [_R("{0}", 0, 2)]),
+        _R("tk::leading<8>({0})", 2, 3, loses_nan=_FIRST)], is_internal=True),
+    Function("copy", (_F,), _F, np.asarray, _SELECTS, [_R("{0}", 0, 2)], derivative=lambda f, g, y, x: [g],
+        is_internal=True),
     Function("to_float", (_I,), _F, m.to_float, _SCALES, [_R("tk::to_float({0})", 6, 3)]),
     Function("to_int", (_F,), _I, m.to_int, _DECIDES, [_R("tk::to_int({0})", 23, 4)]),
     Function("iadd", (_I, _I), _I, np.add, _MAGNIFIES, [_R("{0} + {1}", 1, 3)]),

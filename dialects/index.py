@@ -350,6 +350,10 @@ def axis(number: int) -> str:
     return f"d.{number}"
 
 
+def along(number: int) -> Expr:
+    return Expr.of(axis(number))
+
+
 def lookup(number: int) -> str:
     """The variable that holds an element of a gather's index operand."""
     return f"lookup.{number}"

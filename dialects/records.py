@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from tkc.dialects.index import Expr, linearise
+from tkc.dialects.numbers import Kind, Number
 from tkc.formats import TILE, DType, ceil_div
 from tkc.placement import Layout, Memory, Sender, Thread
 
@@ -33,13 +34,19 @@ class Dim:
     """What the source calls this size; schedules use it. Empty if nothing does."""
     is_block: bool = False
     """The extent of the current block of the loop `name`. Then `size` is only an upper bound."""
+    symbolic: Number | None = None
+    """How the size follows from the dims. Only a kernel that is built to be printed has this."""
+
+    @property
+    def number(self) -> Number:
+        return self.symbolic or Number(self.size)
 
     def matches(self, other: Dim) -> bool:
         return self == other if self.is_block or other.is_block else self.size == other.size
 
     @property
     def is_unit(self) -> bool:
-        return self.size == 1 and not self.is_block
+        return self.size == 1 and not self.is_block and self.symbolic is None
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,8 @@ class Tensor:
 
     dtype: DType
     dims: tuple[Dim, ...]
+    kind: Kind | None = None
+    """Until `canonicalise`, whether the floats are a mask or a count."""
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from xdsl.ir import Block, Operation, SSAValue
 
 from tkc.dialects import tile
-from tkc.dialects.attributes import CountsAttr, ExprAttr, IndexAttr, TensorType
+from tkc.dialects.attributes import ExprAttr, IndexAttr, TensorType
 from tkc.dialects.base import Op, dtype_of, label_of, ops_in, set_label, tensor_of, variables_of
 from tkc.dialects.index import Expr, axis, stop_of
 from tkc.dialects.records import Dim, Tensor
@@ -113,11 +113,8 @@ class _Dissolver:
             operands = [self.with_batch(value, rank, op) for value in op.operands]
         if isinstance(op, tile.IotaOp):
             properties["value"] = ExprAttr(op.value.data.substitute(renamed))
-        elif isinstance(op, tile.ReduceOp):
-            properties["axes"] = CountsAttr(tuple(added + n for n in op.axes.data))
-        elif isinstance(op, tile.InsertOp):
-            properties["starts"] = CountsAttr((0,) * added + op.starts.data)
-            properties["steps"] = CountsAttr((1,) * added + op.steps.data)
+        elif isinstance(op, tile.MathOp):
+            properties |= op.behind_axes(added)
         types = [TensorType(Tensor(dtype, batch + (Dim(1),) * (rank - len(own)) + own))]
         copy = type(op).create(operands=operands, result_types=types, properties=properties)
         return self.add(copy, op, len(batch))

@@ -88,9 +88,7 @@ class Kernel:
             if any(map(host_tensors.is_on_device, arguments.tensors.values())):
                 results = self._call_on_device(arguments, backend or "ttnn", target)
             elif autograd.is_recorded(arguments.values.values()):
-                from tkc.train.differentiable import call_in_graph
-
-                results = call_in_graph(self, arguments, backend, target)
+                results = self._call_in_graph(arguments, backend or "sim", target)
             else:
                 results = self._call_on_host(arguments, backend or "sim", target)
         outputs = tuple(results[each.name] for each in self._syntax.outputs)
@@ -114,6 +112,26 @@ class Kernel:
             name: host_tensors.from_array(array, self._parameters[name].dtype, list(given.values()))
             for name, array in results.items()
         }
+
+    def _call_in_graph(self, arguments: Arguments, backend: str, target: str | None) -> dict[str, Any]:
+        from tkc.train.differentiable import differentiable
+
+        given = arguments.tensors
+        for each in (*self._syntax.inouts, *self._syntax.outputs):
+            if each.name in given:
+                message = f"`{each.name}` is written in place, which torch's graph cannot record"
+                raise error(
+                    message, each.span, "call it under torch.no_grad(), or let it return a new output"
+                )
+
+        def run() -> dict[str, Any]:
+            results = self._call_on_host(arguments, backend, target)
+            return {each.name: results[each.name] for each in self._syntax.outputs}
+
+        shapes = {name: host_tensors.to_array(x, self._parameters[name]).shape for name, x in given.items()}
+        return differentiable(self._host_executable(backend, target, shapes)).record(
+            arguments.values, backend, run
+        )
 
     def _host_executable(
         self, backend: str, target: str | None, shapes: Mapping[str, tuple[int, ...]]

@@ -16,10 +16,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tkc.diagnostics import Span, error, quoting
+from tkc.dialects.numbers import MAX_MULTIPLIED_POWER
 from tkc.formats import DType
 from tkc.frontend import syntax as s
 from tkc.frontend.dims import shape_of, solve_dims
-from tkc.frontend.limits import MAX_MULTIPLIED_POWER
 from tkc.frontend.scope import CONSTANTS, MARKERS, callee_of, inout_arguments, rebound_in
 from tkc.rounding import Array, round_to
 

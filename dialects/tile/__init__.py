@@ -44,7 +44,8 @@ from tkc.dialects.tile.tensors import (
     StoreOp,
     ViewOp,
 )
-from tkc.dialects.tile.values import ConstantOp, ConvertOp, IotaOp, MapOp, MatmulOp, ScalarOp
+from tkc.dialects.tile.values import ConstantOp, ConvertOp, IotaOp, MapOp, MathOp, MatmulOp, ScalarOp
+from tkc.dialects.tile.written import Written, set_written, written_of
 
 __all__ = ["TILE_DIALECT", "kernel_of", "ranges_at", "region", "thread_of", "yielded"]
 __all__ += ["ForOp", "IfOp", "KernelOp", "ParameterOp", "ProgramOp", "StageOp", "TensorOp", "ThreadOp"]
@@ -53,6 +54,7 @@ __all__ += ["ConstantOp", "ConvertOp", "IotaOp", "MapOp", "MatmulOp", "ScalarOp"
 __all__ += ["GatherOp", "HadamardOp", "InsertOp", "LoadOp", "LoopOp", "ReduceOp", "StoreOp", "ViewOp"]
 __all__ += ["ButterfliesOp", "CombineOp", "FlipOp", "FoldOp", "GroupOp", "MaskOp", "PickOp"]
 __all__ += ["MultiplyOp", "ReadElementsOp", "ReadOp", "SliceOp", "SpreadOp", "WriteOp"]
+__all__ += ["MathOp", "Written", "set_written", "written_of"]
 
 TILE_DIALECT = Dialect(
     "tile",

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import UnitAttr
-from xdsl.ir import Region, SSAValue
+from xdsl.ir import Attribute, Region, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
@@ -30,11 +31,15 @@ from tkc.dialects.attributes import (
 )
 from tkc.dialects.base import Op, dtype_of, flag, require, tensor_of
 from tkc.dialects.functions import REDUCERS
-from tkc.dialects.index import Expr, stop_of
-from tkc.dialects.records import Access, Tensor
+from tkc.dialects.index import Expr, along, lookup, stop_of
+from tkc.dialects.records import Access, Dim, Tensor
 from tkc.dialects.tile.structure import yielded
-from tkc.dialects.tile.values import ValueOp, axes_of, broadcasts_to
+from tkc.dialects.tile.values import GeneratorOp, Index, MathOp, aligned, axes_of, broadcasts_to, rank_of
+from tkc.dialects.tile.written import written_of
 from tkc.formats import TILE, DType
+
+if TYPE_CHECKING:
+    from tkc.dialects.builder import Builder, Value
 
 
 @irdl_op_definition
@@ -73,8 +78,20 @@ class StoreOp(Op):
         require(rank == len(starts) or 2 <= rank < len(starts), "the value does not fit the index")
 
 
+class MoveOp(MathOp):
+    """Only moves elements."""
+
+    @property
+    def selected(self) -> range:
+        return range(1)
+
+    @property
+    def is_exact(self) -> bool:
+        return True
+
+
 @irdl_op_definition
-class ViewOp(ValueOp):
+class ViewOp(MoveOp):
     """Element `[d.0, d.1, ...]` of the result is element `index` of the input.
 
     Every transpose, reshape, slice and broadcast is one of these.
@@ -91,13 +108,31 @@ class ViewOp(ValueOp):
     def own_variables(self) -> frozenset[str]:
         return axes_of(self.result)
 
+    @property
+    def reads(self) -> Sequence[Index]:
+        return [self.index.data]
+
+    def derivative(self, b: Builder, g: Value, n: int) -> Value:
+        written, own, dims = written_of(self), tensor_of(self.result).dims, tensor_of(self.input).dims
+        match written.what:
+            case "index":
+                return b.scattered(g, written.form, dims)
+            case "transpose":
+                return b.permute(b.broadcast(g, own), [written.form.index(k) for k in range(len(own))])
+            case "reshape":
+                return b.reshape(b.broadcast(g, own), dims)
+            case "full":
+                return b.summed_to(g, own, dims)
+            case _:
+                return g  # It is a piece, and its insert has undone it.
+
     def verify_(self) -> None:
         require(len(self.index.data) == len(tensor_of(self.input).dims), "each axis needs one index")
         require(dtype_of(self.input) is dtype_of(self.result), "a view keeps the dtype")
 
 
 @irdl_op_definition
-class InsertOp(ValueOp):
+class InsertOp(MoveOp):
     """`base`, with `piece` in place of its slice from `starts` in `steps`."""
 
     name = "tile.insert"
@@ -120,6 +155,34 @@ class InsertOp(ValueOp):
             steps=CountsAttr(tuple(steps)),
         )
 
+    @property
+    def selected(self) -> range:
+        return range(2)
+
+    def behind_axes(self, count: int) -> dict[str, Attribute]:
+        starts, steps = (0,) * count + self.starts.data, (1,) * count + self.steps.data
+        return {"starts": CountsAttr(starts), "steps": CountsAttr(steps)}
+
+    @property
+    def reads(self) -> Sequence[Index]:
+        """The piece's index holds only where the piece is."""
+        own = tuple(map(along, range(rank_of(self.result))))
+        places = zip(own, self.starts.data, self.steps.data, strict=True)
+        return tuple((at - start) // step for at, start, step in places), own
+
+    @property
+    def stored(self) -> SSAValue:
+        """As it was written, the `value` of `base[...] = value`, before a view made it the piece."""
+        view = self.piece.owner
+        return view.input if isinstance(view, ViewOp) and written_of(view).what == "piece" else self.piece
+
+    def derivative(self, b: Builder, g: Value, n: int) -> Value:
+        g = b.broadcast(g, tensor_of(self.result).dims)
+        place = b.select(g.dims, written_of(self).form)
+        if n == 0:
+            return b.summed_to(b.read(g, place), place.dims, tensor_of(self.stored).dims)
+        return b.update(g, place, b.tensor(0.0))
+
     def verify_(self) -> None:
         piece, base = tensor_of(self.piece).dims, tensor_of(self.base).dims
         require(tensor_of(self.base).shape == tensor_of(self.result).shape, "the result has the base's shape")
@@ -130,7 +193,7 @@ class InsertOp(ValueOp):
 
 
 @irdl_op_definition
-class ReduceOp(ValueOp):
+class ReduceOp(MathOp):
     """Combines the elements along `axes`, which stay in the result with size 1."""
 
     name = "tile.reduce"
@@ -142,6 +205,37 @@ class ReduceOp(ValueOp):
     def __init__(self, function: str, input: SSAValue, axes: Sequence[int], type: Tensor) -> None:
         self.assemble([input], [TensorType(type)], function=WordAttr(function), axes=CountsAttr(tuple(axes)))
 
+    @property
+    def reduced(self) -> tuple[Dim, ...]:
+        return tuple(tensor_of(self.input).dims[n] for n in self.axes.data)
+
+    @property
+    def reducer(self) -> str:
+        return self.function.data
+
+    @property
+    def selected(self) -> range:
+        return range("add" not in self.reducer)
+
+    def behind_axes(self, count: int) -> dict[str, Attribute]:
+        return {"axes": CountsAttr(tuple(count + n for n in self.axes.data))}
+
+    @property
+    def reads(self) -> Sequence[Index]:
+        rank, axes = rank_of(self.result), self.axes.data
+        return [tuple(along(rank + axes.index(n) if n in axes else n) for n in range(rank))]
+
+    @property
+    def is_exact(self) -> bool:
+        return self.reducer != "add"
+
+    def derivative(self, b: Builder, g: Value, n: int) -> Value:
+        if not self.selected:
+            return g
+        # As in PyTorch and JAX, the elements that tie share the gradient equally.
+        is_chosen = b.map("eq", b.value(self.input), b.value(self.result))
+        return b.map("where", is_chosen, g / b.reduce("add", is_chosen, self.axes.data, keepdims=True), 0)
+
     def verify_(self) -> None:
         require(self.function.data in REDUCERS, f"a reduction takes one of {', '.join(REDUCERS)}")
         shape, axes = tensor_of(self.input).shape, self.axes.data
@@ -151,7 +245,7 @@ class ReduceOp(ValueOp):
 
 
 @irdl_op_definition
-class GatherOp(ValueOp):
+class GatherOp(MoveOp):
     """`table[indices]` as in numpy: the indices broadcast together and address the table's first axes."""
 
     name = "tile.gather"
@@ -167,7 +261,17 @@ class GatherOp(ValueOp):
     @property
     def index_rank(self) -> int:
         """How many of the result's axes come from the indices."""
-        return len(tensor_of(self.result).dims) - len(tensor_of(self.table).dims) + len(self.indices)
+        return rank_of(self.result) - rank_of(self.table) + len(self.indices)
+
+    @property
+    def reads(self) -> Sequence[Index]:
+        found = tuple(Expr.of(lookup(n)) for n in range(len(self.indices)))
+        table = found + tuple(map(along, range(self.index_rank, rank_of(self.result))))
+        return [table, *(aligned(tensor_of(index).dims, self.index_rank) for index in self.indices)]
+
+    def derivative(self, b: Builder, g: Value, n: int) -> Value:
+        help = "leave it out with `--wrt`, or multiply it by a one-hot mask: `arange(T) == indices[:, None]`"
+        raise b.error("a gather's table cannot be differentiated yet", help)
 
     def verify_(self) -> None:
         require(0 < len(self.indices) <= len(tensor_of(self.table).dims), "too many indices, or none")
@@ -178,7 +282,7 @@ class GatherOp(ValueOp):
 
 
 @irdl_op_definition
-class HadamardOp(ValueOp):
+class HadamardOp(GeneratorOp):
     """Sylvester's matrix: element `[r, c]` is -1 if `r & c` has an odd number of bits set, and else 1."""
 
     name = "tile.hadamard"

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Attribute, SSAValue
@@ -29,9 +31,12 @@ from tkc.dialects.attributes import (
 from tkc.dialects.base import Op, block_of, dtype_of, flag, require, tensor_of
 from tkc.dialects.forms import Function, Routine
 from tkc.dialects.functions import FORMS
-from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Expr, axis
+from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Expr, along, axis
 from tkc.dialects.records import Dim, Scalar
 from tkc.formats import DType
+
+if TYPE_CHECKING:
+    from tkc.dialects.builder import Builder, Value
 
 LANES = frozenset({TILE_ROW, TILE_COL, ROW, COL})
 """The variables that place an element in a block."""
@@ -44,17 +49,84 @@ class ValueOp(Op):
     traits = traits_def(Pure())
 
 
+Index = tuple[Expr, ...]
+
+
+class MathOp(ValueOp):
+    """A value op that works on whole tensors, and says what it does there, so that passes need not know."""
+
+    @property
+    def reduced(self) -> tuple[Dim, ...]:
+        return ()
+
+    @property
+    def reducer(self) -> str:
+        """The function that combines the elements along the reduced axes."""
+        return ""
+
+    @property
+    def selected(self) -> range:
+        """The operands, by position, of which each element of the result is simply some element."""
+        return range(0)
+
+    def behind_axes(self, count: int) -> dict[str, Attribute]:
+        """The properties that number its axes, once `count` more stand before them."""
+        return {}
+
+    @property
+    @abstractmethod
+    def reads(self) -> Sequence[Index]:
+        """For each operand, the element that is read at a point of the op's iteration space. That has the
+        result's axes, `d.0`, `d.1` and so on, and after them the reduced ones."""
+
+    @property
+    @abstractmethod
+    def is_exact(self) -> bool:
+        """Whether it never rounds, so that it gives the same bits however it is computed."""
+
+    @abstractmethod
+    def derivative(self, b: Builder, g: Value, n: int) -> Value | None:
+        """The gradient of operand `n`, if it has one, from the gradient `g` of the result, as it was written.
+
+        A gradient may be narrower than its value, and then stands for its own broadcast.
+        """
+
+
+class GeneratorOp(MathOp):
+    """Has no operands, so it is made again wherever its value is wanted."""
+
+    @property
+    def reads(self) -> Sequence[Index]:
+        return ()
+
+    @property
+    def is_exact(self) -> bool:
+        return True
+
+    def derivative(self, b: Builder, g: Value, n: int) -> None:
+        """There is no operand to ask about."""
+
+
+def aligned(dims: Sequence[Dim], rank: int) -> Index:
+    """The index into `dims` when they are broadcast to the first `rank` axes of an iteration space."""
+    return tuple(Expr() if dim.is_unit else along(n) for n, dim in enumerate(dims, rank - len(dims)))
+
+
+def rank_of(value: SSAValue) -> int:
+    return len(tensor_of(value).dims)
+
+
 def broadcasts_to(dims: Sequence[Dim], target: Sequence[Dim]) -> bool:
     pairs = zip(reversed(dims), reversed(target), strict=False)
     return len(dims) <= len(target) and all(dim.is_unit or dim.matches(other) for dim, other in pairs)
 
 
 def axes_of(value: SSAValue) -> frozenset[str]:
-    return frozenset(axis(n) for n in range(len(tensor_of(value).dims)))
+    return frozenset(axis(n) for n in range(rank_of(value)))
 
 
 @irdl_op_definition
-class ConstantOp(ValueOp):
+class ConstantOp(GeneratorOp):
     """One number in every element."""
 
     name = "tile.constant"
@@ -66,7 +138,7 @@ class ConstantOp(ValueOp):
 
 
 @irdl_op_definition
-class ScalarOp(ValueOp):
+class ScalarOp(GeneratorOp):
     """A runtime scalar, or a formula of them, in every element."""
 
     name = "tile.scalar"
@@ -78,7 +150,7 @@ class ScalarOp(ValueOp):
 
 
 @irdl_op_definition
-class IotaOp(ValueOp):
+class IotaOp(GeneratorOp):
     """Each element is an expression of its own position. Below tensors, it is linear in `row` and `col`."""
 
     name = "tile.iota"
@@ -97,7 +169,7 @@ class IotaOp(ValueOp):
 
 
 @irdl_op_definition
-class MapOp(ValueOp):
+class MapOp(MathOp):
     """An elementwise function from the table in `functions`. Axes and sides of size 1 broadcast.
 
     A name such as `exp.coarse` also picks one of its cheaper routines.
@@ -119,6 +191,32 @@ class MapOp(ValueOp):
     def routine(self) -> Routine:
         return FORMS[self.function_name.data].routine
 
+    @property
+    def selected(self) -> range:
+        name = self.function.name.removeprefix("i")
+        return range(1, 3) if name == "where" else range(2 * (name in ("maximum", "minimum")))
+
+    @property
+    def reads(self) -> Sequence[Index]:
+        return [aligned(tensor_of(value).dims, rank_of(self.result)) for value in self.inputs]
+
+    @property
+    def is_exact(self) -> bool:
+        return not self.routine.error
+
+    def derivative(self, b: Builder, g: Value, n: int) -> Value | None:
+        # The slope goes inside the `where`s around `g`, so that a NaN which they drop stays dropped.
+        y, masks = b.value(self.result), list[list["Value"]]()
+        while g.function == "where" and 0 in (g.operands[1].literal, g.operands[2].literal):
+            masks.append(g.operands)
+            g = g.operands[1 if g.operands[2].literal == 0 else 2]
+        assert self.function.derivative is not None
+        if (share := self.function.derivative(b.map, g, y, *y.operands)[n]) is None:
+            return None
+        for condition, chosen, other in reversed(masks):
+            share = b.map("where", condition, *((share, other) if other.literal == 0 else (chosen, share)))
+        return b.summed_to(share, y.dims, y.operands[n].dims)
+
     def verify_(self) -> None:
         require(self.function_name.data in FORMS, f"there is no function `{self.function_name.data}`")
         wanted = [dtype is DType.I32 for dtype in (*self.function.operands, self.function.result)]
@@ -136,7 +234,7 @@ class MapOp(ValueOp):
 
 
 @irdl_op_definition
-class MatmulOp(ValueOp):
+class MatmulOp(MathOp):
     """A matrix product. Tensors have rank 2 or more, and their leading axes broadcast.
 
     On tensors, `pieces` says into how many bf16 numbers each operand is cut, and `on_sfpu` keeps it from the
@@ -156,6 +254,31 @@ class MatmulOp(ValueOp):
 
     def __init__(self, lhs: SSAValue, rhs: SSAValue, type: Attribute, flipped: bool = False) -> None:
         self.assemble([lhs, rhs], [type], flipped=flag(flipped))
+
+    @property
+    def reduced(self) -> tuple[Dim, ...]:
+        return tensor_of(self.lhs).dims[-1:]
+
+    @property
+    def reducer(self) -> str:
+        return "add"
+
+    @property
+    def reads(self) -> Sequence[Index]:
+        batch = rank_of(self.result) - 2
+        left, right = (aligned(tensor_of(value).dims[:-2], batch) for value in self.operands)
+        row, col, depth = map(along, range(batch, batch + 3))
+        return (*left, row, depth), (*right, depth, col)
+
+    @property
+    def is_exact(self) -> bool:
+        return False
+
+    def derivative(self, b: Builder, g: Value, n: int) -> Value:
+        y = b.value(self.result)
+        g, other = b.broadcast(g, y.dims), b.swap_last_two(y.operands[1 - n])
+        share = b.matmul(other, g) if n else b.matmul(g, other)
+        return b.summed_to(share, share.dims, y.operands[n].dims)
 
     def verify_(self) -> None:
         values = (self.lhs, self.rhs, self.result)
@@ -178,7 +301,7 @@ class MatmulOp(ValueOp):
 
 
 @irdl_op_definition
-class ConvertOp(ValueOp):
+class ConvertOp(MathOp):
     """Rounds to the result's format by storing in it."""
 
     name = "tile.convert"
@@ -187,6 +310,17 @@ class ConvertOp(ValueOp):
 
     def __init__(self, input: SSAValue, type: Attribute) -> None:
         self.assemble([input], [type])
+
+    @property
+    def reads(self) -> Sequence[Index]:
+        return [aligned(tensor_of(self.input).dims, rank_of(self.result))]
+
+    @property
+    def is_exact(self) -> bool:
+        return False
+
+    def derivative(self, b: Builder, g: Value, n: int) -> Value:
+        return g
 
     def verify_(self) -> None:
         shape_of = block_of if isinstance(self.result.type, BlockType) else tensor_of

@@ -129,7 +129,9 @@ class Demand:
             case tile.ConstantOp():
                 return maths.constant(op.value.data, dtype_of(op.result))
             case tile.ScalarOp():
-                return maths.add(tile.ScalarOp(op.formula.data, BlockType(Block(DType.F32, Shape(1, 1)))))
+                return maths.add(
+                    tile.ScalarOp(op.formula.data, BlockType(Block(dtype_of(op.result), Shape(1, 1))))
+                )
             case tile.IotaOp():
                 return maths.iota(self.context.through([op.value.data], index)[0], shape)
             case tile.MapOp():

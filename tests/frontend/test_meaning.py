@@ -41,7 +41,7 @@ f32[M, N]: y = 1; y[2] = v; y[:, -1] = 7; t = zeros([M, N]); t[None, 1:3] = n; y
 f32[B, M, 5]: a, b = halves(x); a, b = b, a; y = a - b
 f32[N]: t = scale(v) + scale(n, by=s); bump(t); y = t + scale(v[:1])
 f32[N]: t = v; for j in 3 { bump(t) }; y = t
-f32[N, B, M]: parallel b in B, i in blocks(N) { y[i, B - 1 - b] = x[b, :, i].mT + b + i.start * i.stop }
+f32[N, B, M]: parallel b in B, i in blocks(N) { y[i, B - 1 - b] = x[b, :, i].mT + b * (i.start < i.stop) }
 f32[8, N]: parallel b in 2, c in 2 { y[b * 4 + c * 2] = x[b, c]; y[b * 4 + c * 2 + 1] = x[c, (b + 5) % 3] }
 f32[B, M]: parallel b in B { for m in M { y[b, m] = sum(x[b // 2, m]) } }
 f32[8, N]: parallel b in B { y[2 * b : 2 * b + 2] = x[b, b : b + 2] }

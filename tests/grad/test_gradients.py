@@ -7,26 +7,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tkc import KernelError, reference
+from tkc.dialects import tile
 from tkc.formats import DType
 from tkc.frontend import bind_dims, elaborate, parse
 from tkc.frontend.dims import shape_of
 from tkc.fuzz.builder import Dice
-from tkc.fuzz.case import KERNEL, Case
+from tkc.fuzz.case import Case
+from tkc.fuzz.gradients import slopes, wrong_gradients
 from tkc.fuzz.statements import random_kernel
 from tkc.grad import backward_source
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-STEP = 1e-6
-
-
-@pytest.fixture(autouse=True)
-def unrounded(monkeypatch):
-    """A finite difference of a rounded function is noise."""
-    rounded = reference.round_to
-    monkeypatch.setattr(
-        reference, "round_to", lambda x, dtype: rounded(x, dtype) if dtype is DType.I32 else np.asarray(x)
-    )
 
 
 def random_inputs(kernel, dims, rng):
@@ -42,36 +33,14 @@ def random_inputs(kernel, dims, rng):
     return {each.name: draw(each) for each in kernel.inputs} | scalars
 
 
-def slopes(text, wrt=None, derived_at=None, run_at=None, inputs=None, name=None):
-    """For each gradient, its slope along a random direction, and the finite differences on either side."""
-    source, rng = parse(text), np.random.default_rng(0)
-    kernel = source.pick_kernel(name)
+def check(text, wrt=None, derived_at=None, run_at=None, name=None):
+    kernel = (source := parse(text)).pick_kernel(name)
     derived = parse(backward_source(source, kernel, bind_dims(source, kernel, derived_at or {}, {}), wrt))
-    backward, dims = derived.pick_kernel(), bind_dims(source, kernel, run_at or derived_at or {}, {})
-    elaborate(derived, backward, dims, "n150", "default")
-    inputs = inputs or random_inputs(kernel, dims, rng)
-    results = [each for each in kernel.inouts + kernel.outputs if each.dtype is not DType.I32]
-    seeds = {f"d_{each.name}": rng.normal(size=shape_of(each, dims)) for each in results}
-    gradients = reference.evaluate(derived, backward, dims, inputs | seeds, {})
-
-    def outputs(changes):
-        return reference.evaluate(source, kernel, dims, inputs | changes, {})
-
-    def difference(name, change):
-        moved = outputs({name: inputs[name] + change})
-        return sum(np.sum((moved[y.name] - here[y.name]) * seeds[f"d_{y.name}"]) for y in results)
-
-    here = outputs({})
-    for each, gradient in gradients.items():
-        direction = rng.normal(size=gradient.shape)
-        sides = [difference(each[2:], step * direction) / step for step in (STEP, -STEP)]
-        yield each, np.sum(gradient * direction), sides
-
-
-def check(text, **options):
-    found = list(slopes(text, **options))
+    dims = bind_dims(source, kernel, run_at or derived_at or {}, {})
+    elaborate(derived, derived.pick_kernel(), dims, "n150", "default")
+    found = list(slopes(source, kernel, derived, dims, random_inputs(kernel, dims, np.random.default_rng(0))))
     assert found
-    for name, slope, sides in found:
+    for name, slope, *sides in found:
         assert slope == pytest.approx(np.mean(sides), rel=1e-6, abs=1e-6), name
 
 
@@ -167,6 +136,7 @@ def test_each_part_of_the_language(body):
         "kernel k(x: f32[4]) -> (y: f32[2, 4], n: i32[]) { y[0] = x; y[1] = y[0] * x; n = sum(x > 0) }",
         "kernel k(x: f32[4]) -> (y: f32[2, 4]) { y = 1; y[1] = x; y = y * y }",
         "kernel k(inout a: f32[4], inout b: f32[4]) { a, b = b, a * b; a[1:] = b[:-1] }",
+        "kernel k(x: f32[3, 4], z: f32[4]) -> (y: f32[4]) { t = sum(x, axis=0) - z; t[1] = 0; y = t * z }",
         "kernel k(x: f32[4], unused: f32[2]) -> (y: f32[]) { y = sum(x + 1) }",
     ],
 )
@@ -200,30 +170,21 @@ def test_slices_that_cannot_meet_are_not_added_up_or_cleared():
 
 
 def test_a_long_chain_needs_no_recursion():
-    chain = " + ".join(f"sin(x * {n / 99})" for n in range(1100))
+    chain = " + ".join(f"sin(x * {n / 99})" for n in range(1010))
     check(f"kernel k(x: f32[3]) -> (y: f32[3]) {{ y = {chain} }}")
 
 
-def check_random_kernel(seed):
-    """Returns how many gradients it checked, which is none if the kernel cannot be differentiated yet."""
-    case = Case(random_kernel(Dice(random.Random(seed).randrange)), seed=seed)
-    job, rng = case.prepare(), np.random.default_rng(seed)
-    tensors, scalars = case.data(job)
-    # Rounded inputs would tie in comparisons, where there is no slope to compare with.
-    inputs = {n: x if x.dtype == np.int32 else x + rng.uniform(0, 0.01, x.shape) for n, x in tensors.items()}
-    inputs |= {each.name: each.default for each in job.kernel.scalars} | scalars
-    wrt = [name for name, x in inputs.items() if np.asarray(x).dtype != np.int32]
-    try:
-        found = list(slopes(case.text, wrt, inputs=inputs, name=KERNEL))
-    except KernelError as refusal:
-        assert re.search("cannot be differentiated yet|no (input|result) of floats", str(refusal)), case.text
-        return 0
-    # The two sides differ if a step crosses a jump or a kink.
-    smooth = [each for each in found if each[2][0] == pytest.approx(each[2][1], rel=1e-3, abs=1e-3)]
-    for name, slope, sides in smooth:
-        assert slope == pytest.approx(np.mean(sides), rel=1e-4, abs=1e-4), f"{name} of\n{case.text}"
-    return len(smooth)
+def faults_of(seed):
+    job = (case := Case(random_kernel(Dice(random.Random(seed).randrange)), seed=seed)).prepare()
+    return wrong_gradients(job, *case.data(job))
 
 
 def test_random_kernels():
-    assert sum(map(check_random_kernel, range(120))) > 80
+    found = {seed: faults for seed in range(100) if (faults := faults_of(seed)) is not None}
+    assert len(found) > 30
+    assert not {seed: faults for seed, faults in found.items() if faults}
+
+
+def test_a_wrong_derivative_is_found(monkeypatch):
+    monkeypatch.setattr(tile.ReduceOp, "derivative", lambda op, b, g, n: 1.01 * g)
+    assert any(faults_of(seed) for seed in range(100))

@@ -195,3 +195,8 @@ def test_what_cannot_be_stacked_is_refused(stacks):
     ]:
         with pytest.raises(tkc.KernelError, match=message):
             tkc.Stack(layers, parameters, **options)
+
+
+def test_with_a_loss_the_first_layer_gives_its_input_no_gradient(stacks):
+    first, second, _ = stacks.make(["gated", "gated"], optimised=False)._assembly.layers
+    assert ["d_x" in layer.variants[0].backward.tensors for layer in (first, second)] == [False, True]

@@ -1,175 +1,153 @@
-"""The built-in functions. After the graph, their Python parameters are those of the language."""
+"""The built-in functions. After the builder, their Python parameters are those of the language."""
 
 from __future__ import annotations
 
 import inspect
-import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
 
-from tkc.dialects import tile
+from tkc.dialects.builder import Builder
+from tkc.dialects.builder.values import Argument, Block, Dims, Numeric, describe, dims_of, show, whole
+from tkc.dialects.builder.views import fits
+from tkc.dialects.functions import FUNCTIONS
+from tkc.dialects.index import along
+from tkc.dialects.numbers import ONE, SYMBOLS, ZERO, Kind, Number
 from tkc.dialects.records import Dim
-from tkc.formats import TILE, DType
-from tkc.frontend import arithmetic, views
-from tkc.frontend.arithmetic import elementwise, tensor
-from tkc.frontend.graph import Graph
-from tkc.frontend.values import Block, Dims, Kind, Number, Numeric, Value, describe, show, whole
+from tkc.formats import DType
 
-_FALSE, _ZERO = Number(False), Number(0)
+_FALSE = Number(False)
 
 
-def _unary(name: str) -> Callable[..., Value]:
-    def function(g: Graph, x: Value) -> Value:
-        return elementwise(g, name, x)
+def _elementwise(name: str) -> Callable[..., Argument]:
+    def unary(builder: Builder, x: Argument) -> Argument:
+        return builder.elementwise(name, x)
 
-    return function
+    def binary(builder: Builder, a: Argument, b: Argument) -> Argument:
+        return builder.elementwise(name, a, b)
 
+    def choice(builder: Builder, condition: Argument, a: Argument, b: Argument) -> Argument:
+        return builder.elementwise(name, condition, a, b)
 
-def _binary(name: str) -> Callable[..., Value]:
-    def function(g: Graph, a: Value, b: Value) -> Value:
-        return elementwise(g, name, a, b)
-
-    return function
-
-
-def _where(g: Graph, condition: Value, a: Value, b: Value) -> Value:
-    return elementwise(g, "where", condition, a, b)
+    return (unary, binary, choice)[len(FUNCTIONS[name].operands) - 1]
 
 
-def _cast(g: Graph, x: Value, dtype: Value) -> Value:
+def _cast(b: Builder, x: Argument, dtype: Argument) -> Argument:
     if not isinstance(dtype, DType):
-        raise g.error(f"expected a dtype, not {describe(dtype)}", f"the dtypes are {', '.join(DType)}")
-    return arithmetic.cast(g, x, dtype)
+        raise b.error(f"expected a dtype, not {describe(dtype)}", f"the dtypes are {', '.join(DType)}")
+    return b.cast(x, dtype)
 
 
-def _reduction(name: str) -> Callable[..., Value]:
-    def function(g: Graph, x: Value, axis: Value = None, keepdims: Value = _FALSE) -> Value:
-        operand = tensor(g, x)
+def _reduction(name: str) -> Callable[..., Argument]:
+    def function(b: Builder, x: Argument, axis: Argument = None, keepdims: Argument = _FALSE) -> Argument:
+        operand = b.tensor(x)
         is_operand = isinstance(axis, Numeric) and (whole(axis) is None or not operand.dims)
         if name in ("maximum", "minimum") and is_operand:
-            raise g.error(
+            raise b.error(
                 f"`{name[:3]}` reduces one tensor along its axes", f"for two values, write `{name}(a, b)`"
             )
         if not isinstance(keepdims, Number) or keepdims.value not in (0, 1):
-            raise g.error(f"`keepdims` is `true` or `false`, not {describe(keepdims)}")
-        axes = range(len(operand.dims)) if axis is None else _axes(g, axis, operand.dims)
-        return arithmetic.reduce(g, name, operand, axes, bool(keepdims.value))
+            raise b.error(f"`keepdims` is `true` or `false`, not {describe(keepdims)}")
+        axes = range(len(operand.dims)) if axis is None else _axes(b, axis, operand.dims)
+        return b.reduce(name, operand, axes, bool(keepdims.value))
 
     return function
 
 
-def _transpose(g: Graph, x: Value, axes: Value = None) -> Value:
-    operand = tensor(g, x)
-    order = list(range(len(operand.dims)))[::-1] if axes is None else _axes(g, axes, operand.dims)
+def _transpose(b: Builder, x: Argument, axes: Argument = None) -> Argument:
+    operand = b.tensor(x)
+    order = list(range(len(operand.dims)))[::-1] if axes is None else _axes(b, axes, operand.dims)
     if len(order) != len(operand.dims):
-        raise g.error(f"`axes` must list every axis of {show(operand.dims)}")
-    return views.permute(g, operand, order)
+        raise b.error(f"`axes` must list every axis of {show(operand.dims)}")
+    return b.permute(operand, order)
 
 
-def _reshape(g: Graph, x: Value, shape: Value) -> Value:
-    operand, sizes = tensor(g, x), list(_listed(shape))
+def _reshape(b: Builder, x: Argument, shape: Argument) -> Argument:
+    operand, sizes = b.tensor(x), list(_listed(shape))
     gaps = [n for n, size in enumerate(sizes) if whole(size) == -1]
     if len(gaps) == 1:
-        others = _shape(g, tuple(Number(1) if n in gaps else size for n, size in enumerate(sizes)))
-        total, known = (math.prod(d.size for d in dims if not d.is_block) for dims in (operand.dims, others))
-        sizes[gaps[0]] = Number(max(1, total // known))
-    return views.reshape(g, operand, _shape(g, tuple(sizes)))
+        others = _shape(b, tuple(ONE if n in gaps else size for n, size in enumerate(sizes)))
+        rest = _elements(operand.dims) // _elements(others)
+        sizes[gaps[0]] = rest if rest.value else ONE
+    return b.reshape(operand, _shape(b, tuple(sizes)))
 
 
-def _concatenate(g: Graph, tensors: Value, axis: Value = _ZERO) -> Value:
+def _elements(dims: Dims) -> Number:
+    return reduce(Number.__mul__, (dim.number for dim in dims if not dim.is_block), ONE)
+
+
+def _concatenate(b: Builder, tensors: Argument, axis: Argument = ZERO) -> Argument:
     if not isinstance(tensors, tuple) or not tensors or isinstance(axis, tuple):
-        raise g.error(
+        raise b.error(
             "`concatenate` takes a list of tensors and one axis", "write `concatenate([a, b], axis=0)`"
         )
-    kind = max(arithmetic.numeric(g, each).kind for each in tensors)
-    pieces = [tensor(g, each, kind) for each in tensors]
-    first = pieces[0].dims
-    (n,) = _axes(g, axis, first)
-    for dims in (piece.dims for piece in pieces):
-        if len(dims) != len(first) or not views.same_shape(
-            dims[:n] + dims[n + 1 :], first[:n] + first[n + 1 :]
-        ):
-            raise g.error(f"cannot concatenate {show(first)} and {show(dims)} along axis {n}")
-        if dims[n].is_block:
-            raise g.error(f"cannot concatenate along the block `{dims[n].name}`")
-    joined = g.dim(sum(piece.dims[n].size for piece in pieces), n)
-    result = views.constant(g, 0, (*first[:n], joined, *first[n + 1 :]), kind)
-    starts = [0] * len(first)
-    for piece in pieces:
-        result = views.insert(g, piece, result, tuple(starts), [1] * len(first))
-        starts[n] += piece.dims[n].size
-    return result
+    (n,) = _axes(b, axis, dims_of(tensors[0]))
+    return b.concatenate(tensors, n)
 
 
-def _zeros(g: Graph, shape: Value) -> Value:
-    return views.constant(g, 0.0, _shape(g, shape), Kind.FLOAT)
+def _zeros(b: Builder, shape: Argument) -> Argument:
+    return b.zeros(_shape(b, shape))
 
 
-def _full(g: Graph, shape: Value, value: Value) -> Value:
-    dims, fill = _shape(g, shape), tensor(g, value)
-    if result := views.broadcast(g, fill, dims):
-        return result
-    raise g.error(f"cannot fill {show(dims)} with {describe(fill)}")
+def _full(b: Builder, shape: Argument, value: Argument) -> Argument:
+    dims, fill = _shape(b, shape), b.tensor(value)
+    if not fits(fill.dims, dims):
+        raise b.error(f"cannot fill {show(dims)} with {describe(fill)}")
+    return b.broadcast(fill, dims)
 
 
-def _arange(g: Graph, n: Value) -> Value:
+def _arange(b: Builder, n: Argument) -> Argument:
     if isinstance(n, Block):
-        raise g.error("`arange` takes a size, not a block", f"write `arange(N)[{n.dim.name}]`")
-    return views.iota(g, views.along(0), _shape(g, (n,)))
+        raise b.error("`arange` takes a size, not a block", f"write `arange(N)[{n.dim.name}]`")
+    return b.iota(along(0), _shape(b, (n,)))
 
 
-def _hadamard(g: Graph, n: Value) -> Value:
-    (dim,) = _shape(g, (n,))
+def _hadamard(b: Builder, n: Argument) -> Argument:
+    (dim,) = _shape(b, (n,))
     if dim.is_block or dim.size.bit_count() != 1:
-        raise g.error(f"`hadamard` takes a power of two, not {describe(n)}")
-    # The op makes a tile at least, and each smaller matrix is a corner of that.
-    side = dim if dim.size >= TILE else g.dim(TILE, 0)
-    matrix = g.add("hadamard", (), (), (side, side), Kind.FLOAT, lambda _, t: tile.HadamardOp(t), DType.BF16)
-    return views.view(g, matrix, [views.along(0), views.along(1)], (dim, dim))
+        raise b.error(f"`hadamard` takes a power of two, not {describe(n)}")
+    return b.hadamard(dim)
 
 
-def _listed(value: Value) -> tuple[Value, ...]:
+def _listed(value: Argument) -> tuple[Argument, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
-def _axes(g: Graph, value: Value, dims: Dims) -> list[int]:
+def _axes(b: Builder, value: Argument, dims: Dims) -> list[int]:
     axes: list[int] = []
     for entry in _listed(value):
         n = whole(entry)
         if n is None:
-            raise g.error(f"an axis is a whole number, not {describe(entry)}")
+            raise b.error(f"an axis is a whole number, not {describe(entry)}")
         if not -len(dims) <= n < len(dims):
-            raise g.error(f"{show(dims)} has no axis {n}")
+            raise b.error(f"{show(dims)} has no axis {n}")
         if n % len(dims) in axes:
-            raise g.error(f"axis {n} is listed twice")
+            raise b.error(f"axis {n} is listed twice")
         axes.append(n % len(dims))
     return axes
 
 
-def _shape(g: Graph, value: Value) -> Dims:
+def _shape(b: Builder, value: Argument) -> Dims:
     dims: list[Dim] = []
     for n, entry in enumerate(_listed(value)):
         if isinstance(entry, Block):
             dims.append(entry.dim)
-        elif isinstance(entry, Number) and (size := whole(entry) or 0) > 0:
-            dims.append(g.dim(size, n, entry.name))
+        elif isinstance(entry, Number) and (whole(entry) or 0) > 0:
+            dims.append(b.dim(entry, n))
         else:
             help = (
                 "divide sizes with `//`" if isinstance(entry, Number) and entry.kind is Kind.FLOAT else None
             )
-            raise g.error(f"a size is a positive whole number, not {describe(entry)}", help)
-    g.check_shape(tuple(dims))
+            raise b.error(f"a size is a positive whole number, not {describe(entry)}", help)
+    b.check_shape(tuple(dims))
     return tuple(dims)
 
 
-_UNARY = ("exp", "log", "log1p", "sqrt", "rsqrt", "abs", "floor", "tanh", "erf", "sin", "cos")
-_ACTIVATIONS = ("sigmoid", "silu", "gelu", "relu")
-
-BUILTINS: dict[str, Callable[..., Value]] = {
-    **{name: _unary(name) for name in _UNARY + _ACTIVATIONS},
-    "maximum": _binary("maximum"),
-    "minimum": _binary("minimum"),
-    "where": _where,
+BUILTINS: dict[str, Callable[..., Argument]] = {
+    **{
+        name: _elementwise(name)
+        for name, row in FUNCTIONS.items()
+        if not (row.is_internal or name in SYMBOLS or DType.I32 in (*row.operands, row.result))
+    },
     "cast": _cast,
     "sum": _reduction("add"),
     "max": _reduction("maximum"),

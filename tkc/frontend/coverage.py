@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
-Box = tuple[range, ...]
+from tkc.dialects.builder.updates import Box
 
 
 def overlap(a: Box, b: Box) -> bool:

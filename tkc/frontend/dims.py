@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
+import operator
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
 
 from tkc.diagnostics import Diagnostic, KernelError, did_you_mean, error, quoting
+from tkc.dialects.numbers import MAX_ELEMENTS, MAX_SIZE, Number
 from tkc.frontend import syntax as s
-from tkc.frontend.limits import MAX_ELEMENTS, MAX_SIZE
 
 Shapes = Mapping[str, tuple[int, ...]]
 _Equation = tuple[s.Expression, int]
-_OPERATORS = {"+": int.__add__, "-": int.__sub__, "*": int.__mul__, "//": int.__floordiv__}
+_OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv}
+N = TypeVar("N", int, Number)
 
 
 def bind_dims(
@@ -69,23 +72,23 @@ def shape_of(tensor: s.TensorParameter, dims: Mapping[str, int]) -> tuple[int, .
     return shape
 
 
-def size_of(size: s.Expression, dims: Mapping[str, int]) -> int:
+def size_of(size: s.Expression, dims: Mapping[str, N], literal: Callable[[int], N] = int) -> N:
     """The value of an expression that `check_sizes` has passed."""
     if isinstance(size, s.Name):
-        return int(dims[size.text])
+        return dims[size.text]
     if isinstance(size, s.Literal):
-        return int(size.value)
+        return literal(int(size.value))
     if isinstance(size, s.Unary):
-        return -size_of(size.operand, dims)
+        return -size_of(size.operand, dims, literal)
     assert isinstance(size, s.Binary)
     links = s.chain(size)
-    value = size_of(links[0].lhs, dims)
+    value = size_of(links[0].lhs, dims, literal)
     for link in links:
-        operand = size_of(link.rhs, dims)
-        if link.operator == "//" and operand == 0:
+        operand = size_of(link.rhs, dims, literal)
+        if link.operator == "//" and int(operand) == 0:
             raise error("division by zero", link.span)
         value = _OPERATORS[link.operator](value, operand)
-        if abs(value) >= 2**63:
+        if abs(int(value)) >= 2**63:
             raise error(f"this size is past the limit of {MAX_SIZE}", link.span)
     return value
 

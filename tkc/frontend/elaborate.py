@@ -2,54 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
 
 from tkc.diagnostics import Diagnostic, KernelError, Span, did_you_mean, quoting
 from tkc.dialects import tile
+from tkc.dialects.base import Names
+from tkc.dialects.builder import Builder, Value
+from tkc.dialects.builder.values import Argument, Block, Cut, Position, describe
 from tkc.dialects.index import Expr, stop_of
-from tkc.dialects.records import Role, Storage
+from tkc.dialects.numbers import FUNCTION_OF, Number
+from tkc.dialects.records import Role
 from tkc.formats import Precision
-from tkc.frontend import arithmetic, calls, habits, indexing, limits, loops, views
+from tkc.frontend import calls, limits, loops, suggestions
 from tkc.frontend import syntax as s
 from tkc.frontend.builtins import BUILTINS, parameters_of
 from tkc.frontend.dims import check_sizes
-from tkc.frontend.graph import Graph, LimitError, Names
 from tkc.frontend.scope import CONSTANTS, MARKERS, callee_of, inout_arguments, library, rebound_in
-from tkc.frontend.values import Block, Cut, Kind, Node, Number, Position, Runtime, Value, describe
 from tkc.frontend.variables import AlreadyReported, Frame
+from tkc.passes.canonicalise import canonicalise
 
-Observer = Callable[[s.Expression, Value], None]
+
+class LimitError(KernelError):
+    """An error after which there is no point in looking for more."""
 
 
 def elaborate(
+    source: s.SourceFile, kernel: s.Kernel, dims: Mapping[str, int], target: str, precision: Precision
+) -> ModuleOp:
+    with quoting({source.file: source.text}):
+        return canonicalise(as_written(source, kernel, dims, target, precision))
+
+
+def as_written(
     source: s.SourceFile,
     kernel: s.Kernel,
-    dims: Mapping[str, int],
+    dims: Mapping[str, int | Number],
     target: str,
     precision: Precision,
-    observe: Observer | None = None,
-) -> ModuleOp:
-    """`observe` is shown each expression with its value, each time that it is evaluated."""
+) -> Builder:
+    """A builder that holds the kernel, with an op for each operation of the source."""
+    numbers = {name: size if isinstance(size, Number) else Number(size, name) for name, size in dims.items()}
+    b = Builder(tile.KernelOp(kernel.name, target, Precision(precision)).at(kernel.span), kernel.span)
     with quoting({source.file: source.text}):
         check_sizes(source, kernel)
-        ops = _Elaborator(source, kernel, dims, observe).run(kernel)
-    return ModuleOp([tile.KernelOp(kernel.name, target, Precision(precision), ops).at(kernel.span)])
+        _Elaborator(source, Frame(b, kernel, numbers, 0, Names())).run(kernel)
+    return b
 
 
 class _Elaborator:
-    def __init__(
-        self, source: s.SourceFile, kernel: s.Kernel, dims: Mapping[str, int], observe: Observer | None
-    ) -> None:
-        self.source, self.observe = source, observe
-        self.g = Graph(kernel.span)
-        self.frames = [
-            Frame(self.g, kernel, {name: Number(size, name) for name, size in dims.items()}, 0, Names())
-        ]
+    def __init__(self, source: s.SourceFile, frame: Frame) -> None:
+        self.source, self.b, self.frames = source, frame.b, [frame]
         self.call_sites: list[Span] = []
         self.loop_names = Names(loops.RESERVED | source.dims.keys())
         self.problems: dict[tuple[Span | None, str], Diagnostic] = {}
@@ -59,53 +65,31 @@ class _Elaborator:
     def frame(self) -> Frame:
         return self.frames[-1]
 
-    def at(self, span: Span) -> Graph:
-        self.g.span = self.frame.library_call or span
-        return self.g
+    def at(self, span: Span) -> Builder:
+        self.b.span = self.frame.library_call or span
+        return self.b
 
-    def run(self, kernel: s.Kernel) -> list[Operation]:
-        declarations = [self.declare(parameter) for parameter in (*kernel.parameters, *kernel.outputs)]
-        stores: list[Node] = []
+    def run(self, kernel: s.Kernel) -> None:
+        for parameter in (*kernel.parameters, *kernel.outputs):
+            self.declare(parameter)
         try:
             self.block(kernel.body)
             for output in kernel.inouts + kernel.outputs:
                 with self.recovering():
-                    stores.append(self.store(output.name))
+                    self.b.store(output.name, self.frame.result(output.name))
         except LimitError as failure:
             raise KernelError(*self.problems.values(), *failure.diagnostics) from None
         if self.problems:
             raise KernelError(*self.problems.values())
-        temporaries, ops = self.g.emit(stores)
-        declarations += [
-            tile.TensorOp(symbol, Role.TEMPORARY, Storage(type)).at(kernel.span)
-            for symbol, type in temporaries
-        ]
-        return declarations + ops
 
-    def declare(self, parameter: s.TensorParameter | s.ScalarParameter) -> Operation:
-        g, name = self.at(parameter.span), parameter.name
+    def declare(self, parameter: s.TensorParameter | s.ScalarParameter) -> None:
+        b, name = self.at(parameter.span), parameter.name
         if isinstance(parameter, s.ScalarParameter):
-            self.frame.bind(name, Runtime(name))
-            return tile.ParameterOp(name, parameter.default).at(parameter.span)
-        type = calls.declare(self.frame, parameter)
-        if parameter.role is not Role.OUTPUT:
-            load = g.add(
-                "load",
-                name,
-                (),
-                type.dims,
-                Kind.of(type.dtype),
-                lambda _, t: tile.LoadOp(name, t),
-                type.dtype,
-            )
-            self.frame.assign(name, load)
-        return tile.TensorOp(name, parameter.role, Storage(type)).at(parameter.span)
-
-    def store(self, name: str) -> Node:
-        value = self.frame.result(name)
-        return self.g.add(
-            "store", name, [value], value.dims, value.kind, lambda v, _: tile.StoreOp(v[0], name)
-        )
+            self.frame.bind(name, b.scalar(name, parameter.default))
+        elif parameter.role is Role.OUTPUT:
+            b.declare(name, parameter.role, calls.declare(self.frame, parameter))
+        else:
+            self.frame.bind(name, b.input(name, calls.declare(self.frame, parameter), parameter.role))
 
     @contextmanager
     def recovering(self, statement: s.Statement | None = None) -> Generator[None]:
@@ -139,7 +123,7 @@ class _Elaborator:
                     self.assign(statement)
 
     def loop(self, loop: s.Loop) -> None:
-        self.g.owner = loop.variable
+        self.b.owner = loop.variable
         stop = self.evaluate(loop.stop)
         rebound = rebound_in(loop, self.source, self.frame.definition)
         self.at(loop.stop.span)
@@ -148,7 +132,7 @@ class _Elaborator:
     def assign(self, statement: s.Assign) -> None:
         targets, frame = statement.targets, self.frame
         if targets and not frame.library_call:
-            self.g.owner = targets[0].name
+            self.b.owner = targets[0].name
         value = self.evaluate(statement.value, is_statement=True)
         values = value if isinstance(value, tuple) and len(targets) != 1 else (value,)
         if not targets and values:
@@ -170,10 +154,10 @@ class _Elaborator:
                     did_you_mean(target.name, frame.variables)
                     or f"make it first: `{target.name} = zeros([...])`"
                 )
-                raise self.g.error(f"`{target.name}` is not defined", help)
+                raise self.b.error(f"`{target.name}` is not defined", help)
             frame.store(target.name, entries, each)
 
-    def evaluate(self, expression: s.Expression, is_statement: bool = False) -> Value:
+    def evaluate(self, expression: s.Expression, is_statement: bool = False) -> Argument:
         self.depth += 1
         self.evaluated += 1
         if self.depth > limits.MAX_INLINED_NESTING:
@@ -182,17 +166,17 @@ class _Elaborator:
         if self.evaluated > limits.MAX_EXPRESSIONS:
             message = f"with its calls inlined, the kernel has more than {limits.MAX_EXPRESSIONS} expressions"
             raise LimitError(Diagnostic(message, self.frames[0].definition.span))
+        if self.b.count > limits.MAX_OPS:
+            raise LimitError(Diagnostic(f"the kernel has more than {limits.MAX_OPS} operations", self.b.span))
         value = (
             self.call(expression, is_statement)
             if isinstance(expression, s.Call)
             else self.compute(expression)
         )
         self.depth -= 1
-        if self.observe:
-            self.observe(expression, value)
         return value
 
-    def compute(self, e: s.Expression) -> Value:
+    def compute(self, e: s.Expression) -> Argument:
         match e:
             case s.Literal():
                 return Number(e.value)
@@ -200,7 +184,7 @@ class _Elaborator:
                 return self.name(e)
             case s.Unary():
                 operand = self.evaluate(e.operand)
-                return arithmetic.elementwise(self.at(e.span), "neg" if e.operator == "-" else "not", operand)
+                return self.at(e.span).elementwise("neg" if e.operator == "-" else "not", operand)
             case s.Binary():
                 return self.chain(e)
             case s.Attribute():
@@ -218,18 +202,21 @@ class _Elaborator:
                     raise self.at(e.span).error("a list cannot hold lists of lists")
                 return items
 
-    def chain(self, expression: s.Binary) -> Value:
+    def chain(self, expression: s.Binary) -> Argument:
         links = s.chain(expression)
         value = self.evaluate(links[0].lhs)
         for link in links:
-            rhs = self.evaluate(link.rhs)
-            value = arithmetic.binary(self.at(link.span), link.operator, value, rhs)
-            if self.observe and link is not expression:
-                self.observe(link, value)
+            rhs, b = self.evaluate(link.rhs), self.at(link.span)
+            if link.operator == "@":
+                value = b.matmul(value, rhs)
+            elif link.operator in FUNCTION_OF:
+                value = b.elementwise(FUNCTION_OF[link.operator], value, rhs)
+            else:
+                value = b.whole_division(link.operator, value, rhs)
         return value
 
-    def name(self, name: s.Name) -> Value:
-        g, frame, text = self.at(name.span), self.frame, name.text
+    def name(self, name: s.Name) -> Argument:
+        b, frame, text = self.at(name.span), self.frame, name.text
         if text in frame.variables:
             return frame.read(text)
         if text in frame.dims:
@@ -239,91 +226,90 @@ class _Elaborator:
         if text in MARKERS:
             return MARKERS[text]
         if text in self.source.dims:
-            raise g.error(f"nothing gives `{text}` a value", f"give it a default, or pass -D {text}=64")
+            raise b.error(f"nothing gives `{text}` a value", f"give it a default, or pass -D {text}=64")
         if text in frame.expired:
-            raise g.error(
+            raise b.error(
                 f"`{text}` exists only inside its loop", "to carry it out, give it a value before the loop"
             )
         if text in self.functions:
-            raise g.error(f"`{text}` is a function", f"call it: `{text}(...)`")
+            raise b.error(f"`{text}` is a function", f"call it: `{text}(...)`")
         known = [*frame.variables, *frame.dims, *CONSTANTS, *MARKERS]
-        raise g.error(f"`{text}` is not defined", habits.NAMES.get(text) or did_you_mean(text, known))
+        raise b.error(f"`{text}` is not defined", suggestions.NAMES.get(text) or did_you_mean(text, known))
 
     @property
     def functions(self) -> frozenset[str]:
         return frozenset([*BUILTINS, *library(), *self.source.definitions])
 
-    def attribute(self, e: s.Attribute) -> Value:
+    def attribute(self, e: s.Attribute) -> Argument:
         if e.name not in ("mT", "start", "stop"):
             base = e.base.text if isinstance(e.base, s.Name) else None
             raise self.at(e.span).error(
-                f"there is no `.{e.name}`", habits.for_attribute(base, e.name, self.functions)
+                f"there is no `.{e.name}`", suggestions.for_attribute(base, e.name, self.functions)
             )
         value = self.evaluate(e.base)
-        g = self.at(e.span)
-        if e.name == "mT" and isinstance(value, Node) and (rank := len(value.dims)) >= 2:
-            return views.permute(g, value, [*range(rank - 2), rank - 1, rank - 2])
+        b = self.at(e.span)
+        if e.name == "mT" and isinstance(value, Value) and len(value.dims) >= 2:
+            return b.swap_last_two(value)
         if e.name != "mT" and isinstance(value, Block):
             return Position(Expr.of(value.dim.name if e.name == "start" else stop_of(value.dim.name)))
         needs = "two axes or more" if e.name == "mT" else "a block loop's variable"
-        raise g.error(f"`.{e.name}` needs {needs}, not {describe(value)}")
+        raise b.error(f"`.{e.name}` needs {needs}, not {describe(value)}")
 
-    def subscript(self, e: s.Subscript) -> Value:
+    def subscript(self, e: s.Subscript) -> Argument:
         if isinstance(e.base, s.Name) and e.base.text in self.frame.variables:
             entries = [self.evaluate(entry) for entry in e.index]
             self.at(e.span)
-            if self.observe:
-                self.observe(e.base, self.frame.variables[e.base.text].value)
             return self.frame.read(e.base.text, entries)
         base, entries = self.evaluate(e.base), [self.evaluate(entry) for entry in e.index]
-        x = arithmetic.tensor(self.at(e.span), base)
-        return indexing.read(self.g, x, indexing.select(self.g, x.dims, entries))
+        return self.b.index(self.at(e.span).tensor(base), entries)
 
-    def call(self, call: s.Call, is_statement: bool) -> Value:
+    def call(self, call: s.Call, is_statement: bool) -> Argument:
         if not isinstance(call.function, s.Name):
             self.evaluate(call.function)
             raise self.at(call.span).error("only a function or a kernel can be called")
         name, callee = call.function.text, callee_of(call, self.source, self.frame.definition)
-        g = self.at(call.span)
+        b = self.at(call.span)
         if callee is None and name not in BUILTINS:
             if name != self.frame.definition.name:
-                raise g.error(
+                raise b.error(
                     f"there is no function `{name}`",
-                    habits.for_function(name) or did_you_mean(name, self.functions),
+                    suggestions.for_function(name) or did_you_mean(name, self.functions),
                 )
             callee = self.frame.definition
         if any(frame.definition is callee for frame in self.frames):
-            raise g.error(
+            raise b.error(
                 f"`{name}` calls itself", "calls are inlined, so they cannot recurse; use a `for` loop"
             )
         parameters = calls.parameters_of(callee) if callee else parameters_of(name)
-        given = calls.match_arguments(g, name, call, parameters)
+        given = calls.match_arguments(b, name, call, parameters)
         arguments = {parameter: self.evaluate(argument) for parameter, argument in given.items()}
         self.at(call.span)
         if callee is None:
-            return BUILTINS[name](g, **arguments)
+            return BUILTINS[name](b, **arguments)
         if len(self.frames) > limits.MAX_CALL_DEPTH:
-            raise LimitError(Diagnostic(f"calls are nested more than {limits.MAX_CALL_DEPTH} deep", g.span))
-        frame = Frame(g, callee, self.frame.dims, len(self.frames), self.frame.symbols)
+            raise LimitError(Diagnostic(f"calls are nested more than {limits.MAX_CALL_DEPTH} deep", b.span))
+        frame = Frame(b, callee, self.frame.dims, len(self.frames), self.frame.symbols)
         if isinstance(callee, s.Kernel):
             calls.check_inouts(self.frame, callee, given, is_statement)
             return self.call_kernel(call, callee, frame, arguments)
         if callee is not self.source.definitions.get(name):
-            frame.library_call = g.span
+            frame.library_call = b.span
         for parameter, value in arguments.items():
             frame.bind(parameter, value)
         with self.entering(frame) as owner:
             self.block(callee.body)
-            g.owner = owner
+            b.owner = owner
             return self.evaluate(callee.result)
 
-    def call_kernel(self, call: s.Call, kernel: s.Kernel, frame: Frame, arguments: dict[str, Value]) -> Value:
-        self.g.owner = self.g.owner or kernel.name
+    def call_kernel(
+        self, call: s.Call, kernel: s.Kernel, frame: Frame, arguments: dict[str, Argument]
+    ) -> Argument:
+        self.b.owner = self.b.owner or kernel.name
         calls.pass_arguments(self.source, frame, kernel, arguments)
         with self.entering(frame):
             self.block(kernel.body)
             unrounded = {each: frame.result(each.name) for each in kernel.inouts + kernel.outputs}
-        results = {each.name: arithmetic.cast(self.g, value, each.dtype) for each, value in unrounded.items()}
+        results = {each.name: self.b.cast(value, each.dtype) for each, value in unrounded.items()}
         for parameter, argument in inout_arguments(call, kernel).items():
             assert isinstance(argument, s.Name)
             self.frame.assign(argument.text, results[parameter])
@@ -332,7 +318,7 @@ class _Elaborator:
 
     @contextmanager
     def entering(self, frame: Frame) -> Generator[str]:
-        span, owner = self.g.span, self.g.owner
+        span, owner = self.b.span, self.b.owner
         self.frames.append(frame)
         self.call_sites.append(span)
         try:
@@ -345,4 +331,4 @@ class _Elaborator:
             raise AlreadyReported from None
         finally:
             self.frames.pop()
-            self.g.span, self.g.owner = self.call_sites.pop(), owner
+            self.b.span, self.b.owner = self.call_sites.pop(), owner

@@ -1,4 +1,4 @@
-"""The limits of the language. docs/language.md states them."""
+"""The limits of the language. docs/language.md states them, and `dialects.numbers` has those on shapes."""
 
 MAX_FILE_BYTES = 1 << 20
 MAX_NESTING = 64
@@ -6,12 +6,7 @@ MAX_NESTING = 64
 MAX_LOOP_DEPTH = 8
 MAX_CALL_DEPTH = 32
 MAX_INLINED_NESTING = 128
-MAX_RANK = 8
-MAX_SIZE = 2**31 - 1
-MAX_ELEMENTS = 2**48
 MAX_OPS = 50_000
 MAX_EXPRESSIONS = 250_000
 """Expressions evaluated, counting a function's once for each call."""
 MAX_ERRORS = 20
-MAX_MULTIPLIED_POWER = 16
-"""Whole powers up to this one are products, so they keep an i32 exact."""

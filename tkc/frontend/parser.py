@@ -11,7 +11,7 @@ from typing import Any
 from lark import Lark, Token, UnexpectedToken
 
 from tkc.diagnostics import Diagnostic, KernelError, did_you_mean, error, quoting
-from tkc.frontend import habits
+from tkc.frontend import suggestions
 from tkc.frontend.limits import MAX_ERRORS, MAX_FILE_BYTES
 from tkc.frontend.reading import normalise
 from tkc.frontend.syntax import SourceFile
@@ -122,8 +122,10 @@ def _expectation(accepted: set[str]) -> str:
 
 def _likely_fix(word: Word, statement: list[Word], accepted: set[str]) -> str | None:
     suspects = [word, *statement[-1:], *statement[:1]]
-    if habit := next((habits.SYNTAX[each.text] for each in suspects if each.text in habits.SYNTAX), None):
-        return habit
+    if suggestion := next(
+        (suggestions.SYNTAX[each.text] for each in suspects if each.text in suggestions.SYNTAX), None
+    ):
+        return suggestion
     opener = statement[0].kind if statement else ""
     if not word.text.isascii():
         return "outside comments, only ASCII is allowed"
@@ -132,7 +134,7 @@ def _likely_fix(word: Word, statement: list[Word], accepted: set[str]) -> str | 
     if word.kind in _COMPARISONS and any(each.kind in _COMPARISONS for each in statement):
         return "comparisons do not chain, and `&` binds tighter: write `(a < b) & (b < c)`"
     if (word.text == "\n" and "NUMBER" in accepted) or (not statement and word.kind in ("*", "/", "@")):
-        return habits.SYNTAX["\\"]
+        return suggestions.SYNTAX["\\"]
     return {
         "_KERNEL": "a kernel is `kernel name(x: bf16[M, N]) -> (y: bf16[M, N]) { ... }`",
         "_FN": "a function is `fn name(a, b) = ...` or `fn name(a, b) { ...; return e }`",

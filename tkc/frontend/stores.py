@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tkc.diagnostics import Diagnostic, KernelError, Span
 from tkc.dialects import tile
-from tkc.dialects.index import Expr, axis
-from tkc.dialects.records import Dim, Tensor
-from tkc.frontend.coverage import Box, overlap
-from tkc.frontend.graph import Graph, Loop
-from tkc.frontend.indexing import Selection
-from tkc.frontend.values import UNIT, Dims, Node
-from tkc.frontend.views import along, insert, reshape, view
+from tkc.dialects.builder import Builder, Value
+from tkc.dialects.builder.emitter import Loop, typed
+from tkc.dialects.builder.indexing import Selection
+from tkc.dialects.builder.updates import Box, Placement
+from tkc.dialects.builder.values import UNIT, Dims
+from tkc.dialects.index import Expr, along, axis
+from tkc.dialects.records import Dim, Role, Tensor
+from tkc.frontend.coverage import overlap
 
 
 @dataclass(frozen=True)
@@ -35,37 +36,28 @@ class Touch:
 
 
 @dataclass(frozen=True)
-class Placement:
-    """A store fills `box` of its variable. Element `[d.0, ...]` of the box is `source` of the value."""
-
-    box: Box
-    source: dict[str, Expr]
-    """By loop variable, and by axis variable of the value."""
-
-
-@dataclass(frozen=True)
 class Deferred:
     """A store in a loop."""
 
-    touch: Touch
-    placement: Placement
-    store: Node
+    touches: Sequence[Touch]
+    placements: Sequence[Placement]
     symbol: str
+    type: Tensor
     variables: tuple[str | None, ...]
     """What runs along each axis of the temporary."""
 
 
-def reach(g: Graph, selection: Selection, dims: Dims) -> Touch:
-    ranges = g.ranges | {axis(n): (0, dim.size - 1) for n, dim in enumerate(selection.dims)}
+def reach(b: Builder, selection: Selection, dims: Dims) -> Touch:
+    ranges = b.ranges | {axis(n): (0, dim.size - 1) for n, dim in enumerate(selection.dims)}
     box: list[range] = []
     for entry, dim in zip(selection.index, dims, strict=True):
         blocks = {
-            loop.variable: 0 for loop in g.loops if loop.in_blocks and _walks(entry, loop, selection.dims)
+            loop.variable: 0 for loop in b.loops if loop.in_blocks and _walks(entry, loop, selection.dims)
         }
         low, high = entry.substitute(blocks).bounds(ranges)
         step = abs(entry.terms[0][1]) if len(entry.terms) == 1 and low >= 0 else 1
         box.append(range(max(low, 0), min(high + 1, dim.size), step))
-    return Touch(selection.index, tuple(box), tuple(g.loops), g.span)
+    return Touch(selection.index, tuple(box), tuple(b.loops), b.span)
 
 
 def _walks(entry: Expr, loop: Loop, dims: Dims) -> bool:
@@ -76,91 +68,61 @@ def _walks(entry: Expr, loop: Loop, dims: Dims) -> bool:
     )
 
 
-def place(g: Graph, name: str, selection: Selection, loops: Sequence[Loop]) -> Placement:
-    """Inverts a store's index, which must reach no element twice as `loops` run."""
-    if selection.lookups:
-        raise g.error("cannot store at the positions in a tensor", "there is gather, but no scatter")
-    for loop in loops:
-        _check_loop(g, name, selection, loop)
-    counts = {axis(n): dim.size for n, dim in enumerate(selection.dims)}
-    counts |= {loop.variable: loop.extent.size for loop in loops if not loop.in_blocks}
-    box: list[range] = []
-    source: dict[str, Expr] = {}
-    for n, entry in enumerate(selection.index):
-        entry = entry.substitute({loop.variable: 0 for loop in loops if _walks(entry, loop, selection.dims)})
-        if any(atom not in counts for atom, _ in entry.terms):
-            help = "use the variables of loops that start after it is made, as in `b` or `b * 2 + 1`"
-            raise g.error(f"cannot store to `{name}` at this index", help)
-        # The variables of one axis are the digits of a number, as in `y[b * 4 + c]`.
-        digits = sorted(
-            (abs(scale), scale, str(atom)) for atom, scale in entry.terms if counts[str(atom)] > 1
-        )
-        start, step, count = entry.offset, digits[0][0] if digits else 1, 1
-        for stride, scale, variable in digits:
-            if stride != step * count:
-                fault = "overlap" if stride < step * count else "leave uneven gaps"
-                raise g.error(f"the stores to `{name}` {fault} along axis {n}")
-            digit, last = along(n) // count % counts[variable], counts[variable] - 1
-            source[variable] = digit if scale > 0 else digit * -1 + last
-            start, count = start + min(scale, 0) * last, count * counts[variable]
-        box.append(range(start, start + (count - 1) * step + 1, step))
-    return Placement(tuple(box), source)
+def place(b: Builder, name: str, selection: Selection, loops: Sequence[Loop]) -> list[Placement]:
+    """Where a store goes as `loops` run. A loop over blocks fills its axis, as one block would."""
+    for loop in () if selection.lookups else loops:
+        _check_loop(b, name, selection, loop)
+    index = tuple(
+        entry.substitute({loop.variable: 0 for loop in loops if _walks(entry, loop, selection.dims)})
+        for entry in selection.index
+    )
+    counts = {loop.variable: loop.extent.size for loop in loops if not loop.in_blocks}
+    return b.place(name, replace(selection, index=index), counts)
 
 
-def _check_loop(g: Graph, name: str, selection: Selection, loop: Loop) -> None:
+def _check_loop(b: Builder, name: str, selection: Selection, loop: Loop) -> None:
     uses = sum(loop.variable in entry.variables for entry in selection.index)
     if uses == 0:
         help = f"index it with `{loop.variable}`, or add up in a variable and store that after the loop"
-        raise g.error(
+        raise b.error(
             f"the stores to `{name}` overlap: every `{loop.variable}` writes the same elements", help
         )
     if uses > 1:
-        raise g.error(f"`{loop.variable}` can appear only once in the index of a store")
+        raise b.error(f"`{loop.variable}` can appear only once in the index of a store")
     if loop.in_blocks and not any(_walks(entry, loop, selection.dims) for entry in selection.index):
-        raise g.error(
+        raise b.error(
             f"a store takes the block `{loop.variable}` whole", f"index with `{loop.variable}` itself"
         )
     if loop.stop.terms:
         help = "loop over the whole axis, and choose values with `where`"
-        raise g.error(f"cannot store in the loop `{loop.variable}`, whose length varies", help)
+        raise b.error(f"cannot store in the loop `{loop.variable}`, whose length varies", help)
 
 
-def fill(g: Graph, base: Node, value: Node, placement: Placement, variables: Sequence[str | None]) -> Node:
-    """`base` with `value` in its place. `variables` run along the value's axes."""
-    dims = tuple(
-        dim if len(part) == dim.size else g.dim(len(part), n)
-        for n, (part, dim) in enumerate(zip(placement.box, base.dims, strict=True))
-    )
-    piece = view(g, value, [placement.source.get(variable or "", Expr()) for variable in variables], dims)
-    return insert(
-        g, piece, base, [part.start for part in placement.box], [part.step for part in placement.box]
-    )
-
-
-def defer(g: Graph, symbol: str, value: Node, touch: Touch, placement: Placement) -> Deferred:
-    in_order = [name for entry in touch.index for name, _ in entry.terms]
+def defer(
+    b: Builder, symbol: str, value: Value, touches: Sequence[Touch], placements: Sequence[Placement]
+) -> Deferred:
+    in_order = [name for entry in touches[0].index for name, _ in entry.terms]
     scalars = sorted(
-        (loop for loop in g.loops if not loop.in_blocks), key=lambda loop: in_order.index(loop.variable)
+        (loop for loop in b.loops if not loop.in_blocks), key=lambda loop: in_order.index(loop.variable)
     )
     padding = max(0, 2 - len(value.dims)) if scalars else 0
     variables = (*(loop.variable for loop in scalars), *[None] * padding, *map(axis, range(len(value.dims))))
-    value = reshape(g, value, (UNIT,) * padding + value.dims)
-    extents = {loop.variable: loop.extent for loop in g.loops}
+    value = b.reshape(value, (UNIT,) * padding + value.dims)
+    extents = {loop.variable: loop.extent for loop in b.loops}
     dims: list[Dim] = [loop.extent for loop in scalars]
     dims += [extents[dim.name] if dim.is_block else dim for dim in value.dims]
     starts = [Expr.of(loop.variable) for loop in scalars]
     starts += [Expr.of(dim.name if dim.is_block else 0) for dim in value.dims]
-    store = g.add(
-        "store", symbol, [value], tuple(dims), value.kind, lambda v, _: tile.StoreOp(v[0], symbol, starts)
-    )
-    return Deferred(touch, placement, store, symbol, variables)
+    b.store(symbol, value, starts)
+    return Deferred(touches, placements, symbol, typed(tuple(dims), value.kind), variables)
 
 
-def read_back(g: Graph, base: Node, deferred: Deferred) -> Node:
-    symbol, store = deferred.symbol, deferred.store
-    load = g.add("load", symbol, [store], store.dims, store.kind, lambda _, t: tile.LoadOp(symbol, t))
-    g.temporaries[load] = symbol, Tensor(load.type.dtype, load.dims)
-    return fill(g, base, load, deferred.placement, deferred.variables)
+def read_back(b: Builder, base: Value, deferred: Deferred) -> Value:
+    b.declare(deferred.symbol, Role.TEMPORARY, deferred.type)
+    stored = b.add(tile.LoadOp(deferred.symbol, deferred.type), "load")
+    for placement in deferred.placements:
+        base = b.fill(base, stored, placement, deferred.variables)
+    return base
 
 
 def check_store(name: str, store: Touch, reads: Sequence[Touch], stores: Sequence[Touch]) -> None:

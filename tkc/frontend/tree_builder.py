@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from lark import Token
 
 from tkc.diagnostics import Diagnostic, KernelError, Span, error
+from tkc.dialects.numbers import FUNCTION_OF, MAX_RANK, Number, apply
 from tkc.dialects.records import Role
 from tkc.formats import DType
-from tkc.frontend import habits
+from tkc.frontend import suggestions
 from tkc.frontend import syntax as s
-from tkc.frontend.limits import MAX_LOOP_DEPTH, MAX_NESTING, MAX_RANK
-from tkc.frontend.numbers import fold
+from tkc.frontend.limits import MAX_LOOP_DEPTH, MAX_NESTING
 from tkc.frontend.tokens import Word
 
 
@@ -207,7 +207,7 @@ def _declared(name: Token) -> str:
 
 def _dtype(name: Token) -> DType:
     if name not in list(DType):
-        help = habits.DTYPES.get(name) or f"the dtypes are {', '.join(DType)}"
+        help = suggestions.DTYPES.get(name) or f"the dtypes are {', '.join(DType)}"
         raise error(f"there is no dtype `{name}`", _span(name), help)
     return DType(str(name))
 
@@ -250,7 +250,7 @@ def _constant(expression: s.Expression) -> float:
             links = s.chain(expression)
             value = _constant(links[0].lhs)
             for link in links:
-                value = fold(link.operator, value, _constant(link.rhs))
+                value = apply(FUNCTION_OF[link.operator], Number(value), Number(_constant(link.rhs))).value
             return value
         case _:
             raise error("a scalar's default is a number, or arithmetic on numbers", expression.span)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple, TypeVar
 
+from tkc.dialects.numbers import Kind
 from tkc.formats import TILE, DType, ceil_div
-from tkc.frontend.values import Kind
 
 T = TypeVar("T")
 

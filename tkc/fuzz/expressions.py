@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from tkc.dialects.numbers import Kind
 from tkc.formats import DType
-from tkc.frontend.values import Kind
 from tkc.fuzz.builder import Block, Builder, Shape, Variable, fits, whole_shape
 
 _FUNCTIONS = ("relu", "exp", "abs", "floor", "tanh", "erf", "sin", "cos", "sigmoid", "silu", "gelu")

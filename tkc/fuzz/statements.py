@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from tkc.dialects.numbers import Kind
 from tkc.formats import DType
-from tkc.frontend.values import Kind
 from tkc.fuzz.builder import (
     Block,
     Builder,

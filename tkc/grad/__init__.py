@@ -1,16 +1,74 @@
-"""Reverse-mode differentiation, from `.tk` source to `.tk` source."""
+"""Reverse-mode differentiation, on a kernel as the builder wrote it."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from tkc.diagnostics import error, quoting
-from tkc.formats import DType
+from tkc.diagnostics import did_you_mean, error, quoting
+from tkc.dialects import tile
+from tkc.dialects.base import span_of
+from tkc.dialects.builder import Builder, Port
+from tkc.dialects.numbers import Kind, Number
+from tkc.formats import DType, Precision
+from tkc.frontend import as_written, elaborate
 from tkc.frontend import syntax as s
-from tkc.grad import terms
-from tkc.grad.printer import Port, dims_text, kernel_text, type_of
-from tkc.grad.reverse import chosen_inputs, sweep
-from tkc.grad.trace import Trace, trace
+from tkc.frontend.dims import size_of
+from tkc.frontend.printer import kernel_source
+from tkc.frontend.scope import CONSTANTS, MARKERS
+from tkc.grad.reverse import sweep
+from tkc.targets import TARGETS
+
+
+class Backward:
+    """Adds the gradients of a kernel's inputs to it. `wrt` is by default every tensor of floats."""
+
+    def __init__(self, b: Builder, wrt: Sequence[str] | None = None) -> None:
+        self.b, kernel, chosen = b, b.kernel, _chosen(b, wrt)
+        self.seeds: list[Port] = []
+        """The gradient of each result of floats."""
+        for name in (name for name in b.results if kernel.tensors[name].type.data.dtype is not DType.I32):
+            port = self._port(name)
+            self.seeds.append(port._replace(value=b.add(tile.LoadOp(port.name, port.type), "load")))
+            self.seeds[-1].value.name(port.name, 0)
+        if not self.seeds:
+            raise error(f"`{kernel.symbol.data}` has no result of floats to differentiate", span_of(kernel))
+        found = sweep(b, {port.name.removeprefix("d_"): port.value for port in self.seeds}, chosen)
+        self.gradients = [self._port(name)._replace(value=value) for name, value in found.items()]
+
+    def _port(self, of: str) -> Port:
+        b, name = self.b, f"d_{of}"
+        if name in (inputs := b.inputs):
+            raise error(
+                f"`{name}` is the name of the gradient of `{of}`", inputs[name].written.span, "rename it"
+            )
+        value = inputs.get(of) or b.results[of]
+        type = b.kernel.tensors[of].type.data if of in b.kernel.tensors else value.type
+        return Port(name, value, replace(type, dtype=gradient_dtype(type.dtype)))
+
+    def kernel(self, saved: Sequence[Port] = ()) -> Builder:
+        """It takes the inputs, those of `saved` that it needs and `d_<output>`, and returns `d_<input>`."""
+        return self.b.extract(f"{self.b.kernel.symbol.data}_backward", self.gradients, saved, self.seeds)
+
+
+def gradient_dtype(dtype: DType) -> DType:
+    """A block float's shared exponent would wipe out the small gradients beside a large one."""
+    return DType.BF16 if dtype.is_block_float else dtype
+
+
+def _chosen(b: Builder, wrt: Sequence[str] | None) -> list[str]:
+    """In the kernel's order."""
+    inputs, kernel = b.inputs, b.kernel.symbol.data
+    for name in wrt or ():
+        if name not in inputs:
+            help = did_you_mean(name, inputs) or f"its inputs are {', '.join(inputs) or 'none'}"
+            raise error(f"`{kernel}` has no input `{name}`", help=help)
+        if inputs[name].kind is Kind.INT:
+            raise error(f"`{name}` holds whole numbers, so it has no gradient", inputs[name].written.span)
+    floats = [name for name, x in inputs.items() if x.kind is Kind.FLOAT and not x.is_on_host]
+    if not (chosen := [name for name in inputs if name in (floats if wrt is None else wrt)]):
+        raise error(f"`{kernel}` has no input of floats to differentiate by", span_of(b.kernel))
+    return chosen
 
 
 def backward_source(
@@ -20,58 +78,25 @@ def backward_source(
     wrt: Sequence[str] | None = None,
     defaults: Mapping[str, int] | None = None,
 ) -> str:
-    """A kernel that takes the inputs and `d_<output>`, and returns `d_<input>` for each of `wrt`.
-
-    It is derived at `dims` and holds at other sizes too. `defaults` replace those of the source's dims.
-    """
+    """It is derived at `dims` and holds at other sizes too. `defaults` replace those of the source's dims."""
+    target, symbols = (
+        next(iter(TARGETS)),
+        {name: Number.symbol(name, dims.get(name, 1), name) for name in source.dims},
+    )
+    elaborate(source, kernel, dims, target, Precision.DEFAULT)  # Only this finds every mistake.
     with quoting({source.file: source.text}):
-        traced = trace(source, kernel, dims)
-        seeds, chosen = seed_ports(traced), chosen_inputs(kernel, wrt)
-        gradients = sweep(traced, {name: port.term for name, port in seeds.items()}, chosen)
-        # Scalars stay last, where a call can leave out those that have defaults.
-        tensors, scalars = input_ports(traced, kernel.inputs), input_ports(traced, kernel.scalars)
-        parameters = [*tensors, *seeds.values(), *scalars]
-        results = gradient_ports(traced, gradients, chosen)
-        text = kernel_text(traced, f"{kernel.name}_backward", parameters, results, gradients)
-    return dims_text(source, defaults or {}) + text
-
-
-def input_ports(traced: Trace, declared: Sequence[s.TensorParameter | s.ScalarParameter]) -> list[Port]:
-    return [Port(each.name, type_of(each), traced.parameters[each.name]) for each in declared]
-
-
-def seed_ports(traced: Trace) -> dict[str, Port]:
-    """The gradient of each result of floats, as a parameter."""
-    kernel = traced.kernel
-    floats = [each for each in kernel.inouts + kernel.outputs if each.dtype is not DType.I32]
-    if not floats:
-        raise error(f"`{kernel.name}` has no result of floats to differentiate", kernel.span)
-    return {
-        each.name: _gradient_port(traced, each, terms.parameter(f"d_{each.name}", traced.shapes[each.name]))
-        for each in floats
+        forward = as_written(
+            source, kernel, {name: symbols[name] for name in dims}, target, Precision.DEFAULT
+        )
+        backward = Backward(forward, wrt).kernel()
+        for name in (*backward.inputs, *backward.results):
+            if name in (*CONSTANTS, *MARKERS, *source.dims):
+                span = source.dims[name].span if name in source.dims else backward.inputs[name].written.span
+                raise error(f"the derived kernel needs the name `{name}` for two things", span, "rename it")
+    values = {
+        name: dim.default and size_of(dim.default, symbols, Number) for name, dim in source.dims.items()
     }
-
-
-def gradient_ports(
-    traced: Trace, gradients: Mapping[terms.Term, terms.Term], wrt: Sequence[str]
-) -> list[Port]:
-    return [
-        _gradient_port(traced, each, gradients.get(traced.parameters[each.name], terms.lift(0)))
-        for each in traced.kernel.parameters
-        if each.name in wrt
+    written = [
+        name if size is None else f"{name} = {size}" for name, size in {**values, **(defaults or {})}.items()
     ]
-
-
-def _gradient_port(traced: Trace, of: s.TensorParameter | s.ScalarParameter, term: terms.Term) -> Port:
-    name = f"d_{of.name}"
-    for other in (*traced.kernel.parameters, *traced.source.dims.values()):
-        if other.name == name:
-            raise error(f"`{name}` is the name of the gradient of `{of.name}`", other.span, "rename it")
-    if isinstance(of, s.ScalarParameter):
-        return Port(name, "f32[]", term)
-    return Port(name, type_of(of, gradient_dtype(of.dtype)), term)
-
-
-def gradient_dtype(dtype: DType) -> DType:
-    """A block float's shared exponent would wipe out the small gradients beside a large one."""
-    return DType.BF16 if dtype.is_block_float else dtype
+    return f"dim {', '.join(written)}\n\n" * bool(written) + kernel_source(backward, source.dims)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tkc.grad.terms import REDUCTIONS, Term
+from tkc.dialects import tile
+from tkc.dialects.builder import Value
 
 
 class _Change(NamedTuple):
-    """If the maximum grows by `t`, a term `x` becomes `(x + shift * t) * exp(scale * t)`."""
+    """If the maximum grows by `t`, a value `x` becomes `(x + shift * t) * exp(scale * t)`."""
 
     shift: int = 0
     scale: int = 0
@@ -18,40 +19,42 @@ class _Change(NamedTuple):
 _NONE = _Change()
 
 
-def cancels(extreme: Term, order: Sequence[Term], results: Collection[Term]) -> bool:
-    """Whether every result is the same whatever value the reduction `extreme` has."""
-    axes, keepdims = extreme.detail
-    if not keepdims:
+def cancels(extreme: Value, order: Sequence[Value], results: Iterable[Value]) -> bool:
+    """Whether it is a maximum or a minimum, and every result is the same whatever value it has."""
+    if not isinstance(extreme.op, tile.ReduceOp) or not extreme.op.selected:
         return False
-    changes = {extreme: _Change(shift=1)}
-    for term in order:
-        operands = [changes.get(operand, _NONE) for operand in term.operands]
+    changes, axes = {extreme: _Change(shift=1)}, _axes(extreme.op)
+    for x in order:
+        operands = [changes.get(operand, _NONE) for operand in x.operands]
         if any(change != _NONE for change in operands):
-            change = _change(term, operands, axes)
-            if change is None:
+            if (change := _change(x, operands[0], operands[-1], axes)) is None:
                 return False
-            changes[term] = change
+            changes[x] = change
     return all(changes.get(result, _NONE) == _NONE for result in results)
 
 
-def _change(term: Term, operands: Sequence[_Change], axes: Sequence[int]) -> _Change | None:
-    """None if the term changes in some other way. `t` is the same all along `axes`."""
-    a, b = operands[0], operands[-1]
-    sign = -1 if term.op in ("-", "/") else 1
-    match term.op:
+def _axes(op: tile.ReduceOp) -> set[int]:
+    """Counted from the end, as broadcasting counts them."""
+    return {n - len(op.reads[0]) for n in op.axes.data}
+
+
+def _change(x: Value, a: _Change, b: _Change, axes: set[int]) -> _Change | None:
+    """None if `x` changes in some other way. `t` is the same all along `axes`."""
+    sign = -1 if x.function in ("sub", "div") else 1
+    match x.function or x.op:
         case "exp" if not a.scale:
             return _Change(scale=a.shift)
         case "log" if not a.shift:
             return _Change(shift=a.scale)
-        case "+" | "-" if a.scale == b.scale and not (a.scale and (a.shift or b.shift)):
+        case "add" | "sub" if a.scale == b.scale and not (a.scale and (a.shift or b.shift)):
             return _Change(a.shift + sign * b.shift, a.scale)
-        case "*" | "/" if not (a.shift or b.shift):
+        case "mul" | "div" if not (a.shift or b.shift):
             return _Change(scale=a.scale + sign * b.scale)
-        case "@" if not a.shift and b == _NONE and -1 in axes and min(x.rank for x in term.operands) > 1:
+        case tile.MatmulOp() if not a.shift and b == _NONE and -1 in axes:
             return a
-        case op if op in REDUCTIONS and term.detail[1] and set(term.detail[0]) <= set(axes):
-            return None if op == "sum" and a.shift else a
-        case "cast" if term.is_float:
+        case tile.ReduceOp() as op if _axes(op) <= axes:
+            return a if op.selected or not a.shift else None
+        case tile.ConvertOp():
             return a
         case _:
             return None

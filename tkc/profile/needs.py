@@ -82,34 +82,17 @@ class Needs:
     def _variation(self, op: Operation) -> Names:
         result = op.results[0]
         loops = frozenset[str]().union(*(self._varies[value] - axes_of(value) for value in op.operands))
-        match op:
-            case tile.ConstantOp() | tile.ScalarOp() | tile.IotaOp():
-                return variables_of(op)
-            case tile.ViewOp():
-                varies = self._varies[op.input]
-                return loops.union(*(e.variables for n, e in enumerate(op.index.data) if axis(n) in varies))
-            case tile.MapOp() | tile.ConvertOp():
-                return loops.union(*(self._aligned(value, result) for value in op.operands))
-            case tile.ReduceOp():
-                return self._varies[op.input] - {axis(n) for n in op.axes.data}
-            case tile.MatmulOp():
-                rank = len(tensor_of(result).dims)
-                left, right = (self._aligned(value, result) for value in op.operands)
-                return loops | left - {axis(rank - 1)} | right - {axis(rank - 2)}
-            case tile.GatherOp():
-                indexed = (self._aligned(index, result, op.index_rank) for index in op.indices)
-                rest = self._aligned(op.table, result) - {axis(n) for n in range(op.index_rank)}
-                return loops.union(*indexed, rest & axes_of(result))
-            case _:
-                return loops | axes_of(result)
-
-    def _aligned(self, operand: SSAValue, result: SSAValue, rank: int | None = None) -> Names:
-        """The axes of the result, or of its first `rank`, along which a broadcast operand varies."""
-        dims, varies = tensor_of(operand).dims, self._varies[operand]
-        shift = len(tensor_of(result).dims[:rank]) - len(dims)
-        return frozenset(
-            axis(n + shift) for n, dim in enumerate(dims) if axis(n) in varies and not dim.is_unit
+        if not isinstance(op, tile.MathOp) or isinstance(op, tile.InsertOp):
+            return loops | axes_of(result)
+        if not op.operands:
+            return variables_of(op) if op.properties else axes_of(result)
+        places = (
+            place.variables
+            for value, index in zip(op.operands, op.reads, strict=True)
+            for n, place in enumerate(index)
+            if axis(n) in self._varies[value]
         )
+        return loops.union(*places) & (loops | axes_of(result) | variables_of(op))
 
     def _demands(self, op: Operation) -> Iterator[tuple[SSAValue, float]]:
         match op:

@@ -1,63 +1,95 @@
-"""A call of a kernel that torch records. It saves its inputs for the kernel that `tkc grad` prints."""
+"""A call of a kernel that torch records. It saves its inputs for the kernel that `tkc grad` would print."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
-
-from tkc.api import Kernel
-from tkc.arguments import Arguments
-from tkc.diagnostics import error
-from tkc.formats import DType
-from tkc.frontend import bind_dims, parse
-from tkc.grad import backward_source
+from tkc import host_tensors
+from tkc.arrays import as_argument, as_number
+from tkc.diagnostics import quoting
+from tkc.dialects import tile
+from tkc.dialects.base import span_of
+from tkc.dialects.builder import Builder
+from tkc.dialects.records import Role
+from tkc.driver import Job, Subject
+from tkc.execution import Executable
+from tkc.frontend import TensorParameter, as_written
+from tkc.grad import Backward
 from tkc.train import autograd
+from tkc.train.program import subject_of
 
-# This is one of Kernel's own ways to be called, kept apart so that a plain call does not import it.
-# pyright: reportPrivateUsage=false
-
-_BACKWARDS: WeakKeyDictionary[Kernel, dict[Hashable, Kernel]] = WeakKeyDictionary()
+Values = Mapping[str, Any]
 
 
-def call_in_graph(
-    kernel: Kernel, arguments: Arguments, backend: str | None, target: str | None
-) -> dict[str, Any]:
-    syntax, names = kernel._syntax, list(arguments.values)
-    for each in (*syntax.inouts, *syntax.outputs):
-        if each.name in arguments.tensors:
-            message = f"`{each.name}` is written in place, which torch's graph cannot record"
-            raise error(message, each.span, "call it under torch.no_grad(), or let it return a new output")
+class Differentiable:
+    """A kernel at fixed sizes, with the kernels that are derived from it. `write` builds it afresh."""
 
-    def forward() -> tuple[Sequence[Any], autograd.Backward]:
-        results = kernel._call_on_host(arguments, backend or "sim", target)
-        return [results[each.name] for each in syntax.outputs], backward
+    def __init__(self, origin: Subject, write: Callable[[], Builder]) -> None:
+        self._origin, self._write = origin, write
+        self._backwards: dict[tuple[str, ...], Differentiable] = {}
 
-    def backward(values: Sequence[Any], seeds: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
-        given = dict(zip(names, values, strict=True))
-        shapes = {each.name: tuple(np.shape(given[each.name])) for each in syntax.inputs}
-        wrt = [name for name, is_wanted in zip(names, wanted, strict=True) if is_wanted]
-        derived = _backward_of(kernel, shapes, wrt)
-        outputs = zip(syntax.outputs, seeds, strict=True)
-        given |= {f"d_{each.name}": seed for each, seed in outputs if each.dtype is not DType.I32}
-        results = derived(**given, backend_=backend, target_=target)
-        order = [each.name for each in derived._syntax.outputs]
-        found = dict(zip(order, results if len(order) > 1 else [results], strict=True))
-        return [found.get(f"d_{name}") for name in names]
+    def record(self, values: Values, backend: str, run: Callable[[], Values]) -> dict[str, Any]:
+        """The outputs that `run` gives, as functions of `values` in torch's graph."""
+        outputs: dict[str, Any] = {}
 
-    outputs = autograd.record(forward, list(arguments.values.values()))
-    return {each.name: output for each, output in zip(syntax.outputs, outputs, strict=True)}
+        def forward() -> tuple[Sequence[Any], autograd.Backward]:
+            outputs.update(run())
+            return list(outputs.values()), partial(self._backward, list(values), list(outputs), backend)
+
+        recorded = autograd.record(forward, list(values.values()))
+        return dict(zip(outputs, recorded, strict=True))
+
+    def _backward(
+        self,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        backend: str,
+        values: Sequence[Any],
+        seeds: Sequence[Any],
+        wanted: Sequence[bool],
+    ) -> list[Any]:
+        wrt = tuple(name for name, is_wanted in zip(inputs, wanted, strict=True) if is_wanted)
+        if wrt not in self._backwards:
+            self._backwards[wrt] = Differentiable(self._origin, lambda: Backward(self._write(), wrt).kernel())
+        given = dict(zip(inputs, values, strict=True))
+        given |= {
+            f"d_{name}": seed for name, seed in zip(outputs, seeds, strict=True) if seed.is_floating_point()
+        }
+        run = partial((derived := self._backwards[wrt])._run, given, backend)
+        with quoting(self._origin.texts):
+            found = derived.record(given, backend, run) if autograd.is_recorded(given.values()) else run()
+        return [found.get(f"d_{name}") for name in inputs]
+
+    @cached_property
+    def _executable(self) -> Executable:
+        return Executable(subject_of(self._write(), self._origin.options, self._origin.texts))
+
+    def _run(self, values: Values, backend: str) -> dict[str, Any]:
+        kernel, arrays = tile.kernel_of(self._executable.job.module), dict[str, Any]()
+        dtypes = {name: op.type.data.dtype for name, op in kernel.tensors.items()}
+        for name in values.keys() & dtypes.keys():
+            span = span_of(kernel.tensors[name])
+            assert span is not None
+            array = host_tensors.to_array(
+                values[name], TensorParameter(name, Role.INPUT, dtypes[name], (), span)
+            )
+            arrays[name] = as_argument(array, name, dtypes[name], span)
+        scalars = {name: as_number(values[name], name, None) for name in values.keys() - dtypes.keys()}
+        results = self._executable.run(backend, arrays, scalars).results
+        return {
+            name: host_tensors.from_array(x, dtypes[name], list(values.values()))
+            for name, x in results.items()
+        }
 
 
-def _backward_of(kernel: Kernel, shapes: dict[str, tuple[int, ...]], wrt: Sequence[str]) -> Kernel:
-    known, key = _BACKWARDS.setdefault(kernel, {}), (*shapes.items(), *wrt)
-    if key not in known:
-        source, syntax = kernel._source, kernel._syntax
-        dims = bind_dims(source, syntax, kernel._options.defines, shapes)
-        derived = parse(backward_source(source, syntax, dims, wrt, dims), f"<derived from {syntax.name}>")
-        options = replace(kernel._options, kernel=None, defines=dims, schedule=None)
-        known[key] = Kernel(derived, options, None, None)
-    return known[key]
+_KNOWN: WeakKeyDictionary[Executable, Differentiable] = WeakKeyDictionary()
+
+
+def differentiable(executable: Executable) -> Differentiable:
+    job, options = executable.job, executable.job.options
+    assert isinstance(job, Job)
+    write = partial(as_written, job.source, job.kernel, job.dims, options.target, options.precision)
+    return _KNOWN.setdefault(executable, Differentiable(job, write))

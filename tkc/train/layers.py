@@ -10,14 +10,14 @@ from typing import NamedTuple
 from tkc.backends.engine.memory import tensor_dram_bytes
 from tkc.diagnostics import did_you_mean, error, quoting
 from tkc.dialects import records
+from tkc.dialects.builder import Builder
 from tkc.dialects.records import Dim, Storage
 from tkc.driver import Job, Options, prepare
 from tkc.formats import DType, Precision
-from tkc.frontend import Kernel, SourceFile, TensorParameter, bind_dims
+from tkc.frontend import Kernel, SourceFile, TensorParameter, as_written, bind_dims
 from tkc.frontend.dims import shape_of
 from tkc.grad import gradient_dtype
 from tkc.grad.saving import Pieces
-from tkc.grad.trace import trace
 from tkc.targets import TARGETS, Target
 from tkc.train.optimiser import update_for
 from tkc.train.program import Program, program_of
@@ -39,6 +39,9 @@ class Definition:
 
     def job(self, shapes: Shapes | None = None) -> Job:
         return prepare(self.source, self.options, shapes)
+
+    def program(self, derived: Builder) -> Program:
+        return program_of(derived, self.kernel.name, self.options, {self.source.file: self.source.text})
 
     @property
     def parameters(self) -> list[TensorParameter]:
@@ -99,7 +102,6 @@ class Assembly:
             self.parameters.append(own)
         self.state += own.values()
         self.kernels.append(kernel)
-        self.has_loss = is_loss
         x, y = before.y if before else declared(first, Use.ACTIVATIONS), declared(output, Use.ACTIVATIONS)
         tensors = {first.name: x, output.name: y, **own}
         for each in kernel.inputs[1:]:
@@ -107,12 +109,15 @@ class Assembly:
                 tensors[each.name] = self._shared(each, declared(each, Use.ACTIVATIONS))
         trained = [name for name in own if self.wrt is None or name in self.wrt]
         self.gradients |= {own[name]: _gradient(own[name], target) for name in trained}
-        d_x = before.d_y if before else _gradient(x, target)
+        # With a loss, nobody reads the gradient of the first layer's input.
+        is_unread = before is None and self.has_loss and trained
+        d_x = None if is_unread else before.d_y if before else _gradient(x, target)
+        wrt = [first.name] * (d_x is not None) + trained
         d_y = _gradient(y, target)
         tensors |= {f"d_{name}": self.gradients[own[name]] for name in trained}
-        tensors |= {f"d_{first.name}": d_x, f"d_{output.name}": d_y}
-        if (key := repr((source.text, definition.options, dims, trained, is_loss))) not in self._cuts:
-            self._cuts[key] = _cuts(definition, dims, trained, is_loss)
+        tensors |= {f"d_{output.name}": d_y} | ({f"d_{first.name}": d_x} if d_x else {})
+        if (key := repr((source.text, definition.options, dims, wrt, is_loss))) not in self._cuts:
+            self._cuts[key] = _cuts(definition, dims, wrt, is_loss)
         variants = [_variant(cut, tensors) for cut in self._cuts[key]]
         updates = {self.gradients[own[name]]: self._update(own[name]) for name in trained}
         self.layers.append(
@@ -130,32 +135,30 @@ class Assembly:
         if self.optimiser is None:
             return None
         gradient = self.gradients[parameter]
-        source, kernel = self.optimiser.source, self.optimiser.kernel
-        update = update_for(source, kernel, parameter.shape, parameter.dtype, gradient.dtype)
+        source, kernel, options = self.optimiser.source, self.optimiser.kernel, self.optimiser.options
+        update = update_for(source, kernel, options, parameter.shape, parameter.dtype, gradient.dtype)
         tensors = {update.parameter: parameter, update.gradient: gradient}
-        launch = _launch(program_of(update.text, kernel.name, self.optimiser.options), tensors, Phase.UPDATE)
+        launch = _launch(self.optimiser.program(update.kernel), tensors, Phase.UPDATE)
         self.state += [tensor for tensor in tensors.values() if tensor.use is Use.OPTIMISER]
         if update.master is not None:
             self.masters[parameter] = tensors[update.master]
         return launch
 
 
-def _cuts(
-    definition: Definition, dims: Mapping[str, int], trained: Sequence[str], is_loss: bool
-) -> list[_Cut]:
+def _cuts(definition: Definition, dims: Mapping[str, int], wrt: Sequence[str], is_loss: bool) -> list[_Cut]:
     """One that saves every activation, one that saves the products, and one that saves nothing."""
     kernel, options = definition.kernel, definition.options
     is_wide = kernel.inputs[0].dtype is DType.F32 or options.precision is Precision.EXACT
-    wrt, dtype = [kernel.inputs[0].name, *trained], DType.F32 if is_wide else DType.BF16
-    pieces = Pieces(trace(definition.source, kernel, dims), wrt, dtype)
-
-    def program(text: str) -> Program:
-        return program_of(text, kernel.name, options)
+    dtype = DType.F32 if is_wide else DType.BF16
+    pieces = Pieces(
+        as_written(definition.source, kernel, dims, options.target, options.precision), wrt, dtype
+    )
+    program = definition.program
 
     def cut(saved: Sequence[str]) -> _Cut:
         forward = [pieces.saving(saved), pieces.forward(saved)] if saved else [pieces.forward(saved)]
         again = {name: program(pieces.recomputing(name, saved)) for name in saved}
-        return _Cut([program(text) for text in forward], program(pieces.backward(saved)), again)
+        return _Cut(list(map(program, forward)), program(pieces.backward(saved)), again)
 
     # A loss saves nothing, since its backward pass comes straight after its forward pass.
     ways = [()] if is_loss else [pieces.activations, pieces.products, ()]
@@ -196,7 +199,7 @@ def assemble(
         options = replace(each.options, target=chip.target, grid=each.options.grid or chip.grid)
         return replace(each, options=options)
 
-    assembly = Assembly(wrt, optimiser and on_chip(optimiser))
+    assembly = Assembly(wrt, optimiser and on_chip(optimiser), has_loss=loss is not None)
     chain = [*layers, loss] if loss else layers
     assembly.texts = {each.source.file: each.source.text for each in (*chain, optimiser) if each}
     for n, each in enumerate(chain):

@@ -5,19 +5,21 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from tkc.diagnostics import error, quoting
-from tkc.dialects.records import Role
+from tkc.diagnostics import error
+from tkc.dialects.base import Names
+from tkc.dialects.builder import Builder
+from tkc.dialects.numbers import Number
+from tkc.dialects.records import Role, Tensor
+from tkc.driver import Options
 from tkc.formats import DType
-from tkc.frontend import Kernel, SourceFile
-from tkc.grad.naming import unused
-from tkc.grad.printer import type_of
-from tkc.grad.spelling import listed
+from tkc.frontend import Kernel, SourceFile, as_written
+from tkc.frontend.dims import solve_dims
 
 
 class Update(NamedTuple):
-    """A kernel's source, and what its tensors are called."""
+    """A kernel, and what its tensors are called."""
 
-    text: str
+    kernel: Builder
     parameter: str
     gradient: str
     master: str | None
@@ -25,33 +27,38 @@ class Update(NamedTuple):
 
 
 def update_for(
-    source: SourceFile, optimiser: Kernel, shape: tuple[int, ...], dtype: DType, gradient_dtype: DType
+    source: SourceFile,
+    optimiser: Kernel,
+    options: Options,
+    shape: tuple[int, ...],
+    dtype: DType,
+    gradient_dtype: DType,
 ) -> Update:
     gradients = [each for each in optimiser.inputs if each.role is Role.INPUT]
     ranks = {len(each.shape) for each in optimiser.inputs}
     if optimiser.outputs or not optimiser.inouts or len(gradients) != 1 or len(ranks) != 1:
         help = "it takes the weight and then its state as `inout`, and the gradient, all of one shape"
-        with quoting({source.file: source.text}):
-            raise error(f"`{optimiser.name}` does not have the form of an optimiser", optimiser.span, help)
+        raise error(f"`{optimiser.name}` does not have the form of an optimiser", optimiser.span, help)
     (gradient,), (rank,), weight = gradients, ranks, optimiser.inouts[0]
     # The optimiser sees the leading axes as one, or some more of size 1.
     cut = max(0, len(shape) - rank + 1)
     seen = ((1,) * rank + (math.prod(shape[:cut]), *shape[cut:]))[-rank:] if rank else ()
-    taken = {*source.dims, *source.definitions, *(each.name for each in optimiser.parameters)}
-    views = {each.name: unused(f"{each.name}_seen", taken) for each in optimiser.inputs}
-    parameters = [f"inout {each.name}: {each.dtype}{listed(shape)}" for each in optimiser.inouts]
-    parameters.append(f"{gradient.name}: {gradient_dtype}{listed(shape)}")
-    parameters += [f"{each.name}: {type_of(each)}" for each in optimiser.scalars]
-    lines = [f"{view} = reshape({name}, {listed(seen)})" for name, view in views.items()]
-    lines.append(
-        f"{optimiser.name}({', '.join(views.get(each.name, each.name) for each in optimiser.parameters)})"
-    )
-    lines += [f"{each.name} = reshape({views[each.name]}, {listed(shape)})" for each in optimiser.inouts]
-    parameter, master, results = weight.name, None, ""
-    if weight.dtype is not dtype:
-        parameter, master = unused("parameter", taken), weight.name
-        results = f" -> ({parameter}: {dtype}{listed(shape)})"
-        lines.append(f"{parameter} = {master}")
-    heading = f"kernel {unused(f'{optimiser.name}_update', taken)}({', '.join(parameters)}){results} {{"
-    text = "\n".join([source.text, heading, *(f"    {line}" for line in lines), "}\n"])
-    return Update(text, parameter, gradient.name, master)
+    sizes = solve_dims(source, optimiser, {}, {each.name: seen for each in optimiser.inputs}, options.defines)
+    inner = as_written(source, optimiser, sizes, options.target, options.precision)
+    b, wanted = inner.sibling(f"{optimiser.name}_update"), inner.inputs
+    dims = tuple(b.dim(Number(size), n, weight.name) for n, size in enumerate(shape))
+    arguments = {each.name: b.scalar(each.name, each.default) for each in optimiser.scalars}
+    for each in optimiser.inputs:
+        b.owner = each.name
+        given = b.input(
+            each.name, Tensor(gradient_dtype if each is gradient else each.dtype, dims), each.role
+        )
+        arguments[each.name] = b.reshape(b.cast(given, each.dtype), wanted[each.name].dims)
+    results = {name: b.cast(x, wanted[name].type.dtype) for name, x in b.inline(inner, arguments).items()}
+    for name, x in results.items():
+        b.store(name, b.reshape(x, dims))
+    if weight.dtype is dtype:
+        return Update(b, weight.name, gradient.name, None)
+    parameter = Names(wanted).fresh("parameter")
+    b.output(parameter, Tensor(dtype, dims), b.reshape(results[weight.name], dims))
+    return Update(b, parameter, gradient.name, weight.name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from weakref import WeakValueDictionary
@@ -9,27 +10,38 @@ from weakref import WeakValueDictionary
 from tkc.backends.engine.memory import live_tensors, tensor_dram_bytes
 from tkc.backends.timing.run import time_kernel
 from tkc.dialects import tile
+from tkc.dialects.attributes import ScheduleAttr
+from tkc.dialects.builder import Builder
 from tkc.dialects.records import Role
-from tkc.driver import Options, prepare
+from tkc.dialects.text import print_ir
+from tkc.driver import Options, Subject
 from tkc.execution import Executable
-from tkc.frontend import parse
+from tkc.passes.canonicalise import canonicalise
 from tkc.placement import Layout
-from tkc.schedule import Key, Kind
+from tkc.schedule import Key, Kind, Schedule
+
+
+def subject_of(
+    b: Builder, options: Options, texts: Mapping[str, str], pins: Mapping[Key, Hashable] | None = None
+) -> Subject:
+    """A kernel that tkc has derived from the files `texts`. The user's schedule is not for it."""
+    module = canonicalise(b)
+    if answers := {**({Key("", Kind.GRID): options.grid} if options.grid else {}), **(pins or {})}:
+        b.kernel.schedule = ScheduleAttr(Schedule(answers))
+    return Subject(
+        b.span.file, {}, replace(options, kernel=None, defines={}, schedule=None), module, dict(texts)
+    )
 
 
 class Program:
-    """The kernel at the end of `text`, made from the user's kernel `origin`, and compiled when needed."""
+    """A kernel that is made from the user's kernel `origin`, and compiled when needed."""
 
-    def __init__(self, text: str, origin: str, options: Options) -> None:
-        source = parse(text, f"<derived from {origin}>")
-        *_, kernel = source.kernels.values()
-        self.origin = origin
-        # Kernels hand vectors to each other, so none may choose a layout of its own.
-        pins = {
-            Key("", Kind.LAYOUT, each.name): Layout.TILED for each in kernel.tensors if len(each.shape) == 1
-        }
-        self.executable = Executable(prepare(source, replace(options, kernel=kernel.name), pins=pins))
-        self.kernel = tile.kernel_of(self.executable.job.module)
+    def __init__(self, subject: Subject, origin: str) -> None:
+        self.origin, self.executable, self.kernel = (
+            origin,
+            Executable(subject),
+            tile.kernel_of(subject.module),
+        )
 
     @cached_property
     def modelled_us(self) -> float:
@@ -49,9 +61,14 @@ class Program:
 _PROGRAMS: WeakValueDictionary[str, Program] = WeakValueDictionary()
 
 
-def program_of(text: str, origin: str, options: Options) -> Program:
+def program_of(b: Builder, origin: str, options: Options, texts: Mapping[str, str]) -> Program:
     """Equal layers share their programs, and so do the stacks that are alive together."""
-    options = replace(options, kernel=None, defines={}, schedule=None)
-    if (program := _PROGRAMS.get(key := f"{options}{text}")) is None:
-        program = _PROGRAMS[key] = Program(text, origin, options)
-    return program
+    # Kernels hand vectors to each other, so none may choose a layout of its own.
+    arguments = {
+        name: op.type.data for name, op in b.kernel.tensors.items() if op.role.data is not Role.TEMPORARY
+    }
+    pins = {
+        Key("", Kind.LAYOUT, name): Layout.TILED for name, type in arguments.items() if len(type.dims) == 1
+    }
+    subject = subject_of(b, options, texts, pins)
+    return _PROGRAMS.setdefault(f"{subject.options}{print_ir(subject.module)}", Program(subject, origin))

@@ -8,7 +8,7 @@ from tkc.diagnostics import did_you_mean, error, quoting
 from tkc.formats import DType
 from tkc.frontend import SourceFile, parse
 from tkc.frontend.dims import shape_of
-from tkc.grad.spelling import listed
+from tkc.frontend.printer import listed
 from tkc.host_memory import check_fits_host
 from tkc.random_inputs import random_inputs
 from tkc.rounding import Array

@@ -91,7 +91,7 @@ class Layer:
     x_name: str
     x: Tensor
     y: Tensor
-    d_x: Tensor
+    d_x: Tensor | None
     d_y: Tensor
     variants: Sequence[Variant]
     """The first saves every activation."""
@@ -155,7 +155,7 @@ class LayerPlan:
             yield Upload(layer.d_y)
         yield self.variant.backward
         yield from map(Free, [*self.choices, layer.d_y])
-        if layer.is_first:
+        if layer.is_first and layer.d_x:
             yield from [Download(layer.d_x)] * returns_d_x
             yield Free(layer.d_x)
         for gradient, update in layer.updates.items():

@@ -94,7 +94,8 @@ class Trainer:
         gradients = [
             {name: returned[p] for name, p in own.items() if p in returned} for own in assembly.parameters
         ]
-        return None if assembly.has_loss else run.take(assembly.layers[0].d_x), gradients
+        d_x = assembly.layers[0].d_x
+        return run.take(d_x) if d_x and not assembly.has_loss else None, gradients
 
     def step(
         self, x: Array, tensors: Mapping[str, Array], scalars: Mapping[str, Any]

@@ -1,0 +1,142 @@
+"""`x[...] = value`, which gives a new tensor, and what is made of that."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import NamedTuple
+
+from tkc.dialects import tile
+from tkc.dialects.builder.emitter import typed
+from tkc.dialects.builder.indexing import Entries, Indexing, Selection, expanded
+from tkc.dialects.builder.values import ALL, Argument, Cut, Dims, Value, show
+from tkc.dialects.builder.views import same_shape
+from tkc.dialects.index import Expr, along, axis
+from tkc.dialects.numbers import ZERO, Kind, Number
+
+Box = tuple[range, ...]
+"""Elements with a positive step along each axis."""
+
+_MOST_RUNS = 64
+"""Evenly spaced runs along one axis of a store. Each is inserted by itself."""
+
+
+class Placement(NamedTuple):
+    """A store fills `box` of its tensor. Element `[d.0, ...]` of the box is `source` of the value."""
+
+    box: Box
+    source: dict[str, Expr]
+    """By loop variable, and by axis variable of the value."""
+
+
+class Updates(Indexing):
+    def update(self, base: Value, selection: Selection, value: Value) -> Value:
+        """`value` must fit the selection, and be held as `base` is."""
+        (placement,) = self.place("", selection, {})
+        axes = enumerate(value.dims, len(selection.dims) - len(value.dims))
+        variables = [None if dim.is_unit else axis(n) for n, dim in axes]
+        return self.fill(base, value, placement, variables, selection.entries)
+
+    def place(self, name: str, selection: Selection, loops: Mapping[str, int]) -> list[Placement]:
+        """Inverts a store's index, which must reach no element twice as `loops` run to their lengths."""
+        if selection.lookups:
+            raise self.error("cannot store at the positions in a tensor", "there is gather, but no scatter")
+        counts = {axis(n): dim.size for n, dim in enumerate(selection.dims)} | dict(loops)
+        for n, entry in enumerate(selection.index):
+            if any(atom not in counts for atom, _ in entry.terms):
+                help = "use the variables of loops that start after it is made, as in `b` or `b * 2 + 1`"
+                raise self.error(f"cannot store to `{name}` at this index", help)
+            reach = 0
+            for stride, _, variable in _digits(entry, counts):
+                if stride <= reach:
+                    raise self.error(f"the stores to `{name}` overlap along axis {n}")
+                reach += stride * (counts[variable] - 1)
+        runs = [self._runs(name, entry, counts, n) for n, entry in enumerate(selection.index)]
+        return [
+            Placement(tuple(run for run, _ in parts), {k: v for _, own in parts for k, v in own.items()})
+            for parts in product(*runs)
+        ]
+
+    def _runs(
+        self, name: str, entry: Expr, counts: Mapping[str, int], n: int, copies: int = 1
+    ) -> list[tuple[range, dict[str, Expr]]]:
+        digits, source = _digits(entry, counts), dict[str, Expr]()
+        start, step, count = entry.offset, digits[0][0] if digits else 1, 1
+        for stride, scale, variable in digits:
+            if stride != step * count:
+                # The gaps are uneven, so each value of the shortest digit gets runs of its own.
+                size, short = min((counts[each], each) for *_, each in digits)
+                if copies * size > _MOST_RUNS:
+                    help = "store whole slices, and choose their values with `where`"
+                    raise self.error(
+                        f"the stores to `{name}` leave too many uneven gaps along axis {n}", help
+                    )
+                return [
+                    (run, own | {short: Expr.of(k)})
+                    for k in range(size)
+                    for run, own in self._runs(name, entry.substitute({short: k}), counts, n, copies * size)
+                ]
+            digit, last = along(n) // count % counts[variable], counts[variable] - 1
+            source[variable] = digit if scale > 0 else digit * -1 + last
+            start, count = start + min(scale, 0) * last, count * counts[variable]
+        return [(range(start, start + (count - 1) * step + 1, step), source)]
+
+    def fill(
+        self, base: Value, value: Value, at: Placement, variables: Sequence[str | None], form: Entries = ()
+    ) -> Value:
+        """`base` with `value` in its place. `variables` run along the value's axes."""
+        dims = tuple(
+            dim if len(part) == dim.size else self.dim(Number(len(part)), n)
+            for n, (part, dim) in enumerate(zip(at.box, base.dims, strict=True))
+        )
+        index = [at.source.get(variable or "", Expr()) for variable in variables]
+        if same_shape(dims, base.dims) and not form and self.is_identity(value, index, dims):
+            return value
+        starts, steps = [part.start for part in at.box], [part.step for part in at.box]
+        return self._insert(self.view(value, index, dims, "piece"), base, starts, steps, form)
+
+    def _insert(
+        self, piece: Value, base: Value, starts: Sequence[int], steps: Sequence[int], form: Entries
+    ) -> Value:
+        type = typed(base.dims, max(piece.kind, base.kind))
+        return self.add(tile.InsertOp(piece.ssa, base.ssa, starts, steps, type), "insert", form)
+
+    def concatenate(self, values: Sequence[Argument], n: int) -> Value:
+        kind = max(self.numeric(each).kind for each in values)
+        pieces = [self.tensor(each, kind) for each in values]
+        first = pieces[0].dims
+        for dims in (piece.dims for piece in pieces):
+            if len(dims) != len(first) or not same_shape(
+                dims[:n] + dims[n + 1 :], first[:n] + first[n + 1 :]
+            ):
+                raise self.error(f"cannot concatenate {show(first)} and {show(dims)} along axis {n}")
+            if dims[n].is_block:
+                raise self.error(f"cannot concatenate along the block `{dims[n].name}`")
+        joined = self.dim(sum((piece.dims[n].number for piece in pieces), ZERO), n)
+        result, start = self.zeros((*first[:n], joined, *first[n + 1 :]), kind), ZERO
+        for count, piece in enumerate(pieces, 1):
+            stop = start + piece.dims[n].number
+            form = (*[ALL] * n, Cut(start if count > 1 else None, stop if count < len(pieces) else None))
+            starts = [int(start) * (k == n) for k in range(len(first))]
+            result, start = self._insert(piece, result, starts, [1] * len(first), form), stop
+        return result
+
+    def zeros(self, dims: Dims, kind: Kind = Kind.FLOAT) -> Value:
+        return self.constant(Number({Kind.FLOAT: 0.0, Kind.MASK: False}.get(kind, 0)), dims, kind)
+
+    def scattered(self, x: Value, entries: Entries, dims: Dims) -> Value:
+        """What broadcasts to zeros of shape `dims`, with `x` at `entries`."""
+        axes, inverse = iter(dims), list[Argument]()
+        for entry in expanded(entries, len(dims)):
+            if entry is not None and not next(axes).is_unit and entry != ALL:
+                return self.update(self.zeros(dims), self.select(dims, entries), x)
+            inverse.append(ZERO if entry is None else ALL if isinstance(entry, Cut) else None)
+        # The entries only added and dropped axes of size 1.
+        while inverse and (inverse[0] is None or len(inverse) - inverse.count(None) > len(x.dims)):
+            del inverse[0]
+        return self.index(x, inverse)
+
+
+def _digits(entry: Expr, counts: Mapping[str, int]) -> list[tuple[int, int, str]]:
+    """The variables of one axis are the digits of a number, as in `y[b * 4 + c]`. Each has its stride."""
+    return sorted((abs(scale), scale, str(atom)) for atom, scale in entry.terms if counts[str(atom)] > 1)
