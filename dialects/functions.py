@@ -62,7 +62,7 @@ def _sinusoid(
 
 # fmt: off
 _TABLE = (
-    Function("add", (_F, _F), _F, np.add, _MAGNIFIES, [_R("{0} + {1}", 2, 3, _ULP, is_one_mad=True)],
+    Function("add", (_F, _F), _F, np.add, _MAGNIFIES, [_R("{0} + {1}", 1, 3, _ULP, is_one_mad=True)],
         derivative=lambda f, g, y, a, b: (g, g)),
     Function("sub", (_F, _F), _F, np.subtract, _MAGNIFIES, [
         _R("tk::sub({0}, {1})", 2, 3, _ULP, is_one_mad=True)], derivative=lambda f, g, y, a, b: (g, -g)),
@@ -72,19 +72,19 @@ _TABLE = (
     Function("mad", (_F, _F, _F), _F, m.multiply_add, _MAGNIFIES, [
         _R("tk::mad({0}, {1}, {2})", 2, 4, _ULP, LEAST_NORMAL, is_one_mad=True)], is_internal=True),
     Function("div", (_F, _F), _F, np.divide, _SCALES, [
-        _R("tk::divide_rounded({0}, {1})", 86, 8, HALF_ULP, loses_nan=(1,)),
-        _R("tk::divide<true>({0}, {1})", 33, 8, 3e-7, tag="fine", loses_nan=(1,)),
-        _R("tk::divide<false>({0}, {1})", 24, 8, 7e-5, tag="coarse", loses_nan=(1,)),
-        _R("tk::mul({0}, tk::recip<false>({1}))", 16, 6, 7e-5, tag="coarse.invertible", loses_nan=(1,),
+        _R("tk::divide_rounded({0}, {1})", 87, 8, HALF_ULP, loses_nan=(1,)),
+        _R("tk::divide<true>({0}, {1})", 34, 8, 3e-7, tag="fine", loses_nan=(1,)),
+        _R("tk::divide<false>({0}, {1})", 25, 8, 7e-5, tag="coarse", loses_nan=(1,)),
+        _R("tk::mul({0}, tk::recip<false>({1}))", 17, 6, 7e-5, tag="coarse.invertible", loses_nan=(1,),
            only_if=_invertible)], derivative=lambda f, g, y, a, b: (g / b, -(g * y / b))),
     Function("recip", (_F,), _F, np.reciprocal, _SCALES, [
-        _R("tk::recip<true>({0})", 18, 5, 2e-7, loses_nan=_FIRST),
-        _R("tk::recip<false>({0})", 14, 5, 7e-5, tag="coarse", loses_nan=_FIRST)], is_internal=True),
+        _R("tk::recip<true>({0})", 19, 5, 2e-7, loses_nan=_FIRST),
+        _R("tk::recip<false>({0})", 15, 5, 7e-5, tag="coarse", loses_nan=_FIRST)], is_internal=True),
     Function("quotient", (_F, _F, _F), _F, m.quotient, _SCALES, [
         _R("tk::quotient({0}, {1}, {2})", 8, 6, 3e-7)], is_internal=True),
     Function("pow", (_F, _F), _F, np.power, _MAGNIFIES, [
         _R("tk::pow_fine({0}, {1})", 222, 8, 7e-7),
-        _R("tk::pow_coarse({0}, {1})", 123, 7, 1.6e-4, tag="coarse")], span=ANYTHING, derivative=d.power),
+        _R("tk::pow_coarse({0}, {1})", 121, 7, 1.6e-4, tag="coarse")], span=ANYTHING, derivative=d.power),
     Function("neg", (_F,), _F, np.negative, _SELECTS, [_R("tk::negate({0})", 2, 2)],
         derivative=lambda f, g, y, x: [-g]),
     Function("abs", (_F,), _F, np.abs, _SELECTS, [_R("tk::absolute({0})", 1, 2)],
@@ -92,16 +92,16 @@ _TABLE = (
     Function("floor", (_F,), _F, np.floor, _DECIDES, [_R("tk::floor({0})", 14, 4)], derivative=d.flat),
     Function("exp", (_F,), _F, np.exp, _MAGNIFIES, [
         _R("tk::exp_fine({0})", 45, 5, 2e-7, loses_nan=_FIRST),
-        _R("tk::exp_coarse({0})", 18, 5, 1.4e-4, tag="coarse", loses_nan=_FIRST,
-           pair=_R("tk::exp_coarse({0}, {1})", 29, 7)),
-        _R("tk::decay({0})", 21, 5, 1.4e-4, tag="decay", only_if=lambda x: x.is_nonpositive,
-           pair=_R("tk::decay({0}, {1})", 33, 7))], derivative=lambda f, g, y, x: [g * y]),
+        _R("tk::exp_coarse({0})", 16, 5, 1.4e-4, tag="coarse", loses_nan=_FIRST,
+           pair=_R("tk::exp_coarse({0}, {1})", 27, 7)),
+        _R("tk::decay({0})", 20, 5, 1.4e-4, tag="decay", only_if=lambda x: x.is_nonpositive,
+           pair=_R("tk::decay({0}, {1})", 31, 7))], derivative=lambda f, g, y, x: [g * y]),
     Function("log", (_F,), _F, np.log, _MAGNIFIES, [
         _R("tk::log<true>({0})", 54, 5, 2e-7),
         _R("tk::log<false>({0})", 42, 5, 7e-5, tag="coarse")], derivative=lambda f, g, y, x: [g / x]),
     Function("log1p", (_F,), _F, np.log1p, _MAGNIFIES, [
-        _R("tk::log1p<true>({0})", 66, 6, 3e-7),
-        _R("tk::log1p<false>({0})", 54, 6, 7e-5, tag="coarse")], turns=(-1,),
+        _R("tk::log1p<true>({0})", 67, 6, 3e-7),
+        _R("tk::log1p<false>({0})", 55, 6, 7e-5, tag="coarse")], turns=(-1,),
         derivative=lambda f, g, y, x: [g / (1 + x)]),
     Function("sqrt", (_F,), _F, np.sqrt, _SCALES, [
         _R("tk::sqrt_fine<true>({0})", 72, 8, HALF_ULP),
@@ -123,25 +123,25 @@ _TABLE = (
     _sinusoid("cos", np.cos, 168, 37, lambda f, g, y, x: [-(g * f("sin", x))]),
     Function("sigmoid", (_F,), _F, m.sigmoid, _MAGNIFIES, [
         _R("tk::sigmoid_fine({0})", 63, 6, 4e-7, loses_nan=_FIRST),
-        _R("tk::sigmoid_coarse({0})", 32, 5, 2e-4, tag="coarse", loses_nan=_FIRST)],
+        _R("tk::sigmoid_coarse({0})", 30, 5, 2e-4, tag="coarse", loses_nan=_FIRST)],
         derivative=lambda f, g, y, x: [g * y * (1 - y)]),
     Function("silu", (_F,), _F, m.silu, _MAGNIFIES, [
         _R("tk::silu_fine({0})", 74, 7, 5e-7, loses_nan=_FIRST),
-        _R("tk::silu_coarse({0})", 33, 6, 2e-4, 1.1e-36, tag="coarse", loses_nan=_FIRST)], turns=(-1.28,),
+        _R("tk::silu_coarse({0})", 31, 6, 2e-4, 1.1e-36, tag="coarse", loses_nan=_FIRST)], turns=(-1.28,),
         derivative=d.silu),
     Function("gelu", (_F,), _F, m.gelu, _MAGNIFIES, [
         _R("tk::gelu_fine({0})", 114, 7, 7e-7, LEAST_NORMAL, loses_nan=_FIRST),
-        _R("tk::gelu_coarse({0})", 48, 6, 4.5e-4, 2e-37, tag="coarse", loses_nan=_FIRST)], turns=(-0.75,),
+        _R("tk::gelu_coarse({0})", 46, 6, 4.5e-4, 2e-37, tag="coarse", loses_nan=_FIRST)], turns=(-0.75,),
         derivative=d.gelu),
     Function("relu", (_F,), _F, m.relu, _SELECTS, [
         _R("tk::maximum({0}, 0.0f)", 8, 4),
         _R("tk::larger({0}, 0.0f)", 2, 2, tag=UNGUARDED, loses_nan=_FIRST)],
         derivative=lambda f, g, y, x: [f("where", x > 0, g, 0)]),
     Function("maximum", (_F, _F), _F, np.maximum, _SELECTS, [
-        _R("tk::maximum({0}, {1})", 7, 4),
+        _R("tk::maximum({0}, {1})", 5, 4),
         _R("tk::larger({0}, {1})", 2, 4, tag=UNGUARDED, loses_nan=(0, 1))], derivative=d.extreme("ge")),
     Function("minimum", (_F, _F), _F, np.minimum, _SELECTS, [
-        _R("tk::minimum({0}, {1})", 7, 4),
+        _R("tk::minimum({0}, {1})", 5, 4),
         _R("tk::smaller({0}, {1})", 2, 4, tag=UNGUARDED, loses_nan=(0, 1))], derivative=d.extreme("le")),
     Function("where", (_F, _F, _F), _F, m.where, (_DECIDES, _SELECTS, _SELECTS), [
         _R("tk::where({0}, {1}, {2})", 4, 4)],

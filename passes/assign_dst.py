@@ -75,7 +75,7 @@ def _group_in(block: Block, program: tile.ProgramOp) -> None:
             members, fetches = _grow(op, _can_join)
             if not _has_slots(members, slots):
                 members, fetches = _grow(op, lambda ops: _can_join(ops) and _has_slots(ops, slots))
-            op = _wrap(members, fetches, _subblock(members, program))
+            op = _wrap(members, fetches, *_subblock(members, program))
         op = op.next_op
 
 
@@ -153,18 +153,27 @@ def _is_better_later(op: Operation, members: Sequence[Operation]) -> bool:
     return is_in_buffer and user.result.type == op.result.type
 
 
-def _subblock(members: Sequence[Operation], program: tile.ProgramOp) -> Shape:
-    """A large one shares out the cost of a visit to DST, and a small one leaves room for longer chains."""
+def _subblock(members: Sequence[Operation], program: tile.ProgramOp) -> tuple[Shape, bool]:
+    """A large one shares out the cost of a visit to DST, and a small one leaves room for longer chains. With
+    it comes whether the group preloads."""
     slots, outputs, target = program.dst_slots, _outputs(members), tile.kernel_of(program).target
     if (subblock := _fixed_subblock(members, slots)) is not None:
-        return subblock
+        return subblock, False
     block = shape_in_dst(members[0].results[0])
+    shares = any(block_of(value).shape.tiles == 1 for op in members for value in op.operands)
     costs = {
-        option: _overhead(steps, option, target)
+        (option, preloads): _overhead(steps, option, target) + _preloading(steps, target) / block.tiles
         for option in subblocks_in(block, slots)
-        if fills(block, option) and (steps := plan_steps(members, outputs, option, slots)) is not None
+        for preloads in (False, True)[: 1 + (shares and block.tiles > 2 * option.tiles)]
+        if fills(block, option)
+        and (steps := plan_steps(members, outputs, option, slots, preloads)) is not None
     }
-    return min(costs, key=lambda option: (costs[option], -option.cols))
+    return min(costs, key=lambda each: (costs[each], -each[0].cols))
+
+
+def _preloading(plan: Steps, target: Target) -> float:
+    unpacks = sum(unpack_cycles(target, dtype_of(step.value)) for step in plan.preloads)
+    return unpacks and 2 * (unpacks + target.compute.subblock_cycles + target.compute.init_cycles)
 
 
 def _overhead(plan: Steps, subblock: Shape, target: Target) -> float:
@@ -207,7 +216,9 @@ def _fixed_subblock(members: Sequence[Operation], slots: int) -> Shape | None:
     return fastest_subblock(target.name, block, min(slots, wanted.tiles), *formats, program.fidelity.data)
 
 
-def _wrap(members: list[Operation], fetches: list[Operation], subblock: Shape) -> tile.GroupOp:
+def _wrap(
+    members: list[Operation], fetches: list[Operation], subblock: Shape, preloads: bool
+) -> tile.GroupOp:
     first, outputs = members[0], _outputs(members)
     block, anchor = first.parent, first.prev_op
     assert block is not None
@@ -219,7 +230,7 @@ def _wrap(members: list[Operation], fetches: list[Operation], subblock: Shape) -
         for n, value in enumerate(op.operands):
             if isinstance(source := producer(value), GENERATED):
                 op.operands[n] = generated.setdefault(value, source.clone()).results[0]
-    group = tile.GroupOp(subblock, [*generated.values(), *members], outputs)
+    group = tile.GroupOp(subblock, [*generated.values(), *members], outputs, preloads)
     inherit(group, members[-1])
     for old, new in zip(outputs, group.outputs, strict=True):
         old.replace_uses_with_if(new, lambda use: use.operation.parent is not group.body.block)

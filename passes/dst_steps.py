@@ -77,6 +77,7 @@ class Steps:
     steps: list[Step]
     results: list[int]
     """The register that ends up holding each output."""
+    preloads: list[Unpack]
 
 
 class _Full(Exception):
@@ -100,11 +101,11 @@ def is_verbatim(output: SSAValue) -> bool:
 
 
 def plan_steps(
-    ops: Sequence[Operation], outputs: Sequence[SSAValue], subblock: Shape, slots: int
+    ops: Sequence[Operation], outputs: Sequence[SSAValue], subblock: Shape, slots: int, preloads: bool = False
 ) -> Steps | None:
     """None if the ops need more than `slots` slots."""
     try:
-        return _Allocator(ops, outputs, subblock, slots).run()
+        return _Allocator(ops, outputs, subblock, slots).run(preloads)
     except _Full:
         return None
 
@@ -152,12 +153,17 @@ class _Allocator:
         self.last_use |= dict.fromkeys(self.outputs, len(self.ops))
         self.subblock, self.limit = subblock, slots
         self.held: dict[SSAValue, Register] = {}
+        self.preloaded: dict[SSAValue, Register] = {}
         self.touched: set[int] = set()
         self.steps: list[Step] = []
         self.chain = Chain()
         self.now = 0
 
-    def run(self) -> Steps:
+    def run(self, preloads: bool) -> Steps:
+        mapped = (value for op in self.ops if isinstance(op, tile.MapOp) for value in op.inputs)
+        for value in dict.fromkeys(mapped if preloads else ()):
+            if self.is_in_buffer(value) and block_of(value).shape.tiles == 1:
+                (self.preloaded[value],) = self.free([True])
         for now, op in enumerate(self.ops):
             self.now = now
             try:
@@ -175,7 +181,7 @@ class _Allocator:
         narrow = dict.fromkeys(value for value, verbatim in outputs if verbatim)
         narrow = {value: self.as_bf16(value, in_place=value not in ordinary) for value in narrow}
         results = [(narrow if verbatim else ordinary)[value] for value, verbatim in outputs]
-        return Steps(_by_format(self.steps), results)
+        return Steps(_by_format(self.steps), results, [Unpack(*each) for each in self.preloaded.items()])
 
     def as_bf16(self, value: SSAValue, in_place: bool) -> int:
         """A register for a verbatim pack. If it can, the chain that makes the value stores it that way."""
@@ -219,10 +225,12 @@ class _Allocator:
         size = 1 if register.shared else self.subblock.tiles
         return range(register.number * size, (register.number + 1) * size)
 
+    def is_shared_in(self, chain: Chain, register: Register) -> bool:
+        return any(each.shared and each.number in self.slots(register) for each in chain.loads.values())
+
     def in_use(self) -> set[int]:
-        return {
-            slot for each in (*self.held.values(), *self.chain.loads.values()) for slot in self.slots(each)
-        }
+        registers = (*self.held.values(), *self.preloaded.values(), *self.chain.loads.values())
+        return {slot for each in registers for slot in self.slots(each)}
 
     def free(self, shared: Sequence[bool], untouched: bool = False) -> list[Register]:
         """Registers that hold nothing. The FPU adds to its register, so it needs one not yet written."""
@@ -303,11 +311,11 @@ class _Allocator:
         if len(others) + op.routine.registers > VECTOR_REGISTERS:
             raise _Full
         from_dst = [v for v in dict.fromkeys(inputs) if v not in in_vectors and not self.is_generated(v)]
-        missing = [value for value in from_dst if value not in self.held]
+        missing = [value for value in from_dst if value not in self.held and value not in self.preloaded]
         for value, register in zip(missing, self.free([*map(self.is_shared, missing)]), strict=True):
             self.steps.append(Unpack(value, register))
             self.held[value] = register
-        self.chain.loads |= {value: self.held[value] for value in from_dst}
+        self.chain.loads |= {value: self.preloaded.get(value) or self.held[value] for value in from_dst}
         self.chain.ops.append(op)
 
     def end_chain(self) -> None:
@@ -339,9 +347,11 @@ class _Allocator:
         return self.copy(value)
 
     def copy(self, value: SSAValue) -> Register:
-        (register,) = self.free([False])
+        (register,), last = self.free([False]), self.steps[-1] if self.steps else None
         if self.is_in_buffer(value):
             self.steps.append(Unpack(value, register))
+        elif isinstance(last, Chain) and value in dict(last.stores) and not self.is_shared_in(last, register):
+            last.stores.append((value, register.number))
         else:
             loads = {value: self.held[value]} if value in self.held else {}
             self.steps.append(Chain([], loads, [(value, register.number)]))

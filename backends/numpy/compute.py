@@ -64,6 +64,7 @@ class ComputeFrame(Frame):
         self.arithmetic = arithmetic
         self.registers: dict[int, Array] = {}
         self.shared: dict[int, Array] = {}
+        self.preloaded: dict[Core, dict[int, Array]] = {}
         self.accumulating: set[Core] = set()
 
     def execute(self, op: Operation, worker: Worker) -> None:
@@ -88,8 +89,11 @@ class ComputeFrame(Frame):
 
 
 def _compute(frame: ComputeFrame, op: dst.ComputeOp) -> None:
-    frame.shape, frame.registers, frame.shared = op.shape.data, {}, {}
+    preloaded = frame.preloaded.pop(frame.core, {})
+    frame.shape, frame.registers, frame.shared = op.shape.data, {}, preloaded if op.preloaded else {}
     frame.run(op.body)
+    if op.preloads:
+        frame.preloaded[frame.core] = frame.shared
 
 
 def _unpack(frame: ComputeFrame, op: dst.UnpackOp) -> None:

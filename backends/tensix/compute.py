@@ -31,7 +31,13 @@ def _compute(op: dst.ComputeOp, out: KernelFile) -> None:
         out.call("tile_regs_wait")
         for step in body[first_pack:]:
             out.print(step)
-        out.call("tile_regs_release")
+        if op.preloads or op.preloaded:
+            out.includes.add("tk_dst.h")
+            visit = Expr.of(_SUB_ROW) * (shape.cols // subblock.cols) + Expr.of(_SUB_COL)
+            clears = out.test([Condition(Expr.of(op.visits - 3), "<", visit)]) if op.preloaded else "false"
+            out.call("tk::release", f"/*clears=*/{clears}")
+        else:
+            out.call("tile_regs_release")
 
 
 def _in_subblock(step: dst.StepOp, index: Expr) -> Expr:

@@ -12,7 +12,7 @@ from tkc.backends.tensix.names import file_name
 from tkc.backends.tensix.phases import computed_by, content_of, moved_by
 from tkc.backends.tensix.rejoin import NO_SEQUEL, Sequel, take_sequel
 from tkc.dialects import cb, dst, tile
-from tkc.dialects.base import enclosing, label_of, ops_in, span_of
+from tkc.dialects.base import accesses_of, enclosing, label_of, ops_in, span_of
 from tkc.dialects.index import Condition, Expr
 
 
@@ -44,6 +44,11 @@ _ENDINGS = dst.StartupOp | dst.OverwriteOp
 
 
 def _title(op: Operation, phase: list[Operation], out: KernelFile) -> list[str]:
+    if isinstance(op, dst.ComputeOp) and op.preloads:
+        names = (
+            out.contents.get(each.symbol, each.symbol) for step in op.steps for each in accesses_of(step)
+        )
+        return [f"Leave {' and '.join(names)} in both halves of DST"]
     if isinstance(op, dst.ComputeOp):
         lines = computed_by(op, out.contents, _is_adding(op))
         out.contents |= {pack.window.data.symbol: content_of(pack) for pack in ops_in(op, dst.PackOp)}

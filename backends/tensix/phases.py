@@ -109,7 +109,8 @@ def computed_by(op: dst.ComputeOp, contents: Mapping[str, str], is_added: bool) 
     registers: dict[int, _Term] = {}
     packs: list[tuple[str, _Term, str]] = []
     sliced: set[int] = set()
-    for step in op.body.ops:
+    preload = op.preloaded and op.neighbour(lambda each: each.prev_op)
+    for step in [*(preload.steps if preload else ()), *op.body.ops]:
         match step:
             case dst.UnpackOp():
                 registers[_key(step)] = _flipped(held(step.window.data), step.flipped is not None)

@@ -59,7 +59,7 @@ def padded_tiles(shape: Shape, keep: Iterable[Condition], variables: Mapping[str
 def compute_cycles(op: dst.ComputeOp, *, accumulating: bool = False, masked_tiles: int = 0) -> ComputeCost:
     """The cost of an op in a program. `masked_tiles` is the `padded_tiles` of all its masks together."""
     rates = Rates(enclosing(op, ProgramOp)[0], accumulating)
-    subblocks, constants = op.shape.data.tiles // op.subblock.data.tiles, rates.target.compute
+    subblocks, constants = op.visits, rates.target.compute
     steps = [step.cycles(rates) for step in op.steps]
     settings = [_sets_up_packer(each) for each in op.body.ops if isinstance(each, dst.StateOp)]
     math = sum(step.math for step in steps) + settings.count(False) * constants.init_cycles

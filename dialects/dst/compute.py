@@ -8,12 +8,14 @@ subblock. A window's index is worked out for each tile (`tr`, `tc`) of the block
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import Enum
 
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Operation
 from xdsl.irdl import (
     irdl_op_definition,
+    opt_prop_def,
     prop_def,
     region_def,
     traits_def,
@@ -23,7 +25,7 @@ from xdsl.traits import HasParent, NoTerminator
 from tkc.dialects.attributes import (
     ShapeAttr,
 )
-from tkc.dialects.base import Op, require
+from tkc.dialects.base import Op, flag, require, variables_of
 from tkc.dialects.dst.rates import Cycles, Rates, Unit
 from tkc.dialects.dst.setup import StateOp
 from tkc.dialects.records import Shape
@@ -47,17 +49,53 @@ Touches = Iterator[tuple[Operation, Touch, int]]
 
 @irdl_op_definition
 class ComputeOp(Op):
-    """For each subblock of a block: take DST, run the body, give DST back. Packs come last."""
+    """For each subblock of a block: take DST, run the body, give DST back cleared. Packs come last.
+
+    One that `preloads` visits each half of DST, and leaves its shared registers there. The next is
+    `preloaded`: it reads those in every subblock, and clears DST only after its last two.
+    """
 
     name = "dst.compute"
     shape = prop_def(ShapeAttr)
     subblock = prop_def(ShapeAttr)
+    preloads = opt_prop_def(UnitAttr)
+    preloaded = opt_prop_def(UnitAttr)
     body = region_def("single_block")
     traits = traits_def(NoTerminator())
-    assembly_format = "$shape `by` $subblock attr-dict-with-keyword $body"
+    assembly_format = "$shape `by` $subblock (`preloads` $preloads^)? (`preloaded` $preloaded^)? attr-dict-with-keyword $body"
 
-    def __init__(self, shape: Shape, subblock: Shape, ops: Iterable[Operation]) -> None:
-        self.assemble(regions=[region(ops)], shape=ShapeAttr(shape), subblock=ShapeAttr(subblock))
+    def __init__(
+        self,
+        shape: Shape,
+        subblock: Shape,
+        ops: Iterable[Operation],
+        preloads: bool = False,
+        preloaded: bool = False,
+    ) -> None:
+        self.assemble(
+            regions=[region(ops)],
+            shape=ShapeAttr(shape),
+            subblock=ShapeAttr(subblock),
+            preloads=flag(preloads),
+            preloaded=flag(preloaded),
+        )
+
+    @property
+    def visits(self) -> int:
+        return self.shape.data.tiles // self.subblock.data.tiles
+
+    def neighbour(self, step: Callable[[Operation], Operation | None]) -> ComputeOp | None:
+        """The nearest in one direction, unless a loop or a branch comes first."""
+        op = step(self)
+        while op is not None and not op.regions:
+            op = step(op)
+        return op if isinstance(op, ComputeOp) else None
+
+    def touches(self) -> Touches:
+        """Those of its steps, after those of its preload."""
+        preload = self.preloaded and self.neighbour(lambda op: op.prev_op)
+        for step in [*(preload.steps if preload else ()), *self.steps]:
+            yield from step.touches()
 
     @property
     def steps(self) -> list[StepOp]:
@@ -69,6 +107,22 @@ class ComputeOp(Op):
         is_pack = [step.unit is Unit.PACKER for step in self.steps]
         require(is_pack == sorted(is_pack), "packs come after all other work")
         require(all(isinstance(op, StepOp | StateOp) for op in self.body.ops), "only dst ops belong here")
+        if self.preloads or self.preloaded:
+            self._verify_preloading()
+
+    def _verify_preloading(self) -> None:
+        first = self if self.preloads else self.neighbour(lambda op: op.prev_op)
+        second = self.neighbour(lambda op: op.next_op) if self.preloads else self
+        require(first and second and first.preloads and second.preloaded, "`preloaded` follows `preloads`")
+        assert first is not None and second is not None
+        require(first.visits == 2 <= second.visits, "each half of DST must be loaded, and then cleared")
+        is_same = ("shared" in step.properties and not variables_of(step) & TILES for step in first.steps)
+        require(all(is_same), "a preload fills shared registers, alike in both halves")
+        kept = {register for _, _, register in first.touches()}
+        for op, touch, register in (each for step in second.steps for each in step.touches()):
+            require(touch is not Touch.ADDS_TO, "a product needs DST cleared")
+            is_kept = touch is Touch.READS or kept.isdisjoint(second.slots(op, register))
+            require(is_kept, f"`{op.name}` overwrites a preloaded register")
 
     def slots(self, op: Operation, register: int) -> range:
         """Those of a register that one of the ops in the body names."""

@@ -422,17 +422,28 @@ def shape_in_dst(value: SSAValue) -> Shape:
 @irdl_op_definition
 class GroupOp(Op):
     """Ops on blocks of one shape that share one visit to DST, a subblock at a time. The block's edges cut
-    short the subblocks that do not fit."""
+    short the subblocks that do not fit. If it `preloads`, operands of one tile stay in DST."""
 
     name = "tile.group"
     subblock = prop_def(ShapeAttr)
+    preloads = opt_prop_def(UnitAttr)
     outputs = var_result_def()
     body = region_def("single_block")
-    assembly_format = "`by` $subblock `->` type($outputs) attr-dict-with-keyword $body"
+    assembly_format = (
+        "`by` $subblock (`preloads` $preloads^)? `->` type($outputs) attr-dict-with-keyword $body"
+    )
 
-    def __init__(self, subblock: Shape, ops: Sequence[Operation], values: Sequence[SSAValue]) -> None:
+    def __init__(
+        self, subblock: Shape, ops: Sequence[Operation], values: Sequence[SSAValue], preloads: bool = False
+    ) -> None:
         types = [value.type for value in values]
-        self.assemble((), types, [region([*ops, YieldOp(values)])], subblock=ShapeAttr(subblock))
+        self.assemble(
+            (),
+            types,
+            [region([*ops, YieldOp(values)])],
+            subblock=ShapeAttr(subblock),
+            preloads=flag(preloads),
+        )
 
     def verify_(self) -> None:
         require(

@@ -10,7 +10,7 @@ from tkc.dialects import dst, tile
 from tkc.dialects.attributes import VectorType
 from tkc.dialects.base import Op, block_of, dtype_of, set_label
 from tkc.dialects.index import TILE_COL, TILE_K, TILE_ROW, Condition, Expr
-from tkc.dialects.records import Access, Axis
+from tkc.dialects.records import Access, Axis, Shape
 from tkc.dialects.tile.blocks import shape_in_dst
 from tkc.dialects.vector_loop import VECTOR_REGISTERS, vector_registers
 from tkc.formats import TILE, DType
@@ -31,7 +31,9 @@ def lower_group(
     shared = adds_if[0] if len(set(adds_if)) == 1 else None
     own = [None if shared else condition for condition in adds_if]
     parts = parts_of(shape_in_dst(tile.yielded(group.body)[0]), group.subblock.data)
-    return _adding(group, shared, [_lower_part(group, part, window, own, slots) for part in parts])
+    return _adding(
+        group, shared, [op for part in parts for op in _lower_part(group, part, window, own, slots)]
+    )
 
 
 def _adding(group: tile.GroupOp, condition: Condition | None, ops: list[Operation]) -> list[Operation]:
@@ -42,10 +44,10 @@ def _adding(group: tile.GroupOp, condition: Condition | None, ops: list[Operatio
 
 def _lower_part(
     group: tile.GroupOp, part: Part, window: Window, adds_if: Sequence[Condition | None], slots: int
-) -> Operation:
+) -> list[Operation]:
     *ops, _ = group.body.ops
     values = tile.yielded(group.body)
-    plan = plan_steps(ops, values, part.subblock, slots)
+    plan = plan_steps(ops, values, part.subblock, slots, group.preloads is not None)
     assert plan is not None
     body: list[Operation] = []
     for step in plan.steps:
@@ -65,12 +67,20 @@ def _lower_part(
             dst.PackOp(register, window(result), is_summed, is_verbatim(value)).at(group)
         )
     body += [op for condition, ops in packs.items() for op in _adding(group, condition, ops)]
-    compute = inherit(dst.ComputeOp(part.shape, part.subblock, body), group)
+    compute = inherit(dst.ComputeOp(part.shape, part.subblock, body, preloaded=bool(plan.preloads)), group)
     if part.first_row or part.first_col:
         place = {TILE_ROW: Expr.of(TILE_ROW) + part.first_row, TILE_COL: Expr.of(TILE_COL) + part.first_col}
         for op in compute.walk():
             op.properties = substituted(op.properties, place)
-    return compute
+    unpacks = [
+        dst.UnpackOp(window(each.value), each.register.number, shared=True).at(group)
+        for each in plan.preloads
+    ]
+    return (
+        [dst.ComputeOp(Shape(1, 2), Shape(1, 1), unpacks, preloads=True).at(group), compute]
+        if unpacks
+        else [compute]
+    )
 
 
 def _along(access: Access, variable: str) -> Access:

@@ -17,8 +17,8 @@ def body(function, *levels):
     [
         ("mul", (False, True), 4, 4 + 1 + 4 + 4),  # no multiply waits for another
         ("mad", (False, False, False), 2, 6 + 2 + 2),  # twelve operands would not fit
-        ("recip.coarse.unguarded", (True,), 4, 1 + 14 + 4),  # once a strip
-        ("exp.coarse.unguarded", (False,), 2, 2 + 29 + 2),  # by the routine for a pair
+        ("recip.coarse.unguarded", (True,), 4, 1 + 15 + 4),  # once a strip
+        ("exp.coarse.unguarded", (False,), 2, 2 + 27 + 2),  # by the routine for a pair
         ("gelu.unguarded", (False,), 2, 2 + 2 * 114 + 2),
     ],
 )

@@ -182,7 +182,7 @@ def _check_pieces(op: noc.ReadOp, starts: tuple[int, ...], dtype: DType) -> None
 def _check_registers(compute: dst.ComputeOp) -> None:
     holders: dict[int, range | None] = {}  # the register that each written slot is part of
     verbatim: set[int] = set()
-    for op, touch, register in (each for step in compute.steps for each in step.touches()):
+    for op, touch, register in compute.touches():
         slots = compute.slots(op, register)
         if touch in (Touch.READS, Touch.READS_VERBATIM, Touch.ZEROES):
             if any(holders.get(slot) != slots for slot in slots):

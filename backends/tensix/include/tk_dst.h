@@ -81,6 +81,14 @@ ALWI void pack_verbatim([[maybe_unused]] uint32_t cb) {
     PACK((_llk_pack_reconfig_data_format_<DST_ACCUM_MODE>(format, format, get_local_cb_interface(cb).fifo_page_size)));
 }
 
+// In place of `tile_regs_release`. Unless it `clears`, this half of DST keeps its tiles for the next visit.
+ALWI void release(bool clears) {
+    if (clears) return tile_regs_release();
+    PACK(_llk_packer_set_math_semaphore_<p_stall::PACK>());
+    PACK(flip_packer_dest_offset_id());
+    PACK(select_packer_dest_registers<DST_SYNC_MODE>());
+}
+
 // These move a subblock between consecutive slots and a buffer, in which its rows are `row_stride` tiles apart.
 
 template <uint32_t Rows, uint32_t Cols>

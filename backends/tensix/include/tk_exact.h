@@ -21,14 +21,14 @@ constexpr float TWO_TO_23 = 8388608.0f;
 sfpi_inline void set_shared_constants() {
     sfpi::vConstFloatPrgm0 = 1.44269504f / 256;
     sfpi::vConstIntPrgm1 = 0x7f800000;
-    sfpi::vConstIntPrgm2 = 0x7f000001;
+    sfpi::vConstFloatPrgm2 = -0.076171875f;
 }
 
 sfpi_inline vFloat scaled_log2_e() { return sfpi::vConstFloatPrgm0; }
 
 sfpi_inline vInt infinity_bits() { return sfpi::vConstIntPrgm1; }
 
-sfpi_inline vInt recip_seed_bits() { return sfpi::vConstIntPrgm2; }
+sfpi_inline vFloat exp2_cubic() { return sfpi::vConstFloatPrgm2; }
 
 sfpi_inline vInt bits(vFloat x) { return as<vInt>(x); }
 

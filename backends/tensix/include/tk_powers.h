@@ -5,6 +5,8 @@
 
 #pragma once
 
+#include <initializer_list>
+
 #include "tk_quotients.h"
 
 namespace tk {
@@ -16,27 +18,21 @@ constexpr float ZEROTH_POWER = 1 + 127.0f / 256, INFINITE_POWER = 1 + 255.0f / 2
 // Moves that exponent to where a float keeps it. The sign becomes negative.
 sfpi_inline vFloat fixed_point(vFloat carried) { return as<vFloat>(bits(carried) << 8); }
 
-// These give 2^f from -(1 + f).
-constexpr float EXP2_COEFFICIENTS[] = {-0.07666015625f, -0.001953125f, -0.468994140625f, 0.456298828125f};
+// 2^f from -(1 + f), by a cubic that has no square term.
+constexpr float EXP2_LINEAR = -0.466552734375f, EXP2_CONSTANT = 0.457275390625f;
 
-template <int Sign = 1>
-sfpi_inline vFloat exp2_fraction(vFloat fraction) {
-    constexpr auto& c = EXP2_COEFFICIENTS;
-    return horner(fraction, Sign * c[0], Sign * c[1], Sign * c[2], Sign * c[3]);
-}
+sfpi_inline vFloat exp2_fraction(vFloat x) { return horner(x, mul(exp2_cubic(), x), EXP2_LINEAR, EXP2_CONSTANT); }
 
 struct Pair {
     vFloat a, b;
 };
 
 // Two at once share each constant, and each fills the other's waits.
-template <int Sign = 1>
 sfpi_inline Pair exp2_fraction(vFloat a, vFloat b) {
-    vFloat first = Sign * EXP2_COEFFICIENTS[0];
-    Pair power{first, first};
-#pragma GCC unroll 3
-    for (int n = 1; n < 4; ++n) {
-        vFloat shared = Sign * EXP2_COEFFICIENTS[n];
+    Pair power{mul(exp2_cubic(), a), mul(exp2_cubic(), b)};
+#pragma GCC unroll 2
+    for (float coefficient : {EXP2_LINEAR, EXP2_CONSTANT}) {
+        vFloat shared = coefficient;
         power.a = mad(power.a, a, shared);
         power.b = mad(power.b, b, shared);
     }
@@ -65,12 +61,15 @@ sfpi_inline Pair exp_coarse(vFloat a, vFloat b) {
 // |x| up to 88, with any NaN kept: the hardware's absolute value leaves a negative NaN below every number.
 sfpi_inline vFloat depth(vFloat x) { return smaller(sfpi::abs(sfpi::setsgn(x, 1)), 88.0f); }
 
+// The power of two, without the sign that `fixed_point` gave it.
+sfpi_inline vFloat whole_power(vFloat fixed) { return as<vFloat>(bits(fixed) & infinity_bits()); }
+
 // exp(-|x|), which needs one clamp. A NaN spoils the fraction through a product with 0.
 sfpi_inline vFloat decay(vFloat x) {
     x = depth(x);
     vFloat fixed = fixed_point(mad(x, scaled_log2_e(), -ZEROTH_POWER));
-    vFloat power = exp2_fraction<-1>(mad(x, 0.0f, sfpi::setexp(fixed, 127)));
-    return mul(power, sfpi::setman(fixed, 0));
+    vFloat power = exp2_fraction(mad(x, 0.0f, sfpi::setexp(fixed, 127)));
+    return mul(power, whole_power(fixed));
 }
 
 sfpi_inline Pair decay(vFloat a, vFloat b) {
@@ -80,8 +79,8 @@ sfpi_inline Pair decay(vFloat a, vFloat b) {
     fixed = {fixed_point(fixed.a), fixed_point(fixed.b)};
     a = mad(a, 0.0f, sfpi::setexp(fixed.a, 127));
     b = mad(b, 0.0f, sfpi::setexp(fixed.b, 127));
-    Pair power = exp2_fraction<-1>(a, b);
-    fixed = {sfpi::setman(fixed.a, 0), sfpi::setman(fixed.b, 0)};
+    Pair power = exp2_fraction(a, b);
+    fixed = {whole_power(fixed.a), whole_power(fixed.b)};
     return {mul(power.a, fixed.a), mul(power.b, fixed.b)};
 }
 

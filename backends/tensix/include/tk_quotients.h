@@ -28,7 +28,7 @@ sfpi_inline vFloat scaled(vFloat x, vInt n) {
 }
 
 // Between 1 and 1.125 times 1/x, for |x| < 2^127: subtracting the bits from a constant negates the exponent.
-sfpi_inline vFloat recip_seed(vFloat x) { return as<vFloat>(~bits(x) + recip_seed_bits()); }
+sfpi_inline vFloat recip_seed(vFloat x) { return as<vFloat>(vInt(0x7f000000) - bits(x)); }
 
 // 1/s, for s from 1 to 1.125.
 sfpi_inline vFloat recip_near_one(vFloat s) { return horner(s, 0.845703125f, -2.685546875f, 2.83984375f); }

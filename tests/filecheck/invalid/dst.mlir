@@ -110,3 +110,18 @@ dst.compute 1x1 by 1x1 {
 dst.compute 1x4 by 1x2 {
   dst.butterflies d0 radix 4
 }
+
+// -----
+// ERR: error: {{.*}}`preloaded` follows `preloads`
+dst.compute 1x4 by 1x1 preloaded {
+  dst.pack d0 -> @b[0]
+}
+
+// -----
+// ERR: error: {{.*}}`dst.unpack` overwrites a preloaded register
+dst.compute 1x2 by 1x1 preloads {
+  dst.unpack @a[0] -> d1 shared
+}
+dst.compute 1x4 by 1x2 preloaded {
+  dst.unpack @b[tc] -> d0
+}

@@ -30,6 +30,16 @@ tile.kernel @k for n150 precision default {
     tile.write %p -> @y[tr, tc] via (writer first) : !tile.block<4x4 bf16>
   }
 
+  // An operand of one tile is not unpacked again for each subblock.
+  // CHECK-LABEL: tile.program @stays
+  // CHECK: tile.group by 1x2 preloads
+  tile.program @stays grid 1x1 fidelity HiFi2 dst f32 {
+    %x = tile.read @x[tr, tc] via (reader first) : !tile.block<4x4 bf16>
+    %s = tile.read @x[0, 0] via (reader first) : !tile.block<1x1 bf16>
+    %p = tile.map mul(%x, %s) : !tile.block<4x4 bf16>, !tile.block<1x1 bf16> -> !tile.block<4x4 bf16>
+    tile.write %p -> @y[tr, tc] via (writer first) : !tile.block<4x4 bf16>
+  }
+
   // A side of 7 tiles has no good divisor, so the edge cuts its last subblock short.
   // CHECK-LABEL: tile.program @edge
   // CHECK: tile.group by 1x4
