@@ -122,6 +122,12 @@ def test_wrong_options_are_refused_at_once(load, name, options, message):
         load(name, **options)
 
 
+def test_a_scalar_s_default_does_not_overflow(tmp_path):
+    (tmp_path / "k.tk").write_text("kernel k(x: f32[5], s: f32 = 1e39) -> (y: f32[5]) { y = x * s }")
+    with pytest.raises(tkc.KernelError, match="`s` is f32, but was given 1e"):
+        tkc.load(tmp_path / "k.tk")(B)
+
+
 def test_an_array_that_would_lose_its_updates_is_refused(load):
     w = np.ones(5, np.float16)
     with pytest.raises(tkc.KernelError, match="the float16 given cannot hold f32"):

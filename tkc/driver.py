@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from tkc.arrays import as_number
 from tkc.diagnostics import KernelError, KernelWarning, Span, did_you_mean, error, quoting
 from tkc.dialects import tile
 from tkc.dialects.attributes import ScheduleAttr
@@ -98,6 +99,8 @@ def prepare(
     texts = {source.file: source.text}
     with quoting(texts):
         kernel = source.pick_kernel(options.kernel)
+        for scalar in kernel.scalars:
+            as_number(scalar.default or 0, scalar.name, scalar.span)
         dims = bind_dims(source, kernel, options.defines, shapes or {})
         module = elaborate(source, kernel, dims, options.target, options.precision)
         written = list(source.schedules)

@@ -8,13 +8,13 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tkc.cli import progress
 from tkc.cli.report import UsageError, divert_native_output
 from tkc.diagnostics import did_you_mean, error
 from tkc.formats import Precision
-from tkc.replacing import names_a_file_twice, why_unwritable
 from tkc.targets import TARGETS
 
 if TYPE_CHECKING:
@@ -82,8 +82,8 @@ def options_of(args: Namespace) -> Options:
 def compile_with_progress(job: Subject) -> Compiled:
     from tkc.driver import compile_job
 
-    progress.show("planning")
-    return compile_job(job, lambda done, _: progress.show(f"compiling, past `{done.name}`"))
+    following = dict(pairwise(each.name for each in job.passes))
+    return compile_job(job, lambda done, _: progress.show(f"compiling: {following.get(done.name, 'done')}"))
 
 
 def heading(job: Subject) -> str:
@@ -126,6 +126,8 @@ def by_name(pairs: Iterable[tuple[str, T]], option: str) -> dict[str, T]:
 
 def check_outputs(args: Namespace, paths: Sequence[str], option: str) -> None:
     """Before the work, so that a slip does not cost it."""
+    from tkc.replacing import names_a_file_twice, why_unwritable
+
     if names_a_file_twice(paths):
         raise UsageError(f"{option} would write the same file twice")
     read = filter(None, (getattr(args, name, None) for name in ("file", "schedule", "loss", "optimiser")))

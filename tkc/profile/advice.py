@@ -73,8 +73,9 @@ class Adviser:
             return 0.0
         if max(map(l1_bytes, kernel.programs)) > (job.options.l1_budget or kernel.target.l1_bytes):
             return 0.0
-        before, after = (
-            sum(self._time(each) for each in programs if stage in ("", each.symbol.data))
-            for programs in (tile.kernel_of(self._compiled.module).programs, kernel.programs)
+        pairs = zip(tile.kernel_of(self._compiled.module).programs, kernel.programs, strict=True)
+        # A tensor's place shows in no program's own ops.
+        changed = (
+            (a, b) for a, b in pairs if change.startswith("`place ") or not a.is_structurally_equivalent(b)
         )
-        return before - after
+        return sum(self._time(before) - self._time(after) for before, after in changed)
