@@ -26,6 +26,7 @@ SIGNS = {
     "functions": "tile.map exp",
     "lanes": "(?s)dst.fold.*dst.take_rows",
     "words": "(?s)direct.*flipped",
+    "specials": "(?s)flipped.*tile.map add",
     "multicast": "(?s)count 2 linked.*thread writer.*count 2 linked",
     "unlinked": "(?s)count 2\n.*thread writer.*count 2\n",
     "streams": "semaphore.increment",
@@ -76,6 +77,13 @@ def test_one_wrong_element_in_a_later_launch_is_found(name, spoil):
         return results
 
     assert re.match(r"1 of .* wrong in launch 3: y\[7, 0\] is", first_fault(executable(name).job, run, 30)[1])
+
+
+def test_a_nan_that_becomes_infinite_is_found():
+    def run(inputs):
+        return {name: np.where(np.isnan(x), np.inf, x) for name, x in on_sim("specials")(inputs).items()}
+
+    assert "is inf and should be nan" in first_fault(executable("specials").job, run, 0)[1]
 
 
 def test_a_result_left_from_the_launch_before_is_found():
@@ -130,7 +138,7 @@ def test_a_card_s_times_stand_beside_the_model_s(card, monkeypatch, tmp_path):
     monkeypatch.setattr(versions, "_CHIPS", tmp_path)
     card["time_dram"] = {"status": "ok", "measured_us": 450.0, "modelled_us": 360.0}
     text = tkc("doctor").out
-    assert re.search(r"time_dram +450 us +360 us +1\.25", text) and text.endswith("\n20 ok\n")
+    assert re.search(r"time_dram +450 us +360 us +1\.25", text) and text.endswith("\n21 ok\n")
     assert "n150, firmware unknown" in text
     monkeypatch.setenv("TT_METAL_SIMULATOR", "any")
     assert tkc("doctor", "--json").json["tests"]["time_dram"]["status"] == "skipped"
@@ -140,7 +148,7 @@ def test_a_fault_comes_with_its_workaround(card):
     card["packer_sums"] = {"status": "wrong", "fault": "3 of 96 wrong"}
     text = tkc("doctor", status=1).out
     assert "packer_sums: 3 of 96 wrong" in text and "--disable-pass l1-accumulate" in text
-    assert "19 ok, 1 wrong" in text
+    assert "20 ok, 1 wrong" in text
 
 
 def test_a_hang_ends_the_run_only_if_the_card_stays_stuck(card):

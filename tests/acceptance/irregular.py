@@ -180,7 +180,7 @@ def missing(dtype, shape, indices, expression="t[i]", pins=""):
 
     result = value(np.zeros(shape), *np.zeros((2, *indices), int)).shape
     inputs = ", ".join([typed("t", dtype, shape), typed("i", "i32", indices), typed("j", "i32", indices)])
-    output = typed("y", "i32" if dtype == "i32" else "f32", result)
+    output = typed("y", "bf16" if "bfp" in dtype else dtype, result)
     draws = {"t": integers(-(2**31), 2**31) if dtype == "i32" else integers(-7, 8)}
     draws |= dict.fromkeys("ij", partly_bad(size))
     text = f"kernel missing({inputs}) -> ({output}) {{ y = {expression} }}"
@@ -203,7 +203,7 @@ BAD_INDICES = {
     for dtype in [("bf16", "f32", "i32")[(n + m) % 3]]
 } | {
     "an axis of one": missing("f32", (1, 40), (37,)),
-    "block floats": missing("bfp8", (70, 75), (37,)),
+    "block floats": missing("bfp8", (70, 80), (37,)),
 }
 
 SIDEWAYS = {

@@ -81,10 +81,9 @@ def test_rows_are_read_as_rows():
 def test_a_bad_index_is_named_on_the_host_and_is_nan_on_a_core(where):
     case = GATHERS[f"elements from {where}"]
     inputs = case.inputs()
-    inputs["t"][:] = 1
     inputs["i"][3, 5:9] = 3000, 2**31 - 1, -3001, -(2**31)
     for run in (numpy_backend.run, numpy_backend.check_indices):
         with pytest.raises(KernelError, match=r"index 3000 at position \[3, 5\] of `i` is out of range"):
             run(case.job.module, inputs, {})
-    is_nan = ~np.isfinite(simulate(case.module, inputs, {}).outputs["y"])
+    is_nan = np.isnan(simulate(case.module, inputs, {}).outputs["y"])
     assert np.argwhere(is_nan).tolist() == [[3, 5], [3, 6], [3, 7], [3, 8]]

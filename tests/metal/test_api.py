@@ -49,7 +49,7 @@ def assert_holds(tensor, wanted):
 
 
 def test_a_bad_index_is_refused_from_the_host_and_is_nan_from_the_device(tmp_path):
-    (tmp_path / "k.tk").write_text("kernel k(t: bf16[5, 3], i: i32[4]) -> (y: f32[4, 3]) { y = t[i] }")
+    (tmp_path / "k.tk").write_text("kernel k(t: bf16[5, 3], i: i32[4]) -> (y: bf16[4, 3]) { y = t[i] }")
     look_up, t, i = tkc.load(tmp_path / "k.tk", grid=(1, 1)), X[:5, :3], np.int32([4, 5, -5, -6])
     with pytest.raises(tkc.KernelError, match=r"index 5 at position \[1\] of `i`"):
         look_up(t, i, backend="ttnn")

@@ -29,6 +29,7 @@ class SelfTest:
     workaround: str | None = None
     tolerance: float = 0.0
     """Of each element, relative to the result's largest."""
+    has_specials: bool = False
     is_timed: bool = False
     fills_grid: bool = False
     """As the timed ones do. The others' schedules pin a small grid."""
@@ -46,6 +47,7 @@ SELF_TESTS = {
     "functions": SelfTest("the SFPU's arithmetic and conditions", tolerance=1e-5),
     "lanes": SelfTest("the SFPU's reductions, broadcasts and shifts"),
     "words": SelfTest("32 bits through DST, transposed and as integers"),
+    "specials": SelfTest("NaN and infinities through DST, in bf16", has_specials=True),
     "multicast": SelfTest("linked multicasts on both NoCs", "--disable-pass multicast"),
     "unlinked": SelfTest("unlinked multicasts on both NoCs", "`linked x = true` in the schedule"),
     "streams": SelfTest("writes and semaphores from core to core", "`spill x` in the schedule"),
@@ -69,14 +71,16 @@ def first_fault(
     job: Job, run: Callable[[Mapping[str, Array]], Mapping[str, Array]], seconds: float
 ) -> tuple[int, str | None]:
     """The launches made, and what was wrong. A race may be rare, so it goes on for `seconds`, on new data."""
-    tolerance, launches, deadline = SELF_TESTS[job.kernel.name].tolerance, 0, math.inf
+    test, launches, deadline = SELF_TESTS[job.kernel.name], 0, math.inf
     while launches < 2 or time.monotonic() < deadline:
         launches += 1
         inputs = _inputs(job, np.random.default_rng(launches))
+        for array in inputs.values() if test.has_specials else ():
+            array[array == 3], array[array == -3], array[array == 2] = np.inf, -np.inf, np.nan
         results = run(inputs)
         for name, wanted in numpy_backend.run(job.module, inputs, {}).items():
-            gaps = np.abs(results[name].astype(np.float64) - wanted)
-            if (is_wrong := ~(gaps <= tolerance * np.abs(wanted).max())).any():
+            slack = test.tolerance and test.tolerance * np.abs(wanted).max()
+            if (is_wrong := ~np.isclose(results[name], wanted, 0, slack, equal_nan=True)).any():
                 place: list[int] = np.argwhere(is_wrong)[0].tolist()
                 example = f"{name}{place} is {results[name][*place]:.9g} and should be {wanted[*place]:.9g}"
                 return (

@@ -11,6 +11,7 @@ from tkc.backends.timing.run import ProgramTiming
 from tkc.diagnostics import KernelError, Span
 from tkc.dialects import tile
 from tkc.dialects.attributes import PrecisionAttr, ScheduleAttr
+from tkc.dialects.text import print_ir
 from tkc.driver import Compiled, Job, run_passes
 from tkc.formats import Precision
 from tkc.passes.base import schedule_of
@@ -75,7 +76,5 @@ class Adviser:
             return 0.0
         pairs = zip(tile.kernel_of(self._compiled.module).programs, kernel.programs, strict=True)
         # A tensor's place shows in no program's own ops.
-        changed = (
-            (a, b) for a, b in pairs if change.startswith("`place ") or not a.is_structurally_equivalent(b)
-        )
+        changed = ((a, b) for a, b in pairs if change.startswith("`place ") or print_ir(a) != print_ir(b))
         return sum(self._time(before) - self._time(after) for before, after in changed)
