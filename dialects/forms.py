@@ -133,6 +133,19 @@ class Function:
         with np.errstate(all="ignore"):
             return bool(np.isnan(self.meaning(*corners[np.isnan(corners).any(axis=1)].T)).all())
 
+    @cached_property
+    def is_partial(self) -> bool:
+        """Whether some ordinary numbers are outside its domain."""
+        if DType.I32 in self.operands:
+            return False
+        with np.errstate(all="ignore"):
+            return not np.isfinite(self.meaning(*np.meshgrid(*[[-1.5, 0, 1.5]] * len(self.operands)))).all()
+
+    @cached_property
+    def is_positive(self) -> bool:
+        """Whether it is above 0 for every number, underflow apart."""
+        return self.operands == (DType.F32,) and bool((self.meaning(np.arange(-8.0, 9)) > 0).all())
+
     def image(self, *operands: Range, are_same: bool = False) -> Range:
         """What any of its routines can give. `are_same` if all operands are one value."""
         points = [np.array(each.points(self.turns)) for each in operands]

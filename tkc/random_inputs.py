@@ -36,7 +36,6 @@ _SMALL_INTEGERS = 16
 
 _COPIES = {"copy", "icopy", "round_bf16", "to_float"}
 _KEEP_POSITIVE = _COPIES | {"add", "mul", "div", "iadd", "imul", "relu", "tanh"}
-_PARTIAL = {"sqrt", "rsqrt", "log", "log1p", "pow", "div", "recip"}
 _COMPARISONS = {prefix + name for prefix in ("", "i") for name in ("lt", "le", "gt", "ge", "eq", "ne")}
 
 
@@ -211,5 +210,5 @@ def _divisors(kernel: tile.KernelOp) -> Iterator[str]:
 
 def _suspects(kernel: tile.KernelOp) -> set[str]:
     """The inputs that reach a function with a limited domain. Any scalar may, inside a formula."""
-    operands = [value for op in _maps(kernel, _PARTIAL) for value in op.inputs]
+    operands = [value for op in ops_in(kernel, tile.MapOp) if op.function.is_partial for value in op.inputs]
     return {name for value in operands for name in _loaded(_origins(value))} | kernel.parameters.keys()

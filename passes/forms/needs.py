@@ -35,8 +35,12 @@ class Need(Flag):
     """Something on the way may magnify its error."""
     DECIDED = auto()
     """Its last bit may tip a comparison, a `floor` or an `i32`."""
+    NEAR_ZERO = auto()
+    """A result can tell it from 0, however small it is. None can behind an `exp`."""
+    CANCELLED = auto()
+    """Its last bit may be all that is left in a result, as in `x / 41 - 1`."""
 
-    ACCURACY = WIDE | BEHIND_WIDE | MAGNIFIED | DECIDED
+    ACCURACY = WIDE | BEHIND_WIDE | MAGNIFIED | DECIDED | CANCELLED
 
 
 class Needs:
@@ -92,18 +96,22 @@ class Needs:
     def _of_operand(self, op: Operation, n: int, need: Need) -> Need:
         match op:
             case tile.MapOp() if op.function.name == "round_bf16":
-                return need & ~(Need.WIDE | Need.MAGNIFIED)
+                return need & ~(Need.WIDE | Need.MAGNIFIED | Need.CANCELLED)
             case tile.MapOp():
+                if op.function.is_partial:
+                    need |= Need.NEAR_ZERO
+                elif op.function.is_positive and Need.CANCELLED not in need:
+                    need &= ~Need.NEAR_ZERO
                 return _through(self._use(op, n), need if op.function.is_arithmetic else need & ~Need.DECIDED)
             case tile.ReduceOp():
                 return need if FORMS[op.function.data].function.selects else need & ~Need.STORED
             case tile.MatmulOp():
                 pieces = self.pieces(op)
                 if pieces == (1, 1):
-                    return need & (Need.WIDE | Need.BEHIND_WIDE)
-                return need & (Need.ACCURACY if pieces else ~Need.STORED)
+                    return need & (Need.WIDE | Need.BEHIND_WIDE | Need.NEAR_ZERO)
+                return need & (Need.ACCURACY | Need.NEAR_ZERO if pieces else ~Need.STORED)
             case tile.ConvertOp():
-                return need & Need.BEHIND_WIDE
+                return need & (Need.BEHIND_WIDE | Need.NEAR_ZERO)
             case tile.GatherOp() if n > 0:
                 return _through(Use.DECIDES, need)
             case _:
@@ -121,7 +129,8 @@ class Needs:
 def _shown_by(dtype: DType) -> Need:
     if dtype.is_block_float:
         return Need.NOTHING
-    return Need.NAN | Need.STORED | (Need.WIDE | Need.BEHIND_WIDE if dtype.is_32_bit else Need.NOTHING)
+    wide = Need.WIDE | Need.BEHIND_WIDE if dtype.is_32_bit else Need.NOTHING
+    return Need.NAN | Need.STORED | Need.NEAR_ZERO | wide
 
 
 def _through(use: Use, need: Need) -> Need:
@@ -131,9 +140,10 @@ def _through(use: Use, need: Need) -> Need:
         case Use.SCALES:
             return need & ~Need.STORED
         case Use.MAGNIFIES:
-            return need & ~Need.STORED | Need.MAGNIFIED
+            cancelled = Need.CANCELLED if Need.NEAR_ZERO in need else Need.NOTHING
+            return need & ~Need.STORED | Need.MAGNIFIED | cancelled
         case Use.DECIDES:
-            return need & ~Need.STORED | Need.MAGNIFIED | Need.DECIDED | Need.NAN
+            return _through(Use.MAGNIFIES, need | Need.NEAR_ZERO) | Need.DECIDED | Need.NAN
 
 
 def is_nan_hidden(extreme: tile.ReduceOp, facts: Mapping[SSAValue, Facts]) -> bool:

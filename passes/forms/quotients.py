@@ -94,7 +94,7 @@ def _by_reciprocal(op: tile.MapOp, need: Need, operands: list[Facts], before: _B
             a, b = before.map("mul", a, scale, dims=dims), before.map("mul", b, scale)
         inverse = before.map("recip", b)
         # A whole number divided by its factor is whole again only if the product is put right.
-        shows = Need.WIDE in need or (Need.MAGNIFIED in need and not operands[0].is_approximate)
+        shows = Need.WIDE in need or (Need.CANCELLED in need and not operands[0].is_approximate)
         function, inputs = ("quotient", [a, b, inverse]) if shows else ("mul", [a, inverse])
         remark(op, f"the divisor of `{label_of(op)}` is inverted once")
     else:

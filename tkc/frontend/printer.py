@@ -195,7 +195,7 @@ class _Body:
                     if str(form) == "0.0"
                     else _call("full", listed(x.dims), form)
                 )
-            case "iota" | "hadamard":
+            case _ if isinstance(x.op, tile.GeneratorOp):
                 return _call("arange" if word == "iota" else word, x.dims[0].number)
             case "to_float":
                 return operands[0]

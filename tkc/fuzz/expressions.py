@@ -11,11 +11,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from tkc.dialects.functions import FUNCTIONS
 from tkc.dialects.numbers import Kind
 from tkc.formats import DType
+from tkc.frontend.builtins import BUILTINS
 from tkc.fuzz.builder import Block, Builder, Shape, Variable, fits, whole_shape
 
-_FUNCTIONS = ("relu", "exp", "abs", "floor", "tanh", "erf", "sin", "cos", "sigmoid", "silu", "gelu")
+_UNARY = [row for name, row in FUNCTIONS.items() if name in BUILTINS and len(row.operands) == 1]
 _TESTS = ("<", "<=", ">", ">=", "==", "!=")
 
 # In a form, F is a float, I an i32, M a mask, P a positive float and C a positive scalar. The first has the
@@ -23,8 +25,7 @@ _TESTS = ("<", "<=", ">", ">=", "==", "!=")
 _FORMS: dict[Kind, list[str]] = {
     Kind.FLOAT: [
         *["{F} + {F}", "{F} * {F}", "{F} - {F}"] * 4,
-        *(f"{name}({{F}})" for name in _FUNCTIONS),
-        *(f"{name}({{P}})" for name in ("log", "log1p", "sqrt", "rsqrt")),
+        *(row.name + ("({P})" if row.is_partial else "({F})") for row in _UNARY),
         *("-{F}", "{F} + {=}", "{F} * {=}", "{F} / {P}", "{C} / {P}", "1 / {P}", "{F} / {C}", "{C} - {F}"),
         *("{F} * {C} + {F}", "{F} ** 2", "{F} ** 3", "{P} ** -2", "{P} ** 0.5", "{P} ** {C}", "2 ** {F}"),
         *("maximum({F}, {F})", "minimum({F}, {F})", "where({M}, {F}, {F})", "where({M}, {C}, {F})"),

@@ -9,11 +9,11 @@
 
 namespace tk::formula {
 
-using std::abs, std::cos, std::erf, std::exp, std::floor, std::log, std::log1p, std::pow, std::sin, std::sqrt, std::tanh;
+using namespace std;
 
 inline double maximum(double a, double b) { return std::isnan(b) ? b : std::max(a, b); }
 inline double minimum(double a, double b) { return std::isnan(b) ? b : std::min(a, b); }
-inline double rsqrt(double x) { return 1 / sqrt(x); }
+inline double rsqrt(double x) { return 1 / std::sqrt(x); }
 inline double sigmoid(double x) { return 1 / (1 + exp(-x)); }
 inline double silu(double x) { return maximum(x, -1000) * sigmoid(x); }
 inline double gelu(double x) { return maximum(x, -64) * std::erfc(-x / sqrt(2.0)) / 2; }
