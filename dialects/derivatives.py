@@ -15,7 +15,11 @@ if TYPE_CHECKING:
 
 Apply = Callable[..., "Value"]
 Gradients = Sequence["Value | None"]
-Derivative = Callable[..., Gradients]
+Derivative = (
+    Callable[[Apply, "Value", "Value", "Value"], Gradients]
+    | Callable[[Apply, "Value", "Value", "Value", "Value"], Gradients]
+    | Callable[[Apply, "Value", "Value", "Value", "Value", "Value"], Gradients]
+)
 
 
 def flat(f: Apply, g: Value, y: Value, *operands: Value) -> Gradients:

@@ -11,9 +11,8 @@ from typing import NamedTuple
 from xdsl.ir import Operation
 
 from tkc.dialects import tile
+from tkc.dialects.numbers import COMPARISONS
 from tkc.passes.base import producer
-
-_COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne"})
 
 
 class Ties(NamedTuple):
@@ -28,25 +27,21 @@ def ties_of(kernel: tile.KernelOp) -> Ties:
     extremes = dict(origins)
     compared: frozenset[Operation] = frozenset()
     for op in kernel.body.walk():
-        if not _is_exact(op):
+        if not (isinstance(op, tile.MathOp) and op.is_exact and op.operands):
             origins[op], extremes[op] = frozenset([op]), frozenset()
             continue
         operands = [producer(value) for value in op.operands]
         origins[op] = frozenset[Operation]().union(*(origins[each] for each in operands))
         inherited = frozenset[Operation]().union(*(extremes[each] for each in operands))
-        extremes[op] = origins[op] if isinstance(op, tile.ReduceOp) else inherited
-        if isinstance(op, tile.MapOp) and op.function.name in _COMPARISONS:
+        extremes[op] = origins[op] if op.reduced else inherited
+        if isinstance(op, tile.MapOp) and op.function.name in COMPARISONS:
             a, b = operands
             compared |= extremes[a] & origins[b] | extremes[b] & origins[a]
     return Ties(
-        frozenset(op for op in compared if isinstance(op, tile.MapOp | tile.MatmulOp | tile.ReduceOp)),
+        frozenset(
+            op
+            for op in compared
+            if isinstance(op, tile.MathOp) and (op.reduced or isinstance(op, tile.MapOp))
+        ),
         frozenset(op for op in kernel.body.ops if op not in compared and origins[op] & compared),
     )
-
-
-def _is_exact(op: Operation) -> bool:
-    if isinstance(op, tile.MapOp):
-        return op.function.is_exact
-    if isinstance(op, tile.ReduceOp):
-        return op.function.data != "add"
-    return isinstance(op, tile.ViewOp | tile.InsertOp | tile.GatherOp)

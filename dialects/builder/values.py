@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from types import EllipsisType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from xdsl.ir import Operation, OpResult, SSAValue
 
@@ -23,8 +23,11 @@ Dims = tuple[Dim, ...]
 UNIT = Dim(1)
 
 
-def _operator(function: str, order: int = 1) -> Callable[[Value, Operand], Value]:
-    return lambda self, other: self.builder.map(function, *(self, other)[::order])
+def _operator(function: str, order: int = 1) -> Callable[..., Value]:
+    def apply(self: Any, *others: Operand) -> Value:
+        return self.builder.map(function, *(self, *others)[::order])
+
+    return apply
 
 
 @dataclass(frozen=True)
@@ -39,10 +42,7 @@ class Value:
     __mul__, __rmul__ = _operator("mul"), _operator("mul", -1)
     __truediv__, __rtruediv__ = _operator("div"), _operator("div", -1)
     __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
-    __pow__, __and__ = _operator("pow"), _operator("and")
-
-    def __neg__(self) -> Value:
-        return self.builder.map("neg", self)
+    __pow__, __and__, __neg__ = _operator("pow"), _operator("and"), _operator("neg")
 
     def name(self, variable: str, depth: float) -> None:
         """The first name stays, unless this one is nearer the kernel. A loop's results have none."""

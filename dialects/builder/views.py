@@ -13,7 +13,6 @@ from tkc.dialects.builder.values import UNIT, Argument, Block, Dims, Numeric, Po
 from tkc.dialects.index import Expr, along, axis, delinearise, linearise
 from tkc.dialects.numbers import Kind, Number, apply
 from tkc.dialects.records import Dim, Tensor
-from tkc.formats import TILE, DType
 
 
 def same_shape(a: Dims, b: Dims) -> bool:
@@ -88,12 +87,6 @@ class Views(Emitter):
 
     def iota(self, value: Expr, dims: Dims = ()) -> Value:
         return self.add(tile.IotaOp(value, TensorType(typed(dims, Kind.INT))), "iota")
-
-    def hadamard(self, dim: Dim) -> Value:
-        """The op makes a tile at least, and each smaller matrix is a corner of that."""
-        side = dim if dim.size >= TILE else self.dim(Number(TILE), 0)
-        matrix = self.add(tile.HadamardOp(typed((side, side), Kind.FLOAT, DType.BF16)), "hadamard")
-        return matrix if side is dim else self.view(matrix, [along(0), along(1)], (dim, dim), "hadamard")
 
     def view(
         self, x: Value, index: Sequence[Expr], dims: Dims, what: str = "view", form: object = None

@@ -30,7 +30,7 @@ from tkc.dialects.attributes import (
     WordAttr,
 )
 from tkc.dialects.base import Op, dtype_of, flag, require, tensor_of
-from tkc.dialects.functions import REDUCERS
+from tkc.dialects.functions import FORMS, REDUCERS
 from tkc.dialects.index import Expr, along, lookup, stop_of
 from tkc.dialects.records import Access, Dim, Tensor
 from tkc.dialects.tile.structure import yielded
@@ -227,7 +227,7 @@ class ReduceOp(MathOp):
 
     @property
     def is_exact(self) -> bool:
-        return self.reducer != "add"
+        return FORMS[self.reducer].function.is_exact
 
     def derivative(self, b: Builder, g: Value, n: int) -> Value:
         if not self.selected:
@@ -270,7 +270,7 @@ class GatherOp(MoveOp):
         return [table, *(aligned(tensor_of(index).dims, self.index_rank) for index in self.indices)]
 
     def derivative(self, b: Builder, g: Value, n: int) -> Value:
-        help = "leave it out with `--wrt`, or multiply it by a one-hot mask: `arange(T) == indices[:, None]`"
+        help = "multiply the table by a one-hot mask, such as `arange(T) == indices[:, None]`"
         raise b.error("a gather's table cannot be differentiated yet", help)
 
     def verify_(self) -> None:

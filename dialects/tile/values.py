@@ -202,7 +202,7 @@ class MapOp(MathOp):
 
     @property
     def is_exact(self) -> bool:
-        return not self.routine.error
+        return self.function.is_exact
 
     def derivative(self, b: Builder, g: Value, n: int) -> Value | None:
         # The slope goes inside the `where`s around `g`, so that a NaN which they drop stays dropped.

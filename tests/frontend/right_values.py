@@ -69,6 +69,7 @@ WHOLE = {
         "y = where(m > 0, 16777216, 0) + 1 + (m > 0) * 4097 * 4097",
         M * (16777216 + 4097**2) + 1,
     ),
+    "a large literal": ("y = where(m > 0, 16777217, 0)", M * 16777217),
     "a sum of them": ("c = sum(where(m > 0, 16777215, 2)); y = c + (c == 83886083)", np.full(9, 83886084)),
     "a product of them": ("c = full([9, 9], 4097); y = (c @ c)[0]", np.full(9, 9 * 4097**2)),
     "carried": (

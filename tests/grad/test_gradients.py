@@ -112,6 +112,7 @@ BODIES = [
     "t = x * 1; t[:, ::2] = pos[:, ::2]; t[:, 1::2] = t[:, 1::2] * col; t[0] = t[1]; t[-1] = t[0] * t[-1]",
     "t = sum(x[:, :2]) * sum(x[:, 2:]) * sum(x[:, 1:3]) * sum(x[0]) * sum(x[-1]) * sum(x[1, None, 1::2])",
     "t = sum(row[:N // 2]) * sum(row[2:]) + sum(pos[:, ::2]) * sum(pos[:, 2::2]) + col[1] * col[-1]",
+    "t = x[:, :2] @ hadamard(2)",
     "t = full([B, M, N], col) * full([N], alpha) * arange(N)",
     "t = arange(K)[at] * x.mT + (arange(K) * 1.0)[None, at[:, None]].mT",
     "t = layernorm(x, row, col, 0.1) * softmax(x) + rmsnorm(x=x, gamma=row, eps=alpha)",

@@ -120,6 +120,7 @@ def _summary(findings: Findings, saved: list[Path], backend: str, seconds: float
         "passed": len(tolerances),
         "on_device": findings.on_device,
         "after_every_pass": findings.after_every_pass,
+        "gradients": sum(each.has_gradients for each in findings.passed),
         "too_large_for_l1": len(findings.passed) - len(tolerances),
         "median_tolerance": statistics.median(tolerances or [0]),
         "loose": sum(tolerance > LOOSE for tolerance in tolerances),
@@ -132,6 +133,7 @@ def _summary(findings: Findings, saved: list[Path], backend: str, seconds: float
         * (backend == "ttnn"),
         f"tolerance: {data['median_tolerance']:.1e} of a result's size at the median, "
         f"and over a hundredth for {data['loose']:,}",
+        f"gradients checked against finite differences: {plural(int(data['gradients']), 'kernel')}",
         f"random schedules too large for L1: {data['too_large_for_l1']:,}",
         *(f"FAILED {each['file']}: {each['step']}: {each['summary']}" for each in failures),
     ]

@@ -6,14 +6,15 @@ import inspect
 from collections.abc import Callable
 from functools import cache, reduce
 
+from tkc.dialects import tile
 from tkc.dialects.builder import Builder
 from tkc.dialects.builder.values import Argument, Block, Dims, Numeric, describe, dims_of, show, whole
 from tkc.dialects.builder.views import fits
 from tkc.dialects.functions import FUNCTIONS
 from tkc.dialects.index import along
 from tkc.dialects.numbers import ONE, SYMBOLS, ZERO, Kind, Number
-from tkc.dialects.records import Dim
-from tkc.formats import DType
+from tkc.dialects.records import Dim, Tensor
+from tkc.formats import TILE, DType
 
 _FALSE = Number(False)
 
@@ -105,7 +106,10 @@ def _hadamard(b: Builder, n: Argument) -> Argument:
     (dim,) = _shape(b, (n,))
     if dim.is_block or dim.size.bit_count() != 1:
         raise b.error(f"`hadamard` takes a power of two, not {describe(n)}")
-    return b.hadamard(dim)
+    # The op makes a tile at least, and each smaller matrix is a corner of that.
+    side, form = dim if dim.size >= TILE else b.dim(Number(TILE), 0), (dim.number,)
+    matrix = b.add(tile.HadamardOp(Tensor(DType.BF16, (side, side))), "hadamard", form)
+    return matrix if side is dim else b.view(matrix, [along(0), along(1)], (dim, dim), "hadamard", form)
 
 
 def _listed(value: Argument) -> tuple[Argument, ...]:

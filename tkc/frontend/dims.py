@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
@@ -14,7 +13,7 @@ from tkc.frontend import syntax as s
 
 Shapes = Mapping[str, tuple[int, ...]]
 _Equation = tuple[s.Expression, int]
-_OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv}
+_METHODS = {"+": "__add__", "-": "__sub__", "*": "__mul__", "//": "__floordiv__"}
 N = TypeVar("N", int, Number)
 
 
@@ -87,7 +86,7 @@ def size_of(size: s.Expression, dims: Mapping[str, N], literal: Callable[[int], 
         operand = size_of(link.rhs, dims, literal)
         if link.operator == "//" and int(operand) == 0:
             raise error("division by zero", link.span)
-        value = _OPERATORS[link.operator](value, operand)
+        value = getattr(value, _METHODS[link.operator])(operand)
         if abs(int(value)) >= 2**63:
             raise error(f"this size is past the limit of {MAX_SIZE}", link.span)
     return value

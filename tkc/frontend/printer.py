@@ -10,7 +10,7 @@ from tkc.dialects.base import Names
 from tkc.dialects.builder import Builder, Value
 from tkc.dialects.builder.indexing import expanded
 from tkc.dialects.builder.values import ALL, Argument, Cut
-from tkc.dialects.numbers import COMPARISONS, SYMBOLS, ZERO, Kind
+from tkc.dialects.numbers import COMPARISONS, LOGIC, SYMBOLS, ZERO, Kind
 from tkc.dialects.records import Dim, Role
 from tkc.formats import DType
 from tkc.frontend.scope import CONSTANTS, MARKERS
@@ -22,9 +22,11 @@ _LONGEST_WORD = 20
 
 _UNARY, _POWER, _ATOM = 5, 6, 7
 _PRECEDENCE = {"|": 1, "&": 2, "+": 3, "-": 3, "*": 4, "/": 4, "@": 4, "**": _POWER}
-_NOUNS = {"add": "sum", "sub": "difference", "mul": "product", "matmul": "product", "div": "ratio"}
-_NOUNS |= {"pow": "power", "neg": "negated", "where": "selected", "gather": "gathered", "insert": "parts"}
-_NOUNS |= dict.fromkeys((*COMPARISONS, "and", "or", "not"), "mask")
+_NOUNS = (
+    {"add": "sum", "sub": "difference", "mul": "product", "matmul": "product", "div": "ratio", "pow": "power"}
+    | {"neg": "negated", "where": "selected", "gather": "gathered", "insert": "parts"}
+    | dict.fromkeys((*COMPARISONS, *LOGIC), "mask")
+)
 
 
 class _Text(NamedTuple):
@@ -185,18 +187,14 @@ class _Body:
         words = [each.text for each in operands]
         match word:
             case "constant" if not x.dims:
-                return _Text(
-                    str(form),
-                    _ATOM if str(form) == form.factor else _UNARY if not form.terms and form.value < 0 else 0,
-                )
+                is_negative = not form.terms and form.value < 0
+                return _Text(str(form), _ATOM if str(form) == form.factor else _UNARY * is_negative)
+            case "constant" if str(form) == "0.0":
+                return _call("zeros", listed(x.dims))
             case "constant":
-                return (
-                    _call("zeros", listed(x.dims))
-                    if str(form) == "0.0"
-                    else _call("full", listed(x.dims), form)
-                )
-            case _ if isinstance(x.op, tile.GeneratorOp):
-                return _call("arange" if word == "iota" else word, x.dims[0].number)
+                return _call("full", listed(x.dims), form)
+            case "iota":
+                return _call("arange", x.dims[0].number)
             case "to_float":
                 return operands[0]
             case "convert" if x.type.dtype is DType.F32 and x.operands[0].kind is Kind.FLOAT:
@@ -226,11 +224,11 @@ class _Body:
             case "full":
                 return _call(word, listed(x.dims), *words)
             case _ if isinstance(x.op, tile.ReduceOp):
-                axes = x.op.axes.data
-                axis = listed(axes) if len(axes) > 1 else -1 if axes[0] == rank - 1 else axes[0]
+                axes = list(x.op.axes.data)
+                axis = -1 if axes == [rank - 1] else axes[0] if len(axes) == 1 else axes
                 return _call(word, *words, *[f"axis={axis}"] * (len(axes) < rank), "keepdims=true")
             case _:
-                return _call(word, *words)
+                return _call(word, *(form or words))
 
 
 def _is_private(view: Value, user: Value) -> bool:

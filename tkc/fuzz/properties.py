@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,7 @@ from tkc.dialects.tile import kernel_of
 from tkc.driver import Job, compile_job
 from tkc.fuzz.bounded import error_of, outside, value_of
 from tkc.fuzz.case import Case, Data
+from tkc.fuzz.gradients import wrong_gradients
 from tkc.fuzz.oracle import expected
 from tkc.passes.levels import is_device_code
 from tkc.rounding import Array
@@ -49,6 +50,8 @@ class Passed:
     was_refused: bool = False
     """Whether the case's own schedule was too large for L1."""
     ran_on_device: bool = False
+    has_gradients: bool = False
+    """Whether it could be differentiated, and had a slope to compare with."""
 
 
 def check(
@@ -56,9 +59,9 @@ def check(
 ) -> Passed:
     """Raises Failure. With `every_pass` the IR is also printed, parsed and run after each pass, and the plan
     is timed and given back. A kernel of more than `most_programs` is not launched."""
-    trial = _Trial(case, every_pass)
+    checks = _Checks(case, every_pass)
     try:
-        return trial.run(launch, most_programs)
+        return checks.run(launch, most_programs)
     except Failure:
         raise
     except KernelError as refusal:
@@ -66,12 +69,12 @@ def check(
         is_too_large = "bytes of L1" in message or "would not fit on a core" in str(refusal)
         if is_too_large and case.has_schedule:
             return Passed(0, was_refused=True)
-        raise Failure(trial.step, message, str(refusal)) from refusal
+        raise Failure(checks.step, message, str(refusal)) from refusal
     except Exception as crash:
         crash = crash.__cause__ or crash
         frame = traceback.extract_tb(crash.__traceback__)[-1]
         summary = f"{type(crash).__name__} in {Path(frame.filename).name}, {frame.name}"
-        raise Failure(trial.step, summary, "".join(traceback.format_exception(crash, limit=-6))) from crash
+        raise Failure(checks.step, summary, "".join(traceback.format_exception(crash, limit=-6))) from crash
 
 
 class _Sample:
@@ -85,7 +88,7 @@ class _Sample:
         """What the last pass gave, if that was device code."""
 
 
-class _Trial:
+class _Checks:
     def __init__(self, case: Case, every_pass: bool) -> None:
         self.case, self.every_pass = case, every_pass
         self.step, self.printed = "front end", ""
@@ -118,12 +121,16 @@ class _Trial:
             again = self.case.scheduled(compiled.schedule).prepare()
             if emit(compile_job(again).module) != files:
                 raise Failure(self.step, "the C++ changed")
+        self.step = "gradients"
+        if faults := wrong_gradients(job, *first.data):
+            raise Failure(self.step, "a gradient is wrong", "\n".join(faults))
+        passed = Passed(tolerance, has_gradients=faults is not None)
         if launch is None or len(kernel_of(module).programs) > most_programs:
-            return Passed(tolerance)
+            return passed
         self.step = "ttnn"
         for sample in self.samples:
             self.compare(launch(self.case, module, *sample.data), sample)
-        return Passed(tolerance, ran_on_device=True)
+        return replace(passed, ran_on_device=True)
 
     def after(self, done: ModulePass, module: ModuleOp) -> None:
         self.examine(done.name, module)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import reduce
 
-from tkc.diagnostics import error
+from tkc.diagnostics import KernelError, error
 from tkc.dialects import tile
 from tkc.dialects.base import ops_in
 from tkc.dialects.builder import Builder, Value
@@ -42,8 +43,20 @@ def sweep(b: Builder, seeds: Mapping[str, Value], wrt: Collection[str]) -> dict[
             g = gradients[x] = reduce(accumulate, shares[x])
             g.name(b.owner, 0 if x.written.variable else math.inf)
             for operand in dict.fromkeys(each for each in reversed(x.operands) if each in active):
-                assert isinstance(x.op, tile.MathOp)
-                parts = [x.op.derivative(b, g, n) for n, each in enumerate(x.operands) if each == operand]
-                if parts := [part for part in parts if part is not None]:
+                if parts := _shares(x, g, operand, wrt):
                     shares[operand].insert(0, reduce(accumulate, parts))
     return {name: gradients.get(inputs[name]) or b.tensor(0.0) for name in wrt}
+
+
+def _shares(x: Value, g: Value, operand: Value, wrt: Collection[str]) -> list[Value]:
+    """What `operand` gets from each place in which `x` uses it."""
+    assert isinstance(x.op, tile.MathOp)
+    b = x.builder
+    try:
+        parts = [x.op.derivative(b, g, n) for n, each in enumerate(x.operands) if each == operand]
+    except KernelError as failure:
+        (fault,), sources = failure.diagnostics, b.behind([operand])
+        others = [name for name in wrt if b.inputs[name] not in sources]
+        help = f"leave it out with `--wrt {','.join(others)}`, or {fault.help}" if others else fault.help
+        raise KernelError(replace(fault, help=help)) from None
+    return [part for part in parts if part is not None]
