@@ -134,6 +134,10 @@ def _verify_names(op: Op, variables: frozenset[str], symbols: _Symbols) -> None:
     require(not op.inner_variables() & variables, "a loop around this one has the same variable")
     if isinstance(op, tile.ScalarOp):
         verify_scalar(op.formula.data)
+    if isinstance(op, tile.LaunchOp):
+        for access in accesses_of(op):
+            find("tensor", access.symbol)
+        return
     on_tensor = op.tensor.data if isinstance(op, noc.TransferOp | noc.GatherOp) else None
     for access in accesses_of(op):
         if access is on_tensor or op.dialect_name() == "tile":

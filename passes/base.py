@@ -121,7 +121,7 @@ def is_only_multiplied(value: SSAValue) -> bool:
     )
 
 
-def tensors_of(stage: tile.StageOp) -> list[str]:
+def tensors_of(stage: Operation) -> list[str]:
     """Those that it loads or stores."""
     loaded = [op.tensor.data for op in ops_in(stage, tile.LoadOp)]
     return list(dict.fromkeys(loaded + [op.destination.data.symbol for op in ops_in(stage, tile.StoreOp)]))

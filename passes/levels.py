@@ -60,7 +60,9 @@ def _passes_done(module: ModuleOp) -> list[str]:
 
 def _is_all_programs(module: ModuleOp) -> bool:
     ops = tile.kernel_of(module).body.ops
-    return all(isinstance(op, tile.TensorOp | tile.ParameterOp | tile.ProgramOp) for op in ops)
+    return all(
+        isinstance(op, tile.TensorOp | tile.ParameterOp | tile.ProgramOp | tile.LaunchOp) for op in ops
+    )
 
 
 def _last_pass(module: ModuleOp) -> str | None:

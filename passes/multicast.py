@@ -8,11 +8,11 @@ from xdsl.ir import Operation
 
 from tkc.dialects import cb, noc, semaphore, tile
 from tkc.dialects.attributes import CountAttr
-from tkc.dialects.base import Op, enclosing, ops_in, variables_of
+from tkc.dialects.base import Names, Op, enclosing, ops_in, variables_of
 from tkc.dialects.index import CORE_X, CORE_Y, TILE_COL, TILE_ROW, Condition, Expr, linearise
 from tkc.dialects.records import Access, Route
 from tkc.formats import ceil_div
-from tkc.passes.base import ProgramPass, block_around, fresh_name, remark
+from tkc.passes.base import ProgramPass, block_around, remark
 from tkc.passes.bufferize import finish_with
 from tkc.placement import Sender
 
@@ -123,7 +123,7 @@ def _turn(read: noc.ReadOp, route: Route, group_number: Expr, extents: list[int]
 def _share(program: tile.ProgramOp, read: noc.ReadOp, route: Route, group: _Group) -> None:
     thread, tiles = tile.thread_of(read), read.shape.data.tiles
     ready, sent = (_semaphore(program, f"{thread}_{group.name}_{word}") for word in ("ready", "sent"))
-    counter = fresh_name("part", tile.ranges_at(read))
+    counter = Names(tile.ranges_at(read)).fresh("part")
     window = Access(read.window.data.symbol, (Expr.of(counter if tiles > 1 else 0),))
 
     def for_each_tile(ops: list[Op]) -> list[Operation]:

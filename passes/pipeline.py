@@ -3,21 +3,43 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import takewhile
 
 from xdsl.passes import ModulePass
 
+from tkc.dialects import tile
+from tkc.dialects.attributes import ScheduleAttr
 from tkc.passes.allocate import Allocate
+from tkc.passes.assign_dst import AssignDst
+from tkc.passes.base import KernelPass, ProgramPass
+from tkc.passes.batch_multicast import BatchMulticast
+from tkc.passes.bufferize import Bufferize
+from tkc.passes.bypass_dst import BypassDst
 from tkc.passes.check import Check
+from tkc.passes.defer_scales import DeferScales
+from tkc.passes.double_buffer import DoubleBuffer
 from tkc.passes.forms import ChooseForms
+from tkc.passes.fuse_loops import FuseLoops
+from tkc.passes.insert_copies import InsertCopies
 from tkc.passes.insert_inits import InsertInits
-from tkc.passes.lowering import TO_DEVICE
+from tkc.passes.l1_accumulate import L1Accumulate
+from tkc.passes.mask_positions import MaskPositions
+from tkc.passes.multicast import Multicast
+from tkc.passes.overlap_streams import OverlapStreams
 from tkc.passes.partition import Partition
-from tkc.passes.plan import Plan
+from tkc.passes.plan import best_schedule, best_schedules
+from tkc.passes.plan.streaming import Ranked
+from tkc.passes.plan.trial import Lowering
+from tkc.passes.precision import ChoosePrecision
+from tkc.passes.share_buffers import ShareBuffers
 from tkc.passes.simplify_loops import SimplifyLoops
 from tkc.passes.split_reductions import SplitReductions
 from tkc.passes.split_threads import SplitThreads
 from tkc.passes.streams import JoinStreams
 from tkc.passes.tile import Tile
+from tkc.passes.unroll_sums import UnrollSums
+from tkc.passes.write_strips import WriteStrips
 
 OPTIONAL = (
     "multicast",
@@ -34,20 +56,68 @@ OPTIONAL = (
 
 def pipeline(disabled: Collection[str] = (), l1_budget: int | None = None) -> list[ModulePass]:
     passes = [
-        SimplifyLoops(),
-        ChooseForms(),
+        # On whole tensors.
+        SimplifyLoops(),  # Nothing in a loop can be spilled, so the planner must see the loops that stay.
+        ChooseForms(),  # It follows values through the whole kernel, and sets the costs that plans have.
         Plan(l1_budget, tuple(name for name in OPTIONAL if name in disabled)),
-        SplitReductions(),
+        SplitReductions(),  # Its partial results are values that `partition` may spill.
         Partition(),
         Tile(),
-        *TO_DEVICE,
+        # On blocks, one program at a time. The planner takes each candidate from here to `split-threads`.
+        FuseLoops(),  # Before the sums are marked, while loops only carry values.
+        L1Accumulate(),  # The packer takes the sums that it can,
+        UnrollSums(),  # and short ones that are left lose their loops.
+        MaskPositions(),
+        DeferScales(),  # It moves the arithmetic whose formats the next two settle.
+        BypassDst(),
+        ChoosePrecision(),  # It needs the final users of each block.
+        WriteStrips(),
+        InsertCopies(),  # Once formats are known, a block that is needed in two gets a buffer for each.
+        AssignDst(),
+        Bufferize(),
+        # On the device, as one thread that is right and slow.
+        ShareBuffers(),  # Lifetimes are plain only until transfers overlap.
+        Multicast(),  # One handshake a tile,
+        BatchMulticast(),  # then one a block,
+        OverlapStreams(),  # and only whole blocks' handshakes can be interleaved.
+        DoubleBuffer(),  # Last, since it sizes the buffers that the others have settled.
         SplitThreads(),
-        InsertInits(),
-        JoinStreams(),
-        Allocate(),
+        InsertInits(),  # It follows the compute thread's state, so that must be a thread of its own.
+        # On the whole kernel again.
+        JoinStreams(),  # Each stage brings its own threads and inits.
+        Allocate(),  # A pipeline's stages share their numbers and their L1.
         Check(),
     ]
     return [each for each in passes if each.name not in disabled]
+
+
+@dataclass(frozen=True)
+class Plan(KernelPass):
+    """Attaches a full schedule to the kernel. `l1_budget` caps the bytes of L1 used on each core, and the
+    plan must fit even `without` the passes named."""
+
+    name = "plan"
+
+    l1_budget: int | None = None
+    without: tuple[str, ...] = ()
+
+    def rewrite(self, kernel: tile.KernelOp) -> None:
+        if not any(isinstance(op, tile.StageOp | tile.ProgramOp) for op in kernel.body.ops):
+            kernel.schedule = ScheduleAttr(best_schedule(kernel, self._budget(kernel), self.lowering()))
+
+    def ranked(self, kernel: tile.KernelOp, count: int) -> Ranked:
+        return best_schedules(kernel, count, self._budget(kernel), self.lowering())
+
+    def lowering(self) -> Lowering:
+        """Candidates go through the real passes, so the planner has no account of its own to keep in step."""
+        passes = pipeline()
+        later = takewhile(lambda each: not isinstance(each, JoinStreams), passes[passes.index(Tile()) :])
+        own = [each for each in later if isinstance(each, ProgramPass)]
+        split = own.index(SplitThreads())
+        return Lowering(own[:split], own[split:], self.without)
+
+    def _budget(self, kernel: tile.KernelOp) -> int:
+        return min(self.l1_budget or kernel.target.l1_bytes, kernel.target.l1_bytes)
 
 
 PASSES: dict[str, type[ModulePass]] = {each.name: type(each) for each in pipeline()}

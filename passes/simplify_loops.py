@@ -9,7 +9,7 @@ from itertools import takewhile
 from xdsl.ir import Operation, SSAValue
 
 from tkc.dialects import tile
-from tkc.dialects.base import enclosing, label_of, ops_in, tensor_of, variables_of
+from tkc.dialects.base import label_of, ops_in, tensor_of, variables_of
 from tkc.formats import TILE, DType, ceil_div
 from tkc.passes.base import (
     KernelPass,
@@ -21,9 +21,8 @@ from tkc.passes.base import (
     schedule_of,
 )
 from tkc.passes.dissolve import copies_of_body, dissolve
-from tkc.passes.forced_cuts import cut_where_forced
+from tkc.passes.staging import forced_cuts
 from tkc.passes.ties import ties_of
-from tkc.passes.tile import NeedsSpill
 
 MOST_UNROLLED = 256
 """Copies of a nest's body. Each may become several programs."""
@@ -55,14 +54,12 @@ class SimplifyLoops(KernelPass):
             elif _leaves_cores_idle(nest):
                 _dissolve(nest, "it has work for more cores than it has parallel iterations")
         while _nests(kernel):
-            try:
-                cut_where_forced(kernel, schedule_of(kernel).over({}), lambda s: ops_in(s, tile.LoopOp))
-                return
-            except NeedsSpill as need:
-                labels = {label_of(op) for op in (need.op, *enclosing(need.op, tile.LoopOp))}
-                nest = next((each for each in _nests(kernel) if label_of(each) in labels), None)
-                if nest is None or not _dissolve(nest, str(need)):
-                    return  # `plan` reports it.
+            obstacle = forced_cuts(kernel, schedule_of(kernel), lambda s: ops_in(s, tile.LoopOp)).blocked
+            nest = next(
+                (each for each in _nests(kernel) if obstacle and label_of(each) in obstacle.loops), None
+            )
+            if nest is None or not _dissolve(nest, str(obstacle)):
+                return  # `plan` reports whatever is left.
 
 
 def _nests(kernel: tile.KernelOp) -> list[tile.LoopOp]:

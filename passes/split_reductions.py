@@ -44,13 +44,12 @@ def reduced_steps(op: Reduction) -> dict[int, int]:
 
 
 def split_reductions(kernel: tile.KernelOp, choices: Choices) -> None:
-    for op in list(kernel.body.ops):
-        if not isinstance(op, Reduction) or choices.peek(Kind.SPLIT, label_of(op), 1) == 1:
-            continue
-        split = _Split(op, choices.ask(Kind.SPLIT, label_of(op), 1))
-        result = split.build()
-        remark(op, f"`{label_of(op)}` is reduced in {split.parts.size} parts")
-        replace_op(op, split.ops, [result])
+    for op in [op for op in kernel.body.ops if isinstance(op, Reduction)]:
+        if (parts := choices.peek(Kind.SPLIT, label_of(op), 1)) > 1:
+            split = Split(op, parts)
+            result = split.build()
+            remark(op, f"`{label_of(op)}` is reduced in {split.parts.size} parts")
+            replace_op(op, split.ops, [result])
 
 
 def _per_tile(op: Reduction, n: int) -> int:
@@ -58,7 +57,7 @@ def _per_tile(op: Reduction, n: int) -> int:
     return TILE * TILE if rank == 1 else TILE if n >= rank - 2 else 1
 
 
-class _Split:
+class Split:
     def __init__(self, op: Reduction, parts: int) -> None:
         self.op, self.label = op, label_of(op)
         self.ops: list[Op] = []

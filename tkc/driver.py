@@ -23,8 +23,7 @@ from tkc.formats import Precision
 from tkc.frontend import Kernel, SourceFile, bind_dims, elaborate, parse, read_text
 from tkc.passes.base import schedule_of
 from tkc.passes.levels import passes_left
-from tkc.passes.pipeline import pipeline
-from tkc.passes.plan import Plan, best_schedules
+from tkc.passes.pipeline import Plan, pipeline
 from tkc.schedule import Key, Kind, Schedule, ScheduleBlock, read_schedules, select_schedule
 
 FilePath = str | os.PathLike[str]
@@ -208,5 +207,5 @@ def rank_schedules(job: Job, count: int) -> list[tuple[Schedule, float | None]]:
     with quoting(job.texts), _rare_collections():
         run_passes(module, passes[: passes.index(plan)])
         kernel = tile.kernel_of(module)
-        ranked = best_schedules(kernel, count, plan.l1_budget, plan.without)
+        ranked = plan.ranked(kernel, count)
     return [(schedule, cycles and cycles / kernel.target.clock_ghz / 1000) for schedule, cycles in ranked]

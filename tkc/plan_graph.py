@@ -33,18 +33,20 @@ def draw(kernel: tile.KernelOp) -> str:
     lines = [f"label={title} labelloc=t fontname=sans", "node [fontname=sans fontsize=11]"]
     lines += [f"{tensors[name]} [{_tensor(op)}]" for name, op in kernel.tensors.items()]
     nodes, colours = (f"stage{n}" for n in count()), cycle(_COLOURS)
-    for number, program in enumerate(kernel.programs, 1):
+    for number, launch in enumerate(tile.launches_of(kernel), 1):
+        program, is_first = launch.program, launch.op is launch.program
         inside = [f"label={_label(f'launch {number}')} labeljust=l style=rounded"]
         painted: dict[Place, str] = {}
         for stage, node, colour in zip(_stages(program), nodes, colours, strict=False):
+            title = stage.name if is_first else launch.op.symbol.data
             cores = f"{len(stage.cores)} core{'s' * (len(stage.cores) > 1)}"
             inside.append(
-                f'{node} [label={_label(stage.name, cores)} shape=box style=filled fillcolor="{colour}"]'
+                f'{node} [label={_label(title, cores)} shape=box style=filled fillcolor="{colour}"]'
             )
             painted |= dict.fromkeys(stage.cores, colour)
-            for name in dict.fromkeys(name for op in stage.code for name in reads_of(op)):
+            for name in dict.fromkeys(launch.tensor(name) for op in stage.code for name in reads_of(op)):
                 lines.append(f"{tensors[name]} -> {node}")
-            for name in dict.fromkeys(name for op in stage.code for name in writes_of(op)):
+            for name in dict.fromkeys(launch.tensor(name) for op in stage.code for name in writes_of(op)):
                 lines.append(f"{node} -> {tensors[name]}")
                 inside += [tensors[name]] * kernel.tensors[name].memory.data.is_stream
         inside.append(f"grid{number} [shape=plain label=<{''.join(_grid(program, painted))}>]")

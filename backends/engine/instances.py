@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,8 @@ from tkc.dialects.tile import ForOp, IfOp, ProgramOp
 
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+ByCore = NDArray[np.float64]
+"""Indexed by x and y."""
 
 _MOST_ROWS = 1 << 19
 
@@ -54,6 +56,15 @@ def runs_of(
 ) -> Iterator[Runs]:
     """The runs of an op on all cores, with columns for the core and at least the `wanted` loop counters."""
     return _tables(op, [], wanted, skips or {})
+
+
+def by_core(program: ProgramOp, tables: Iterable[Runs]) -> ByCore:
+    """How many of the runs each core has."""
+    width, height = program.grid.data
+    counts = np.zeros(width * height)
+    for runs in tables:
+        counts += np.bincount(runs.values[CORE_X] * height + runs.values[CORE_Y], runs.times, width * height)
+    return counts.reshape(width, height)
 
 
 def iterations_of(loop: ForOp, skips: Skips) -> Iterator[Runs]:

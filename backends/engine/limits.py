@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 
 from xdsl.ir import Operation
@@ -18,7 +18,7 @@ from tkc.diagnostics import Diagnostic, KernelError, error
 from tkc.dialects import cb, dst, noc, semaphore
 from tkc.dialects.attributes import RegisterAttr
 from tkc.dialects.base import ops_in, span_of
-from tkc.dialects.tile import KernelOp, ProgramOp, ScalarOp, TensorOp, kernel_of, thread_of
+from tkc.dialects.tile import KernelOp, ProgramOp, ScalarOp, TensorOp, kernel_of, launches_of, thread_of
 from tkc.dialects.vector_loop import VECTOR_REGISTERS, vector_registers
 from tkc.placement import Thread
 from tkc.targets import Target
@@ -34,10 +34,10 @@ def buffer_bytes(program: ProgramOp) -> int:
 
 
 def l1_bytes(program: ProgramOp) -> int:
-    """A core's buffers, and all of L1 from the lowest tensor up, while the program runs."""
+    """A core's buffers, and all of L1 from the lowest tensor up, at the launch where that is most."""
     kernel = kernel_of(program)
-    has_any = any(op.storage.memory.in_l1 for op in kernel.tensors.values())
-    return buffer_bytes(program) + (l1_map_of(kernel).held[kernel.programs.index(program)] if has_any else 0)
+    launches = zip(launches_of(kernel), l1_map_of(kernel).held, strict=True)
+    return buffer_bytes(program) + max(held for launch, held in launches if launch.program is program)
 
 
 def dst_slots(op: dst.ComputeOp) -> int:
@@ -60,13 +60,16 @@ def runtime_arguments(program: ProgramOp, thread: Thread) -> int:
 def check_limits(kernel: KernelOp) -> None:
     for tensor in kernel.tensors.values():
         _check_shards(tensor, kernel.target)
-    for (program, tensors), held in zip(live_tensors(kernel).items(), l1_map_of(kernel).held, strict=True):
+    for program in kernel.programs:
         for subject, used, allowed, what, help in _demands(program, kernel.target):
             if used > allowed:
                 message = f"`{program.symbol.data}` needs {used:,} {what}, and there are {allowed:,}"
                 raise error(message, span_of(subject), help)
-        _check_memory(program, tensors, held, kernel.target)
         _check_allocation(program, kernel.target)
+    dram = {op: tensor_dram_bytes(op.storage, kernel.target) for op in kernel.tensors.values()}
+    lives = zip(launches_of(kernel), live_tensors(kernel).values(), l1_map_of(kernel).held, strict=True)
+    for launch, tensors, held in lives:
+        _check_memory(launch.program, {op: dram[op] for op in tensors}, held, kernel.target)
 
 
 def _demands(program: ProgramOp, target: Target) -> Iterator[tuple[Operation, int, int, str, str]]:
@@ -95,7 +98,8 @@ def _check_shards(tensor: TensorOp, target: Target) -> None:
         raise error(f"the shards of `{name}` do not hold all of it", span_of(tensor), "use larger shards")
 
 
-def _check_memory(program: ProgramOp, tensors: Sequence[TensorOp], held: int, target: Target) -> None:
+def _check_memory(program: ProgramOp, tensors: Mapping[TensorOp, int], held: int, target: Target) -> None:
+    """`tensors` are the live ones, with their bytes of DRAM."""
     if (used := buffer_bytes(program) + held) > target.l1_bytes:
         in_l1 = [(op, tensor_l1_bytes(op.storage, target)) for op in tensors]
         buffers = [(op, op.bytes) for op in cb.buffers_of(program).values()]
@@ -103,9 +107,10 @@ def _check_memory(program: ProgramOp, tensors: Sequence[TensorOp], held: int, ta
         if holes := held - sum(size for _, size in in_l1):
             help = f"{holes:,} are holes that earlier temporaries left, which buffers cannot use; {help}"
         raise _too_big(program, "L1", used, target.l1_bytes, [*buffers, *in_l1], help)
-    in_dram = [(op, tensor_dram_bytes(op.storage, target)) for op in tensors]
-    if (used := sum(size for _, size in in_dram)) > (allowed := target.dram_banks * target.dram_bank_bytes):
-        raise _too_big(program, "DRAM", used, allowed, in_dram, "use smaller tensors or narrower formats")
+    if (used := sum(tensors.values())) > (allowed := target.dram_banks * target.dram_bank_bytes):
+        raise _too_big(
+            program, "DRAM", used, allowed, tensors.items(), "use smaller tensors or narrower formats"
+        )
 
 
 def _too_big(

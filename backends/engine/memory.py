@@ -8,8 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tkc.dialects import noc
+from tkc.dialects.base import Op, ops_in
 from tkc.dialects.records import Role, Storage
-from tkc.dialects.tile import KernelOp, ProgramOp, TensorOp
+from tkc.dialects.tile import KernelOp, LaunchOp, ProgramOp, TensorOp, launches_of
 from tkc.formats import ceil_div
 from tkc.targets import Target
 
@@ -88,11 +89,13 @@ def arguments_of(kernel: KernelOp) -> list[str]:
     return [name for name, op in kernel.tensors.items() if op.role.data is not Role.TEMPORARY]
 
 
+def tensors_named(program: ProgramOp) -> set[str]:
+    return {op.tensor.data.symbol for op in ops_in(program, Op) if isinstance(op, TensorUse)}
+
+
 def _uses(kernel: KernelOp) -> list[set[str]]:
-    return [
-        {op.tensor.data.symbol for op in program.walk() if isinstance(op, TensorUse)}
-        for program in kernel.programs
-    ]
+    named = {program: tensors_named(program) for program in kernel.programs}
+    return [set(map(launch.tensor, named[launch.program])) for launch in launches_of(kernel)]
 
 
 def l1_map_of(kernel: KernelOp) -> L1Map:
@@ -100,9 +103,9 @@ def l1_map_of(kernel: KernelOp) -> L1Map:
     return map_l1(storages, arguments_of(kernel), _uses(kernel), kernel.target)
 
 
-def live_tensors(kernel: KernelOp) -> dict[ProgramOp, list[TensorOp]]:
+def live_tensors(kernel: KernelOp) -> dict[ProgramOp | LaunchOp, list[TensorOp]]:
     lives, tensors = lifetimes(_uses(kernel), arguments_of(kernel)), kernel.tensors
     return {
-        program: [op for name, op in tensors.items() if n in lives.get(name, ())]
-        for n, program in enumerate(kernel.programs)
+        launch.op: [op for name, op in tensors.items() if n in lives.get(name, ())]
+        for n, launch in enumerate(launches_of(kernel))
     }

@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from tkc.backends.engine.checks.buffers import BufferRules
 from tkc.backends.engine.checks.coverage import Contest, Coverage
 from tkc.backends.engine.checks.form import check_form
+from tkc.backends.engine.checks.launches import check_launches
 from tkc.backends.engine.checks.lockstep import Lockstep
 from tkc.backends.engine.checks.order import History
 from tkc.backends.engine.checks.races import TensorRules
@@ -20,13 +21,14 @@ from tkc.backends.engine.checks.signals import SignalRules
 from tkc.backends.engine.checks.transfers import TransferRules
 from tkc.backends.engine.engine import Engine
 from tkc.backends.engine.limits import check_limits
-from tkc.dialects.tile import KernelOp, ProgramOp, kernel_of
+from tkc.dialects.tile import KernelOp, ProgramOp, kernel_of, launches_of
 
 
 def check_kernel(module: ModuleOp) -> None:
     """Raises KernelError at the first fault in a verified module."""
     kernel = kernel_of(module)
     check_form(kernel)
+    check_launches(kernel)
     check_limits(kernel)
     prove_programs(kernel)
 
@@ -34,8 +36,15 @@ def check_kernel(module: ModuleOp) -> None:
 def prove_programs(kernel: KernelOp, inits: bool = True) -> None:
     """Without `inits`, for IR from before `insert-inits`, the compute engines' set-up is not checked."""
     coverage = Coverage(kernel)
-    for program in kernel.programs:
-        prove_program(program, coverage.add(program), inits)
+    for launch in launches_of(kernel):
+        if launch.op is launch.program:
+            prove_program(launch.program, coverage.add(launch.program), inits)
+        elif not coverage.repeat(launch):
+            kernel.body.block.add_op(program := launch.written_out())
+            try:
+                prove_program(program, coverage.add(program), inits)
+            finally:
+                program.detach()
     coverage.finish()
 
 

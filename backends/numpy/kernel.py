@@ -28,7 +28,7 @@ def run(
 
     A scalar that is not given takes its default.
     """
-    kernel = tile.kernel_of(module)
+    kernel = tile.kernel_of(tile.without_launches(module))
     memory = Memory(kernel, inputs, scalars)
     with np.errstate(all="ignore"):
         TensorFrame(KERNEL_MEANINGS, memory, block_size).run(kernel.body)

@@ -37,7 +37,7 @@ def simulate(
 
     As on a device, an index out of range gives NaN or the least i32. `numpy.check_indices` makes it an error.
     """
-    kernel = tile.kernel_of(module)
+    kernel = tile.kernel_of(tile.without_launches(module))
     for op in kernel.body.ops:
         if not isinstance(op, tile.TensorOp | tile.ParameterOp | tile.ProgramOp):
             raise error(f"`{op.name}` cannot run on a core", span_of(op), "run the passes up to `bufferize`")

@@ -25,7 +25,7 @@ HEADER = "tk_dataflow.h"
 
 
 def _transfer(op: noc.TransferOp, function: str, side: str, out: KernelFile) -> None:
-    tensor, window, shape = op.tensor.data, op.window.data, op.shape.data
+    tensor, window, shape = out.access(op.tensor.data), op.window.data, op.shape.data
     storage = out.storage(tensor.symbol)
     if storage.row_major:
         return move_rows(op, side, out)

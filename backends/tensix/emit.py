@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from tkc.backends.tensix.standalone import standalone_launcher
 from tkc.diagnostics import error
 from tkc.dialects import tile
 from tkc.dialects.base import span_of
+from tkc.dialects.records import Access
 from tkc.placement import Thread
 
 _INCLUDE = Path(__file__).with_name("include")
@@ -33,13 +34,16 @@ def emit(module: ModuleOp, source: ModuleOp | None = None) -> dict[str, str]:
     With `source`, the same kernel on whole tensors, the Python launcher checks the indices that it is given.
     """
     kernel = tile.kernel_of(module)
-    programs: dict[str, dict[str, KernelFile]] = {}
+    launches, stems = tile.launches_of(kernel), list[str]()
+    programs: dict[tile.ProgramOp, dict[str, KernelFile]] = {}
     for program in kernel.programs:
-        stem = identifier(program.symbol.data, programs)
-        programs[stem] = {f"{stem}_{file.thread}.cpp": file for file in _print_threads(program)}
+        stems.append(stem := identifier(program.symbol.data, stems))
+        bindings = (pair for each in launches if each.program is program for pair in each.bindings.items())
+        files = _print_threads(program, {old for old, new in bindings if old.index != new.index})
+        programs[program] = {f"{stem}_{file.thread}.cpp": file for file in files}
     sources = {name: file.text() for files in programs.values() for name, file in files.items()}
     sources |= _headers(sources.values())
-    described = manifest.describe(kernel, list(programs.values()))
+    described = manifest.describe(kernel, programs)
     if source is not None and (checks := list(index_checks(source))):
         described["index_checks"] = checks
     host = descriptor_files(described, hashlib.sha256("".join(sources.values()).encode()).hexdigest()[:16])
@@ -47,14 +51,14 @@ def emit(module: ModuleOp, source: ModuleOp | None = None) -> dict[str, str]:
     return sources | host | {MANIFEST: _json(described), "launch.py": standalone_launcher()}
 
 
-def _print_threads(program: tile.ProgramOp) -> Iterable[KernelFile]:
+def _print_threads(program: tile.ProgramOp, slices: Collection[Access]) -> Iterable[KernelFile]:
     if program.threaded is None:
         message = f"the program {program.symbol.data} is not split into threads"
         raise error(message, span_of(program), "run the `split-threads` pass first")
     for thread in Thread:
         if op := program.threads.get(thread):
             printer = compute if thread is Thread.COMPUTE else dataflow
-            file = KernelFile(program, op, printer.SPELLINGS)
+            file = KernelFile(program, op, printer.SPELLINGS, slices)
             file.includes.add(printer.HEADER)
             print_phases(op.body.ops, file)
             yield file

@@ -15,7 +15,7 @@ from tkc.placement import Layout
 
 
 def gather(op: noc.GatherOp, out: KernelFile) -> None:
-    tensor, window, shape = op.tensor.data, op.window.data, op.shape.data
+    tensor, window, shape = out.access(op.tensor.data), op.window.data, op.shape.data
     used = frozenset[str]().union(*(expr.variables for expr in tensor.index))
     # An index into a broadcast axis places nothing, but may still be out of range.
     lookups = {n: access for n, access in enumerate(op.lookup_windows) if op.sizes or lookup(n) in used}

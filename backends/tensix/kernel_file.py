@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -57,21 +57,37 @@ class ScalarBits:
 
 
 @dataclass(frozen=True)
+class SliceNumber:
+    """Where a launch's slice of a tensor is along one axis. The program names the first launch's."""
+
+    first: Access
+    axis: int
+
+
+@dataclass(frozen=True)
 class NocTables:
     """The NoC's x for each column of the program's grid, then its y for each row."""
 
 
-Argument = Address | ScalarBits | NocTables
+Argument = Address | ScalarBits | SliceNumber | NocTables
 """What the host puts in a kernel's common runtime arguments."""
 
 
 class KernelFile(Code):
-    def __init__(self, program: tile.ProgramOp, thread: tile.ThreadOp, spellings: Spellings) -> None:
+    def __init__(
+        self,
+        program: tile.ProgramOp,
+        thread: tile.ThreadOp,
+        spellings: Spellings,
+        slices: Collection[Access] = (),
+    ) -> None:
+        """`slices` are those that differ from launch to launch."""
         super().__init__(_OWN_NAMES)
+        self._slices = slices
         self.program, self.thread, self._spellings = program, thread.thread.data, spellings
         self.buffers = cb.buffers_of(program)
         self._tensors = tile.kernel_of(program).tensors
-        self._arguments: dict[Address | ScalarBits, str] = {}
+        self._arguments: dict[Address | ScalarBits | SliceNumber, str] = {}
         self._buffer_names: dict[str, str] = {}
         self._aliases: dict[str, str] = {}
         self._semaphore_names: dict[str, str] = {}
@@ -116,6 +132,21 @@ class KernelFile(Code):
 
     def tensor(self, symbol: str) -> str:
         return self._arguments.setdefault(Address(symbol), self._tensor_names[symbol])
+
+    def access(self, access: Access) -> Access:
+        """Into a tensor, with runtime arguments in place of the numbers that differ between launches."""
+        index = list(access.index)
+        for first in (
+            each for each in self._slices if each == Access(access.symbol, access.index[: len(each.index)])
+        ):
+            for axis, size in enumerate(self.storage(access.symbol).shape[: len(first.index)]):
+                if size > 1:
+                    if (number := SliceNumber(first, axis)) not in self._arguments:
+                        self._arguments[number] = self.outer_name(f"{access.symbol}_slice")
+                    variable = f"own.{self._arguments[number]}"
+                    self.variables[variable], self.ranges[variable] = self._arguments[number], (0, size - 1)
+                    index[axis] = Expr.of(variable)
+        return Access(access.symbol, tuple(index))
 
     def storage(self, symbol: str) -> Storage:
         return self._tensors[symbol].storage
@@ -192,6 +223,8 @@ class KernelFile(Code):
                 note = f"{storage.tensor.dtype}{list(storage.tensor.shape)}"
                 yield from _noted(f"const auto {name} = TensorAccessor({layout}, {value});", note)
                 offset = f"{layout}.next_compile_time_args_offset()"
+            elif isinstance(argument, SliceNumber):
+                yield f"[[maybe_unused]] const int32_t {name} = {value};"
             else:
                 note = "" if isinstance(argument.formula, str) else in_words(argument.formula)
                 yield from _noted(f"const uint32_t {name} = {value};", note)

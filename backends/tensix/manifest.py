@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from tkc.backends.engine.limits import buffer_bytes
 from tkc.backends.engine.memory import l1_map_of
-from tkc.backends.tensix.kernel_file import Address, Argument, KernelFile, ScalarBits, number_of
+from tkc.backends.tensix.kernel_file import Address, Argument, KernelFile, ScalarBits, SliceNumber, number_of
 from tkc.backends.tensix.launch import FORMAT
 from tkc.dialects import cb, semaphore, tile
 from tkc.dialects.records import Formula, Role, Scalar
+from tkc.dialects.tile.launches import Launch
 from tkc.formats import TILE, DType
 from tkc.placement import Layout, Memory
 
 Json = dict[str, Any]
 
 
-def describe(kernel: tile.KernelOp, programs: Sequence[Mapping[str, KernelFile]]) -> Json:
+def describe(kernel: tile.KernelOp, programs: Mapping[tile.ProgramOp, Mapping[str, KernelFile]]) -> Json:
     """`programs` has each program's source files, by name."""
-    l1 = l1_map_of(kernel)
-    needs = (buffer_bytes(op) + held for op, held in zip(kernel.programs, l1.held, strict=True))
+    l1, launches = l1_map_of(kernel), tile.launches_of(kernel)
+    needs = (buffer_bytes(each.program) + held for each, held in zip(launches, l1.held, strict=True))
     return {
         "format": FORMAT,
         "kernel": kernel.symbol.data,
@@ -33,7 +34,7 @@ def describe(kernel: tile.KernelOp, programs: Sequence[Mapping[str, KernelFile]]
             {"name": name, "default": None if op.default is None else _number(op.default.data)}
             for name, op in kernel.parameters.items()
         ],
-        "programs": [_program(op, files) for op, files in zip(kernel.programs, programs, strict=True)],
+        "programs": [_program(each, programs[each.program]) for each in launches],
     }
 
 
@@ -61,9 +62,10 @@ def _memory(memory: Memory) -> Json:
     return {"kind": "sharded", "tiles": list(memory.shards.tiles), "grid": list(memory.shards.grid)}
 
 
-def _program(op: tile.ProgramOp, files: Mapping[str, KernelFile]) -> Json:
+def _program(launch: Launch, files: Mapping[str, KernelFile]) -> Json:
+    op = launch.program
     return {
-        "name": op.symbol.data,
+        "name": launch.op.symbol.data,
         "grid": list(op.grid.data),
         "buffers": [_buffer(buffer) for buffer in cb.buffers_of(op).values()],
         "semaphores": [
@@ -71,7 +73,11 @@ def _program(op: tile.ProgramOp, files: Mapping[str, KernelFile]) -> Json:
         ],
         "compute": {"fidelity": op.fidelity.data.value, "fp32_dst": op.dst.data is DType.F32},
         "kernels": [
-            {"thread": file.thread.value, "source": name, "arguments": [_argument(a) for a in file.arguments]}
+            {
+                "thread": file.thread.value,
+                "source": name,
+                "arguments": [_argument(a, launch) for a in file.arguments],
+            }
             for name, file in files.items()
         ],
     }
@@ -88,10 +94,15 @@ def _buffer(op: cb.BufferOp) -> Json:
     }
 
 
-def _argument(argument: Argument) -> Json:
+def _argument(argument: Argument, launch: Launch) -> Json:
     """Each `address` also puts its tensor's accessor arguments among the compile-time ones, in this order."""
     if isinstance(argument, Address):
-        return {"kind": "address", "tensor": argument.tensor}
+        return {"kind": "address", "tensor": launch.tensor(argument.tensor)}
+    if isinstance(argument, SliceNumber):
+        return {
+            "kind": "i32",
+            "formula": {"number": launch.access(argument.first).index[argument.axis].offset},
+        }
     if isinstance(argument, ScalarBits):
         return {"kind": "i32" if argument.is_integer else "f32", "formula": _formula(argument.formula)}
     return {"kind": "noc_tables"}

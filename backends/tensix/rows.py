@@ -27,7 +27,7 @@ def move_rows(op: noc.TransferOp, side: str, out: KernelFile) -> None:
         out.loop("own.tc", cols // band, name="tc"),
         out.when(substitute(test, place) for test in tests),
     ):
-        *batch, row, col = (expr.substitute(place) for expr in op.tensor.data.index)
+        *batch, row, col = (expr.substitute(place) for expr in out.access(op.tensor.data).index)
         ends = tile_address(side, window, place, out), out.buffer(op.scratch.data)
 
         def least(first: Expr, second: int) -> Expr:

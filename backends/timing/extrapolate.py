@@ -13,10 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tkc.backends.engine.code import Skips, panel_pushes
-from tkc.backends.engine.instances import iterations_of
+from tkc.backends.engine.instances import by_core, iterations_of
 from tkc.dialects import cb, noc
 from tkc.dialects.base import enclosing, ops_in, variables_of
-from tkc.dialects.index import CORE_X, CORE_Y
 from tkc.dialects.tile import ForOp, ProgramOp, kernel_of, ranges_at
 
 Nest = tuple[str, ...]
@@ -90,14 +89,9 @@ class Shortening:
 
     def _iterations(self, skips: Skips) -> NDArray[np.float64]:
         """For each shortened loop, all its iterations on the core that has most."""
-        busiest: list[float] = []
-        for nest in self._kept:
-            by_core = np.zeros(self._program.grid.data)
-            for loop in self._copies[nest]:
-                for runs in iterations_of(loop, skips):
-                    np.add.at(by_core, (runs.values[CORE_X], runs.values[CORE_Y]), runs.times)
-            busiest.append(by_core.max() / len(self._copies[nest]))
-        return np.array(busiest)
+        loops = [self._copies[nest] for nest in self._kept]
+        counts = (sum(by_core(self._program, iterations_of(loop, skips)) for loop in each) for each in loops)
+        return np.array([np.max(count) / len(each) for count, each in zip(counts, loops, strict=True)])
 
 
 def _most_trips(loop: ForOp) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +13,15 @@ from tkc.backends.engine.instances import pages_moved
 from tkc.backends.engine.state import Variables
 from tkc.backends.timing.fabric import Pages
 from tkc.backends.timing.routes import Endpoint
+from tkc.backends.timing.transfer_time import interleaved
 from tkc.dialects import noc
 from tkc.dialects.index import TILE_COL, TILE_ROW
 from tkc.dialects.records import Storage
 from tkc.targets import Target
 
 
-def home(page: int, storage: Storage, target: Target) -> Endpoint:
+def home(page: Any, storage: Storage, target: Target) -> Endpoint:
+    """Of one page, or of an array of them."""
     if storage.memory.shards:
         return storage.owner(page)
     if storage.memory.in_l1:
@@ -34,6 +37,8 @@ def histogram(pages: Iterable[int], storage: Storage, target: Target) -> Pages:
 def scattered(reads: int, storage: Storage, target: Target) -> Pages:
     """Reads that are spread evenly over a tensor."""
     count = storage.rows if storage.row_major else storage.pages
+    if reads <= count and not storage.memory.in_l1:
+        return interleaved(target, reads)
     pages = np.arange(reads) * max(1, count // reads if storage.memory.shards else 1) % count
     return histogram(pages.tolist(), storage, target)
 

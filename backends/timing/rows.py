@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tkc.backends.engine.instances import Runs, locate, tile_runs_of
-from tkc.backends.timing.fabric import Direction, Pages
+from tkc.backends.timing.fabric import Direction
 from tkc.backends.timing.pages import scattered
 from tkc.backends.timing.transfer_time import transfer_cycles
 from tkc.dialects import noc
@@ -21,14 +21,10 @@ from tkc.placement import Layout
 class RowMove(NamedTuple):
     """One run of a transfer. A tile at a ragged edge is costed as any other."""
 
-    pages: Pages
+    packets: int
     packet_bytes: int
     cycles: float
     """For which it holds its data mover, on an idle chip."""
-
-    @property
-    def packets(self) -> int:
-        return sum(count for _, count in self.pages)
 
 
 def row_move(op: noc.TransferOp, storage: Storage) -> RowMove:
@@ -46,7 +42,7 @@ def row_move(op: noc.TransferOp, storage: Storage) -> RowMove:
     shuffle = (((0, 0), ceil_div(tiles, fills) * rows * ceil_div(cols, FACE)),)
     cycles = transfer_cycles(target, (0, 0), which, direction, one_fill, packet_bytes)
     cycles += transfer_cycles(target, (0, 0), which, "read", shuffle, FACE * size)
-    return RowMove(scattered(fills * packets, storage, target), packet_bytes, fills * cycles)
+    return RowMove(fills * packets, packet_bytes, fills * cycles)
 
 
 def element_runs_of(op: noc.TransferOp, storage: Storage) -> Iterator[Runs]:

@@ -17,7 +17,7 @@ from tkc.backends.timing.trace import Intervals, Tracer
 from tkc.backends.timing.traffic import Traffic, total, traffic_of
 from tkc.backends.timing.wall import fpu_cycles_of, throttling_us, wall_us
 from tkc.diagnostics import KernelError
-from tkc.dialects.tile import ProgramOp, kernel_of
+from tkc.dialects.tile import ProgramOp, kernel_of, launches_of
 
 STEP_BUDGET = 300_000
 """A program with more steps than about this is extrapolated."""
@@ -58,7 +58,10 @@ class Timing(Figures):
 
 
 def time_kernel(module: ModuleOp, *, trace: bool = False, budget: int = STEP_BUDGET) -> Timing:
-    return timing_of([time_program(each, trace=trace, budget=budget) for each in kernel_of(module).programs])
+    """Every launch of a program takes the time of its first."""
+    kernel = kernel_of(module)
+    timings = {each: time_program(each, trace=trace, budget=budget) for each in kernel.programs}
+    return timing_of([timings[launch.program] for launch in launches_of(kernel)])
 
 
 def timing_of(programs: Sequence[ProgramTiming]) -> Timing:

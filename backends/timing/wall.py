@@ -7,11 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tkc.backends.engine.instances import runs_of
+from tkc.backends.engine.instances import by_core, runs_of
 from tkc.backends.timing.compute import products_cycles
 from tkc.dialects import dst
 from tkc.dialects.base import ops_in
-from tkc.dialects.index import CORE_X, CORE_Y
 from tkc.dialects.tile import ProgramOp, kernel_of
 from tkc.targets import Target
 
@@ -53,9 +52,8 @@ def throttling_us(program: ProgramOp) -> float:
 
 
 def _on_busiest_core(program: ProgramOp, per_subblock: Callable[[dst.MatmulOp], float]) -> float:
-    by_core = np.zeros(program.grid.data)
+    cycles = np.zeros(program.grid.data)
     for step in ops_in(program, dst.MatmulOp):
-        cycles = step.compute.shape.data.tiles // step.compute.subblock.data.tiles * per_subblock(step)
-        for runs in runs_of(step):
-            np.add.at(by_core, (runs.values[CORE_X], runs.values[CORE_Y]), runs.times * cycles)
-    return float(by_core.max())
+        subblocks = step.compute.shape.data.tiles // step.compute.subblock.data.tiles
+        cycles += by_core(program, runs_of(step)) * subblocks * per_subblock(step)
+    return float(cycles.max())

@@ -18,6 +18,7 @@ from tkc.dialects.tile.blocks import (
     SpreadOp,
     WriteOp,
 )
+from tkc.dialects.tile.launches import LaunchOp, launches_of, without_launches
 from tkc.dialects.tile.structure import (
     ForOp,
     IfOp,
@@ -49,7 +50,7 @@ from tkc.dialects.tile.written import Written, set_written, written_of
 
 __all__ = ["TILE_DIALECT", "kernel_of", "ranges_at", "region", "thread_of", "yielded"]
 __all__ += ["ForOp", "IfOp", "KernelOp", "ParameterOp", "ProgramOp", "StageOp", "TensorOp", "ThreadOp"]
-__all__ += ["YieldOp"]
+__all__ += ["LaunchOp", "YieldOp", "launches_of", "without_launches"]
 __all__ += ["ConstantOp", "ConvertOp", "IotaOp", "MapOp", "MatmulOp", "ScalarOp"]
 __all__ += ["GatherOp", "HadamardOp", "InsertOp", "LoadOp", "LoopOp", "ReduceOp", "StoreOp", "ViewOp"]
 __all__ += ["ButterfliesOp", "CombineOp", "FlipOp", "FoldOp", "GroupOp", "MaskOp", "PickOp"]
@@ -59,7 +60,7 @@ __all__ += ["MathOp", "Written", "set_written", "written_of"]
 TILE_DIALECT = Dialect(
     "tile",
     [
-        *(KernelOp, TensorOp, ParameterOp, StageOp, ProgramOp, ThreadOp, ForOp, IfOp, YieldOp),
+        *(KernelOp, TensorOp, ParameterOp, StageOp, ProgramOp, LaunchOp, ThreadOp, ForOp, IfOp, YieldOp),
         *(ConstantOp, ScalarOp, IotaOp, MapOp, MatmulOp, ConvertOp),
         *(LoadOp, StoreOp, ViewOp, InsertOp, ReduceOp, GatherOp, HadamardOp, LoopOp),
         *(ReadOp, ReadElementsOp, WriteOp, PickOp, FlipOp, SpreadOp, MaskOp, CombineOp, FoldOp, GroupOp),

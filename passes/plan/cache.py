@@ -6,15 +6,21 @@ import contextlib
 import hashlib
 import json
 import os
+from collections.abc import Hashable
 from functools import cache
 from pathlib import Path
 
 import tkc
 from tkc.diagnostics import KernelError, Span
 from tkc.dialects import tile
-from tkc.dialects.text import print_ir
+from tkc.passes.base import schedule_of
+from tkc.passes.outline import Outline, Renaming
+from tkc.placement import STREAM
 from tkc.replacing import replace_file
 from tkc.schedule import Key, Kind, Schedule, read_schedules, write_schedule
+
+Fingerprint = list[tuple[float, int, int]]
+"""Each stage's cycles in closed form, its buffers' bytes, and the room for those."""
 
 
 def _directory() -> Path | None:
@@ -38,36 +44,58 @@ def _compiler_stamp() -> str:
     return repr(sorted(stamps))
 
 
-def key_for(kernel: tile.KernelOp, options: object) -> Path | None:
-    if (directory := _directory()) is None:
-        return None
-    return directory / f"plan-{_digest(f'{_compiler_stamp()}{options!r}{print_ir(kernel)}')}.json"
+class PlanCache:
+    """A plan is filed under its kernel's outline, so names and source positions do not matter. It is filed
+    again under the tile counts alone, with a fingerprint by which to tell whether it suits other sizes."""
+
+    def __init__(self, kernel: tile.KernelOp, options: Hashable) -> None:
+        self._folder, self._pins = _directory(), schedule_of(kernel)
+        if self._folder is not None:
+            storages = {name: op.storage for name, op in kernel.tensors.items()}
+            self._outline = Outline(kernel, storages, self._pins.answers)
+            self._context = _compiler_stamp(), kernel.target_name.data, kernel.precision.data, options
+
+    def exact(self) -> Schedule | None:
+        return self._folder and self._load(self._path(self._outline.exact))[0]
+
+    def for_other_sizes(self) -> tuple[Schedule | None, Fingerprint]:
+        return self._load(self._path(self._outline.but_for_sizes)) if self._folder else (None, [])
+
+    def store(self, schedule: Schedule, fingerprint: Fingerprint) -> None:
+        if self._folder is None:
+            return
+        reasons = [[*key, reason] for key, reason in schedule.reasons.items() if key in schedule.answers]
+        names = list(self._outline.values), list(self._outline.loops)
+        body = json.dumps([write_schedule(Schedule(schedule.answers), "_"), reasons, names, fingerprint])
+        # The fingerprint does not cover a pipeline.
+        keys = self._outline.exact, *[self._outline.but_for_sizes] * (STREAM not in schedule.answers.values())
+        with contextlib.suppress(OSError):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            for path in map(self._path, keys):
+                replace_file(path, f"{_digest(path.name + body)}\n{body}".encode())
+
+    def _path(self, key: Hashable) -> Path:
+        assert self._folder is not None
+        return self._folder / f"plan-{_digest(repr((self._context, key)))}.json"
+
+    def _load(self, path: Path) -> tuple[Schedule | None, Fingerprint]:
+        try:
+            digest, _, body = path.read_text(encoding="utf-8").partition("\n")
+            if digest != _digest(path.name + body):
+                return None, []
+            text, reasons, names, fingerprint = json.loads(body)
+            (block,) = read_schedules(text, Span(path.name, 1, 1))
+        except (OSError, ValueError, KernelError):
+            return None, []
+        pairs = zip(names, (self._outline.values, self._outline.loops), strict=True)
+        renaming = Renaming(*(dict(zip(old, new, strict=True)) for old, new in pairs))
+        explained = {
+            renaming.key(Key(stage, Kind(kind), name)): renaming.text(why)
+            for stage, kind, name, why in reasons
+        }
+        schedule = Schedule(renaming.answers(block.schedule.answers), self._pins.spans, explained)
+        return schedule, [tuple(each) for each in fingerprint]
 
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
-
-
-def load(path: Path | None) -> Schedule | None:
-    if path is None:
-        return None
-    try:
-        digest, _, body = path.read_text(encoding="utf-8").partition("\n")
-        if digest != _digest(path.name + body):
-            return None
-        text, reasons = json.loads(body)
-        (block,) = read_schedules(text, Span(path.name, 1, 1))
-    except (OSError, ValueError, KernelError):
-        return None
-    explained = {Key(stage, Kind(kind), name): reason for stage, kind, name, reason in reasons}
-    return Schedule(block.schedule.answers, reasons=explained)
-
-
-def store(path: Path | None, schedule: Schedule) -> None:
-    if path is None:
-        return
-    reasons = [[*key, reason] for key, reason in schedule.reasons.items()]
-    body = json.dumps([write_schedule(Schedule(schedule.answers), "_"), reasons])
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        replace_file(path, f"{_digest(path.name + body)}\n{body}".encode())

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from xdsl.ir import Operation
 
 from tkc.dialects import tile
-from tkc.dialects.base import label_of, tensor_of
+from tkc.dialects.base import label_of, ops_in, reached, tensor_of
 from tkc.dialects.index import COL, ROW, Expr, axis
 from tkc.formats import TILE, ceil_div
 from tkc.passes.base import GENERATED, behind_views, producer, users
@@ -66,9 +66,24 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
                 cuts.setdefault(spill(source), True)
             if len(set(users(op.result))) > 1:
                 cuts.setdefault(spill(op), True)
-    always = set(map(spill, ties_of(kernel).stored))
+    always = set(map(spill, (*ties_of(kernel).stored, *ops_in(kernel, tile.ConvertOp))))
     shared = {spill(op) for op in values_of(kernel) if _products_of(op) > 1}
     return {key: start or key in shared for key, start in cuts.items() if key not in always}
+
+
+def slides(kernel: tile.KernelOp, cuts: dict[Key, bool]) -> Iterator[tuple[Key, list[Key]]]:
+    """Each fused value that could take over the cuts behind it, since they lead nowhere else."""
+
+    def makers(op: Operation) -> Iterator[Operation]:
+        return filter(None, map(producer, () if cuts.get(spill(op)) else op.operands))
+
+    for op in values_of(kernel):
+        if cuts.get(spill(op)) is False:
+            behind = reached([op], makers)
+            earlier = [each for each in behind if cuts.get(spill(each))]
+            inner = (each for each in behind - {op} if not isinstance(each, _FREE) or each in earlier)
+            if earlier and all(behind.issuperset(users(each.results[0])) for each in inner):
+                yield spill(op), sorted(map(spill, earlier))
 
 
 def _scatters(view: tile.ViewOp) -> bool:

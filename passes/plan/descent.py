@@ -24,7 +24,7 @@ def shrink(space: Space, trial: Trial, l1_budget: int, to_beat: Trial | None = N
     """Give up L1 where it costs least, until the plan fits or has lost its lead."""
     while trial.l1_bytes > l1_budget and (to_beat is None or trial.cost < 0.98 * to_beat.cost):
         moves, prices = Moves(space, trial), list[tuple[float, Trial]]()
-        for option in filter(None, map(space.trials.try_, map(moves.apply, moves.smaller()))):
+        for option in filter(None, map(space.trials.attempt, map(moves.apply, moves.smaller()))):
             if (saved := trial.l1_bytes - max(option.l1_bytes, l1_budget)) <= 0:
                 continue
             if (loss := math.log(option.cost / trial.cost)) < _HARMLESS:
@@ -72,12 +72,12 @@ class Descent:
     def take(self, changes: Changes) -> bool:
         """A change may make a value repeat, which is tried kept as well, or make the plan too large."""
         trials, start, answers = self.space.trials, self.moves, self.moves.apply(changes)
-        if answers is None or len(trials.done) >= self.most_trials or trials.try_(answers) is None:
+        if answers is None or len(trials.done) >= self.most_trials or trials.attempt(answers) is None:
             return False
         room = self.l1_budget - start.trial.l1_bytes // 3
-        for other in filter(None, map(trials.try_, (answers, self.space.keeping(answers, room)))):
+        for other in filter(None, map(trials.attempt, (answers, self.space.keeping(answers, room)))):
             if not other.is_too_long and other.l1_bytes < NEARLY_FITS * self.l1_budget:
                 other = shrink(self.space, other, self.l1_budget, to_beat=self.moves.trial)
-            if other.fits(self.l1_budget) and other.cost < _WORTHWHILE * self.moves.trial.cost:
+            if other.fits(self.l1_budget) and other.beats(self.moves.trial, _WORTHWHILE):
                 self.moves = Moves(self.space, other)
         return self.moves is not start

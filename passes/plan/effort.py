@@ -38,9 +38,8 @@ _ELEMENTWISE_PLANS = 8
 _ELEMENTWISE = tile.StageOp | tile.LoadOp | tile.MapOp | tile.ConstantOp | tile.ScalarOp | tile.StoreOp
 
 
-def effort_for(stage: tile.StageOp) -> Effort:
+def effort_for(stage: tile.StageOp, stages: int) -> Effort:
     """Among many stages, a small one is not worth a search."""
-    stages = sum(isinstance(op, tile.StageOp) for op in tile.kernel_of(stage).body.ops)
     work = _tile_operations(stage)
     level = next(n for n, (most, _) in enumerate(_BY_TILE_OPERATIONS) if work <= most)
     plans, steps = _BY_TILE_OPERATIONS[0 if stages > _FEW_STAGES and level == 1 else level][1]

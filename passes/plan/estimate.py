@@ -5,41 +5,30 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.ir import Operation
 
-from tkc.backends.engine.instances import iterations_of, pages_moved
-from tkc.backends.timing.compute import compute_cycles, products_cycles
-from tkc.backends.timing.fabric import Direction
-from tkc.backends.timing.mover import gather_cycles, pieces_of
-from tkc.backends.timing.pages import histogram
+from tkc.backends.engine.instances import Flags, Integers, by_core, iterations_of, locate
+from tkc.backends.timing.compute import products_cycles
+from tkc.backends.timing.cost import Compute, Costs, Move, Multicast
+from tkc.backends.timing.pages import histogram, home
 from tkc.backends.timing.routes import Core
-from tkc.backends.timing.rows import row_move
 from tkc.backends.timing.transfer_time import (
     Flow,
-    interleaved,
-    multicast_cycles,
     steady_cycles,
-    transfer_cycles,
 )
 from tkc.backends.timing.wall import sustained_gap_cycles
-from tkc.dialects import cb, dst, noc, semaphore, tile
-from tkc.dialects.base import variables_of
+from tkc.dialects import cb, dst, noc, tile
 from tkc.dialects.index import CORE_X, CORE_Y, TILE_COL, TILE_ROW, Condition
-from tkc.dialects.records import Role
 from tkc.passes.plan.timeline import Await, Hand, Loop, Step, Work, finish_time
 from tkc.placement import Thread
 from tkc.targets import TARGETS
 
 Cores = tuple[Core, ...]
 
-_STATEMENT_CYCLES = 20
-"""A buffer or semaphore call that need not wait."""
-
-_SAMPLED_CORES = 4
 _SHARING = 2
 """About how many transfers between cores' L1s want each link at once, if each has a source of its own."""
 
@@ -50,12 +39,6 @@ _OVERLAP = 8
 class Estimate(NamedTuple):
     cycles: float
     dram_bytes: float
-    spilled_bytes: float
-    """The part of that which belongs to temporaries."""
-    halo_bytes: float
-    """The part that is the edges of other blocks."""
-    steps: float
-    """About how many steps the engine would take."""
 
 
 class _Stream(NamedTuple):
@@ -81,6 +64,10 @@ class _Where(NamedTuple):
     variables: Mapping[str, int]
     loop: str = ""
 
+    def first(self, core: Core) -> dict[str, int]:
+        """The variables in a core's first iteration."""
+        return {**self.variables, CORE_X: core[0], CORE_Y: core[1]}
+
 
 def estimate(program: tile.ProgramOp) -> Estimate:
     """Follows one core that is every stream's sender, slowed by all the cores that do the same at once."""
@@ -94,7 +81,7 @@ def estimate(program: tile.ProgramOp) -> Estimate:
     cycles += estimator.target.compute.launch_cycles + sustained_gap_cycles(
         estimator.target, estimator.fpu_cycles
     )
-    return Estimate(cycles, dram_bytes, estimator.spilled_bytes, estimator.halo_bytes, estimator.count)
+    return Estimate(cycles, dram_bytes)
 
 
 @lru_cache(maxsize=4096)
@@ -109,13 +96,12 @@ def _steady(target: str, streams: frozenset[tuple[_Stream, int]]) -> float:
 
 class _Estimator:
     def __init__(self, program: tile.ProgramOp) -> None:
-        kernel = tile.kernel_of(program)
-        self.program, self.target, self.tensors = program, kernel.target, kernel.tensors
-        self.buffers = cb.buffers_of(program)
+        self.program, self.costs = program, Costs(program)
+        self.target = self.costs.target
         self.streams = Counter[_Stream]()
         """The bytes that each core of a stream moves to or from DRAM."""
         self.turn: list[_Move] = []
-        self.count = self.fpu_cycles = self.spilled_bytes = self.halo_bytes = 0.0
+        self.fpu_cycles = 0.0
         self.accumulating = False
 
     def steps(self, ops: Iterable[Operation], where: _Where) -> Iterator[Step]:
@@ -129,13 +115,11 @@ class _Estimator:
                 )
                 yield Loop(rounds, list(self.steps(op.body.ops, inner)))
             elif isinstance(op, tile.IfOp):
-                self.count += 2 * where.times * len(where.cores)
                 yield from self.steps(op.then.ops, where._replace(cores=_meeting(op.conditions.data, where)))
-            elif not isinstance(op, cb.BufferOp | semaphore.DeclareOp):
-                self.count += where.times * len(where.cores)
-                if isinstance(op, cb.QueueOp):
-                    yield self.queue_step(op, where)
-                yield Work(where.thread, self.cycles(op, where))
+            elif isinstance(op, cb.QueueOp):
+                yield self.queue_step(op, where)
+            elif cycles := self.cycles(op, where):
+                yield Work(where.thread, cycles)
 
     def moving(self, op: tile.ThreadOp, where: _Where) -> list[Step]:
         """One turn of a data mover. Its DRAM transfers are costed together, before it hands anything on."""
@@ -165,11 +149,7 @@ class _Estimator:
         """If the count varies, its mean on the core that has most to do."""
         if (count := loop.count.data.constant) is not None:
             return max(1, count)
-        width, height = self.program.grid.data
-        totals = np.zeros(width * height)
-        for runs in iterations_of(loop, {}):
-            totals += np.bincount(runs.values[CORE_Y] * width + runs.values[CORE_X], runs.times, len(totals))
-        return max(1.0, float(totals.max()) / where.times)
+        return max(1.0, float(by_core(self.program, iterations_of(loop, {})).max()) / where.times)
 
     def queue_step(self, op: cb.QueueOp, where: _Where) -> Step:
         name, tiles = op.buffer.data, op.tiles.data.evaluate(where.variables)
@@ -177,93 +157,69 @@ class _Estimator:
             return Hand(where.thread, (name, isinstance(op, cb.PushOp)), tiles)
         if isinstance(op, cb.WaitOp):
             return Await(where.thread, (name, True), tiles, op.tiles.data.stride(where.loop) or 0)
-        return Await(where.thread, (name, False), tiles - self.buffers[name].tiles.data)
+        return Await(where.thread, (name, False), tiles - self.costs.buffers[name].tiles.data)
 
     def cycles(self, op: Operation, where: _Where) -> float:
-        match op:
-            case dst.ComputeOp():
-                cost = compute_cycles(op, accumulating=self.accumulating)
-                self.fpu_cycles += (
-                    where.times
-                    * cost.subblocks
-                    * sum(products_cycles(step) for step in op.body.ops if isinstance(step, dst.MatmulOp))
-                )
-                is_fed_back = not self.accumulating and cost.subblocks < 3
-                return (cost.latency if is_fed_back else cost.busy) + self.target.compute.init_cycles
-            case dst.AccumulateOp() | dst.OverwriteOp():
+        match cost := self.costs.of(op):
+            case Compute():
+                block = cost.cycles(self.accumulating, cost.mean_edges(self.program))
+                products = (step for step in cost.op.body.ops if isinstance(step, dst.MatmulOp))
+                self.fpu_cycles += where.times * block.subblocks * sum(map(products_cycles, products))
+                is_fed_back = not self.accumulating and block.subblocks < 3
+                # The inits are not there yet, and most blocks will need one.
+                return (block.latency if is_fed_back else block.busy) + self.target.compute.init_cycles
+            case Move():
+                return self.transfer(cost, where)
+            case Multicast():
+                return cost.cycles(where.cores[0], where.first(where.cores[0]))
+            case _ if isinstance(op, dst.AccumulateOp | dst.OverwriteOp):
                 self.accumulating = isinstance(op, dst.AccumulateOp)
-                return _STATEMENT_CYCLES
-            case noc.WriteBarrierOp() if isinstance(op.next_op, noc.MulticastOp):
-                return 0.0  # Each multicast is costed up to its acknowledgements.
-            case noc.TransferOp():
-                return self.transfer(op, where)
-            case noc.GatherOp():
-                pieces = pieces_of(op)
-                stream = _Stream(where.cores, where.thread.noc, True, pieces.nbytes)
-                self.streams[stream] += round(
-                    where.times * op.shape.data.tiles * pieces.per_tile * pieces.nbytes
-                )
-                return op.shape.data.tiles * gather_cycles(op)
-            case noc.MulticastOp():
-                core = where.cores[0]
-                values = {**where.variables, CORE_X: core[0], CORE_Y: core[1]}
-                x0, y0, x1, y1 = (corner.evaluate(values) for corner in op.rectangle.data)
-                nbytes = op.tiles.data * self.buffers[op.window.data.symbol].dtype.data.tile_bytes
-                flags = {"loopback": op.loopback is not None, "linked": op.linked is not None}
-                return multicast_cycles(
-                    self.target, core, where.thread.noc, (x0, y0, x1, y1), nbytes, **flags
-                )
+                return 0.0  # The pack thread does it.
             case _:
-                return _STATEMENT_CYCLES
+                return float(np.max(cost.means(self.program))) if cost.edges else cost.cycles
 
-    def transfer(self, op: noc.TransferOp, where: _Where) -> float:
-        storage, target = self.tensors[op.tensor.data.symbol].storage, self.target
-        packets, page_bytes = op.packets(storage.tensor.dtype)
-        tiles, is_read = op.shape.data.tiles * packets, isinstance(op, noc.ReadOp)
-        direction, core = "read" if is_read else "write", where.cores[0]
-        if storage.row_major:
-            rows = row_move(op, storage)
-            if not storage.memory.in_l1:
-                stream = _Stream(where.cores, where.thread.noc, is_read, rows.packet_bytes)
-                self.streams[stream] += round(where.times * rows.packets * rows.packet_bytes)
-            return rows.cycles
-        if storage.memory.in_l1:
-            return self.l1_transfer(op, where, direction)
-        stream = _Stream(where.cores, where.thread.noc, is_read, page_bytes)
-        self.streams[stream] += round(where.times * tiles * page_bytes)
-        if self.tensors[op.tensor.data.symbol].role.data is Role.TEMPORARY:
-            self.spilled_bytes += where.times * tiles * page_bytes * len(where.cores)
-        if page_bytes < storage.tensor.dtype.tile_bytes:
-            self.halo_bytes += where.times * tiles * page_bytes * len(where.cores)
-        alone = transfer_cycles(target, core, stream.noc, direction, interleaved(target, tiles), page_bytes)
-        by_bank = self.pages_by_bank(op, where) * packets * page_bytes
-        self.turn.append(_Move(stream, tiles * page_bytes, by_bank, alone))
+    def transfer(self, move: Move, where: _Where) -> float:
+        """0 for whole tiles of DRAM, which are costed with the rest of the turn."""
+        nbytes, op = move.packets * move.packet_bytes, move.op
+        stream = _Stream(where.cores, move.noc, move.direction == "read", move.packet_bytes)
+        if nbytes and not move.storage.memory.in_l1:
+            self.streams[stream] += round(where.times * nbytes)
+        if move.held is not None or not isinstance(op, noc.TransferOp):
+            return move.cycles(where.cores[0])
+        if move.storage.memory.in_l1:
+            return self.l1_cycles(move, op, where)
+        pages, _ = self.first_pages(move, op, where)
+        banks = self.target.dram_banks
+        by_bank = np.bincount(pages.ravel() % banks, minlength=banks) * (nbytes // op.shape.data.tiles)
+        self.turn.append(_Move(stream, nbytes, by_bank, move.cycles(where.cores[0])))
         return 0.0
 
-    def l1_transfer(self, op: noc.TransferOp, where: _Where, direction: Direction) -> float:
-        """The mean of a few cores' first blocks, each of which may lie on that core or on others."""
-        storage = self.tensors[op.tensor.data.symbol].storage
-        packets, page_bytes = op.packets(storage.tensor.dtype)
-        used = variables_of(op)
-        blocks = {(x * (CORE_X in used), y * (CORE_Y in used)) for x, y in where.cores}
-        sharing = max(_SHARING, len(where.cores) / len(blocks))
-        times: list[float] = []
-        for core in where.cores[:: len(where.cores) // _SAMPLED_CORES + 1]:
-            moved = pages_moved(op, storage, {**where.variables, CORE_X: core[0], CORE_Y: core[1]}).tolist()
-            homes = histogram(moved, storage, self.target) or ((core, 1),)
-            pages = tuple((home, count * packets) for home, count in homes)
-            alone = transfer_cycles(self.target, core, where.thread.noc, direction, pages, page_bytes)
-            times.append(alone if all(home == core for home, _ in homes) else alone * sharing)
-        return sum(times) / len(times)
+    def l1_cycles(self, move: Move, op: noc.TransferOp, where: _Where) -> float:
+        """For the core with most to fetch from others, which waits for links or for the busiest owner."""
+        pages, inside = self.first_pages(move, op, where)
+        per_tile, rates = move.packets // op.shape.data.tiles, self.target.noc
+        x, y = cast(tuple[Any, Any], home(pages, move.storage, self.target))
+        own_x, own_y = np.array(where.cores).T[:, :, None, None]
+        is_remote = inside & ((x != own_x) | (y != own_y))
+        furthest = int(is_remote.sum(axis=(1, 2)).argmax())
+        homes = histogram(pages[furthest][inside[furthest]].tolist(), move.storage, self.target)
+        core = where.cores[furthest]
+        alone = move.cycles(core, tuple((each, count * per_tile) for each, count in homes or ((core, 1),)))
+        own = int(is_remote[furthest].sum())
+        queue = np.bincount((y * self.target.max_grid[0] + x)[is_remote], minlength=1).max()
+        waiting = max(queue, min(_SHARING, len(where.cores)) * own) - own
+        return alone + float(waiting * per_tile * move.packet_bytes / rates.link_bytes * rates.flit_cycles)
 
-    def pages_by_bank(self, op: noc.TransferOp, where: _Where) -> NDArray[np.int64]:
-        """Of all the cores' first blocks. A stride can leave banks idle."""
-        rows, cols = np.indices(op.shape.data)
+    def first_pages(self, move: Move, op: noc.TransferOp, where: _Where) -> tuple[Integers, Flags]:
+        """Of each core's first block, and whether they are in the tensor. A stride can leave banks idle."""
         x, y = np.array(where.cores).T[:, :, None, None]
-        values = {**where.variables, CORE_X: x, CORE_Y: y, TILE_ROW: rows, TILE_COL: cols}
-        pages = self.tensors[op.tensor.data.symbol].storage.page(op.tensor.data.index).evaluate(values)
-        banks = np.broadcast_to(pages % self.target.dram_banks, (len(where.cores), *op.shape.data))
-        return np.bincount(banks.ravel(), minlength=self.target.dram_banks)
+        rows, cols = np.indices(op.shape.data, sparse=True)
+        values = np.broadcast_arrays(x, y, rows, cols)
+        return locate(
+            op,
+            move.storage,
+            {**where.variables, **dict(zip((CORE_X, CORE_Y, TILE_ROW, TILE_COL), values, strict=True))},
+        )
 
 
 def _work_in(steps: Iterable[Step]) -> float:

@@ -1,107 +1,126 @@
-"""Searches how to cut a kernel into stages, and plans each."""
+"""Searches how to cut a kernel into stages, and plans each. Equal stages share one search."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import cast
 
-from tkc.backends.engine import memory
-from tkc.backends.engine.memory import arguments_of, map_l1, tensor_l1_bytes
-from tkc.diagnostics import error
+from tkc.backends.engine.memory import map_l1, tensor_l1_bytes
+from tkc.diagnostics import KernelError, error
 from tkc.dialects import tile
-from tkc.dialects.base import label_of, ops_in, span_of
-from tkc.passes.base import collect_remarks, tensors_of
-from tkc.passes.partition import partition
-from tkc.passes.plan.cuts import cuts_for_length, natural_cuts, spill, splits, values_of
+from tkc.dialects.base import label_of, ops_in
+from tkc.passes.outline import Answers, Outline
+from tkc.passes.partition import Cut
+from tkc.passes.plan.cuts import cuts_for_length, natural_cuts, slides, spill, splits, values_of
+from tkc.passes.plan.reasons import compared
 from tkc.passes.plan.search import StageSearch
-from tkc.passes.plan.trial import Answers, Trial, Trials
+from tkc.passes.plan.trial import Lowering, Trial, Trials
 from tkc.passes.simplify_loops import MOST_UNROLLED
-from tkc.passes.split_reductions import split_reductions
-from tkc.passes.tile import NeedsSpill
+from tkc.passes.staging import Stage, Stager
+from tkc.passes.tile import Obstacle
 from tkc.schedule import Choices, Key, Kind, Schedule
 
 _GLANCE = 8
 """How many plans of a stage are lowered to judge a cut."""
-_TOO_CLOSE, _MINOR = 0.3, 0.25
-"""Two cuts are searched in full if a glance puts the stages in which they differ this near each other, unless
-those are no more than this share of the kernel."""
+_TIE, _CLEAR = 0.02, 0.1
+"""Of the stages where two cuts differ: a share that a glance cannot see, and one that it surely can."""
+_TOO_CLOSE, _MINOR = 0.15, 0.4
+"""Two cuts are searched in full if a glance puts those stages this near each other, unless they are no more
+than this share of the kernel."""
 _BRIEF_LAUNCHES = 7
 """A stage that takes no longer than so many launches gains nothing by becoming two."""
 
-_Option = tuple[Key, list[dict[Key, Hashable]]]
+_Ways = Mapping[Key, Sequence[Answers]]
+"""For each choice, the ways to change it."""
+Planned = Stage[StageSearch]
 
 
-@dataclass
+@dataclass(eq=False)
 class Staging:
     """A kernel cut into stages."""
 
-    kernel: tile.KernelOp
+    cut: Cut
     answers: dict[Key, Hashable]
-    searches: list[StageSearch]
-    budgets: list[int]
+    stages: list[Planned]
+    rooms: list[int]
     """The L1 that each stage has for buffers."""
     forced: dict[Key, str]
     """Why each spill that was not a choice is there."""
     uncut: Staging | None = None
     """The stages as they were asked for, if some were too big."""
 
-    @property
-    def trials(self) -> list[Trial]:
-        return [search.best(budget) for search, budget in zip(self.searches, self.budgets, strict=True)]
+    @cached_property
+    def budgets(self) -> dict[StageSearch, int]:
+        """Equal stages get one plan, so it must fit the least of their rooms."""
+        budgets: dict[StageSearch, int] = {}
+        for stage, room in zip(self.stages, self.rooms, strict=True):
+            budgets[stage.found] = min(room, budgets.get(stage.found, room))
+        return budgets
 
-    @property
-    def unfit(self) -> list[tile.StageOp]:
-        stages = zip(self.searches, self.trials, self.budgets, strict=True)
-        return [search.trials.stage for search, trial, budget in stages if not trial.fits(budget)]
+    @cached_property
+    def launches(self) -> Counter[StageSearch]:
+        return Counter(stage.found for stage in self.stages)
+
+    @cached_property
+    def having(self) -> dict[str, list[Planned]]:
+        """The stages that compute, load or store each value."""
+        stages = defaultdict[str, list[Planned]](list)
+        for stage in self.stages:
+            for name in stage.outline.values:
+                stages[name].append(stage)
+        return stages
+
+    def best(self, search: StageSearch) -> Trial:
+        return search.best(self.budgets[search])
+
+    def fits(self, search: StageSearch) -> bool:
+        return self.best(search).fits(self.budgets[search])
 
     @property
     def cost(self) -> float:
-        return self.cost_besides(None)
+        return self.cost_of(self.launches)
 
-    def cost_besides(self, other: Staging | None) -> float:
-        best = ((search.best(budget), budget) for search, budget in self._besides(other))
-        return sum(trial.cost if trial.fits(budget) else math.inf for trial, budget in best)
+    @property
+    def dram_bytes(self) -> float:
+        return sum(count * self.best(search).estimate.dram_bytes for search, count in self.launches.items())
+
+    def cost_of(self, launches: Counter[StageSearch]) -> float:
+        return sum(
+            count * self.best(each).cost if self.fits(each) else math.inf for each, count in launches.items()
+        )
 
     def after(self, earlier: Staging) -> Staging:
         """This staging, which was made from the answers of `earlier`, and so has the cuts forced on that."""
         return replace(self, forced=earlier.forced | self.forced, uncut=earlier.uncut or self.uncut)
 
-    def improve(self, besides: Staging | None = None) -> None:
+    def improve(self, launches: Counter[StageSearch] | None = None, copies: int = 1) -> None:
         """Each stage gets effort by its share of the time."""
-        total = sum(trial.cost for trial in self.trials)
-        for search, budget in self._besides(besides):
-            search.improve(budget, search.best(budget).cost / total)
+        total = sum(count * self.best(search).cost for search, count in self.launches.items())
+        for search, count in (self.launches if launches is None else launches).items():
+            share = min(1, copies * count * self.best(search).cost / total)
+            search.improve(self.budgets[search], share, len(self.launches))
 
     def is_brief(self, label: str) -> bool:
         """Whether the stages that compute a value take hardly longer than a few launches."""
-        stages = [search.trials.stage for search in self.searches]
-        cycles = sum(
-            trial.estimate.cycles
-            for stage, trial in zip(stages, self.trials, strict=True)
-            if label in map(label_of, stage.body.ops)
-        )
-        return cycles < _BRIEF_LAUNCHES * self.kernel.target.compute.launch_cycles
+        cycles = sum(self.best(stage.found).cost for stage in self.having[label])
+        return cycles < _BRIEF_LAUNCHES * self.cut.graph.kernel.target.compute.launch_cycles
 
-    def _besides(self, other: Staging | None) -> list[tuple[StageSearch, int]]:
-        pairs = zip(self.searches, self.budgets, strict=True)
-        return [pair for pair in pairs if other is None or pair[0] not in other.searches]
-
-
-def lifetimes(kernel: tile.KernelOp) -> dict[str, range]:
-    """The stages during which each tensor takes up memory."""
-    used = [tensors_of(op) for op in kernel.body.ops if isinstance(op, tile.StageOp)]
-    return memory.lifetimes(used, arguments_of(kernel))
+    def situation(self, key: Key) -> Hashable:
+        """Equal for the same value in stages of the same form, as in each layer of a stack."""
+        stages = frozenset((each.found.form, each.outline.values[key.name]) for each in self.having[key.name])
+        return key.kind, self.answers.get(key) or None, stages or key
 
 
 class KernelSearch:
-    def __init__(
-        self, kernel: tile.KernelOp, pins: Schedule, l1_budget: int, without: Collection[str]
-    ) -> None:
-        self.kernel, self.pins, self.l1_budget, self.without = kernel, pins, l1_budget, without
+    def __init__(self, kernel: tile.KernelOp, pins: Schedule, l1_budget: int, lowering: Lowering) -> None:
+        self.kernel, self.pins, self.l1_budget, self.lowering = kernel, pins, l1_budget, lowering
         self.reasons: dict[Key, str] = {}
-        self._searches: dict[tuple[Hashable, ...], StageSearch] = {}
+        self._stager = Stager[StageSearch](kernel, pins, self._new_search)
+        self._forms: dict[Hashable, tuple[StageSearch, Outline]] = {}
 
     def is_open(self, key: Key) -> bool:
         return self.pins.find(key) is None
@@ -114,116 +133,150 @@ class KernelSearch:
         self.reasons |= dict.fromkeys(long, "a core has no room for the code of a longer stage")
         best = self.stage({key: value for key, value in (cuts | long).items() if self.is_open(key)})
         grid = Choices(self.pins).peek(Kind.GRID, "", self.kernel.target.grid)
+        parts = dict(splits(self.kernel, math.prod(grid)))
         # Spills come before fusions, since a product is worth fusing once few stages need it.
-        flips: list[_Option] = [(key, [{key: not cuts[key]}]) for key in sorted(cuts, key=cuts.__getitem__)]
+        flips = {
+            key: [{key: False}, {key: True}] for key in sorted(cuts, key=cuts.__getitem__) if key not in long
+        }
+        for key, earlier in slides(self.kernel, cuts):
+            if key in flips and all(each in flips and self.is_open(each) for each in earlier):
+                flips[key].append({key: True} | dict.fromkeys(earlier, False))
+        # A close call may shut out a clear gain, so it waits until those are taken.
+        best = self._round(self._round(best, parts), flips, only_clear=True)
+        best = self._round(best, flips)
         # A fusion changes what bounds a stage, and so how many parts suit it.
-        parts = list(splits(self.kernel, math.prod(grid)))
-        for key, changes in (*parts, *flips, *(parts if flips else ())):
-            if self.is_open(key) and key not in long and key not in best.forced:
-                best.answers.setdefault(key, 1 if key.kind is Kind.SPLIT else False)
-                if key.kind is Kind.SPLIT and best.is_brief(key.name):
-                    self.reasons[key] = "it takes too little time to pay for another launch"
-                else:
-                    others = (each for each in changes if each[key] != best.answers[key])
-                    if stagings := [self.stage(best.answers | each) for each in others]:
-                        best = self.better(key, [best, *stagings]).after(best)
+        best = self._round(best, parts)
         self.reasons |= best.forced
         return best
 
-    def better(self, key: Key, stagings: list[Staging]) -> Staging:
-        first, second = sorted(stagings, key=lambda staging: staging.cost)[:2]
-        if first.answers[key] == second.answers[key]:
-            return first
-        own, gap = first.cost_besides(second), second.cost - first.cost
-        if key.kind is Kind.SPILL and gap < _TOO_CLOSE * own and own > _MINOR * first.cost:
-            first.improve(besides=second)
-            second.improve(besides=first)
-            first, second = sorted((first, second), key=lambda staging: staging.cost)
-        self.reasons[key] = compared(first.cost, second.cost, _alternative(key, second.answers[key]))
+    def _round(self, best: Staging, ways: _Ways, only_clear: bool = False) -> Staging:
+        """Takes each choice in turn, with all that are in the same situation, by trying one of them."""
+        pending = [key for key in ways if self.is_open(key)]
+        best.answers |= {k: 1 if k.kind is Kind.SPLIT else False for k in pending if k not in best.answers}
+        while pending := [key for key in pending if key not in best.forced]:
+            groups = defaultdict[Hashable, list[Key]](list)
+            for key in pending:
+                groups[best.situation(key)].append(key)
+            # The inner layers of a stack go first, or a change at one end would creep through them.
+            alike = max(groups.values(), key=lambda group: len(group) > 2)
+            key = alike[len(alike) // 2]
+            others = {n: way for n, way in enumerate(ways[key]) if way[key] != best.answers[key]}
+            if key.kind is Kind.SPLIT and best.is_brief(key.name):
+                self.reasons[key], others = "it takes too little time to pay for another launch", {}
+            tried = {self.stage(best.answers | way): n for n, way in others.items()}
+            if tried and (winner := self._better(key, best, tried, len(alike), only_clear)) is not best:
+                # Two changes to one stage may not help together as each does alone, so the second waits.
+                alike, n = _apart(best, [key, *alike]), tried[winner]
+                changes = {
+                    k: value for each in alike for way in ways[each][n : n + 1] for k, value in way.items()
+                }
+                best = self.stage(best.answers | changes).after(best)
+            self.reasons |= dict.fromkeys(alike, self.reasons.get(key, ""))
+            pending = [each for each in pending if each not in alike]
+        return best
+
+    def _better(
+        self, key: Key, present: Staging, tried: Iterable[Staging], copies: int, only_clear: bool
+    ) -> Staging:
+        """The difference between them is to be made at so many places."""
+        other = min(tried, key=lambda staging: staging.cost)
+        if other.answers[key] == present.answers[key]:
+            self.reasons[key] = other.forced.get(key, "")
+            return present
+        first, second = sorted((present, other), key=lambda staging: staging.cost)
+        if only_clear and _is_close(first, second, _CLEAR):
+            return present
+        is_major = copies * first.cost_of(first.launches - second.launches) > _MINOR * first.cost
+        if key.kind is Kind.SPILL and is_major and _is_close(first, second, _TOO_CLOSE):
+            first.improve(first.launches - second.launches, copies)
+            second.improve(second.launches - first.launches, copies)
+            first, second = sorted((present, other), key=lambda staging: staging.cost)
+        if _is_close(first, second, _TIE):
+            first, second = sorted((present, other), key=lambda staging: staging.dram_bytes)
+        everywhere = first.cost + copies * (second.cost - first.cost)
+        self.reasons[key] = compared(first.cost, everywhere, _alternative(key, second.answers[key]))
         return first
 
     def stage(self, answers: Answers) -> Staging:
-        """Cut the kernel as asked, and wherever else it has to be cut."""
-        forced: dict[Key, str] = {}
-        uncut: Staging | None = None
-        while True:
-            wanted = {**answers, **dict.fromkeys(forced, True)}
-            schedule = self.pins.over(wanted)
-            try:
-                staging = self.as_asked(wanted)
-            except NeedsSpill as need:
-                forced[self.must_spill(need, schedule)] = f"it {need.reason}"
-                continue
-            halves = [key for stage in staging.unfit if (key := self.middle(stage, schedule))]
-            if not halves:
-                return replace(staging, forced=forced, uncut=uncut)
-            uncut = uncut or staging
-            forced |= dict.fromkeys(halves, "the stage would not fit on a core otherwise")
+        """Cut the kernel as asked, and in the middle of each stage that is then too big."""
+        staging = uncut = self.as_asked(answers)
+        while halves := [k for each in staging.stages if (k := self._middle(staging, each)) is not None]:
+            staging = self.as_asked(staging.answers | dict.fromkeys(halves, True)).after(staging)
+            staging.forced |= dict.fromkeys(halves, "the stage would not fit on a core otherwise")
+            staging.uncut = uncut
+        return staging
 
     def as_asked(self, answers: Answers, ignored_when_idle: Collection[str] = ()) -> Staging:
         """The stages, even if they do not fit. The tensors named take L1 only from their own users."""
-        kernel, choices = self.kernel.clone(), Choices(self.pins.over(answers))
-        with collect_remarks():
-            split_reductions(kernel, choices)
-        partition(kernel, choices)
-        stages = [op for op in kernel.body.ops if isinstance(op, tile.StageOp)]
-        storages = {name: op.storage for name, op in kernel.tensors.items()}
-        sizes = {name: tensor_l1_bytes(storages.pop(name), kernel.target) for name in ignored_when_idle}
-        used = list(map(tensors_of, stages))
-        held = map_l1(storages, arguments_of(kernel), used, kernel.target).held
-        budgets = [
-            self.l1_budget - others - sum(sizes.get(name, 0) for name in names)
-            for others, names in zip(held, used, strict=True)
+        cut, stages, forced, blocked = self._stager.cut(answers)
+        if blocked is not None:
+            raise self._refusal(blocked)
+        target, storages, uses = self.kernel.target, dict(cut.storages), [each.tensors for each in stages]
+        sizes = {name: tensor_l1_bytes(storages.pop(name), target) for name in ignored_when_idle}
+        rooms = [
+            self.l1_budget - held - sum(sizes.get(name, 0) for name in names)
+            for held, names in zip(map_l1(storages, cut.arguments, uses, target).held, uses, strict=True)
         ]
-        searches = [self.search(stage, budget) for stage, budget in zip(stages, budgets, strict=True)]
         # A place that an earlier cut gave a temporary means nothing once that value is fused.
         cuts = {key: value for key, value in answers.items() if key.kind in (Kind.SPILL, Kind.SPLIT)}
-        return Staging(kernel, cuts | choices.made, searches, budgets, {})
+        why = {key: f"it {obstacle.reason}" for key, obstacle in forced.items()}
+        staging = Staging(cut, cuts | dict.fromkeys(forced, True) | cut.choices.made, stages, rooms, why)
+        for search, budget in staging.budgets.items():
+            if not search.trials.done or not staging.fits(search):
+                search.start(budget, min(_GLANCE, search.effort(len(staging.launches)).plans))
+        return staging
 
-    def search(self, stage: tile.StageOp, budget: int) -> StageSearch:
-        """A stage that another cut of the kernel had too is not searched again."""
-        tensors = tile.kernel_of(stage).tensors
-        ops = tuple((op.name, label_of(op)) for op in stage.walk())
-        key = stage.symbol.data, ops, tuple((name, tensors[name].storage) for name in tensors_of(stage))
-        if key not in self._searches:
-            twin = next((s for other, s in self._searches.items() if other[:2] == key[:2]), None)
-            self._searches[key] = StageSearch(Trials(stage, self.pins, self.without))
-            if twin is not None:
-                self._searches[key].follow(twin, self.l1_budget)
-        search = self._searches[key]
-        if not search.trials.done or not search.best(budget).fits(budget):
-            search.start(budget, min(_GLANCE, search.effort.plans))
+    def _new_search(self, stage: tile.StageOp, outline: Outline) -> StageSearch | Obstacle:
+        trials = Trials(stage, self.pins, self.lowering)
+        if isinstance(obstacle := trials.tiled({}), Obstacle):
+            return obstacle
+        search = StageSearch(trials)
+        first, its = self._forms.setdefault(outline.form, (search, outline))
+        if first is not search:
+            search.follow(first, its.renaming_to(outline), self.l1_budget)
         return search
 
-    def must_spill(self, need: NeedsSpill, schedule: Schedule) -> Key:
-        key = spill(need.op)
-        if need.is_in_loop or schedule.answers.get(key) is True:
-            hint = f"only a loop of up to {MOST_UNROLLED} rounds can do this; call a shorter one repeatedly"
-            raise error(str(need), span_of(need.op), hint)
-        if not self.is_open(key):
-            raise error(
-                f"{need}, so it must be spilled", self.pins.spans.get(key), "remove this from the schedule"
+    def _refusal(self, obstacle: Obstacle) -> KernelError:
+        key = Key("", Kind.SPILL, obstacle.label)
+        if not obstacle.loops and self.pins.answers.get(key) is False:
+            return error(
+                f"{obstacle}, so it must be spilled",
+                self.pins.spans.get(key),
+                "remove this from the schedule",
             )
-        return key
+        hint = f"only a loop of up to {MOST_UNROLLED} rounds can do this; call a shorter one repeatedly"
+        return error(str(obstacle), obstacle.span, hint)
 
-    def middle(self, stage: tile.StageOp, schedule: Schedule) -> Key | None:
-        """A value to spill from a stage that is too big."""
-        stored = {op.value.owner for op in ops_in(stage, tile.StoreOp)}
+    def _middle(self, staging: Staging, stage: Planned) -> Key | None:
+        """A value to spill, if the stage is too big."""
+        if staging.fits(stage.found):
+            return None
+        body = stage.found.trials.stage.body
+        stored = {op.value.owner for op in ops_in(stage.found.trials.stage, tile.StoreOp)}
         known = {label_of(op) for op in values_of(self.kernel)}
         computed = tile.MapOp | tile.MatmulOp | tile.ReduceOp | tile.InsertOp | tile.GatherOp
-        keys = [spill(op) for op in stage.body.ops if isinstance(op, computed) and op not in stored]
-        keys = [k for k in keys if self.is_open(k) and k.name in known and not schedule.answers.get(k)]
+        keys = [
+            stage.renaming.key(spill(op)) for op in body.ops if isinstance(op, computed) and op not in stored
+        ]
+        keys = [k for k in keys if self.is_open(k) and k.name in known and not staging.answers.get(k)]
         return keys[len(keys) // 2] if keys else None
+
+
+def _is_close(faster: Staging, slower: Staging, share: float) -> bool:
+    return slower.cost - faster.cost < share * faster.cost_of(faster.launches - slower.launches)
+
+
+def _apart(staging: Staging, keys: Iterable[Key]) -> list[Key]:
+    """Those that share no stage with an earlier one."""
+    apart, touched = list[Key](), set[Planned]()
+    for key in keys:
+        if touched.isdisjoint(staging.having[key.name]):
+            apart.append(key)
+            touched.update(staging.having[key.name])
+    return apart
 
 
 def _alternative(key: Key, value: Hashable) -> str:
     if key.kind is Kind.SPILL:
         return "spilling it" if value else "fusing it"
     return f"{cast(int, value)} parts" if value != 1 else "not splitting it"
-
-
-def compared(cost: float, other: float, alternative: str) -> str:
-    if other == math.inf:
-        return f"{alternative} does not fit"
-    loss = other / cost - 1
-    return f"{alternative} is no better" if loss < 0.005 else f"{alternative} costs {loss:.0%} more"

@@ -9,8 +9,9 @@ from typing import TypeVar, cast
 from tkc.dialects import tile
 from tkc.dialects.base import ops_in
 from tkc.formats import ceil_div
+from tkc.passes.outline import Answers
 from tkc.passes.plan.space import Space
-from tkc.passes.plan.trial import Answers, Trial
+from tkc.passes.plan.trial import Trial
 from tkc.placement import Sender, Thread
 from tkc.schedule import Key, Kind, Spread
 from tkc.schedule.choices import Deal

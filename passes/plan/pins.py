@@ -1,4 +1,4 @@
-"""What a user's schedule implies, and whether its names are still those of the kernel."""
+"""What a user's schedule implies, and whether it can be obeyed."""
 
 from __future__ import annotations
 
@@ -15,6 +15,10 @@ from tkc.passes.plan.cuts import values_of
 from tkc.passes.plan.kernel_search import Staging
 from tkc.passes.split_reductions import Reduction
 from tkc.schedule import Key, Kind, Schedule, Spread
+
+_ALWAYS_STORED = (
+    "it is a temporary in memory, as a loop's result and a block float that is used again must be"
+)
 
 
 def with_implied(pins: Schedule, kernel: tile.KernelOp) -> Schedule:
@@ -35,35 +39,38 @@ def with_implied(pins: Schedule, kernel: tile.KernelOp) -> Schedule:
     return pins.over(implied)
 
 
-def check_names(pins: Schedule, kernel: tile.KernelOp, staging: Staging) -> None:
+def check_pins(pins: Schedule, kernel: tile.KernelOp, staging: Staging) -> None:
     problems = list(_stale(pins, kernel, staging))
     if staging.uncut is not None:
         # A name is not the user's mistake if only the planner's own cuts took it away.
         spans = {problem.span for problem in _stale(pins, kernel, staging.uncut)}
         problems = [problem for problem in problems if problem.span in spans]
+    problems += _disobeyed(pins, kernel, staging) if not problems else ()
     if problems:
         raise KernelError(*sorted(problems, key=lambda problem: str(problem.span)))
 
 
 def _stale(pins: Schedule, kernel: tile.KernelOp, staging: Staging) -> Iterator[Diagnostic]:
-    stages = {search.trials.name: search.space.survey for search in staging.searches}
-    everything = [*kernel.walk(), *staging.kernel.walk()]
-    values = {label_of(op) for op in everything if op.results} | staging.kernel.tensors.keys()
+    stages = {
+        each.name: list(map(each.renaming.loop, each.found.space.survey.parallel)) for each in staging.stages
+    }
+    everything, tensors = [*kernel.walk(), *staging.cut.graph.kernel.walk()], staging.cut.storages
+    values = {label_of(op) for op in everything if op.results} | tensors.keys()
+    values.update(*(each.outline.values for each in staging.stages))
     types = (
         value.type.data for op in everything for value in op.results if isinstance(value.type, TensorType)
     )
     loops = {dim.name for tensor in types for dim in tensor.dims if dim.name}
     loops |= {op.variable.data for op in ops_in(kernel, tile.LoopOp)}
-    loops |= {name for survey in stages.values() for name in (*survey.parallel, *survey.blocked)}
+    loops |= {each.renaming.loop(name) for each in staging.stages for name in each.found.space.survey.blocked}
+    loops = loops.union(*stages.values())
     reductions = {label_of(op) for op in values_of(kernel) if isinstance(op, Reduction)}
     for key, span in pins.spans.items():
         missing = partial(_missing, span)
         if key.stage and key.stage not in stages:
             yield missing("stage", key.stage, stages)
         elif key.kind is Kind.SPREAD:
-            parallel = {
-                n for name, survey in stages.items() if key.stage in ("", name) for n in survey.parallel
-            }
+            parallel = {n for name, own in stages.items() if key.stage in ("", name) for n in own}
             named = (name for group in cast(Spread, pins.answers[key]) for name in group)
             yield from (missing("parallel loop", name, parallel) for name in named if name not in parallel)
         elif key.kind is Kind.BLOCK:
@@ -77,8 +84,24 @@ def _stale(pins: Schedule, kernel: tile.KernelOp, staging: Staging) -> Iterator[
                 yield missing("value", key.name, values - {""})
         elif key.kind is Kind.MOVER and key.name in map(label_of, ops_in(kernel, tile.GatherOp)):
             continue
-        elif key.name and key.name not in staging.kernel.tensors:
-            yield missing("tensor in memory called", key.name, staging.kernel.tensors)
+        elif key.name and key.name not in tensors:
+            yield missing("tensor in memory called", key.name, tensors)
+
+
+def _disobeyed(pins: Schedule, kernel: tile.KernelOp, staging: Staging) -> Iterator[Diagnostic]:
+    """A value in a loop cannot be spilled, and some values must be."""
+    cut, help = staging.cut, "remove this from the schedule"
+    stored, outside = cut.stored_labels, {label_of(op) for op in cut.graph.kernel.body.ops}
+    inside = {label_of(op) for op in kernel.walk()} - outside - cut.storages.keys()
+    tied = set(map(label_of, cut.graph.ties.stored))
+    for key, span in pins.spans.items():
+        if key.kind is Kind.SPILL and pins.answers[key] is False and key.name in stored:
+            why = "it is compared with its own maximum or minimum" if key.name in tied else _ALWAYS_STORED
+            yield Diagnostic(f"`{key.name}` cannot be fused: {why}", span, help)
+        elif key.kind is Kind.SPILL and pins.answers[key] and key.name in inside:
+            yield Diagnostic(
+                f"`{key.name}` cannot be spilled: it is inside a loop, which is one stage", span, help
+            )
 
 
 def _missing(span: Span, what: str, name: str, known: Collection[str]) -> Diagnostic:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from tkc.backends.timing.extrapolate import Shortening
@@ -14,14 +13,11 @@ from tkc.dialects.base import ops_in
 from tkc.dialects.index import UNIT, Expr
 from tkc.formats import ceil_div
 from tkc.passes.base import collect_remarks
-from tkc.passes.insert_inits import InsertInits
 from tkc.passes.plan.balance import Sizes, balanced, semaphores_for, slots_for
-from tkc.passes.plan.kernel_search import compared
-from tkc.passes.plan.reasons import explain
+from tkc.passes.plan.reasons import compared, explain
 from tkc.passes.plan.search import StageSearch
-from tkc.passes.plan.trial import Trial, Trials
+from tkc.passes.plan.trial import Lowering, Trial, Trials
 from tkc.passes.plan.units import Answers, Cutter, Cutting, by_promise
-from tkc.passes.split_threads import SplitThreads
 from tkc.passes.streams import join, smallest_grid
 from tkc.passes.streams.graph import CannotStream, Pipeline
 from tkc.schedule import Choices, Key, Kind, Schedule
@@ -52,9 +48,9 @@ class PipelineSearch:
     """Every core has the buffers, rings and code of all the stages, so `l1_budget` is for their sum."""
 
     def __init__(
-        self, pipeline: Pipeline[tile.StageOp], pins: Schedule, l1_budget: int, without: Collection[str]
+        self, pipeline: Pipeline[tile.StageOp], pins: Schedule, l1_budget: int, lowering: Lowering
     ) -> None:
-        self.pipeline, self.pins, self.l1_budget, self.without = pipeline, pins, l1_budget, without
+        self.pipeline, self.pins, self.l1_budget, self.lowering = pipeline, pins, l1_budget, lowering
         self.kernel = tile.kernel_of(pipeline.stages[0])
         self.target = self.kernel.target
         self.choices = [Choices(pins, name) for name in pipeline.names]
@@ -69,7 +65,7 @@ class PipelineSearch:
             # Until the units are dealt, a stage has one core.
             alone = {Key(name, Kind.GRID): (1, 1) for name in self.pipeline.names}
             pins = Schedule(self.pins.answers | cutting.answers | alone, self.pins.spans)
-            searches = [StageSearch(Trials(stage, pins, self.without)) for stage in self.pipeline.stages]
+            searches = [StageSearch(Trials(stage, pins, self.lowering)) for stage in self.pipeline.stages]
             plans += filter(None, [self._fitting(cutting, searches, thorough=False)])
             if len(plans) == most:
                 break
@@ -145,7 +141,7 @@ class PipelineSearch:
         for n, search in enumerate(searches):
             budgets.append(max(0, room) // (len(searches) - n))
             if thorough:
-                search.improve(budgets[-1])
+                search.improve(budgets[-1], stages=len(searches))
             else:
                 search.start(budgets[-1], _GLANCE)
             trials.append(search.best(budgets[-1]))
@@ -179,8 +175,8 @@ class PipelineSearch:
         kernel, programs = self.kernel.clone(), [trial.program.clone() for trial in plan.trials]
         kernel.body.block.add_ops(programs)
         for program in programs:
-            SplitThreads().rewrite(program)
-            InsertInits().rewrite(program)
+            for each in self.lowering.to_threads:
+                each.rewrite(program)
             for loop in ops_in(program, tile.ForOp):
                 if loop.variable.data == UNIT:
                     loop.count = ExprAttr(Expr.of(units))

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from tkc.backends.engine.memory import tensor_l1_bytes
-from tkc.dialects.records import Role, Storage
+from tkc.backends.engine.memory import lifetimes, map_l1, tensor_l1_bytes
+from tkc.dialects.records import Storage
 from tkc.formats import ceil_div
-from tkc.passes.base import tensors_of
-from tkc.passes.plan.kernel_search import KernelSearch, Staging, compared, lifetimes
+from tkc.passes.plan.kernel_search import KernelSearch, Staging
+from tkc.passes.plan.reasons import compared
 from tkc.passes.plan.trial import Trial
 from tkc.placement import Memory, Shards
 from tkc.residency import Infeasible, Item, Option, Point, solve
@@ -23,16 +25,17 @@ _HARMLESS_SHARE = 0.1
 def place_temporaries(search: KernelSearch, in_dram: Staging) -> Staging:
     """Searches the stages in full too. Each offers its plans, large and fast or small and slow, and each
     temporary can stay or go. The answer is applied, and tightened while the real allocation is over."""
-    kernel = in_dram.kernel
-    grid = Choices(search.pins).peek(Kind.GRID, "", kernel.target.grid)
-    candidates, held = dict[Key, Memory](), 0
-    for name, tensor in kernel.tensors.items():
-        key, memory = Key("", Kind.PLACE, name), _sharded(tensor.storage, grid)
-        size = tensor_l1_bytes(replace(tensor.storage, memory=memory), kernel.target)
-        if tensor.role.data is Role.TEMPORARY and search.is_open(key):
-            search.reasons[key] = "it would leave too little L1 for buffers"
-            if size <= _LARGEST_SHARE * search.l1_budget:
-                candidates[key], held = memory, held + size
+    cut, target = in_dram.cut, search.kernel.target
+    grid = Choices(search.pins).peek(Kind.GRID, "", target.grid)
+    sharded: dict[str, Storage] = {}
+    for name, storage in cut.storages.items():
+        if name not in cut.arguments and search.is_open(_place(name)):
+            search.reasons[_place(name)] = "it would leave too little L1 for buffers"
+            storage = replace(storage, memory=_sharded(storage, grid))
+            if tensor_l1_bytes(storage, target) <= _LARGEST_SHARE * search.l1_budget:
+                sharded[name] = storage
+    candidates = {_place(name): storage.memory for name, storage in sharded.items()}
+    held = max(map_l1(sharded, (), [each.tensors for each in in_dram.stages], target).held, default=0)
     if candidates and held <= _HARMLESS_SHARE * search.l1_budget:
         in_l1 = search.as_asked(in_dram.answers | candidates)
         if in_l1.cost < in_dram.cost:
@@ -45,15 +48,21 @@ def place_temporaries(search: KernelSearch, in_dram: Staging) -> Staging:
     # This only prices each temporary, so they need not fit all at once.
     in_l1 = search.as_asked(in_dram.answers | candidates, {key.name for key in candidates})
     in_l1.improve()
-    items = [*_stage_items(in_dram, in_l1), *_tensor_items(in_dram, in_l1, candidates)]
-    points = [Point(search.l1_budget - budget) for budget in in_dram.budgets]
+    groups = defaultdict[Hashable, list[str]](list)
+    for name in sharded:
+        groups[in_dram.situation(_place(name))].append(name)
+    sizes = {name: tensor_l1_bytes(storage, target) for name, storage in sharded.items()}
+    savings = _savings(in_dram, in_l1, sharded)
+    items = [*_stage_items(in_dram), *_tensor_items(in_dram, savings, groups.values(), sizes)]
+    points = [Point(search.l1_budget - room) for room in in_dram.rooms]
     budget = search.l1_budget
     while True:
         try:
             chosen = solve(points, items, budget)
         except Infeasible:
             return in_dram
-        kept = {key: memory for key, memory in candidates.items() if chosen[f"tensor {key.name}"] == "l1"}
+        staying = (names[: int(chosen[f"tensor {names[0]}"])] for names in groups.values())
+        kept = {_place(name): sharded[name].memory for names in staying for name in names}
         applied = search.as_asked(in_dram.answers | kept)
         applied.improve()
         if applied.cost < float("inf"):
@@ -82,37 +91,46 @@ def _sharded(storage: Storage, grid: tuple[int, int]) -> Memory:
     return Memory(True, Shards(min(shapes, key=lambda shape: shape[0] * shape[1]), grid))
 
 
-def _stage_items(in_dram: Staging, in_l1: Staging) -> list[Item]:
+def _place(name: str) -> Key:
+    return Key("", Kind.PLACE, name)
+
+
+def _savings(in_dram: Staging, in_l1: Staging, names: Collection[str]) -> dict[str, float]:
+    """What L1 saves a stage is put down to its temporaries in proportion to their sizes."""
+    savings = dict.fromkeys(names, 0.0)
+    for slow, fast in zip(in_dram.stages, in_l1.stages, strict=True):
+        lean, back = in_l1.best(fast.found), slow.renaming.inverse()
+        same_in_dram = slow.found.trials.attempt(back.answers(fast.renaming.answers(lean.answers))) or lean
+        sizes = {name: in_dram.cut.storages[name].bytes for name in slow.tensors if name in names}
+        for name, size in sizes.items():
+            savings[name] += max(0.0, same_in_dram.cost - lean.cost) * size / sum(sizes.values())
+    return savings
+
+
+def _stage_items(in_dram: Staging) -> Iterator[Item]:
     """Each stage's plans that no other beats in both time and L1, with every temporary in DRAM."""
-    items: list[Item] = []
-    for n, (search, lean) in enumerate(zip(in_dram.searches, in_l1.trials, strict=True)):
-        search.trials.try_(lean.answers)
+    for number, (search, budget) in enumerate(in_dram.budgets.items()):
         front: list[Trial] = []
         for trial in sorted(search.trials.done.values(), key=lambda trial: trial.cost):
-            if trial.fits(in_dram.budgets[n]) and (not front or trial.l1_bytes < front[-1].l1_bytes):
+            if trial.fits(budget) and (not front or trial.l1_bytes < front[-1].l1_bytes):
                 front.append(trial)
-        options = [Option(str(k), trial.cost, {n: trial.l1_bytes}) for k, trial in enumerate(front)]
-        items.append(Item(f"stage {n}", options))
-    return items
+        at = [n for n, stage in enumerate(in_dram.stages) if stage.found is search]
+        options = [
+            Option(str(k), len(at) * t.cost, dict.fromkeys(at, t.l1_bytes)) for k, t in enumerate(front)
+        ]
+        yield Item(f"stage {number}", options)
 
 
-def _tensor_items(in_dram: Staging, in_l1: Staging, candidates: dict[Key, Memory]) -> list[Item]:
-    """What L1 saves a stage is put down to its temporaries in proportion to their sizes."""
-    kernel, names = in_dram.kernel, [key.name for key in candidates]
-    savings = dict.fromkeys(names, 0.0)
-    for search, lean in zip(in_dram.searches, in_l1.trials, strict=True):
-        same_in_dram = search.trials.try_(lean.answers) or lean
-        sizes = {
-            name: kernel.tensors[name].storage.bytes
-            for name in tensors_of(search.trials.stage)
-            if name in names
-        }
-        for name, size in sizes.items():
-            saved = same_in_dram.cost - lean.cost
-            savings[name] += max(0.0, saved) * size / sum(sizes.values())
-    spans, items = lifetimes(kernel), list[Item]()
-    for key, memory in candidates.items():
-        size = tensor_l1_bytes(replace(kernel.tensors[key.name].storage, memory=memory), kernel.target)
-        stay, go = Option("l1", 0.0, dict.fromkeys(spans[key.name], size)), Option("dram", savings[key.name])
-        items.append(Item(f"tensor {key.name}", [go, stay]))
-    return items
+def _tensor_items(
+    in_dram: Staging, savings: Mapping[str, float], groups: Iterable[list[str]], sizes: Mapping[str, int]
+) -> Iterator[Item]:
+    """The same temporary of every layer is one item, of which the first so many stay. Else the layers
+    would all differ, and the solver would try every permutation of them."""
+    lives = lifetimes([stage.tensors for stage in in_dram.stages], ())
+    for names in groups:
+        options, held = list[Option](), Counter[int]()
+        for count in range(len(names) + 1):
+            options.append(Option(str(count), sum(savings[name] for name in names[count:]), dict(held)))
+            for name in names[count : count + 1]:
+                held.update(dict.fromkeys(lives.get(name, ()), sizes[name]))
+        yield Item(f"tensor {names[0]}", options)

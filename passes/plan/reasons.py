@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tkc.passes.plan.kernel_search import compared
+from tkc.passes.outline import Renaming
 from tkc.passes.plan.search import StageSearch
 from tkc.passes.plan.trial import Trial
 from tkc.schedule import Key, Kind
@@ -30,9 +30,20 @@ _UNTRIED = {
 _OUTLINE = frozenset({Kind.GRID, Kind.SPREAD, Kind.BLOCK, Kind.KEEP})
 """These are compared with any plan. The other answers are details of one outline."""
 
+_SAME = Renaming({}, {})
 
-def explain(search: StageSearch, chosen: Trial, l1_budget: int) -> dict[Key, str]:
-    return {key: _reason(search, chosen, key, l1_budget) for key in chosen.answers}
+
+def explain(search: StageSearch, chosen: Trial, l1_budget: int, renaming: Renaming = _SAME) -> dict[Key, str]:
+    return {
+        renaming.key(key): renaming.text(_reason(search, chosen, key, l1_budget)) for key in chosen.answers
+    }
+
+
+def compared(cost: float, other: float, alternative: str) -> str:
+    if not math.isfinite(other):
+        return f"{alternative} does not fit"
+    loss = other / cost - 1
+    return f"{alternative} is no better" if loss < 0.005 else f"{alternative} costs {loss:.0%} more"
 
 
 def _reason(search: StageSearch, chosen: Trial, key: Key, l1_budget: int) -> str:

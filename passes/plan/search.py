@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import suppress
 
+from tkc.passes.outline import Answers, Renaming
 from tkc.passes.plan.descent import NEARLY_FITS, Descent, shrink
-from tkc.passes.plan.effort import effort_for
+from tkc.passes.plan.effort import Effort, effort_for
 from tkc.passes.plan.moves import Moves
 from tkc.passes.plan.space import Space
-from tkc.passes.plan.trial import Answers, Trial, Trials
-from tkc.passes.tile import NeedsSpill
+from tkc.passes.plan.trial import Trial, Trials
 from tkc.placement import Sender
 from tkc.schedule import Kind, Spread
 
@@ -38,12 +37,16 @@ _NOTICEABLE = 0.998
 _STEPS_TO_LOWER_AN_OP = 150
 """Lowering takes about as long, for each op of the stage, as this many steps of the engine."""
 
+_NOT_FOLLOWED = Kind.SENDER, Kind.MOVER, Kind.FIDELITY, Kind.DST
+"""These depend on where the tensors are, or on their formats."""
+
 
 class StageSearch:
     def __init__(self, trials: Trials) -> None:
-        """Raises NeedsSpill if the stage cannot be tiled as it is."""
+        """For a stage that can be tiled as it is."""
         self.trials, self.space = trials, Space(trials)
-        self.effort = effort_for(trials.stage)
+        self.form = self
+        """The first search of a stage that differs from this one at most in its details."""
         self.engine_steps = 0
         """What is left of its effort on the engine."""
         self._lowering_steps = _STEPS_TO_LOWER_AN_OP * max(20, sum(1 for _ in trials.stage.walk()))
@@ -53,23 +56,31 @@ class StageSearch:
         self._is_following = False
         self._classics: list[Trial] = []
 
+    def effort(self, stages: int) -> Effort:
+        """In a kernel with so many different stages."""
+        return effort_for(self.trials.stage, stages)
+
     def best(self, l1_budget: int) -> Trial:
         """The best plan so far that fits, or else the nearest to fitting."""
         return min(self.trials.done.values(), key=lambda trial: _rank(trial, l1_budget))
 
-    def follow(self, other: StageSearch, l1_budget: int) -> None:
-        """Start from the best plans of the same stage with its tensors in other places."""
-        self._is_following = bool(other.improved)
+    def follow(self, other: StageSearch, renaming: Renaming, l1_budget: int) -> None:
+        """Start from the best plans of the same stage with its tensors in other places or formats."""
+        self.form, self._is_following = other, bool(other.improved)
         fitting = (trial for trial in other.trials.done.values() if trial.fits(l1_budget))
         self._hints = [
-            {key: value for key, value in trial.answers.items() if key.kind not in (Kind.SENDER, Kind.MOVER)}
+            {
+                key._replace(stage=self.trials.name): value
+                for key, value in renaming.answers(trial.answers).items()
+                if key.kind not in _NOT_FOLLOWED
+            }
             for trial in _distinct(fitting, _spread_of)[:2]
             if trial.cost < _SECOND_START * other.best(l1_budget).cost
         ]
 
     def start(self, l1_budget: int, most: int) -> list[Trial]:
         """Some plans for each way of spreading the loops, best first. The unlikely stop at `most`."""
-        found = list(filter(None, map(self.trials.try_, self._hints)))
+        found = list(filter(None, map(self.trials.attempt, self._hints)))
         is_glance = not self.improved
         limit, fewest_spreads = len(self.trials.done) + most, min(_LIKELY_SPREADS, most // 2)
         for n, spread in enumerate(
@@ -78,12 +89,14 @@ class StageSearch:
             is_enough = len(self.trials.done) >= limit and n >= fewest_spreads
             if is_enough and any(trial.fits(l1_budget) for trial in found):
                 break
-            with suppress(NeedsSpill):
-                found += self._seeds(spread, l1_budget)
-                if self.space.has_products and spread.x and spread.y and not is_glance:
-                    self._classics.append(self.trials.attempt(self.space.seed(spread, _WHOLE_SHARE)))
-                    found.append(self._classics[-1])
-        found = sorted(found or [self.trials.attempt({})], key=lambda trial: _rank(trial, l1_budget))
+            found += self._seeds(spread, l1_budget)
+            if self.space.has_products and spread.x and spread.y and not is_glance:
+                classic = list(filter(None, [self.trials.attempt(self.space.seed(spread, _WHOLE_SHARE))]))
+                self._classics += classic
+                found += classic
+        found = sorted(
+            found or filter(None, [self.trials.attempt({})]), key=lambda trial: _rank(trial, l1_budget)
+        )
         return [shrink(self.space, found[0], l1_budget), *found]
 
     def _seeds(self, spread: Spread, l1_budget: int) -> Iterator[Trial]:
@@ -91,23 +104,28 @@ class StageSearch:
         for largest in (_SEED, _SEED // 2, 2, 1):
             blocks = self.space.seed(spread, largest)
             answers = self.space.keeping(blocks, l1_budget * 2 // 3)
-            yield (trial := self.trials.attempt(answers))
+            if (trial := self.trials.attempt(answers)) is None:
+                return
+            yield trial
             repeats = trial.survey.repeated
             if not self.space.has_products and any(r.is_kept and not r.is_read for r in repeats.values()):
                 # A cheap value is sooner made again than packed and unpacked.
-                yield self.trials.attempt(self.space.keeping(blocks, l1_budget * 2 // 3, only_reads=True))
+                yield (
+                    self.trials.attempt(self.space.keeping(blocks, l1_budget * 2 // 3, only_reads=True))
+                    or trial
+                )
             if trial.l1_bytes > l1_budget and any(r.is_read and r.is_kept for r in repeats.values()):
                 again = {self.space.key(Kind.KEEP, name): False for name, r in repeats.items() if r.is_read}
-                yield (trial := self.trials.attempt({**answers, **again}))
+                yield (trial := self.trials.attempt({**answers, **again}) or trial)
             best = self.best(l1_budget)
             is_hopeless = best.fits(l1_budget) and trial.cost > _HOPELESS * best.cost
             is_done_once = all(r.is_read or r.is_kept for r in repeats.values())
             if is_done_once and (trial.l1_bytes <= l1_budget or is_hopeless):
                 return
 
-    def improve(self, l1_budget: int, share: float = 1) -> Trial:
+    def improve(self, l1_budget: int, share: float = 1, stages: int = 1) -> Trial:
         """Spend the closed-form trials of a stage that takes this `share` of its kernel's time."""
-        plans, self.engine_steps = self.effort.for_share(share)
+        plans, self.engine_steps = self.effort(stages).for_share(share)
         if l1_budget in self.improved:
             return self.best(l1_budget)
         self.improved.add(l1_budget)
@@ -157,7 +175,7 @@ class StageSearch:
         for changes in Moves(self.space, best).fine():
             if self.engine_steps <= 0:
                 break
-            other = self.trials.try_(Moves(self.space, best).apply(changes))
+            other = self.trials.attempt(Moves(self.space, best).apply(changes))
             if other is None or not other.fits(l1_budget) or other.cost >= _CLOSE * best.cost:
                 continue
             # A buffer is no deeper than the times that it is filled, whatever the schedule says.
@@ -168,12 +186,11 @@ class StageSearch:
     def _faster(self, trial: Trial, best: Trial) -> Trial:
         if trial.simulated is None:
             self.engine_steps -= self.trials.simulate(trial) + self._lowering_steps
-        return trial if trial.best_known_cost < _NOTICEABLE * best.best_known_cost else best
+        return trial if trial.beats(best, _NOTICEABLE, on_engine=True) else best
 
     def rivals(self, chosen: Trial, l1_budget: int, count: int) -> list[Trial]:
         """The next best plans, all timed on the engine."""
-        distinct = {frozenset(trial.answers.items()): trial for trial in self.trials.done.values()}
-        others = [t for t in distinct.values() if t.fits(l1_budget) and t.answers != chosen.answers]
+        others = [t for t in self.trials.done.values() if t.fits(l1_budget) and t is not chosen]
         others = sorted(others, key=lambda trial: trial.best_known_cost)[:count]
         for trial in (chosen, *others):
             self.trials.simulate(trial)
@@ -185,15 +202,15 @@ class StageSearch:
         return len(self.trials.done) == 1 and not any(map(moves.apply, moves.fine()))
 
 
-def _rank(trial: Trial, l1_budget: int) -> tuple[bool, bool, float]:
+def _rank(trial: Trial, l1_budget: int) -> tuple[bool, bool, float, float]:
     is_over = trial.l1_bytes > l1_budget
-    return trial.is_too_long, is_over, trial.l1_bytes if is_over else trial.cost
+    return trial.is_too_long, is_over, trial.l1_bytes if is_over else trial.cost, trial.estimate.dram_bytes
 
 
 def _distinct(trials: Iterable[Trial], kind: Callable[[Trial], Hashable]) -> list[Trial]:
     """The cheapest of each kind, cheapest first. Plans that the closed form cannot tell apart are one."""
     kinds: dict[Hashable, Trial] = {}
-    for trial in sorted(trials, key=lambda trial: (trial.cost, trial.l1_bytes)):
+    for trial in sorted(trials, key=lambda trial: (trial.cost, trial.estimate.dram_bytes, trial.l1_bytes)):
         if all(other.cost < 0.9995 * trial.cost for other in kinds.values()):
             kinds.setdefault(kind(trial), trial)
     return list(kinds.values())

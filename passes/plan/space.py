@@ -6,8 +6,9 @@ import math
 from collections.abc import Hashable
 from typing import cast
 
+from tkc.passes.outline import Answers
 from tkc.passes.plan.sizes import block_sizes
-from tkc.passes.plan.trial import Answers, Trials
+from tkc.passes.plan.trial import Tiled, Trials
 from tkc.schedule import Key, Kind, Spread
 
 _DEEPEST_SEED = 8
@@ -17,7 +18,7 @@ _DEEPEST_SEED = 8
 class Space:
     def __init__(self, trials: Trials) -> None:
         self.trials = trials
-        self.survey, self.defaults = trials.survey({})
+        _, self.survey, self.defaults = cast(Tiled, trials.tiled({}))
         self.grid = cast(tuple[int, int], self.defaults[self.key(Kind.GRID)])
         self.has_products = self.key(Kind.SUBBLOCK) in self.defaults
 
@@ -69,20 +70,20 @@ class Space:
     def keeping(self, answers: Answers, room: int, only_reads: bool = False) -> Answers:
         """`answers`, with whatever they repeat and leave undecided kept if there seems to be room."""
         answers = dict(answers)
-        while True:
-            survey, _ = self.trials.survey(answers)
+        while isinstance(tiled := self.trials.tiled(answers), Tiled):
             undecided = {
                 key: repeat
-                for name, repeat in survey.repeated.items()
+                for name, repeat in tiled.survey.repeated.items()
                 if (key := self.key(Kind.KEEP, name)) not in answers
                 and self.is_open(key)
                 and (repeat.is_read or not only_reads)
             }
             if all(repeat.bytes > room for repeat in undecided.values()):
-                return answers
+                break
             for key, repeat in undecided.items():
                 answers[key] = repeat.bytes <= room
                 room -= repeat.bytes * (repeat.bytes <= room)
                 # Keeping a computed value may end the repeats of everything behind it.
                 if answers[key] and not repeat.is_read:
                     break
+        return answers

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from tkc.backends.engine.memory import arguments_of, map_l1
+from tkc.backends.engine.memory import arguments_of, lifetimes, map_l1
 from tkc.diagnostics import Diagnostic, KernelError, error
 from tkc.dialects import tile
 from tkc.dialects.attributes import MemoryAttr, ScheduleAttr
 from tkc.dialects.records import Role
 from tkc.passes.base import tensors_of
-from tkc.passes.plan.kernel_search import KernelSearch, Staging, compared, lifetimes
+from tkc.passes.plan.kernel_search import KernelSearch, Staging
 from tkc.passes.plan.pipeline_search import PipelinePlan, PipelineSearch
+from tkc.passes.plan.reasons import compared
 from tkc.passes.plan.search import StageSearch
 from tkc.passes.plan.trial import Trial
+from tkc.passes.staging import in_stages
 from tkc.passes.streams.graph import CannotStream, Pipeline, pipelines
 from tkc.placement import STREAM, Memory
 from tkc.schedule import Key, Kind, Schedule
@@ -43,11 +45,6 @@ def without_streams(pins: Schedule) -> Schedule:
     return Schedule(answers, pins.spans)
 
 
-def is_streamed(stage: StageSearch, pins: Schedule) -> bool:
-    """Whether the stage will be planned again, as part of a pipeline."""
-    return any(pins.answers.get(_place(name)) == STREAM for name in tensors_of(stage.trials.stage))
-
-
 @dataclass
 class _Choice:
     search: PipelineSearch
@@ -59,7 +56,7 @@ class _Choice:
 
 
 def with_streams(
-    search: KernelSearch, staging: Staging, trials: list[Trial], pins: Schedule, plans: Ranked
+    search: KernelSearch, staging: Staging, trials: Mapping[StageSearch, Trial], pins: Schedule, plans: Ranked
 ) -> Ranked:
     """`plans` are ranked and have no streams. The first is made of `staging` and `trials`."""
     streaming = _Streaming(search, staging, trials, pins, plans[0][0])
@@ -81,13 +78,15 @@ def with_streams(
 
 class _Streaming:
     def __init__(
-        self, search: KernelSearch, staging: Staging, trials: list[Trial], pins: Schedule, schedule: Schedule
+        self,
+        search: KernelSearch,
+        staging: Staging,
+        trials: Mapping[StageSearch, Trial],
+        pins: Schedule,
+        schedule: Schedule,
     ) -> None:
-        self.search, self.kernel, self.pins, self.schedule = search, staging.kernel, pins, schedule
-        self.stages = {
-            each.trials.name: (each.trials, trial)
-            for each, trial in zip(staging.searches, trials, strict=True)
-        }
+        self.search, self.staging, self.pins, self.schedule = search, staging, pins, schedule
+        self.stages = {each.name: (each.found.trials, trials[each.found]) for each in staging.stages}
         self.chosen: list[_Choice] = []
         self.evicted: set[str] = set()
         """The temporaries that give up their L1 to a pipeline."""
@@ -96,7 +95,10 @@ class _Streaming:
         asked = {key.name for key, value in self.pins.answers.items() if value == STREAM}
         joined = self.joined_by(asked) if asked else []
         # Stages that run together change where the temporaries of later ones lie, too.
-        for names in ([name for each in joined for name in self.live_during(each)], self.kernel.tensors):
+        for names in (
+            [name for each in joined for name in self.live_during(each)],
+            self.staging.cut.storages,
+        ):
             for name in names if joined else ():
                 tensor = tile.kernel_of(joined[0].stages[0]).tensors[name]
                 is_open = tensor.role.data is Role.TEMPORARY and self.search.is_open(_place(name))
@@ -115,9 +117,16 @@ class _Streaming:
 
     def explore(self) -> None:
         """One temporary at a time, so that a pipeline may grow."""
+        refused: dict[Hashable, str] = {}
         for name in self.candidates():
             streams = {stream for choice in self.chosen for stream in choice.streams}
             if name in streams:
+                continue
+            # What did not help in one layer of a stack will not in the next.
+            if (
+                earlier := refused.setdefault(situation := self.staging.situation(_place(name)), name)
+            ) != name:
+                self.schedule.reasons[_place(name)] = self.schedule.reasons.get(_place(earlier), "")
                 continue
             try:
                 for pipeline in (joined := self.joined_by(streams | {name})):
@@ -125,13 +134,17 @@ class _Streaming:
                         self.consider(name, pipeline, joined)
             except KernelError:
                 continue
+            if any(name in choice.streams for choice in self.chosen):
+                del refused[situation]
 
     def candidates(self) -> Iterator[str]:
-        target = self.kernel.target
-        for name, tensor in self.kernel.tensors.items():
-            if tensor.role.data is Role.TEMPORARY and not tensor.memory.data.in_l1 and self.may_stream(name):
-                using = [trial for trials, trial in self.stages.values() if name in tensors_of(trials.stage)]
-                trip = len(using) * tensor.storage.bytes * target.clock_ghz / target.dram_peak_gb_s
+        target, cut = self.search.kernel.target, self.staging.cut
+        for name, storage in cut.storages.items():
+            if name not in cut.arguments and not storage.memory.in_l1 and self.may_stream(name):
+                using = [
+                    self.stages[each.name][1] for each in self.staging.having[name] if name in each.tensors
+                ]
+                trip = len(using) * storage.bytes * target.clock_ghz / target.dram_peak_gb_s
                 if trip >= _LEAST_SHARE * sum(trial.simulated or trial.estimate.cycles for trial in using):
                     yield name
 
@@ -171,9 +184,9 @@ class _Streaming:
 
     def joined_by(self, names: set[str]) -> list[Pipeline[tile.StageOp]]:
         """In a copy of the kernel. Whatever else passes between a pipeline's stages is streamed too."""
-        kernel = self.kernel.clone()
+        stages = in_stages(self.search.kernel, self.search.pins.over(self.staging.answers))
+        kernel = tile.kernel_of(stages[0])
         kernel.schedule = ScheduleAttr(self.pins)
-        stages = [op for op in kernel.body.ops if isinstance(op, tile.StageOp)]
         for name in self.evicted:
             kernel.tensors[name].memory = MemoryAttr(Memory())
         while True:
@@ -188,9 +201,8 @@ class _Streaming:
 
     def live_during(self, pipeline: Pipeline[tile.StageOp]) -> list[str]:
         first, last = (list(self.stages).index(pipeline.names[end]) for end in (0, -1))
-        return [
-            name for name, span in lifetimes(self.kernel).items() if span.start <= last and first < span.stop
-        ]
+        lives = lifetimes([each.tensors for each in self.staging.stages], ())
+        return [name for name, life in lives.items() if life.start <= last and first < life.stop]
 
     def budgets(self, joined: Joined) -> dict[str, int]:
         """The L1 that each stage has, or shares with its pipeline, for buffers and rings."""
@@ -209,7 +221,7 @@ class _Streaming:
 
     def search_for(self, pipeline: Pipeline[tile.StageOp], joined: Joined) -> PipelineSearch:
         return PipelineSearch(
-            pipeline, self.pins, self.budgets(joined)[pipeline.names[0]], self.search.without
+            pipeline, self.pins, self.budgets(joined)[pipeline.names[0]], self.search.lowering
         )
 
     def cycles(self, names: Collection[str]) -> float:

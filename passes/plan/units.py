@@ -10,7 +10,7 @@ from tkc.dialects import tile
 from tkc.passes.streams import slabs_of
 from tkc.passes.streams.graph import CannotStream, Pipeline
 from tkc.passes.streams.slabs import Slab, slab_of, units_of
-from tkc.passes.tile import NeedsSpill, tile_stage
+from tkc.passes.tile import Obstacle, tile_stage, try_tiling
 from tkc.schedule import Choices, Key, Kind, Schedule, Spread
 
 Answers = dict[Key, Hashable]
@@ -101,12 +101,8 @@ class Cutter:
         key = number, frozenset(answers.items())
         if key not in self._programs:
             stage = self.pipeline.stages[number]
-            try:
-                self._programs[key] = tile_stage(stage, Choices(self.pins.over(answers), stage.symbol.data))[
-                    0
-                ]
-            except NeedsSpill:
-                self._programs[key] = None
+            tiled = try_tiling(stage, Choices(self.pins.over(answers), stage.symbol.data))
+            self._programs[key] = None if isinstance(tiled, Obstacle) else tiled[0]
         return self._programs[key]
 
 

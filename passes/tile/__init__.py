@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from tkc.diagnostics import error
+from tkc.diagnostics import Span, error
 from tkc.dialects import tile
-from tkc.dialects.base import Op, dtype_of, label_of, ops_in, span_of
+from tkc.dialects.base import Op, dtype_of, enclosing, label_of, ops_in, span_of
 from tkc.formats import DType, Fidelity, Precision
 from tkc.passes.base import (
     KernelPass,
@@ -19,30 +21,64 @@ from tkc.passes.base import (
     take_ops,
     tensors_of,
 )
+from tkc.passes.outline import Outline
 from tkc.passes.tile.context import NeedsSpill, StageContext, Survey
 from tkc.passes.tile.halos import Halos
 from tkc.passes.tile.statements import StageTiler
 from tkc.schedule import Choices, Kind
 
-__all__ = ["NeedsSpill", "Survey", "Tile", "tile_stage"]
+__all__ = ["Obstacle", "Survey", "Tile", "tile_stage", "try_tiling"]
 
 
 @dataclass(frozen=True)
 class Tile(KernelPass):
-    """Asks for each stored block in turn, and fuses in everything that it needs."""
+    """Asks for each stored block in turn, and fuses in everything that it needs.
+
+    A stage that differs from an earlier one only in its names, or in the slices of a tensor that it reads,
+    becomes another launch of that one's program.
+    """
 
     name = "tile"
 
     def rewrite(self, kernel: tile.KernelOp) -> None:
-        schedule = schedule_of(kernel)
+        schedule, storages = schedule_of(kernel), {name: op.storage for name, op in kernel.tensors.items()}
+        answers_of, first = schedule.by_stage(), dict[Hashable, tuple[str, Outline]]()
+        # `join-streams` merges and reorders programs, so then each stage needs its own.
+        may_share = not any(storage.memory.is_stream for storage in storages.values())
         for stage in [op for op in kernel.body.ops if isinstance(op, tile.StageOp)]:
-            try:
-                program, _ = tile_stage(stage, Choices(schedule, stage.symbol.data))
-            except NeedsSpill as need:
-                raise error(
-                    str(need), span_of(need.op), f"add `spill {label_of(need.op)}` to the schedule"
-                ) from None
-            replace_op(stage, [program])
+            name = stage.symbol.data
+            outline = Outline(stage, storages, answers_of(name))
+            earlier, its = first.setdefault(outline.exact, (name, outline))
+            if may_share and its is not outline:
+                bindings = {
+                    old: new for old, new in zip(its.tensors, outline.tensors, strict=True) if old != new
+                }
+                replace_op(stage, [tile.LaunchOp(name, earlier, bindings).at(stage)])
+            elif isinstance(tiled := try_tiling(stage, Choices(schedule, name)), Obstacle):
+                raise error(str(tiled), tiled.span, f"add `spill {tiled.label}` to the schedule")
+            else:
+                replace_op(stage, [tiled[0]])
+
+
+class Obstacle(NamedTuple):
+    """A value that is wanted in an arrangement that only reading it back from memory can give."""
+
+    label: str
+    reason: str
+    span: Span | None
+    loops: tuple[str, ...]
+    """The labels of the loops that it is, or is in. Nothing can be spilled there."""
+
+    def __str__(self) -> str:
+        return f"`{self.label}` {self.reason}"
+
+
+def try_tiling(stage: tile.StageOp, choices: Choices) -> tuple[tile.ProgramOp, Survey] | Obstacle:
+    try:
+        return tile_stage(stage, choices)
+    except NeedsSpill as need:
+        loops = [op for op in (*enclosing(need.op, tile.LoopOp), need.op) if isinstance(op, tile.LoopOp)]
+        return Obstacle(label_of(need.op), need.reason, span_of(need.op), tuple(map(label_of, loops)))
 
 
 def tile_stage(stage: tile.StageOp, choices: Choices) -> tuple[tile.ProgramOp, Survey]:

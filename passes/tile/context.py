@@ -30,7 +30,6 @@ class NeedsSpill(Exception):
     def __init__(self, op: Operation, reason: str) -> None:
         super().__init__(f"`{label_of(op)}` {reason}")
         self.op, self.reason = op, reason
-        self.is_in_loop = isinstance(op, tile.LoopOp) or not isinstance(op.parent_op(), tile.StageOp)
 
 
 class Repeat(NamedTuple):
@@ -77,8 +76,9 @@ class StageContext:
         loaded = (self.storage[load.tensor.data] for load in ops_in(stage, tile.LoadOp))
         self.reads_flat = any(storage.layout is Layout.FLAT for storage in loaded)
         self.is_streamed = any(self.storage[name].memory.is_stream for name in tensors_of(stage))
-        views = (expr for view in ops_in(stage, tile.ViewOp) for expr in view.index.data)
-        self.has_offsets = any(expr.offset for expr in views) or bool(ops_in(stage, tile.InsertOp))
+        indices = [view.index.data for view in ops_in(stage, tile.ViewOp)]
+        shifts = (expr for index in indices for n, expr in enumerate(index[::-1]) if n < 2 or expr.variables)
+        self.has_offsets = any(expr.offset for expr in shifts) or bool(ops_in(stage, tile.InsertOp))
         self.grid: tuple[int, int] = (1, 1)
         self.dst, self.fidelity = DType.F32, Fidelity.HIFI4
         self.gathers = ops_in(stage, tile.GatherOp)

@@ -27,6 +27,7 @@ on_both = pytest.mark.parametrize("backend", [run, simulated])
 def test_every_op_has_a_meaning():
     without_data = (
         tile.KernelOp,
+        tile.LaunchOp,
         tile.ThreadOp,
         cb.BufferOp,
         cb.QueueOp,

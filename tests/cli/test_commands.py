@@ -197,8 +197,8 @@ def test_past_a_limit_the_refusal_fits_in_4_gb():
 def test_a_damaged_cache_does_no_harm(damage, monkeypatch):
     monkeypatch.setenv("TKC_CACHE_DIR", "cache")
     plan = tkc("plan", "k.tk").out
-    (entry,) = Path("cache").iterdir()
-    entry.write_bytes(entry.read_bytes().replace(b"N = 2", b"N = 1") if damage is None else damage)
+    for entry in Path("cache").iterdir():
+        entry.write_bytes(entry.read_bytes().replace(b"N = 2", b"N = 1") if damage is None else damage)
     assert tkc("plan", "k.tk").out == plan
 
 

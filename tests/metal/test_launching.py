@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from acceptance.case import Case, example
-from acceptance.launching import HOLE
+from acceptance.launching import HOLE, RELAUNCHED
 
 import tkc
 from tkc.backends.tensix import launch
@@ -13,7 +13,7 @@ from tkc.execution import device_options
 ttnn = pytest.importorskip("ttnn")
 pytestmark = pytest.mark.metal
 
-from metal.test_api import assert_holds, sharded, upload  # noqa: E402
+from metal.test_api import RUNS, assert_holds, sharded, upload  # noqa: E402
 
 RANDOM = np.random.default_rng(0)
 A, B = RANDOM.integers(-2, 3, (2, 64, 64))
@@ -137,3 +137,11 @@ def test_a_block_that_is_not_linked_to_its_flag(load):
     case = example("matmul").sized(M=64, K=640, N=64).using(grid=(2, 2))
     launcher = launcher_of(case.pinning(f"{pins}; linked a = false, b = false"))
     assert_holds(launcher.launch({"a": upload(a), "b": upload(b)})["c"], a @ b)
+
+
+@pytest.mark.parametrize("name", RELAUNCHED)
+def test_a_program_that_is_launched_many_times(name):
+    inputs = (case := RELAUNCHED[name]).inputs()
+    results = launcher_of(case).run(inputs)
+    if RUNS:
+        case.check(inputs, results)

@@ -7,6 +7,7 @@ from tkc.dialects import tile
 from tkc.dialects.base import ops_in
 from tkc.passes.base import schedule_of
 from tkc.passes.partition import partition
+from tkc.passes.pipeline import Plan
 from tkc.passes.plan.sizes import block_sizes
 from tkc.passes.plan.timeline import Await, Hand, Loop, Work, finish_time
 from tkc.passes.plan.trial import Trials
@@ -47,7 +48,7 @@ def test_the_estimate_is_near_the_engine(pins):
     case = example("matmul").sized(M=512, K=1024, N=512).using(grid=(4, 4)).pinning(pins)
     kernel = tile.kernel_of(case.job.module.clone())
     partition(kernel, Choices(schedule_of(kernel)))
-    trials = Trials(*ops_in(kernel, tile.StageOp), schedule_of(kernel), ())
+    trials = Trials(*ops_in(kernel, tile.StageOp), schedule_of(kernel), Plan().lowering())
     trials.simulate(trial := trials.attempt({}))
     assert trial.estimate.cycles == pytest.approx(trial.simulated, rel=0.2)
 

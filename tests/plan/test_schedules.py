@@ -1,7 +1,7 @@
 """Which of a user's schedules applies, and what is said about one that cannot."""
 
 import pytest
-from acceptance.case import example
+from acceptance.case import Case, example
 
 from tkc.diagnostics import KernelError, Span
 from tkc.schedule import Key, Kind, read_schedules, select_schedule, write_schedule
@@ -80,3 +80,19 @@ def test_a_bad_schedule_is_refused_at_its_line(pins, words):
 def test_a_later_version_is_refused():
     with pytest.raises(KernelError, match="version 2"):
         read("schedule k version 2 { }")
+
+
+@pytest.mark.parametrize(
+    ("body", "pins", "words"),
+    [
+        ("d = exp(x); y = where(d == max(d), 1, 0)", "fuse d", "compared with its own maximum"),
+        ("q = cast(x, bfp8); y = q @ x", "fuse q", "`q` cannot be fused"),
+        ("t = exp(x); y = t[cast(x[0] > 0, i32)]", "fuse t", "so it must be spilled"),
+        ("r = x; for n in 99 { e = exp(r); r = r / e }; y = r", "spill e", "inside a loop"),
+    ],
+)
+def test_a_cut_that_cannot_be_obeyed_is_refused(body, pins, words):
+    case = Case(f"kernel k(x: f32[32, 32]) -> (y: f32[32, 32]) {{ {body} }}", None).pinning(pins)
+    with pytest.raises(KernelError, match=words) as refusal:
+        _ = case.module
+    assert refusal.value.diagnostics[0].span.line == 2

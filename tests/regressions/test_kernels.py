@@ -13,10 +13,10 @@ from tkc.driver import compile_job
 from tkc.formats import Precision
 from tkc.fuzz.case import Case
 from tkc.fuzz.properties import check
-from tkc.passes.forced_cuts import cut_where_forced
 from tkc.passes.plan.cuts import cuts_for_length, natural_cuts
 from tkc.passes.plan.trial import Trials
 from tkc.passes.simplify_loops import SimplifyLoops
+from tkc.passes.staging import cut_where_forced
 from tkc.passes.tile import tile_stage
 from tkc.placement import Layout
 from tkc.schedule import Choices, Key, Kind, Schedule
@@ -121,11 +121,11 @@ def test_values_that_are_needed_much_later_are_not_computed_again_and_again():
 
 
 def test_some_temporaries_stay_in_l1_when_all_of_them_would_not_fit():
-    text = """kernel main(x: f32[512, 512]) -> (y: f32[512, 512]) {
+    text = """kernel main(x: f32[2048, 2048]) -> (y: f32[2048, 2048]) {
         a = x + 1; b = x * 2; c = x - 3; d = x * x; e = -x; f = x * 5
         y = a * b + c * d + e * f
     }\nschedule main { spill a, b, c, d, e, f }"""
-    tensors = kernel_of(compile_job(Case(text, grid=(2, 2)).prepare()).module).tensors
+    tensors = kernel_of(compile_job(Case(text, grid=(8, 8)).prepare()).module).tensors
     assert 0 < sum(tensors[name].storage.memory.shards is not None for name in "abcdef") < 6
 
 

@@ -16,7 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> Report:
     from tkc.backends.engine.limits import l1_bytes
-    from tkc.dialects.tile import kernel_of
+    from tkc.dialects.tile import kernel_of, launches_of
     from tkc.driver import check_fits_card, run_passes
     from tkc.passes.check import Check
     from tkc.passes.levels import is_device_code
@@ -28,9 +28,9 @@ def run(args: Namespace) -> Report:
         # Device code is proved as it stands: a pass would mend some of its faults.
         run_passes(subject.module, [Check()] if is_device_code(subject.module) else subject.passes)
     kernel = kernel_of(subject.module)
-    name, target, programs = kernel.symbol.data, kernel.target, kernel.programs
+    name, target, programs = kernel.symbol.data, kernel.target, [each.program for each in launches_of(kernel)]
     cores = max((len(program.cores) for program in programs), default=0)
-    l1 = max(map(l1_bytes, programs), default=0)
+    l1 = max(map(l1_bytes, kernel.programs), default=0)
     text = (
         f"{name} for {target.name}: no hang, no race, within every limit\n"
         f"{plural(len(programs), 'program')} on up to {plural(cores, 'core')}, "

@@ -14,10 +14,10 @@ from tkc.formats import DType, ceil_div
 from tkc.fuzz.builder import Dice
 from tkc.fuzz.streams import Answers, random_streams
 from tkc.passes.base import schedule_of
-from tkc.passes.forced_cuts import cut_where_forced
 from tkc.passes.plan.cuts import cuts_for_length, natural_cuts, spill, values_of
 from tkc.passes.simplify_loops import SimplifyLoops
 from tkc.passes.split_reductions import Reduction, parts_label
+from tkc.passes.staging import cut_where_forced
 from tkc.passes.tile import Survey, tile_stage
 from tkc.placement import Layout, Memory, Sender, Shards, Thread
 from tkc.schedule import Choices, Key, Kind, Schedule, Spread

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -16,7 +17,7 @@ from tkc.driver import Compiled, Job, run_passes
 from tkc.formats import Precision
 from tkc.passes.base import schedule_of
 from tkc.passes.check import Check
-from tkc.passes.plan import Plan
+from tkc.passes.pipeline import Plan
 from tkc.schedule import Kind, Schedule, read_schedules
 
 FAST = "`--precision fast`"
@@ -74,7 +75,8 @@ class Adviser:
             return 0.0
         if max(map(l1_bytes, kernel.programs)) > (job.options.l1_budget or kernel.target.l1_bytes):
             return 0.0
-        pairs = zip(tile.kernel_of(self._compiled.module).programs, kernel.programs, strict=True)
+        launches = zip(*map(tile.launches_of, (tile.kernel_of(self._compiled.module), kernel)), strict=True)
+        pairs = Counter((before.program, after.program) for before, after in launches)
         # A tensor's place shows in no program's own ops.
         changed = ((a, b) for a, b in pairs if change.startswith("`place ") or print_ir(a) != print_ir(b))
-        return sum(self._time(before) - self._time(after) for before, after in changed)
+        return sum(pairs[a, b] * (self._time(a) - self._time(b)) for a, b in changed)

@@ -8,24 +8,18 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 from xdsl.ir import Operation
 
-from tkc.backends.engine.instances import Runs, runs_of
-from tkc.backends.timing.compute import compute_cycles
+from tkc.backends.engine.instances import ByCore, Runs, by_core, runs_of
+from tkc.backends.timing.cost import Compute, Costs, Move, Multicast, Work
 from tkc.backends.timing.fabric import Direction
-from tkc.backends.timing.mover import gather_cycles, pieces_of
-from tkc.backends.timing.pages import scattered
-from tkc.backends.timing.traffic import moves_of
-from tkc.backends.timing.transfer_time import Flow, multicast_cycles, steady_cycles, transfer_cycles
-from tkc.dialects import cb, dst, noc
+from tkc.backends.timing.transfer_time import Flow, steady_cycles
+from tkc.dialects import dst
+from tkc.dialects.base import variables_of
 from tkc.dialects.dst.rates import Rates
-from tkc.dialects.index import CORE_X, CORE_Y, Condition
+from tkc.dialects.index import Condition
 from tkc.dialects.tile import ProgramOp, kernel_of, ranges_at, thread_of
 from tkc.profile.activity import Effort, activities_of
-
-ByCore = NDArray[np.float64]
-"""Indexed by x and y."""
 
 
 @dataclass(frozen=True)
@@ -38,14 +32,6 @@ class Stream:
     noc: int
     page_bytes: int
     nbytes: ByCore
-
-
-def by_core(program: ProgramOp, tables: Iterable[Runs]) -> ByCore:
-    width, height = program.grid.data
-    counts = np.zeros(width * height)
-    for runs in tables:
-        counts += np.bincount(runs.values[CORE_X] * height + runs.values[CORE_Y], runs.times, width * height)
-    return counts.reshape(width, height)
 
 
 class Census:
@@ -61,24 +47,21 @@ class Census:
         self.multicast_bytes = defaultdict[str, int](int)
         self.group_sizes: dict[str, int] = {}
         """For each multicast tensor, the cores that share one read of it."""
-        self._buffers = cb.buffers_of(program)
+        costs = Costs(program)
         adds_if: Sequence[Condition] | None = None
-        for op in program.walk():
-            match op:
-                case dst.AccumulateOp() | dst.OverwriteOp():
-                    adds_if = op.conditions.data if isinstance(op, dst.AccumulateOp) else None
-                case dst.ComputeOp():
-                    self._count_compute(op, adds_if)
-                case dst.StateOp() if not isinstance(op.parent_op(), dst.ComputeOp):
-                    cycles = by_core(program, runs_of(op)) * self.target.compute.init_cycles
-                    self.math += cycles
-                    self._spend(op, cycles)
-                case noc.TransferOp() | noc.GatherOp():
-                    self._count_transfer(op)
-                case noc.MulticastOp():
-                    self._count_multicast(op)
-                case _:
-                    pass
+        for op in costs.ops():
+            cost, times = costs.of(op), by_core(program, runs_of(op))
+            if isinstance(op, dst.AccumulateOp | dst.OverwriteOp):
+                adds_if = op.conditions.data if isinstance(op, dst.AccumulateOp) else None
+            elif isinstance(cost, Compute):
+                self._count_compute(cost, times, adds_if)
+            elif isinstance(cost, Move):
+                self._count_move(cost, times)
+            elif isinstance(cost, Multicast):
+                self._count_multicast(cost, times)
+            if isinstance(cost, Work) and cost.cycles:
+                self._spend(op, cycles := times * cost.means(program))
+                self.math += cycles * isinstance(op, dst.StateOp)
 
     @property
     def roofline_cycles(self) -> float:
@@ -118,11 +101,11 @@ class Census:
         for core in self.program.cores:
             self.effort.setdefault((core, thread), defaultdict(float))[activity] += float(cycles[core])
 
-    def _count_compute(self, op: dst.ComputeOp, adds_if: Sequence[Condition] | None) -> None:
-        times = by_core(self.program, runs_of(op))
+    def _count_compute(self, compute: Compute, times: ByCore, adds_if: Sequence[Condition] | None) -> None:
+        op, edges = compute.op, compute.mean_edges(self.program)
         adding = times * 0 if adds_if is None else by_core(self.program, _runs_where(op, adds_if))
         for count, accumulating in ((times - adding, False), (adding, True)):
-            cost = compute_cycles(op, accumulating=accumulating)
+            cost = compute.cycles(accumulating, edges)
             self.math += count * cost.subblocks * cost.math
             self.pack += count * cost.subblocks * cost.pack
             self._spend(op, count * cost.busy)
@@ -134,36 +117,25 @@ class Census:
             if isinstance(step, dst.MatmulOp):
                 self.fpu += tiles * step.depth.data * product_cycles
 
-    def _count_transfer(self, op: noc.TransferOp | noc.GatherOp) -> None:
-        name, which, tiles = op.tensor.data.symbol, thread_of(op).noc, op.shape.data.tiles
-        storage = kernel_of(op).tensors[name].storage
-        direction: Direction = "write" if isinstance(op, noc.WriteOp) else "read"
-        tables, each_bytes = moves_of(op, storage)
-        nbytes = by_core(self.program, tables) * each_bytes
-        if isinstance(op, noc.GatherOp):
-            page_bytes = pieces_of(op).nbytes
-            cycles = by_core(self.program, runs_of(op)) * tiles * gather_cycles(op)
-        else:
-            page_bytes, pages = op.packets(storage.tensor.dtype)[1], scattered(tiles, storage, self.target)
-            page_cycles = transfer_cycles(self.target, (0, 0), which, direction, pages, page_bytes) / tiles
-            cycles = nbytes / page_bytes * page_cycles
-        self.streams.append(Stream(name, direction, not storage.memory.in_l1, which, page_bytes, nbytes))
-        self._spend(op, cycles)
+    def _count_move(self, move: Move, times: ByCore) -> None:
+        """A transfer that the tensor's edge cuts short takes its share of the time."""
+        nbytes, name = move.bytes_by_core(self.program), move.op.tensor.data.symbol
+        in_dram = not move.storage.memory.in_l1
+        self.streams.append(Stream(name, move.direction, in_dram, move.noc, move.packet_bytes, nbytes))
+        runs = times if move.held is not None else nbytes / (move.packets * move.packet_bytes)
+        self._spend(move.op, runs * move.cycles((0, 0)))
 
-    def _count_multicast(self, op: noc.MulticastOp) -> None:
-        variables = frozenset[str]().union(*(corner.variables for corner in op.rectangle.data))
-        if (first := next(runs_of(op, variables), None)) is None:
+    def _count_multicast(self, multicast: Multicast, times: ByCore) -> None:
+        op = multicast.op
+        if (runs := next(runs_of(op, variables_of(op)), None)) is None:
             return
-        x0, y0, x1, y1 = (int(first.column(corner)[0]) for corner in op.rectangle.data)
-        nbytes = op.tiles.data * self._buffers[op.window.data.symbol].dtype.data.tile_bytes
-        loopback, linked, which = op.loopback is not None, op.linked is not None, thread_of(op).noc
-        cycles = multicast_cycles(
-            self.target, first.core(0), which, (x0, y0, x1, y1), nbytes, loopback=loopback, linked=linked
+        self._spend(
+            op, times * multicast.cycles(runs.core(0), {name: int(v[0]) for name, v in runs.values.items()})
         )
-        times, tensor = by_core(self.program, runs_of(op)), self.activities[op].subject
-        self._spend(op, times * cycles)
-        self.multicast_bytes[tensor] += int(times.sum()) * nbytes
-        self.group_sizes[tensor] = op.count.data + (not loopback)
+        if not multicast.is_flag:
+            tensor = self.activities[op].subject
+            self.multicast_bytes[tensor] += int(times.sum()) * multicast.nbytes
+            self.group_sizes[tensor] = op.count.data + (not multicast.loopback)
 
 
 def _runs_where(op: Operation, conditions: Sequence[Condition]) -> Iterable[Runs]:

@@ -9,14 +9,13 @@ from enum import StrEnum
 
 import numpy as np
 
-from tkc.backends.engine.instances import Runs, runs_of
+from tkc.backends.engine.instances import Runs, by_core, runs_of
 from tkc.backends.engine.memory import tensor_dram_bytes, tensor_l1_bytes
 from tkc.dialects import cb, noc
 from tkc.dialects.base import ops_in, variables_of
 from tkc.dialects.records import Role
 from tkc.dialects.tile import ProgramOp, TensorOp, kernel_of
 from tkc.profile.activity import tensor_transfers
-from tkc.profile.census import by_core
 
 
 class Holds(StrEnum):

@@ -17,6 +17,7 @@ from tkc.diagnostics import quoting
 from tkc.dialects import tile
 from tkc.dialects.base import ops_in
 from tkc.dialects.records import Role
+from tkc.dialects.tile.launches import Launch
 from tkc.driver import Compiled, Subject, compile_job
 from tkc.passes.check import Check
 from tkc.placement import Thread
@@ -142,16 +143,19 @@ def compile_unproved(job: Subject) -> Compiled:
 def profile_of(compiled: Compiled, mode: Mode = Mode.ENGINE, measured_us: float | None = None) -> Profile:
     kernel, stages = tile.kernel_of(compiled.module), stages_of(compiled)
     target = kernel.target
-    censuses = [Census(program) for program in kernel.programs]
+    launches, live = tile.launches_of(kernel), live_tensors(kernel)
+    censuses = {program: Census(program) for program in kernel.programs}
     with quoting(compiled.job.texts):
-        timings = [_time(census, mode) for census in censuses]
-    usages = [Usage(census, each.cycles, each.trace) for census, each in zip(censuses, timings, strict=True)]
-    live, total = live_tensors(kernel), timing_of(timings)
+        times = {program: _time(census, mode) for program, census in censuses.items()}
+    uses = {program: Usage(censuses[program], each.cycles, each.trace) for program, each in times.items()}
+    timings, usages = [times[each.program] for each in launches], [uses[each.program] for each in launches]
+    total = timing_of(timings)
     adviser = Adviser(compiled, partial(_quick_us, mode=mode), total.modelled_us)
-    programs = [
-        _profile_program(compiled, stages, each, usage, live[each.program], adviser)
-        for each, usage in zip(timings, usages, strict=True)
-    ]
+    first = {
+        each: _profile_program(compiled, stages, times[each], uses[each], live[each], adviser)
+        for each in times
+    }
+    programs = [_at_launch(first[each.program], each, live[each.op]) for each in launches]
     l1 = peak_of(((each.name, each.l1) for each in programs), target.l1_bytes)
     dram = peak_of(((each.name, each.dram) for each in programs), target.dram_banks * target.dram_bank_bytes)
     slowest = max(programs, key=lambda each: each.modelled_us, default=None)
@@ -220,6 +224,20 @@ def _profile_program(
         stalls=_stalls(usage, compiled.job.texts),
         traffic=_traffic(usage.census),
         l1=l1_allocations(program, live),
+        dram=dram_allocations(live),
+    )
+
+
+def _at_launch(first: ProgramProfile, launch: Launch, live: list[tile.TensorOp]) -> ProgramProfile:
+    """Advice names the first launch's stage and values, so it is given only there."""
+    if launch.op is launch.program:
+        return first
+    return replace(
+        first,
+        name=launch.op.symbol.data,
+        findings=[replace(each, advice=()) for each in first.findings],
+        traffic=[replace(each, tensor=launch.tensor(each.tensor)) for each in first.traffic],
+        l1=l1_allocations(launch.program, live),
         dram=dram_allocations(live),
     )
 

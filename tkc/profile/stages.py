@@ -12,7 +12,7 @@ from tkc.dialects.attributes import ScheduleAttr
 from tkc.dialects.base import label_of, ops_in
 from tkc.dialects.index import CORE_X, CORE_Y
 from tkc.driver import Compiled, run_passes
-from tkc.passes.plan import Plan
+from tkc.passes.pipeline import Plan
 from tkc.passes.tile import Tile, tile_stage
 from tkc.passes.tile.context import Survey
 from tkc.schedule import Choices, Key, Kind, Spread

@@ -6,7 +6,8 @@ which tells the planner what there is to decide and gives `tkc plan` the full sc
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, TypeVar, cast
@@ -79,7 +80,17 @@ class Schedule:
 
     def find(self, key: Key) -> Key | None:
         """The key that answers a question: its own, or else the one for every stage."""
-        return next((found for found in (key, key._replace(stage="")) if found in self.answers), None)
+        if key in self.answers:
+            return key
+        return general if key.stage and (general := Key("", key.kind, key.name)) in self.answers else None
+
+    def by_stage(self) -> Callable[[str], dict[Key, Hashable]]:
+        """Gives the answers that a stage may ask for."""
+        groups = defaultdict[str, dict[Key, Hashable]](dict)
+        for key, value in self.answers.items():
+            if key.kind not in KERNEL_KINDS:
+                groups[key.stage][key] = value
+        return lambda stage: groups[""] | groups[stage]
 
     def over(self, answers: Mapping[Key, Hashable]) -> Schedule:
         """This schedule, with `answers` for the questions that it leaves open."""

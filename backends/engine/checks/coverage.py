@@ -9,13 +9,14 @@ import numpy as np
 
 from tkc.backends.engine.checks.fault import fault
 from tkc.backends.engine.instances import Flags, Integers, Runs, locate, runs_of, tile_runs_of
-from tkc.backends.engine.limits import TensorUse
+from tkc.backends.engine.memory import TensorUse
 from tkc.diagnostics import error
 from tkc.dialects import noc
 from tkc.dialects.base import span_of
 from tkc.dialects.index import TILE_COL, TILE_ROW
 from tkc.dialects.records import Role, Storage
 from tkc.dialects.tile import KernelOp, ProgramOp, ranges_at
+from tkc.dialects.tile.launches import Launch
 
 
 class Contest(NamedTuple):
@@ -38,6 +39,8 @@ class Coverage:
             name: np.full(op.storage.pages, op.role.data in (Role.INPUT, Role.INOUT))
             for name, op in self._tensors.items()
         }
+        self._uncontested: dict[ProgramOp, tuple[list[str], dict[str, Flags]]] = {}
+        """The tensors that each such program reads, and the pages of each that it writes."""
 
     def add(self, program: ProgramOp) -> dict[str, Contest]:
         """Checks bounds and that what is read is written at all. The rest needs the program to run."""
@@ -46,14 +49,28 @@ class Coverage:
         for op in program.walk():
             if isinstance(op, TensorUse):
                 uses.setdefault(op.tensor.data.symbol, []).append(op)
+        read = [name for name, ops in uses.items() if not all(isinstance(op, noc.WriteOp) for op in ops)]
+        writes: dict[str, Flags] = {}
         for name, ops in uses.items():
             filled = self._filled[name]
             written, contested = self._writes(ops, name)
             contested |= self._reads(ops, name, filled, written)
             if contested.any():
                 contests[name] = Contest(contested, filled)
-            self._filled[name] = filled | written
+            if written.any():
+                self._filled[name], writes[name] = filled | written, written
+        if not contests:
+            self._uncontested[program] = read, writes
         return contests
+
+    def repeat(self, launch: Launch) -> bool:
+        """Adds a launch, if the first proof serves: it contests no tile and reads only full tensors."""
+        read, writes = self._uncontested.get(launch.program, (None, dict[str, Flags]()))
+        if read is None or not all(self._filled[launch.tensor(name)].all() for name in read):
+            return False
+        for name, written in writes.items():
+            self._filled[launch.tensor(name)] = self._filled[launch.tensor(name)] | written
+        return True
 
     def finish(self) -> None:
         for name, filled in self._filled.items():

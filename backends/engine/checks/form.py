@@ -36,7 +36,7 @@ _ANY_THREAD_OPS = _DECLARATIONS | cb.QueueOp | tile.ThreadOp | tile.ForOp | tile
 
 def check_form(kernel: tile.KernelOp) -> None:
     for op in kernel.body.ops:
-        if not isinstance(op, tile.TensorOp | tile.ParameterOp | tile.ProgramOp):
+        if not isinstance(op, tile.TensorOp | tile.ParameterOp | tile.ProgramOp | tile.LaunchOp):
             raise _not_device_code(op)
     for program in kernel.programs:
         _check_threads(program)

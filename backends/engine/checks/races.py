@@ -14,7 +14,7 @@ from tkc.backends.engine.checks.fault import fault
 from tkc.backends.engine.checks.order import Event, History
 from tkc.backends.engine.checks.transfers import TransferRules
 from tkc.backends.engine.instances import pages_moved
-from tkc.backends.engine.limits import TensorUse
+from tkc.backends.engine.memory import TensorUse
 from tkc.backends.engine.runtime import Observer, Step, Watcher, Worker
 from tkc.backends.engine.state import READS, WRITES, Place
 from tkc.dialects import noc

@@ -46,6 +46,7 @@ builtin.module {
       %27 = tile.pick %22[0] : !tile.block<1x2 bf16> -> !tile.block<1x1 bf16>
       %28 = tile.multiply %27, %22 terms 32 : !tile.block<1x1 bf16>, !tile.block<1x2 bf16> -> !tile.block<1x2 f32>
     }
+    tile.launch @again = @blocks with (@x[]) for (@x[])
     tile.program @device grid 2x1 fidelity HiFi4 dst bf16 threaded {
       tile.thread reader {
         tile.if (core_x eq 0, (core_y mod 2) ne min(core_x, core_y)) {

@@ -1,0 +1,22 @@
+"""The schedules that the first release printed for its examples still compile, and are obeyed."""
+
+from pathlib import Path
+
+import pytest
+from acceptance.case import example
+
+from tkc.dialects.tile import kernel_of
+from tkc.passes.base import schedule_of
+
+SCHEDULES = sorted(Path(__file__).with_name("first_release").glob("*.tks"))
+
+
+def test_they_are_all_here():
+    assert len(SCHEDULES) == 24
+
+
+@pytest.mark.parametrize("path", SCHEDULES, ids=lambda path: path.stem)
+def test_a_stored_schedule_compiles_with_its_kernel(path):
+    case = example(path.stem).using(schedule=path)
+    pins, plan = (schedule_of(kernel_of(module)).answers for module in (case.job.module, case.module))
+    assert pins and pins.items() <= plan.items()
