@@ -67,6 +67,8 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 LOOPS_OF = ("softmax", "layernorm", "attention", "swiglu", "adamw", "saxpy")
 MOST_OPTIMISM = 0.02
 """How much longer a compiled loop may be than the model says."""
+MOST_PESSIMISM = 0.15
+"""A maximum is given the cost that it has in the worst of the routines that use it."""
 MOST_CAUTION = 3
 """A test for NaN is given one cost, though it may fill a routine's waits."""
 
@@ -139,7 +141,7 @@ def compare_loops(sfpi: Path) -> bool:
         loops = re.findall(r"MATH\(\((tk::for_each.*?\}\))\)\);", sources, re.DOTALL)
         for op, loop in zip(ops_in(module, dst.SfpuOp), loops, strict=True):
             body = re.sub(r"\b(tile|tr|tc|\w+_bits)\b", "n", loop) + ";"
-            rows[body] = f"{name}: {label_of(op)}", op.tile_cycles()
+            rows[body] = f"{name}: {label_of(op)}", op.tile_cycles() * op.loop.tiles
     agree = True
     for (name, stated), listing in zip(rows.values(), assemble(sfpi, WORMHOLE, list(rows)), strict=True):
         counted = executed_cycles(listing) + ENTRY_CYCLES
@@ -205,7 +207,7 @@ def main(sfpi: Path) -> int:
         print(f"{name:36}{routine.cycles:7}{counted:9}{routine.registers:7}{needed:9}")
     tiles = assemble(sfpi, WORMHOLE, [f"tk::{call};" for call in TILE_ROUTINES])
     for (call, stated), listing in zip(TILE_ROUTINES.items(), tiles, strict=True):
-        agree &= abs((cycles(listing) + ENTRY_CYCLES) / stated - 1) <= MOST_OPTIMISM
+        agree &= -MOST_PESSIMISM <= (cycles(listing) + ENTRY_CYCLES) / stated - 1 <= MOST_OPTIMISM
         print(f"{call:36}{stated:7}{cycles(listing) + ENTRY_CYCLES:9}")
     agree &= min(
         [

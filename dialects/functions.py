@@ -62,7 +62,7 @@ def _sinusoid(
 
 # fmt: off
 _TABLE = (
-    Function("add", (_F, _F), _F, np.add, _MAGNIFIES, [_R("{0} + {1}", 1, 3, _ULP, is_one_mad=True)],
+    Function("add", (_F, _F), _F, np.add, _MAGNIFIES, [_R("{0} + {1}", 2, 3, _ULP, is_one_mad=True)],
         derivative=lambda f, g, y, a, b: (g, g)),
     Function("sub", (_F, _F), _F, np.subtract, _MAGNIFIES, [
         _R("tk::sub({0}, {1})", 2, 3, _ULP, is_one_mad=True)], derivative=lambda f, g, y, a, b: (g, -g)),
@@ -138,10 +138,10 @@ _TABLE = (
         _R("tk::larger({0}, 0.0f)", 2, 2, tag=UNGUARDED, loses_nan=_FIRST)],
         derivative=lambda f, g, y, x: [f("where", x > 0, g, 0)]),
     Function("maximum", (_F, _F), _F, np.maximum, _SELECTS, [
-        _R("tk::maximum({0}, {1})", 5, 4),
+        _R("tk::maximum({0}, {1})", 8, 4),
         _R("tk::larger({0}, {1})", 2, 4, tag=UNGUARDED, loses_nan=(0, 1))], derivative=d.extreme("ge")),
     Function("minimum", (_F, _F), _F, np.minimum, _SELECTS, [
-        _R("tk::minimum({0}, {1})", 5, 4),
+        _R("tk::minimum({0}, {1})", 8, 4),
         _R("tk::smaller({0}, {1})", 2, 4, tag=UNGUARDED, loses_nan=(0, 1))], derivative=d.extreme("le")),
     Function("where", (_F, _F, _F), _F, m.where, (_DECIDES, _SELECTS, _SELECTS), [
         _R("tk::where({0}, {1}, {2})", 4, 4)],

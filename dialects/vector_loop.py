@@ -18,6 +18,7 @@ from tkc.dialects.dst.vectors import LoadOp, StoreOp
 from tkc.dialects.forms import Routine
 from tkc.dialects.index import COL, ROW
 from tkc.dialects.tile.values import IotaOp, MapOp, ScalarOp
+from tkc.formats import ceil_div
 
 VECTOR_REGISTERS = 8
 TILE_VECTORS = 32
@@ -37,7 +38,7 @@ _ADDRESS_CYCLES = 8  # to build a load whose slot is not a constant, before the 
 _SCALAR_CYCLES = 10  # and to build the two loads of a runtime scalar
 
 Vector = tuple[SSAValue, int]
-"""A value, at one of the places in `STRIP`."""
+"""A value, at one of the places in `STRIP`, or at that place in a later tile."""
 
 
 class Statement(NamedTuple):
@@ -64,6 +65,8 @@ class VectorLoop:
     width: int
     """The vectors that go through the body together."""
     statements: Sequence[Statement]
+    tiles: int = 1
+    """Those that take turns in each round, and so share its loads of shared, level registers."""
 
     @cached_property
     def registers(self) -> int:
@@ -109,19 +112,41 @@ class VectorLoop:
         overhead = ENTRY_CYCLES + rounds + rounds // self.unroll * _BRANCH_CYCLES
         if self.width == len(STRIP):
             overhead += 2 * (_HALF_TILE_CYCLES + _BRANCH_CYCLES * (self.unroll < 4))
-        shared = sum("shared" in statement.op.properties for statement in self.statements)
-        scalars = sum(isinstance(statement.op, ScalarOp) for statement in self.statements)
-        return overhead + shared * _ADDRESS_CYCLES + scalars * _SCALAR_CYCLES + rounds * self.body_cycles
+        if self.tiles == 1:
+            overhead += _ADDRESS_CYCLES * sum("shared" in each.op.properties for each in self.statements)
+        overhead += _SCALAR_CYCLES * sum(isinstance(each.op, ScalarOp) for each in self.statements)
+        return ceil_div(overhead + rounds * self.body_cycles, self.tiles)
+
+    @property
+    def fits(self) -> bool:
+        return self.body_cycles <= _MOST_INSTRUCTIONS and self.registers <= VECTOR_REGISTERS
 
 
-def vector_loop(body: Iterable[Operation]) -> VectorLoop:
-    """The widest loop that fits the registers and is not too long."""
+def vector_loop(body: Iterable[Operation], tiles: int = 1) -> VectorLoop:
+    """The widest loop that fits the registers and is not too long, for a subblock of so many tiles."""
     ops = list(body)
-    for width in (4, 2):
-        loop = VectorLoop(width, list(_statements(ops, width)))
-        if loop.body_cycles <= _MOST_INSTRUCTIONS and loop.registers <= VECTOR_REGISTERS:
-            return loop
-    return VectorLoop(1, list(_statements(ops, 1)))
+    loops = (VectorLoop(width, list(_statements(ops, width))) for width in (4, 2, 1))
+    loop = next(each for each in loops if each.width == 1 or each.fits)
+    if tiles > 1 and any(map(is_common, ops)) and not any(isinstance(op, IotaOp) for op in ops):
+        joint = _across_tiles(loop, tiles)
+        return joint if joint.fits and joint.cycles < loop.cycles else loop
+    return loop
+
+
+def is_common(op: Operation) -> bool:
+    """Whether it gives one vector for a strip of any tile."""
+    return isinstance(op, LoadOp) and op.shared is not None and op.level is not None
+
+
+def _across_tiles(loop: VectorLoop, tiles: int) -> VectorLoop:
+    statements = [each for each in loop.statements if is_common(each.op)]
+    common = {value for each in statements for value in each.op.results}
+    for first in range(0, tiles * TILE_VECTORS, TILE_VECTORS):
+        for op, places, operands in loop.statements:
+            if not is_common(op):
+                moved = ((value, place if value in common else first + place) for value, place in operands)
+                statements.append(Statement(op, tuple(first + place for place in places), tuple(moved)))
+    return VectorLoop(loop.width, statements, tiles)
 
 
 def vector_registers(body: Iterable[Operation]) -> int:

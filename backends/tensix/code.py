@@ -109,6 +109,14 @@ class Code:
         self.line(closing)
 
     @contextmanager
+    def lambda_scope(self, function: str, wish: str) -> Generator[str]:
+        """The body of a lambda that `function` calls with a number. Gives that number's name."""
+        name = self._free_name(wish)
+        with self.scope(f"{function}([&](uint32_t {name}) {{", "});"):
+            self._take(name)
+            yield name
+
+    @contextmanager
     def control(self, header: str) -> Generator[None]:
         """A `for` or an `if`: on one line if its body is one short statement, and left out if it has none."""
         start = len(self.lines)

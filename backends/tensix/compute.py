@@ -193,6 +193,8 @@ def _mask(op: dst.MaskOp, out: KernelFile) -> None:
 
 
 def _sfpu(op: dst.SfpuOp, out: KernelFile) -> None:
+    if op.loop.tiles > 1:
+        return LoopPrinter(op, Expr(), {}, out).print()
     iotas = [inner for inner in op.body.ops if isinstance(inner, tile.IotaOp)]
     with _each_slot(op, 0, out, [iota.value.data for iota in iotas]) as (slot, *positions):
         LoopPrinter(op, slot, dict(zip(iotas, positions, strict=True)), out).print()

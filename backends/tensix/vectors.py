@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -16,7 +16,7 @@ from tkc.backends.tensix.kernel_file import KernelFile, ScalarBits
 from tkc.dialects import dst, tile
 from tkc.dialects.base import dtype_of, label_of
 from tkc.dialects.index import COL, ROW, Expr
-from tkc.dialects.vector_loop import STRIP, Statement, Vector, vector_loop
+from tkc.dialects.vector_loop import STRIP, TILE_VECTORS, Statement, Vector, is_common
 from tkc.formats import DType
 
 _LOOPS = {1: "vector", 2: "pair", 4: "strip"}
@@ -27,7 +27,7 @@ class LoopPrinter:
         self, op: dst.SfpuOp, slot: Expr, positions: Mapping[tile.IotaOp, Expr], out: KernelFile
     ) -> None:
         self.op, self.slot, self.positions, self.out = op, slot, positions, out
-        self.loop = vector_loop(op.body.ops)
+        self.loop, self.tile = op.loop, ""
         self.texts: dict[Vector, str] = {}
 
     def print(self) -> None:
@@ -35,23 +35,32 @@ class LoopPrinter:
         out.includes.add("tk_sfpu.h")
         parameter = "uint32_t vector" if self.positions else "uint32_t"
         function = f"tk::for_each_{_LOOPS[loop.width]}" + f"<{loop.unroll}>" * (loop.unroll > 1)
-        uses = Counter(vector for statement in loop.statements for vector in statement.operands)
-        even_start = 0  # where the statement for the even columns is, which that for the odd ones joins
         head = f"MATH(({function}({out.expr(self.slot)}, [{self._captures()}]({parameter}) {{"
         with out.scope(head, "})));"):
-            for statement, following in zip_longest(loop.statements, loop.statements[1:]):
-                op, results, start = statement.op, statement.results, len(out.lines)
-                text = SPELLINGS[type(op)](op, statement, self)
-                if not results:
-                    out.line(f"{text};")
-                elif len(results) == 1 and uses[results[0]] == 1 and _goes_inline(statement, following):
-                    self.texts[results[0]] = text
-                else:
-                    self._declare(statement, text)
-                if statement.places[0] % 2 == 0:
-                    even_start = start
-                else:
-                    out.join_from(even_start)
+            if loop.tiles == 1:
+                return self._print(loop.statements)
+            self._print([each for each in loop.statements if is_common(each.op)])
+            with out.lambda_scope(f"tk::for_each_tile<{loop.tiles}>", "slot") as self.tile:
+                self._print(
+                    [e for e in loop.statements if e.places[0] < TILE_VECTORS and not is_common(e.op)]
+                )
+
+    def _print(self, statements: Sequence[Statement]) -> None:
+        out, uses = self.out, Counter(vector for each in self.loop.statements for vector in each.operands)
+        even_start = 0  # where the statement for the even columns is, which that for the odd ones joins
+        for statement, following in zip_longest(statements, statements[1:]):
+            op, results, start = statement.op, statement.results, len(out.lines)
+            text = SPELLINGS[type(op)](op, statement, self)
+            if not results:
+                out.line(f"{text};")
+            elif len(results) == 1 and uses[results[0]] == 1 and _goes_inline(statement, following):
+                self.texts[results[0]] = text
+            else:
+                self._declare(statement, text)
+            if statement.places[0] % 2 == 0:
+                even_start = start
+            else:
+                out.join_from(even_start)
 
     def _captures(self) -> str:
         """The counters in an address are hidden from the optimiser once, not at each load."""
@@ -64,11 +73,15 @@ class LoopPrinter:
         """A slot, counted from the current tile's in d0, and a vector, counted from the current one."""
         first = Expr.of(self.op.compute.slots(op, op.register.data).start)
         offset = self.out.expr(first - self.slot if "shared" in op.properties else first)
+        if self.tile and "shared" not in op.properties:
+            offset = f"{offset} + {self.tile}".removeprefix("0 + ")
         return offset if self.loop.width == 1 else f"{offset}, {statement.places[0]}"
 
     def _declare(self, statement: Statement, text: str) -> None:
         op, results = statement.op, statement.results
-        is_alone = sum(each.op is op for each in self.loop.statements) == len(results) == 1
+        is_alone = len(results) == 1 and all(
+            each.places[0] % TILE_VECTORS == 0 for each in self.loop.statements if each.op is op
+        )
         wishes = [_wished_name(op) + ("" if is_alone else f"_{'abcd'[STRIP.index(p)]}") for _, p in results]
         if len(results) == 1:
             names = [self.out.declare("vInt" if _is_integer(op.results[0]) else "vFloat", wishes[0], text)]

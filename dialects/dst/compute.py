@@ -62,7 +62,10 @@ class ComputeOp(Op):
     preloaded = opt_prop_def(UnitAttr)
     body = region_def("single_block")
     traits = traits_def(NoTerminator())
-    assembly_format = "$shape `by` $subblock (`preloads` $preloads^)? (`preloaded` $preloaded^)? attr-dict-with-keyword $body"
+    assembly_format = (
+        "$shape `by` $subblock (`preloads` $preloads^)? (`preloaded` $preloaded^)? "
+        "attr-dict-with-keyword $body"
+    )
 
     def __init__(
         self,

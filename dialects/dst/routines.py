@@ -121,8 +121,12 @@ class SfpuOp(_SfpuStep):
             elif isinstance(op, StoreOp):
                 yield op, Touch.WRITES if op.verbatim is None else Touch.WRITES_VERBATIM, op.register.data
 
+    @property
+    def loop(self) -> vector_loop.VectorLoop:
+        return vector_loop.vector_loop(self.body.ops, self.tiles)
+
     def tile_cycles(self) -> float:
-        return vector_loop.vector_loop(self.body.ops).cycles
+        return self.loop.cycles
 
 
 @irdl_op_definition

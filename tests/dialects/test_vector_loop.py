@@ -32,3 +32,10 @@ def test_an_operand_that_is_used_again_is_copied_first():
     shared, own = (vector_loop(body("maximum.unguarded", False, level)) for level in (True, False))
     assert shared.body_cycles == 4 + 1 + (4 * 2 + 3) + 4
     assert own.body_cycles == own.width * (2 + 2 + 1)
+
+
+def test_the_tiles_of_a_subblock_share_the_loads_of_a_level_operand():
+    x, scale = dst.LoadOp(0, DType.F32), dst.LoadOp(3, DType.F32, shared=True, level=True)
+    scaled = tile.MapOp("mul", [x.result, scale.result], VectorType(DType.F32))
+    loop = vector_loop([x, scale, scaled, dst.StoreOp(scaled.result, 0)], tiles=3)
+    assert (loop.tiles, loop.width, loop.body_cycles) == (3, 4, 1 + 3 * (4 + 4 + 4))

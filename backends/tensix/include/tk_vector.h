@@ -121,6 +121,13 @@ __attribute__((flatten)) inline void for_each_vector(uint32_t first_slot, Body b
     at_slot(first_slot, [&] { visit<Unroll, 1>(0, TILE_VECTORS, body); });
 }
 
+// Inside such a body, for each of the first tiles in turn. Its number is a constant there.
+template <uint32_t Tiles, typename Body>
+sfpi_inline void for_each_tile(Body body) {
+    if constexpr (Tiles > 1) for_each_tile<Tiles - 1>(body);
+    body(Tiles - 1);
+}
+
 // The body takes places 0 and 1: four rows of one face.
 template <int Unroll = 1, typename Body>
 __attribute__((flatten)) inline void for_each_pair(uint32_t first_slot, Body body) {
