@@ -15,8 +15,9 @@ from itertools import chain, islice, product
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation
 
+from tkc.backends.numpy.indices import origins
 from tkc.diagnostics import KernelError
 from tkc.dialects import noc, tile
 from tkc.dialects.attributes import TensorType
@@ -139,21 +140,6 @@ class _Drawer:
         return np.random.default_rng([self.seed, zlib.crc32(name.encode())])
 
 
-def _origins(value: SSAValue, through: Callable[[Operation], bool] = lambda _: True) -> list[Operation]:
-    """The ops that a value is made from, looking back only `through` some."""
-    found: dict[Operation, None] = {}
-    pending = [value]
-    while pending:
-        owner = pending.pop().owner
-        op = owner if isinstance(owner, Operation) else owner.parent_op()
-        if op is not None and op not in found:
-            found[op] = None
-            if through(op):
-                pending += op.operands
-                pending += tile.yielded(op.body) if isinstance(op, tile.LoopOp) else ()
-    return list(found)
-
-
 def _loaded(ops: Iterable[Operation]) -> list[str]:
     return [op.tensor.data for op in ops if isinstance(op, tile.LoadOp)]
 
@@ -172,13 +158,15 @@ def _keeps_positive(op: Operation) -> bool:
     if isinstance(op, tile.MapOp):
         is_square = len(op.inputs) > len(set(op.inputs))
         return op.function.name in _KEEP_POSITIVE and not is_square
-    return True
+    return not isinstance(op, tile.LoadOp)
 
 
 def _fan_ins(kernel: tile.KernelOp) -> Iterator[tuple[str, int]]:
     for op in ops_in(kernel, tile.MatmulOp):
         if isinstance(op.rhs.type, TensorType):
-            yield from ((name, op.rhs.type.data.shape[-2]) for name in _loaded(_origins(op.rhs, _only_moves)))
+            yield from (
+                (name, op.rhs.type.data.shape[-2]) for name in _loaded(origins([op.rhs], _only_moves))
+            )
 
 
 def _index_ranges(kernel: tile.KernelOp) -> Iterator[tuple[str, int]]:
@@ -187,28 +175,27 @@ def _index_ranges(kernel: tile.KernelOp) -> Iterator[tuple[str, int]]:
 
     for op in ops_in(kernel, tile.GatherOp):
         for index, size in zip(op.indices, tensor_of(op.table).shape, strict=False):
-            origins = _origins(index, up_to_a_lookup)
-            tables = [each.table for each in origins if isinstance(each, tile.GatherOp)]
-            origins += [each for table in tables for each in _origins(table, up_to_a_lookup)]
-            yield from ((name, size) for name in _loaded(origins))
+            behind = origins([index], up_to_a_lookup)
+            tables = [each.table for each in behind if isinstance(each, tile.GatherOp)]
+            yield from ((name, size) for name in _loaded(behind | origins(tables, up_to_a_lookup)))
     # Lowered IR no longer shows which tensor is an index, so any may be.
     for read in (*ops_in(kernel, tile.ReadElementsOp), *ops_in(kernel, noc.GatherOp)):
         yield from product(kernel.tensors, read.sizes.data if read.sizes else ())
     for op in _maps(kernel, _COMPARISONS):
         for counter, other in (op.inputs, op.inputs[::-1]):
-            for iota in _origins(counter, _only_moves):
+            for iota in origins([counter], _only_moves):
                 if isinstance(iota, tile.IotaOp) and isinstance(iota.result.type, TensorType):
                     size = max(iota.result.type.data.shape, default=1)
-                    yield from ((name, size) for name in _loaded(_origins(other)))
+                    yield from ((name, size) for name in _loaded(origins([other])))
 
 
 def _divisors(kernel: tile.KernelOp) -> Iterator[str]:
     """The inputs that could bring a divisor close to zero, where the result is finite but says little."""
     for op in _maps(kernel, {"div", "recip"}):
-        yield from _loaded(_origins(op.inputs[-1], _keeps_positive))
+        yield from _loaded(origins([op.inputs[-1]], _keeps_positive))
 
 
 def _suspects(kernel: tile.KernelOp) -> set[str]:
     """The inputs that reach a function with a limited domain. Any scalar may, inside a formula."""
     operands = [value for op in ops_in(kernel, tile.MapOp) if op.function.is_partial for value in op.inputs]
-    return {name for value in operands for name in _loaded(_origins(value))} | kernel.parameters.keys()
+    return {*_loaded(origins(operands, lambda op: not isinstance(op, tile.LoadOp))), *kernel.parameters}

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from tkc.backends.numpy.frame import Frame
 from tkc.backends.numpy.kernel import BLOCK_SIZE, KERNEL_MEANINGS
 from tkc.backends.numpy.memory import Memory, share
 from tkc.backends.numpy.tensors import TensorFrame, check_range
 from tkc.dialects import tile
-from tkc.dialects.base import ops_in
+from tkc.dialects.base import ops_in, reached
 from tkc.rounding import Array
 
 
@@ -23,7 +23,7 @@ def check_indices(source: ModuleOp, inputs: Mapping[str, Array], scalars: Mappin
     """Raises what `run` would. `source` is the kernel on whole tensors."""
     if not (gathers := ops_in(source, tile.GatherOp)):
         return
-    kernel, needed = tile.kernel_of(source), _behind_indices(source, gathers)
+    kernel, needed = tile.kernel_of(source), origins(index for op in gathers for index in op.indices)
 
     def if_needed(meaning: Callable[..., Any], frame: Frame, op: Operation, *operands: Array) -> Any:
         if op in needed or op.regions:
@@ -37,16 +37,23 @@ def check_indices(source: ModuleOp, inputs: Mapping[str, Array], scalars: Mappin
         TensorFrame(meanings, Memory(kernel, inputs, scalars), BLOCK_SIZE).run(kernel.body)
 
 
-def _behind_indices(source: ModuleOp, gathers: list[tile.GatherOp]) -> set[Operation]:
-    stores, needed = ops_in(source, tile.StoreOp), set[Operation]()
-    pending = [index.owner for op in gathers for index in op.indices]
-    while pending:
-        op = owner if isinstance(owner := pending.pop(), Operation) else owner.parent_op()
-        if op is not None and op not in needed:
-            needed.add(op)
-            pending += [value.owner for value in op.operands]
-            if isinstance(op, tile.LoopOp):
-                pending += [value.owner for value in tile.yielded(op.body)]
-            if isinstance(op, tile.LoadOp):
-                pending += [each for each in stores if each.destination.data.symbol == op.tensor.data]
-    return needed
+def origins(
+    values: Iterable[SSAValue], through: Callable[[Operation], bool] = lambda _: True
+) -> set[Operation]:
+    """The ops that values are made from, by way of loops and stores too, looking back only `through` some."""
+
+    def owners(values: Iterable[SSAValue]) -> list[Operation]:
+        found = (
+            each.owner if isinstance(each.owner, Operation) else each.owner.parent_op() for each in values
+        )
+        return [op for op in found if op is not None]
+
+    def sources(op: Operation) -> Sequence[Operation]:
+        if not through(op):
+            return []
+        if isinstance(op, tile.LoadOp):
+            stores = ops_in(tile.kernel_of(op), tile.StoreOp)
+            return [each for each in stores if each.destination.data.symbol == op.tensor.data]
+        return owners([*op.operands, *(tile.yielded(op.body) if isinstance(op, tile.LoopOp) else ())])
+
+    return reached(owners(values), sources)

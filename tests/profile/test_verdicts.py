@@ -143,3 +143,11 @@ def test_shortened_loops_leave_the_stalls_in_proportion():
     waits = [share for (_, activity), share in shares[1].items() if activity.doing is Doing.AWAIT_SENDER]
     whole = [share for (_, activity), share in shares[0].items() if activity.doing is Doing.AWAIT_SENDER]
     assert len(waits) == 3 and waits == pytest.approx(whole, abs=0.02)
+
+
+def test_the_pieces_of_a_32_bit_product_are_not_called_repeats():
+    (program,) = profile_of(
+        compiled(MATMUL.replace("bf16", "f32"), grid=(2, 1)), Mode.ROOFLINE
+    ).summary.programs
+    (finding,) = (each for each in program.findings if each.cause is Cause.REPEATED)
+    assert "multiplied in pieces" in finding.text

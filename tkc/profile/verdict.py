@@ -13,7 +13,7 @@ from tkc.backends.engine.state import Place
 from tkc.dialects import noc
 from tkc.dialects.base import ops_in
 from tkc.dialects.records import Role
-from tkc.dialects.tile import kernel_of
+from tkc.dialects.tile import MatmulOp, kernel_of
 from tkc.formats import Fidelity, Precision
 from tkc.formatting import listed, plural, size, times
 from tkc.placement import Sender, Thread
@@ -315,14 +315,13 @@ class _Judge:
 
     def repeated(self) -> Iterator[Finding]:
         done = microseconds(self.target, float(self.census.fpu.sum())) / self.cores
-        if (
-            self.floor
-            and self.floor.fpu_us
-            and (ratio := done / self.floor.fpu_us) * self.evenness() >= 1 + _NOTABLE
-        ):
+        ratio = done / self.floor.fpu_us if self.floor and self.floor.fpu_us else 0
+        if ratio * self.evenness() >= 1 + _NOTABLE:
+            is_cut = self.knobs.stage and any(op.pieces for op in ops_in(self.knobs.stage, MatmulOp))
+            why = "32-bit operands are multiplied in pieces" if is_cut else "the rest are repeats or padding"
             yield _finding(
                 Cause.REPEATED,
-                f"The FPU does {times(ratio)} the products needed: the rest are repeats or padding.",
+                f"The FPU does {times(ratio)} the products needed: {why}.",
                 (self.knobs.keep(), "computes once what is needed again."),
             )
 
