@@ -67,7 +67,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 LOOPS_OF = ("softmax", "layernorm", "attention", "swiglu", "adamw", "saxpy")
 MOST_OPTIMISM = 0.02
 """How much longer a compiled loop may be than the model says."""
-MOST_PESSIMISM = 0.15
+MOST_PESSIMISM = 0.08
 """A maximum is given the cost that it has in the worst of the routines that use it."""
 MOST_CAUTION = 3
 """A test for NaN is given one cost, though it may fill a routine's waits."""

@@ -138,10 +138,10 @@ _TABLE = (
         _R("tk::larger({0}, 0.0f)", 2, 2, tag=UNGUARDED, loses_nan=_FIRST)],
         derivative=lambda f, g, y, x: [f("where", x > 0, g, 0)]),
     Function("maximum", (_F, _F), _F, np.maximum, _SELECTS, [
-        _R("tk::maximum({0}, {1})", 8, 4),
+        _R("tk::maximum({0}, {1})", 7, 4),
         _R("tk::larger({0}, {1})", 2, 4, tag=UNGUARDED, loses_nan=(0, 1))], derivative=d.extreme("ge")),
     Function("minimum", (_F, _F), _F, np.minimum, _SELECTS, [
-        _R("tk::minimum({0}, {1})", 8, 4),
+        _R("tk::minimum({0}, {1})", 7, 4),
         _R("tk::smaller({0}, {1})", 2, 4, tag=UNGUARDED, loses_nan=(0, 1))], derivative=d.extreme("le")),
     Function("where", (_F, _F, _F), _F, m.where, (_DECIDES, _SELECTS, _SELECTS), [
         _R("tk::where({0}, {1}, {2})", 4, 4)],

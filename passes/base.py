@@ -17,8 +17,8 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tkc.diagnostics import Diagnostic
 from tkc.dialects import tile
 from tkc.dialects.attributes import AccessAttr, BlockType, ConditionsAttr, ExprAttr
-from tkc.dialects.base import Op, block_of, label_of, ops_in, set_label, span_of, tensor_of
-from tkc.dialects.index import Condition, Expr, axis
+from tkc.dialects.base import Op, block_of, label_of, ops_in, set_label, span_of
+from tkc.dialects.index import Condition, Expr
 from tkc.dialects.records import Access
 from tkc.dialects.records import Block as BlockValue
 from tkc.dialects.tile.values import ValueOp
@@ -32,8 +32,8 @@ GENERATED = tile.ConstantOp | tile.ScalarOp | tile.IotaOp
 ORDINARY = "ordinary"
 """Marks an op whose result has no NaN, subnormal or -0 that a result of the kernel could show."""
 
-_LONGEST_TRANSFORM = 4096
-"""A row of tiles must fit L1 twice in f32, and once as it is stored."""
+POSITION_TESTS = {"ilt": (1, 0), "ile": (1, 1), "igt": (-1, 0), "ige": (-1, 1)}
+"""Each comparison of a and b as `sign * (a - b) < slack`."""
 
 
 @dataclass(frozen=True)
@@ -125,23 +125,6 @@ def tensors_of(stage: Operation) -> list[str]:
     """Those that it loads or stores."""
     loaded = [op.tensor.data for op in ops_in(stage, tile.LoadOp)]
     return list(dict.fromkeys(loaded + [op.destination.data.symbol for op in ops_in(stage, tile.StoreOp)]))
-
-
-def hadamard_operand(op: Operation) -> int | None:
-    """Which operand of a product is Hadamard's matrix, of a size that has a fast transform."""
-    for n in (1, 0) if isinstance(op, tile.MatmulOp) else ():
-        source = producer(op.operands[n])
-        while isinstance(source, tile.ViewOp) and _keeps_or_transposes(source):
-            source = producer(source.input)
-        if isinstance(source, tile.HadamardOp) and tensor_of(source.result).shape[0] <= _LONGEST_TRANSFORM:
-            return n
-    return None
-
-
-def _keeps_or_transposes(view: tile.ViewOp) -> bool:
-    shape = tensor_of(view.result).shape
-    last_two = {Expr.of(axis(len(shape) - n)) for n in (1, 2)}
-    return shape[-2:] == tensor_of(view.input).shape[-2:] and set(view.index.data[-2:]) == last_two
 
 
 def block_around(op: Operation) -> Block:

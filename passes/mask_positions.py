@@ -10,10 +10,15 @@ from tkc.dialects import tile
 from tkc.dialects.base import block_of, ops_in
 from tkc.dialects.index import COL, ROW, Condition, Expr
 from tkc.dialects.tile.blocks import MASK_STEPS
-from tkc.passes.base import ProgramPass, inherit, producer, remark, remove_dead_values, replace_op
-
-POSITION_TESTS = {"ilt": (1, 0), "ile": (1, 1), "igt": (-1, 0), "ige": (-1, 1)}
-"""Each comparison of a and b as `sign * (a - b) < slack`."""
+from tkc.passes.base import (
+    POSITION_TESTS,
+    ProgramPass,
+    inherit,
+    producer,
+    remark,
+    remove_dead_values,
+    replace_op,
+)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,6 @@ from tkc.formats import DType, Precision
 from tkc.passes.base import (
     KernelPass,
     erase,
-    hadamard_operand,
     inherit,
     is_only_multiplied,
     outer_operands,
@@ -315,8 +314,8 @@ class Cut:
         reached: set[Operation] = set(loads(ops))
         for op in sorted(ops, key=self.graph.order.__getitem__):
             if any(value.owner in reached for value in op.operands):
-                # A fast transform reads all of a row before it gives any of it.
-                is_row_wise = hadamard_operand(op) == 1 and ops.issuperset(_views_down_from(op.operands[1]))
+                is_row_wise = isinstance(op, tile.MathOp) and op.takes_whole_rows
+                is_row_wise = is_row_wise and ops.issuperset(_views_down_from(op.operands[1]))
                 is_stored_into = isinstance(op, tile.InsertOp) and op.piece.owner not in reached
                 is_in_step = isinstance(op, tile.MapOp) or is_row_wise or is_stored_into
                 if not is_in_step or tensor_of(op.results[0]).shape != shape:

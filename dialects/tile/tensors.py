@@ -112,6 +112,14 @@ class ViewOp(MoveOp):
     def reads(self) -> Sequence[Index]:
         return [self.index.data]
 
+    @property
+    def has_fast_product(self) -> bool:
+        source, shape = self.input.owner, tensor_of(self.result).shape
+        if not (isinstance(source, MathOp) and shape[-2:] == tensor_of(self.input).shape[-2:]):
+            return False
+        is_whole = set(self.index.data[-2:]) == {along(len(shape) - n) for n in (1, 2)}
+        return is_whole and source.has_fast_product
+
     def derivative(self, b: Builder, g: Value, n: int) -> Value:
         written, own, dims = written_of(self), tensor_of(self.result).dims, tensor_of(self.input).dims
         match written.what:
@@ -158,6 +166,10 @@ class InsertOp(MoveOp):
     @property
     def selected(self) -> range:
         return range(2)
+
+    @property
+    def uses_integers(self) -> bool:
+        return True
 
     def behind_axes(self, count: int) -> dict[str, Attribute]:
         starts, steps = (0,) * count + self.starts.data, (1,) * count + self.steps.data
@@ -290,6 +302,15 @@ class HadamardOp(GeneratorOp):
 
     def __init__(self, type: Tensor) -> None:
         self.assemble(results=[TensorType(type)])
+
+    @property
+    def uses_integers(self) -> bool:
+        return True
+
+    @property
+    def has_fast_product(self) -> bool:
+        """A row of tiles must fit L1 twice in f32, and once as it is stored."""
+        return tensor_of(self.result).shape[0] <= 4096
 
     def verify_(self) -> None:
         shape = tensor_of(self.result).shape

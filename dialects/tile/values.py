@@ -69,6 +69,21 @@ class MathOp(ValueOp):
         """The operands, by position, of which each element of the result is simply some element."""
         return range(0)
 
+    @property
+    def uses_integers(self) -> bool:
+        """Whether working it out takes any, if only positions."""
+        return dtype_of(self.result) is DType.I32
+
+    @property
+    def has_fast_product(self) -> bool:
+        """Whether it is a matrix by which whole rows or columns can be multiplied in butterflies."""
+        return False
+
+    @property
+    def takes_whole_rows(self) -> bool:
+        """Whether it reads all of a row of its first operand before it gives any of that row."""
+        return False
+
     def behind_axes(self, count: int) -> dict[str, Attribute]:
         """The properties that number its axes, once `count` more stand before them."""
         return {}
@@ -262,6 +277,15 @@ class MatmulOp(MathOp):
     @property
     def reducer(self) -> str:
         return "add"
+
+    @property
+    def fast_operand(self) -> int | None:
+        makers = ((n, self.operands[n].owner) for n in (1, 0))
+        return next((n for n, op in makers if isinstance(op, MathOp) and op.has_fast_product), None)
+
+    @property
+    def takes_whole_rows(self) -> bool:
+        return self.fast_operand == 1
 
     @property
     def reads(self) -> Sequence[Index]:

@@ -98,9 +98,8 @@ def tile_stage(stage: tile.StageOp, choices: Choices) -> tuple[tile.ProgramOp, S
 
 def _dst_format(stage: tile.StageOp, context: StageContext) -> DType:
     has_f32 = any(context.storage[name].tensor.dtype is DType.F32 for name in tensors_of(stage))
-    # Positions are integers too, and an insert or a Hadamard matrix is built from them.
     has_integers = any(
-        isinstance(op, tile.InsertOp | tile.HadamardOp) or DType.I32 in map(dtype_of, op.results)
+        op.uses_integers if isinstance(op, tile.MathOp) else DType.I32 in map(dtype_of, op.results)
         for op in ops_in(stage, Op)
     )
     # 16-bit DST loses a NaN or a subnormal, which a move must keep.

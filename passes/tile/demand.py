@@ -17,8 +17,7 @@ from tkc.dialects.base import block_of, dtype_of, label_of, tensor_of
 from tkc.dialects.index import TILE_COL, TILE_ROW, Expr, linearise
 from tkc.dialects.records import Access, Axis, Block, Dim, Shape
 from tkc.formats import TILE, DType, ceil_div
-from tkc.passes.base import GENERATED, behind_views, inherit, is_only_multiplied, producer
-from tkc.passes.mask_positions import POSITION_TESTS
+from tkc.passes.base import GENERATED, POSITION_TESTS, behind_views, inherit, is_only_multiplied, producer
 from tkc.passes.tile.context import NeedsSpill, Repeat, StageContext
 from tkc.passes.tile.lanes import (
     Index,
@@ -39,7 +38,7 @@ from tkc.passes.tile.nest import Scope
 from tkc.passes.tile.reductions import multiply, reduce
 from tkc.passes.tile.repeats import repeated
 from tkc.passes.tile.tables import gather
-from tkc.passes.tile.transform import transform
+from tkc.passes.tile.transform import sylvester, transform
 from tkc.passes.tile.windows import Windows
 from tkc.placement import Layout
 from tkc.schedule import Kind
@@ -147,7 +146,7 @@ class Demand:
             case tile.GatherOp():
                 return gather(self, self.context, op, index, shape, scope)
             case tile.HadamardOp():
-                return maths.hadamard(index, tensor_of(op.result).shape[0], shape)
+                return sylvester(maths, index, tensor_of(op.result).shape[0], shape)
             case _:
                 raise NeedsSpill(op, "is rounded to a block float, which only storing it can do")
 

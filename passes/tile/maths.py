@@ -17,7 +17,7 @@ from tkc.dialects.tile.blocks import WHOLE_TILE
 from tkc.formats import DType
 from tkc.passes.base import inherit
 from tkc.passes.tile.context import NeedsSpill
-from tkc.passes.tile.lanes import Index, WholeTiles, narrowed, row_major
+from tkc.passes.tile.lanes import WholeTiles, narrowed, row_major
 from tkc.passes.tile.nest import Scope
 
 
@@ -97,15 +97,6 @@ class Maths:
         middle = self.map("add", self.map("to_float", value), self.constant(0.5))
         quotient = self.map("to_int", self.map("mul", middle, self.constant(1 / divisor)))
         return self.map("ieq", self.map("imul", quotient, self.constant(divisor, DType.I32)), value)
-
-    def hadamard(self, index: Index, size: int, shape: Shape) -> SSAValue:
-        """Sylvester's matrix is -1 where the row and column numbers share an odd number of bits."""
-        shared = self.map("iand", self.iota(index[0], shape), self.iota(index[1], shape))
-        sign = self.constant(1)
-        for bit in range(size.bit_length() - 1):
-            is_set = self.map("to_float", self.map("iand", shared, self.constant(1 << bit, DType.I32)))
-            sign = self.map("where", is_set, self.map("neg", sign), sign)
-        return sign
 
 
 def _wide(dtype: DType) -> DType:

@@ -14,7 +14,7 @@ from tkc.dialects.base import block_of, dtype_of, enclosing, ops_in, tensor_of
 from tkc.dialects.index import COL, ROW, Condition, Expr, apply, stop_of
 from tkc.dialects.records import Access, Block, Dim, Shape
 from tkc.formats import TILE, DType, ceil_div
-from tkc.passes.base import fresh_name, hadamard_operand, inherit
+from tkc.passes.base import fresh_name, inherit
 from tkc.passes.tile.context import NeedsSpill, SourceLoop, StageContext
 from tkc.passes.tile.demand import Demand
 from tkc.passes.tile.distribute import distribute
@@ -192,7 +192,7 @@ def _transforms_in_place(stores: Sequence[tile.StoreOp]) -> bool:
     stage = enclosing(stores[0], tile.StageOp)[0]
     loaded = {op.tensor.data for op in ops_in(stage, tile.LoadOp)}
     is_in_place = any(store.destination.data.symbol in loaded for store in stores)
-    return is_in_place and any(hadamard_operand(op) == 1 for op in stage.body.ops)
+    return is_in_place and any(isinstance(op, tile.MathOp) and op.takes_whole_rows for op in stage.body.ops)
 
 
 def _close(scopes: Sequence[Scope], origin: Operation) -> None:

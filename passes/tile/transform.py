@@ -15,8 +15,7 @@ from tkc.dialects import tile
 from tkc.dialects.base import block_of, tensor_of
 from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Expr
 from tkc.dialects.records import Shape
-from tkc.formats import TILE
-from tkc.passes.base import hadamard_operand
+from tkc.formats import TILE, DType
 from tkc.passes.tile.lanes import ACROSS, DOWN, Index, Lane, clamped, trailing, variables_in
 from tkc.passes.tile.maths import Maths
 from tkc.passes.tile.nest import Scope
@@ -33,7 +32,7 @@ _TRANSPOSED = {
 
 def transform(demand: Demand, op: tile.MatmulOp, index: Index, shape: Shape, scope: Scope) -> SSAValue | None:
     """None if the product is another, or its block is not whole tiles along the transformed axis."""
-    if (side := hadamard_operand(op)) is None:
+    if (side := op.fast_operand) is None:
         return None
     signal, along = op.operands[1 - side], len(index) - 2 + side
     is_flipped = ROW in index[along].variables
@@ -67,9 +66,19 @@ def transform(demand: Demand, op: tile.MatmulOp, index: Index, shape: Shape, sco
     return maths.add(tile.FlipOp(maths.pick(block, upright, Shape(shape.cols, shape.rows))))
 
 
+def sylvester(maths: Maths, index: Index, size: int, shape: Shape) -> SSAValue:
+    """Sylvester's matrix is -1 where the row and column numbers share an odd number of bits."""
+    shared = maths.map("iand", maths.iota(index[0], shape), maths.iota(index[1], shape))
+    sign = maths.constant(1)
+    for bit in range(size.bit_length() - 1):
+        is_set = maths.map("to_float", maths.map("iand", shared, maths.constant(1 << bit, DType.I32)))
+        sign = maths.map("where", is_set, maths.map("neg", sign), sign)
+    return sign
+
+
 def _within_tiles(maths: Maths, op: tile.MatmulOp, block: SSAValue, is_swapped: bool) -> SSAValue:
     """Each tile times H(32), as one column of tiles."""
-    matrix = maths.hadamard((Expr.of(ROW), Expr.of(COL)), TILE, Shape(1, 1))
+    matrix = sylvester(maths, (Expr.of(ROW), Expr.of(COL)), TILE, Shape(1, 1))
     tiles = maths.pick(block, Expr.of(TILE_ROW), Shape(block_of(block).shape.tiles, 1))
     return product(maths, op, tiles, matrix, Shape(_RADIX, 1), is_swapped, TILE)
 

@@ -15,7 +15,6 @@ from tkc.dialects.base import label_of, ops_in, tensor_of
 from tkc.dialects.records import Role, Storage
 from tkc.driver import Compiled
 from tkc.formats import TILE, DType
-from tkc.passes.base import behind_views
 from tkc.profile.needs import Needs
 from tkc.targets import Target
 
@@ -79,7 +78,9 @@ def _floor(
 ) -> Floor:
     kernel, needs, cores = tile.kernel_of(compiled.module), Needs(work), available_cores(compiled)
     target, ops = kernel.target, [op for each in work for op in each.walk()]
-    products = {op: needs.tile_products(op) for op in ops if isinstance(op, tile.MatmulOp) and _needs_fpu(op)}
+    products = {
+        op: needs.tile_products(op) for op in ops if isinstance(op, tile.MatmulOp) and op.fast_operand is None
+    }
     each_product = {op: _fewest_phases(op, programs) * target.compute.matmul_phase_cycles for op in products}
     fpu_us = microseconds(target, sum(products[op] * each_product[op] for op in products) / cores)
     elements = {op: needs.elements(op.result) for op in ops if isinstance(op, tile.MapOp)}
@@ -131,11 +132,6 @@ def _serial_cycles(loop: tile.LoopOp, latencies: Mapping[Operation, float]) -> f
                 chains |= dict.fromkeys(op.results, (is_serial, cycles + latencies.get(op, 0)))
         longest = max(longest, math.prod(chains.get(end, (0, 0))))
     return longest * loop.stop.data.offset
-
-
-def _needs_fpu(op: tile.MatmulOp) -> bool:
-    """A product with a Hadamard matrix can be done in far fewer steps, by butterflies."""
-    return not any(isinstance(behind_views(value), tile.HadamardOp) for value in op.operands)
 
 
 def _fewest_phases(product: tile.MatmulOp, programs: Sequence[tile.ProgramOp]) -> int:
