@@ -31,6 +31,10 @@ def _near(x: Range) -> bool:
     return x.size <= 2**16
 
 
+def _nonpositive(x: Range) -> bool:
+    return x.is_nonpositive
+
+
 def _apart(a: Range, b: Range) -> bool:
     """Whether their difference cannot underflow."""
     return a.has_none_under(2.0**-100) or b.has_none_under(2.0**-100)
@@ -94,7 +98,7 @@ _TABLE = (
         _R("tk::exp_fine({0})", 45, 5, 2e-7, loses_nan=_FIRST),
         _R("tk::exp_coarse({0})", 16, 5, 1.4e-4, tag="coarse", loses_nan=_FIRST,
            pair=_R("tk::exp_coarse({0}, {1})", 27, 7)),
-        _R("tk::decay({0})", 20, 5, 1.4e-4, tag="decay", only_if=lambda x: x.is_nonpositive,
+        _R("tk::decay({0})", 20, 5, 1.4e-4, tag="decay", only_if=_nonpositive,
            pair=_R("tk::decay({0}, {1})", 31, 7))], derivative=lambda f, g, y, x: [g * y]),
     Function("log", (_F,), _F, np.log, _MAGNIFIES, [
         _R("tk::log<true>({0})", 54, 5, 2e-7),
@@ -198,8 +202,8 @@ _TABLE = (
 FUNCTIONS = {function.name: function for function in _TABLE}
 FORMS = {form.name: form for function in _TABLE for form in function.forms}
 
-_IDENTITIES = {"add": 0.0, "maximum": -math.inf, "minimum": math.inf}
-_IDENTITIES |= {"iadd": 0, "imaximum": -(2**31), "iminimum": 2**31 - 1}
+_FLOATS = {"add": 0.0, "maximum": -math.inf, "minimum": math.inf}
+_IDENTITIES = _FLOATS | {"iadd": 0, "imaximum": -(2**31), "iminimum": 2**31 - 1}
 
 REDUCERS = {form.name: identity for name, identity in _IDENTITIES.items() for form in FUNCTIONS[name].forms}
 """The forms that can reduce, with their identities."""

@@ -17,7 +17,7 @@ import numpy as np
 from tkc.formats import FACE, GREATEST_FLOAT, LEAST_NORMAL, DType
 from tkc.rounding import Array, round_to
 
-DOUBTFUL_MASK, DOUBTFUL_INTEGER = np.complex64, np.clongdouble
+DOUBTFUL_MASK, DOUBTFUL_INTEGER = np.dtype(np.complex64), np.dtype(np.clongdouble)
 """The types of a mask and of an i32 with some inexact elements."""
 
 _GRAINS = [2.0**-n for n in range(10)]
@@ -57,7 +57,7 @@ def bounded(value: Any, error: Any, lost: Any = False) -> Array:
     may_overflow = np.abs(value) + error > GREATEST_FLOAT * (1 - 2.0**-7 * (np.asarray(error) > 0))
     lost = lost | ~np.isfinite(error) | (may_overflow & ~overflows)
     parts = result[..., None].view(np.float64)
-    parts[..., 0] = np.where(lost, 0, np.where(overflows, np.copysign(np.inf, value), value))
+    parts[..., 0] = np.where(lost, 0, np.where(overflows, np.inf * np.where(value < 0, -1, 1), value))
     parts[..., 1] = np.where(lost, np.inf, np.where(overflows | np.isnan(value), 0, error))
     return result
 

@@ -79,7 +79,7 @@ def _integer(x: Array) -> Array:
 def _logic(name: str, *operands: Any) -> Any:
     if not any(map(np.iscomplexobj, operands)):
         return MEANINGS[name](*operands)
-    is_mask = all(np.asarray(x).dtype in (bool, DOUBTFUL_MASK) for x in operands)
+    is_mask = all(np.asarray(x).dtype in (np.dtype(bool), DOUBTFUL_MASK) for x in operands)
     value = MEANINGS[name](*(value_of(as_bounded(x)).astype(bool if is_mask else np.int64) for x in operands))
     is_doubtful = np.asarray(sum(error_of(as_bounded(x)) for x in operands)) > 0
     return _mask(value, is_doubtful) if is_mask else _integer(bounded(value, 0, is_doubtful))
@@ -124,7 +124,8 @@ class _Bounds:
             return np.asarray(MEANINGS[name](*operands)).item()
         is_integer = name in _KEEP_INTEGERS and all(map(_is_whole, operands))
         is_integer &= any(
-            np.asarray(x).dtype in (np.int64, DOUBTFUL_INTEGER) and not isinstance(x, int) for x in operands
+            np.asarray(x).dtype in (np.dtype(np.int64), DOUBTFUL_INTEGER) and not isinstance(x, int)
+            for x in operands
         )
         if is_integer and not any(map(np.iscomplexobj, operands)):
             return MEANINGS[name](*operands)
@@ -228,7 +229,7 @@ class _Bounds:
             """Whether any term has such a left and such a right factor."""
             return np.broadcast_to(left, a.shape) * 1.0 @ (np.broadcast_to(right, b.shape) * 1.0) > 0
 
-        left, right, always = *(np.where(is_lost(x), 0, size_of(x)) for x in (a, b)), np.True_
+        left, right, always = *(np.where(is_lost(x), 0, size_of(x)) for x in (a, b)), np.array(True)
         lost = meets(is_lost(a), always) | meets(always, is_lost(b))
         if self.is_exact:
             unsure = [may_be_zero(x) & (error_of(x) > 0) for x in (a, b)]
