@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from tkc.dialects import tile
-from tkc.dialects.base import tensor_of
+from tkc.dialects.base import reached, tensor_of
 from tkc.dialects.index import Expr
 from tkc.dialects.numbers import Kind, Number
 from tkc.dialects.records import Dim, Tensor
@@ -153,9 +153,16 @@ def show(dims: Iterable[Dim]) -> str:
     return f"[{', '.join(map(spell, dims))}]"
 
 
+def _is_of_scalars(x: Value) -> bool:
+    """Whether it is arithmetic on runtime scalars and numbers alone."""
+    parts = reached([x], lambda each: each.operands if each.function else ())
+    is_plain = not x.dims and all(each.function or each.is_on_host for each in parts)
+    return is_plain and any(isinstance(each.op, tile.ScalarOp) for each in parts)
+
+
 def describe(value: Argument) -> str:
     match value:
-        case Value(op=tile.ScalarOp()):
+        case Value() if _is_of_scalars(value):
             return "a runtime scalar"
         case Value():
             return f"{'a mask ' if value.kind is Kind.MASK else value.type.dtype}{show(value.dims)}"

@@ -81,7 +81,7 @@ def _concatenate(b: Builder, tensors: Argument, axis: Argument = ZERO) -> Argume
         raise b.error(
             "`concatenate` takes a list of tensors and one axis", "write `concatenate([a, b], axis=0)`"
         )
-    (n,) = _axes(b, axis, dims_of(tensors[0]))
+    (n,) = _axes(b, axis, dims_of(b.numeric(tensors[0])))
     return b.concatenate(tensors, n)
 
 
