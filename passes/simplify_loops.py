@@ -9,7 +9,7 @@ from itertools import takewhile
 from xdsl.ir import Operation, SSAValue
 
 from tkc.dialects import tile
-from tkc.dialects.base import label_of, ops_in, tensor_of, variables_of
+from tkc.dialects.base import label_of, ops_in, reached, tensor_of, variables_of
 from tkc.formats import TILE, DType, ceil_div
 from tkc.passes.base import (
     KernelPass,
@@ -107,12 +107,10 @@ def _carried_bytes(nest: tile.LoopOp) -> int:
 
 def _fewest_buffers(nest: tile.LoopOp) -> int:
     """One for each tensor and for a block in between, and two for each carried value."""
-    sources: set[Operation] = set()
-    pending = outer_operands(nest)
-    while pending:
-        if (op := producer(pending.pop())) is not None and op not in sources:
-            sources.add(op)
-            pending += op.operands if isinstance(op, tile.MapOp | tile.ViewOp) else ()
+    sources = reached(
+        map(producer, outer_operands(nest)),
+        lambda op: map(producer, op.operands) if isinstance(op, tile.MapOp | tile.ViewOp) else (),
+    )
     tensors = sum(isinstance(op, tile.LoadOp) for op in sources) + len(ops_in(nest, tile.StoreOp))
     return 1 + tensors + 2 * sum(len(loop.outputs) for loop in ops_in(nest, tile.LoopOp))
 
