@@ -163,7 +163,7 @@ class KernelSearch:
             others = {n: way for n, way in enumerate(ways[key]) if way[key] != best.answers[key]}
             if key.kind is Kind.SPLIT and best.is_brief(key.name):
                 self.reasons[key], others = "it takes too little time to pay for another launch", {}
-            tried = {self.stage(best.answers | way): n for n, way in others.items()}
+            tried = {self.stage({**best.answers, **way}): n for n, way in others.items()}
             if tried and (winner := self._better(key, best, tried, len(alike), only_clear)) is not best:
                 # Two changes to one stage may not help together as each does alone, so the second waits.
                 alike, n = _apart(best, [key, *alike]), tried[winner]
