@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from abc import ABCMeta
 from enum import StrEnum
 from typing import ClassVar, Generic, TypeVar, cast
 
@@ -23,8 +24,17 @@ T = TypeVar("T")
 E = TypeVar("E", bound=StrEnum)
 
 
-class _Record(Data[T], SpacedOpaqueSyntaxAttribute, Generic[T]):
+class Concrete(ABCMeta):
+    """`isinstance` is slow for xDSL's abstract base classes, and ours have no virtual subclasses."""
+
+    __instancecheck__ = type.__instancecheck__
+
+
+class _Record(Data[T], SpacedOpaqueSyntaxAttribute, Generic[T], metaclass=Concrete):
     """Prints bare in an op's custom syntax, and as `#tile<name ...>` in the generic one."""
+
+    def __post_init__(self) -> None:
+        """xDSL would verify it, and a record has nothing to verify."""
 
     def text(self) -> str:
         return str(self.data)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from abc import ABCMeta
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Self, TypeVar
 
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr, UnitAttr, UnknownLoc
-from xdsl.ir import Attribute, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Operation, OpResult, Region, SSAValue, SSAValues
 from xdsl.irdl import IRDLOperation
 from xdsl.utils.exceptions import VerifyException
 
@@ -16,6 +15,7 @@ from tkc.dialects.attributes import (
     AccessAttr,
     AccessesAttr,
     BlockType,
+    Concrete,
     ConditionsAttr,
     ExprAttr,
     IndexAttr,
@@ -32,13 +32,7 @@ OpT = TypeVar("OpT", bound=Operation)
 _NOWHERE = UnknownLoc()
 
 
-class _Concrete(ABCMeta):
-    """`isinstance` is slow for xDSL's abstract base classes, and our ops have no virtual subclasses."""
-
-    __instancecheck__ = type.__instancecheck__
-
-
-class Op(IRDLOperation, metaclass=_Concrete):
+class Op(IRDLOperation, metaclass=Concrete):
     def assemble(
         self,
         operands: Sequence[SSAValue] = (),
@@ -46,16 +40,21 @@ class Op(IRDLOperation, metaclass=_Concrete):
         regions: Sequence[Region] = (),
         **properties: Attribute | None,
     ) -> None:
-        """For `__init__`. It skips IRDL's builder, which the planner cannot afford and `verify` repeats."""
-        present = {name: value for name, value in properties.items() if value is not None}
-        Operation.__init__(
-            self,
-            operands=operands,
-            result_types=results,
-            properties=present,
-            regions=regions,
-            location=_NOWHERE,
-        )
+        """For `__init__`. It skips IRDL's builder, which the planner cannot afford and `verify` repeats, and
+        what `Operation.__init__` does for successors, which no op has."""
+        if operands:
+            self.operands = operands
+        if results:
+            self.results = SSAValues([OpResult(each, self, n) for n, each in enumerate(results)])
+        self.properties = {name: value for name, value in properties.items() if value is not None}
+        self.attributes, self.location = {}, _NOWHERE
+        for region in regions:
+            self.add_region(region)
+
+    def parent_op(self) -> Operation | None:
+        """As xDSL's, in one call."""
+        region = None if self.parent is None else self.parent.parent
+        return None if region is None else region.parent
 
     def __post_init__(self) -> None:
         """IRDL would look for properties with defaults, and there are none."""

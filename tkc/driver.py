@@ -180,21 +180,22 @@ def check_fits_card(job: Subject) -> None:
 
 
 @contextmanager
-def _rare_collections() -> Generator[None]:
+def _no_collections() -> Generator[None]:
     """The planner keeps most of the IR that it makes, which the collector would scan over and over."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(200_000, 50, 1000)
+    was_enabled = gc.isenabled()
+    gc.disable()
     try:
         yield
     finally:
-        gc.set_threshold(*thresholds)
+        if was_enabled:
+            gc.enable()
 
 
 def compile_job(job: Subject, after: AfterPass | None = None) -> Compiled:
     """Plan, lower and prove. `after` sees the IR after each pass."""
     check_fits_card(job)
     module = job.module.clone()
-    with quoting(job.texts), _rare_collections():
+    with quoting(job.texts), _no_collections():
         run_passes(module, job.passes, after)
     return Compiled(job, module)
 
@@ -204,7 +205,7 @@ def rank_schedules(job: Job, count: int) -> list[tuple[Schedule, float | None]]:
     check_fits_card(job)
     module, passes = job.module.clone(), job.passes
     plan = next(each for each in passes if isinstance(each, Plan))
-    with quoting(job.texts), _rare_collections():
+    with quoting(job.texts), _no_collections():
         run_passes(module, passes[: passes.index(plan)])
         kernel = tile.kernel_of(module)
         ranked = plan.ranked(kernel, count)
