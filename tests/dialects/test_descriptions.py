@@ -1,11 +1,11 @@
-"""Every op on whole tensors says what it does, and what it says is true."""
+"""Every op on whole tensors, and every step in DST, says what it does, and what it says is true."""
 
 import numpy as np
 import pytest
 
 from tkc.backends.numpy.kernel import run
 from tkc.diagnostics import Span
-from tkc.dialects import tile
+from tkc.dialects import dst, tile
 from tkc.dialects.builder import Builder
 from tkc.dialects.builder.values import ALL, Cut
 from tkc.dialects.functions import FUNCTIONS
@@ -26,6 +26,12 @@ OPS = [op for op in tile.TILE_DIALECT.operations if op.__module__ in (tensors.__
 def test_an_op_leaves_out_no_answer(op, answer):
     assert issubclass(op, tile.MathOp)
     assert not getattr(getattr(op, answer), "__isabstractmethod__", False)
+
+
+@pytest.mark.parametrize("op", [op for op in dst.DST_DIALECT.operations if issubclass(op, dst.StepOp)])
+@pytest.mark.parametrize("answer", ["unit", "set_up", "touches", "cycles", "tile_cycles"])
+def test_a_step_leaves_out_no_answer(op, answer):
+    assert not getattr(getattr(op, answer, None), "__isabstractmethod__", False)
 
 
 def new_builder():
