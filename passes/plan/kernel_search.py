@@ -191,7 +191,8 @@ class KernelSearch:
             first.improve(first.launches - second.launches, copies)
             second.improve(second.launches - first.launches, copies)
             first, second = sorted((present, other), key=lambda staging: staging.cost)
-        if _is_close(first, second, _TIE):
+        # The parts of a split are small enough for L1, so their bytes settle nothing.
+        if key.kind is Kind.SPILL and _is_close(first, second, _TIE):
             first, second = sorted((present, other), key=lambda staging: staging.dram_bytes)
         everywhere = first.cost + copies * (second.cost - first.cost)
         self.reasons[key] = compared(first.cost, everywhere, _alternative(key, second.answers[key]))

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from acceptance.case import example
 
+from tkc.backends.timing.run import time_kernel
 from tkc.dialects.tile import kernel_of
 from tkc.passes.base import schedule_of
 
@@ -20,3 +21,10 @@ def test_a_stored_schedule_compiles_with_its_kernel(path):
     case = example(path.stem).using(schedule=path)
     pins, plan = (schedule_of(kernel_of(module)).answers for module in (case.job.module, case.module))
     assert pins and pins.items() <= plan.items()
+
+
+def test_layer_norm_is_planned_as_well_as_it_was():
+    """At a glance, splitting its mean gains less than 2%."""
+    case = example("layernorm")
+    stored = case.using(schedule=SCHEDULES[0].with_stem("layernorm"))
+    assert time_kernel(case.module).modelled_us <= 1.02 * time_kernel(stored.module).modelled_us
