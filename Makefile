@@ -21,6 +21,7 @@ test: $(INSTALLED)
 lint: $(INSTALLED) .venv/linters
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	cd .venv && bin/lint-imports --no-cache ../pyproject.toml  # not here, where `tkc/` lacks three layers
 	$(BIN)/pyright --pythonpath $(BIN)/python $(PACKAGES)
 
 generated: $(INSTALLED)

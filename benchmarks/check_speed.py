@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from tkc.backends.engine import Engine
-from tkc.backends.engine.instances import runs_of
-from tkc.backends.engine.proof import check_kernel
-from tkc.backends.timing.run import time_kernel
+from tkc.backends.machine.engine import Engine
+from tkc.backends.machine.engine.instances import runs_of
+from tkc.backends.machine.engine.proof import check_kernel
+from tkc.backends.machine.timing.run import time_kernel
 from tkc.dialects.tile import ProgramOp, kernel_of
-from tkc.driver import Options, compile_job, prepare, read_source
+from tkc.runtime.driver import Options, compile_job, prepare, read_source
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 CASES = {

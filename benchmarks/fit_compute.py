@@ -15,10 +15,10 @@ from replay import matmul
 from replay.dataset import Row
 from scipy.optimize import least_squares
 
-from tkc.backends.timing.run import time_program
-from tkc.backends.timing.wall import fpu_cycles_of, wall_us
+from tkc.backends.machine.timing.run import time_program
+from tkc.backends.machine.timing.wall import fpu_cycles_of, wall_us
+from tkc.base.targets import TARGETS, Target
 from tkc.dialects.tile import ProgramOp, kernel_of
-from tkc.targets import TARGETS, Target
 
 _IN_ENGINE = {
     "unpack_bytes_per_cycle": (32.0, 128.0),

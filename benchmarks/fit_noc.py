@@ -10,7 +10,7 @@ from replay import dram_scaling, noc
 from replay.dataset import Dataset, Row
 from scipy.optimize import least_squares
 
-from tkc.targets import Target
+from tkc.base.targets import Target
 
 # The bounds keep links and banks below their peaks.
 _BOUNDS = {

@@ -10,8 +10,8 @@ from functools import cache
 
 from planning.ours import Result, example, heading, planned, row
 
-from tkc.frontend import parse
-from tkc.targets import TARGETS
+from tkc.base.targets import TARGETS
+from tkc.frontends.tk import parse
 
 SIDE = 4096
 ELEMENTS = SIDE * SIDE

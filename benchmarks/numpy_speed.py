@@ -19,9 +19,9 @@ from typing import Any
 import numpy as np
 
 from tkc.backends.numpy import run
-from tkc.formats import DType, Precision
-from tkc.frontend import elaborate, parse
-from tkc.rounding import Array, round_to
+from tkc.base.formats import DType, Precision
+from tkc.base.rounding import Array, round_to
+from tkc.frontends.tk import elaborate, parse
 
 LIMIT = 1.5
 

@@ -13,14 +13,14 @@ from pathlib import Path
 
 import numpy as np
 
-from tkc.arrays import relative_error
-from tkc.driver import Job, Options, prepare
-from tkc.execution import Executable, device_options
-from tkc.formats import Precision
-from tkc.frontend import parse, read_text
-from tkc.frontend.dims import shape_of
-from tkc.reference import evaluate
-from tkc.rounding import Array, round_to
+from tkc.base.formats import Precision
+from tkc.base.rounding import Array, round_to
+from tkc.frontends.reference import evaluate
+from tkc.frontends.tk import parse, read_text
+from tkc.frontends.tk.dims import shape_of
+from tkc.runtime.arrays import relative_error
+from tkc.runtime.driver import Job, Options, prepare
+from tkc.runtime.execution import Executable, device_options
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 MOST_RATIO = 1.5

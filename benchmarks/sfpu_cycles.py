@@ -16,16 +16,16 @@ from importlib.resources import files
 from pathlib import Path
 
 from tkc.backends.tensix.emit import emit
+from tkc.base.formats import DType
 from tkc.dialects import dst
 from tkc.dialects.base import label_of, ops_in
 from tkc.dialects.dst import routines
+from tkc.dialects.dst.vector_loop import ENTRY_CYCLES, LANE_CYCLES
 from tkc.dialects.forms import Function, Routine
 from tkc.dialects.functions import FORMS
 from tkc.dialects.records import Axis
-from tkc.dialects.vector_loop import ENTRY_CYCLES, LANE_CYCLES
-from tkc.driver import Options, compile_job, prepare
-from tkc.formats import DType
-from tkc.frontend import parse, read_text
+from tkc.frontends.tk import parse, read_text
+from tkc.runtime.driver import Options, compile_job, prepare
 
 REGISTERS = 8
 WORMHOLE, BLACKHOLE = "tt-wh-tensix", "tt-bh-tensix"

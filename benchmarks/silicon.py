@@ -13,7 +13,7 @@ import numpy as np
 from replay import DATASETS
 from replay.dataset import Dataset, Row
 
-from tkc.diagnostics import KernelError
+from tkc.base.diagnostics import KernelError
 
 _PLOTS_ACROSS = 4
 

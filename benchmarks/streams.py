@@ -3,12 +3,12 @@
 import argparse
 from pathlib import Path
 
-from tkc.backends.timing.run import Timing, time_kernel
-from tkc.driver import Options, compile_job, prepare
-from tkc.frontend import parse, read_text
-from tkc.schedule import Kind, Schedule
-from tkc.schedule.writer import spell
-from tkc.targets import TARGETS
+from tkc.backends.machine.timing.run import Timing, time_kernel
+from tkc.base.schedule import Kind, Schedule
+from tkc.base.schedule.writer import spell
+from tkc.base.targets import TARGETS
+from tkc.frontends.tk import parse, read_text
+from tkc.runtime.driver import Options, compile_job, prepare
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 ELEMENTS = 1 << 22

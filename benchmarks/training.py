@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from tkc.driver import Options, read_source
-from tkc.targets import TARGETS, Target
-from tkc.train.estimate import Link, peak_of
-from tkc.train.layers import Definition, assemble
-from tkc.train.plan import BudgetError, Plan, plan_step
-from tkc.train.samples import squared_error
-from tkc.train.step import Choice, LayerPlan, Model, Step
+from tkc.base.targets import TARGETS, Target
+from tkc.runtime.driver import Options, read_source
+from tkc.runtime.train.estimate import Link, peak_of
+from tkc.runtime.train.layers import Definition, assemble
+from tkc.runtime.train.plan import BudgetError, Plan, plan_step
+from tkc.runtime.train.samples import squared_error
+from tkc.runtime.train.step import Choice, LayerPlan, Model, Step
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 MIB = 2**20

@@ -12,13 +12,13 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from tkc.diagnostics import KernelError, Span
+from tkc.base.diagnostics import KernelError, Span
+from tkc.base.formats import DType, Fidelity, Precision
+from tkc.base.placement import Layout, Memory, Sender, Shards, Thread
+from tkc.base.schedule import Schedule, read_schedules, write_schedule
 from tkc.dialects import syntax
 from tkc.dialects.index import Condition, Expr
 from tkc.dialects.records import Access, Axis, Block, Role, Route, Scalar, Shape, Tensor
-from tkc.formats import DType, Fidelity, Precision
-from tkc.placement import Layout, Memory, Sender, Shards, Thread
-from tkc.schedule import Schedule, read_schedules, write_schedule
 
 T = TypeVar("T")
 E = TypeVar("E", bound=StrEnum)

@@ -10,7 +10,8 @@ from xdsl.ir import Attribute, Operation, OpResult, Region, SSAValue, SSAValues
 from xdsl.irdl import IRDLOperation
 from xdsl.utils.exceptions import VerifyException
 
-from tkc.diagnostics import Span
+from tkc.base.diagnostics import Span
+from tkc.base.formats import DType
 from tkc.dialects.attributes import (
     AccessAttr,
     AccessesAttr,
@@ -24,7 +25,6 @@ from tkc.dialects.attributes import (
 )
 from tkc.dialects.index import Expr
 from tkc.dialects.records import Access, Block, Tensor
-from tkc.formats import DType
 
 T = TypeVar("T")
 OpT = TypeVar("OpT", bound=Operation)

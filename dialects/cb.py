@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Dialect
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
+from tkc.base.formats import DType
 from tkc.dialects.attributes import (
     AccessAttr,
     ConditionsAttr,
@@ -27,7 +28,6 @@ from tkc.dialects.records import Access, Shape
 from tkc.dialects.tile.blocks import verify_limits
 from tkc.dialects.tile.structure import ProgramOp
 from tkc.dialects.tile.values import LANES
-from tkc.formats import DType
 
 
 @irdl_op_definition

@@ -10,10 +10,10 @@ from itertools import product
 
 import numpy as np
 
+from tkc.base.formats import GREATEST_FLOAT, DType
+from tkc.base.rounding import Array
 from tkc.dialects.derivatives import Derivative
 from tkc.dialects.ranges import INTEGERS, Range
-from tkc.formats import GREATEST_FLOAT, DType
-from tkc.rounding import Array
 
 UNGUARDED = "unguarded"
 """Ends the name of a form that may turn a NaN into a number."""

@@ -12,12 +12,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tkc.base.formats import LEAST_NORMAL, DType
+from tkc.base.rounding import Array
 from tkc.dialects import derivatives as d
 from tkc.dialects import meanings as m
 from tkc.dialects.forms import HALF_ULP, UNGUARDED, Function, Routine, Use
 from tkc.dialects.ranges import ANYTHING, INTEGERS, MASK, Range
-from tkc.formats import LEAST_NORMAL, DType
-from tkc.rounding import Array
 
 LARGEST_INVERTIBLE = 2.0**126
 """The reciprocal of any more is subnormal."""

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tkc.formats import DType
-from tkc.rounding import BF16_BITS, Array, round_away, round_to, truncate
+from tkc.base.formats import DType
+from tkc.base.rounding import BF16_BITS, Array, round_away, round_to, truncate
 
 
 def _erfc_of_magnitude(x: Array) -> Array:

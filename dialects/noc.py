@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Dialect
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
+from tkc.base.formats import FACE, TILE, DType
 from tkc.dialects.attributes import (
     AccessAttr,
     AccessesAttr,
@@ -29,7 +30,6 @@ from tkc.dialects.records import Access, Route, Shape
 from tkc.dialects.tile.blocks import TILES, WHOLE_TILE, verify_elements
 from tkc.dialects.tile.structure import kernel_of, ranges_at
 from tkc.dialects.tile.values import LANES
-from tkc.formats import FACE, TILE, DType
 
 GATHER_SCRATCH_BYTES = 8192
 ROWS_SCRATCH_BYTES = 8192

@@ -14,8 +14,8 @@ from enum import IntEnum
 
 import numpy as np
 
+from tkc.base.formats import DType
 from tkc.dialects.functions import FUNCTIONS
-from tkc.formats import DType
 
 MAX_RANK = 8
 MAX_SIZE = 2**31 - 1

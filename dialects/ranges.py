@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tkc.formats import GREATEST_FLOAT, LEAST_NORMAL, DType
+from tkc.base.formats import GREATEST_FLOAT, LEAST_NORMAL, DType
 
 
 class Range(NamedTuple):

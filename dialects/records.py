@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from tkc.base.formats import TILE, DType, ceil_div
+from tkc.base.placement import Layout, Memory, Sender, Thread
 from tkc.dialects.index import Expr, linearise
 from tkc.dialects.numbers import Kind, Number
-from tkc.formats import TILE, DType, ceil_div
-from tkc.placement import Layout, Memory, Sender, Thread
 
 
 class Shape(NamedTuple):

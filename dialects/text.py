@@ -12,7 +12,7 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError, VerifyException
 
-from tkc.diagnostics import Span, did_you_mean, error
+from tkc.base.diagnostics import Span, did_you_mean, error
 from tkc.dialects import cb, dst, noc, semaphore, tile
 from tkc.dialects.attributes import SymbolAttr
 from tkc.dialects.base import Op, accesses_of, require, span_of, variables_of

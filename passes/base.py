@@ -14,7 +14,9 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from tkc.diagnostics import Diagnostic
+from tkc.base.diagnostics import Diagnostic
+from tkc.base.formats import DType
+from tkc.base.schedule import Schedule
 from tkc.dialects import tile
 from tkc.dialects.attributes import AccessAttr, BlockType, ConditionsAttr, ExprAttr
 from tkc.dialects.base import Op, block_of, label_of, ops_in, set_label, span_of
@@ -22,8 +24,6 @@ from tkc.dialects.index import Condition, Expr
 from tkc.dialects.records import Access
 from tkc.dialects.records import Block as BlockValue
 from tkc.dialects.tile.values import ValueOp
-from tkc.formats import DType
-from tkc.schedule import Schedule
 
 READS = tile.ReadOp | tile.ReadElementsOp
 GENERATED = tile.ConstantOp | tile.ScalarOp | tile.IotaOp

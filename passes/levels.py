@@ -10,8 +10,8 @@ from xdsl.passes import ModulePass
 from tkc.dialects import cb, dst, tile
 from tkc.dialects.attributes import BlockType
 from tkc.dialects.base import ops_in
-from tkc.passes.check import Check
-from tkc.passes.dst_steps import COMPUTED
+from tkc.passes.block.dst_steps import COMPUTED
+from tkc.passes.device.check import Check
 from tkc.passes.pipeline import PASSES
 
 _LOWERINGS = "partition", "tile", "assign-dst", "bufferize", "split-threads"

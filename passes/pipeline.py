@@ -10,36 +10,36 @@ from xdsl.passes import ModulePass
 
 from tkc.dialects import tile
 from tkc.dialects.attributes import ScheduleAttr
-from tkc.passes.allocate import Allocate
-from tkc.passes.assign_dst import AssignDst
 from tkc.passes.base import KernelPass, ProgramPass
-from tkc.passes.batch_multicast import BatchMulticast
-from tkc.passes.bufferize import Bufferize
-from tkc.passes.bypass_dst import BypassDst
-from tkc.passes.check import Check
-from tkc.passes.defer_scales import DeferScales
-from tkc.passes.double_buffer import DoubleBuffer
-from tkc.passes.forms import ChooseForms
-from tkc.passes.fuse_loops import FuseLoops
-from tkc.passes.insert_copies import InsertCopies
-from tkc.passes.insert_inits import InsertInits
-from tkc.passes.l1_accumulate import L1Accumulate
-from tkc.passes.mask_positions import MaskPositions
-from tkc.passes.multicast import Multicast
-from tkc.passes.overlap_streams import OverlapStreams
-from tkc.passes.partition import Partition
+from tkc.passes.block.assign_dst import AssignDst
+from tkc.passes.block.bufferize import Bufferize
+from tkc.passes.block.bypass_dst import BypassDst
+from tkc.passes.block.defer_scales import DeferScales
+from tkc.passes.block.fuse_loops import FuseLoops
+from tkc.passes.block.insert_copies import InsertCopies
+from tkc.passes.block.l1_accumulate import L1Accumulate
+from tkc.passes.block.mask_positions import MaskPositions
+from tkc.passes.block.precision import ChoosePrecision
+from tkc.passes.block.unroll_sums import UnrollSums
+from tkc.passes.block.write_strips import WriteStrips
+from tkc.passes.device.allocate import Allocate
+from tkc.passes.device.batch_multicast import BatchMulticast
+from tkc.passes.device.check import Check
+from tkc.passes.device.double_buffer import DoubleBuffer
+from tkc.passes.device.insert_inits import InsertInits
+from tkc.passes.device.multicast import Multicast
+from tkc.passes.device.overlap_streams import OverlapStreams
+from tkc.passes.device.share_buffers import ShareBuffers
+from tkc.passes.device.split_threads import SplitThreads
+from tkc.passes.device.streams import JoinStreams
 from tkc.passes.plan import best_schedule, best_schedules
 from tkc.passes.plan.streaming import Ranked
 from tkc.passes.plan.trial import Lowering
-from tkc.passes.precision import ChoosePrecision
-from tkc.passes.share_buffers import ShareBuffers
-from tkc.passes.simplify_loops import SimplifyLoops
-from tkc.passes.split_reductions import SplitReductions
-from tkc.passes.split_threads import SplitThreads
-from tkc.passes.streams import JoinStreams
-from tkc.passes.tile import Tile
-from tkc.passes.unroll_sums import UnrollSums
-from tkc.passes.write_strips import WriteStrips
+from tkc.passes.tensor.forms import ChooseForms
+from tkc.passes.tensor.partition import Partition
+from tkc.passes.tensor.simplify_loops import SimplifyLoops
+from tkc.passes.tensor.split_reductions import SplitReductions
+from tkc.passes.tiling import Tile
 
 OPTIONAL = (
     "multicast",

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from tkc.base.rounding import round_to
 from tkc.dialects import tile
 from tkc.dialects.text import parse_ir
-from tkc.rounding import round_to
 
 
 def kernel(body):

@@ -33,7 +33,7 @@ def test_a_kernel_is_compiled_once_for_each_shape(load, monkeypatch):
     assert y.dtype == np.float32
     np.testing.assert_array_equal(y, 2 * X + B)
     np.testing.assert_array_equal(axpy(X[:1, :2], B[:2]), 2 * X[:1, :2] + B[:2])
-    monkeypatch.setattr("tkc.api.prepare", None)
+    monkeypatch.setattr("tkc.runtime.api.prepare", None)
     np.testing.assert_array_equal(axpy(b=B.tolist(), x=-X, alpha=np.float32(3)), -3 * X + B)
 
 

@@ -10,8 +10,8 @@ import tempfile
 import pytest
 from support.snippets import FENCE, PAGES, ROOT, lacking, run_page
 
-from tkc.cli import COMMANDS
-from tkc.diagnostics import KernelError
+from tkc.base.diagnostics import KernelError
+from tkc.tools.cli import COMMANDS
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -10,11 +10,11 @@ import pytest
 from support.command import tkc
 
 from tkc.dialects.text import print_ir
-from tkc.doctor import versions, worker
-from tkc.doctor.selftests import SELF_TESTS, SOURCE, first_fault, job_of
-from tkc.driver import read_source
-from tkc.execution import Executable
-from tkc.profile.measure import NOT_A_CARD
+from tkc.runtime.driver import read_source
+from tkc.runtime.execution import Executable
+from tkc.runtime.measure import NOT_A_CARD
+from tkc.tools.doctor import versions, worker
+from tkc.tools.doctor.selftests import SELF_TESTS, SOURCE, first_fault, job_of
 
 SIGNS = {
     "launch": "noc.write",

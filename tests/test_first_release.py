@@ -10,7 +10,7 @@ from support.snippets import ROOT
 
 import tkc
 from tkc.backends.tensix.standalone import standalone_launcher
-from tkc.cli import _parse
+from tkc.tools.cli import _parse
 
 SHARED = """--kernel k -D M=1 --target n300 --grid 8x7 --precision exact --schedule s.tks --l1-budget 512K
     --json --disable-pass multicast --disable-pass batch-multicast --disable-pass l1-accumulate

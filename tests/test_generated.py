@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from tkc.backends.tensix.emit import emit
-from tkc.driver import Options, compile_job, prepare
-from tkc.frontend import parse, read_text
-from tkc.schedule import write_schedule
+from tkc.base.schedule import write_schedule
+from tkc.frontends.tk import parse, read_text
+from tkc.runtime.driver import Options, compile_job, prepare
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 GENERATED = EXAMPLES / "generated"

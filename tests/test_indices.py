@@ -8,8 +8,8 @@ from tkc.backends import numpy as numpy_backend
 from tkc.backends.tensix.index_checks import index_checks
 from tkc.backends.tensix.launch import LaunchError
 from tkc.backends.tensix.launch.inputs import check_index
-from tkc.driver import Options, prepare
-from tkc.frontend import parse
+from tkc.frontends.tk import parse
+from tkc.runtime.driver import Options, prepare
 
 HEADING = "kernel k(t: f32[9], i: i32[6], m: i32[4, 6]) -> (y: f32[6])"
 OF_INTEGERS = [
@@ -76,6 +76,6 @@ def test_the_launcher_does_not_judge_an_index_that_the_kernel_has_replaced():
 @pytest.mark.parametrize("backend", ["numpy", "sim", "ttnn"])
 def test_every_backend_refuses_before_it_compiles(backend, tmp_path, monkeypatch):
     (tmp_path / "k.tk").write_text(f"{HEADING} {{ y = t[i + 1] }}")
-    monkeypatch.setattr("tkc.api.device_options", lambda *_: {})
+    monkeypatch.setattr("tkc.runtime.api.device_options", lambda *_: {})
     with pytest.raises(tkc.KernelError, match=r"index 9 at position \[4\] is out of range .* size 9"):
         tkc.load(tmp_path / "k.tk", backend=backend)(np.ones(9), [0, 1, 2, 3, 8, 5], np.ones((4, 6)))

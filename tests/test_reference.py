@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from tkc.debug.pipelines import option_names, summary_of
 from tkc.dialects import index
 from tkc.dialects.base import Op
 from tkc.dialects.text import DIALECTS
 from tkc.passes.pipeline import OPTIONAL, PASSES
+from tkc.tools.debug.pipelines import option_names, summary_of
 
 ROOT = Path(__file__).parents[1]
 NOTICE = "<!-- Made from the docstrings by `python tests/test_reference.py`. Do not edit. -->"

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tkc.residency import Infeasible, Item, Option, Point, Transfer, added_time, peak, solve
+from tkc.base.residency import Infeasible, Item, Option, Point, Transfer, added_time, peak, solve
 
 
 def random_problem(rng, scale):
@@ -90,7 +90,7 @@ def test_the_first_of_many_equal_items_are_kept():
 
 def test_highs_is_not_imported_when_the_cheapest_choice_fits():
     script = (
-        "import sys; from tkc.residency import *;"
+        "import sys; from tkc.base.residency import *;"
         "print(solve([Point()], [Item('v', [Option('keep', held={0: 1})])], 1), 'highspy' in sys.modules)"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
@@ -101,7 +101,7 @@ def test_highs_is_not_imported_when_the_cheapest_choice_fits():
 def test_the_process_may_use_highs_with_any_number_of_threads(first):
     script = f"""
 import highspy
-from tkc.residency import *
+from tkc.base.residency import *
 def theirs(threads=3):
     highs = highspy.Highs()
     highs.setOptionValue("output_flag", False), highs.setOptionValue("threads", threads), highs.addVar(0, 1)

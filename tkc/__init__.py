@@ -4,11 +4,11 @@ import importlib
 import pkgutil
 from typing import TYPE_CHECKING
 
-from tkc.diagnostics import KernelError
+from tkc.base.diagnostics import KernelError
 
 if TYPE_CHECKING:
-    from tkc.api import Kernel, load
-    from tkc.train.stack import Stack
+    from tkc.runtime.api import Kernel, load
+    from tkc.runtime.stack import Stack
 
 # In a checkout, `dialects`, `passes` and `backends` lie beside this folder rather than in it.
 __path__ = pkgutil.extend_path(__path__, __name__)
@@ -21,7 +21,7 @@ def __getattr__(name: str) -> object:
     """The compiler takes half a second to import, which `tkc --help` should not wait for."""
     if name not in __all__:
         raise AttributeError(f"module 'tkc' has no attribute {name!r}")
-    return getattr(importlib.import_module("tkc.train.stack" if name == "Stack" else "tkc.api"), name)
+    return getattr(importlib.import_module("tkc.runtime." + ("stack" if name == "Stack" else "api")), name)
 
 
 def __dir__() -> list[str]:

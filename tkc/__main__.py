@@ -1,5 +1,5 @@
 import sys
 
-from tkc.cli import main
+from tkc.tools.cli import main
 
 sys.exit(main())

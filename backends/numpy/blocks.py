@@ -10,11 +10,11 @@ from tkc.backends.numpy import tiles
 from tkc.backends.numpy.frame import Frame, Meanings, nothing
 from tkc.backends.numpy.memory import Memory, poison, poisoned
 from tkc.backends.numpy.values import held_as, number
+from tkc.base.formats import TILE
+from tkc.base.rounding import Array, round_to
 from tkc.dialects import tile
 from tkc.dialects.base import block_of, dtype_of
 from tkc.dialects.index import CORE_X, CORE_Y
-from tkc.formats import TILE
-from tkc.rounding import Array, round_to
 
 
 def run_blocks(program: tile.ProgramOp, memory: Memory) -> None:

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Operation
 
-from tkc.backends.engine import Core
+from tkc.backends.machine.engine import Core
 from tkc.backends.numpy import tiles
 from tkc.backends.numpy.memory import poisoned
-from tkc.diagnostics import error
+from tkc.base.diagnostics import error
+from tkc.base.formats import TILE
+from tkc.base.rounding import Array
 from tkc.dialects import cb, tile
 from tkc.dialects.base import span_of
 from tkc.dialects.records import Access, Shape
-from tkc.formats import TILE
-from tkc.rounding import Array
 
 
 class Buffers:

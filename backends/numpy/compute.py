@@ -8,19 +8,19 @@ from functools import partial
 import numpy as np
 from xdsl.ir import Operation
 
-from tkc.backends.engine import Core, Worker
+from tkc.backends.machine.engine import Core, Worker
 from tkc.backends.numpy import tiles
 from tkc.backends.numpy.buffers import Buffers
 from tkc.backends.numpy.frame import Frame, Meanings, nothing
 from tkc.backends.numpy.memory import Memory, poisoned
 from tkc.backends.numpy.values import held_as, number, reducer
+from tkc.base.formats import DType
+from tkc.base.rounding import BF16_BITS, Array, host_type, round_to, truncate
 from tkc.dialects import cb, dst, tile
 from tkc.dialects.base import dtype_of
 from tkc.dialects.functions import FORMS
 from tkc.dialects.index import TILE_K
 from tkc.dialects.records import Access, Axis, Shape
-from tkc.formats import DType
-from tkc.rounding import BF16_BITS, Array, host_type, round_to, truncate
 
 
 class Arithmetic:

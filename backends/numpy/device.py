@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Operation
 
-from tkc.backends.engine import Observer, Step, Transfer, Watcher, Worker
+from tkc.backends.machine.engine import Observer, Step, Transfer, Watcher, Worker
 from tkc.backends.numpy import tiles
 from tkc.backends.numpy.buffers import Buffers
 from tkc.backends.numpy.compute import COMPUTE_MEANINGS, Arithmetic, ComputeFrame
 from tkc.backends.numpy.memory import Memory, poisoned
-from tkc.diagnostics import error
+from tkc.base.diagnostics import error
+from tkc.base.formats import TILE
+from tkc.base.rounding import Array
 from tkc.dialects import cb, noc
 from tkc.dialects.base import span_of
-from tkc.formats import TILE
-from tkc.rounding import Array
 
 Landing = Callable[[], None]
 """Writes what a transfer read when it left."""

@@ -8,8 +8,8 @@ from typing import Any
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tkc.backends.numpy.memory import Memory, share
+from tkc.base.rounding import Array
 from tkc.dialects import tile
-from tkc.rounding import Array
 
 Meanings = Mapping[type[Operation], Callable[..., Array | list[Array] | None]]
 """For each kind of op, a function of the frame, the op and its operands that gives its results."""

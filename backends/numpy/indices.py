@@ -14,9 +14,9 @@ from tkc.backends.numpy.frame import Frame
 from tkc.backends.numpy.kernel import BLOCK_SIZE, KERNEL_MEANINGS
 from tkc.backends.numpy.memory import Memory, share
 from tkc.backends.numpy.tensors import TensorFrame, check_range
+from tkc.base.rounding import Array
 from tkc.dialects import tile
 from tkc.dialects.base import ops_in, reached
-from tkc.rounding import Array
 
 
 def check_indices(source: ModuleOp, inputs: Mapping[str, Array], scalars: Mapping[str, float]) -> None:

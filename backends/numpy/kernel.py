@@ -7,15 +7,15 @@ from collections.abc import Mapping
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from tkc.backends.engine import Engine
+from tkc.backends.machine.engine import Engine
 from tkc.backends.numpy.blocks import BLOCK_MEANINGS, run_blocks
 from tkc.backends.numpy.compute import Arithmetic
 from tkc.backends.numpy.device import DataObserver
 from tkc.backends.numpy.frame import Frame
 from tkc.backends.numpy.memory import Memory
 from tkc.backends.numpy.tensors import TENSOR_MEANINGS, TensorFrame
+from tkc.base.rounding import Array
 from tkc.dialects import tile
-from tkc.rounding import Array
 
 BLOCK_SIZE = 256
 """Elements in a block of a loop over `blocks(...)`, unless the caller says otherwise."""

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from tkc.base.formats import TILE, DType
+from tkc.base.rounding import Array, host_type, round_to
 from tkc.dialects import tile
 from tkc.dialects.records import Role, Storage
-from tkc.formats import TILE, DType
-from tkc.rounding import Array, host_type, round_to
 
 INTEGER_POISON = 0x5EAD_BEEF
 

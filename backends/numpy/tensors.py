@@ -12,11 +12,11 @@ from tkc.backends.numpy.frame import Frame, Meanings, nothing
 from tkc.backends.numpy.memory import Memory, share
 from tkc.backends.numpy.values import held_as, number, reduce
 from tkc.backends.numpy.views import Sizes, compact, coordinates, view
-from tkc.diagnostics import KernelError, error
+from tkc.base.diagnostics import KernelError, error
+from tkc.base.rounding import Array, host_type, round_to
 from tkc.dialects import tile
 from tkc.dialects.base import dtype_of, span_of, tensor_of
 from tkc.dialects.index import axis, stop_of
-from tkc.rounding import Array, host_type, round_to
 
 _CHUNK = 1 << 16
 """Elements that a function of several steps takes at a time, so that its temporaries stay in the cache."""

@@ -10,11 +10,11 @@ import numpy as np
 
 from tkc.backends.numpy.memory import StoredTensor, poisoned, share
 from tkc.backends.numpy.values import reduce
+from tkc.base.formats import FACE, TILE, DType
+from tkc.base.rounding import Array, host_type
 from tkc.dialects import dst, noc, tile
 from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition, Expr, lookup
 from tkc.dialects.records import Axis, Shape
-from tkc.formats import FACE, TILE, DType
-from tkc.rounding import Array, host_type
 
 Variables = Mapping[str, Any]
 

@@ -9,11 +9,11 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from tkc.backends.numpy.frame import Frame
+from tkc.base.rounding import Array, host_type
 from tkc.dialects import tile
 from tkc.dialects.base import dtype_of
 from tkc.dialects.functions import FORMS, FUNCTIONS
 from tkc.dialects.records import Formula, Scalar
-from tkc.rounding import Array, host_type
 
 
 def evaluate_scalar(scalar: Scalar, scalars: Mapping[str, float]) -> float:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from tkc.base.rounding import Array
 from tkc.dialects.index import Expr, axis, linearise
-from tkc.rounding import Array
 
 Sizes = tuple[int, ...]
 

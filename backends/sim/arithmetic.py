@@ -15,10 +15,19 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from tkc.backends.numpy.compute import Arithmetic
+from tkc.base.formats import FACE, LEAST_NORMAL, TILE, DType
+from tkc.base.rounding import (
+    BF16_BITS,
+    TF32_BITS,
+    Array,
+    pack_to,
+    round_away,
+    round_to,
+    truncate,
+    without_nan,
+)
 from tkc.dialects import cb, tile
 from tkc.dialects.functions import FORMS
-from tkc.formats import FACE, LEAST_NORMAL, TILE, DType
-from tkc.rounding import BF16_BITS, TF32_BITS, Array, pack_to, round_away, round_to, truncate, without_nan
 
 _LEFT_BITS, _RIGHT_BITS = (6, 10), (4, 9)
 """The fraction bits of an operand that the multiplier sees in its high part, and in both parts."""

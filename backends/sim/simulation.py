@@ -9,15 +9,15 @@ from functools import cached_property
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from tkc.backends.engine import Engine, RandomClock
+from tkc.backends.machine.engine import Engine, RandomClock
+from tkc.backends.machine.timing.run import Timing, time_kernel
 from tkc.backends.numpy.device import DataObserver
 from tkc.backends.numpy.memory import Memory
 from tkc.backends.sim.arithmetic import ChipArithmetic
-from tkc.backends.timing.run import Timing, time_kernel
-from tkc.diagnostics import error
+from tkc.base.diagnostics import error
+from tkc.base.rounding import Array
 from tkc.dialects import tile
 from tkc.dialects.base import span_of
-from tkc.rounding import Array
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from tkc.backends.tensix import control
 from tkc.backends.tensix.kernel_file import KernelFile, Spellings, cutting, lane_limit
 from tkc.backends.tensix.vectors import LoopPrinter, bits_literal
+from tkc.base.formats import TILE
 from tkc.dialects import dst, tile
 from tkc.dialects.index import TILE_COL, TILE_K, TILE_ROW, Condition, Expr
-from tkc.formats import TILE
 
 HEADER = "api/compute/common.h"
 

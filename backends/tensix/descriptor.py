@@ -6,12 +6,12 @@ import math
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 
-from tkc.backends.engine.memory import lifetimes
+from tkc.backends.machine.engine.memory import lifetimes
 from tkc.backends.tensix.code import INDENT, WIDTH
 from tkc.backends.tensix.launch import Json, device_shape, place_in_words
 from tkc.backends.tensix.launch.program import tensors_of
 from tkc.backends.tensix.names import comment, identifier, string
-from tkc.formats import DType
+from tkc.base.formats import DType
 
 _FORMATS = {"bf16": "Float16_b", "f32": "Float32", "bfp8": "Bfp8_b", "bfp4": "Bfp4_b", "i32": "Int32"}
 _ARCHS = {"wormhole": "WORMHOLE_B0", "blackhole": "BLACKHOLE"}

@@ -9,15 +9,15 @@ from typing import Any
 from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
 
-from tkc.backends.engine.memory import l1_map_of
+from tkc.backends.machine.engine.memory import l1_map_of
 from tkc.backends.tensix import launch
 from tkc.backends.tensix.emit import emit
 from tkc.backends.tensix.launch import Device, Tensor
-from tkc.diagnostics import Diagnostic, KernelError, error
+from tkc.base.diagnostics import Diagnostic, KernelError, error
+from tkc.base.formats import DType
+from tkc.base.placement import Layout, Memory, Shards
+from tkc.base.targets import TARGETS
 from tkc.dialects.tile import kernel_of
-from tkc.formats import DType
-from tkc.placement import Layout, Memory, Shards
-from tkc.targets import TARGETS
 
 Arrays = Mapping[str, NDArray[Any]]
 

@@ -19,11 +19,11 @@ from tkc.backends.tensix.kernel_file import KernelFile
 from tkc.backends.tensix.launch import MANIFEST, OWN_INCLUDE
 from tkc.backends.tensix.names import identifier
 from tkc.backends.tensix.standalone import standalone_launcher
-from tkc.diagnostics import error
+from tkc.base.diagnostics import error
+from tkc.base.placement import Thread
 from tkc.dialects import tile
 from tkc.dialects.base import span_of
 from tkc.dialects.records import Access
-from tkc.placement import Thread
 
 _INCLUDE = Path(__file__).with_name("include")
 

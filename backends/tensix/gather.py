@@ -7,11 +7,11 @@ from contextlib import ExitStack
 
 from tkc.backends.tensix.code import INT32_RANGE
 from tkc.backends.tensix.kernel_file import KernelFile, Place, element_bits, inside, tile_address
+from tkc.base.formats import TILE
+from tkc.base.placement import Layout
 from tkc.dialects import noc
 from tkc.dialects.index import COL, ROW, Expr, linearise, lookup
 from tkc.dialects.records import Access
-from tkc.formats import TILE
-from tkc.placement import Layout
 
 
 def gather(op: noc.GatherOp, out: KernelFile) -> None:

@@ -13,10 +13,10 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
+from tkc.base.formats import DType
 from tkc.dialects import tile
 from tkc.dialects.base import dtype_of, ops_in, tensor_of
 from tkc.dialects.index import axis, stop_of
-from tkc.formats import DType
 
 # fmt: off
 _IN_NUMPY = {

@@ -14,12 +14,12 @@ from xdsl.ir import Operation
 from tkc.backends.tensix.code import INDENT, WIDTH, Code, IndexOverflowError
 from tkc.backends.tensix.names import comment, file_name
 from tkc.backends.tensix.phases import content_of, in_words
-from tkc.diagnostics import error
+from tkc.base.diagnostics import error
+from tkc.base.formats import DType
 from tkc.dialects import cb, dst, noc, semaphore, tile
 from tkc.dialects.base import ops_in, span_of
 from tkc.dialects.index import COL, CORE_X, CORE_Y, ROW, TILE_COL, TILE_ROW, Condition, Expr
 from tkc.dialects.records import Access, Scalar, Shape, Storage
-from tkc.formats import DType
 
 Spellings = Mapping[type[Operation], Callable[[Any, "KernelFile"], None]]
 """For each kind of op, the function that prints one."""

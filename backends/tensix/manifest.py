@@ -6,15 +6,15 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from tkc.backends.engine.limits import buffer_bytes
-from tkc.backends.engine.memory import l1_map_of
+from tkc.backends.machine.engine.limits import buffer_bytes
+from tkc.backends.machine.engine.memory import l1_map_of
 from tkc.backends.tensix.kernel_file import Address, Argument, KernelFile, ScalarBits, SliceNumber, number_of
 from tkc.backends.tensix.launch import FORMAT
+from tkc.base.formats import TILE, DType
+from tkc.base.placement import Layout, Memory
 from tkc.dialects import cb, semaphore, tile
 from tkc.dialects.records import Formula, Role, Scalar
 from tkc.dialects.tile.launches import Launch
-from tkc.formats import TILE, DType
-from tkc.placement import Layout, Memory
 
 Json = dict[str, Any]
 

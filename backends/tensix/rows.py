@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from tkc.backends.tensix.code import substitute
 from tkc.backends.tensix.kernel_file import KernelFile, cutting, inside, tile_address
+from tkc.base.formats import TILE
+from tkc.base.placement import Layout
 from tkc.dialects import noc
 from tkc.dialects.index import TILE_COL, TILE_ROW, Expr, apply, linearise
-from tkc.formats import TILE
-from tkc.placement import Layout
 
 
 def move_rows(op: noc.TransferOp, side: str, out: KernelFile) -> None:

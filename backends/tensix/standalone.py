@@ -10,7 +10,7 @@ from collections import defaultdict
 from functools import cache
 
 _OWN_MODULES = "devices", "scalars", "inputs", "tensors", "memory", "program", "launcher", "command"
-_MODULES = "tkc.replacing", *(f"tkc.backends.tensix.launch.{name}" for name in _OWN_MODULES)
+_MODULES = "tkc.base.replacing", *(f"tkc.backends.tensix.launch.{name}" for name in _OWN_MODULES)
 """Each after those that it imports."""
 
 _DOCSTRING = '''\

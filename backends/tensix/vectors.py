@@ -13,11 +13,11 @@ from xdsl.ir import Operation, SSAValue
 
 from tkc.backends.tensix.code import INT32_RANGE
 from tkc.backends.tensix.kernel_file import KernelFile, ScalarBits
+from tkc.base.formats import DType
 from tkc.dialects import dst, tile
 from tkc.dialects.base import dtype_of, label_of
+from tkc.dialects.dst.vector_loop import STRIP, TILE_VECTORS, Statement, Vector, is_common
 from tkc.dialects.index import COL, ROW, Expr
-from tkc.dialects.vector_loop import STRIP, TILE_VECTORS, Statement, Vector, is_common
-from tkc.formats import DType
 
 _LOOPS = {1: "vector", 2: "pair", 4: "strip"}
 

@@ -1,8 +1,8 @@
 """ttnn's elementwise ops: each core streams its own run of tiles, one at a time."""
 
 from peers.plan import Plan, block
-from tkc.formats import TILE, DType, ceil_div
-from tkc.targets import TARGETS
+from tkc.base.formats import TILE, DType, ceil_div
+from tkc.base.targets import TARGETS
 
 
 def statements(grid: tuple[int, int], dtype: DType, rows: str, cols: str) -> list[str]:

@@ -5,8 +5,8 @@ from itertools import product
 from typing import NamedTuple
 
 from peers.plan import Plan, block
-from tkc.formats import TILE, DType, Fidelity, ceil_div
-from tkc.targets import TARGETS
+from tkc.base.formats import TILE, DType, Fidelity, ceil_div
+from tkc.base.targets import TARGETS
 
 Pair = tuple[int, int]
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
-from tkc.backends.timing.run import time_kernel
+from tkc.backends.machine.timing.run import time_kernel
 from tkc.dialects import noc
 from tkc.dialects.attributes import CountAttr
 from tkc.dialects.base import ops_in
-from tkc.driver import Options, compile_job, prepare
-from tkc.frontend import parse
+from tkc.frontends.tk import parse
 from tkc.passes.base import erase
+from tkc.runtime.driver import Options, compile_job, prepare
 
 STEP_BUDGET = 60_000  # a replay times hundreds of plans
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from peers import eltwise, matmul
 from peers.plan import Plan, block
-from tkc.formats import DType, Fidelity
-from tkc.targets import TARGETS
+from tkc.base.formats import DType, Fidelity
+from tkc.base.targets import TARGETS
 
 TARGET = "n300"
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from peers.plan import Plan, block
 
 from planning.ours import example, heading, planned, row
-from tkc.backends.engine.limits import check_limits
-from tkc.backends.timing.run import time_kernel
-from tkc.diagnostics import KernelError
+from tkc.backends.machine.engine.limits import check_limits
+from tkc.backends.machine.timing.run import time_kernel
+from tkc.base.diagnostics import KernelError
+from tkc.base.formats import TILE, ceil_div
 from tkc.dialects.tile import kernel_of
-from tkc.formats import TILE, ceil_div
 
 _CASES = (
     ("matmul", "matmul", {"M": 128, "K": 128, "N": 128}, (2, 2)),

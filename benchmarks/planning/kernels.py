@@ -7,8 +7,8 @@ from pathlib import Path
 from peers import swiglu
 
 from planning.ours import example, heading, planned, row
+from tkc.base.schedule import write_schedule
 from tkc.passes.pipeline import OPTIONAL
-from tkc.schedule import write_schedule
 
 _HIFI4 = "schedule swiglu { fidelity HiFi4 }"
 

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tkc.backends.timing.run import time_kernel
-from tkc.driver import Compiled, Options, compile_job, prepare
-from tkc.frontend import parse
-from tkc.profile.floor import Floor, kernel_floor
+from tkc.backends.machine.timing.run import time_kernel
+from tkc.frontends.tk import parse
+from tkc.runtime.driver import Compiled, Options, compile_job, prepare
+from tkc.tools.profile.floor import Floor, kernel_floor
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 STEP_BUDGET = 200_000

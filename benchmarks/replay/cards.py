@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from tkc.backends.timing.fabric import Pages
-from tkc.backends.timing.network import Network, Transfer
-from tkc.backends.timing.routes import Core
-from tkc.targets import TARGETS, Target
+from tkc.backends.machine.timing.fabric import Pages
+from tkc.backends.machine.timing.network import Network, Transfer
+from tkc.backends.machine.timing.routes import Core
+from tkc.base.targets import TARGETS, Target
 
 # Eight banks like a p150, but two columns fused off like a p100. Dispatch usually takes the twelfth.
 BLACKHOLE_120 = replace(

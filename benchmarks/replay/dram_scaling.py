@@ -2,7 +2,7 @@
 
 from replay.cards import BLACKHOLE_120, mebibyte_each_gb_s, row_by_row
 from replay.dataset import Dataset, Row
-from tkc.targets import TARGETS, Target
+from tkc.base.targets import TARGETS, Target
 
 CARDS = {"wormhole": TARGETS["n150"], "blackhole": BLACKHOLE_120}
 

@@ -10,9 +10,9 @@ from collections import defaultdict
 
 from replay.cards import mebibyte_each_gb_s, row_by_row
 from replay.dataset import Dataset, Row
-from tkc.backends.timing import routes
-from tkc.backends.timing.routes import Core, Link
-from tkc.targets import TARGETS, Target
+from tkc.backends.machine.timing import routes
+from tkc.backends.machine.timing.routes import Core, Link
+from tkc.base.targets import TARGETS, Target
 
 _RANDOM_PAIRINGS = 9
 

@@ -4,7 +4,7 @@ from peers import matmul
 from peers.plan import Plan
 
 from replay.dataset import Dataset, Row
-from tkc.formats import DType, Fidelity
+from tkc.base.formats import DType, Fidelity
 
 _PROBLEM = ("card", "grid_x", "grid_y", "m", "k", "n", "dtype", "fidelity")
 _MEMORIES = {"a": "in0_memory", "b": "in1_memory", "c": "out_memory"}

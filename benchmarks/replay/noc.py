@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from replay.cards import BLACKHOLE_120, row_by_row, start_together
 from replay.dataset import Dataset, Row
-from tkc.backends.timing.fabric import Pages
-from tkc.backends.timing.network import Network
-from tkc.backends.timing.transfer_time import interleaved
-from tkc.targets import TARGETS, Target
+from tkc.backends.machine.timing.fabric import Pages
+from tkc.backends.machine.timing.network import Network
+from tkc.backends.machine.timing.transfer_time import interleaved
+from tkc.base.targets import TARGETS, Target
 
 
 class Bench(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from functools import reduce
 
+from tkc.base.formats import DType
 from tkc.dialects import tile
 from tkc.dialects.attributes import TensorType
 from tkc.dialects.builder.emitter import typed
@@ -39,7 +40,6 @@ from tkc.dialects.numbers import (
     apply,
 )
 from tkc.dialects.records import Dim
-from tkc.formats import DType
 
 _LONGEST_POSITION = 200
 

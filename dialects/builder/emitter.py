@@ -12,7 +12,8 @@ import xdsl.builder
 from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint
 
-from tkc.diagnostics import KernelError, Span, error
+from tkc.base.diagnostics import KernelError, Span, error
+from tkc.base.formats import DType
 from tkc.dialects import tile
 from tkc.dialects.attributes import TensorType
 from tkc.dialects.base import Names, Op, enclosing
@@ -20,7 +21,6 @@ from tkc.dialects.builder.values import Dims, Value, show
 from tkc.dialects.index import Expr, stop_of
 from tkc.dialects.numbers import MAX_ELEMENTS, MAX_RANK, MAX_SIZE, Kind, Number
 from tkc.dialects.records import Dim, Role, Storage, Tensor
-from tkc.formats import DType
 
 if TYPE_CHECKING:
     from tkc.dialects.builder import Builder

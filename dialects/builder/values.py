@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from xdsl.ir import Operation, OpResult, SSAValue
 
+from tkc.base.formats import DType
 from tkc.dialects import tile
 from tkc.dialects.base import reached, tensor_of
 from tkc.dialects.index import Expr
 from tkc.dialects.numbers import Kind, Number
 from tkc.dialects.records import Dim, Tensor
-from tkc.formats import DType
 
 if TYPE_CHECKING:
     from tkc.dialects.builder import Builder

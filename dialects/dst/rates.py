@@ -5,11 +5,11 @@ from __future__ import annotations
 from enum import StrEnum
 from typing import NamedTuple
 
+from tkc.base.formats import DType, Fidelity
+from tkc.base.targets import Target
 from tkc.dialects.cb import buffers_of
 from tkc.dialects.records import Access, Shape
 from tkc.dialects.tile.structure import ProgramOp, kernel_of
-from tkc.formats import DType, Fidelity
-from tkc.targets import Target
 
 
 class Unit(StrEnum):

@@ -16,7 +16,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import HasParent, NoTerminator
 
-from tkc.dialects import vector_loop
+from tkc.base.formats import TILE, ceil_div
 from tkc.dialects.attributes import (
     AccessAttr,
     AxisAttr,
@@ -28,6 +28,7 @@ from tkc.dialects.attributes import (
     WordAttr,
 )
 from tkc.dialects.base import flag, require
+from tkc.dialects.dst import vector_loop
 from tkc.dialects.dst.compute import ComputeOp, StepOp, Touch, Touches
 from tkc.dialects.dst.rates import Cycles, Rates, Unit
 from tkc.dialects.dst.setup import FormatOp, InitSfpuOp, InitUnpackOp, StateOp
@@ -38,7 +39,6 @@ from tkc.dialects.records import Access, Axis
 from tkc.dialects.tile.blocks import MASK_STEPS, TILES, verify_limits, verify_radix, verify_walk
 from tkc.dialects.tile.structure import region
 from tkc.dialects.tile.values import LANES, ConstantOp, IotaOp, MapOp, ScalarOp
-from tkc.formats import TILE, ceil_div
 
 FOLD_CYCLES = {Axis.ROWS: (45, 35), Axis.COLS: (172, 48)}
 """For one tile: those that do not depend on the function, and how often that is applied."""

@@ -6,9 +6,9 @@ from collections.abc import Hashable, Mapping
 
 from xdsl.ir import Operation
 
+from tkc.base.formats import DType
 from tkc.dialects import dst
 from tkc.dialects.cb import BufferOp
-from tkc.formats import DType
 
 State = dict[str, Hashable]
 """The setting of each of `srca`, `srcb`, `pack`, `fpu`, `sfpu` and `replay`; None, or no entry, if unknown.

@@ -12,12 +12,12 @@ from xdsl.irdl import (
     result_def,
 )
 
+from tkc.base.formats import DType
 from tkc.dialects.attributes import (
     RegisterAttr,
     VectorType,
 )
 from tkc.dialects.base import Op, flag, require
-from tkc.formats import DType
 
 
 class _VectorOp(Op):

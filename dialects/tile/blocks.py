@@ -23,6 +23,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import MemoryReadEffect
 
+from tkc.base.formats import TILE
 from tkc.dialects.attributes import (
     AccessAttr,
     AxisAttr,
@@ -42,7 +43,6 @@ from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition, Expr, lo
 from tkc.dialects.records import Access, Axis, Block, Route, Shape
 from tkc.dialects.tile.structure import YieldOp, region, yielded
 from tkc.dialects.tile.values import LANES, ValueOp
-from tkc.formats import TILE
 
 TILES = frozenset({TILE_ROW, TILE_COL})
 """The variables that place a tile in a block."""

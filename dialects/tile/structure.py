@@ -17,6 +17,9 @@ from xdsl.irdl import (
 )
 from xdsl.traits import IsTerminator, NoTerminator
 
+from tkc.base.formats import DType, Fidelity, Precision
+from tkc.base.placement import Thread
+from tkc.base.targets import TARGETS, Target
 from tkc.dialects.attributes import (
     ConditionsAttr,
     CountAttr,
@@ -38,9 +41,6 @@ from tkc.dialects.attributes import (
 from tkc.dialects.base import Op, block_of, enclosing, flag, require
 from tkc.dialects.index import CORE_X, CORE_Y, Condition, Expr
 from tkc.dialects.records import Role, Shape, Storage
-from tkc.formats import DType, Fidelity, Precision
-from tkc.placement import Thread
-from tkc.targets import TARGETS, Target
 
 
 def region(ops: Iterable[Operation] = (), argument_types: Sequence[Attribute] = ()) -> Region:

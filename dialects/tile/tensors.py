@@ -20,6 +20,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import MemoryReadEffect, NoTerminator
 
+from tkc.base.formats import TILE, DType
 from tkc.dialects.attributes import (
     AccessAttr,
     CountsAttr,
@@ -36,7 +37,6 @@ from tkc.dialects.records import Access, Dim, Tensor
 from tkc.dialects.tile.structure import yielded
 from tkc.dialects.tile.values import GeneratorOp, Index, MathOp, aligned, axes_of, broadcasts_to, rank_of
 from tkc.dialects.tile.written import written_of
-from tkc.formats import TILE, DType
 
 if TYPE_CHECKING:
     from tkc.dialects.builder import Builder, Value

@@ -19,6 +19,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import Pure
 
+from tkc.base.formats import DType
 from tkc.dialects.attributes import (
     BlockType,
     CountsAttr,
@@ -33,7 +34,6 @@ from tkc.dialects.forms import Function, Routine
 from tkc.dialects.functions import FORMS
 from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Expr, along, axis
 from tkc.dialects.records import Dim, Scalar
-from tkc.formats import DType
 
 if TYPE_CHECKING:
     from tkc.dialects.builder import Builder, Value

@@ -10,7 +10,7 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from tkc.diagnostics import Span
+from tkc.base.diagnostics import Span
 
 
 class Written(NamedTuple):

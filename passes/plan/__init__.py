@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tkc.diagnostics import KernelError, error
+from tkc.base.diagnostics import KernelError, error
+from tkc.base.placement import STREAM
+from tkc.base.schedule import Kind, Schedule
 from tkc.dialects import tile
 from tkc.dialects.base import span_of
 from tkc.passes.base import schedule_of
@@ -16,8 +18,6 @@ from tkc.passes.plan.reasons import explain
 from tkc.passes.plan.search import StageSearch
 from tkc.passes.plan.streaming import Ranked, with_streams, without_streams
 from tkc.passes.plan.trial import Lowering, Trial
-from tkc.placement import STREAM
-from tkc.schedule import Kind, Schedule
 
 Trials = Mapping[StageSearch, Trial]
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from tkc.base.formats import ceil_div
 from tkc.dialects import tile
-from tkc.formats import ceil_div
-from tkc.passes.streams import DEFAULT_SLOTS
-from tkc.passes.streams.graph import Pipeline
-from tkc.passes.streams.team import peers, wraps
+from tkc.passes.device.streams import DEFAULT_SLOTS
+from tkc.passes.device.streams.graph import Pipeline
+from tkc.passes.device.streams.team import peers, wraps
 
 Sizes = tuple[int, ...]
 """The cores of each stage."""

@@ -11,13 +11,13 @@ from functools import cache
 from pathlib import Path
 
 import tkc
-from tkc.diagnostics import KernelError, Span
+from tkc.base.diagnostics import KernelError, Span
+from tkc.base.placement import STREAM
+from tkc.base.replacing import replace_file
+from tkc.base.schedule import Key, Kind, Schedule, read_schedules, write_schedule
 from tkc.dialects import tile
 from tkc.passes.base import schedule_of
-from tkc.passes.outline import Outline, Renaming
-from tkc.placement import STREAM
-from tkc.replacing import replace_file
-from tkc.schedule import Key, Kind, Schedule, read_schedules, write_schedule
+from tkc.passes.tiling.outline import Outline, Renaming
 
 Fingerprint = list[tuple[float, int, int]]
 """Each stage's cycles in closed form, its buffers' bytes, and the room for those."""

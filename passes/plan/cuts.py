@@ -7,15 +7,15 @@ from collections.abc import Hashable, Iterator
 
 from xdsl.ir import Operation
 
+from tkc.base.formats import TILE, ceil_div
+from tkc.base.schedule import Key, Kind
 from tkc.dialects import tile
 from tkc.dialects.base import label_of, ops_in, reached, tensor_of
 from tkc.dialects.index import COL, ROW, Expr, axis
-from tkc.formats import TILE, ceil_div
 from tkc.passes.base import GENERATED, behind_views, producer, users
-from tkc.passes.split_reductions import Reduction, parts_label, reduced_steps
-from tkc.passes.ties import ties_of
-from tkc.passes.tile.windows import LONGEST_STEP
-from tkc.schedule import Key, Kind
+from tkc.passes.tensor.split_reductions import Reduction, parts_label, reduced_steps
+from tkc.passes.tensor.ties import ties_of
+from tkc.passes.tiling.windows import LONGEST_STEP
 
 _LONGEST_STAGE = 64
 """Ops. A core has little room for code, and tiling recurses through them."""

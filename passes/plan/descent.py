@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
+from tkc.base.schedule import Key
 from tkc.passes.plan.moves import Changes, Moves
 from tkc.passes.plan.space import Space
 from tkc.passes.plan.trial import Trial
-from tkc.schedule import Key
 
 _WORTHWHILE = 0.995
 """A change must cost less than this share of what it replaces."""

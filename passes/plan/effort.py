@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation
 
+from tkc.base.formats import TILE, ceil_div
 from tkc.dialects import tile
 from tkc.dialects.base import enclosing, tensor_of
-from tkc.formats import TILE, ceil_div
 
 
 class Effort(NamedTuple):

@@ -11,21 +11,21 @@ import numpy as np
 from numpy.typing import NDArray
 from xdsl.ir import Operation
 
-from tkc.backends.engine.instances import Flags, Integers, by_core, iterations_of, locate
-from tkc.backends.timing.compute import products_cycles
-from tkc.backends.timing.cost import Compute, Costs, Move, Multicast
-from tkc.backends.timing.pages import histogram, home
-from tkc.backends.timing.routes import Core
-from tkc.backends.timing.transfer_time import (
+from tkc.backends.machine.engine.instances import Flags, Integers, by_core, iterations_of, locate
+from tkc.backends.machine.timing.compute import products_cycles
+from tkc.backends.machine.timing.cost import Compute, Costs, Move, Multicast
+from tkc.backends.machine.timing.pages import histogram, home
+from tkc.backends.machine.timing.routes import Core
+from tkc.backends.machine.timing.transfer_time import (
     Flow,
     steady_cycles,
 )
-from tkc.backends.timing.wall import sustained_gap_cycles
+from tkc.backends.machine.timing.wall import sustained_gap_cycles
+from tkc.base.placement import Thread
+from tkc.base.targets import TARGETS
 from tkc.dialects import cb, dst, noc, tile
 from tkc.dialects.index import CORE_X, CORE_Y, TILE_COL, TILE_ROW, Condition
 from tkc.passes.plan.timeline import Await, Hand, Loop, Step, Work, finish_time
-from tkc.placement import Thread
-from tkc.targets import TARGETS
 
 Cores = tuple[Core, ...]
 

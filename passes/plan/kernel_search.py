@@ -9,20 +9,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
 
-from tkc.backends.engine.memory import map_l1, tensor_l1_bytes
-from tkc.diagnostics import KernelError, error
+from tkc.backends.machine.engine.memory import map_l1, tensor_l1_bytes
+from tkc.base.diagnostics import KernelError, error
+from tkc.base.schedule import Choices, Key, Kind, Schedule
 from tkc.dialects import tile
 from tkc.dialects.base import label_of, ops_in
-from tkc.passes.outline import Answers, Outline
-from tkc.passes.partition import Cut
 from tkc.passes.plan.cuts import cuts_for_length, natural_cuts, slides, spill, splits, values_of
 from tkc.passes.plan.reasons import compared
 from tkc.passes.plan.search import StageSearch
 from tkc.passes.plan.trial import Lowering, Trial, Trials
-from tkc.passes.simplify_loops import MOST_UNROLLED
-from tkc.passes.staging import Stage, Stager
-from tkc.passes.tile import Obstacle
-from tkc.schedule import Choices, Key, Kind, Schedule
+from tkc.passes.tensor.partition import Cut
+from tkc.passes.tensor.simplify_loops import MOST_UNROLLED
+from tkc.passes.tensor.staging import Stage, Stager
+from tkc.passes.tiling import Obstacle
+from tkc.passes.tiling.outline import Answers, Outline
 
 _GLANCE = 8
 """How many plans of a stage are lowered to judge a cut."""

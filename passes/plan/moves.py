@@ -6,15 +6,15 @@ import math
 from collections.abc import Hashable, Iterator, Mapping
 from typing import TypeVar, cast
 
+from tkc.base.formats import ceil_div
+from tkc.base.placement import Sender, Thread
+from tkc.base.schedule import Key, Kind, Spread
+from tkc.base.schedule.choices import Deal
 from tkc.dialects import tile
 from tkc.dialects.base import ops_in
-from tkc.formats import ceil_div
-from tkc.passes.outline import Answers
 from tkc.passes.plan.space import Space
 from tkc.passes.plan.trial import Trial
-from tkc.placement import Sender, Thread
-from tkc.schedule import Key, Kind, Spread
-from tkc.schedule.choices import Deal
+from tkc.passes.tiling.outline import Answers
 
 T = TypeVar("T")
 Changes = Mapping[Key, Hashable]

@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterator
 from functools import partial
 from typing import cast
 
-from tkc.diagnostics import Diagnostic, KernelError, Span, did_you_mean
+from tkc.base.diagnostics import Diagnostic, KernelError, Span, did_you_mean
+from tkc.base.schedule import Key, Kind, Schedule, Spread
 from tkc.dialects import tile
 from tkc.dialects.attributes import TensorType
 from tkc.dialects.base import label_of, ops_in
 from tkc.passes.plan.cuts import values_of
 from tkc.passes.plan.kernel_search import Staging
-from tkc.passes.split_reductions import Reduction
-from tkc.schedule import Key, Kind, Schedule, Spread
+from tkc.passes.tensor.split_reductions import Reduction
 
 _ALWAYS_STORED = (
     "it is a temporary in memory, as a loop's result and a block float that is used again must be"

@@ -5,22 +5,22 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from tkc.backends.timing.extrapolate import Shortening
-from tkc.backends.timing.run import STEP_BUDGET, launched_cycles
+from tkc.backends.machine.timing.extrapolate import Shortening
+from tkc.backends.machine.timing.run import STEP_BUDGET, launched_cycles
+from tkc.base.formats import ceil_div
+from tkc.base.schedule import Choices, Key, Kind, Schedule
 from tkc.dialects import tile
 from tkc.dialects.attributes import ExprAttr
 from tkc.dialects.base import ops_in
 from tkc.dialects.index import UNIT, Expr
-from tkc.formats import ceil_div
 from tkc.passes.base import collect_remarks
+from tkc.passes.device.streams import join, smallest_grid
+from tkc.passes.device.streams.graph import CannotStream, Pipeline
 from tkc.passes.plan.balance import Sizes, balanced, semaphores_for, slots_for
 from tkc.passes.plan.reasons import compared, explain
 from tkc.passes.plan.search import StageSearch
 from tkc.passes.plan.trial import Lowering, Trial, Trials
 from tkc.passes.plan.units import Answers, Cutter, Cutting, by_promise
-from tkc.passes.streams import join, smallest_grid
-from tkc.passes.streams.graph import CannotStream, Pipeline
-from tkc.schedule import Choices, Key, Kind, Schedule
 
 _CUTTINGS = 3
 """How many cuttings that fit are compared."""

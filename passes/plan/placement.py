@@ -6,15 +6,15 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from tkc.backends.engine.memory import lifetimes, map_l1, tensor_l1_bytes
+from tkc.backends.machine.engine.memory import lifetimes, map_l1, tensor_l1_bytes
+from tkc.base.formats import ceil_div
+from tkc.base.placement import Memory, Shards
+from tkc.base.residency import Infeasible, Item, Option, Point, solve
+from tkc.base.schedule import Choices, Key, Kind
 from tkc.dialects.records import Storage
-from tkc.formats import ceil_div
 from tkc.passes.plan.kernel_search import KernelSearch, Staging
 from tkc.passes.plan.reasons import compared
 from tkc.passes.plan.trial import Trial
-from tkc.placement import Memory, Shards
-from tkc.residency import Infeasible, Item, Option, Point, solve
-from tkc.schedule import Choices, Key, Kind
 
 _LARGEST_SHARE = 0.5
 """A tensor that takes more of L1 than this starves its stages' buffers."""

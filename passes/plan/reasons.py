@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from tkc.passes.outline import Renaming
+from tkc.base.schedule import Key, Kind
+from tkc.base.schedule.writer import spell
 from tkc.passes.plan.search import StageSearch
 from tkc.passes.plan.trial import Trial
-from tkc.schedule import Key, Kind
-from tkc.schedule.writer import spell
+from tkc.passes.tiling.outline import Renaming
 
 _UNTRIED = {
     Kind.GRID: "the cores that it may use",

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
-from tkc.passes.outline import Answers, Renaming
+from tkc.base.placement import Sender
+from tkc.base.schedule import Kind, Spread
 from tkc.passes.plan.descent import NEARLY_FITS, Descent, shrink
 from tkc.passes.plan.effort import Effort, effort_for
 from tkc.passes.plan.moves import Moves
 from tkc.passes.plan.space import Space
 from tkc.passes.plan.trial import Trial, Trials
-from tkc.placement import Sender
-from tkc.schedule import Kind, Spread
+from tkc.passes.tiling.outline import Answers, Renaming
 
 _LIKELY_SPREADS = 3
 _SEED = 10

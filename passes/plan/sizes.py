@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from tkc.formats import ceil_div
+from tkc.base.formats import ceil_div
 
 _LARGEST_BLOCK = 32
 _TOLERATED_PADDING = 1.13

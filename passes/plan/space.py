@@ -6,10 +6,10 @@ import math
 from collections.abc import Hashable
 from typing import cast
 
-from tkc.passes.outline import Answers
+from tkc.base.schedule import Key, Kind, Spread
 from tkc.passes.plan.sizes import block_sizes
 from tkc.passes.plan.trial import Tiled, Trials
-from tkc.schedule import Key, Kind, Spread
+from tkc.passes.tiling.outline import Answers
 
 _DEEPEST_SEED = 8
 """Tiles along a product's own axis. Fewer leave the FPU waiting for the packer."""

@@ -6,21 +6,21 @@ import math
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from tkc.backends.engine.memory import arguments_of, lifetimes, map_l1
-from tkc.diagnostics import Diagnostic, KernelError, error
+from tkc.backends.machine.engine.memory import arguments_of, lifetimes, map_l1
+from tkc.base.diagnostics import Diagnostic, KernelError, error
+from tkc.base.placement import STREAM, Memory
+from tkc.base.schedule import Key, Kind, Schedule
 from tkc.dialects import tile
 from tkc.dialects.attributes import MemoryAttr, ScheduleAttr
 from tkc.dialects.records import Role
 from tkc.passes.base import tensors_of
+from tkc.passes.device.streams.graph import CannotStream, Pipeline, pipelines
 from tkc.passes.plan.kernel_search import KernelSearch, Staging
 from tkc.passes.plan.pipeline_search import PipelinePlan, PipelineSearch
 from tkc.passes.plan.reasons import compared
 from tkc.passes.plan.search import StageSearch
 from tkc.passes.plan.trial import Trial
-from tkc.passes.staging import in_stages
-from tkc.passes.streams.graph import CannotStream, Pipeline, pipelines
-from tkc.placement import STREAM, Memory
-from tkc.schedule import Key, Kind, Schedule
+from tkc.passes.tensor.staging import in_stages
 
 Joined = list[Pipeline[tile.StageOp]]
 Ranked = list[tuple[Schedule, float | None]]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tkc.placement import Thread
+from tkc.base.placement import Thread
 
 _ROUNDS = 2
 """How many rounds of a loop are followed before it is taken to be steady."""

@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation
 
-from tkc.backends.engine.limits import buffer_bytes
-from tkc.backends.timing.extrapolate import Shortening
-from tkc.backends.timing.run import launched_cycles
+from tkc.backends.machine.engine.limits import buffer_bytes
+from tkc.backends.machine.timing.extrapolate import Shortening
+from tkc.backends.machine.timing.run import launched_cycles
+from tkc.base.placement import Thread
+from tkc.base.schedule import Choices, Key, Schedule
 from tkc.dialects import cb, dst, noc, tile
-from tkc.dialects.vector_loop import vector_loop
+from tkc.dialects.dst.vector_loop import vector_loop
 from tkc.passes.base import ProgramPass, collect_remarks
-from tkc.passes.outline import Answers
 from tkc.passes.plan.estimate import Estimate, estimate
-from tkc.passes.tile import Obstacle, Survey, try_tiling
-from tkc.placement import Thread
-from tkc.schedule import Choices, Key, Schedule
+from tkc.passes.tiling import Obstacle, Survey, try_tiling
+from tkc.passes.tiling.outline import Answers
 
 _Open = frozenset[tuple[Key, Hashable]]
 

@@ -6,12 +6,12 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import cast
 
+from tkc.base.schedule import Choices, Key, Kind, Schedule, Spread
 from tkc.dialects import tile
-from tkc.passes.streams import slabs_of
-from tkc.passes.streams.graph import CannotStream, Pipeline
-from tkc.passes.streams.slabs import Slab, slab_of, units_of
-from tkc.passes.tile import Obstacle, tile_stage, try_tiling
-from tkc.schedule import Choices, Key, Kind, Schedule, Spread
+from tkc.passes.device.streams import slabs_of
+from tkc.passes.device.streams.graph import CannotStream, Pipeline
+from tkc.passes.device.streams.slabs import Slab, slab_of, units_of
+from tkc.passes.tiling import Obstacle, tile_stage, try_tiling
 
 Answers = dict[Key, Hashable]
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 from frontend.test_examples import BY_HAND
 
-from tkc.arrays import relative_error
-from tkc.driver import Options, compile_job, prepare
-from tkc.formats import DType
-from tkc.frontend import parse, read_text
-from tkc.frontend.dims import shape_of
-from tkc.rounding import round_to
+from tkc.base.formats import DType
+from tkc.base.rounding import round_to
+from tkc.frontends.tk import parse, read_text
+from tkc.frontends.tk.dims import shape_of
+from tkc.runtime.arrays import relative_error
+from tkc.runtime.driver import Options, compile_job, prepare
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -3,7 +3,7 @@
 import numpy as np
 from acceptance.case import EXACT, Case, example, integers
 
-from tkc.formats import Precision
+from tkc.base.formats import Precision
 
 
 def _unplanned(case, pins):

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tkc.driver import Options, compile_job, prepare
-from tkc.formats import LEAST_NORMAL, DType, Precision
-from tkc.frontend import parse
-from tkc.reference import evaluate
-from tkc.rounding import round_to
+from tkc.base.formats import LEAST_NORMAL, DType, Precision
+from tkc.base.rounding import round_to
+from tkc.frontends.reference import evaluate
+from tkc.frontends.tk import parse
+from tkc.runtime.driver import Options, compile_job, prepare
 
 NAN, INF = np.nan, np.inf
 _SPECIALS = [

@@ -6,9 +6,9 @@ from acceptance.case import example
 from acceptance.irregular import GATHERS, IRREGULAR, SHORT_AXES, SIDEWAYS, SLICES, TRANSFORMS
 
 from tkc.backends import numpy as numpy_backend
+from tkc.backends.machine.timing.traffic import total, traffic_of
 from tkc.backends.sim import simulate
-from tkc.backends.timing.traffic import total, traffic_of
-from tkc.diagnostics import KernelError
+from tkc.base.diagnostics import KernelError
 from tkc.dialects import noc, tile
 from tkc.dialects.base import ops_in
 

@@ -7,12 +7,12 @@ from acceptance.case import example
 from acceptance.examples import EXTREME
 from acceptance.optimisations import PASSES, WITHOUT
 
+from tkc.backends.machine.timing.traffic import total, traffic_of
 from tkc.backends.sim import simulate
 from tkc.backends.tensix.emit import emit
-from tkc.backends.timing.traffic import total, traffic_of
+from tkc.base.schedule import write_schedule
 from tkc.dialects.tile import kernel_of
 from tkc.passes.base import schedule_of
-from tkc.schedule import write_schedule
 
 
 def traffic(case):

@@ -3,8 +3,8 @@ import pytest
 from hand_written import kernel, random_inputs
 
 from tkc.backends.numpy import PaddingError, run
-from tkc.formats import DType
-from tkc.rounding import round_to
+from tkc.base.formats import DType
+from tkc.base.rounding import round_to
 
 VIA = "via (reader depth 2 first)"
 ONE, ROW, SQUARE = (f"!tile.block<{shape} f32>" for shape in ("1x1", "1x2", "2x2"))

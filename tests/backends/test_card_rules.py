@@ -5,8 +5,8 @@ import re
 import pytest
 from acceptance.case import example
 
+from tkc.backends.machine.timing.run import time_kernel
 from tkc.backends.tensix.emit import emit
-from tkc.backends.timing.run import time_kernel
 
 STORES = re.compile(r"tk::(gather_\w+|zero_padding)<")
 

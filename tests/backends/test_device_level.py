@@ -8,11 +8,11 @@ from tkc.backends.numpy.compute import COMPUTE_MEANINGS
 from tkc.backends.numpy.device import MOVER_MEANINGS, TRANSFER_MEANINGS
 from tkc.backends.numpy.kernel import KERNEL_MEANINGS
 from tkc.backends.sim import simulate
-from tkc.diagnostics import KernelError
+from tkc.base.diagnostics import KernelError
+from tkc.base.formats import DType
+from tkc.base.rounding import round_to, truncate
 from tkc.dialects import cb, noc, semaphore, tile
 from tkc.dialects.text import DIALECTS
-from tkc.formats import DType
-from tkc.rounding import round_to, truncate
 
 V, N = "!tile.vector<f32>", "!tile.vector<i32>"
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from tkc.formats import DType
-from tkc.rounding import TF32_BITS, pack_to, round_to, truncate
+from tkc.base.formats import DType
+from tkc.base.rounding import TF32_BITS, pack_to, round_to, truncate
 
 FLOATS = [DType.BF16, DType.F32, DType.BFP8, DType.BFP4]
 

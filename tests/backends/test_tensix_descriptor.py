@@ -11,10 +11,10 @@ import pytest
 
 from tkc.backends.tensix.emit import emit
 from tkc.backends.tensix.launch.scalars import scalar_word
-from tkc.driver import Options, compile_job, prepare
-from tkc.formats import DType, Fidelity
-from tkc.frontend import parse
-from tkc.placement import Thread
+from tkc.base.formats import DType, Fidelity
+from tkc.base.placement import Thread
+from tkc.frontends.tk import parse
+from tkc.runtime.driver import Options, compile_job, prepare
 
 pytestmark = pytest.mark.skipif(shutil.which("g++") is None, reason="needs g++")
 

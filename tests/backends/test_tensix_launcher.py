@@ -21,9 +21,9 @@ from tkc.backends.tensix.emit import emit
 from tkc.backends.tensix.launch.devices import throttle_level
 from tkc.backends.tensix.launch.scalars import evaluate
 from tkc.backends.tensix.standalone import standalone_launcher
-from tkc.diagnostics import KernelError
+from tkc.base.diagnostics import KernelError
+from tkc.base.formats import DType
 from tkc.dialects.functions import FUNCTIONS
-from tkc.formats import DType
 
 ARRAYS = {"x": np.ones((70, 64)), "w": np.ones((64, 64))}
 without_ttnn = pytest.mark.skipif(find_spec("ttnn") is not None, reason="ttnn is installed")

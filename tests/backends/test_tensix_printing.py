@@ -8,7 +8,7 @@ from tensix_ir import HOSTILE_NAMES, VECTOR, one_thread, scaled_product
 
 from tkc.backends.tensix import compute, dataflow, names, vectors
 from tkc.backends.tensix.emit import emit
-from tkc.diagnostics import KernelError
+from tkc.base.diagnostics import KernelError
 from tkc.dialects import cb, dst, noc, semaphore, tile
 
 

@@ -4,11 +4,11 @@ from hand_written import kernel, random_inputs
 
 from tkc.backends.numpy import run
 from tkc.backends.numpy.views import view
-from tkc.diagnostics import KernelError
+from tkc.base.diagnostics import KernelError
+from tkc.base.formats import DType, Precision
+from tkc.base.rounding import round_to
 from tkc.dialects.index import Expr, axis, delinearise, linearise
-from tkc.formats import DType, Precision
-from tkc.frontend import elaborate, parse
-from tkc.rounding import round_to
+from tkc.frontends.tk import elaborate, parse
 
 
 def module_of(text):

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 from support.command import tkc
 
-from tkc.cli import COMMANDS, main, progress
+from tkc.tools.cli import COMMANDS, main, progress
 
 ON_A_FILE = {"compile": ["-o", "out"]} | {
     name: [] for name in ("run", "check", "plan", "profile", "opt", "bisect")
@@ -108,9 +108,8 @@ def test_a_schedule_file_that_does_not_apply_is_warned_of():
 
 
 def test_help_lists_every_command_without_importing_the_compiler():
-    script = (
-        "import sys, tkc.cli\ntry: tkc.cli.main(['--help'])\nfinally: print(*sys.modules, file=sys.stderr)"
-    )
+    script = "import sys\nfrom tkc.tools.cli import main\n"
+    script += "try: main(['--help'])\nfinally: print(*sys.modules, file=sys.stderr)"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert set(COMMANDS) <= set(result.stdout.split())
     assert not {"numpy", "xdsl", "lark", "rich", "tabulate"} & set(result.stderr.split())
@@ -180,7 +179,8 @@ def test_past_a_limit_the_refusal_fits_in_4_gb():
         header = {"descr": "<f2", "fortran_order": False, "shape": (30_000, 30_000)}
         np.lib.format.write_array_header_1_0(stream, header)
         stream.truncate(stream.tell() + 2 * 30_000**2)
-    script = "import sys, tkc.cli\nfor line in sys.argv[1:]: tkc.cli.main(['run', 'k.tk', *line.split()])"
+    script = "import sys\nfrom tkc.tools.cli import main\n"
+    script += "for line in sys.argv[1:]: main(['run', 'k.tk', *line.split()])"
     result = subprocess.run(
         [sys.executable, "-c", script, *LIMITS],
         capture_output=True,

@@ -72,7 +72,7 @@ def test_a_scalar_does_not_overflow(number, status):
 
 STOPPED_WHILE_WRITING = """
 import os, pathlib, sys
-from tkc.files import write_file, write_folder
+from tkc.base.files import write_file, write_folder
 
 def write_and_be_stopped(path, data, write=pathlib.Path.write_bytes):
     write(path, data)

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from tkc.backends.numpy.kernel import run
-from tkc.diagnostics import Span
+from tkc.base.diagnostics import Span
+from tkc.base.formats import DType, Precision
 from tkc.dialects import dst, tile
 from tkc.dialects.builder import Builder
 from tkc.dialects.builder.values import ALL, Cut
@@ -12,11 +13,10 @@ from tkc.dialects.functions import FUNCTIONS
 from tkc.dialects.numbers import Number
 from tkc.dialects.records import Dim, Tensor
 from tkc.dialects.tile import tensors, values
-from tkc.formats import DType, Precision
-from tkc.frontend import elaborate, parse
-from tkc.frontend.printer import kernel_source
-from tkc.grad import Backward
-from tkc.passes.canonicalise import canonicalise
+from tkc.frontends.grad import Backward
+from tkc.frontends.tk import elaborate, parse
+from tkc.frontends.tk.printer import kernel_source
+from tkc.passes.tensor.canonicalise import canonicalise
 
 OPS = [op for op in tile.TILE_DIALECT.operations if op.__module__ in (tensors.__name__, values.__name__)]
 

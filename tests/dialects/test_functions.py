@@ -6,10 +6,10 @@ from importlib.resources import files
 import numpy as np
 import pytest
 
+from tkc.base.formats import DType
+from tkc.base.rounding import round_to
 from tkc.dialects.functions import FORMS, FUNCTIONS, REDUCERS
 from tkc.dialects.ranges import Range
-from tkc.formats import DType
-from tkc.rounding import round_to
 
 COMPARISONS = {name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")}
 ARITHMETIC = {name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs")}

@@ -1,9 +1,9 @@
 import pytest
 
+from tkc.base.formats import DType
 from tkc.dialects import dst, tile
 from tkc.dialects.attributes import VectorType
-from tkc.dialects.vector_loop import VECTOR_REGISTERS, vector_loop
-from tkc.formats import DType
+from tkc.dialects.dst.vector_loop import VECTOR_REGISTERS, vector_loop
 
 
 def body(function, *levels):

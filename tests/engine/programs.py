@@ -2,8 +2,8 @@
 
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from tkc.backends.engine.proof import check_kernel
-from tkc.diagnostics import KernelError
+from tkc.backends.machine.engine.proof import check_kernel
+from tkc.base.diagnostics import KernelError
 from tkc.dialects import cb, noc, semaphore
 from tkc.dialects.attributes import CountAttr, ExprAttr
 from tkc.dialects.base import ops_in

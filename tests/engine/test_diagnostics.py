@@ -10,8 +10,8 @@ import pytest
 from filecheck.matcher import Matcher
 from filecheck.options import Options
 
-from tkc.backends.engine.proof import check_kernel
-from tkc.diagnostics import KernelError
+from tkc.backends.machine.engine.proof import check_kernel
+from tkc.base.diagnostics import KernelError
 from tkc.dialects.text import parse_ir
 
 KERNEL = (

@@ -3,16 +3,16 @@
 import pytest
 from engine.programs import matmul, matmul_text
 
-from tkc.backends.engine import Engine, Observer, RandomClock
-from tkc.backends.engine.instances import pages_moved
-from tkc.backends.timing.compute import compute_cycles
-from tkc.backends.timing.pages import PageFinder, histogram
-from tkc.backends.timing.run import time_kernel
+from tkc.backends.machine.engine import Engine, Observer, RandomClock
+from tkc.backends.machine.engine.instances import pages_moved
+from tkc.backends.machine.timing.compute import compute_cycles
+from tkc.backends.machine.timing.pages import PageFinder, histogram
+from tkc.backends.machine.timing.run import time_kernel
+from tkc.base.placement import Thread
 from tkc.dialects import dst, noc
 from tkc.dialects.base import ops_in
 from tkc.dialects.text import parse_ir
 from tkc.dialects.tile import kernel_of
-from tkc.placement import Thread
 
 
 class Log(Observer):

@@ -6,10 +6,10 @@ from collections import Counter
 
 from engine.interleavings import outcomes
 
-from tkc.backends.engine.proof import check_kernel
-from tkc.diagnostics import KernelError
+from tkc.backends.machine.engine.proof import check_kernel
+from tkc.base.diagnostics import KernelError
+from tkc.base.targets import TARGETS
 from tkc.dialects.text import parse_ir
-from tkc.targets import TARGETS
 
 RACES = re.compile("may still be|may not have landed|may land in|a race on|could fall")
 

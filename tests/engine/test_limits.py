@@ -2,8 +2,8 @@
 
 import pytest
 
-from tkc.backends.engine.limits import check_limits
-from tkc.diagnostics import KernelError
+from tkc.backends.machine.engine.limits import check_limits
+from tkc.base.diagnostics import KernelError
 from tkc.dialects.text import parse_ir
 from tkc.dialects.tile import kernel_of
 

@@ -3,8 +3,8 @@
 import pytest
 from engine.programs import changed_counts, deletions, matmul, matmul_text, refusal, swaps
 
-from tkc.backends.engine.checks.lockstep import Lockstep
-from tkc.backends.engine.checks.windows import Windows
+from tkc.backends.machine.checks.lockstep import Lockstep
+from tkc.backends.machine.checks.windows import Windows
 from tkc.dialects.text import parse_ir
 
 

@@ -5,17 +5,17 @@ import json
 import pytest
 from acceptance.launching import HOLE, HOLE_BYTES
 
-from tkc.backends.engine.limits import buffer_bytes, check_limits
-from tkc.backends.engine.memory import l1_map_of, map_l1
+from tkc.backends.machine.engine.limits import buffer_bytes, check_limits
+from tkc.backends.machine.engine.memory import l1_map_of, map_l1
 from tkc.backends.tensix.emit import emit
-from tkc.diagnostics import KernelError
+from tkc.base.diagnostics import KernelError
+from tkc.base.formats import DType
+from tkc.base.placement import Memory, Shards
+from tkc.base.targets import TARGETS
 from tkc.dialects.attributes import CountAttr
 from tkc.dialects.cb import buffers_of
 from tkc.dialects.records import Dim, Storage, Tensor
 from tkc.dialects.tile import kernel_of
-from tkc.formats import DType
-from tkc.placement import Memory, Shards
-from tkc.targets import TARGETS
 
 
 def test_a_temporary_takes_the_highest_hole_that_it_fits():

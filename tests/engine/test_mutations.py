@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 from engine.programs import changed_counts, deletions, matmul, must_keep_order, swaps
 
-from tkc.backends.engine.checks.coverage import Coverage
-from tkc.backends.engine.proof import prove_program
-from tkc.diagnostics import KernelError
+from tkc.backends.machine.checks.coverage import Coverage
+from tkc.backends.machine.engine.proof import prove_program
+from tkc.base.diagnostics import KernelError
 from tkc.dialects import noc
 from tkc.dialects.base import ops_in
 from tkc.dialects.text import print_ir
 from tkc.dialects.tile import kernel_of
-from tkc.driver import Options, compile_job, prepare, read_source
+from tkc.runtime.driver import Options, compile_job, prepare, read_source
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.tk"))
 SMALL = {

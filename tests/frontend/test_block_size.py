@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import tkc
-from tkc.cli import main
-from tkc.driver import Options, prepare
-from tkc.frontend import parse
+from tkc.frontends.tk import parse
+from tkc.runtime.driver import Options, prepare
+from tkc.tools.cli import main
 
 HEADING = "dim N\nkernel k(x: f32[N, N], v: f32[N], n: i32[N], s: f32) -> (y: f32[N, N]) {\n"
 LOOP = "for j in blocks(N)"

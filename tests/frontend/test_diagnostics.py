@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from tkc.diagnostics import KernelError
-from tkc.formats import Precision
-from tkc.frontend import bind_dims, elaborate, parse
+from tkc.base.diagnostics import KernelError
+from tkc.base.formats import Precision
+from tkc.frontends.tk import bind_dims, elaborate, parse
 
 AROUND_STATEMENTS = """dim M = 6, N = 10, L
 kernel k(x: bf16[M, N], v: f32[N], n: i32[N], s: f32) -> (y: bf16[M, N]) {{

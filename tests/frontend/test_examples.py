@@ -5,14 +5,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tkc.base.formats import DType, Precision
+from tkc.base.rounding import round_to
 from tkc.dialects import tile
 from tkc.dialects.base import label_of, span_of
 from tkc.dialects.text import parse_ir, print_ir
-from tkc.formats import DType, Precision
-from tkc.frontend import bind_dims, elaborate, parse, read_text
-from tkc.frontend.dims import shape_of
-from tkc.reference import evaluate
-from tkc.rounding import round_to
+from tkc.frontends.reference import evaluate
+from tkc.frontends.tk import bind_dims, elaborate, parse, read_text
+from tkc.frontends.tk.dims import shape_of
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from tkc.diagnostics import KernelError, Span
+from tkc.base.diagnostics import KernelError, Span
+from tkc.base.formats import Precision
 from tkc.dialects.text import print_ir, verify_ir
-from tkc.formats import Precision
-from tkc.frontend import bind_dims, elaborate, parse, read_text
+from tkc.frontends.tk import bind_dims, elaborate, parse, read_text
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SWIGLU = read_text(EXAMPLES / "swiglu.tk")

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 from tkc.backends.numpy.kernel import run
-from tkc.diagnostics import KernelError
+from tkc.base.diagnostics import KernelError
+from tkc.base.formats import DType, Precision
+from tkc.base.rounding import round_to
 from tkc.dialects import tile
 from tkc.dialects.base import label_of, ops_in
 from tkc.dialects.text import parse_ir, print_ir
-from tkc.formats import DType, Precision
-from tkc.frontend import bind_dims, elaborate, parse
-from tkc.frontend.dims import shape_of
-from tkc.reference import evaluate
-from tkc.rounding import round_to
+from tkc.frontends.reference import evaluate
+from tkc.frontends.tk import bind_dims, elaborate, parse
+from tkc.frontends.tk.dims import shape_of
 
 PRELUDE = """dim B = 4, M = 6, N = 10, L
 fn halves(a) { return a[..., :5], a[..., 5:] }

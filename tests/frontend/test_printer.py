@@ -7,12 +7,12 @@ import numpy as np
 from tkc.dialects import tile
 from tkc.dialects.base import ops_in
 from tkc.dialects.numbers import Number
-from tkc.frontend import as_written, parse
-from tkc.frontend.printer import kernel_source
-from tkc.fuzz.builder import Dice
-from tkc.fuzz.case import Case
-from tkc.fuzz.statements import random_kernel
-from tkc.reference import evaluate
+from tkc.frontends.reference import evaluate
+from tkc.frontends.tk import as_written, parse
+from tkc.frontends.tk.printer import kernel_source
+from tkc.tools.fuzz.builder import Dice
+from tkc.tools.fuzz.case import Case
+from tkc.tools.fuzz.statements import random_kernel
 
 
 def round_trip(seed):

@@ -7,9 +7,9 @@ from frontend.right_values import CASES, INPUTS, run, text_of
 from tkc.backends import numpy as numpy_backend
 from tkc.dialects import tile
 from tkc.dialects.base import ops_in
-from tkc.driver import Options, prepare
-from tkc.frontend import parse
-from tkc.reference import evaluate
+from tkc.frontends.reference import evaluate
+from tkc.frontends.tk import parse
+from tkc.runtime.driver import Options, prepare
 
 
 @pytest.mark.parametrize("backend", ["numpy", "sim"])

@@ -4,10 +4,10 @@ import contextlib
 import random
 import re
 
-from tkc.diagnostics import KernelError, Span
-from tkc.driver import Options, compile_job, prepare
-from tkc.frontend import parse
-from tkc.schedule import read_schedules
+from tkc.base.diagnostics import KernelError, Span
+from tkc.base.schedule import read_schedules
+from tkc.frontends.tk import parse
+from tkc.runtime.driver import Options, compile_job, prepare
 
 KERNEL = """dim M = 40, K = 40, N = 40
 kernel k(a: bf16[M, K], b: bf16[K, N]) -> (y: bf16[M, N]) { h = a @ b; y = h * h }

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tkc.cli import main
+from tkc.tools.cli import main
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

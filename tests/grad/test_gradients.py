@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tkc.base.formats import DType
 from tkc.dialects import tile
-from tkc.formats import DType
-from tkc.frontend import bind_dims, elaborate, parse
-from tkc.frontend.dims import shape_of
-from tkc.fuzz.builder import Dice
-from tkc.fuzz.case import Case
-from tkc.fuzz.gradients import slopes, wrong_gradients
-from tkc.fuzz.statements import random_kernel
-from tkc.grad import backward_source
+from tkc.frontends.grad import backward_source
+from tkc.frontends.tk import bind_dims, elaborate, parse
+from tkc.frontends.tk.dims import shape_of
+from tkc.tools.fuzz.builder import Dice
+from tkc.tools.fuzz.case import Case
+from tkc.tools.fuzz.gradients import slopes, wrong_gradients
+from tkc.tools.fuzz.statements import random_kernel
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -10,8 +10,8 @@ import pytest
 
 import tkc
 from tkc.backends.tensix import launch
-from tkc.cli import main
-from tkc.execution import device_options
+from tkc.runtime.execution import device_options
+from tkc.tools.cli import main
 
 ttnn = pytest.importorskip("ttnn")
 pytestmark = pytest.mark.metal
@@ -137,7 +137,11 @@ def test_a_warm_call_only_allocates_and_queues(source, monkeypatch):
             patch.setitem(sys.modules, "ttnn", Watched())
             for transfer in ("cpu", "to", "to_numpy", "__init__"):
                 patch.setattr(ttnn.Tensor, transfer, None)
-            for work in ("tkc.api.prepare", "tkc.driver.run_passes", "tkc.backends.tensix.device.emit"):
+            for work in (
+                "tkc.runtime.api.prepare",
+                "tkc.runtime.driver.run_passes",
+                "tkc.backends.tensix.device.emit",
+            ):
                 patch.setattr(work, None)
             y = scale(*second, alpha=3)
     finally:

@@ -5,8 +5,8 @@ import os
 import pytest
 from support.command import tkc
 
-from tkc.doctor import selftests, worker
-from tkc.driver import Options, prepare, read_source
+from tkc.runtime.driver import Options, prepare, read_source
+from tkc.tools.doctor import selftests, worker
 
 pytest.importorskip("ttnn")
 pytestmark = pytest.mark.metal
@@ -36,6 +36,6 @@ if MODE == "ttsim":
             return prepare(read_source(selftests.SOURCE), options)
 
         monkeypatch.setattr(worker, "job_of", small)
-        monkeypatch.setattr("tkc.profile.measure.NOT_A_CARD", {})
+        monkeypatch.setattr("tkc.runtime.measure.NOT_A_CARD", {})
         found = worker.answer(name)
         assert found["status"] == "ok" and found["measured_us"] > 0 and found["modelled_us"] > 0

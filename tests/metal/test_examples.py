@@ -19,8 +19,8 @@ from acceptance.streams import STREAMS
 
 from tkc.backends.tensix import launch
 from tkc.backends.tensix.emit import emit
-from tkc.execution import device_options
-from tkc.targets import TARGETS
+from tkc.base.targets import TARGETS
+from tkc.runtime.execution import device_options
 
 pytest.importorskip("ttnn")
 pytestmark = pytest.mark.metal

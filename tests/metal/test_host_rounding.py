@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from tkc.formats import DType
-from tkc.rounding import round_to
+from tkc.base.formats import DType
+from tkc.base.rounding import round_to
 
 pytestmark = pytest.mark.metal
 

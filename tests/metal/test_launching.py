@@ -8,7 +8,7 @@ from acceptance.launching import HOLE, RELAUNCHED
 import tkc
 from tkc.backends.tensix import launch
 from tkc.backends.tensix.emit import emit
-from tkc.execution import device_options
+from tkc.runtime.execution import device_options
 
 ttnn = pytest.importorskip("ttnn")
 pytestmark = pytest.mark.metal

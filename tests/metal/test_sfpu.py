@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from tkc.backends.tensix.device import default_device
+from tkc.base.formats import GREATEST_FLOAT, LEAST_NORMAL, DType
 from tkc.dialects.functions import FORMS, FUNCTIONS, REDUCERS
 from tkc.dialects.ranges import Range
-from tkc.formats import GREATEST_FLOAT, LEAST_NORMAL, DType
 
 ttnn = pytest.importorskip("ttnn")
 pytestmark = pytest.mark.metal

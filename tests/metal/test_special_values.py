@@ -6,7 +6,7 @@ import pytest
 from acceptance.special_values import SPECIAL
 
 from tkc.backends.tensix.device import DeviceKernel
-from tkc.execution import device_options
+from tkc.runtime.execution import device_options
 
 pytest.importorskip("ttnn")
 pytestmark = pytest.mark.metal

@@ -9,10 +9,10 @@ from tensix_ir import HOSTILE_NAMES, scaled_product
 from tkc.backends.tensix import launch
 from tkc.backends.tensix.device import DeviceKernel, default_device, storage_of, target_of
 from tkc.backends.tensix.emit import emit
-from tkc.diagnostics import KernelError
+from tkc.base.diagnostics import KernelError
+from tkc.base.formats import DType
+from tkc.base.placement import Memory, Shards
 from tkc.dialects.tile import kernel_of
-from tkc.formats import DType
-from tkc.placement import Memory, Shards
 
 ttnn = pytest.importorskip("ttnn")
 pytestmark = pytest.mark.metal

@@ -9,13 +9,13 @@ from support.command import tkc as command
 from train.stacks import EXAMPLES, default_schedules
 
 import tkc
-from tkc import reference
-from tkc.arrays import relative_error
 from tkc.backends.tensix import launch
-from tkc.driver import read_source
-from tkc.frontend import parse
-from tkc.grad import backward_source
-from tkc.train.devices import Card
+from tkc.frontends import reference
+from tkc.frontends.grad import backward_source
+from tkc.frontends.tk import parse
+from tkc.runtime.arrays import relative_error
+from tkc.runtime.driver import read_source
+from tkc.runtime.train.devices import Card
 
 ttnn = pytest.importorskip("ttnn")
 pytestmark = pytest.mark.metal

@@ -1,9 +1,9 @@
 """Looking at a case's plan."""
 
-from tkc.backends.timing.run import time_kernel
+from tkc.backends.machine.timing.run import time_kernel
+from tkc.base.schedule import Key, write_schedule
 from tkc.dialects.tile import kernel_of
 from tkc.passes.base import schedule_of
-from tkc.schedule import Key, write_schedule
 
 
 def schedule(case):

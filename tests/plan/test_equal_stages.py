@@ -9,9 +9,9 @@ from acceptance.launching import LAYERS, RELAUNCHED
 from plan.plans import schedule, statements, timing
 
 from tkc.backends import numpy as numpy_backend
+from tkc.backends.machine.timing.run import time_kernel
 from tkc.backends.sim import simulate
 from tkc.backends.tensix.emit import emit
-from tkc.backends.timing.run import time_kernel
 from tkc.dialects.text import parse_ir, print_ir
 from tkc.dialects.tile import kernel_of, launches_of, without_launches
 from tkc.passes.plan import trial

@@ -3,16 +3,16 @@
 import pytest
 from acceptance.case import example
 
+from tkc.base.placement import Thread
+from tkc.base.schedule import Choices
 from tkc.dialects import tile
 from tkc.dialects.base import ops_in
 from tkc.passes.base import schedule_of
-from tkc.passes.partition import partition
 from tkc.passes.pipeline import Plan
 from tkc.passes.plan.sizes import block_sizes
 from tkc.passes.plan.timeline import Await, Hand, Loop, Work, finish_time
 from tkc.passes.plan.trial import Trials
-from tkc.placement import Thread
-from tkc.schedule import Choices
+from tkc.passes.tensor.partition import partition
 
 READER, COMPUTE = Thread.READER, Thread.COMPUTE
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from acceptance.case import example
 
-from tkc.backends.timing.run import time_kernel
+from tkc.backends.machine.timing.run import time_kernel
 from tkc.dialects.tile import kernel_of
 from tkc.passes.base import schedule_of
 

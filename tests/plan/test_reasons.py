@@ -2,8 +2,8 @@
 
 from types import SimpleNamespace
 
+from tkc.base.schedule import Key, Kind
 from tkc.passes.plan.reasons import explain
-from tkc.schedule import Key, Kind
 
 BLOCK, DEPTH = Key("y", Kind.BLOCK, "M"), Key("y", Kind.DEPTH, "x")
 

@@ -3,8 +3,8 @@
 import pytest
 from acceptance.case import Case, example
 
-from tkc.diagnostics import KernelError, Span
-from tkc.schedule import Key, Kind, read_schedules, select_schedule, write_schedule
+from tkc.base.diagnostics import KernelError, Span
+from tkc.base.schedule import Key, Kind, read_schedules, select_schedule, write_schedule
 
 EVERY_STATEMENT = """schedule k version 1 {
     place a = dram, b = l1, c = shards 2x3 on 4x5

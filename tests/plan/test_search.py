@@ -8,9 +8,9 @@ from plan.plans import answer, schedule, statements, timing
 from support.command import tkc
 
 from tkc.backends.tensix.emit import emit
-from tkc.diagnostics import KernelError
-from tkc.placement import Memory
-from tkc.schedule import Kind
+from tkc.base.diagnostics import KernelError
+from tkc.base.placement import Memory
+from tkc.base.schedule import Kind
 
 MATMUL = example("matmul").sized(M=256, K=256, N=256).using(grid=(2, 2))
 SWIGLU = example("swiglu").sized(M=128, D=64, H=256).using(grid=(2, 2))

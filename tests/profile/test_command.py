@@ -8,7 +8,7 @@ import pytest
 from support.browser import open_page
 from support.command import tkc
 
-from tkc.profile.measure import NOT_A_CARD, seconds_per_launch
+from tkc.runtime.measure import NOT_A_CARD, seconds_per_launch
 
 SOURCE = """\
 kernel two(x: bf16[64, 64], w: bf16[64, 64]) -> (y: bf16[64, 64]) {

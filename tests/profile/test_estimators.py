@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tkc.backends.engine import Engine, Observer, RandomClock
-from tkc.backends.engine.instances import pages_moved
+from tkc.backends.machine.engine import Engine, Observer, RandomClock
+from tkc.backends.machine.engine.instances import pages_moved
+from tkc.base.targets import TARGETS
 from tkc.dialects import cb, noc
 from tkc.dialects.records import Role
 from tkc.dialects.tile import kernel_of
-from tkc.driver import Options, prepare
-from tkc.frontend import parse
-from tkc.profile import Mode, compile_unproved, profile_of
-from tkc.targets import TARGETS
+from tkc.frontends.tk import parse
+from tkc.runtime.driver import Options, prepare
+from tkc.tools.profile import Mode, compile_unproved, profile_of
 
 BODIES = (
     "y = x @ w",

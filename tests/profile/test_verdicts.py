@@ -4,14 +4,14 @@ from pathlib import Path
 
 import pytest
 
-from tkc.backends.timing.run import time_kernel, time_program
+from tkc.backends.machine.timing.run import time_kernel, time_program
 from tkc.dialects.tile import kernel_of
-from tkc.driver import Options, prepare
-from tkc.frontend import parse
-from tkc.profile import Cause, Mode, compile_unproved, profile_of
-from tkc.profile.activity import Doing
-from tkc.profile.census import Census
-from tkc.profile.usage import Usage
+from tkc.frontends.tk import parse
+from tkc.runtime.driver import Options, prepare
+from tkc.tools.profile import Cause, Mode, compile_unproved, profile_of
+from tkc.tools.profile.activity import Doing
+from tkc.tools.profile.roofline import Roofline
+from tkc.tools.profile.usage import Usage
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 HANDWRITTEN = "".join((EXAMPLES / f).read_text() for f in ("swiglu.tk", "schedules/swiglu_handwritten.tks"))
@@ -134,11 +134,11 @@ def test_a_stall_is_put_down_to_the_line_that_wants_the_data():
 
 def test_shortened_loops_leave_the_stalls_in_proportion():
     (program,) = kernel_of(handwritten(M=64, D=256, H=5120).module).programs
-    census, shares = Census(program), []
+    roofline, shares = Roofline(program), []
     for budget in (10**6, 1000):
         timing = time_program(program, trace=True, budget=budget)
         assert timing.extrapolated == (budget == 1000)
-        shares.append(dict(Usage(census, timing.cycles, timing.trace).stalls()))
+        shares.append(dict(Usage(roofline, timing.cycles, timing.trace).stalls()))
     # The three weights are equally large, and only the loop over two of them is much shortened.
     waits = [share for (_, activity), share in shares[1].items() if activity.doing is Doing.AWAIT_SENDER]
     whole = [share for (_, activity), share in shares[0].items() if activity.doing is Doing.AWAIT_SENDER]

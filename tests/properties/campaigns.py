@@ -1,7 +1,7 @@
 """The seeded runs that must pass, and must fail once a bug is planted."""
 
-from tkc.fuzz.runner import Campaign
-from tkc.fuzz.strategies import cases
+from tkc.tools.fuzz.runner import Campaign
+from tkc.tools.fuzz.strategies import cases
 
 
 def any_kernels(**settings):

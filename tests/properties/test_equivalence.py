@@ -5,15 +5,15 @@ import itertools
 import pytest
 from properties import campaigns
 
-from tkc.backends.engine import RandomClock
+from tkc.backends.machine.engine import RandomClock
 from tkc.backends.numpy.memory import Memory
 from tkc.dialects import cb
 from tkc.dialects.base import ops_in
-from tkc.fuzz import properties
-from tkc.fuzz.case import Case
-from tkc.fuzz.properties import Failure, check
 from tkc.passes.base import erase
-from tkc.passes.split_threads import SplitThreads
+from tkc.passes.device.split_threads import SplitThreads
+from tkc.tools.fuzz import properties
+from tkc.tools.fuzz.case import Case
+from tkc.tools.fuzz.properties import Failure, check
 
 DIFFERENCE = Case("kernel main(a: f32[40, 70], b: f32[70]) -> (y: f32[40, 70]) { y = a - b }\n")
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from tkc.formats import DType, Precision
-from tkc.fuzz.bounded import outside
-from tkc.fuzz.case import Case, Data
-from tkc.fuzz.oracle import expected
-from tkc.rounding import pack_to, round_to, truncate
+from tkc.base.formats import DType, Precision
+from tkc.base.rounding import pack_to, round_to, truncate
+from tkc.tools.fuzz.bounded import outside
+from tkc.tools.fuzz.case import Case, Data
+from tkc.tools.fuzz.oracle import expected
 
 
 def wanted_of(body, dtype, kind=Data.ORDINARY, **settings):

@@ -8,17 +8,18 @@ from functools import partial
 import pytest
 from properties import campaigns
 
-from tkc.cli import main
 from tkc.dialects import cb, noc
 from tkc.dialects.attributes import CountAttr, ExprAttr
 from tkc.dialects.base import ops_in
 from tkc.dialects.index import CORE_X, CORE_Y
-from tkc.fuzz.case import Case
-from tkc.fuzz.properties import Failure, check
-from tkc.fuzz.runner import Campaign
-from tkc.fuzz.strategies import cases
-from tkc.passes import batch_multicast, l1_accumulate, multicast
-from tkc.passes.double_buffer import DoubleBuffer
+from tkc.passes.block import l1_accumulate
+from tkc.passes.device import batch_multicast, multicast
+from tkc.passes.device.double_buffer import DoubleBuffer
+from tkc.tools.cli import main
+from tkc.tools.fuzz.case import Case
+from tkc.tools.fuzz.properties import Failure, check
+from tkc.tools.fuzz.runner import Campaign
+from tkc.tools.fuzz.strategies import cases
 
 
 def share_blocks_that_differ(patch):
@@ -85,8 +86,8 @@ def test_a_failure_shrinks_to_a_simple_case_that_has_it(monkeypatch):
         if " + " in case.text:
             raise Failure("sim", "the result is wrong")
 
-    monkeypatch.setattr("tkc.fuzz.runner.check", fail_on_a_sum)
-    monkeypatch.setattr("tkc.fuzz.strategies.fill_schedule", lambda *_: None)
+    monkeypatch.setattr("tkc.tools.fuzz.runner.check", fail_on_a_sum)
+    monkeypatch.setattr("tkc.tools.fuzz.strategies.fill_schedule", lambda *_: None)
     first, shrunk = (
         Campaign(examples=20, shrink_seconds=seconds).run(cases(product_every=1), seed=0).failures[0][0]
         for seconds in (0, 120)
@@ -98,7 +99,7 @@ def test_a_failure_shrinks_to_a_simple_case_that_has_it(monkeypatch):
 def test_the_command_writes_a_file_whose_commands_reproduce_the_failure(monkeypatch, tmp_path, capsys):
     with monkeypatch.context() as planted:
         drop_the_last_term(planted.setattr)
-        planted.setattr("tkc.fuzz.strategies.cases", partial(cases, product_every=1))
+        planted.setattr("tkc.tools.fuzz.strategies.cases", partial(cases, product_every=1))
         assert (
             main(["fuzz", "--examples", "3", "--seed", "1", "--keep-going", "-o", str(tmp_path), "--json"])
             == 1

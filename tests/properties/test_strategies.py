@@ -5,11 +5,11 @@ import re
 
 import pytest
 
-from tkc.formats import DType
-from tkc.frontend.builtins import BUILTINS
-from tkc.fuzz.builder import Dice
-from tkc.fuzz.case import Case
-from tkc.fuzz.statements import random_kernel
+from tkc.base.formats import DType
+from tkc.frontends.tk.builtins import BUILTINS
+from tkc.tools.fuzz.builder import Dice
+from tkc.tools.fuzz.case import Case
+from tkc.tools.fuzz.statements import random_kernel
 
 TEXTS = [random_kernel(Dice(random.Random(seed).randrange)) for seed in range(1000)]
 

@@ -6,20 +6,20 @@ from pathlib import Path
 import pytest
 
 from tkc.backends.sim import simulate
+from tkc.base.formats import Precision
+from tkc.base.placement import Layout
+from tkc.base.schedule import Choices, Key, Kind, Schedule
 from tkc.dialects.base import ops_in
 from tkc.dialects.noc import GatherOp
 from tkc.dialects.tile import MapOp, kernel_of
-from tkc.driver import compile_job
-from tkc.formats import Precision
-from tkc.fuzz.case import Case
-from tkc.fuzz.properties import check
 from tkc.passes.plan.cuts import cuts_for_length, natural_cuts
 from tkc.passes.plan.trial import Trials
-from tkc.passes.simplify_loops import SimplifyLoops
-from tkc.passes.staging import cut_where_forced
-from tkc.passes.tile import tile_stage
-from tkc.placement import Layout
-from tkc.schedule import Choices, Key, Kind, Schedule
+from tkc.passes.tensor.simplify_loops import SimplifyLoops
+from tkc.passes.tensor.staging import cut_where_forced
+from tkc.passes.tiling import tile_stage
+from tkc.runtime.driver import compile_job
+from tkc.tools.fuzz.case import Case
+from tkc.tools.fuzz.properties import check
 
 _, *PARTS = re.split(r"^## (.+)\n", Path(__file__).with_name("kernels.txt").read_text(), flags=re.MULTILINE)
 

@@ -6,9 +6,9 @@ import pytest
 from acceptance.case import Case, example
 from acceptance.row_major import ROW_MAJOR
 
-from tkc.backends.engine.proof import check_kernel
-from tkc.backends.timing.run import time_kernel
-from tkc.diagnostics import KernelError
+from tkc.backends.machine.engine.proof import check_kernel
+from tkc.backends.machine.timing.run import time_kernel
+from tkc.base.diagnostics import KernelError
 from tkc.dialects import noc
 from tkc.dialects.base import ops_in
 from tkc.dialects.text import parse_ir, print_ir

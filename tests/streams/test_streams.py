@@ -9,19 +9,19 @@ from acceptance.case import EXAMPLES, Case, example
 from acceptance.streams import IN_PLACE, STREAMS, WHOLE
 from engine.programs import deletions
 
-from tkc.backends.engine.proof import check_kernel
+from tkc.backends.machine.engine.proof import check_kernel
+from tkc.backends.machine.timing.run import time_kernel
 from tkc.backends.sim import simulate
 from tkc.backends.tensix.emit import emit
-from tkc.backends.timing.run import time_kernel
-from tkc.cli import main
-from tkc.diagnostics import KernelError, Span
+from tkc.base.diagnostics import KernelError, Span
+from tkc.base.placement import STREAM
+from tkc.base.schedule import Key, Kind, read_schedules, select_schedule, write_schedule
 from tkc.dialects import cb, noc, semaphore
 from tkc.dialects.base import ops_in
 from tkc.dialects.text import parse_ir, print_ir
 from tkc.dialects.tile import kernel_of
 from tkc.passes.base import schedule_of
-from tkc.placement import STREAM
-from tkc.schedule import Key, Kind, read_schedules, select_schedule, write_schedule
+from tkc.tools.cli import main
 
 PIPELINE = example("pipeline").sized(N=8192).using(grid=(2, 2))
 UNEVEN = STREAMS["a ragged stream from 2 cores to 3, through one slot"]

@@ -5,7 +5,7 @@ from contextlib import redirect_stderr, redirect_stdout
 from io import StringIO
 from typing import NamedTuple
 
-from tkc.cli import main
+from tkc.tools.cli import main
 
 
 class Result(NamedTuple):

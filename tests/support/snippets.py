@@ -24,10 +24,10 @@ from importlib.util import find_spec
 from io import StringIO
 from pathlib import Path
 
-from tkc.cli import main
-from tkc.driver import Options, prepare
-from tkc.frontend import parse
-from tkc.schedule import read_schedules
+from tkc.base.schedule import read_schedules
+from tkc.frontends.tk import parse
+from tkc.runtime.driver import Options, prepare
+from tkc.tools.cli import main
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -3,12 +3,12 @@ from itertools import product
 import pytest
 from peers import eltwise, matmul
 
-from tkc.backends.timing.run import time_kernel
-from tkc.backends.timing.wall import fpu_cycles_of, sustained_gap_cycles
+from tkc.backends.machine.timing.run import time_kernel
+from tkc.backends.machine.timing.wall import fpu_cycles_of, sustained_gap_cycles
+from tkc.base.formats import DType, Fidelity
+from tkc.base.targets import TARGETS
 from tkc.dialects.dst.rates import matmul_cycles
 from tkc.dialects.records import Shape
-from tkc.formats import DType, Fidelity
-from tkc.targets import TARGETS
 
 N150 = TARGETS["n150"]
 SUBBLOCKS = [Shape(rows, cols) for rows, cols in product(range(1, 9), repeat=2) if rows * cols <= 8]

@@ -3,16 +3,16 @@ from itertools import pairwise
 
 import pytest
 
-from tkc.backends.timing import routes
-from tkc.backends.timing.network import Network
-from tkc.backends.timing.transfer_time import (
+from tkc.backends.machine.timing import routes
+from tkc.backends.machine.timing.network import Network
+from tkc.backends.machine.timing.transfer_time import (
     Flow,
     interleaved,
     multicast_cycles,
     steady_cycles,
     transfer_cycles,
 )
-from tkc.targets import TARGETS
+from tkc.base.targets import TARGETS
 
 N150 = TARGETS["n150"]
 PAGE = 2048

@@ -5,15 +5,15 @@ import pytest
 from peers import matmul, swiglu
 from peers.plan import as_written
 
-from tkc.backends.engine.instances import locate, tile_runs_of
-from tkc.backends.engine.proof import check_kernel
+from tkc.backends.machine.engine.instances import locate, tile_runs_of
+from tkc.backends.machine.engine.proof import check_kernel
+from tkc.backends.machine.timing.run import time_kernel
 from tkc.backends.sim import simulate
-from tkc.backends.timing.run import time_kernel
+from tkc.base.formats import DType, Fidelity
+from tkc.base.rounding import round_to
 from tkc.dialects import noc
 from tkc.dialects.base import ops_in
 from tkc.dialects.tile import kernel_of
-from tkc.formats import DType, Fidelity
-from tkc.rounding import round_to
 
 PROBLEM = matmul.Problem("n150", (3, 2), 128, 384, 192, DType.BF16, Fidelity.HIFI4)
 CONFIG = matmul.Config(per_core=(2, 2), block=(2, 2), depth=2, subblock=(1, 2))

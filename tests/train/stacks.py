@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import tkc
-from tkc import driver, reference
-from tkc.frontend import parse
-from tkc.grad import backward_source
+from tkc.frontends import reference
+from tkc.frontends.grad import backward_source
+from tkc.frontends.tk import parse
+from tkc.runtime import driver
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 LAYERS = {

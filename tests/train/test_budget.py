@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from tkc.residency import Infeasible
-from tkc.train.budget import fit, keep_all
-from tkc.train.estimate import COPY_US, Link, layer_times, peak_of, time_of
-from tkc.train.step import Choice, Launch, Layer, LayerPlan, Model, Phase, Step, Tensor, Use, Variant
+from tkc.base.residency import Infeasible
+from tkc.runtime.train.budget import fit, keep_all
+from tkc.runtime.train.estimate import COPY_US, Link, layer_times, peak_of, time_of
+from tkc.runtime.train.step import Choice, Launch, Layer, LayerPlan, Model, Phase, Step, Tensor, Use, Variant
 
 GIB = 2**30
 LINK = Link(1.0, 1.0)

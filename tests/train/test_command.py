@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tkc.cli import main
+from tkc.tools.cli import main
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

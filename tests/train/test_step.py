@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 from train.stacks import LAYERS, Stacks, weights_for
 
 import tkc
-from tkc import reference
-from tkc.arrays import relative_error
-from tkc.driver import Options, read_source
-from tkc.frontend import parse
-from tkc.grad import backward_source
-from tkc.train import devices
-from tkc.train.layers import Definition, assemble
-from tkc.train.step import LayerPlan
+from tkc.frontends import reference
+from tkc.frontends.grad import backward_source
+from tkc.frontends.tk import parse
+from tkc.runtime.arrays import relative_error
+from tkc.runtime.driver import Options, read_source
+from tkc.runtime.train import devices
+from tkc.runtime.train.layers import Definition, assemble
+from tkc.runtime.train.step import LayerPlan
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

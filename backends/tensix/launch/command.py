@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tkc.backends.tensix.launch.devices import LaunchError, reason_of
 from tkc.backends.tensix.launch.launcher import Launcher, check_names
-from tkc.replacing import names_a_file_twice, replace_file, why_unwritable
+from tkc.base.replacing import names_a_file_twice, replace_file, why_unwritable
 
 _OWN_SUFFIXES = ".cpp", ".h", ".hpp", ".json", ".py", ".sha256"
 

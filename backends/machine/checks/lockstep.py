@@ -1,0 +1,94 @@
+"""The checker's clock, which leaves out the iterations of long loops that can show nothing new.
+
+Threads stop after each iteration until all is quiet. Once two periods in a row have brought the machine back
+to the same state, every further like period would do what the second did.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+from xdsl.ir import Operation
+
+from tkc.backends.machine.checks.periods import LONGEST_PERIOD, Periods
+from tkc.backends.machine.checks.signals import SignalRules
+from tkc.backends.machine.engine.code import Repeat
+from tkc.backends.machine.engine.runtime import Clock, Machine, Worker
+from tkc.dialects.tile import ForOp
+
+Paused = Sequence[tuple[Worker, Repeat]]
+
+
+class _Cut(NamedTuple):
+    """The machine at rest."""
+
+    counters: list[int]  # of the loops that are about to go on
+    signals: list[int]  # the value of each semaphore
+    state: Hashable  # all the rest, without running totals
+
+
+def _repeat(worker: Worker) -> Repeat:
+    step = worker.code[worker.next - 1]
+    assert isinstance(step, Repeat)
+    return step
+
+
+class Lockstep(Clock):
+    def __init__(
+        self, summary: Callable[[], Hashable], signals: SignalRules, must_run: Callable[[Operation], bool]
+    ) -> None:
+        self._summary, self._signals, self._must_run = summary, signals, must_run
+        self._periods: dict[ForOp, Periods] = {}
+        self._cuts: dict[int, list[_Cut]] = {}  # by depth of loop, since an outer loop last went on
+
+    def pauses(self, loop: ForOp) -> bool:
+        if loop not in self._periods:
+            self._periods[loop] = Periods(loop)
+        return self._periods[loop].has_repeats and not any(map(self._must_run, loop.walk()))
+
+    def idle(self, machine: Machine) -> None:
+        depth = max(len(worker.loop_ends) for worker in machine.paused)
+        going = [(worker, _repeat(worker)) for worker in machine.paused if len(worker.loop_ends) == depth]
+        going.sort(key=lambda pair: pair[0].number)
+        machine.paused = [worker for worker in machine.paused if len(worker.loop_ends) < depth]
+        self._cuts = {level: cuts for level, cuts in self._cuts.items() if level <= depth}
+        cuts = self._cuts.setdefault(depth, [])
+        if any(worker.variables[repeat.variable] + 1 == worker.loop_ends[-1] for worker, repeat in going):
+            cuts.clear()
+        else:
+            cuts.append(self._cut(machine, going))
+            del cuts[: -2 * LONGEST_PERIOD - 1]
+            if any(self._skip(going, cuts[-1 - 2 * gap :: gap]) for gap in range(1, (len(cuts) + 1) // 2)):
+                cuts.clear()
+        for worker, repeat in going:
+            repeat.advance(worker)
+            machine.resume(worker)
+
+    def _cut(self, machine: Machine, going: Paused) -> _Cut:
+        hidden = {worker: {repeat.variable: -1} for worker, repeat in going}
+        places = [(each.next, *(each.variables | hidden.get(each, {})).values()) for each in machine.workers]
+        counters = [worker.variables[repeat.variable] for worker, repeat in going]
+        return _Cut(counters, self._signals.values(), (tuple(places), self._summary()))
+
+    def _skip(self, going: Paused, cuts: Sequence[_Cut]) -> bool:
+        """If three cuts bound two like periods, moves every thread on by as many more as there are."""
+        first, second, third = cuts
+        if not first.state == second.state == third.state:
+            return False
+        strides: list[int] = []
+        room: list[int] = []
+        counters = zip(first.counters, second.counters, third.counters, strict=True)
+        for (worker, repeat), (start, middle, last) in zip(going, counters, strict=True):
+            stride = last - middle
+            if stride <= 0 or stride != middle - start:
+                return False
+            end = min(self._periods[repeat.loop].repeats_until(start + 1, stride), worker.loop_ends[-1])
+            strides.append(stride)
+            room.append((end - 1 - last) // stride)
+        if (periods := min(room)) <= 0:
+            return False
+        for (worker, repeat), stride in zip(going, strides, strict=True):
+            worker.variables[repeat.variable] += periods * stride
+        self._signals.add([periods * (b - a) for a, b in zip(second.signals, third.signals, strict=True)])
+        return True

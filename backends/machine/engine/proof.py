@@ -1,0 +1,61 @@
+"""The checker: proves that a kernel's programs fit the chip, and neither hang nor race.
+
+docs/checker.md says what is proved, and why one run is enough.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from xdsl.dialects.builtin import ModuleOp
+
+from tkc.backends.machine.checks.buffers import BufferRules
+from tkc.backends.machine.checks.coverage import Contest, Coverage
+from tkc.backends.machine.checks.form import check_form
+from tkc.backends.machine.checks.launches import check_launches
+from tkc.backends.machine.checks.lockstep import Lockstep
+from tkc.backends.machine.checks.order import History
+from tkc.backends.machine.checks.races import TensorRules
+from tkc.backends.machine.checks.setup import SetupRules
+from tkc.backends.machine.checks.signals import SignalRules
+from tkc.backends.machine.checks.transfers import TransferRules
+from tkc.backends.machine.engine.engine import Engine
+from tkc.backends.machine.engine.limits import check_limits
+from tkc.dialects.tile import KernelOp, ProgramOp, kernel_of, launches_of
+
+
+def check_kernel(module: ModuleOp) -> None:
+    """Raises KernelError at the first fault in a verified module."""
+    kernel = kernel_of(module)
+    check_form(kernel)
+    check_launches(kernel)
+    check_limits(kernel)
+    prove_programs(kernel)
+
+
+def prove_programs(kernel: KernelOp, inits: bool = True) -> None:
+    """Without `inits`, for IR from before `insert-inits`, the compute engines' set-up is not checked."""
+    coverage = Coverage(kernel)
+    for launch in launches_of(kernel):
+        if launch.op is launch.program:
+            prove_program(launch.program, coverage.add(launch.program), inits)
+        elif not coverage.repeat(launch):
+            kernel.body.block.add_op(program := launch.written_out())
+            try:
+                prove_program(program, coverage.add(program), inits)
+            finally:
+                program.detach()
+    coverage.finish()
+
+
+def prove_program(program: ProgramOp, contests: Mapping[str, Contest], inits: bool = True) -> None:
+    """The part of the proof that runs the program."""
+    workers = len(program.cores) * (len(program.threads) if program.threaded else 1)
+    histories = [History(number, workers) for number in range(workers)]
+    transfers = TransferRules(histories)
+    signals = SignalRules(histories, transfers)
+    rules = transfers, BufferRules(histories, transfers), signals
+    rules += (SetupRules(),) if inits else ()
+    tensors = TensorRules(contests, transfers)
+    clock = Lockstep(lambda: tuple(each.summary() for each in rules), signals, must_run=tensors.follows)
+    Engine(program, clock, [*rules, tensors]).run()

@@ -1,0 +1,79 @@
+"""What the compute thread's work costs, in closed form.
+
+Each step gives its own cycles. The packer empties one half of DST while the next subblock fills the other.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tkc.base.formats import TILE
+from tkc.dialects import dst
+from tkc.dialects.base import enclosing
+from tkc.dialects.dst.rates import Rates
+from tkc.dialects.dst.routines import MASK_CYCLES
+from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition
+from tkc.dialects.records import Shape
+from tkc.dialects.tile import ProgramOp
+
+
+class ComputeCost(NamedTuple):
+    """The cycles of one `dst.compute`."""
+
+    subblocks: int
+    math: float  # for each subblock, from taking DST to handing it to the packer
+    pack: float  # for each subblock
+
+    @property
+    def busy(self) -> float:
+        """Its share of a long run of such ops."""
+        return self.subblocks * max(self.math, self.pack)
+
+    @property
+    def latency(self) -> float:
+        """From its start on an idle core to the end of its last pack."""
+        return self.busy + min(self.math, self.pack)
+
+    def ends(self, start: float, packer_free: float) -> tuple[float, float]:
+        """When the math thread may go on, and when the last pack ends."""
+        packed = max(start + self.latency, packer_free + self.subblocks * self.pack)
+        # The last subblock gets its half of DST once all but one of those before it are packed.
+        return max(
+            start + self.subblocks * self.math, packed - self.pack - max(0, self.pack - self.math)
+        ), packed
+
+
+def padded_tiles(shape: Shape, keep: Iterable[Condition], variables: Mapping[str, int]) -> int:
+    """The tiles of a block in which some element fails a condition. Conditions are upper limits."""
+    rows, cols = np.indices(shape)
+    whole = np.ones(shape, np.bool_)
+    for condition in keep:
+        corner = {lane: (TILE - 1) * ((condition.lhs.stride(lane) or 0) > 0) for lane in (ROW, COL)}
+        whole &= condition.evaluate({**variables, TILE_ROW: rows, TILE_COL: cols, **corner})
+    return shape.tiles - int(whole.sum())
+
+
+def compute_cycles(op: dst.ComputeOp, *, accumulating: bool = False, masked_tiles: int = 0) -> ComputeCost:
+    """The cost of an op in a program. `masked_tiles` is the `padded_tiles` of all its masks together."""
+    rates = Rates(enclosing(op, ProgramOp)[0], accumulating)
+    subblocks, constants = op.visits, rates.target.compute
+    steps = [step.cycles(rates) for step in op.steps]
+    settings = [_sets_up_packer(each) for each in op.body.ops if isinstance(each, dst.StateOp)]
+    math = sum(step.math for step in steps) + settings.count(False) * constants.init_cycles
+    math += constants.subblock_cycles + masked_tiles * MASK_CYCLES / max(1, subblocks)
+    pack = sum(step.pack for step in steps) + settings.count(True) * constants.init_cycles
+    return ComputeCost(subblocks, math, pack)
+
+
+def products_cycles(step: dst.MatmulOp) -> float:
+    """One subblock of a product in a program."""
+    return step.cycles(Rates(enclosing(step, ProgramOp)[0])).fpu
+
+
+def _sets_up_packer(op: dst.StateOp) -> bool:
+    """tt-metal compiles these calls for the pack thread alone."""
+    is_format = isinstance(op, dst.FormatOp) and op.unit.data == "pack"
+    return is_format or isinstance(op, dst.AccumulateOp | dst.OverwriteOp)

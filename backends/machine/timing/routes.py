@@ -1,0 +1,108 @@
+"""Where cores and banks sit on the torus, and which links a packet crosses."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+from tkc.base.targets import Position, Target
+
+Core = tuple[int, int]
+"""A worker's logical (x, y)."""
+
+Endpoint = int | Core
+"""A DRAM bank's number, or a core's L1."""
+
+Rect = tuple[int, int, int, int]
+"""The cores from (x0, y0) to (x1, y1), inclusive."""
+
+NOCS = (0, 1)
+_X, _Y = 0, 1
+
+
+class Link(NamedTuple):
+    """The one-way wire between two neighbouring routers."""
+
+    noc: int
+    source: Position
+    destination: Position
+
+
+class Tree(NamedTuple):
+    """The way that a multicast takes."""
+
+    links: list[Link]
+    depth: int  # hops along its longest branch
+
+
+def position(target: Target, endpoint: Endpoint, noc: int = 0) -> Position:
+    """The router of a core or a bank. A bank may have a different one on each NoC."""
+    if isinstance(endpoint, int):
+        return target.noc.bank_positions[noc][endpoint]
+    x, y = endpoint
+    return target.noc.worker_columns[x], target.noc.worker_rows[y]
+
+
+def route(target: Target, noc: int, source: Position, destination: Position) -> list[Link]:
+    """NoC0 goes right and then down; NoC1 goes up and then left."""
+    first, second = (_X, _Y) if noc == 0 else (_Y, _X)
+    corner = (destination[_X], source[_Y]) if noc == 0 else (source[_X], destination[_Y])
+    return _leg(target, noc, source, corner, first) + _leg(target, noc, corner, destination, second)
+
+
+def hops(target: Target, noc: int, source: Position, destination: Position) -> int:
+    """The length of a route."""
+    return sum(_distance(target, noc, source, destination, axis) for axis in (_X, _Y))
+
+
+def round_trip_hops(target: Target, here: Position, there: Position) -> int:
+    """A reply uses the same one-way rings, so a round trip circles each axis that it moves along."""
+    return sum(target.noc.torus[axis] for axis in (_X, _Y) if here[axis] != there[axis])
+
+
+def multicast_tree(target: Target, noc: int, sender: Core, rect: Rect) -> Tree:
+    """Along the sender's row to the rectangle's first column, along that column, then along each row."""
+    source = position(target, sender)
+    low, high = position(target, rect[:2]), position(target, rect[2:])
+    start, end = (low, high) if noc == 0 else (high, low)
+    corner = (start[_X], source[_Y])
+    links = _leg(target, noc, source, corner, _X)
+    links += _leg(target, noc, corner, start, _Y)
+    links += _leg(target, noc, start, end, _Y)
+    for y in range(low[_Y], high[_Y] + 1):
+        links += _leg(target, noc, (start[_X], y), end, _X)
+    depth = hops(target, noc, source, start) + hops(target, noc, start, end)
+    return Tree(list(dict.fromkeys(links)), depth)
+
+
+def all_links(target: Target) -> list[Link]:
+    """Each router has one link out along each axis, on each NoC."""
+    return [
+        Link(noc, router, _moved(target, noc, router, axis, 1))
+        for noc in NOCS
+        for router in routers(target)
+        for axis in (_X, _Y)
+    ]
+
+
+def routers(target: Target) -> list[Position]:
+    width, height = target.noc.torus
+    return [(x, y) for y in range(height) for x in range(width)]
+
+
+def _leg(target: Target, noc: int, source: Position, towards: Position, axis: int) -> list[Link]:
+    """The links from `source` along one axis, until level with `towards`."""
+    length = _distance(target, noc, source, towards, axis)
+    stops = [_moved(target, noc, source, axis, steps) for steps in range(length + 1)]
+    return [Link(noc, here, there) for here, there in pairwise(stops)]
+
+
+def _distance(target: Target, noc: int, source: Position, destination: Position, axis: int) -> int:
+    return _heading(noc) * (destination[axis] - source[axis]) % target.noc.torus[axis]
+
+
+def _moved(target: Target, noc: int, router: Position, axis: int, steps: int) -> Position:
+    moved = (router[axis] + _heading(noc) * steps) % target.noc.torus[axis]
+    return (moved, router[_Y]) if axis == _X else (router[_X], moved)
+
+
+def _heading(noc: int) -> int:
+    return 1 if noc == 0 else -1

@@ -1,0 +1,1 @@
+"""Passes on blocks, down to the one that gives them buffers."""

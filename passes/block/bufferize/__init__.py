@@ -1,0 +1,148 @@
+"""`bufferize`: blocks become circular buffers, reads and writes become transfers, groups become DST steps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from tkc.base.placement import Thread
+from tkc.dialects import cb, noc, tile
+from tkc.dialects.base import Op, block_of, ops_in
+from tkc.dialects.index import TILE_COL, TILE_ROW, Expr
+from tkc.dialects.records import Access, Shape
+from tkc.dialects.tile.blocks import WHOLE_TILE
+from tkc.passes.base import ProgramPass, erase, inherit
+from tkc.passes.block.bufferize.borders import Border, borders
+from tkc.passes.block.bufferize.buffers import Buffers
+from tkc.passes.block.bufferize.groups import lower_group
+from tkc.passes.block.bufferize.rows import add_row_scratch
+
+
+@dataclass(frozen=True)
+class Bufferize(ProgramPass):
+    """The result is right but slow: each buffer holds one block, and each core reads all for itself."""
+
+    name = "bufferize"
+
+    def rewrite(self, program: tile.ProgramOp) -> None:
+        if cb.buffers_of(program):
+            return
+        lowering = _Lowering(program)
+        ops = lowering.block(program.body.block)
+        for op in reversed(list(program.body.ops)):
+            erase(op)
+        program.body.block.add_ops([*lowering.buffers.declarations.values(), *ops])
+        add_row_scratch(program)
+        for thread in dict.fromkeys(map(tile.thread_of, ops_in(program, noc.WriteOp))):
+            finish_with(program, thread, noc.WriteBarrierOp())
+
+
+def finish_with(program: tile.ProgramOp, thread: Thread, barrier: noc.BarrierOp) -> None:
+    """Make a thread pass a barrier before it returns, unless it already does."""
+    for op in reversed(list(program.body.ops)):
+        if not isinstance(op, tile.ThreadOp) or not isinstance(op.body.block.first_op, noc.BarrierOp):
+            break
+        if op.thread.data is thread and isinstance(op.body.block.first_op, type(barrier)):
+            return
+    program.body.block.add_op(tile.ThreadOp(thread, [barrier]).at(program))
+
+
+class _Lowering:
+    def __init__(self, program: tile.ProgramOp) -> None:
+        self.buffers = Buffers(program)
+        self.slots = program.dst_slots
+        self.tensors = tile.kernel_of(program).tensors
+
+    def block(self, block: Block) -> list[Operation]:
+        waits, pops = self.buffers.waits, self.buffers.pops
+        return [new for op in block.ops for new in (*waits.get(op, ()), *self.lower(op), *pops.get(op, ()))]
+
+    def lower(self, op: Operation) -> list[Operation]:
+        match op:
+            case tile.ForOp():
+                loop = tile.ForOp(op.variable.data, op.count.data, tile.region(self.block(op.body.block)))
+                return self.producing(op, [inherit(loop, op)], list(op.summed))
+            case tile.GroupOp():
+                adds_if = [self.buffers.homes[value].adds_if for value in op.outputs]
+                steps = lower_group(op, self.buffers.window, adds_if, self.slots)
+                return self.producing(
+                    op, steps, [n for n, condition in enumerate(adds_if) if condition is None]
+                )
+            case tile.ReadOp():
+                return [self.on(op.route.data.mover, op, self.producing(op, self.read(op), [0]))]
+            case tile.ReadElementsOp():
+                gathering = self.consuming(op.lookups, self.producing(op, [self.gather(op)], [0]))
+                return [self.on(op.route.data.mover, op, gathering)]
+            case tile.WriteOp():
+                shape, to = block_of(op.value).shape, op.destination.data
+                write = noc.WriteOp(shape, self.buffers.window(op.value), to, self.is_clipped(op, to, shape))
+                return [self.on(op.route.data.mover, op, self.consuming([op.value], [write, noc.FlushOp()]))]
+            case _:
+                assert isinstance(op, tile.PickOp | tile.YieldOp), (
+                    f"`assign-dst` should have grouped {op.name}"
+                )
+                return []
+
+    def read(self, op: tile.ReadOp) -> list[Operation]:
+        shape, source, window = block_of(op.result).shape, op.source.data, self.buffers.window(op.result)
+        if op.within is None:
+            reads = [noc.ReadOp(shape, source, window, self.is_clipped(op, source, shape), op.route.data)]
+        else:
+            parts = borders(shape, op.within.data, block_of(op.result).dtype)
+            reads = [self.read_border(op, window, border) for border in parts]
+        zeroing = [] if op.keep is None else [cb.ZeroPaddingOp(window, shape, op.keep.data)]
+        return [*reads, noc.ReadBarrierOp(), *zeroing]
+
+    def read_border(self, op: tile.ReadOp, window: Access, border: Border) -> noc.ReadOp:
+        rows, cols = border.shape
+        place = {
+            TILE_ROW: Expr.of(TILE_ROW if rows > 1 else 0) + border.first_row,
+            TILE_COL: Expr.of(TILE_COL if cols > 1 else 0) + border.first_col,
+        }
+        source, window = (
+            Access(access.symbol, tuple(expr.substitute(place) for expr in access.index))
+            for access in (op.source.data, window)
+        )
+        clipped = self.is_clipped(op, source, border.shape)
+        return noc.ReadOp(border.shape, source, window, clipped, None, border.pieces, border.piece_bytes)
+
+    def gather(self, op: tile.ReadElementsOp) -> noc.GatherOp:
+        buffers = self.buffers
+        return noc.GatherOp(
+            block_of(op.result).shape,
+            op.source.data,
+            buffers.window(op.result),
+            buffers.scratch(op) if op.table is None else Access(buffers.homes[op.table].buffer, (Expr(),)),
+            [buffers.window(value) for value in op.lookups],
+            () if op.sizes is None else op.sizes.data,
+            op.by_row is not None,
+            WHOLE_TILE if op.lanes is None else op.lanes.data,
+        )
+
+    def is_clipped(self, op: Operation, access: Access, shape: Shape) -> bool:
+        ranges = tile.ranges_at(op) | {TILE_ROW: (0, shape.rows - 1), TILE_COL: (0, shape.cols - 1)}
+        bounds = (expr.bounds(ranges) for expr in access.index)
+        grid = self.tensors[access.symbol].storage.tile_grid
+        return any(low < 0 or high >= size for (low, high), size in zip(bounds, grid, strict=True))
+
+    def on(self, thread: Thread, origin: Operation, ops: list[Operation]) -> Operation:
+        for op in ops:
+            assert isinstance(op, Op)
+            op.at(origin)
+        return inherit(tile.ThreadOp(thread, ops), origin)
+
+    def producing(self, op: Operation, ops: list[Operation], results: list[int]) -> list[Operation]:
+        sizes = [
+            (self.buffers.homes[op.results[n]].buffer, block_of(op.results[n]).shape.tiles) for n in results
+        ]
+        return [
+            *(cb.ReserveOp(*size).at(op) for size in sizes),
+            *ops,
+            *(cb.PushOp(*size).at(op) for size in sizes),
+        ]
+
+    def consuming(self, values: Sequence[SSAValue], ops: list[Operation]) -> list[Operation]:
+        sizes = [(self.buffers.homes[value].buffer, block_of(value).shape.tiles) for value in values]
+        return [*(cb.WaitOp(*size) for size in sizes), *ops, *(cb.PopOp(*size) for size in sizes)]

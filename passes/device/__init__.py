@@ -1,0 +1,1 @@
+"""Passes on buffers, transfers and threads."""

@@ -1,0 +1,77 @@
+"""`choose-forms`: the cheapest way to compute each op that no result can tell from the best."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import UnitAttr
+
+from tkc.dialects import tile
+from tkc.dialects.attributes import CountsAttr, WordAttr
+from tkc.dialects.base import Op, label_of, ops_in
+from tkc.dialects.forms import FINE_ERROR, Form, Function
+from tkc.dialects.functions import FORMS
+from tkc.passes.base import ORDINARY, KernelPass, remark, remove_dead_values
+from tkc.passes.tensor.forms.facts import Facts, facts_of
+from tkc.passes.tensor.forms.needs import Need, Needs, is_nan_hidden
+from tkc.passes.tensor.forms.quotients import must_round_correctly, rewrite_quotients
+
+
+@dataclass(frozen=True)
+class ChooseForms(KernelPass):
+    """Ranges go forwards through the kernel, and what its results can show goes backwards.
+
+    A function is then coarse if only bf16 sees it, and skips its test for NaN if it can have none. A division
+    becomes a product with a reciprocal. A product's 32-bit operands are cut into pieces, or go to the SFPU.
+    A value that need not keep a NaN is marked `ordinary`, and the packer may then round it.
+    """
+
+    name = "choose-forms"
+
+    def rewrite(self, kernel: tile.KernelOp) -> None:
+        facts = facts_of(kernel)
+        rewrite_quotients(kernel, facts, Needs(kernel, facts))
+        remove_dead_values(kernel)
+        facts = facts_of(kernel)
+        needs = Needs(kernel, facts)
+        for op in ops_in(kernel, Op):
+            if len(values := op.operands if isinstance(op, tile.StoreOp) else op.results) != 1:
+                continue
+            need, operands = needs[values[0]], [facts[value] for value in op.operands]
+            if isinstance(op, tile.MapOp):
+                op.function_name = WordAttr(_cheapest(op.function, need, operands).name)
+            elif isinstance(op, tile.ReduceOp):
+                function = FORMS[op.function.data].function
+                if function.selects and is_nan_hidden(op, facts):
+                    need &= ~Need.NAN
+                op.function = WordAttr(_cheapest(function, need, operands * 2).name)
+            elif isinstance(op, tile.MatmulOp):
+                _choose_product(op, needs.pieces(op))
+            if not (Need.NAN in need and facts[values[0]].range.nan):
+                op.attributes[ORDINARY] = UnitAttr()
+
+
+def _cheapest(function: Function, need: Need, operands: list[Facts]) -> Form:
+    best = function.forms[0].routine.error
+    allowed = best if must_round_correctly(need, operands) else FINE_ERROR if need & Need.ACCURACY else 1
+    ranges = [each.range for each in operands]
+
+    def serves(form: Form) -> bool:
+        routine = form.routine
+        shows_nan = Need.NAN in need and any(ranges[n].nan for n in routine.loses_nan)
+        return (
+            routine.error <= allowed and not shows_nan and (not routine.only_if or routine.only_if(*ranges))
+        )
+
+    return min(filter(serves, function.forms), key=lambda form: form.routine.least_cycles)
+
+
+def _choose_product(op: tile.MatmulOp, pieces: tuple[int, int] | None) -> None:
+    if pieces is None:
+        op.on_sfpu = UnitAttr()
+        remark(op, f"the SFPU computes `{label_of(op)}`, since the FPU's sums keep 11 bits")
+    elif pieces != (1, 1):
+        op.pieces = CountsAttr(pieces)
+        remark(
+            op, f"`{label_of(op)}` takes {sum(pieces) - 1} products, so that every bit of its operands counts"
+        )

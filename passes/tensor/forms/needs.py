@@ -1,0 +1,167 @@
+"""What a kernel's results can show of each value that goes into them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from enum import Flag, auto
+
+from xdsl.ir import Operation, SSAValue
+
+from tkc.base.formats import DType, Precision
+from tkc.dialects import tile
+from tkc.dialects.base import Op, ops_in, tensor_of
+from tkc.dialects.forms import Use
+from tkc.dialects.functions import FORMS
+from tkc.dialects.records import Role
+from tkc.passes.base import users
+from tkc.passes.tensor.forms.facts import BF16_DIGITS, Facts
+
+_SHORT = 8
+"""Up to so many terms, the SFPU multiplies about as fast as DRAM takes the result."""
+
+
+class Need(Flag):
+    NOTHING = 0
+    NAN = auto()
+    """A NaN in it must stay one."""
+    STORED = auto()
+    """It reaches a result with no more arithmetic."""
+    WIDE = auto()
+    """It reaches a 32-bit result with no rounding to fewer bits."""
+    BEHIND_WIDE = auto()
+    """It reaches one somehow."""
+    MAGNIFIED = auto()
+    """Something on the way may magnify its error."""
+    DECIDED = auto()
+    """Its last bit may tip a comparison, a `floor` or an `i32`."""
+    NEAR_ZERO = auto()
+    """A result can tell it from 0, however small it is. None can behind an `exp`."""
+    CANCELLED = auto()
+    """Its last bit may be all that is left in a result, as in `x / 41 - 1`."""
+
+    ACCURACY = WIDE | BEHIND_WIDE | MAGNIFIED | DECIDED | CANCELLED
+
+
+class Needs:
+    def __init__(self, kernel: tile.KernelOp, facts: Mapping[SSAValue, Facts]) -> None:
+        self._facts, self._precision = facts, kernel.precision.data
+        self._found = defaultdict[SSAValue | str, Need](lambda: Need.NOTHING)
+        for name, tensor in kernel.tensors.items():
+            if tensor.role.data in (Role.OUTPUT, Role.INOUT):
+                self._found[name] = _shown_by(tensor.type.data.dtype)
+        ops, has_grown = ops_in(kernel, Op)[::-1], True
+        while has_grown:
+            has_grown = False
+            for source, need in (each for op in ops for each in self._passed_back(op)):
+                has_grown |= need not in self._found[source]
+                self._found[source] |= need
+
+    def __getitem__(self, value: SSAValue) -> Need:
+        need = self._found[value]
+        if self._precision is Precision.EXACT:
+            return need | Need.WIDE | Need.BEHIND_WIDE
+        return (
+            need & ~Need.ACCURACY if self._precision is Precision.FAST and Need.DECIDED not in need else need
+        )
+
+    def pieces(self, product: tile.MatmulOp) -> tuple[int, int] | None:
+        """How many bf16 numbers each operand is cut into for the FPU; None if it is for the SFPU."""
+        need, operands = self[product.result], [self._facts[value] for value in product.operands]
+        if self._precision is not Precision.DEFAULT:
+            return None if self._precision is Precision.EXACT else (1, 1)
+        is_wide = any(each.is_wide and each.digits > BF16_DIGITS for each in operands)
+        if not (Need.WIDE in need or (Need.MAGNIFIED in need and is_wide)):
+            return 1, 1
+        last = tensor_of(product.lhs).dims[-1]
+        if last.size <= _SHORT and not last.is_block:
+            return None
+        most = 2 if any(each.is_approximate for each in operands) else 3
+        left, right = (min(most, max(1, -(-each.digits // BF16_DIGITS))) for each in operands)
+        return left, right
+
+    def _passed_back(self, op: Operation) -> Iterator[tuple[SSAValue | str, Need]]:
+        if isinstance(op, tile.LoopOp):
+            groups = zip(op.initial, op.body.block.args, tile.yielded(op.body), op.outputs, strict=True)
+            for first, carried, following, last in groups:
+                yield from ((each, self._found[carried] | self._found[last]) for each in (first, following))
+        elif isinstance(op, tile.StoreOp):
+            yield op.value, self._found[op.destination.data.symbol]
+        elif isinstance(op, tile.LoadOp):
+            yield op.tensor.data, self._found[op.result]
+        elif op.results:
+            need = self[op.results[0]]
+            yield from ((value, self._of_operand(op, n, need)) for n, value in enumerate(op.operands))
+
+    def _of_operand(self, op: Operation, n: int, need: Need) -> Need:
+        match op:
+            case tile.MapOp() if op.function.name == "round_bf16":
+                return need & ~(Need.WIDE | Need.MAGNIFIED | Need.CANCELLED)
+            case tile.MapOp():
+                if op.function.is_partial:
+                    need |= Need.NEAR_ZERO
+                elif op.function.is_positive and Need.CANCELLED not in need:
+                    need &= ~Need.NEAR_ZERO
+                return _through(self._use(op, n), need if op.function.is_arithmetic else need & ~Need.DECIDED)
+            case tile.ReduceOp():
+                return need if FORMS[op.function.data].function.selects else need & ~Need.STORED
+            case tile.MatmulOp():
+                pieces = self.pieces(op)
+                if pieces == (1, 1):
+                    return need & (Need.WIDE | Need.BEHIND_WIDE | Need.NEAR_ZERO)
+                return need & (Need.ACCURACY | Need.NEAR_ZERO if pieces else ~Need.STORED)
+            case tile.ConvertOp():
+                return need & (Need.BEHIND_WIDE | Need.NEAR_ZERO)
+            case tile.GatherOp() if n > 0:
+                return _through(Use.DECIDES, need)
+            case _:
+                return need
+
+    def _use(self, op: tile.MapOp, n: int) -> Use:
+        """Terms of one sign cannot cancel. Those of a running total are no better than a product's."""
+        if op.function.name == "add":
+            is_total = any(isinstance(user, tile.YieldOp) for user in users(op.result))
+            if is_total or all(self._facts[value].range.is_nonnegative for value in op.inputs):
+                return Use.SCALES
+        return op.function.uses[n]
+
+
+def _shown_by(dtype: DType) -> Need:
+    if dtype.is_block_float:
+        return Need.NOTHING
+    wide = Need.WIDE | Need.BEHIND_WIDE if dtype.is_32_bit else Need.NOTHING
+    return Need.NAN | Need.STORED | Need.NEAR_ZERO | wide
+
+
+def _through(use: Use, need: Need) -> Need:
+    match use:
+        case Use.SELECTS:
+            return need
+        case Use.SCALES:
+            return need & ~Need.STORED
+        case Use.MAGNIFIES:
+            cancelled = Need.CANCELLED if Need.NEAR_ZERO in need else Need.NOTHING
+            return need & ~Need.STORED | Need.MAGNIFIED | cancelled
+        case Use.DECIDES:
+            return _through(Use.MAGNIFIES, need | Need.NEAR_ZERO) | Need.DECIDED | Need.NAN
+
+
+def is_nan_hidden(extreme: tile.ReduceOp, facts: Mapping[SSAValue, Facts]) -> bool:
+    """Whether a NaN among its terms spoils all that it goes into anyway, by way of a sum of those terms."""
+    axes, shape = extreme.axes.data, tensor_of(extreme.input).shape
+    where_it_is, throughout, exposed = {extreme.input}, set[SSAValue](), {extreme.result}
+    op: Operation | None = extreme
+    while exposed and (op := op and op.next_op) is not None:
+        is_map = isinstance(op, tile.MapOp) and op.function.spreads_nan and facts[op.result].range.nan
+        is_sum = isinstance(op, tile.ReduceOp) and (op.function.data, op.axes.data) == ("add", axes)
+        if not (is_map or is_sum) or len(tensor_of(op.results[0]).shape) != len(shape):
+            continue
+        if not (where_it_is if is_sum else throughout).isdisjoint(op.operands):
+            throughout.add(op.results[0])
+            continue
+        if not where_it_is.isdisjoint(op.operands):
+            where_it_is.add(op.results[0])
+        if not exposed.isdisjoint(op.operands):
+            exposed.add(op.results[0])
+    made = exposed | throughout
+    return all(user.results and user.results[0] in made for value in exposed for user in users(value))

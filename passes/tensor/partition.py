@@ -1,0 +1,399 @@
+"""`partition`: cuts a kernel into stages, each of which becomes one program."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from xdsl.ir import Operation, SSAValue
+
+from tkc.base.formats import DType, Precision
+from tkc.base.placement import Layout, Memory
+from tkc.base.schedule import Choices, Kind
+from tkc.dialects import tile
+from tkc.dialects.attributes import AccessAttr, TensorType
+from tkc.dialects.base import Names, dtype_of, label_of, ops_in, reached, set_label, tensor_of
+from tkc.dialects.records import Access, Role, Tensor
+from tkc.passes.base import (
+    KernelPass,
+    erase,
+    inherit,
+    is_only_multiplied,
+    outer_operands,
+    producer,
+    replace_op,
+    schedule_of,
+    tensors_of,
+    users,
+)
+from tkc.passes.tensor.layouts import Layouts
+from tkc.passes.tensor.split_reductions import Reduction, Split
+from tkc.passes.tensor.ties import ties_of
+
+_DRAM = Memory()
+_MOST_STORES = 6
+"""Outputs of one stage. Each needs its own buffers."""
+
+
+@dataclass(frozen=True)
+class Partition(KernelPass):
+    """Each spilled value, each loop of the source, and each set of like outputs gets a stage. Spilled values
+    of one shape share a stage if they would otherwise both compute some product or reduction.
+
+    A stage holds its own copy of every op between the tensors that it loads and those that it stores.
+    """
+
+    name = "partition"
+
+    def rewrite(self, kernel: tile.KernelOp) -> None:
+        partition(kernel, Choices(schedule_of(kernel)))
+
+
+@dataclass(eq=False)
+class Part:
+    """A stage that is not built yet."""
+
+    name: str
+    stores: list[tuple[SSAValue, str, Operation]]
+    """Each value, its tensor, and where in the source that comes from."""
+    loop: tile.LoopOp | None = None
+    ops: set[Operation] = field(default_factory=set[Operation])
+    """All that it computes or loads, but for the spilled values that it reads back."""
+
+
+def partition(kernel: tile.KernelOp, choices: Choices) -> None:
+    if any(isinstance(op, tile.StageOp | tile.ProgramOp) for op in kernel.body.ops):
+        return
+    cut = Graph(kernel, choices).cut(choices, splits=False)
+    stages, old = [cut.build(part) for part in cut.parts], kernel.tensors
+    for op in reversed(list(kernel.body.ops)):
+        if not isinstance(op, tile.TensorOp | tile.ParameterOp):
+            erase(op)
+    new = [cut.declaration(name) for name in cut.storages if name not in old]
+    kernel.body.block.insert_ops_after(new, [*old.values()][-1])
+    for name, op in old.items():
+        replace_op(op, [cut.declaration(name)])
+    kernel.body.block.add_ops(stages)
+
+
+def _read_label(op: tile.ConvertOp) -> str:
+    """A value that is rounded to a block float is always stored. This names it as it is read back."""
+    return f"{label_of(op)}.read"
+
+
+def _widened(op: tile.ConvertOp) -> list[Operation]:
+    """Spilling a block float that is read back makes a bf16 copy, whose elements can be read one by one."""
+    copy = tile.MapOp("copy", [op.result], TensorType(Tensor(DType.BF16, tensor_of(op.result).dims))).at(op)
+    set_label(copy, _read_label(op))
+    return [copy]
+
+
+def _split(op: Reduction, parts: int) -> list[Operation]:
+    split = Split(op, parts)
+    split.build()
+    return list(split.ops)
+
+
+class Graph:
+    """A kernel to be cut, perhaps in many ways. An op that one cut replaces stays, unused, for the next."""
+
+    def __init__(self, kernel: tile.KernelOp, choices: Choices) -> None:
+        self.kernel, self.tensors = kernel, kernel.tensors
+        self._replaced: dict[Operation, tuple[int, list[Operation]]] = {}
+        self._replaceable = [op for op in kernel.body.ops if isinstance(op, Reduction | tile.ConvertOp)]
+        self.layouts = Layouts(kernel)
+        for store in [op for op in kernel.body.ops if isinstance(op, tile.StoreOp)]:
+            self._store_from_loop(store, choices)
+        self._survey()
+
+    def _survey(self) -> None:
+        work = (op for op in self.kernel.body.ops if not isinstance(op, tile.TensorOp | tile.ParameterOp))
+        self.order = {op: n for n, op in enumerate(work)}
+        self.operands = {op: outer_operands(op) for op in self.order}
+        self.ties, self.layouts = ties_of(self.kernel), Layouts(self.kernel)
+
+    def cut(self, choices: Choices, splits: bool = True) -> Cut:
+        """With `splits`, it first does what the pass `split-reductions` would."""
+        has_changed = False
+        for op in self._replaceable:
+            if isinstance(op, tile.ConvertOp):
+                wanted = 1 + choices.peek(Kind.SPILL, _read_label(op), False)
+            else:
+                wanted = choices.peek(Kind.SPLIT, label_of(op), 1) if splits else 1
+            if wanted != self._replaced.get(op, (1,))[0]:
+                self._replace(op, wanted)
+                has_changed = True
+        if has_changed:
+            self._survey()
+        return Cut(self, choices)
+
+    def _replace(self, op: Reduction | tile.ConvertOp, count: int) -> None:
+        if op in self._replaced:
+            _, ops = self._replaced.pop(op)
+            ops[-1].results[0].replace_all_uses_with(op.result)
+            for each in reversed(ops):
+                erase(each)
+        if count > 1:
+            ops = _widened(op) if isinstance(op, tile.ConvertOp) else _split(op, count)
+            op.result.replace_uses_with_if(ops[-1].results[0], lambda use: use.operation not in ops)
+            self.kernel.body.block.insert_ops_after(ops, op)
+            self._replaced[op] = count, ops
+
+    def _store_from_loop(self, store: tile.StoreOp, choices: Choices) -> None:
+        """If an output is just a loop's temporary, make the loop store to the output."""
+        load, output = producer(store.value), self.tensors[store.destination.data.symbol]
+        if (
+            not isinstance(load, tile.LoadOp)
+            or output.role.data is not Role.OUTPUT
+            or self.layouts.of_vector(output, choices) is Layout.FLAT
+            or len(users(store.value)) > 1
+        ):
+            return
+        temporary = self.tensors[load.tensor.data]
+        loads = [op for op in ops_in(self.kernel, tile.LoadOp) if op.tensor.data == load.tensor.data]
+        if temporary.role.data is not Role.TEMPORARY or len(loads) > 1:
+            return
+        for inner in ops_in(self.kernel, tile.StoreOp):
+            if inner.destination.data.symbol == load.tensor.data:
+                inner.destination = AccessAttr(Access(output.symbol.data, inner.destination.data.index))
+        for op in (store, load, self.tensors.pop(load.tensor.data)):
+            erase(op)
+
+
+class Cut:
+    """One way to cut a kernel: its stages, and how each tensor is stored. It changes nothing."""
+
+    def __init__(self, graph: Graph, choices: Choices) -> None:
+        self.graph, self.choices = graph, choices
+        self.types = {name: op.type.data for name, op in graph.tensors.items()}
+        self.arguments = {name for name, op in graph.tensors.items() if op.role.data is not Role.TEMPORARY}
+        self.spilled: dict[SSAValue, str] = {}
+        self._origins: dict[str, Operation | None] = dict(graph.tensors)
+        self._names = Names([*self.types, *graph.kernel.parameters])
+        written = [op for op in graph.tensors.values() if op.role.data in (Role.OUTPUT, Role.INOUT)]
+        self._wants_f32 = any(op.type.data.dtype.is_32_bit for op in written)
+        self.parts = self._parts()
+        self.storages = graph.layouts.storages(self.types, self.spilled, choices)
+
+    @property
+    def stored_labels(self) -> set[str]:
+        """The temporaries, and the values in them."""
+        return {label_of(op) for op in map(producer, self.spilled) if op} | self.types.keys() - self.arguments
+
+    def _parts(self) -> list[Part]:
+        parts, computed = list[Part](), set[Operation]()
+        for op in self.graph.order:
+            if isinstance(op, tile.LoopOp):
+                parts.append(self.loop_stage(op))
+            elif op.results and self.is_spilled(op):
+                ops, name = self.sources(op.operands), self.temporary(op.results[0], label_of(op) or "value")
+                part = self.take_sibling(op, ops, ops & computed, parts) or Part(name, [])
+                part.stores.append((op.results[0], name, op))
+                part.ops |= {op, *ops}
+                parts.append(part)
+                computed.update(each for each in ops if isinstance(each, Reduction))
+        parts += self.output_stages([op for op in self.graph.order if isinstance(op, tile.StoreOp)])
+        names = Names()
+        for part in parts:
+            part.name = names.fresh(part.name)
+        return parts
+
+    def take_sibling(
+        self, op: Operation, ops: set[Operation], shared: set[Operation], parts: list[Part]
+    ) -> Part | None:
+        """Remove and return a stage that can store `op` too, and has one of the `shared` reductions."""
+        shape, later = tensor_of(op.results[0]).shape, {op, *ops}
+        if not shared or len(shape) < 2 or isinstance(op, tile.ConvertOp):
+            return None
+        for part in takewhile(lambda part: part.loop is None, parts[::-1]):
+            roots = [root for _, _, root in part.stores]
+            is_alike = tensor_of(roots[0].results[0]).shape == shape and not isinstance(
+                roots[0], tile.ConvertOp
+            )
+            is_needed_sooner = any(later.intersection(users(root.results[0])) for root in roots)
+            if is_alike and shared & part.ops and not is_needed_sooner and len(roots) < _MOST_STORES:
+                parts.remove(part)
+                return part
+            later |= part.ops
+        return None
+
+    def is_spilled(self, op: Operation) -> bool:
+        if isinstance(op, tile.ConvertOp):
+            # Only the packer can round to a block float, and it rounds along the rows as they are stored.
+            return not all(self.rounds_alike(op, user) for user in users(op.result))
+        label = label_of(op)
+        is_streamed = self.choices.peek(Kind.PLACE, label, _DRAM).is_stream and label not in self.types
+        is_asked = self.choices.peek(Kind.SPILL, label, is_streamed) and op.results[0].first_use is not None
+        return self.choices.ask(Kind.SPILL, label, is_streamed) if is_asked else op in self.graph.ties.stored
+
+    def rounds_alike(self, op: Operation, user: Operation) -> bool:
+        if not isinstance(user, tile.StoreOp) or user.parent is not op.parent:
+            return False
+        return self.types[user.destination.data.symbol].dtype is dtype_of(op.results[0])
+
+    def loop_stage(self, loop: tile.LoopOp) -> Part:
+        ops, wanted = {loop, *self.sources(self.graph.operands[loop])}, label_of(loop) or loop.variable.data
+        stores = [(v, self.temporary(v, wanted), loop) for v in loop.outputs if v.first_use is not None]
+        names = [op.destination.data.symbol for op in ops_in(loop, tile.StoreOp)]
+        return Part([*names, *(name for _, name, _ in stores), wanted][0], list(stores), loop, ops)
+
+    def temporary(self, value: SSAValue, wanted: str) -> str:
+        tensor = Tensor(self.spill_format(value), tensor_of(value).dims)
+        self.spilled[value] = self.declare(wanted, tensor, value)
+        return self.spilled[value]
+
+    def declare(self, wanted: str, tensor: Tensor, value: SSAValue) -> str:
+        name = self._names.fresh(wanted)
+        self.types[name], self._origins[name] = tensor, producer(value)
+        return name
+
+    def declaration(self, name: str) -> tile.TensorOp:
+        role = self.graph.tensors[name].role.data if name in self.graph.tensors else Role.TEMPORARY
+        return tile.TensorOp(name, role, self.storages[name]).at(self._origins[name])
+
+    def spill_format(self, value: SSAValue) -> DType:
+        dtype, precision = dtype_of(value), self.graph.kernel.precision.data
+        if dtype.is_block_float and not isinstance(value.owner, tile.ConvertOp):
+            return DType.BF16
+        if dtype is not DType.F32 or self._wants_f32 or precision is Precision.EXACT:
+            return dtype
+        may_round = precision is Precision.FAST and value.owner not in self.graph.ties.unrounded
+        return DType.BF16 if may_round or is_only_multiplied(value) else dtype
+
+    def output_stages(self, stores: list[tile.StoreOp]) -> list[Part]:
+        groups: list[list[tile.StoreOp]] = []
+        sources = {store: self.sources([store.value]) for store in stores}
+        for store in stores:
+            for group in groups:
+                alike = (
+                    tensor_of(group[0].value).shape == tensor_of(store.value).shape
+                    and len(group) < _MOST_STORES
+                )
+                is_related = any(sources[other] & sources[store] for other in group)
+                if alike and is_related and self.layout_of(group[0]) == self.layout_of(store):
+                    group.append(store)
+                    break
+            else:
+                groups.append([store])
+        stages, copies = list[Part](), list[Part]()
+        for n, group in enumerate(groups):
+            later = {op for other in groups[n + 1 :] for store in other for op in sources[store]}
+            stage = Part(group[0].destination.data.symbol, [])
+            for store in group:
+                name = store.destination.data.symbol
+                if not self.can_overwrite(store, group, later):
+                    name, copy = self.by_way_of_temporary(store)
+                    copies.append(copy)
+                stage.stores.append((store.value, name, store))
+                stage.ops |= sources[store]
+            stages.append(stage)
+        return stages + copies
+
+    def layout_of(self, store: tile.StoreOp) -> Layout | None:
+        return self.graph.layouts.of_vector(self.graph.tensors[store.destination.data.symbol], self.choices)
+
+    def by_way_of_temporary(self, store: tile.StoreOp) -> tuple[str, Part]:
+        target = store.destination.data.symbol
+        name = self.declare(f"{target}.new", self.types[target], store.value)
+        load = tile.LoadOp(name, self.types[target]).at(store)
+        set_label(load, name)
+        return name, Part(f"{target}.copy", [(load.result, target, store)], ops={load})
+
+    def can_overwrite(self, store: tile.StoreOp, group: list[tile.StoreOp], later: set[Operation]) -> bool:
+        """Whether each tile of an `inout` tensor is certain to have been read before it is stored."""
+        name = store.destination.data.symbol
+
+        def loads(ops: set[Operation]) -> list[tile.LoadOp]:
+            return [op for op in ops if isinstance(op, tile.LoadOp) and op.tensor.data == name]
+
+        ops = self.sources([other.value for other in group])
+        if loads(later) or not loads(ops):
+            return not loads(later)
+        shape = tensor_of(store.value).shape
+        reached: set[Operation] = set(loads(ops))
+        for op in sorted(ops, key=self.graph.order.__getitem__):
+            if any(value.owner in reached for value in op.operands):
+                is_row_wise = isinstance(op, tile.MathOp) and op.takes_whole_rows
+                is_row_wise = is_row_wise and ops.issuperset(_views_down_from(op.operands[1]))
+                is_stored_into = isinstance(op, tile.InsertOp) and op.piece.owner not in reached
+                is_in_step = isinstance(op, tile.MapOp) or is_row_wise or is_stored_into
+                if not is_in_step or tensor_of(op.results[0]).shape != shape:
+                    return False
+                reached.add(op)
+        return store.value.owner in reached
+
+    def sources(self, values: Iterable[SSAValue]) -> set[Operation]:
+        """The ops that compute `values` from what is in memory."""
+
+        def makers(values: Iterable[SSAValue]) -> Iterator[Operation]:
+            return filter(None, (producer(value) for value in values if value not in self.spilled))
+
+        return reached(makers(values), lambda op: makers(self.graph.operands[op]))
+
+    def identity(self, part: Part) -> Hashable:
+        """Equal for two cuts of one graph only if they would build the same stage, on the same tensors."""
+        ops = sorted(part.ops, key=lambda op: self.graph.order.get(op, 0))
+        values = [
+            *(v for op in ops for v in self.graph.operands.get(op, ())),
+            *(v for v, _, _ in part.stores),
+        ]
+        names = [name for _, name, _ in part.stores] + [self.spilled[v] for v in values if v in self.spilled]
+        names += [name for op in ops if isinstance(op, tile.LoadOp | tile.LoopOp) for name in tensors_of(op)]
+        return part.name, tuple(ops), tuple(values), tuple((name, self.storages[name]) for name in names)
+
+    def build(self, stage: Part) -> tile.StageOp:
+        ops = sorted(stage.ops, key=lambda op: self.graph.order.get(op, 0))
+        body: list[Operation] = []
+        mapping: dict[SSAValue, SSAValue] = {}
+
+        def fetch(value: SSAValue) -> SSAValue:
+            if value not in mapping:
+                name = self.spilled[value]
+                load = tile.LoadOp(name, self.types[name]).at(producer(value))
+                set_label(load, _read_label(value.owner) if isinstance(value.owner, tile.ConvertOp) else name)
+                body.append(load)
+                mapping[value] = load.result
+            return mapping[value]
+
+        for op in ops:
+            for value in outer_operands(op):
+                fetch(value)
+            body.append(op.clone(mapping))
+        for value, name, origin in stage.stores:
+            stored = _unrounded(fetch(value), self.types[name].dtype)
+            body.append(inherit(tile.StoreOp(stored, name), origin))
+        built = tile.StageOp(stage.name, body).at(stage.loop or stage.stores[0][2])
+        _tidy(built)
+        return built
+
+
+def _views_down_from(value: SSAValue) -> Iterator[Operation | None]:
+    yield (op := producer(value))
+    if isinstance(op, tile.ViewOp):
+        yield from _views_down_from(op.input)
+
+
+def _unrounded(value: SSAValue, dtype: DType) -> SSAValue:
+    """`value` without a last rounding that storing it as `dtype` would repeat."""
+    op = producer(value)
+    if isinstance(op, tile.ConvertOp) and dtype_of(value) is dtype:
+        return op.input
+    if isinstance(op, tile.MapOp) and op.function.name == "round_bf16" and dtype is DType.BF16:
+        return op.inputs[0]
+    return value
+
+
+def _tidy(stage: tile.StageOp) -> None:
+    """Drop what `_unrounded` left behind, and give views the format that their input now has."""
+    for op in list(stage.walk(reverse=True)):
+        if isinstance(op, tile.ConvertOp | tile.MapOp) and op.result.first_use is None:
+            erase(op)
+    for view in ops_in(stage, tile.ViewOp):
+        if dtype_of(view.input) is not dtype_of(view.result):
+            retyped = Tensor(dtype_of(view.input), tensor_of(view.result).dims)
+            new = inherit(tile.ViewOp(view.input, view.index.data, retyped), view)
+            assert view.parent is not None
+            view.parent.insert_op_before(new, view)
+            view.result.replace_all_uses_with(new.results[0])
+            erase(view)

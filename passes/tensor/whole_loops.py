@@ -1,0 +1,180 @@
+"""Turns a nest of the source's loops into ops on whole tensors, which can be cut into stages anywhere.
+
+A loop over `blocks` gives one block, as long as its axis. A loop that counts and carries nothing becomes a
+leading axis of the values inside it. Any other loop is unrolled.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from tkc.base.formats import DType
+from tkc.dialects import tile
+from tkc.dialects.attributes import ExprAttr, IndexAttr, TensorType
+from tkc.dialects.base import Op, dtype_of, label_of, ops_in, set_label, tensor_of, variables_of
+from tkc.dialects.index import Expr, axis, stop_of
+from tkc.dialects.records import Dim, Tensor
+from tkc.passes.base import erase, fresh_name, replace_op
+
+Numbers = Mapping[str, int]
+
+
+def copies_of_body(loop: tile.LoopOp, ranges: Mapping[str, tuple[int, int]]) -> int:
+    """At most, once the nest is gone."""
+    most = max(1, loop.stop.data.bounds(ranges)[1])
+    ranges = {**ranges, loop.variable.data: (0, most - 1), stop_of(loop.variable.data): (1, most)}
+    inner = sum(copies_of_body(op, ranges) for op in loop.body.ops if isinstance(op, tile.LoopOp))
+    return max(1, inner) * (most if loop.blocks is None and not _becomes_axis(loop) else 1)
+
+
+def to_whole_tensors(nest: tile.LoopOp) -> None:
+    kernel = tile.kernel_of(nest)
+    rewriter = _Rewriter(kernel, nest)
+    results = rewriter.loop(nest, {})
+    replace_op(nest, rewriter.ops, results)
+    for load in ops_in(kernel, tile.LoadOp):
+        if load.tensor.data in rewriter.stored:
+            replace_op(load, [], [rewriter.stored[load.tensor.data]])
+    for name in rewriter.stored:
+        erase(kernel.tensors[name])
+
+
+def _becomes_axis(loop: tile.LoopOp) -> bool:
+    name = loop.variable.data
+    sets_a_length = any(name in inner.stop.data.variables for inner in ops_in(loop, tile.LoopOp))
+    return loop.blocks is None and not loop.initial and not sets_a_length
+
+
+def _axes(first: int, count: int) -> list[Expr]:
+    return [Expr.of(axis(first + n)) for n in range(count)]
+
+
+class _Rewriter:
+    def __init__(self, kernel: tile.KernelOp, nest: tile.LoopOp) -> None:
+        self.tensors = kernel.tensors
+        self.labels = {label_of(op) for op in kernel.walk() if not nest.is_ancestor(op)}
+        self.ops: list[Operation] = []
+        self.values: dict[SSAValue, SSAValue] = {}
+        self.batch: tuple[Dim, ...] = ()
+        """The enclosing loops that have become axes, named after their variables."""
+        self.batched: dict[SSAValue, int] = {}
+        """How many of those axes each new value has."""
+        self.stored: dict[str, SSAValue] = {}
+        """What each temporary that the nest stores to would hold."""
+
+    def new(self, value: SSAValue) -> SSAValue:
+        return self.values.get(value, value)
+
+    def loop(self, loop: tile.LoopOp, numbers: Numbers) -> list[SSAValue]:
+        name, stop = loop.variable.data, loop.stop.data.substitute(numbers).offset
+        if stop > 1 and _becomes_axis(loop):
+            self.batch += (Dim(stop, name),)
+            self.body(loop.body.block, numbers)
+            self.batch = self.batch[:-1]
+            return []
+        carried = [self.new(value) for value in loop.initial]
+        for start in range(stop if loop.blocks is None else min(stop, 1)):
+            self.values |= zip(loop.body.block.args, carried, strict=True)
+            self.body(loop.body.block, {**numbers, name: start, stop_of(name): stop})
+            carried = [self.new(value) for value in tile.yielded(loop.body)]
+        return carried
+
+    def body(self, block: Block, numbers: Numbers) -> None:
+        for op in block.ops:
+            if isinstance(op, tile.LoopOp):
+                self.values |= zip(op.outputs, self.loop(op, numbers), strict=True)
+            elif isinstance(op, tile.StoreOp):
+                self.store(op, numbers)
+            elif op.results:
+                self.values[op.results[0]] = self.copy(op, numbers)
+
+    def copy(self, op: Operation, numbers: Numbers) -> SSAValue:
+        result = tensor_of(op.results[0])
+        own = tuple(Dim(numbers[stop_of(dim.name)]) if dim.is_block else dim for dim in result.dims)
+        counters = {dim.name: Expr.of(axis(n)) for n, dim in enumerate(self.batch)}
+        varies = counters.keys() & variables_of(op) or any(self.new(v) in self.batched for v in op.operands)
+        batch = self.batch if varies else ()
+        if batch and isinstance(op, tile.GatherOp):
+            return self.gather(op, own)
+        # With two axes of its own a value keeps its place in its tiles, and so its block floats' groups.
+        rank = max(2, len(own)) if batch else len(own)
+        added = len(batch) + rank - len(own)
+        renamed = {**numbers, **counters, **{axis(n): Expr.of(axis(added + n)) for n in range(len(own))}}
+        properties, dtype = dict(op.properties), result.dtype
+        operands = [self.new(value) for value in op.operands]
+        if isinstance(op, tile.ViewOp):
+            index = [expr.substitute(renamed) for expr in op.index.data]
+            properties["index"] = IndexAttr(self.index_of(operands[0], index))
+            # A carried value may have started in a narrower format, which a view keeps.
+            dtype = dtype_of(operands[0])
+        elif batch:
+            operands = [self.with_batch(value, rank, op) for value in op.operands]
+        if isinstance(op, tile.IotaOp):
+            properties["value"] = ExprAttr(op.value.data.substitute(renamed))
+        elif isinstance(op, tile.MathOp):
+            properties |= op.behind_axes(added)
+        types = [TensorType(Tensor(dtype, batch + (Dim(1),) * (rank - len(own)) + own))]
+        copy = type(op).create(operands=operands, result_types=types, properties=properties)
+        return self.add(copy, op, len(batch))
+
+    def gather(self, op: tile.GatherOp, own: tuple[Dim, ...]) -> SSAValue:
+        """A table that changes with the loops is looked up by their counters too."""
+        table, counters = self.new(op.table), list[SSAValue]()
+        if table in self.batched:
+            table = self.with_batch(op.table, len(tensor_of(op.table).dims), op)
+            for n, dim in enumerate(self.batch):
+                dims = (dim, *[Dim(1)] * (len(self.batch) - 1 - n + op.index_rank))
+                counters.append(
+                    self.add(tile.IotaOp(Expr.of(axis(0)), TensorType(Tensor(DType.I32, dims))), op)
+                )
+        indices = [self.with_batch(index, op.index_rank, op) for index in op.indices]
+        result = Tensor(dtype_of(op.result), self.batch + own)
+        return self.add(tile.GatherOp(table, counters + indices, result), op, len(self.batch))
+
+    def store(self, op: tile.StoreOp, numbers: Numbers) -> None:
+        name, value = op.destination.data.symbol, self.new(op.value)
+        whole, rank = self.tensors[name].type.data, len(tensor_of(op.value).dims)
+        starts = [start.substitute(numbers) for start in op.destination.data.index]
+        if leading := starts[: len(starts) - rank]:
+            by_start = {Expr.of(dim.name): dim for dim in self.batch}
+            dims = tuple(by_start.get(start, Dim(1)) for start in leading) + self.own_dims(op.value)
+            batch = [Expr.of(axis(leading.index(start))) for start in by_start]
+            index = self.index_of(value, _axes(len(leading), rank), batch)
+            value = self.add(tile.ViewOp(value, index, Tensor(dtype_of(value), dims)), op)
+        if name not in self.stored:
+            self.stored[name] = self.add(tile.ConstantOp(0, TensorType(whole)), op)
+        offsets = [start.offset for start in starts]
+        self.stored[name] = self.add(
+            tile.InsertOp(value, self.stored[name], offsets, [1] * len(starts), whole), op
+        )
+
+    def own_dims(self, old: SSAValue) -> tuple[Dim, ...]:
+        dims = tensor_of(self.new(old)).dims
+        return dims[len(dims) - len(tensor_of(old).dims) :]
+
+    def index_of(self, value: SSAValue, own: Sequence[Expr], batch: Sequence[Expr] = ()) -> tuple[Expr, ...]:
+        """An index into a new value, from one into the old. By default the batch's axes come first."""
+        leading = (batch or _axes(0, len(self.batch)))[: self.batched.get(value, 0)]
+        return *leading, *[Expr()] * (len(tensor_of(value).dims) - len(leading) - len(own)), *own
+
+    def with_batch(self, old: SSAValue, rank: int, user: Operation) -> SSAValue:
+        """The new value, with all the batch's axes and then `rank` more."""
+        value, own = self.new(old), self.own_dims(old)
+        dims = self.batch + (Dim(1),) * (rank - len(own)) + own
+        if self.batched.get(value) == len(self.batch) and tensor_of(value).dims == dims:
+            return value
+        index = self.index_of(value, _axes(len(dims) - len(own), len(own)))
+        view = tile.ViewOp(value, index, Tensor(dtype_of(value), dims))
+        return self.add(view, user, len(self.batch), ".view")
+
+    def add(self, op: Operation, origin: Operation, batched: int = 0, suffix: str = "") -> SSAValue:
+        assert isinstance(op, Op)
+        label = fresh_name(label_of(origin) + suffix, self.labels)
+        self.labels.add(label)
+        set_label(op.at(origin), label)
+        self.ops.append(op)
+        if batched:
+            self.batched[op.results[0]] = batched
+        return op.results[0]

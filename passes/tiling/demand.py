@@ -1,0 +1,289 @@
+"""Computes a block of a whole-tensor value by asking for blocks of its operands.
+
+An index has one expression for each axis of the value, over the loop counters, the core's coordinates and the
+place in the block. A block whose index ignores the rows has equal rows, and likewise its columns.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from xdsl.ir import Operation, SSAValue
+
+from tkc.base.formats import TILE, DType, ceil_div
+from tkc.base.placement import Layout
+from tkc.base.schedule import Kind
+from tkc.dialects import tile
+from tkc.dialects.attributes import BlockType
+from tkc.dialects.base import block_of, dtype_of, label_of, tensor_of
+from tkc.dialects.index import TILE_COL, TILE_ROW, Expr, linearise
+from tkc.dialects.records import Access, Axis, Block, Dim, Shape
+from tkc.passes.base import GENERATED, POSITION_TESTS, behind_views, inherit, is_only_multiplied, producer
+from tkc.passes.tiling.context import NeedsSpill, Repeat, StageContext
+from tkc.passes.tiling.lanes import (
+    Index,
+    Lane,
+    WholeTiles,
+    as_whole_tiles,
+    clamped,
+    flipped,
+    lanes_inside,
+    narrowed,
+    row_major,
+    runs_down,
+    trailing,
+    variables_in,
+)
+from tkc.passes.tiling.maths import Maths
+from tkc.passes.tiling.nest import Scope
+from tkc.passes.tiling.reductions import multiply, reduce
+from tkc.passes.tiling.repeats import repeated
+from tkc.passes.tiling.tables import gather
+from tkc.passes.tiling.transform import sylvester, transform
+from tkc.passes.tiling.windows import Windows
+
+_ANY_INDEX = tile.ViewOp | tile.ConstantOp | tile.ScalarOp
+
+
+class Demand:
+    def __init__(self, context: StageContext) -> None:
+        self.context = context
+        self.carried: dict[SSAValue, SSAValue] = {}
+        """The panel that holds each value that a loop of the source carries."""
+
+    def __call__(self, value: SSAValue, index: Sequence[Expr], shape: Shape, scope: Scope) -> SSAValue:
+        """The block of `value` at `index`. It may be smaller than `shape` along a side where it repeats."""
+        ranges, dims = scope.lane_ranges(shape), tensor_of(value).dims
+        index = tuple(
+            Expr() if dim.is_unit else e.simplify(ranges) for e, dim in zip(index, dims, strict=True)
+        )
+        variables = variables_in(index)
+        shape = narrowed(shape, variables)
+        home = scope.outermost_with(variables, self.context.floor(value))
+        key = value, index, shape
+        if key not in home.known:
+            home.known[key] = self.kept_or_computed(value, index, shape, home)
+        return home.known[key]
+
+    def kept_or_computed(self, value: SSAValue, index: Index, shape: Shape, scope: Scope) -> SSAValue:
+        op = producer(value)
+        if op is None or value in self.carried:
+            return self.pick_carried(value, index, shape, scope)
+        if not isinstance(op, _ANY_INDEX) and (
+            block := repeated(self, value, index, shape, Maths(scope, op))
+        ):
+            return block
+        variables, floor = variables_in(index), self.context.floor(value)
+        loops = [outer for outer in reversed(list(scope.chain())) if outer.depth > floor]
+        while loops and not loops[0].is_sweep and loops[0].variable in variables:
+            loops.pop(0)
+        own = [loop for loop in loops if loop.variable in variables]
+        if not own or _is_cheap(op) or any(loop.count.constant is None for loop in own):
+            return self.compute(op, index, shape, scope)
+        anchor = loops[0].parent
+        assert anchor is not None
+        numbered = {loop.variable: Expr.of(f"kept.{n}") for n, loop in enumerate(own)}
+        key = value, tuple(e.substitute(numbered) for e in index), shape, tuple(loop.count for loop in own)
+        self.context.emissions[anchor, key] += 1
+        choices, label = self.context.choices, label_of(op)
+        is_kept = choices.peek(Kind.KEEP, label, False)
+        if len(own) < len(loops) or self.context.emissions[anchor, key] > 1:
+            tiles = shape.tiles * math.prod(loop.count.offset for loop in own)
+            dtype = (
+                DType.BF16 if is_only_multiplied(value) and dtype_of(value) is DType.F32 else dtype_of(value)
+            )
+            repeat = Repeat(
+                tiles * dtype.tile_bytes, isinstance(op, tile.LoadOp), choices.ask(Kind.KEEP, label, False)
+            )
+            self.context.survey.repeated[label] = max(repeat, self.context.survey.repeated.get(label, repeat))
+        if not is_kept:
+            return self.compute(op, index, shape, scope)
+        if key not in anchor.known:
+            choices.ask(Kind.KEEP, label, True)
+            anchor.known[key] = self.collect(op, index, shape, own, anchor)
+        number = linearise((Expr.of(loop.variable) for loop in own), (loop.count.offset for loop in own))
+        return scope.place(
+            inherit(tile.PickOp(anchor.known[key], number * shape.tiles + row_major(shape), shape), op)
+        )
+
+    def collect(
+        self, op: Operation, index: Index, shape: Shape, loops: list[Scope], scope: Scope
+    ) -> SSAValue:
+        """A panel of `op`'s blocks for every iteration of `loops`."""
+        scopes = [scope]
+        for loop in loops:
+            scopes.append(scopes[-1].open(loop.variable, loop.count, is_sweep=True))
+        renamed = {old.variable: Expr.of(new.variable) for old, new in zip(loops, scopes[1:], strict=True)}
+        block = self.compute(op, tuple(e.substitute(renamed) for e in index), shape, scopes[-1])
+        return stack(Maths(scopes[-1], op).expand(block, shape), scopes[1:], op)
+
+    def compute(self, op: Operation, index: Index, shape: Shape, scope: Scope) -> SSAValue:
+        maths = Maths(scope, op)
+        match op:
+            case tile.LoadOp():
+                return self.load(op, index, shape, scope)
+            case tile.ViewOp():
+                return self(op.input, self.context.through(op.index.data, index), shape, scope)
+            case tile.ConstantOp():
+                return maths.constant(op.value.data, dtype_of(op.result))
+            case tile.ScalarOp():
+                return maths.add(
+                    tile.ScalarOp(op.formula.data, BlockType(Block(dtype_of(op.result), Shape(1, 1))))
+                )
+            case tile.IotaOp():
+                return maths.iota(self.context.through([op.value.data], index)[0], shape)
+            case tile.MapOp():
+                inputs = [self(value, trailing(index, value), shape, scope) for value in op.inputs]
+                return maths.map(op.function_name.data, *inputs)
+            case tile.MatmulOp():
+                fast = transform(self, op, index, shape, scope)
+                return fast or multiply(self, self.context, op, index, shape, scope)
+            case tile.ReduceOp():
+                return reduce(self, self.context, op, index, shape, scope)
+            case tile.InsertOp():
+                return self.insert(op, index, shape, scope)
+            case tile.GatherOp():
+                return gather(self, self.context, op, index, shape, scope)
+            case tile.HadamardOp():
+                return sylvester(maths, index, tensor_of(op.result).shape[0], shape)
+            case _:
+                raise NeedsSpill(op, "is rounded to a block float, which only storing it can do")
+
+    def load(self, op: tile.LoadOp, index: Index, shape: Shape, scope: Scope) -> SSAValue:
+        """As whole tiles, or cut from a panel of them, or else element by element."""
+        name, ranges, maths = op.tensor.data, scope.lane_ranges(shape), Maths(scope, op)
+        storage = self.context.storage[name]
+        coordinates = tuple(expr.simplify(ranges) for expr in storage.locate(index))
+        block, whole = Block(storage.tensor.dtype, shape), as_whole_tiles(coordinates, ranges)
+        if whole is None or self.context.has_offsets:
+            windows, is_flat = Windows(self.context, maths, name, shape), storage.layout is Layout.FLAT
+            if window := windows.of_flat(index[0]) if is_flat else windows.of_matrix(coordinates):
+                return window
+        if whole is not None:
+            route = self.context.read_route(name, whole.tiles)
+            return maths.arrange(maths.add(tile.ReadOp(Access(name, whole.tiles), route, block)), whole)
+        if block.dtype.is_block_float:
+            raise NeedsSpill(op, "is a block float, so its elements can only be rearranged in a wider copy")
+        if is_flipped := runs_down(coordinates):
+            coordinates = flipped(coordinates)
+        route, lanes = self.context.read_route(name, None), lanes_inside(coordinates, storage.shape, ranges)
+        read = tile.ReadElementsOp(Access(name, coordinates), route, block, lanes=lanes)
+        return maths.flip_if(is_flipped, maths.read_elements(read))
+
+    def insert(self, op: tile.InsertOp, index: Index, shape: Shape, scope: Scope) -> SSAValue:
+        maths, ranges = Maths(scope, op), scope.lane_ranges(shape)
+        pieces = zip(tensor_of(op.piece).dims, op.starts.data, op.steps.data, strict=True)
+        inside: list[SSAValue] = []
+        inner: list[Expr] = []
+        for expr, whole, (part, start, step) in zip(index, tensor_of(op.base).dims, pieces, strict=True):
+            offset, last = expr - start, (part.size - 1) * step
+            # Any element will do between the steps, so the piece's own start at the start of a tile.
+            inner.append((offset + start % step) // step)
+            low, high = offset.bounds(ranges)
+            if high < 0 or low > last:
+                return self(op.base, index, shape, scope)
+            if low < 0 < start:
+                inside.append(maths.map("ige", maths.iota(offset, shape), maths.constant(0, DType.I32)))
+            if high > last and start + last + 1 < whole.size:
+                inside.append(maths.map("ile", maths.iota(offset, shape), maths.constant(last, DType.I32)))
+            if (offset % step).simplify(ranges) != Expr():
+                inside.append(maths.divides(step, maths.iota(offset, shape)))
+        piece = self.piece(op, inner, shape, scope)
+        if not inside:
+            return piece
+        chosen = inside[0]
+        for condition in inside[1:]:
+            chosen = maths.map("and", chosen, condition)
+        where = "iwhere" if dtype_of(op.result) is DType.I32 else "where"
+        return maths.map(where, chosen, piece, self(op.base, index, shape, scope))
+
+    def piece(self, op: tile.InsertOp, index: list[Expr], shape: Shape, scope: Scope) -> SSAValue:
+        """A piece that is some whole tiles of the block is made that large, then stretched over it."""
+        own, position = shape, {Lane.ROWS: Expr.of(TILE_ROW), Lane.COLS: Expr.of(TILE_COL)}
+        for n, dim in enumerate(tensor_of(op.piece).dims):
+            for lane, tiles in zip(position, shape, strict=True):
+                start, length = (lane.element(Expr(), tiles) - index[n]).constant, ceil_div(dim.size, TILE)
+                if start is not None and start % TILE == 0 and length < tiles and not dim.is_block:
+                    index[n], own = lane.element(Expr(), length), lane.widen(own, length)
+                    position[lane] = clamped(position[lane] - start // TILE, length, scope.lane_ranges(shape))
+        block, maths = self(op.piece, index, own, scope), Maths(scope, op)
+        if own == shape or block_of(block).shape.tiles == 1:
+            return block
+        tiles = position[Lane.ROWS] * own.cols + position[Lane.COLS]
+        return maths.pick(maths.expand(block, own), tiles, shape)
+
+    def materialise(self, value: SSAValue, like: SSAValue, scope: Scope, origin: Operation) -> SSAValue:
+        """All of `value` as one panel, laid out for the carried value `like`."""
+        dims = tensor_of(like).dims
+        lanes, grid = _carried_lanes(dims), self.carried_grid(dims)
+        scopes, index = [scope], list[Expr]()
+        shape = Shape(*grid[-2:])
+        for n, (dim, lane) in enumerate(zip(dims, lanes, strict=True)):
+            if lane is not Lane.NONE:
+                index.append(lane.element(Expr(), shape.rows if lane is Lane.ROWS else shape.cols))
+            elif grid[n] == 1:
+                index.append(Expr())
+            else:
+                scopes.append(scopes[-1].open(dim.name or "batch", grid[n], is_sweep=True))
+                index.append(Expr.of(scopes[-1].variable))
+        block = self(value, index, shape, scopes[-1])
+        return stack(Maths(scopes[-1], origin).expand(block, shape), scopes[1:], origin)
+
+    def carried_grid(self, dims: Sequence[Dim]) -> tuple[int, ...]:
+        """The tiles of a carried value: batches, rows and columns."""
+        lengths = {Lane.ROWS: 1, Lane.COLS: 1}
+        batch: list[int] = []
+        for dim, lane in zip(dims, _carried_lanes(dims), strict=True):
+            size = self.context.loops[dim.name].tiles * Lane.ROWS.per_tile if dim.is_block else dim.size
+            if lane is Lane.NONE:
+                batch.append(size)
+            else:
+                lengths[lane] = -(-size // lane.per_tile)
+        return *batch, lengths[Lane.ROWS], lengths[Lane.COLS]
+
+    def pick_carried(self, value: SSAValue, index: Index, shape: Shape, scope: Scope) -> SSAValue:
+        dims, panel = tensor_of(value).dims, self.carried[value]
+        origin = producer(value) or value.owner.parent_op()
+        assert origin is not None
+        by_lane = dict(zip(_carried_lanes(dims), zip(index, dims, strict=True), strict=True))
+        (row, row_dim), (col, col_dim) = (
+            by_lane.get(lane, (Expr(), Dim(1))) for lane in (Lane.ROWS, Lane.COLS)
+        )
+        whole = as_whole_tiles((*index[:-2], row, col), scope.lane_ranges(shape))
+        if whole is None:
+            raise NeedsSpill(origin, "carries a value that is rearranged within its tiles")
+        # Along an axis of size 1 the panel is repeated already.
+        down, across = (col_dim, row_dim) if whole.flipped else (row_dim, col_dim)
+        spreads = tuple(a for a in whole.spreads if not (down if a is Axis.ROWS else across).is_unit)
+        grid = self.carried_grid(dims)
+        # A block may reach past the value's edge, where any tile will do.
+        ranges = scope.lane_ranges(shape)
+        tiles = [clamped(expr, size, ranges) for expr, size in zip(whole.tiles, grid, strict=True)]
+        position, maths = linearise(tiles, grid), Maths(scope, origin)
+        return maths.arrange(
+            maths.pick(panel, position, shape), WholeTiles(whole.tiles, whole.flipped, spreads)
+        )
+
+
+def _is_cheap(op: Operation) -> bool:
+    """Never worth keeping. A test of positions costs nothing on most tiles, unless it is kept."""
+    if isinstance(op, tile.MapOp) and op.function.name in POSITION_TESTS:
+        return all(isinstance(behind_views(value), GENERATED) for value in op.inputs)
+    return isinstance(op, tile.ViewOp | GENERATED)
+
+
+def stack(block: SSAValue, loops: Sequence[Scope], origin: Operation) -> SSAValue:
+    """Close `loops`, innermost first, collecting `block` from each iteration."""
+    for loop in reversed(loops):
+        dtype, (rows, cols) = block_of(block).dtype, block_of(block).shape
+        panel = BlockType(Block(dtype, Shape(rows * loop.count.offset, cols)))
+        block = inherit(loop.close([block], results=[panel]), origin).results[0]
+    return block
+
+
+def _carried_lanes(dims: Sequence[Dim]) -> list[Lane]:
+    if len(dims) == 1:
+        # One number for each row of a block is the usual case.
+        return [Lane.ROWS if dims[0].is_block else Lane.COLS]
+    return [Lane.NONE] * (len(dims) - 2) + [Lane.ROWS, Lane.COLS][: len(dims)]

@@ -1,0 +1,173 @@
+"""Tiles the ops that have an axis of their own: reductions and matrix products."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce as fold_left
+
+from xdsl.ir import SSAValue
+
+from tkc.base.formats import TILE, DType
+from tkc.dialects import tile
+from tkc.dialects.attributes import BlockType
+from tkc.dialects.base import block_of, dtype_of, tensor_of
+from tkc.dialects.functions import FORMS, REDUCERS
+from tkc.dialects.index import Condition, Expr
+from tkc.dialects.records import Axis, Block, Dim, Shape
+from tkc.passes.base import inherit
+from tkc.passes.tiling.context import NeedsSpill, StageContext
+from tkc.passes.tiling.lanes import ACROSS, DOWN, Index, Lane, variables_in
+from tkc.passes.tiling.maths import Maths
+from tkc.passes.tiling.nest import Scope
+from tkc.passes.tiling.products import product
+
+Demand = Callable[[SSAValue, Sequence[Expr], Shape, Scope], SSAValue]
+
+_UNROLLED_STEPS = 4
+"""A reduction across whole tiles with no more steps than this needs no loop."""
+
+_LONGEST_BY_ELEMENTS = 8
+"""An axis within the tiles that is any longer is worth reducing in a stage of its own."""
+
+
+@dataclass(frozen=True)
+class _Sweep:
+    """A reduced axis, and how it is stepped through."""
+
+    name: str
+    lane: Lane
+    tiles: int
+    count: Expr
+    extent: Expr
+
+    def element(self, step: Expr) -> Expr:
+        return self.lane.element(step, self.tiles)
+
+    def limits(self, step: Expr) -> list[Condition]:
+        return [] if self.lane is Lane.NONE else [Condition(self.element(step), "<", self.extent)]
+
+
+def _sweep(context: StageContext, dim: Dim, lane: Lane, name: str) -> _Sweep:
+    return _Sweep(name, lane, *context.steps(dim, lane, name), context.extent(dim))
+
+
+def _accumulate(
+    function: str,
+    sweeps: Sequence[_Sweep],
+    term: Callable[[list[Expr], Scope], SSAValue],
+    shape: Shape,
+    maths: Maths,
+    steps: Sequence[Expr] = (),
+) -> SSAValue:
+    """Combine, element by element, the blocks that `term` gives for every step of `sweeps`."""
+    if not sweeps:
+        return term(list(steps), maths.scope)
+    sweep, count = sweeps[0], sweeps[0].count.constant
+
+    def rest(step: Expr, maths: Maths) -> SSAValue:
+        return _accumulate(function, sweeps[1:], term, shape, maths, [*steps, step])
+
+    if count == 1 or (count and count <= _UNROLLED_STEPS and sweep.lane is Lane.NONE and len(sweeps) <= 2):
+        terms = [rest(Expr.of(step), maths) for step in range(count)]
+        return fold_left(lambda total, value: maths.map(function, total, value), terms)
+    total = BlockType(Block(FORMS[function].function.result, shape))
+    initial = maths.constant(REDUCERS[function], total.data.dtype, shape)
+    body = Maths(maths.scope.open(sweep.name, sweep.count, is_sweep=True, carried=[total]), maths.origin)
+    updated = body.map(function, body.scope.block.args[0], rest(Expr.of(body.scope.variable), body))
+    return inherit(body.scope.close([updated], [initial], [total]), maths.origin).results[0]
+
+
+def reduce(
+    demand: Demand, context: StageContext, op: tile.ReduceOp, index: Index, shape: Shape, scope: Scope
+) -> SSAValue:
+    function, dims, maths = op.function.data, tensor_of(op.input).dims, Maths(scope, op)
+    lanes = _reduction_lanes(context, op, variables_in(index))
+    sweeps = {
+        n: _sweep(context, dims[n], lane, dims[n].name or f"axis{n}") for n, lane in sorted(lanes.items())
+    }
+    for sweep in sweeps.values():
+        shape = sweep.lane.widen(shape, sweep.tiles)
+
+    axes, dtype = (
+        sorted(axis for sweep in sweeps.values() for axis in sweep.lane.axes),
+        FORMS[function].function.result,
+    )
+
+    def reduced(shape: Shape, axes: Sequence[Axis]) -> Shape:
+        return Shape(1 if Axis.ROWS in axes else shape.rows, 1 if Axis.COLS in axes else shape.cols)
+
+    def combined(value: SSAValue, maths: Maths) -> SSAValue:
+        for axis in axes:
+            if (narrower := reduced(block_of(value).shape, [axis])) != block_of(value).shape:
+                value = maths.add(tile.CombineOp(function, value, axis, Block(dtype, narrower)))
+        return value
+
+    # The packer keeps a sum for each tile of a block. Anything else is carried through DST, so it is narrow.
+    is_narrow = function != "add"
+
+    def term(steps: list[Expr], inner: Scope) -> SSAValue:
+        at, limits, maths = list(index), list[Condition](), Maths(inner, op)
+        for (n, sweep), step in zip(sweeps.items(), steps, strict=True):
+            at[n] = sweep.element(step)
+            limits += sweep.limits(step)
+        value = maths.mask(demand(op.input, at, shape, inner), limits, REDUCERS[function], shape)
+        return combined(value, maths) if is_narrow else value
+
+    carried = reduced(shape, axes) if is_narrow else shape
+    value = combined(_accumulate(function, list(sweeps.values()), term, carried, maths), maths)
+    for axis in reversed(axes):
+        value = maths.add(tile.FoldOp(function, value, axis, Block(dtype, block_of(value).shape)))
+    return value
+
+
+def _reduction_lanes(context: StageContext, op: tile.ReduceOp, used: frozenset[str]) -> dict[int, Lane]:
+    """The last two axes take the lanes that the result leaves free, their own if they can."""
+    dims = tensor_of(op.input).dims
+    lanes = dict.fromkeys(op.axes.data, Lane.NONE)
+    free = [lane for lane, variables in ((Lane.COLS, ACROSS), (Lane.ROWS, DOWN)) if not used & variables]
+    in_tiles = [n for n in sorted(lanes, reverse=True) if n >= len(dims) - 2 and not dims[n].is_unit]
+    if len(free) == 2 and len(in_tiles) == 1 and context.reads_flat and not dims[in_tiles[0]].is_block:
+        return lanes | {in_tiles[0]: Lane.FLAT}
+    for own_only in (True, False):
+        for n in in_tiles:
+            own = Lane.COLS if n == len(dims) - 1 else Lane.ROWS
+            if lanes[n] is Lane.NONE and free and (own in free or not own_only):
+                lanes[n] = own if own in free else free[0]
+                free.remove(lanes[n])
+    is_slow = any(lanes[n] is Lane.NONE and dims[n].size > _LONGEST_BY_ELEMENTS for n in in_tiles)
+    if is_slow and isinstance(op.parent_op(), tile.StageOp):
+        raise NeedsSpill(op, "reduces within tiles, but is wanted along both of their sides")
+    return lanes
+
+
+def multiply(
+    demand: Demand, context: StageContext, op: tile.MatmulOp, index: Index, shape: Shape, scope: Scope
+) -> SSAValue:
+    *batch, row, col = index
+    is_upright = not (row.variables & ACROSS or col.variables & DOWN)
+    if variables_in(batch) & (DOWN | ACROSS) or not (
+        is_upright or not (row.variables & DOWN or col.variables & ACROSS)
+    ):
+        raise NeedsSpill(op, "is a matrix product, but is wanted with its axes mixed within a block")
+    dim = tensor_of(op.lhs).dims[-1]
+    name = dim.name or "k"
+    name += "_k" * (name in context.survey.parallel and not dim.is_block)
+    across, down = _sweep(context, dim, Lane.COLS, name), _sweep(context, dim, Lane.ROWS, name)
+
+    def operand(value: SSAValue, sweep: _Sweep, step: Expr, inner: Scope, is_lhs: bool) -> SSAValue:
+        k, block = sweep.element(step), sweep.lane.widen(shape, sweep.tiles)
+        at = (*batch, row, k) if is_lhs else (*batch, k, col)
+        found = demand(value, at[len(at) - len(tensor_of(value).dims) :], block, inner)
+        # Both sides are masked, since zero times a stray infinity is not zero.
+        return Maths(inner, op).mask(found, sweep.limits(step), 0, block)
+
+    def term(steps: list[Expr], inner: Scope) -> SSAValue:
+        # Wanted on its side, the product is (b.mT @ a.mT).mT.
+        left = operand(op.lhs if is_upright else op.rhs, across, steps[0], inner, is_upright)
+        right = operand(op.rhs if is_upright else op.lhs, down, steps[0], inner, not is_upright)
+        formats = (dtype_of(each) if op.pieces is None else DType.BF16 for each in (left, right))
+        subblock, terms = context.subblock(shape, *formats), TILE if dim.is_block else dim.size
+        return product(Maths(inner, op), op, left, right, subblock, not is_upright, terms)
+
+    return _accumulate("add", [across], term, shape, Maths(scope, op))

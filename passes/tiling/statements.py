@@ -1,0 +1,200 @@
+"""Tiles what a stage does, as opposed to what it computes: its stores, and the loops of the source."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.ir import Block as Body
+from xdsl.ir import Operation
+
+from tkc.base.formats import TILE, DType, ceil_div
+from tkc.base.placement import Layout
+from tkc.base.schedule import Spread
+from tkc.dialects import tile
+from tkc.dialects.attributes import BlockType
+from tkc.dialects.base import block_of, dtype_of, enclosing, ops_in, tensor_of
+from tkc.dialects.index import COL, ROW, Condition, Expr, apply, stop_of
+from tkc.dialects.records import Access, Block, Dim, Shape
+from tkc.passes.base import fresh_name, inherit
+from tkc.passes.tiling.context import NeedsSpill, SourceLoop, StageContext
+from tkc.passes.tiling.demand import Demand
+from tkc.passes.tiling.distribute import distribute
+from tkc.passes.tiling.lanes import Lane, as_whole_tiles
+from tkc.passes.tiling.maths import Maths
+from tkc.passes.tiling.nest import Scope
+
+
+@dataclass(frozen=True)
+class _OutputAxis:
+    name: str
+    dim: Dim
+    lane: Lane
+    tiles: int
+    count: Expr
+
+
+def _statements(body: Body) -> list[tile.StoreOp | tile.LoopOp]:
+    return [op for op in body.ops if isinstance(op, tile.StoreOp | tile.LoopOp)]
+
+
+class StageTiler:
+    def __init__(self, context: StageContext) -> None:
+        self.context = context
+        self.demand = Demand(context)
+
+    def run(self, stage: tile.StageOp) -> Body:
+        """The body of the stage's program."""
+        statements = _statements(stage.body.block)
+        stores = [op for op in statements if isinstance(op, tile.StoreOp)]
+        if len(stores) == len(statements):
+            scopes = self.spread_stores(stores)
+        else:
+            self.context.survey.has_source_loops = True
+            scopes = self.spread_loops(stage.body.block)
+        _close(scopes[1:], statements[0])
+        return scopes[0].block
+
+    def spread_stores(self, stores: Sequence[tile.StoreOp]) -> list[Scope]:
+        """Stores of one shape, whose axes are the parallel loops."""
+        axes = self.output_axes(stores[0])
+        parallel = axes[:-1] if _transforms_in_place(stores) else axes
+        self.context.survey.parallel |= {a.name: ceil_div(a.dim.size, a.lane.per_tile) for a in parallel}
+        counts = {axis.name: axis.count.offset for axis in axes}
+        across = next((axis.name for axis in axes if axis.lane is Lane.COLS and len(axes) > 1), None)
+        default = Spread(all=tuple(name for name in counts if name != across))
+        scopes, numbers = distribute(self.context, counts, default, across)
+        self.write(stores, axes, [numbers[axis.name] for axis in axes], scopes[-1])
+        return scopes
+
+    def spread_loops(self, body: Body) -> list[Scope]:
+        """The outermost `parallel` loops go to the grid. Without any, one core does it all."""
+        loops: list[tile.LoopOp] = []
+        while len(found := _statements(body)) == 1 and isinstance(loop := found[0], tile.LoopOp):
+            if loop.parallel is None or loop.stop.data.constant is None:
+                break
+            loops.append(loop)
+            body = loop.body.block
+        counts: dict[str, int] = {}
+        for loop in loops:
+            name, length = loop.variable.data, loop.stop.data.offset
+            self.context.survey.parallel[name] = ceil_div(length, 1 if loop.blocks is None else TILE)
+            counts[name] = ceil_div(length, self.step(loop))
+        scopes, numbers = distribute(self.context, counts, Spread(all=tuple(counts)), None)
+        for loop in loops:
+            number = numbers[loop.variable.data]
+            self.enter(loop, number, loop.stop.data, scopes[-1].outermost_with(number.variables))
+        self.lower(body, scopes[-1])
+        return scopes
+
+    def step(self, loop: tile.LoopOp) -> int:
+        """The elements that one iteration of a loop of the source covers."""
+        if loop.blocks is None:
+            return 1
+        ranges: dict[str, tuple[int, int]] = {}
+        for outer in [*enclosing(loop, tile.LoopOp), loop]:
+            most = max(1, outer.stop.data.bounds(ranges)[1])
+            ranges |= {outer.variable.data: (0, most - 1), stop_of(outer.variable.data): (1, most)}
+        return TILE * self.context.block_tiles(
+            loop.variable.data, ceil_div(ranges[stop_of(loop.variable.data)][1], TILE)
+        )
+
+    def enter(self, loop: tile.LoopOp, number: Expr, stop: Expr, scope: Scope) -> None:
+        step = self.step(loop)
+        end = number * step + step
+        if stop % step != Expr():
+            end = apply("min", end, stop, scope.ranges)
+        self.context.loops[loop.variable.data] = SourceLoop(number * step, end, step // TILE, scope.depth)
+
+    def lower(self, body: Body, scope: Scope) -> None:
+        for op in _statements(body):
+            if isinstance(op, tile.LoopOp):
+                self.loop(op, scope)
+                continue
+            axes, scopes, numbers = self.output_axes(op), [scope], list[Expr]()
+            for axis in axes:
+                if axis.count != Expr.of(1):
+                    scopes.append(scopes[-1].open(axis.name, axis.count, is_sweep=axis is axes[-1]))
+                numbers.append(Expr.of(scopes[-1].variable if axis.count != Expr.of(1) else 0))
+            self.write([op], axes, numbers, scopes[-1])
+            _close(scopes[1:], op)
+
+    def loop(self, loop: tile.LoopOp, scope: Scope) -> None:
+        demand, arguments = self.demand, loop.body.block.args
+        stop = loop.stop.data.substitute(self.context.bindings(), scope.ranges)
+        step = self.step(loop)
+        initial = [
+            demand.materialise(v, like, scope, loop) for v, like in zip(loop.initial, arguments, strict=True)
+        ]
+        types = [
+            BlockType(Block(DType.I32 if dtype_of(value) is DType.I32 else DType.F32, block_of(value).shape))
+            for value in initial
+        ]
+        count = ((stop + step - 1) // step).simplify(scope.ranges)
+        body = scope.open(loop.variable.data, count, is_sweep=False, carried=types)
+        self.enter(loop, Expr.of(body.variable), stop, body)
+        demand.carried |= zip(arguments, body.block.args, strict=True)
+        self.lower(loop.body.block, body)
+        pairs = zip(tile.yielded(loop.body), arguments, strict=True)
+        updated = [demand.materialise(value, like, body, loop) for value, like in pairs]
+        closed = inherit(body.close(updated, initial, types), loop)
+        demand.carried |= zip(loop.outputs, closed.results, strict=True)
+        del self.context.loops[loop.variable.data]
+
+    def output_axes(self, store: tile.StoreOp) -> list[_OutputAxis]:
+        dims = tensor_of(store.value).dims
+        lanes = ([Lane.NONE] * len(dims) + [Lane.ROWS, Lane.COLS])[2:]
+        if self.context.storage[store.destination.data.symbol].layout is Layout.FLAT:
+            lanes = [Lane.FLAT]
+        axes: list[_OutputAxis] = []
+        for dim, lane in reversed(list(zip(dims, lanes, strict=True))):
+            name = fresh_name(dim.name or f"axis{len(dims) - len(axes) - 1}", {axis.name for axis in axes})
+            axes.append(_OutputAxis(name, dim, lane, *self.context.steps(dim, lane, name)))
+        return axes[::-1]
+
+    def write(
+        self,
+        stores: Sequence[tile.StoreOp],
+        axes: Sequence[_OutputAxis],
+        numbers: Sequence[Expr],
+        scope: Scope,
+    ) -> None:
+        shape, index, limits = Shape(1, 1), list[Expr](), list[Condition]()
+        for axis, number in zip(axes, numbers, strict=True):
+            shape = axis.lane.widen(shape, axis.tiles)
+            index.append(axis.lane.element(number, axis.tiles))
+            # Whole tiles past the edge are not written at all.
+            if axis.dim.size % axis.lane.per_tile:
+                limits.append(Condition(index[-1], "<", self.context.extent(axis.dim)))
+        used = {direction.value for axis in axes for direction in axis.lane.axes}
+        limits += [Condition(Expr.of(lane), "<", Expr.of(1)) for lane in (ROW, COL) if f"{lane}s" not in used]
+        # Every value comes before any write, since an `inout` tensor may be among their sources.
+        blocks = [
+            Maths(scope, store).mask(self.demand(store.value, index, shape, scope), limits, 0, shape)
+            for store in stores
+        ]
+        for store, block in zip(stores, blocks, strict=True):
+            name, bindings = store.destination.data.symbol, self.context.bindings()
+            starts = [start.substitute(bindings) for start in store.destination.data.index]
+            offsets = [*[Expr()] * (len(starts) - len(index)), *index]
+            at = tuple(start + offset for start, offset in zip(starts, offsets, strict=True))
+            whole = as_whole_tiles(self.context.storage[name].locate(at), scope.lane_ranges(shape))
+            # Even where one block size happens to work, so that a schedule's blocks cannot remove their loop.
+            is_flat = self.context.storage[name].layout is Layout.FLAT
+            if whole is None or (is_flat and tensor_of(store.value).dims[0].is_block):
+                raise NeedsSpill(store, "stores blocks to a flat vector")
+            write = tile.WriteOp(block, Access(name, whole.tiles), self.context.write_route(name, shape))
+            scope.block.add_op(inherit(write, store))
+
+
+def _transforms_in_place(stores: Sequence[tile.StoreOp]) -> bool:
+    """Then one core must do all of a row, or it could write what another has yet to read."""
+    stage = enclosing(stores[0], tile.StageOp)[0]
+    loaded = {op.tensor.data for op in ops_in(stage, tile.LoadOp)}
+    is_in_place = any(store.destination.data.symbol in loaded for store in stores)
+    return is_in_place and any(isinstance(op, tile.MathOp) and op.takes_whole_rows for op in stage.body.ops)
+
+
+def _close(scopes: Sequence[Scope], origin: Operation) -> None:
+    for scope in reversed(scopes):
+        scope.close().at(origin)

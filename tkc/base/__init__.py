@@ -1,0 +1,1 @@
+"""What every layer shares: the chips, data formats, errors, schedules and files."""

@@ -1,0 +1,135 @@
+"""`parallel` and `for`: their variables, and the values that a `for` carries."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from xdsl.rewriter import Rewriter
+
+from tkc.base.diagnostics import error
+from tkc.dialects.base import Names
+from tkc.dialects.builder import Builder, Value
+from tkc.dialects.builder.emitter import Loop, typed
+from tkc.dialects.builder.values import Argument, Block, Dims, Position, describe, index_expr, show
+from tkc.dialects.builder.views import common_dims, same_shape
+from tkc.dialects.index import RESERVED_VARIABLES, Expr
+from tkc.dialects.numbers import MAX_SIZE, Kind, Number
+from tkc.dialects.records import Dim
+from tkc.frontends.tk import syntax as s
+from tkc.frontends.tk.limits import MAX_LOOP_DEPTH
+from tkc.frontends.tk.variables import Frame
+
+RESERVED = RESERVED_VARIABLES | {"blocks", "parallel", "floordiv", "eq", "ne", "from", "of", "in"}
+"""Words that the IR cannot have as a loop's variable."""
+
+
+def run_loop(
+    frame: Frame,
+    syntax: s.Loop,
+    stop: Argument,
+    rebound: Mapping[str, s.Target | s.Name],
+    names: Names,
+    run_body: Callable[[], None],
+) -> None:
+    """A carried value's type covers its first value and the body's, so the body may be run again."""
+    b = frame.b
+    loop = _open(frame, syntax, stop, names)
+    span, block = b.span, Dim(loop.extent.size, loop.variable, is_block=True)
+    initial = _initial_values(frame, syntax, rebound)
+    types = {name: (value.dims, value.kind) for name, value in initial.items()}
+    outer, taken = frame.variables, set(names.taken)
+    while True:
+        b.span, frame.variables = span, dict(outer)
+        firsts = [_converted(b, name, initial[name], *type) for name, type in types.items()]
+        try:
+            with b.inside(loop, firsts, [typed(*type) for type in types.values()]) as op:
+                frame.bind(
+                    syntax.variable, Block(block) if loop.in_blocks else Position(Expr.of(loop.variable))
+                )
+                for name, argument in zip(types, op.body.block.args, strict=True):
+                    frame.bind(name, b.value(argument))
+                run_body()
+                widened = {name: _joined(frame, name, *type, block) for name, type in types.items()}
+                lasts = [_converted(b, name, frame.read(name), *widened[name]) for name in types]
+                b.span = span
+                if not loop.is_parallel:
+                    b.carry(lasts)
+        finally:
+            inner, frame.variables = frame.variables, outer
+            frame.expired |= inner.keys() - outer.keys()
+            for name in outer.keys() & inner.keys():
+                if inner[name].is_broken:
+                    frame.spoil(name)
+        if all(
+            same_shape(widened[n][0], dims) and widened[n][1] is kind for n, (dims, kind) in types.items()
+        ):
+            break
+        types = widened
+        Rewriter.erase_op(op)
+        names.rewind(taken)
+        frame.forget(loop)
+    for name, result in zip(types, op.outputs, strict=True):
+        frame.bind(name, b.value(result))
+    if not b.loops:
+        frame.apply_deferred()
+
+
+def _open(frame: Frame, syntax: s.Loop, stop: Argument, names: Names) -> Loop:
+    b, expr = frame.b, index_expr(stop)
+    if expr is None:
+        raise b.error(f"a loop's length is made of dims and loop variables, not {describe(stop)}")
+    most = b.bounds(expr)[1]
+    if not 1 <= most <= MAX_SIZE:
+        raise b.error(f"a loop's length is from 1 to {MAX_SIZE}, not {most}")
+    b.span = frame.library_call or syntax.span
+    if len(b.loops) == MAX_LOOP_DEPTH:
+        raise b.error(f"loops are nested more than {MAX_LOOP_DEPTH} deep")
+    if syntax.variable in frame.variables:
+        raise b.error(f"`{syntax.variable}` is already a variable", "give the loop's variable another name")
+    variable = names.fresh(syntax.variable)
+    extent = b.dim(stop if isinstance(stop, Number) else Number(most), 0, variable)
+    return Loop(variable, expr, extent, syntax.is_parallel, syntax.in_blocks)
+
+
+def _initial_values(
+    frame: Frame, syntax: s.Loop, rebound: Mapping[str, s.Target | s.Name]
+) -> dict[str, Value]:
+    initial: dict[str, Value] = {}
+    for name, place in rebound.items():
+        if name == syntax.variable:
+            raise error(f"cannot assign to the loop variable `{name}`", place.span)
+        if name not in frame.variables:
+            continue
+        if syntax.is_parallel:
+            help = f"store to a part of it, as in `{name}[{syntax.variable}] = ...`, or use `for` to carry it"
+            raise error(
+                f"a `parallel` loop cannot assign `{name}`, which is from outside it", place.span, help
+            )
+        if frame.variables[name].written == ():
+            help = (
+                f"start with `{name} = 0`, or store to a part of it, as in `{name}[{syntax.variable}] = ...`"
+            )
+            raise error(f"`{name}` needs a value before the loop that assigns it", place.span, help)
+        frame.b.owner = name
+        initial[name] = frame.b.tensor(frame.read(name))
+    return initial
+
+
+def _joined(frame: Frame, name: str, dims: Dims, kind: Kind, block: Dim) -> tuple[Dims, Kind]:
+    b = frame.b
+    b.span, b.owner = frame.variables[name].span, name
+    last = b.tensor(frame.read(name))
+    joined = common_dims(dims, last.dims)
+    if block in last.dims:
+        help = f"reduce over that axis, or store to `{name}[{block.name}]`"
+        raise b.error(
+            f"`{name}` is carried to the next block, so it cannot have the axis `{block.name}`", help
+        )
+    if joined is None:
+        raise b.error(f"`{name}` enters the loop as {show(dims)}, but becomes {show(last.dims)}")
+    return joined, max(kind, last.kind)
+
+
+def _converted(b: Builder, name: str, value: Argument, dims: Dims, kind: Kind) -> Value:
+    b.owner = name
+    return b.broadcast(b.tensor(value, kind), dims)

@@ -1,0 +1,1 @@
+"""Compiles a kernel for its arguments, and runs it."""

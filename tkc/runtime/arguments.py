@@ -1,0 +1,106 @@
+"""Matches the arguments of a Python call or of a command with a kernel's parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+from xdsl.dialects.builtin import ModuleOp
+
+from tkc.base.diagnostics import Diagnostic, KernelError, did_you_mean, error
+from tkc.base.rounding import Array
+from tkc.dialects import tile
+from tkc.dialects.base import span_of
+from tkc.dialects.records import Role
+from tkc.frontends.tk import Kernel
+from tkc.runtime.arrays import as_argument, as_number
+
+_OPTIONS = ("backend", "target", "out")
+
+
+@dataclass(frozen=True)
+class Arguments:
+    tensors: dict[str, Any]
+    """The inputs, and the outputs that `out` gives."""
+    scalars: dict[str, float]
+    values: dict[str, Any]
+    """The kernel's parameters, as they were given."""
+    backend: Any
+    target: Any
+
+
+def bind_arguments(kernel: Kernel, positional: Sequence[Any], keywords: Mapping[str, Any]) -> Arguments:
+    """A keyword is the kernel's own parameter if it can be. `out_` and the like are always the options."""
+    names = [each.name for each in kernel.parameters]
+    takes = f"it takes {', '.join(names) or 'nothing'}"
+    if len(positional) > len(names):
+        raise error(f"`{kernel.name}` was given {len(positional)} arguments, too many", kernel.span, takes)
+    values, options = dict(zip(names, positional, strict=False)), dict[str, Any]()
+    for name, value in keywords.items():
+        if name in names and name not in values:
+            values[name] = value
+        elif (option := name.rstrip("_")) in _OPTIONS and option not in options:
+            options[option] = value
+        elif name in values or option in options:
+            raise error(f"`{kernel.name}` was given `{name}` twice", kernel.span)
+        else:
+            help = did_you_mean(name, [*names, *_OPTIONS]) or takes
+            raise error(f"`{kernel.name}` has no parameter `{name}`", kernel.span, help)
+    for each in kernel.parameters:
+        if each.name not in values and getattr(each, "default", None) is None:
+            raise error(f"`{kernel.name}` needs a value for `{each.name}`", each.span, takes)
+    tensors = {each.name: values[each.name] for each in kernel.inputs} | _outputs(kernel, options.get("out"))
+    scalars = {
+        each.name: as_number(values[each.name], each.name, each.span)
+        for each in kernel.scalars
+        if each.name in values
+    }
+    return Arguments(tensors, scalars, values, options.get("backend"), options.get("target"))
+
+
+def _outputs(kernel: Kernel, out: object) -> dict[str, Any]:
+    if out is None:
+        return {}
+    names = [each.name for each in kernel.outputs]
+    given = cast(Sequence[Any], out) if isinstance(out, tuple | list) else [out]
+    if len(given) != len(names):
+        message = f"`out` needs one tensor for each output of `{kernel.name}`, and has {len(given)}"
+        raise error(message, kernel.span, f"its outputs are: {', '.join(names) or 'none'}")
+    return {name: tensor for name, tensor in zip(names, given, strict=True) if tensor is not None}
+
+
+def check_names(
+    module: ModuleOp, tensors: Iterable[str], scalars: Iterable[str], results: Iterable[str] = ()
+) -> None:
+    kernel = tile.kernel_of(module)
+    roles = {name: op.role.data for name, op in kernel.tensors.items()}
+    known = {
+        "input": [name for name in roles if roles[name] in (Role.INPUT, Role.INOUT)],
+        "scalar": list(kernel.parameters),
+        "output": [name for name in roles if roles[name] in (Role.OUTPUT, Role.INOUT)],
+    }
+    problems: list[Diagnostic] = []
+    for (kind, names), given in zip(known.items(), (tensors, scalars, results), strict=True):
+        for name in (name for name in given if name not in names):
+            elsewhere = [f"`{name}` is one of its {other}s" for other in known if name in known[other]]
+            listed = f"its {kind}s are: {', '.join(names) or 'none'}"
+            help = elsewhere[0] if elsewhere else did_you_mean(name, names) or listed
+            problems.append(Diagnostic(f"`{kernel.symbol.data}` has no {kind} `{name}`", help=help))
+    if problems:
+        raise KernelError(*problems)
+
+
+def given_data(
+    module: ModuleOp, arrays: Mapping[str, Array], scalars: Mapping[str, float]
+) -> tuple[dict[str, Array], dict[str, float]]:
+    """As the backends take them. Their names have been checked."""
+    kernel, tensors = tile.kernel_of(module), dict[str, Array]()
+    for name, array in arrays.items():
+        declared, span = kernel.tensors[name].type.data, span_of(kernel.tensors[name])
+        if array.shape != declared.shape:
+            raise error(f"`{name}` should be {list(declared.shape)}, but was given {list(array.shape)}", span)
+        tensors[name] = as_argument(array, name, declared.dtype, span)
+    return tensors, {
+        name: as_number(x, name, span_of(kernel.parameters[name])) for name, x in scalars.items()
+    }

@@ -1,0 +1,1 @@
+"""The `tkc` command, and what it does besides compiling and running."""

@@ -1,0 +1,116 @@
+"""The property that a kernel's gradients are the slopes of its float64 reference."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tkc.backends import numpy as numpy_backend
+from tkc.base.diagnostics import KernelError
+from tkc.base.formats import DType
+from tkc.base.rounding import Array, round_to
+from tkc.frontends.grad import Backward, backward_source
+from tkc.frontends.reference import MEANINGS, evaluate
+from tkc.frontends.tk import Kernel, SourceFile, as_written, elaborate, parse
+from tkc.frontends.tk.dims import shape_of
+from tkc.passes.tensor.canonicalise import canonicalise
+from tkc.runtime.driver import Job
+
+_STEP = 1e-6
+_REFUSALS = "cannot be differentiated yet", "no input of floats", "no result of floats"
+
+
+def _unrounded(x: Any, dtype: DType) -> Array:
+    """A finite difference of a rounded function is noise."""
+    return MEANINGS["cast"](x, dtype) if dtype is DType.I32 else np.asarray(x, np.float64)
+
+
+class Slope(NamedTuple):
+    """Along a random direction."""
+
+    name: str
+    derived: float
+    above: float
+    below: float
+
+
+def slopes(
+    source: SourceFile,
+    kernel: Kernel,
+    backward: SourceFile,
+    dims: Mapping[str, int],
+    inputs: Mapping[str, Any],
+) -> Iterator[Slope]:
+    """For each gradient that `backward` gives, its slope and the finite differences on either side."""
+    random, meanings = np.random.default_rng(0), {**MEANINGS, "cast": _unrounded}
+    floats = [each for each in kernel.inouts + kernel.outputs if each.dtype is not DType.I32]
+    seeds = {each.name: random.normal(size=shape_of(each, dims)) for each in floats}
+    here = evaluate(source, kernel, dims, inputs, {}, meanings=meanings)
+
+    def difference(name: str, change: Array) -> float:
+        moved = evaluate(source, kernel, dims, {**inputs, name: inputs[name] + change}, {}, meanings=meanings)
+        return float(sum(np.sum((moved[y] - here[y]) * seed) for y, seed in seeds.items()))
+
+    given = {**inputs, **{f"d_{name}": seed for name, seed in seeds.items()}}
+    for name, gradient in evaluate(
+        backward, backward.pick_kernel(), dims, given, {}, meanings=meanings
+    ).items():
+        direction = random.normal(size=gradient.shape)
+        sides = (difference(name.removeprefix("d_"), step * direction) / step for step in (_STEP, -_STEP))
+        yield Slope(name, float(np.sum(gradient * direction)), *sides)
+
+
+def wrong_gradients(job: Job, tensors: Mapping[str, Array], scalars: Mapping[str, float]) -> list[str] | None:
+    """What is wrong with the gradients of every input of floats. None if there was none to check."""
+    source, kernel, random = job.source, job.kernel, np.random.default_rng(0)
+    # Rounded inputs would tie in comparisons, where there is no slope to compare with.
+    inputs: dict[str, Any] = {
+        name: x if x.dtype == np.int32 else x + random.uniform(0, 0.01, x.shape)
+        for name, x in tensors.items()
+    }
+    inputs |= {each.name: each.default for each in kernel.scalars} | dict(scalars)
+    wrt = [name for name, x in inputs.items() if np.asarray(x).dtype != np.int32]
+    try:
+        backward = parse(backward_source(source, kernel, job.dims, wrt), "<backward>")
+    except KernelError as refusal:
+        if any(words in refusal.diagnostics[0].message for words in _REFUSALS):
+            return None
+        raise
+    with np.errstate(all="ignore"):
+        found = list(slopes(source, kernel, backward, job.dims, inputs))
+        # The two sides differ if a step crosses a jump or a kink.
+        smooth = [each for each in found if abs(each.above - each.below) <= 1e-3 * (1 + abs(each.above))]
+    wrong = [
+        each for each in smooth if not np.isclose(each.derived, (each.above + each.below) / 2, 1e-4, 1e-4)
+    ]
+    faults = [f"`{name}` has the slope {derived:.8g}, not {above:.8g}" for name, derived, above, _ in wrong]
+    return faults + _unlike_its_source(job, backward, wrt, tensors, scalars) if smooth else None
+
+
+def _unlike_its_source(
+    job: Job,
+    backward: SourceFile,
+    wrt: Sequence[str],
+    tensors: Mapping[str, Array],
+    scalars: Mapping[str, float],
+) -> list[str]:
+    """Training runs the backward kernel without printing it, so that must give the same."""
+    chip, kernel, random = (
+        (job.options.target, job.options.precision),
+        backward.pick_kernel(),
+        np.random.default_rng(0),
+    )
+    direct = canonicalise(Backward(as_written(job.source, job.kernel, job.dims, *chip), wrt).kernel())
+    direct.verify()
+    drawn = {x.name: round_to(random.normal(size=shape_of(x, job.dims)), x.dtype) for x in kernel.inputs}
+    modules = direct, elaborate(backward, kernel, job.dims, *chip)
+    found, wanted = (numpy_backend.run(module, drawn | dict(tensors), scalars) for module in modules)
+    return [
+        f"`{name}` changes when its kernel is printed and read again"
+        for name, x in wanted.items()
+        if not np.allclose(
+            found[name], x, 1e-2, 1e-3 * np.max(np.abs(x), where=np.isfinite(x), initial=1), True
+        )
+    ]

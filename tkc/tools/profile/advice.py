@@ -1,0 +1,82 @@
+"""Tries a piece of advice: lowers the kernel with it and the rest of the plan, and times the result."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+from tkc.backends.machine.engine.limits import check_limits, l1_bytes
+from tkc.backends.machine.timing.run import ProgramTiming
+from tkc.base.diagnostics import KernelError, Span
+from tkc.base.formats import Precision
+from tkc.base.schedule import Kind, Schedule, read_schedules
+from tkc.dialects import tile
+from tkc.dialects.attributes import PrecisionAttr, ScheduleAttr
+from tkc.dialects.text import print_ir
+from tkc.passes.base import schedule_of
+from tkc.passes.device.check import Check
+from tkc.passes.pipeline import Plan
+from tkc.runtime.driver import Compiled, Job, run_passes
+
+FAST = "`--precision fast`"
+
+_LEAST_SAVING = 0.03
+_LEAST_FOR_FAST = 0.1
+"""It costs accuracy, and every stage is planned anew, which alone can move the time by some percent."""
+
+
+@dataclass(frozen=True)
+class Advice:
+    change: str
+    """Schedule statements or an option, in backticks."""
+    effect: str
+    saving: float = 0.0
+    """Of the kernel's time, once it has been tried."""
+
+    def __str__(self) -> str:
+        return f"{self.change} {self.effect} About {self.saving:.0%} less time."
+
+
+class Adviser:
+    def __init__(self, compiled: Compiled, time: Callable[[tile.ProgramOp], float], whole_us: float) -> None:
+        self._compiled, self._time, self._whole_us = compiled, cache(time), whole_us
+        self._saved_us = cache(self._try)
+
+    def saving(self, timing: ProgramTiming, change: str) -> float:
+        """0 if it does not compile, or gains too little to be worth saying."""
+        if timing.modelled_us < _LEAST_SAVING * self._whole_us:
+            return 0.0
+        is_for_stage = not change.startswith(("`place ", "`stage ", FAST))
+        share = self._saved_us(change, timing.program.symbol.data if is_for_stage else "") / self._whole_us
+        return share if share >= (_LEAST_FOR_FAST if change == FAST else _LEAST_SAVING) else 0.0
+
+    def _try(self, change: str, stage: str) -> float:
+        job, answers = self._compiled.job, self._compiled.schedule.answers
+        kernel = tile.kernel_of(module := job.module.clone())
+        if change != FAST:
+            text = f"stage {stage} {{ {change.strip('`')} }}" if stage else change.strip("`")
+            (block,) = read_schedules(f"schedule _ {{ {text} }}", Span("<advice>", 1, 1))
+            schedule = Schedule(answers | block.schedule.answers)
+        elif isinstance(job, Job):
+            kernel.precision, follows = (
+                PrecisionAttr(Precision.FAST),
+                (Kind.FIDELITY, Kind.DST, Kind.SUBBLOCK),
+            )
+            schedule = schedule_of(kernel).over({k: v for k, v in answers.items() if k.kind not in follows})
+        else:
+            return 0.0
+        kernel.schedule = ScheduleAttr(schedule)
+        try:
+            run_passes(module, [each for each in job.passes if not isinstance(each, Plan | Check)])
+            check_limits(kernel)
+        except KernelError:
+            return 0.0
+        if max(map(l1_bytes, kernel.programs)) > (job.options.l1_budget or kernel.target.l1_bytes):
+            return 0.0
+        launches = zip(*map(tile.launches_of, (tile.kernel_of(self._compiled.module), kernel)), strict=True)
+        pairs = Counter((before.program, after.program) for before, after in launches)
+        # A tensor's place shows in no program's own ops.
+        changed = ((a, b) for a, b in pairs if change.startswith("`place ") or print_ir(a) != print_ir(b))
+        return sum(pairs[a, b] * (self._time(a) - self._time(b)) for a, b in changed)

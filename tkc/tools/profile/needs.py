@@ -1,0 +1,145 @@
+"""The least work that whole-tensor ops ask for, however they are planned.
+
+A forward pass finds what each value varies with, since what repeats is computed once. A backward pass finds
+the share of each value that reaches a store, since what is sliced away is never computed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from xdsl.ir import Operation, SSAValue
+
+from tkc.base.formats import TILE, ceil_div
+from tkc.dialects import tile
+from tkc.dialects.base import enclosing, tensor_of, variables_of
+from tkc.dialects.index import axis, stop_of
+from tkc.dialects.records import Dim
+from tkc.dialects.tile.values import axes_of
+
+Names = frozenset[str]
+"""Axes (`d.0`, `d.1`, ...) and the variables of loops."""
+
+
+class Needs:
+    """Of a kernel on whole tensors, or of some of its stages."""
+
+    def __init__(self, roots: Sequence[Operation]) -> None:
+        ops = [op for root in roots for op in root.walk()]
+        self._varies: dict[SSAValue, Names] = {}
+        self._shares = defaultdict[SSAValue, float](float)
+        for op in ops:
+            if isinstance(op, tile.LoopOp):
+                self._varies |= {arg: axes_of(arg) | {op.variable.data} for arg in op.body.block.args}
+                self._varies |= {value: axes_of(value) for value in op.outputs}
+            elif op.results:
+                self._varies[op.results[0]] = self._variation(op)
+        for op in reversed(ops):
+            for value, share in self._demands(op):
+                self._shares[value] = max(self._shares[value], min(1.0, share))
+
+    def elements(self, value: SSAValue, padded: int = 0) -> float:
+        """How many distinct elements of a value are needed, over all iterations of the loops around it.
+
+        A value that is needed in full has its last `padded` axes rounded up to whole tiles.
+        """
+        return self._shares[value] * self._size(value, padded * (self._shares[value] == 1))
+
+    def stored(self, op: tile.StoreOp) -> float:
+        """Every element is written, even if all are the same."""
+        loops = frozenset[str]().union(*(start.variables for start in op.destination.data.index))
+        return _count(op, tensor_of(op.value).dims, loops)
+
+    def tile_products(self, op: tile.MatmulOp, *, folded: bool = True) -> float:
+        """The FPU multiplies whole tiles. Batches that meet the same matrix can be `folded` into its rows."""
+        share, depth = self._shares[op.result], _padded(tensor_of(op.lhs).dims[-1])
+        across, whole = (
+            _count(op, [*self._varying_dims(op.result, axes * (share == 1)), depth], self._varies[op.result])
+            for axes in (1, 2)
+        )
+        shares_matrix = folded and math.prod(tensor_of(op.rhs).shape[:-2]) == 1
+        batches = math.prod(tensor_of(op.result).shape[:-2]) if shares_matrix else 1
+        return share * max(across, whole / batches) / TILE**3
+
+    def products(self, op: tile.MatmulOp) -> float:
+        """Of single elements."""
+        dims = [*self._varying_dims(op.result), tensor_of(op.lhs).dims[-1]]
+        return self._shares[op.result] * _count(op, dims, self._varies[op.result])
+
+    def _size(self, value: SSAValue, padded: int = 0) -> float:
+        origin = value.owner if isinstance(value.owner, Operation) else value.owner.first_op
+        assert origin is not None
+        return _count(origin, self._varying_dims(value, padded), self._varies[value])
+
+    def _varying_dims(self, value: SSAValue, padded: int = 0) -> list[Dim]:
+        """With the last `padded` axes in whole tiles."""
+        dims, varies = tensor_of(value).dims, self._varies[value]
+        kept = [dim if axis(n) in varies else Dim(1) for n, dim in enumerate(dims)]
+        return [_padded(dim) if n >= len(dims) - padded else dim for n, dim in enumerate(kept)]
+
+    def _variation(self, op: Operation) -> Names:
+        result = op.results[0]
+        loops = frozenset[str]().union(*(self._varies[value] - axes_of(value) for value in op.operands))
+        if not isinstance(op, tile.MathOp) or isinstance(op, tile.InsertOp):
+            return loops | axes_of(result)
+        if not op.operands:
+            return variables_of(op) if op.properties else axes_of(result)
+        places = (
+            place.variables
+            for value, index in zip(op.operands, op.reads, strict=True)
+            for n, place in enumerate(index)
+            if axis(n) in self._varies[value]
+        )
+        return loops.union(*places) & (loops | axes_of(result) | variables_of(op))
+
+    def _demands(self, op: Operation) -> Iterator[tuple[SSAValue, float]]:
+        match op:
+            case tile.StoreOp():
+                yield op.value, 1.0
+            case tile.YieldOp() | tile.LoopOp():
+                loop = op if isinstance(op, tile.LoopOp) else enclosing(op, tile.LoopOp)[-1]
+                for value, result in zip(op.operands, loop.outputs, strict=True):
+                    yield value, float(self._shares[result] > 0)
+            case tile.ViewOp():
+                yield op.input, self.elements(op.result) / max(1, self._size(op.input))
+            case tile.InsertOp():
+                unneeded = 1 - self._shares[op.result]
+                covered = math.prod(tensor_of(op.piece).shape) / math.prod(tensor_of(op.base).shape)
+                yield op.piece, 1 - unneeded / covered
+                yield op.base, 1 - unneeded - covered
+            case tile.GatherOp():
+                # No plan can count on an index being repeated.
+                yield op.table, self.elements(op.result) / max(1, self._size(op.table))
+                yield from ((index, self._shares[op.result]) for index in op.indices)
+            case _:
+                yield from ((value, self._shares[op.results[0]]) for value in op.operands)
+
+
+def _padded(dim: Dim) -> Dim:
+    return dim if dim.is_block else Dim(ceil_div(dim.size, TILE) * TILE)
+
+
+def _count(op: Operation, dims: Sequence[Dim], varies: Names) -> float:
+    """The points of `dims`, over the loops around `op` that make them differ."""
+    loops = enclosing(op, tile.LoopOp)
+    counted = {dim.name for dim in dims if dim.is_block}
+    counted |= {loop.variable.data for loop in loops if loop.blocks is None} & varies
+    return math.prod(dim.size for dim in dims if not dim.is_block) * _steps(loops, counted, {})
+
+
+def _steps(loops: Sequence[tile.LoopOp], counted: Collection[str], values: Mapping[str, int]) -> int:
+    """Blocks are one tile long, which wastes least where an inner loop stops at an outer block's end."""
+    if not loops:
+        return 1
+    loop, inner = loops[0], loops[1:]
+    name, stop = loop.variable.data, max(0, int(loop.stop.data.evaluate(values)))
+    if not any(loop.inner_variables() & variables_of(other) for other in inner):
+        return (stop if name in counted else min(stop, 1)) * _steps(inner, counted, values)
+    step = 1 if loop.blocks is None else TILE
+    spans = [(start, min(start + step, stop)) for start in range(0, stop, step)]
+    inside = [_steps(inner, counted, {**values, name: start, stop_of(name): end}) for start, end in spans]
+    if name not in counted:
+        return max(inside, default=0)
+    return sum((end - start) * steps for (start, end), steps in zip(spans, inside, strict=True))
