@@ -29,6 +29,8 @@ class Facts(NamedTuple):
     """Whether it has the error of a product, or of a function that is not plain arithmetic."""
     is_wide: bool = False
     """Whether its digits come from 32-bit data."""
+    is_rough: bool = False
+    """Whether it has the FPU's error, which is about that of rounding it to bf16."""
 
     def __or__(self, other: Facts) -> Facts:
         return Facts(
@@ -36,6 +38,7 @@ class Facts(NamedTuple):
             max(self.digits, other.digits),
             self.is_approximate and other.is_approximate,
             self.is_wide or other.is_wide,
+            self.is_rough or other.is_rough,
         )
 
 
@@ -92,7 +95,7 @@ def _facts(op: Operation, known: dict[SSAValue, Facts], has_fpu: bool) -> Facts:
             missing = INTEGERS.low if dtype is DType.I32 else math.nan
             return operands[0]._replace(range=operands[0].range | Range.of([missing]))
         case tile.MatmulOp():
-            return Facts(FINITE if has_fpu else ANYTHING, is_approximate=has_fpu, is_wide=is_wide)
+            return Facts(FINITE if has_fpu else ANYTHING, F32_DIGITS, has_fpu, is_wide, has_fpu)
         case tile.ReduceOp():
             return _reduced(op, operands[0])
         case tile.MapOp():
@@ -143,7 +146,7 @@ def _mapped(op: tile.MapOp, operands: Sequence[Facts], has_fpu: bool) -> Facts:
     if has_fpu and is_added_to_product(op) and not all(each.is_finite for each in ranges):
         image = Range(-GREATEST_FLOAT, GREATEST_FLOAT, True, True)
     givers = [each for each, use in zip(operands, function.uses, strict=True) if use is not Use.DECIDES]
-    is_wide, is_approximate = (any(each[n] for each in givers) for n in (3, 2))
+    is_approximate, is_wide, is_rough = (any(each[n] for each in givers) for n in (2, 3, 4))
     if function.selects:
         return reduce(Facts.__or__, givers)._replace(range=image)
     if not givers or DType.I32 in (function.result, *function.operands):
@@ -152,7 +155,7 @@ def _mapped(op: tile.MapOp, operands: Sequence[Facts], has_fpu: bool) -> Facts:
     if function.name == "round_bf16":
         return Facts(image, min(BF16_DIGITS, digits[0]))
     kept = digits[1] if function.name == "mul" and digits[0] <= 1 else F32_DIGITS
-    return Facts(image, kept, is_approximate or not function.is_arithmetic, is_wide)
+    return Facts(image, kept, is_approximate or not function.is_arithmetic, is_wide, is_rough)
 
 
 def is_added_to_product(op: Operation) -> bool:

@@ -17,6 +17,9 @@ from tkc.dialects.records import Role
 from tkc.passes.base import users
 from tkc.passes.tensor.forms.facts import BF16_DIGITS, Facts
 
+EITHER_WAY = "either_way"
+"""Marks a comparison whose answer matters to no result where it is a close one."""
+
 _SHORT = 8
 """Up to so many terms, the SFPU multiplies about as fast as DRAM takes the result."""
 
@@ -70,7 +73,7 @@ class Needs:
         need, operands = self[product.result], [self._facts[value] for value in product.operands]
         if self._precision is not Precision.DEFAULT:
             return None if self._precision is Precision.EXACT else (1, 1)
-        is_wide = any(each.is_wide and each.digits > BF16_DIGITS for each in operands)
+        is_wide = any(each.is_wide and not each.is_rough and each.digits > BF16_DIGITS for each in operands)
         if not (Need.WIDE in need or (Need.MAGNIFIED in need and is_wide)):
             return 1, 1
         last = tensor_of(product.lhs).dims[-1]
@@ -95,6 +98,8 @@ class Needs:
 
     def _of_operand(self, op: Operation, n: int, need: Need) -> Need:
         match op:
+            case _ if EITHER_WAY in op.attributes:
+                return Need.NOTHING
             case tile.MapOp() if op.function.name == "round_bf16":
                 return need & ~(Need.WIDE | Need.MAGNIFIED | Need.CANCELLED)
             case tile.MapOp():

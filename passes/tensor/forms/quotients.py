@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import SSAValue
 
 from tkc.base.formats import GREATEST_FLOAT, DType, Precision
@@ -16,7 +17,7 @@ from tkc.dialects.functions import FUNCTIONS, LARGEST_INVERTIBLE
 from tkc.dialects.records import Dim, Formula, Scalar, Tensor
 from tkc.passes.base import block_around, fresh_name, inherit, producer, remark, replace_op
 from tkc.passes.tensor.forms.facts import Facts
-from tkc.passes.tensor.forms.needs import Need, Needs
+from tkc.passes.tensor.forms.needs import EITHER_WAY, Need, Needs
 
 
 def must_round_correctly(need: Need, operands: list[Facts]) -> bool:
@@ -90,6 +91,8 @@ def _by_reciprocal(op: tile.MapOp, need: Need, operands: list[Facts], before: _B
     elif _scalar(b) is not None or sides[0] < sides[1]:
         if operands[1].range.size > LARGEST_INVERTIBLE:
             is_large = before.map("gt", before.map("abs", b), LARGEST_INVERTIBLE)
+            if (test := producer(is_large)) is not None:
+                test.attributes[EITHER_WAY] = UnitAttr()
             scale = before.map("where", is_large, 0.25, 1.0)
             a, b = before.map("mul", a, scale, dims=dims), before.map("mul", b, scale)
         inverse = before.map("recip", b)
