@@ -37,6 +37,7 @@ void kernel_main() {
         }
         noc_async_read_barrier();
         reader_column_ready.wait(7);
+        noc_async_write_barrier();
         const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
         tk::multicast(cb_k, 0, /*tiles=*/16, receivers, /*linked=*/true);
         reader_column_sent.broadcast(receivers);
@@ -53,6 +54,7 @@ void kernel_main() {
         for (int32_t tile = 0; tile < 16; ++tile) noc_async_read_page(core_x * 16 + tile, v, tk::reserved(cb_v, tile));
         noc_async_read_barrier();
         reader_column_ready.wait(7);
+        noc_async_write_barrier();
         const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
         tk::multicast(cb_v, 0, /*tiles=*/16, receivers, /*linked=*/true);
         reader_column_sent.broadcast(receivers);

@@ -23,6 +23,7 @@ void kernel_main() {
         noc_async_read_page(core_x % 2, centred_mean, tk::reserved(cb_centred_mean, 0));
         noc_async_read_barrier();
         writer_column_ready.wait(3);
+        noc_async_write_barrier();
         const auto receivers = grid.group(core_x, 1, core_x, 3, /*count=*/3);
         tk::multicast(cb_centred_mean, 0, /*tiles=*/1, receivers, /*linked=*/true);
         writer_column_sent.broadcast(receivers);

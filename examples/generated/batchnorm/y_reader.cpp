@@ -33,6 +33,7 @@ void kernel_main() {
         }
         noc_async_read_barrier();
         reader_grid_ready.wait(31);
+        noc_async_write_barrier();
         const auto receivers = grid.group(0, 0, 7, 3, /*count=*/32, /*loopback=*/true);
         tk::multicast(cb_centred_mean, 0, /*tiles=*/2, receivers, /*linked=*/true);
         reader_grid_sent.broadcast(receivers);
@@ -51,6 +52,7 @@ void kernel_main() {
         }
         noc_async_read_barrier();
         reader_grid_ready.wait(31);
+        noc_async_write_barrier();
         const auto receivers = grid.group(0, 0, 7, 3, /*count=*/32, /*loopback=*/true);
         tk::multicast(cb_variance_mean, 0, /*tiles=*/2, receivers, /*linked=*/true);
         reader_grid_sent.broadcast(receivers);
@@ -67,6 +69,7 @@ void kernel_main() {
         for (int32_t tile = 0; tile < 2; ++tile) noc_async_read_page(tile, gamma, tk::reserved(cb_gamma, tile));
         noc_async_read_barrier();
         reader_grid_ready.wait(31);
+        noc_async_write_barrier();
         const auto receivers = grid.group(0, 0, 7, 3, /*count=*/32, /*loopback=*/true);
         tk::multicast(cb_gamma, 0, /*tiles=*/2, receivers, /*linked=*/true);
         reader_grid_sent.broadcast(receivers);
@@ -83,6 +86,7 @@ void kernel_main() {
         for (int32_t tile = 0; tile < 2; ++tile) noc_async_read_page(tile, beta, tk::reserved(cb_beta, tile));
         noc_async_read_barrier();
         reader_grid_ready.wait(31);
+        noc_async_write_barrier();
         const auto receivers = grid.group(0, 0, 7, 3, /*count=*/32, /*loopback=*/true);
         tk::multicast(cb_beta, 0, /*tiles=*/2, receivers, /*linked=*/true);
         reader_grid_sent.broadcast(receivers);

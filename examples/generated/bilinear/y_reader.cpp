@@ -44,6 +44,7 @@ void kernel_main() {
         for (int32_t tr = 0; tr < 20; ++tr) noc_async_read_page(tr, image, tk::reserved(cb_image, tr));
         noc_async_read_barrier();
         reader_row_ready.wait(3);
+        noc_async_write_barrier();
         const auto receivers = grid.group(1, 0, 3, 0, /*count=*/3);
         tk::multicast(cb_image, 0, /*tiles=*/20, receivers, /*linked=*/true);
         reader_row_sent.broadcast(receivers);
@@ -62,10 +63,13 @@ void kernel_main() {
     const uint32_t indices = tk::awaited(cb_r, 0);
     const uint32_t indices_2 = tk::awaited(cb_c, 0);
     tk::gather_from_l1<tk::Runs<uint16_t, 1>>(tk::awaited(cb_image, 0), tk::reserved(cb_image_2, 0), [=](uint32_t position) {
-        const int32_t index = tk::wrapped<120>(tk::lookup(indices, position));
-        const int32_t index_2 = tk::wrapped<160>(tk::lookup(indices_2, position));
+        int32_t index = tk::lookup(indices, position);
+        if (!tk::wrap<120>(index)) return tk::MISSING_BF16;
+        int32_t index_2 = tk::lookup(indices_2, position);
+        if (!tk::wrap<160>(index_2)) return tk::MISSING_BF16;
         return tk::Found{uint32_t((index / 32) * 5 + (index_2 / 32)), tk::place_in_tile(index, index_2)};
     });
+    tk::await_stores(tk::reserved(cb_image_2, 0));
     cb_push_back(cb_image_2, 1);
     cb_pop_front(cb_r, 1);
     cb_pop_front(cb_c, 1);
@@ -77,10 +81,13 @@ void kernel_main() {
     const uint32_t indices_3 = tk::awaited(cb_lower_iadd, 0);
     const uint32_t indices_4 = tk::awaited(cb_c_2, 0);
     tk::gather_from_l1<tk::Runs<uint16_t, 1>>(tk::awaited(cb_image, 0), tk::reserved(cb_image_5, 0), [=](uint32_t position) {
-        const int32_t index = tk::wrapped<120>(tk::lookup(indices_3, position));
-        const int32_t index_2 = tk::wrapped<160>(tk::lookup(indices_4, position));
+        int32_t index = tk::lookup(indices_3, position);
+        if (!tk::wrap<120>(index)) return tk::MISSING_BF16;
+        int32_t index_2 = tk::lookup(indices_4, position);
+        if (!tk::wrap<160>(index_2)) return tk::MISSING_BF16;
         return tk::Found{uint32_t((index / 32) * 5 + (index_2 / 32)), tk::place_in_tile(index, index_2)};
     });
+    tk::await_stores(tk::reserved(cb_image_5, 0));
     cb_push_back(cb_image_5, 1);
     cb_pop_front(cb_lower_iadd, 1);
     cb_pop_front(cb_c_2, 1);

@@ -8,7 +8,7 @@ void kernel_main() {
     constexpr uint32_t cb_shifted_max_parts = 1;  // 1 f32 tile, unpacked straight to DST
     constexpr uint32_t cb_shifted_max_parts_2 = 2;  // 1 f32 tile, unpacked straight to DST
     constexpr uint32_t cb_shifted_max_parts_3 = 3;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_logits = 8;  // 2 bf16 tiles
+    constexpr uint32_t cb_logits = 6;  // 5 bf16 tiles
     constexpr auto labels_args = TensorAccessorArgs<0>();
     const auto labels = TensorAccessor(labels_args, get_common_arg_val<uint32_t>(0));  // i32[100]
     constexpr auto shifted_max_parts_args = TensorAccessorArgs<labels_args.next_compile_time_args_offset()>();
@@ -28,6 +28,7 @@ void kernel_main() {
         noc_async_read_page(core_x % 4, labels, tk::reserved(cb_labels, 0));
         noc_async_read_barrier();
         reader_column_ready.wait(6);
+        noc_async_write_barrier();
         const auto receivers = grid.group(core_x, 1, core_x, 6, /*count=*/6);
         tk::multicast(cb_labels, 0, /*tiles=*/1, receivers, /*linked=*/true);
         reader_column_sent.broadcast(receivers);
@@ -44,6 +45,7 @@ void kernel_main() {
         noc_async_read_page(core_x % 4, shifted_max_parts, tk::reserved(cb_shifted_max_parts, 0));
         noc_async_read_barrier();
         reader_column_ready.wait(6);
+        noc_async_write_barrier();
         const auto receivers = grid.group(core_x, 1, core_x, 6, /*count=*/6);
         tk::multicast(cb_shifted_max_parts, 0, /*tiles=*/1, receivers, /*linked=*/true);
         reader_column_sent.broadcast(receivers);
@@ -60,6 +62,7 @@ void kernel_main() {
         noc_async_read_page((core_x % 4) + 4, shifted_max_parts, tk::reserved(cb_shifted_max_parts_2, 0));
         noc_async_read_barrier();
         reader_column_ready.wait(6);
+        noc_async_write_barrier();
         const auto receivers = grid.group(core_x, 1, core_x, 6, /*count=*/6);
         tk::multicast(cb_shifted_max_parts_2, 0, /*tiles=*/1, receivers, /*linked=*/true);
         reader_column_sent.broadcast(receivers);
@@ -72,31 +75,27 @@ void kernel_main() {
 
     // Read a tile of shifted.max.parts on one core of each group, which multicasts to the rest
     cb_reserve_back(cb_shifted_max_parts_3, 1);
-    if (core_y == 0) {
+    if (core_y == 1) {
         noc_async_read_page((core_x % 4) + 8, shifted_max_parts, tk::reserved(cb_shifted_max_parts_3, 0));
         noc_async_read_barrier();
         reader_column_ready.wait(6);
-        const auto receivers = grid.group(core_x, 1, core_x, 6, /*count=*/6);
+        noc_async_write_barrier();
+        const auto receivers = grid.group(core_x, 0, core_x, 6, /*count=*/7, /*loopback=*/true);
         tk::multicast(cb_shifted_max_parts_3, 0, /*tiles=*/1, receivers, /*linked=*/true);
         reader_column_sent.broadcast(receivers);
-        noc_async_writes_flushed();
+        noc_async_write_barrier();
     } else {
-        reader_column_ready.increment(grid.core(core_x, 0));
+        reader_column_ready.increment(grid.core(core_x, 1));
         reader_column_sent.wait(1);
     }
     cb_push_back(cb_shifted_max_parts_3, 1);
 
-    // Loop over v, for loss.sum.parts  (cross_entropy.tk:6)
-    for (int32_t v = 0; v < 5; ++v) {
-        // Read a tile of logits
-        cb_reserve_back(cb_logits, 1);
-        if (core_y * 10 + (core_x / 4) * 5 + v < 63) {
-            noc_async_read_page(
-                (core_x % 4) * 63 + core_y * 10 + (core_x / 4) * 5 + v, logits, tk::reserved(cb_logits, 0));
-        }
-        noc_async_read_barrier();
-        cb_push_back(cb_logits, 1);
-    }
+    // Read 1x5 tiles of logits
+    cb_reserve_back(cb_logits, 5);
+    tk::read_row<5>(
+        logits, (core_x % 4) * 63 + core_y * 10 + (core_x / 4) * 5, cb_logits, 0, /*left=*/63 - (core_x / 4) * 5 - core_y * 10);
+    noc_async_read_barrier();
+    cb_push_back(cb_logits, 5);
     noc_async_write_barrier();
     noc_async_atomic_barrier();
 }

@@ -4,8 +4,8 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_picked_sum_parts = 9;  // 1 f32 tile
-    constexpr uint32_t cb_loss_sum_parts = 10;  // 1 f32 tile
+    constexpr uint32_t cb_picked_sum_parts_2 = 9;  // 1 f32 tile
+    constexpr uint32_t cb_loss_sum_parts_2 = 10;  // 1 f32 tile
     constexpr auto picked_sum_parts_args = TensorAccessorArgs<0>();
     // f32[13, 100, 1]
     const auto picked_sum_parts = TensorAccessor(picked_sum_parts_args, get_common_arg_val<uint32_t>(0));
@@ -16,19 +16,19 @@ void kernel_main() {
     const int32_t core_y = get_absolute_logical_y();
 
     // Write a tile of picked.sum.parts
-    cb_wait_front(cb_picked_sum_parts, 1);
+    cb_wait_front(cb_picked_sum_parts_2, 1);
     if (core_y * 2 + (core_x / 4) < 13) {
-        noc_async_write_page(core_y * 8 + core_x, picked_sum_parts, tk::awaited(cb_picked_sum_parts, 0));
+        noc_async_write_page(core_y * 8 + core_x, picked_sum_parts, tk::awaited(cb_picked_sum_parts_2, 0));
     }
     noc_async_writes_flushed();
-    cb_pop_front(cb_picked_sum_parts, 1);
+    cb_pop_front(cb_picked_sum_parts_2, 1);
 
     // Write a tile of loss.sum.parts
-    cb_wait_front(cb_loss_sum_parts, 1);
+    cb_wait_front(cb_loss_sum_parts_2, 1);
     if (core_y * 2 + (core_x / 4) < 13) {
-        noc_async_write_page(core_y * 8 + core_x, loss_sum_parts, tk::awaited(cb_loss_sum_parts, 0));
+        noc_async_write_page(core_y * 8 + core_x, loss_sum_parts, tk::awaited(cb_loss_sum_parts_2, 0));
     }
     noc_async_writes_flushed();
-    cb_pop_front(cb_loss_sum_parts, 1);
+    cb_pop_front(cb_loss_sum_parts_2, 1);
     noc_async_write_barrier();
 }

@@ -24,6 +24,7 @@ void kernel_main() {
             for (int32_t tile = 0; tile < 16; ++tile) noc_async_read_page(k * 16 + tile, x, tk::reserved(cb_x, tile));
             noc_async_read_barrier();
             writer_grid_ready.wait(31);
+            noc_async_write_barrier();
             const auto receivers = grid.group(0, 0, 7, 3, /*count=*/32, /*loopback=*/true);
             tk::multicast(cb_x, 0, /*tiles=*/16, receivers, /*linked=*/true);
             writer_grid_sent.broadcast(receivers);

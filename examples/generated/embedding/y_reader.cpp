@@ -28,6 +28,7 @@ void kernel_main() {
         noc_async_read_page(core_x, tokens, tk::reserved(cb_tokens, 0));
         noc_async_read_barrier();
         reader_column_ready.wait(5);
+        noc_async_write_barrier();
         const auto receivers = grid.group(core_x, 1, core_x, 5, /*count=*/5);
         tk::multicast(cb_tokens, 0, /*tiles=*/1, receivers, /*linked=*/true);
         reader_column_sent.broadcast(receivers);
@@ -45,10 +46,12 @@ void kernel_main() {
         const uint32_t indices = tk::awaited(cb_tokens_2, 0);
         tk::gather_aligned<tk::Runs<uint16_t, 32>>(table, tk::reserved(cb_table, tile), [=](uint32_t position) {
             const int32_t col = tk::col_at(position);
-            const int32_t index = tk::wrapped<4000>(tk::lookup(indices, tk::place_in_tile(tk::row_at(position), 0)));
+            int32_t index = tk::lookup(indices, tk::place_in_tile(tk::row_at(position), 0));
+            if (!tk::wrap<4000>(index)) return tk::MISSING_BF16;
             return tk::Found{uint32_t((index / 32) * 12 + core_y * 2 + tile), tk::place_in_tile(index, core_y * 64 + tile * 32 + col)};
         });
     }
+    tk::await_stores(tk::reserved(cb_table, 0));
     cb_push_back(cb_table, 2);
     cb_pop_front(cb_tokens_2, 1);
 

@@ -43,6 +43,7 @@ void kernel_main() {
         for (int32_t tr = 0; tr < 5; ++tr) noc_async_read_page(tr, table, tk::reserved(cb_table, tr));
         noc_async_read_barrier();
         reader_row_ready.wait(3);
+        noc_async_write_barrier();
         const auto receivers = grid.group(1, 0, 3, 0, /*count=*/3);
         tk::multicast(cb_table, 0, /*tiles=*/5, receivers, /*linked=*/true);
         reader_row_sent.broadcast(receivers);
@@ -59,9 +60,11 @@ void kernel_main() {
     cb_reserve_back(cb_table_2, 1);
     const uint32_t indices = tk::awaited(cb_left, 0);
     tk::gather_from_l1<tk::Runs<uint16_t, 1>>(tk::awaited(cb_table, 0), tk::reserved(cb_table_2, 0), [=](uint32_t position) {
-        const int32_t index = tk::wrapped<5000>(tk::lookup(indices, position));
+        int32_t index = tk::lookup(indices, position);
+        if (!tk::wrap<5000>(index)) return tk::MISSING_BF16;
         return tk::Found{uint32_t((index / 32) / 32), tk::place_in_tile(index / 32, index % 32)};
     });
+    tk::await_stores(tk::reserved(cb_table_2, 0));
     cb_push_back(cb_table_2, 1);
     cb_pop_front(cb_left, 1);
 
@@ -76,9 +79,11 @@ void kernel_main() {
     cb_reserve_back(cb_table_3, 1);
     const uint32_t indices_2 = tk::awaited(cb_right, 0);
     tk::gather_from_l1<tk::Runs<uint16_t, 1>>(tk::awaited(cb_table, 0), tk::reserved(cb_table_3, 0), [=](uint32_t position) {
-        const int32_t index = tk::wrapped<5000>(tk::lookup(indices_2, position));
+        int32_t index = tk::lookup(indices_2, position);
+        if (!tk::wrap<5000>(index)) return tk::MISSING_BF16;
         return tk::Found{uint32_t((index / 32) / 32), tk::place_in_tile(index / 32, index % 32)};
     });
+    tk::await_stores(tk::reserved(cb_table_3, 0));
     cb_push_back(cb_table_3, 1);
     cb_pop_front(cb_right, 1);
     cb_pop_front(cb_table, 5);

@@ -4,125 +4,132 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_x = 0;  // 4 bf16 tiles
-    constexpr uint32_t cb_centred_sum_parts = 1;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_centred_sum_parts_2 = 2;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_x_2 = 6;  // 8 bf16 tiles
+    constexpr uint32_t cb_centred_sum_parts = 0;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_centred_sum_parts_2 = 1;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_x = 4;  // 4 bf16 tiles
+    constexpr uint32_t cb_x_2 = 6;  // 4 bf16 tiles
     constexpr uint32_t cb_gamma = 7;  // 4 bf16 tiles
     constexpr uint32_t cb_beta = 8;  // 4 bf16 tiles
-    constexpr auto x_args = TensorAccessorArgs<0>();
-    const auto x = TensorAccessor(x_args, get_common_arg_val<uint32_t>(0));  // bf16[256, 1000]
-    constexpr auto centred_sum_parts_args = TensorAccessorArgs<x_args.next_compile_time_args_offset()>();
+    constexpr auto centred_sum_parts_args = TensorAccessorArgs<0>();
     // f32[2, 256, 1]
-    const auto centred_sum_parts = TensorAccessor(centred_sum_parts_args, get_common_arg_val<uint32_t>(1));
-    constexpr auto gamma_args = TensorAccessorArgs<centred_sum_parts_args.next_compile_time_args_offset()>();
+    const auto centred_sum_parts = TensorAccessor(centred_sum_parts_args, get_common_arg_val<uint32_t>(0));
+    constexpr auto x_args = TensorAccessorArgs<centred_sum_parts_args.next_compile_time_args_offset()>();
+    const auto x = TensorAccessor(x_args, get_common_arg_val<uint32_t>(1));  // bf16[256, 1000]
+    constexpr auto gamma_args = TensorAccessorArgs<x_args.next_compile_time_args_offset()>();
     const auto gamma = TensorAccessor(gamma_args, get_common_arg_val<uint32_t>(2));  // bf16[1000]
     constexpr auto beta_args = TensorAccessorArgs<gamma_args.next_compile_time_args_offset()>();
     const auto beta = TensorAccessor(beta_args, get_common_arg_val<uint32_t>(3));  // bf16[1000]
     constexpr tk::Grid grid{/*x_table=*/4, /*y_table=*/12};
-    tk::Semaphore reader_row_ready{0};
-    tk::Semaphore reader_row_sent{1};
-    tk::Semaphore reader_column_ready{2};
-    tk::Semaphore reader_column_sent{3};
+    tk::Semaphore reader_column_ready{0};
+    tk::Semaphore reader_column_sent{1};
+    tk::Semaphore reader_row_ready{2};
+    tk::Semaphore reader_row_sent{3};
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
-    // Read 1x4 tiles of x
-    cb_reserve_back(cb_x, 4);
-    for (int32_t tile = 0; tile < 4; ++tile) {
-        noc_async_read_page(core_y * 32 + core_x * 4 + tile, x, tk::reserved(cb_x, tile));
-    }
-    noc_async_read_barrier();
-    cb_push_back(cb_x, 4);
-
     // Read a tile of centred.sum.parts on one core of each group, which multicasts to the rest
     cb_reserve_back(cb_centred_sum_parts, 1);
-    if (core_x == core_y) {
-        noc_async_read_page(core_y, centred_sum_parts, tk::reserved(cb_centred_sum_parts, 0));
+    if (core_y == 0) {
+        noc_async_read_page(core_x, centred_sum_parts, tk::reserved(cb_centred_sum_parts, 0));
         noc_async_read_barrier();
-        reader_row_ready.wait(7);
-        const auto receivers = grid.group(0, core_y, 7, core_y, /*count=*/8, /*loopback=*/true);
-        tk::multicast(cb_centred_sum_parts, 0, /*tiles=*/1, receivers, /*linked=*/true);
-        reader_row_sent.broadcast(receivers);
+        reader_column_ready.wait(7);
         noc_async_write_barrier();
+        const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
+        tk::multicast(cb_centred_sum_parts, 0, /*tiles=*/1, receivers, /*linked=*/true);
+        reader_column_sent.broadcast(receivers);
+        noc_async_writes_flushed();
     } else {
-        reader_row_ready.increment(grid.core(core_y, core_y));
-        reader_row_sent.wait(1);
+        reader_column_ready.increment(grid.core(core_x, 0));
+        reader_column_sent.wait(1);
     }
     cb_push_back(cb_centred_sum_parts, 1);
 
     // Read a tile of centred.sum.parts on one core of each group, which multicasts to the rest
     cb_reserve_back(cb_centred_sum_parts_2, 1);
-    if (core_x == core_y) {
-        noc_async_read_page(core_y + 8, centred_sum_parts, tk::reserved(cb_centred_sum_parts_2, 0));
+    if (core_y == 1) {
+        noc_async_read_page(core_x + 8, centred_sum_parts, tk::reserved(cb_centred_sum_parts_2, 0));
         noc_async_read_barrier();
-        reader_row_ready.wait(7);
-        const auto receivers = grid.group(0, core_y, 7, core_y, /*count=*/8, /*loopback=*/true);
+        reader_column_ready.wait(7);
+        noc_async_write_barrier();
+        const auto receivers = grid.group(core_x, 0, core_x, 7, /*count=*/8, /*loopback=*/true);
         tk::multicast(cb_centred_sum_parts_2, 0, /*tiles=*/1, receivers, /*linked=*/true);
-        reader_row_sent.broadcast(receivers);
+        reader_column_sent.broadcast(receivers);
         noc_async_write_barrier();
     } else {
-        reader_row_ready.increment(grid.core(core_y, core_y));
-        reader_row_sent.wait(1);
+        reader_column_ready.increment(grid.core(core_x, 1));
+        reader_column_sent.wait(1);
     }
     cb_push_back(cb_centred_sum_parts_2, 1);
 
     // Loop over n, for variance.sum  (layernorm.tk:5)
-    for (int32_t n = 0; n < 8; ++n) {
-        // Read 1x4 tiles of x on one core of each group, which multicasts to the rest
-        cb_reserve_back(cb_x_2, 4);
+    for (int32_t n = 0; n < 16; ++n) {
+        // Read 1x2 tiles of x on one core of each group, which multicasts to the rest
+        cb_reserve_back(cb_x, 2);
+        if (core_y == 0) {
+            for (int32_t tile = 0; tile < 2; ++tile) {
+                noc_async_read_page(core_x * 32 + n * 2 + tile, x, tk::reserved(cb_x, tile));
+            }
+            noc_async_read_barrier();
+            reader_column_ready.wait(7);
+            noc_async_write_barrier();
+            const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
+            tk::multicast(cb_x, 0, /*tiles=*/2, receivers, /*linked=*/true);
+            reader_column_sent.broadcast(receivers);
+            noc_async_writes_flushed();
+        } else {
+            reader_column_ready.increment(grid.core(core_x, 0));
+            reader_column_sent.wait(1);
+        }
+        cb_push_back(cb_x, 2);
+    }
+
+    for (int32_t n = 0; n < 2; ++n) {
+        // Read 1x2 tiles of x
+        cb_reserve_back(cb_x_2, 2);
+        for (int32_t tile = 0; tile < 2; ++tile) {
+            noc_async_read_page(core_x * 32 + n * 16 + core_y * 2 + tile, x, tk::reserved(cb_x_2, tile));
+        }
+        noc_async_read_barrier();
+        cb_push_back(cb_x_2, 2);
+
+        // Read 1x2 tiles of gamma on one core of each group, which multicasts to the rest
+        cb_reserve_back(cb_gamma, 2);
         if (core_x == 0) {
-            for (int32_t tile = 0; tile < 4; ++tile) {
-                noc_async_read_page(core_y * 32 + n * 4 + tile, x, tk::reserved(cb_x_2, tile));
+            for (int32_t tile = 0; tile < 2; ++tile) {
+                noc_async_read_page(n * 16 + core_y * 2 + tile, gamma, tk::reserved(cb_gamma, tile));
             }
             noc_async_read_barrier();
             reader_row_ready.wait(7);
+            noc_async_write_barrier();
             const auto receivers = grid.group(1, core_y, 7, core_y, /*count=*/7);
-            tk::multicast(cb_x_2, 0, /*tiles=*/4, receivers, /*linked=*/true);
+            tk::multicast(cb_gamma, 0, /*tiles=*/2, receivers, /*linked=*/true);
             reader_row_sent.broadcast(receivers);
             noc_async_writes_flushed();
         } else {
             reader_row_ready.increment(grid.core(0, core_y));
             reader_row_sent.wait(1);
         }
-        cb_push_back(cb_x_2, 4);
-    }
+        cb_push_back(cb_gamma, 2);
 
-    // Read 1x4 tiles of gamma on one core of each group, which multicasts to the rest
-    cb_reserve_back(cb_gamma, 4);
-    if (core_y == 0) {
-        for (int32_t tile = 0; tile < 4; ++tile) {
-            noc_async_read_page(core_x * 4 + tile, gamma, tk::reserved(cb_gamma, tile));
+        // Read 1x2 tiles of beta on one core of each group, which multicasts to the rest
+        cb_reserve_back(cb_beta, 2);
+        if (core_x == 0) {
+            for (int32_t tile = 0; tile < 2; ++tile) {
+                noc_async_read_page(n * 16 + core_y * 2 + tile, beta, tk::reserved(cb_beta, tile));
+            }
+            noc_async_read_barrier();
+            reader_row_ready.wait(7);
+            noc_async_write_barrier();
+            const auto receivers = grid.group(1, core_y, 7, core_y, /*count=*/7);
+            tk::multicast(cb_beta, 0, /*tiles=*/2, receivers, /*linked=*/true);
+            reader_row_sent.broadcast(receivers);
+            noc_async_writes_flushed();
+        } else {
+            reader_row_ready.increment(grid.core(0, core_y));
+            reader_row_sent.wait(1);
         }
-        noc_async_read_barrier();
-        reader_column_ready.wait(7);
-        const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
-        tk::multicast(cb_gamma, 0, /*tiles=*/4, receivers, /*linked=*/true);
-        reader_column_sent.broadcast(receivers);
-        noc_async_writes_flushed();
-    } else {
-        reader_column_ready.increment(grid.core(core_x, 0));
-        reader_column_sent.wait(1);
+        cb_push_back(cb_beta, 2);
     }
-    cb_push_back(cb_gamma, 4);
-
-    // Read 1x4 tiles of beta on one core of each group, which multicasts to the rest
-    cb_reserve_back(cb_beta, 4);
-    if (core_y == 0) {
-        for (int32_t tile = 0; tile < 4; ++tile) {
-            noc_async_read_page(core_x * 4 + tile, beta, tk::reserved(cb_beta, tile));
-        }
-        noc_async_read_barrier();
-        reader_column_ready.wait(7);
-        const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
-        tk::multicast(cb_beta, 0, /*tiles=*/4, receivers, /*linked=*/true);
-        reader_column_sent.broadcast(receivers);
-        noc_async_writes_flushed();
-    } else {
-        reader_column_ready.increment(grid.core(core_x, 0));
-        reader_column_sent.wait(1);
-    }
-    cb_push_back(cb_beta, 4);
-    noc_async_atomic_barrier();
     noc_async_write_barrier();
+    noc_async_atomic_barrier();
 }

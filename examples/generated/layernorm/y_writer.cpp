@@ -10,12 +10,14 @@ void kernel_main() {
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
-    // Write 1x4 tiles of y
-    cb_wait_front(cb_y, 4);
-    for (int32_t tile = 0; tile < 4; ++tile) {
-        noc_async_write_page(core_y * 32 + core_x * 4 + tile, y, tk::awaited(cb_y, tile));
+    for (int32_t n = 0; n < 2; ++n) {
+        // Write 1x2 tiles of y
+        cb_wait_front(cb_y, 2);
+        for (int32_t tile = 0; tile < 2; ++tile) {
+            noc_async_write_page(core_x * 32 + n * 16 + core_y * 2 + tile, y, tk::awaited(cb_y, tile));
+        }
+        noc_async_writes_flushed();
+        cb_pop_front(cb_y, 2);
     }
-    noc_async_writes_flushed();
-    cb_pop_front(cb_y, 4);
     noc_async_write_barrier();
 }

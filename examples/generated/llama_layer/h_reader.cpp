@@ -4,90 +4,48 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_residual = 0;  // 8 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_mlp_gain = 3;  // 8 bf16 tiles
     constexpr uint32_t cb_w1 = 5;  // 16 bf16 tiles
     constexpr uint32_t cb_w3 = 6;  // 16 bf16 tiles
-    constexpr auto residual_args = TensorAccessorArgs<0>();
-    const auto residual = TensorAccessor(residual_args, get_common_arg_val<uint32_t>(0));  // f32[128, 256]
-    constexpr auto mlp_gain_args = TensorAccessorArgs<residual_args.next_compile_time_args_offset()>();
-    const auto mlp_gain = TensorAccessor(mlp_gain_args, get_common_arg_val<uint32_t>(1));  // bf16[256]
-    constexpr auto w1_args = TensorAccessorArgs<mlp_gain_args.next_compile_time_args_offset()>();
-    const auto w1 = TensorAccessor(w1_args, get_common_arg_val<uint32_t>(2));  // bf16[256, 512]
+    constexpr auto w1_args = TensorAccessorArgs<0>();
+    const auto w1 = TensorAccessor(w1_args, get_common_arg_val<uint32_t>(0));  // bf16[256, 512]
     constexpr auto w3_args = TensorAccessorArgs<w1_args.next_compile_time_args_offset()>();
-    const auto w3 = TensorAccessor(w3_args, get_common_arg_val<uint32_t>(3));  // bf16[256, 512]
-    constexpr tk::Grid grid{/*x_table=*/4, /*y_table=*/12};
-    tk::Semaphore reader_row_ready{0};
-    tk::Semaphore reader_row_sent{1};
-    tk::Semaphore reader_grid_ready{2};
-    tk::Semaphore reader_grid_sent{3};
+    const auto w3 = TensorAccessor(w3_args, get_common_arg_val<uint32_t>(1));  // bf16[256, 512]
+    constexpr tk::Grid grid{/*x_table=*/2, /*y_table=*/10};
     tk::Semaphore reader_column_ready{4};
     tk::Semaphore reader_column_sent{5};
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
-    // Read 1x8 tiles of residual on one core of each group, which multicasts to the rest
-    cb_reserve_back(cb_residual, 8);
-    if (core_x == 0) {
-        for (int32_t tile = 0; tile < 8; ++tile) {
-            noc_async_read_page(core_y * 8 + tile, residual, tk::reserved(cb_residual, tile));
-        }
-        noc_async_read_barrier();
-        reader_row_ready.wait(7);
-        const auto receivers = grid.group(1, core_y, 7, core_y, /*count=*/7);
-        tk::multicast(cb_residual, 0, /*tiles=*/8, receivers, /*linked=*/true);
-        reader_row_sent.broadcast(receivers);
-        noc_async_writes_flushed();
-    } else {
-        reader_row_ready.increment(grid.core(0, core_y));
-        reader_row_sent.wait(1);
-    }
-    cb_push_back(cb_residual, 8);
-
-    // Read 1x8 tiles of mlp_gain on one core of each group, which multicasts to the rest
-    cb_reserve_back(cb_mlp_gain, 8);
-    if (core_x == 0 && core_y == 0) {
-        for (int32_t tile = 0; tile < 8; ++tile) noc_async_read_page(tile, mlp_gain, tk::reserved(cb_mlp_gain, tile));
-        noc_async_read_barrier();
-        reader_grid_ready.wait(31);
-        const auto receivers = grid.group(0, 0, 7, 3, /*count=*/32, /*loopback=*/true);
-        tk::multicast(cb_mlp_gain, 0, /*tiles=*/8, receivers, /*linked=*/true);
-        reader_grid_sent.broadcast(receivers);
-        noc_async_write_barrier();
-    } else {
-        reader_grid_ready.increment(grid.core(0, 0));
-        reader_grid_sent.wait(1);
-    }
-    cb_push_back(cb_mlp_gain, 8);
-
     // Read 8x2 tiles of w1 on one core of each group, which multicasts to the rest
     cb_reserve_back(cb_w1, 16);
-    if (core_y == (core_x + 1) % 4) {
+    if (core_y == 0) {
         tk::read_block<8, 2>(w1, core_x * 2, /*row_stride=*/16, cb_w1, 0);
         noc_async_read_barrier();
         reader_column_ready.wait(3);
-        const auto receivers = grid.group(core_x, 0, core_x, 3, /*count=*/4, /*loopback=*/true);
+        noc_async_write_barrier();
+        const auto receivers = grid.group(core_x, 1, core_x, 3, /*count=*/3);
         tk::multicast(cb_w1, 0, /*tiles=*/16, receivers, /*linked=*/true);
         reader_column_sent.broadcast(receivers);
-        noc_async_write_barrier();
+        noc_async_writes_flushed();
     } else {
-        reader_column_ready.increment(grid.core(core_x, (core_x + 1) % 4));
+        reader_column_ready.increment(grid.core(core_x, 0));
         reader_column_sent.wait(1);
     }
     cb_push_back(cb_w1, 16);
 
     // Read 8x2 tiles of w3 on one core of each group, which multicasts to the rest
     cb_reserve_back(cb_w3, 16);
-    if (core_y == (core_x + 1) % 4) {
+    if (core_y == 0) {
         tk::read_block<8, 2>(w3, core_x * 2, /*row_stride=*/16, cb_w3, 0);
         noc_async_read_barrier();
         reader_column_ready.wait(3);
-        const auto receivers = grid.group(core_x, 0, core_x, 3, /*count=*/4, /*loopback=*/true);
+        noc_async_write_barrier();
+        const auto receivers = grid.group(core_x, 1, core_x, 3, /*count=*/3);
         tk::multicast(cb_w3, 0, /*tiles=*/16, receivers, /*linked=*/true);
         reader_column_sent.broadcast(receivers);
-        noc_async_write_barrier();
+        noc_async_writes_flushed();
     } else {
-        reader_column_ready.increment(grid.core(core_x, (core_x + 1) % 4));
+        reader_column_ready.increment(grid.core(core_x, 0));
         reader_column_sent.wait(1);
     }
     cb_push_back(cb_w3, 16);

@@ -4,11 +4,58 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
+    constexpr uint32_t cb_residual = 0;  // 8 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_mlp_gain = 3;  // 8 bf16 tiles
     constexpr uint32_t cb_h = 7;  // 2 bf16 tiles
-    constexpr auto h_args = TensorAccessorArgs<0>();
-    const auto h = TensorAccessor(h_args, get_common_arg_val<uint32_t>(0));  // bf16[128, 512]
+    constexpr auto residual_args = TensorAccessorArgs<0>();
+    const auto residual = TensorAccessor(residual_args, get_common_arg_val<uint32_t>(0));  // f32[128, 256]
+    constexpr auto mlp_gain_args = TensorAccessorArgs<residual_args.next_compile_time_args_offset()>();
+    const auto mlp_gain = TensorAccessor(mlp_gain_args, get_common_arg_val<uint32_t>(1));  // bf16[256]
+    constexpr auto h_args = TensorAccessorArgs<mlp_gain_args.next_compile_time_args_offset()>();
+    const auto h = TensorAccessor(h_args, get_common_arg_val<uint32_t>(2));  // bf16[128, 512]
+    constexpr tk::Grid grid{/*x_table=*/3, /*y_table=*/11};
+    tk::Semaphore writer_row_ready{0};
+    tk::Semaphore writer_row_sent{1};
+    tk::Semaphore writer_grid_ready{2};
+    tk::Semaphore writer_grid_sent{3};
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
+
+    // Read 1x8 tiles of residual on one core of each group, which multicasts to the rest
+    cb_reserve_back(cb_residual, 8);
+    if (core_x == 0) {
+        for (int32_t tile = 0; tile < 8; ++tile) {
+            noc_async_read_page(core_y * 8 + tile, residual, tk::reserved(cb_residual, tile));
+        }
+        noc_async_read_barrier();
+        writer_row_ready.wait(7);
+        noc_async_write_barrier();
+        const auto receivers = grid.group(1, core_y, 7, core_y, /*count=*/7);
+        tk::multicast(cb_residual, 0, /*tiles=*/8, receivers, /*linked=*/true);
+        writer_row_sent.broadcast(receivers);
+        noc_async_writes_flushed();
+    } else {
+        writer_row_ready.increment(grid.core(0, core_y));
+        writer_row_sent.wait(1);
+    }
+    cb_push_back(cb_residual, 8);
+
+    // Read 1x8 tiles of mlp_gain on one core of each group, which multicasts to the rest
+    cb_reserve_back(cb_mlp_gain, 8);
+    if (core_x == 0 && core_y == 0) {
+        for (int32_t tile = 0; tile < 8; ++tile) noc_async_read_page(tile, mlp_gain, tk::reserved(cb_mlp_gain, tile));
+        noc_async_read_barrier();
+        writer_grid_ready.wait(31);
+        noc_async_write_barrier();
+        const auto receivers = grid.group(0, 0, 7, 3, /*count=*/32, /*loopback=*/true);
+        tk::multicast(cb_mlp_gain, 0, /*tiles=*/8, receivers, /*linked=*/true);
+        writer_grid_sent.broadcast(receivers);
+        noc_async_write_barrier();
+    } else {
+        writer_grid_ready.increment(grid.core(0, 0));
+        writer_grid_sent.wait(1);
+    }
+    cb_push_back(cb_mlp_gain, 8);
 
     // Write 1x2 tiles of h
     cb_wait_front(cb_h, 2);
@@ -18,4 +65,5 @@ void kernel_main() {
     noc_async_writes_flushed();
     cb_pop_front(cb_h, 2);
     noc_async_write_barrier();
+    noc_async_atomic_barrier();
 }

@@ -4,10 +4,35 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
+    constexpr uint32_t cb_attention_gain = 3;  // 8 bf16 tiles
     constexpr uint32_t cb_normed = 4;  // 8 bf16 tiles
-    constexpr auto normed_args = TensorAccessorArgs<0>();
-    const auto normed = TensorAccessor(normed_args, get_common_arg_val<uint32_t>(0));  // bf16[128, 256]
+    constexpr auto attention_gain_args = TensorAccessorArgs<0>();
+    const auto attention_gain = TensorAccessor(attention_gain_args, get_common_arg_val<uint32_t>(0));  // bf16[256]
+    constexpr auto normed_args = TensorAccessorArgs<attention_gain_args.next_compile_time_args_offset()>();
+    const auto normed = TensorAccessor(normed_args, get_common_arg_val<uint32_t>(1));  // bf16[128, 256]
+    constexpr tk::Grid grid{/*x_table=*/2, /*y_table=*/6};
+    tk::Semaphore writer_row_ready{0};
+    tk::Semaphore writer_row_sent{1};
     const int32_t core_x = get_absolute_logical_x();
+
+    // Read 1x8 tiles of attention_gain on one core of each group, which multicasts to the rest
+    cb_reserve_back(cb_attention_gain, 8);
+    if (core_x == 0) {
+        for (int32_t tile = 0; tile < 8; ++tile) {
+            noc_async_read_page(tile, attention_gain, tk::reserved(cb_attention_gain, tile));
+        }
+        noc_async_read_barrier();
+        writer_row_ready.wait(3);
+        noc_async_write_barrier();
+        const auto receivers = grid.group(1, 0, 3, 0, /*count=*/3);
+        tk::multicast(cb_attention_gain, 0, /*tiles=*/8, receivers, /*linked=*/true);
+        writer_row_sent.broadcast(receivers);
+        noc_async_writes_flushed();
+    } else {
+        writer_row_ready.increment(grid.core(0, 0));
+        writer_row_sent.wait(1);
+    }
+    cb_push_back(cb_attention_gain, 8);
 
     // Write 1x8 tiles of normed
     cb_wait_front(cb_normed, 8);
@@ -17,4 +42,5 @@ void kernel_main() {
     noc_async_writes_flushed();
     cb_pop_front(cb_normed, 8);
     noc_async_write_barrier();
+    noc_async_atomic_barrier();
 }

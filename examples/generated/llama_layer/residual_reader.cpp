@@ -11,8 +11,8 @@ void kernel_main() {
     constexpr auto wo_args = TensorAccessorArgs<x_args.next_compile_time_args_offset()>();
     const auto wo = TensorAccessor(wo_args, get_common_arg_val<uint32_t>(1));  // bf16[256, 256]
     constexpr tk::Grid grid{/*x_table=*/2, /*y_table=*/10};
-    tk::Semaphore reader_column_ready{2};
-    tk::Semaphore reader_column_sent{3};
+    tk::Semaphore reader_column_ready{0};
+    tk::Semaphore reader_column_sent{1};
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
@@ -28,6 +28,7 @@ void kernel_main() {
         for (int32_t tr = 0; tr < 8; ++tr) noc_async_read_page(tr * 8 + core_x, wo, tk::reserved(cb_wo, tr));
         noc_async_read_barrier();
         reader_column_ready.wait(3);
+        noc_async_write_barrier();
         const auto receivers = grid.group(core_x, 1, core_x, 3, /*count=*/3);
         tk::multicast(cb_wo, 0, /*tiles=*/8, receivers, /*linked=*/true);
         reader_column_sent.broadcast(receivers);

@@ -11,29 +11,16 @@ void kernel_main() {
     const auto mixed_matmul = TensorAccessor(mixed_matmul_args, get_common_arg_val<uint32_t>(0));
     constexpr auto residual_args = TensorAccessorArgs<mixed_matmul_args.next_compile_time_args_offset()>();
     const auto residual = TensorAccessor(residual_args, get_common_arg_val<uint32_t>(1));  // f32[128, 256]
-    constexpr tk::Grid grid{/*x_table=*/2, /*y_table=*/10};
-    tk::Semaphore writer_row_ready{0};
-    tk::Semaphore writer_row_sent{1};
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
-    // Read 1x8 tiles of mixed.matmul on one core of each group, which multicasts to the rest
+    // Read 1x8 tiles of mixed.matmul
     cb_reserve_back(cb_mixed_matmul, 8);
-    if (core_x == (core_y / 2) * 2) {
-        for (int32_t tile = 0; tile < 8; ++tile) {
-            noc_async_read_page(
-                (tile / 2) * 8 + core_y * 2 + (tile % 2), mixed_matmul, tk::reserved(cb_mixed_matmul, tile));
-        }
-        noc_async_read_barrier();
-        writer_row_ready.wait(7);
-        const auto receivers = grid.group(0, core_y, 7, core_y, /*count=*/8, /*loopback=*/true);
-        tk::multicast(cb_mixed_matmul, 0, /*tiles=*/8, receivers, /*linked=*/true);
-        writer_row_sent.broadcast(receivers);
-        noc_async_write_barrier();
-    } else {
-        writer_row_ready.increment(grid.core((core_y / 2) * 2, core_y));
-        writer_row_sent.wait(1);
+    for (int32_t tile = 0; tile < 8; ++tile) {
+        noc_async_read_page(
+            (tile / 2) * 8 + core_y * 2 + (tile % 2), mixed_matmul, tk::reserved(cb_mixed_matmul, tile));
     }
+    noc_async_read_barrier();
     cb_push_back(cb_mixed_matmul, 8);
 
     // Write a tile of residual
@@ -42,5 +29,4 @@ void kernel_main() {
     noc_async_writes_flushed();
     cb_pop_front(cb_residual, 1);
     noc_async_write_barrier();
-    noc_async_atomic_barrier();
 }

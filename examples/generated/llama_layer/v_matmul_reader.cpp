@@ -7,28 +7,13 @@ void kernel_main() {
     constexpr uint32_t cb_normed = 0;  // 8 bf16 tiles
     constexpr auto normed_args = TensorAccessorArgs<0>();
     const auto normed = TensorAccessor(normed_args, get_common_arg_val<uint32_t>(0));  // bf16[128, 256]
-    constexpr tk::Grid grid{/*x_table=*/1, /*y_table=*/5};
-    tk::Semaphore reader_column_ready{0};
-    tk::Semaphore reader_column_sent{1};
     const int32_t core_x = get_absolute_logical_x();
-    const int32_t core_y = get_absolute_logical_y();
 
-    // Read 1x8 tiles of normed on one core of each group, which multicasts to the rest
+    // Read 1x8 tiles of normed
     cb_reserve_back(cb_normed, 8);
-    if (core_y == core_x) {
-        for (int32_t tile = 0; tile < 8; ++tile) {
-            noc_async_read_page(core_x * 8 + tile, normed, tk::reserved(cb_normed, tile));
-        }
-        noc_async_read_barrier();
-        reader_column_ready.wait(3);
-        const auto receivers = grid.group(core_x, 0, core_x, 3, /*count=*/4, /*loopback=*/true);
-        tk::multicast(cb_normed, 0, /*tiles=*/8, receivers, /*linked=*/true);
-        reader_column_sent.broadcast(receivers);
-        noc_async_write_barrier();
-    } else {
-        reader_column_ready.increment(grid.core(core_x, core_x));
-        reader_column_sent.wait(1);
+    for (int32_t tile = 0; tile < 8; ++tile) {
+        noc_async_read_page(core_x * 8 + tile, normed, tk::reserved(cb_normed, tile));
     }
+    noc_async_read_barrier();
     cb_push_back(cb_normed, 8);
-    noc_async_atomic_barrier();
 }

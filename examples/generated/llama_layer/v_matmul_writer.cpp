@@ -11,8 +11,8 @@ void kernel_main() {
     constexpr auto v_matmul_args = TensorAccessorArgs<wv_args.next_compile_time_args_offset()>();
     const auto v_matmul = TensorAccessor(v_matmul_args, get_common_arg_val<uint32_t>(1));  // bf16[128, 128]
     constexpr tk::Grid grid{/*x_table=*/2, /*y_table=*/6};
-    tk::Semaphore writer_row_ready{2};
-    tk::Semaphore writer_row_sent{3};
+    tk::Semaphore writer_row_ready{0};
+    tk::Semaphore writer_row_sent{1};
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
@@ -22,6 +22,7 @@ void kernel_main() {
         for (int32_t tr = 0; tr < 8; ++tr) noc_async_read_page(tr * 4 + core_y, wv, tk::reserved(cb_wv, tr));
         noc_async_read_barrier();
         writer_row_ready.wait(3);
+        noc_async_write_barrier();
         const auto receivers = grid.group(1, core_y, 3, core_y, /*count=*/3);
         tk::multicast(cb_wv, 0, /*tiles=*/8, receivers, /*linked=*/true);
         writer_row_sent.broadcast(receivers);

@@ -4,41 +4,20 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_normed = 0;  // 8 bf16 tiles
-    constexpr uint32_t cb_cos = 1;  // 2 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_cos = 0;  // 2 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_normed = 5;  // 8 bf16 tiles
     constexpr uint32_t cb_sin = 9;  // 2 f32 tiles, unpacked straight to DST
-    constexpr auto normed_args = TensorAccessorArgs<0>();
-    const auto normed = TensorAccessor(normed_args, get_common_arg_val<uint32_t>(0));  // bf16[128, 256]
-    constexpr auto cos_args = TensorAccessorArgs<normed_args.next_compile_time_args_offset()>();
-    const auto cos = TensorAccessor(cos_args, get_common_arg_val<uint32_t>(1));  // f32[128, 64]
-    constexpr auto sin_args = TensorAccessorArgs<cos_args.next_compile_time_args_offset()>();
+    constexpr auto cos_args = TensorAccessorArgs<0>();
+    const auto cos = TensorAccessor(cos_args, get_common_arg_val<uint32_t>(0));  // f32[128, 64]
+    constexpr auto normed_args = TensorAccessorArgs<cos_args.next_compile_time_args_offset()>();
+    const auto normed = TensorAccessor(normed_args, get_common_arg_val<uint32_t>(1));  // bf16[128, 256]
+    constexpr auto sin_args = TensorAccessorArgs<normed_args.next_compile_time_args_offset()>();
     const auto sin = TensorAccessor(sin_args, get_common_arg_val<uint32_t>(2));  // f32[128, 64]
     constexpr tk::Grid grid{/*x_table=*/3, /*y_table=*/7};
     tk::Semaphore reader_column_ready{0};
     tk::Semaphore reader_column_sent{1};
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
-
-    // Loop over d, for normed  (llama_layer.tk:13)
-    for (int32_t d = 0; d < 2; ++d) {
-        // Read 1x4 tiles of normed on one core of each group, which multicasts to the rest
-        cb_reserve_back(cb_normed, 4);
-        if (core_y == core_x) {
-            for (int32_t tile = 0; tile < 4; ++tile) {
-                noc_async_read_page(core_x * 8 + d * 4 + tile, normed, tk::reserved(cb_normed, tile));
-            }
-            noc_async_read_barrier();
-            reader_column_ready.wait(3);
-            const auto receivers = grid.group(core_x, 0, core_x, 3, /*count=*/4, /*loopback=*/true);
-            tk::multicast(cb_normed, 0, /*tiles=*/4, receivers, /*linked=*/true);
-            reader_column_sent.broadcast(receivers);
-            noc_async_write_barrier();
-        } else {
-            reader_column_ready.increment(grid.core(core_x, core_x));
-            reader_column_sent.wait(1);
-        }
-        cb_push_back(cb_normed, 4);
-    }
 
     // Read 1x2 tiles of cos on one core of each group, which multicasts to the rest
     cb_reserve_back(cb_cos, 2);
@@ -48,6 +27,7 @@ void kernel_main() {
         }
         noc_async_read_barrier();
         reader_column_ready.wait(3);
+        noc_async_write_barrier();
         const auto receivers = grid.group(core_x, 1, core_x, 3, /*count=*/3);
         tk::multicast(cb_cos, 0, /*tiles=*/2, receivers, /*linked=*/true);
         reader_column_sent.broadcast(receivers);
@@ -58,6 +38,17 @@ void kernel_main() {
     }
     cb_push_back(cb_cos, 2);
 
+    // Loop over d, for q.matmul  (llama_layer.tk:14)
+    for (int32_t d = 0; d < 2; ++d) {
+        // Read 1x4 tiles of normed
+        cb_reserve_back(cb_normed, 4);
+        for (int32_t tile = 0; tile < 4; ++tile) {
+            noc_async_read_page(core_x * 8 + d * 4 + tile, normed, tk::reserved(cb_normed, tile));
+        }
+        noc_async_read_barrier();
+        cb_push_back(cb_normed, 4);
+    }
+
     // Read 1x2 tiles of sin on one core of each group, which multicasts to the rest
     cb_reserve_back(cb_sin, 2);
     if (core_y == 0) {
@@ -66,6 +57,7 @@ void kernel_main() {
         }
         noc_async_read_barrier();
         reader_column_ready.wait(3);
+        noc_async_write_barrier();
         const auto receivers = grid.group(core_x, 1, core_x, 3, /*count=*/3);
         tk::multicast(cb_sin, 0, /*tiles=*/2, receivers, /*linked=*/true);
         reader_column_sent.broadcast(receivers);
@@ -75,6 +67,6 @@ void kernel_main() {
         reader_column_sent.wait(1);
     }
     cb_push_back(cb_sin, 2);
-    noc_async_atomic_barrier();
     noc_async_write_barrier();
+    noc_async_atomic_barrier();
 }

@@ -27,6 +27,7 @@ void kernel_main() {
             tk::read_block<4, 2>(wq, d * 32 + core_y * 2, /*row_stride=*/8, cb_wq, 0);
             noc_async_read_barrier();
             writer_row_ready.wait(3);
+            noc_async_write_barrier();
             const auto receivers = grid.group(1, core_y, 3, core_y, /*count=*/3);
             tk::multicast(cb_wq, 0, /*tiles=*/8, receivers, /*linked=*/true);
             writer_row_sent.broadcast(receivers);
@@ -38,14 +39,25 @@ void kernel_main() {
         cb_push_back(cb_wq, 8);
     }
 
-    // Read 2x4 tiles of k
+    // Read 2x4 tiles of k on one core of each group, which multicasts to the rest
     cb_reserve_back(cb_k, 8);
-    for (int32_t tr = 0; tr < 2; ++tr) {
-        for (int32_t tc = 0; tc < 4; ++tc) {
-            noc_async_read_page((core_y / 2) * 8 + tc * 2 + tr, k, tk::reserved(cb_k, tr * 4 + tc));
+    if (core_x == 0) {
+        for (int32_t tr = 0; tr < 2; ++tr) {
+            for (int32_t tc = 0; tc < 4; ++tc) {
+                noc_async_read_page((core_y / 2) * 8 + tc * 2 + tr, k, tk::reserved(cb_k, tr * 4 + tc));
+            }
         }
+        noc_async_read_barrier();
+        writer_row_ready.wait(3);
+        noc_async_write_barrier();
+        const auto receivers = grid.group(1, core_y, 3, core_y, /*count=*/3);
+        tk::multicast(cb_k, 0, /*tiles=*/8, receivers, /*linked=*/true);
+        writer_row_sent.broadcast(receivers);
+        noc_async_writes_flushed();
+    } else {
+        writer_row_ready.increment(grid.core(0, core_y));
+        writer_row_sent.wait(1);
     }
-    noc_async_read_barrier();
     cb_push_back(cb_k, 8);
 
     // Write 1x4 tiles of weights

@@ -28,6 +28,7 @@ void kernel_main() {
         for (int32_t tr = 0; tr < 16; ++tr) noc_async_read_page(tr * 8 + core_x, w2, tk::reserved(cb_w2, tr));
         noc_async_read_barrier();
         reader_column_ready.wait(3);
+        noc_async_write_barrier();
         const auto receivers = grid.group(core_x, 1, core_x, 3, /*count=*/3);
         tk::multicast(cb_w2, 0, /*tiles=*/16, receivers, /*linked=*/true);
         reader_column_sent.broadcast(receivers);

@@ -23,6 +23,7 @@ void kernel_main() {
         tk::read_block<16, 2>(w, core_x * 2, /*row_stride=*/16, cb_w, 0);
         noc_async_read_barrier();
         reader_column_ready.wait(7);
+        noc_async_write_barrier();
         const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
         tk::multicast(cb_w, 0, /*tiles=*/32, receivers, /*linked=*/true);
         reader_column_sent.broadcast(receivers);
@@ -39,7 +40,9 @@ void kernel_main() {
         for (int32_t tile = 0; tile < 2; ++tile) noc_async_read_page(core_x * 2 + tile, b, tk::reserved(cb_b, tile));
         noc_async_read_barrier();
         for (int32_t tile = 0; tile < 2; ++tile) tk::zero_padding<uint16_t, 1, 0>(tk::reserved(cb_b, tile), 16);
+        tk::await_stores(tk::reserved(cb_b, 0));
         reader_column_ready.wait(7);
+        noc_async_write_barrier();
         const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
         tk::multicast(cb_b, 0, /*tiles=*/2, receivers, /*linked=*/true);
         reader_column_sent.broadcast(receivers);

@@ -27,6 +27,7 @@ void kernel_main() {
         for (int32_t tile = 0; tile < 16; ++tile) noc_async_read_page(core_y * 16 + tile, x, tk::reserved(cb_x, tile));
         noc_async_read_barrier();
         writer_row_ready.wait(7);
+        noc_async_write_barrier();
         const auto receivers = grid.group(1, core_y, 7, core_y, /*count=*/7);
         tk::multicast(cb_x, 0, /*tiles=*/16, receivers, /*linked=*/true);
         writer_row_sent.broadcast(receivers);
@@ -43,6 +44,7 @@ void kernel_main() {
         for (int32_t tr = 0; tr < 16; ++tr) noc_async_read_page(tr, a, tk::reserved(cb_a, tr));
         noc_async_read_barrier();
         writer_grid_ready.wait(63);
+        noc_async_write_barrier();
         const auto receivers = grid.group(0, 0, 7, 7, /*count=*/64, /*loopback=*/true);
         tk::multicast(cb_a, 0, /*tiles=*/16, receivers, /*linked=*/true);
         writer_grid_sent.broadcast(receivers);

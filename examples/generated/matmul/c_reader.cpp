@@ -21,6 +21,7 @@ void kernel_main() {
             tk::read_block<8, 2>(b, k * 128 + core_x * 2, /*row_stride=*/16, cb_b, 0);
             noc_async_read_barrier();
             reader_column_ready.wait(7);
+            noc_async_write_barrier();
             const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
             tk::multicast(cb_b, 0, /*tiles=*/16, receivers, /*linked=*/true);
             reader_column_sent.broadcast(receivers);

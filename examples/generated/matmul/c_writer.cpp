@@ -24,6 +24,7 @@ void kernel_main() {
             tk::read_block<2, 8>(a, core_y * 32 + k * 8, /*row_stride=*/16, cb_a, 0);
             noc_async_read_barrier();
             writer_row_ready.wait(7);
+            noc_async_write_barrier();
             const auto receivers = grid.group(1, core_y, 7, core_y, /*count=*/7);
             tk::multicast(cb_a, 0, /*tiles=*/16, receivers, /*linked=*/true);
             writer_row_sent.broadcast(receivers);

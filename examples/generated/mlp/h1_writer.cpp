@@ -26,6 +26,7 @@ void kernel_main() {
             }
             noc_async_read_barrier();
             writer_row_ready.wait(7);
+            noc_async_write_barrier();
             const auto receivers = grid.group(1, core_y, 7, core_y, /*count=*/7);
             tk::multicast(cb_x, 0, /*tiles=*/4, receivers, /*linked=*/true);
             writer_row_sent.broadcast(receivers);

@@ -24,6 +24,7 @@ void kernel_main() {
             tk::read_block<8, 2>(w2, h_k * 128 + core_x * 2, /*row_stride=*/16, cb_w2, 0);
             noc_async_read_barrier();
             reader_column_ready.wait(7);
+            noc_async_write_barrier();
             const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
             tk::multicast(cb_w2, 0, /*tiles=*/16, receivers, /*linked=*/true);
             reader_column_sent.broadcast(receivers);
@@ -41,6 +42,7 @@ void kernel_main() {
         for (int32_t tile = 0; tile < 2; ++tile) noc_async_read_page(core_x * 2 + tile, b2, tk::reserved(cb_b2, tile));
         noc_async_read_barrier();
         reader_column_ready.wait(7);
+        noc_async_write_barrier();
         const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
         tk::multicast(cb_b2, 0, /*tiles=*/2, receivers, /*linked=*/true);
         reader_column_sent.broadcast(receivers);

@@ -26,6 +26,7 @@ void kernel_main() {
             }
             noc_async_read_barrier();
             writer_row_ready.wait(7);
+            noc_async_write_barrier();
             const auto receivers = grid.group(0, core_y, 7, core_y, /*count=*/8, /*loopback=*/true);
             tk::multicast(cb_h1, 0, /*tiles=*/8, receivers, /*linked=*/true);
             writer_row_sent.broadcast(receivers);

@@ -11,8 +11,8 @@ void kernel_main() {
     constexpr auto b3_args = TensorAccessorArgs<w3_args.next_compile_time_args_offset()>();
     const auto b3 = TensorAccessor(b3_args, get_common_arg_val<uint32_t>(1));  // bf16[128]
     constexpr tk::Grid grid{/*x_table=*/2, /*y_table=*/6};
-    tk::Semaphore reader_column_ready{2};
-    tk::Semaphore reader_column_sent{3};
+    tk::Semaphore reader_column_ready{0};
+    tk::Semaphore reader_column_sent{1};
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
@@ -26,6 +26,7 @@ void kernel_main() {
             }
             noc_async_read_barrier();
             reader_column_ready.wait(7);
+            noc_async_write_barrier();
             const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
             tk::multicast(cb_w3, 0, /*tiles=*/8, receivers, /*linked=*/true);
             reader_column_sent.broadcast(receivers);

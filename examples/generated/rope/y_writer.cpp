@@ -25,6 +25,7 @@ void kernel_main() {
         noc_async_read_page(core_x, cos, tk::reserved(cb_cos, 0));
         noc_async_read_barrier();
         writer_column_ready.wait(5);
+        noc_async_write_barrier();
         const auto receivers = grid.group(core_x, 1, core_x, 5, /*count=*/5);
         tk::multicast(cb_cos, 0, /*tiles=*/1, receivers, /*linked=*/true);
         writer_column_sent.broadcast(receivers);
@@ -41,6 +42,7 @@ void kernel_main() {
         noc_async_read_page(core_x, sin, tk::reserved(cb_sin, 0));
         noc_async_read_barrier();
         writer_column_ready.wait(5);
+        noc_async_write_barrier();
         const auto receivers = grid.group(core_x, 1, core_x, 5, /*count=*/5);
         tk::multicast(cb_sin, 0, /*tiles=*/1, receivers, /*linked=*/true);
         writer_column_sent.broadcast(receivers);

@@ -32,6 +32,7 @@ void kernel_main() {
             }
             noc_async_read_barrier();
             reader_column_ready.wait(7);
+            noc_async_write_barrier();
             const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
             tk::multicast(cb_x_2, 0, /*tiles=*/4, receivers, /*linked=*/true);
             reader_column_sent.broadcast(receivers);

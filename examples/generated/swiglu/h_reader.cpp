@@ -22,6 +22,7 @@ void kernel_main() {
         tk::read_block<12, 4>(w1, core_x * 4, /*row_stride=*/32, cb_w1, 0);
         noc_async_read_barrier();
         reader_column_ready.wait(7);
+        noc_async_write_barrier();
         const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
         tk::multicast(cb_w1, 0, /*tiles=*/48, receivers, /*linked=*/true);
         reader_column_sent.broadcast(receivers);
@@ -38,6 +39,7 @@ void kernel_main() {
         tk::read_block<12, 4>(w3, core_x * 4, /*row_stride=*/32, cb_w3, 0);
         noc_async_read_barrier();
         reader_column_ready.wait(7);
+        noc_async_write_barrier();
         const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
         tk::multicast(cb_w3, 0, /*tiles=*/48, receivers, /*linked=*/true);
         reader_column_sent.broadcast(receivers);

@@ -22,6 +22,7 @@ void kernel_main() {
         for (int32_t tile = 0; tile < 12; ++tile) noc_async_read_page(core_y * 12 + tile, x, tk::reserved(cb_x, tile));
         noc_async_read_barrier();
         writer_row_ready.wait(7);
+        noc_async_write_barrier();
         const auto receivers = grid.group(1, core_y, 7, core_y, /*count=*/7);
         tk::multicast(cb_x, 0, /*tiles=*/12, receivers, /*linked=*/true);
         writer_row_sent.broadcast(receivers);

@@ -21,6 +21,7 @@ void kernel_main() {
             tk::read_block<16, 2>(w2, h * 192 + core_x * 2, /*row_stride=*/12, cb_w2, 0);
             noc_async_read_barrier();
             reader_column_ready.wait(7);
+            noc_async_write_barrier();
             const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
             tk::multicast(cb_w2, 0, /*tiles=*/32, receivers, /*linked=*/true);
             reader_column_sent.broadcast(receivers);

@@ -26,6 +26,7 @@ void kernel_main() {
             }
             noc_async_read_barrier();
             writer_row_ready.wait(5);
+            noc_async_write_barrier();
             const auto receivers = grid.group(0, core_y, 5, core_y, /*count=*/6, /*loopback=*/true);
             tk::multicast(cb_h, 0, /*tiles=*/16, receivers, /*linked=*/true);
             writer_row_sent.broadcast(receivers);
