@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tkc.base.residency import Infeasible, Item, Option, Point, Transfer, added_time, peak, solve
+from tkc.base.residency import Infeasible, Item, Option, Point, peak, solve
 
 
 def random_problem(rng, scale):
@@ -18,13 +18,10 @@ def random_problem(rng, scale):
         return range(start, rng.randint(start, count))
 
     def option(name):
-        transfers = [
-            Transfer(rng.choice("ab"), rng.randint(1, 5), window()) for _ in range(rng.choice([0, 0, 1, 2]))
-        ]
         size = rng.randint(0, 6) * scale + rng.randint(0, 2)
-        return Option(name, rng.randint(0, 3), dict.fromkeys(window(), size), transfers)
+        return Option(name, rng.randint(0, 3), dict.fromkeys(window(), size))
 
-    points = [Point(rng.randint(0, 5) * scale, rng.randint(0, 4)) for _ in range(count)]
+    points = [Point(rng.randint(0, 5) * scale) for _ in range(count)]
     items = [
         Item(f"v{n}", [option(f"o{k}") for k in range(rng.randint(1, 3))]) for n in range(rng.randint(0, 6))
     ]
@@ -49,7 +46,7 @@ def test_matches_brute_force_at_each_budget_that_matters(problem, scale):
     for _ in range(40):
         points, items = problem(rng, scale)
         plans = [
-            (round(added_time(points, chosen), 9), peak(points, chosen), chosen)
+            (round(sum(option.time for option in chosen), 9), peak(points, chosen), chosen)
             for chosen in itertools.product(*(item.options for item in items))
         ]
         peaks = sorted({plan[1] for plan in plans})
@@ -60,27 +57,6 @@ def test_matches_brute_force_at_each_budget_that_matters(problem, scale):
             # `min` takes the first of equals, and `product` counts in order of preference.
             best = min((plan for plan in plans if plan[1] <= budget), key=lambda plan: plan[0])
             assert list(solve(points, items, budget).values()) == [option.name for option in best[2]]
-
-
-def movable(name, transfer, redo=100):
-    return Item(
-        name, [Option("keep", held={2: 10}), Option("move", transfers=[transfer]), Option("redo", redo)]
-    )
-
-
-POINTS = [Point(0, 3), Point(0, 3), Point(0, 0)]
-
-
-def test_transfers_share_an_engine_and_only_the_excess_stalls():
-    shared = [Option("move", transfers=[Transfer("link", 4, range(2))])] * 2
-    apart = [Option("move", transfers=[Transfer(engine, 4, range(2))]) for engine in ("up", "down")]
-    assert (added_time(POINTS, shared), added_time(POINTS, apart)) == (2, 0)
-
-
-def test_a_late_transfer_is_taken_only_while_its_stall_is_cheapest():
-    late = Transfer("link", 5, range(1))
-    assert solve(POINTS, [movable("a", late, redo=2.5)], 0) == {"a": "move"}
-    assert solve(POINTS, [movable("a", late, redo=1.5)], 0) == {"a": "redo"}
 
 
 def test_the_first_of_many_equal_items_are_kept():
@@ -115,8 +91,9 @@ def ours():
 
 def test_a_failed_solve_is_not_read_as_infeasible(monkeypatch):
     monkeypatch.setattr("highspy.Highs.run", lambda self: None)
+    items = [Item(name, [Option("keep", held={0: 1}), Option("redo", 1)]) for name in "ab"]
     with pytest.raises(RuntimeError, match="HiGHS failed"):
-        solve(POINTS, [movable(name, Transfer("link", 9)) for name in "ab"], 10)
+        solve([Point()], items, 1)
 
 
 def test_a_point_outside_the_schedule_is_refused():

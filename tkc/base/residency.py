@@ -1,7 +1,7 @@
 """Choose where values live, so as to add the least time while a memory budget holds at every point.
 
 This is an integer program, and knows nothing of which memory it fills. A schedule is a sequence of points,
-which options and transfers name by position:
+which options name by position:
 
     keep = Option("keep", held={0: 64, 1: 64})
     redo = Option("recompute", time=3.0, held={1: 64})
@@ -14,7 +14,7 @@ permutation of equal layers, and dynamic programming gives the same answer at on
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,19 +28,9 @@ _TIE_BREAK_RANGE = 10_000
 
 @dataclass(frozen=True)
 class Point:
-    """A step of the schedule: the bytes in use whatever is chosen, and the time that can hide transfers."""
+    """A step of the schedule, with the bytes in use whatever is chosen."""
 
     used: int = 0
-    duration: float = 0.0
-
-
-@dataclass(frozen=True)
-class Transfer:
-    """Work for a serial engine, which is free while it fits the points of `window`. The rest is a stall."""
-
-    engine: str
-    duration: float
-    window: range = range(0)
 
 
 @dataclass(frozen=True)
@@ -50,7 +40,6 @@ class Option:
     name: str
     time: float = 0.0
     held: Mapping[int, int] = field(default_factory=dict[int, int])
-    transfers: Sequence[Transfer] = ()
 
 
 @dataclass(frozen=True)
@@ -75,8 +64,8 @@ def solve(points: Sequence[Point], items: Sequence[Item], budget: int) -> dict[s
     Among plans of equal time the first item gets its earliest option, then the second, and so on.
     """
     _validate(points, items)
-    chosen = [min(item.options, key=_own_time) for item in items]
-    if peak(points, chosen) > budget or _stall(points, chosen) > 0:
+    chosen = [min(item.options, key=lambda option: option.time) for item in items]
+    if peak(points, chosen) > budget:
         chosen = (_search_chain if _is_chain(points, items) else _search)(points, items, budget)
     return {item.name: option.name for item, option in zip(items, chosen, strict=True)}
 
@@ -90,11 +79,6 @@ def peak(points: Sequence[Point], chosen: Sequence[Option]) -> int:
     return max(used, default=0)
 
 
-def added_time(points: Sequence[Point], chosen: Sequence[Option]) -> float:
-    """The time of the options and of their stalls."""
-    return sum(map(_own_time, chosen)) + _stall(points, chosen)
-
-
 def _validate(points: Sequence[Point], items: Sequence[Item]) -> None:
     if len({item.name for item in items}) < len(items):
         raise ValueError("two items have the same name")
@@ -102,58 +86,14 @@ def _validate(points: Sequence[Point], items: Sequence[Item]) -> None:
         if not item.options:
             raise ValueError(f"{item.name} has no options")
         for option in item.options:
-            named = [*option.held, *(p for transfer in option.transfers for p in transfer.window)]
-            if not all(0 <= position < len(points) for position in named):
+            if not all(0 <= position < len(points) for position in option.held):
                 raise ValueError(f"{item.name}: {option.name} names a point that is not in the schedule")
-
-
-def _own_time(option: Option) -> float:
-    """The time that an option adds whatever else is chosen: a transfer with no window is all stall."""
-    return option.time + sum(t.duration for t in option.transfers if not t.window)
-
-
-@dataclass(frozen=True)
-class _Load:
-    """The work that each option gives one engine inside a span of points, and the time there is for it."""
-
-    span: range
-    work: dict[int, float]
-    available: float
-
-
-def _loads(points: Sequence[Point], options: Sequence[Option]) -> Iterator[_Load]:
-    """An engine meets every deadline exactly if no span holds more work than time (Horn, 1974)."""
-    transfers = [(n, transfer) for n, option in enumerate(options) for transfer in option.transfers]
-    for engine in sorted({transfer.engine for _, transfer in transfers}):
-        yield from _engine_loads(points, [(n, t) for n, t in transfers if t.engine == engine and t.window])
-
-
-def _engine_loads(points: Sequence[Point], queue: list[tuple[int, Transfer]]) -> Iterator[_Load]:
-    for stop in sorted({t.window.stop for _, t in queue}):
-        for start in sorted({t.window.start for _, t in queue if t.window.stop <= stop}):
-            work: dict[int, float] = {}
-            for n, transfer in queue:
-                if start <= transfer.window.start and transfer.window.stop <= stop:
-                    work[n] = work.get(n, 0.0) + transfer.duration
-            available = sum(point.duration for point in points[start:stop])
-            if sum(work.values()) > available * (1 + 1e-12):
-                yield _Load(range(start, stop), work, available)
-
-
-def _stall(points: Sequence[Point], chosen: Sequence[Option]) -> float:
-    stalls = [0.0] * len(points)
-    # Waiting as late as possible serves the most spans.
-    for load in sorted(_loads(points, chosen), key=lambda load: load.span.stop):
-        late = sum(load.work.values()) - load.available - sum(stalls[p] for p in load.span)
-        stalls[load.span[-1]] += max(late, 0.0)
-    return sum(stalls)
 
 
 def _is_chain(points: Sequence[Point], items: Sequence[Item]) -> bool:
     """Each item has a point, from the last back. It holds nothing before that, and one amount after it."""
     return len(items) == len(points) and all(
-        not option.transfers
-        and min(option.held, default=own) >= own
+        min(option.held, default=own) >= own
         and len({option.held.get(later, 0) for later in range(own + 1, len(points))}) <= 1
         for own, item in enumerate(reversed(items))
         for option in item.options
@@ -205,7 +145,7 @@ def _search(points: Sequence[Point], items: Sequence[Item], budget: int) -> list
     picks = program.minimise(program.times)
     if picks is None:
         raise Infeasible(budget, _smallest_budget(points, items))
-    program.require(program.times, added_time(points, program.options_at(picks)) / program.unit + _TIE)
+    program.require(program.times, sum(program.times[n] for n in picks) + _TIE)
     for settled, columns in enumerate(program.columns):
         if settled >= program.ranked and picks[settled] != columns.start:
             picks = program.minimise(program.rank(settled), start=picks) or picks
@@ -226,7 +166,7 @@ def _smallest_budget(points: Sequence[Point], items: Sequence[Item]) -> int:
 
 
 class _Program:
-    """The HiGHS model. Its columns are a binary for each option, a stall for each point, and the peak."""
+    """The HiGHS model. Its columns are a binary for each option, and the peak."""
 
     def __init__(self, points: Sequence[Point], items: Sequence[Item], budget: int | None) -> None:
         self.points, self.budget = points, budget
@@ -235,20 +175,14 @@ class _Program:
         for item in items:
             first = self.columns[-1].stop if self.columns else 0
             self.columns.append(range(first, first + len(item.options)))
-        self.stalls = range(len(self.options), len(self.options) + len(points))
-        self.peak_column = self.stalls.stop
+        self.peak_column = len(self.options)
         self.ranked = 0
-        durations = [t.duration for option in self.options for t in option.transfers]
-        self.unit = max([*(abs(_own_time(option)) for option in self.options), *durations], default=0) or 1.0
-        self.times = {n: _own_time(option) / self.unit for n, option in enumerate(self.options)}
-        self.times |= dict.fromkeys(self.stalls, 1.0)
-        self.highs = _new_model(binaries=len(self.options), reals=len(points) + 1)
+        unit = max((abs(option.time) for option in self.options), default=0) or 1.0
+        self.times = {n: option.time / unit for n, option in enumerate(self.options)}
+        self.highs = _new_model(binaries=len(self.options), reals=1)
         for columns in self.columns:
             self.require(dict.fromkeys(columns, 1.0), 1.0, least=1.0)
         self._limit_memory()
-        for load in _loads(points, self.options):
-            row = {n: work / self.unit for n, work in load.work.items()}
-            self.require(row | {self.stalls[p]: -1.0 for p in load.span}, load.available / self.unit)
 
     def _limit_memory(self) -> None:
         largest = max((size for option in self.options for size in option.held.values()), default=0) or 1

@@ -5,18 +5,12 @@ Each step gives its own cycles. The packer empties one half of DST while the nex
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-import numpy as np
-
-from tkc.base.formats import TILE
 from tkc.dialects import dst
 from tkc.dialects.base import enclosing
 from tkc.dialects.dst.rates import Rates
 from tkc.dialects.dst.routines import MASK_CYCLES
-from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition
-from tkc.dialects.records import Shape
 from tkc.dialects.tile import ProgramOp
 
 
@@ -46,18 +40,8 @@ class ComputeCost(NamedTuple):
         ), packed
 
 
-def padded_tiles(shape: Shape, keep: Iterable[Condition], variables: Mapping[str, int]) -> int:
-    """The tiles of a block in which some element fails a condition. Conditions are upper limits."""
-    rows, cols = np.indices(shape)
-    whole = np.ones(shape, np.bool_)
-    for condition in keep:
-        corner = {lane: (TILE - 1) * ((condition.lhs.stride(lane) or 0) > 0) for lane in (ROW, COL)}
-        whole &= condition.evaluate({**variables, TILE_ROW: rows, TILE_COL: cols, **corner})
-    return shape.tiles - int(whole.sum())
-
-
 def compute_cycles(op: dst.ComputeOp, *, accumulating: bool = False, masked_tiles: int = 0) -> ComputeCost:
-    """The cost of an op in a program. `masked_tiles` is the `padded_tiles` of all its masks together."""
+    """The cost of an op in a program. `masked_tiles` counts the tiles with padding, over all its masks."""
     rates = Rates(enclosing(op, ProgramOp)[0], accumulating)
     subblocks, constants = op.visits, rates.target.compute
     steps = [step.cycles(rates) for step in op.steps]
