@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from itertools import count
 from typing import Self, TypeVar
 
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr, UnitAttr, UnknownLoc
@@ -189,20 +190,28 @@ def reached(roots: Iterable[T], sources: Callable[[T], Iterable[T]]) -> set[T]:
     return found
 
 
+def _spellings(wanted: str) -> Iterator[str]:
+    yield wanted
+    yield from (f"{wanted}_{number}" for number in count(2))
+
+
+def fresh_name(wanted: str, taken: Container[str]) -> str:
+    """The first of `m`, `m_2`, and so on that is not taken."""
+    return next(name for name in _spellings(wanted) if name not in taken)
+
+
 class Names:
-    """Hands out each name once: `m`, then `m_2`, and so on."""
+    """Hands out each `fresh_name` once, without going over those that it has tried."""
 
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self.taken = set(taken)
-        self._counts: dict[str, int] = {}
+        self._untried: dict[str, Iterator[str]] = {}
 
     def fresh(self, wanted: str) -> str:
-        name = wanted
-        while name in self.taken:
-            self._counts[wanted] = self._counts.get(wanted, 1) + 1
-            name = f"{wanted}_{self._counts[wanted]}"
+        untried = self._untried.setdefault(wanted, _spellings(wanted))
+        name = next(each for each in untried if each not in self.taken)
         self.taken.add(name)
         return name
 
     def rewind(self, taken: Iterable[str]) -> None:
-        self.taken, self._counts = set(taken), {}
+        self.taken, self._untried = set(taken), {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Container, Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -79,14 +79,6 @@ def remark(op: Operation, message: str) -> None:
 def schedule_of(kernel: tile.KernelOp) -> Schedule:
     """What `plan` attached to the kernel. Without it every choice takes its default."""
     return Schedule() if kernel.schedule is None else kernel.schedule.data
-
-
-def fresh_name(wanted: str, taken: Container[str]) -> str:
-    name, number = wanted, 1
-    while name in taken:
-        number += 1
-        name = f"{wanted}_{number}"
-    return name
 
 
 def inherit(op: Op, origin: Operation) -> Op:

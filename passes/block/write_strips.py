@@ -9,14 +9,13 @@ from xdsl.ir import Operation, SSAValue
 from tkc.base.placement import Thread
 from tkc.dialects import tile
 from tkc.dialects.attributes import BlockType, CountAttr, ExprAttr, RouteAttr
-from tkc.dialects.base import block_of, enclosing, label_of, ops_in, set_label
+from tkc.dialects.base import block_of, enclosing, fresh_name, label_of, ops_in, set_label
 from tkc.dialects.index import TILE_ROW, Expr
 from tkc.dialects.records import Block, Route, Shape
 from tkc.passes.base import (
     GENERATED,
     ProgramPass,
     block_around,
-    fresh_name,
     inherit,
     producer,
     remark,

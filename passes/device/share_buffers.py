@@ -11,9 +11,9 @@ from xdsl.ir import Attribute, Operation
 from tkc.base.placement import Thread
 from tkc.dialects import cb, dst, noc, tile
 from tkc.dialects.attributes import AccessAttr, AccessesAttr, SymbolAttr
-from tkc.dialects.base import Op, accesses_of, enclosing, ops_in, set_label
+from tkc.dialects.base import Op, accesses_of, enclosing, fresh_name, ops_in, set_label
 from tkc.dialects.records import Access
-from tkc.passes.base import ProgramPass, erase, fresh_name
+from tkc.passes.base import ProgramPass, erase
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from xdsl.ir import Block, Operation, SSAValue
 from tkc.base.formats import DType
 from tkc.dialects import tile
 from tkc.dialects.attributes import ExprAttr, IndexAttr, TensorType
-from tkc.dialects.base import Op, dtype_of, label_of, ops_in, set_label, tensor_of, variables_of
+from tkc.dialects.base import Op, dtype_of, fresh_name, label_of, ops_in, set_label, tensor_of, variables_of
 from tkc.dialects.index import Expr, axis, stop_of
 from tkc.dialects.records import Dim, Tensor
-from tkc.passes.base import erase, fresh_name, replace_op
+from tkc.passes.base import erase, replace_op
 
 Numbers = Mapping[str, int]
 

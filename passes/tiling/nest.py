@@ -10,10 +10,9 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tkc.base.formats import TILE
 from tkc.dialects import tile
-from tkc.dialects.base import Op, variables_of
+from tkc.dialects.base import Op, fresh_name, variables_of
 from tkc.dialects.index import COL, RESERVED_VARIABLES, ROW, TILE_COL, TILE_ROW, Expr
 from tkc.dialects.records import Shape
-from tkc.passes.base import fresh_name
 
 _IR_WORDS = frozenset({"to", "from", "sums", "eq", "ne", "floordiv", "attributes"})
 

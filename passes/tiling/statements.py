@@ -13,10 +13,10 @@ from tkc.base.placement import Layout
 from tkc.base.schedule import Spread
 from tkc.dialects import tile
 from tkc.dialects.attributes import BlockType
-from tkc.dialects.base import block_of, dtype_of, enclosing, ops_in, tensor_of
+from tkc.dialects.base import block_of, dtype_of, enclosing, fresh_name, ops_in, tensor_of
 from tkc.dialects.index import COL, ROW, Condition, Expr, apply, stop_of
 from tkc.dialects.records import Access, Block, Dim, Shape
-from tkc.passes.base import fresh_name, inherit
+from tkc.passes.base import inherit
 from tkc.passes.tiling.context import NeedsSpill, SourceLoop, StageContext
 from tkc.passes.tiling.demand import Demand
 from tkc.passes.tiling.distribute import distribute

@@ -11,11 +11,11 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tkc.base.formats import DType
 from tkc.dialects import cb, tile
-from tkc.dialects.base import Op, block_of, dtype_of, enclosing, ops_in
+from tkc.dialects.base import Op, block_of, dtype_of, enclosing, fresh_name, ops_in
 from tkc.dialects.index import TILE_COL, TILE_ROW, Condition, Expr
 from tkc.dialects.noc import GATHER_SCRATCH_BYTES
 from tkc.dialects.records import Access
-from tkc.passes.base import READS, ancestor_in, fresh_name, producer, users
+from tkc.passes.base import READS, ancestor_in, producer, users
 from tkc.passes.block.bufferize.names import name_of
 from tkc.passes.tiling.lanes import row_major
 

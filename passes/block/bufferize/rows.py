@@ -6,8 +6,7 @@ from tkc.base.formats import DType
 from tkc.base.placement import Thread
 from tkc.dialects import cb, noc, tile
 from tkc.dialects.attributes import SymbolAttr
-from tkc.dialects.base import ops_in
-from tkc.passes.base import fresh_name
+from tkc.dialects.base import fresh_name, ops_in
 
 
 def add_row_scratch(program: tile.ProgramOp) -> None:

@@ -17,10 +17,10 @@ from tkc.dialects.attributes import (
     SymbolAttr,
     WordAttr,
 )
-from tkc.dialects.base import Op, ops_in, set_label
+from tkc.dialects.base import Op, fresh_name, ops_in, set_label
 from tkc.dialects.index import UNIT, Condition, Expr
 from tkc.dialects.records import Access
-from tkc.passes.base import fresh_name, take_ops
+from tkc.passes.base import take_ops
 from tkc.passes.device.streams.team import Team
 
 

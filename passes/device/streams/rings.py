@@ -13,10 +13,10 @@ from tkc.base.formats import TILE, DType, ceil_div
 from tkc.base.placement import Memory, Shards
 from tkc.dialects import cb, noc, semaphore, tile
 from tkc.dialects.attributes import AccessAttr
-from tkc.dialects.base import Op, enclosing, ops_in
+from tkc.dialects.base import Op, enclosing, fresh_name, ops_in
 from tkc.dialects.index import UNIT, Condition, Expr
 from tkc.dialects.records import Access, Dim, Storage, Tensor
-from tkc.passes.base import ancestor_in, erase, fresh_name
+from tkc.passes.base import ancestor_in, erase
 from tkc.passes.device.streams.slabs import Slab, within_unit
 from tkc.passes.device.streams.team import Team, peers, wraps
 

@@ -12,10 +12,10 @@ from xdsl.ir import SSAValue
 from tkc.base.formats import GREATEST_FLOAT, DType, Precision
 from tkc.dialects import tile
 from tkc.dialects.attributes import TensorType
-from tkc.dialects.base import Op, label_of, ops_in, set_label, tensor_of
+from tkc.dialects.base import Op, fresh_name, label_of, ops_in, set_label, tensor_of
 from tkc.dialects.functions import FUNCTIONS, LARGEST_INVERTIBLE
 from tkc.dialects.records import Dim, Formula, Scalar, Tensor
-from tkc.passes.base import block_around, fresh_name, inherit, producer, remark, replace_op
+from tkc.passes.base import block_around, inherit, producer, remark, replace_op
 from tkc.passes.tensor.forms.facts import Facts
 from tkc.passes.tensor.forms.needs import EITHER_WAY, Need, Needs
 
