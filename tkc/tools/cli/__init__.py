@@ -7,6 +7,7 @@ compiler only inside `run`, so that `--help` is instant.
 from __future__ import annotations
 
 import argparse
+import atexit
 import gc
 import importlib
 import os
@@ -24,6 +25,8 @@ from tkc.tools.cli import progress
 from tkc.tools.cli.report import Report, UsageError, failure_report, print_report
 
 COMMANDS = ("run", "compile", "check", "plan", "profile", "opt", "bisect", "fuzz", "grad", "train", "doctor")
+_ONE_COMPILE = ("compile", "check", "plan", "opt")
+"""These end soon after their one compile, and hold no tensors."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -35,6 +38,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     _replace_closed_streams()
     gc.set_threshold(100_000)  # At its usual pace the collector takes a tenth of a compile.
+    if argv is None and words and words[0] in _ONE_COMPILE:
+        # The process is ours, and its end frees the IR at no cost. Python would still collect at exit.
+        gc.disable()
+        atexit.register(gc.freeze)
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", KernelWarning)
