@@ -105,12 +105,14 @@ class Expr:
 
     def substitute(self, values: Mapping[str, Expr | int], ranges: Ranges | None = None) -> Expr:
         """Replace variables, and simplify with what `ranges` says of those that remain."""
-        given = frozenset((name, Expr.of(values[name])) for name in self.variables if name in values)
-        names = self.variables.union(*(value.variables for _, value in given))
+        if not self.terms:
+            return self
+        given = frozenset([(name, Expr.of(values[name])) for name in self.variables if name in values])
+        names = self.variables.union(*[value.variables for _, value in given])
         return _substitute(self, given, _ranges_of(names, ranges or {}))
 
     def simplify(self, ranges: Ranges) -> Expr:
-        return self.substitute({}, ranges)
+        return _substitute(self, frozenset(), _ranges_of(self.variables, ranges)) if self.terms else self
 
     def bounds(self, ranges: Ranges) -> tuple[int, int]:
         low = high = self.offset

@@ -91,7 +91,8 @@ def inherit(op: Op, origin: Operation) -> Op:
 
 
 def producer(value: SSAValue) -> Operation | None:
-    return value.owner if isinstance(value.owner, Operation) else None
+    owner = value.owner
+    return owner if isinstance(owner, Op) else None
 
 
 def behind_views(value: SSAValue) -> Operation | None:
@@ -182,9 +183,9 @@ def erase(op: Operation) -> None:
 
 
 def remove_dead_values(root: Operation) -> None:
-    for op in list(root.walk(reverse=True)):
-        is_pure = isinstance(op, ValueOp | tile.LoadOp | READS)
-        if is_pure and op.results[0].first_use is None:
+    pure = ValueOp | tile.LoadOp | READS
+    for op in reversed(ops_in(root, Op)):
+        if isinstance(op, pure) and op.results[0].first_use is None:
             erase(op)
 
 

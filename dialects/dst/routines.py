@@ -128,7 +128,7 @@ class SfpuOp(_SfpuStep):
         return vector_loop.vector_loop(self.body.ops, self.tiles)
 
     def tile_cycles(self) -> float:
-        return self.loop.cycles
+        return vector_loop.loop_cost(self.body.ops, self.tiles).cycles
 
 
 @irdl_op_definition

@@ -6,9 +6,9 @@ multiplier's latency, and whatever is the same all along a row is done once for 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -131,6 +131,29 @@ def vector_loop(body: Iterable[Operation], tiles: int = 1) -> VectorLoop:
         joint = _across_tiles(loop, tiles)
         return joint if joint.fits and joint.cycles < loop.cycles else loop
     return loop
+
+
+class LoopCost(NamedTuple):
+    cycles: int
+    instructions: int
+
+
+def loop_cost(body: Iterable[Operation], tiles: int = 1) -> LoopCost:
+    """That of its `vector_loop`. The planner's candidates have the same few bodies over and over."""
+    ops = list(body)
+    makers = {value: n for n, op in enumerate(ops) for value in op.results}
+    form = [(type(op), *op.properties.items(), *map(makers.get, op.operands)) for op in ops]
+    known = _costs_by_tiles(tuple(form))
+    if tiles not in known:
+        loop = vector_loop(ops, tiles)
+        known[tiles] = LoopCost(loop.cycles, loop.instructions)
+    return known[tiles]
+
+
+@lru_cache(maxsize=4096)
+def _costs_by_tiles(form: Hashable) -> dict[int, LoopCost]:
+    """For the caller to fill, since a key that held the ops would keep their whole program alive."""
+    return {}
 
 
 def is_common(op: Operation) -> bool:

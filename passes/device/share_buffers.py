@@ -24,7 +24,8 @@ class ShareBuffers(ProgramPass):
     name = "share-buffers"
 
     def rewrite(self, program: tile.ProgramOp) -> None:
-        buffers, order = cb.buffers_of(program), {op: n for n, op in enumerate(program.walk())}
+        buffers = cb.buffers_of(program)
+        order: dict[Operation, int] = {op: n for n, op in enumerate(ops_in(program, Op))}
         queue_ops = defaultdict[str, list[cb.QueueOp]](list)
         for op in ops_in(program, cb.QueueOp):
             queue_ops[op.buffer.data].append(op)
@@ -66,7 +67,7 @@ def _lifetime(first: Operation, last: Operation, order: dict[Operation, int]) ->
     def widened(op: Operation, other: Operation) -> Operation:
         return next((loop for loop in enclosing(op, tile.ForOp) if not loop.is_ancestor(other)), op)
 
-    *_, end = widened(last, first).walk()
+    end = ops_in(widened(last, first), Op)[-1]
     return order[widened(first, last)], order[end]
 
 

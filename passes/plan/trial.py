@@ -15,7 +15,8 @@ from tkc.backends.machine.timing.run import launched_cycles
 from tkc.base.placement import Thread
 from tkc.base.schedule import Choices, Key, Schedule
 from tkc.dialects import cb, dst, noc, tile
-from tkc.dialects.dst.vector_loop import vector_loop
+from tkc.dialects.base import Op, ops_in
+from tkc.dialects.dst.vector_loop import loop_cost
 from tkc.passes.base import ProgramPass, collect_remarks
 from tkc.passes.plan.estimate import Estimate, estimate
 from tkc.passes.tiling import Obstacle, Survey, try_tiling
@@ -152,11 +153,11 @@ class Trials:
 
     def is_too_long(self, program: tile.ProgramOp) -> bool:
         code = dict.fromkeys(Thread, 0)
-        for op in program.walk():
+        for op in ops_in(program, Op):
             if type(op) in _CODE_BYTES:
                 code[tile.thread_of(op)] += _CODE_BYTES[type(op)]
             elif isinstance(op, dst.StepOp):
-                instructions = vector_loop(op.body.ops).instructions if isinstance(op, dst.SfpuOp) else 0
+                instructions = loop_cost(op.body.ops).instructions if isinstance(op, dst.SfpuOp) else 0
                 code[Thread.COMPUTE] += _STEP_CODE_BYTES + 6 * instructions
         return (
             len(cb.buffers_of(program)) > self.target.max_buffers

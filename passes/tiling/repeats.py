@@ -60,6 +60,8 @@ def repeated(demand: Demand, value: SSAValue, index: Index, shape: Shape, maths:
 
 
 def _as_repeated(coordinate: Expr, element: str, own_tile: Expr) -> _Repeated | None:
+    if coordinate.stride(element) is not None:
+        return None
     terms = [(atom, scale) for atom, scale in coordinate.terms if element in Expr(((atom, 1),)).variables]
     match terms:
         case [(Apply("floordiv", numerator, divisor), 1)] if divisor.offset <= _MOST_REPEATS:

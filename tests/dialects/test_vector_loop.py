@@ -3,7 +3,7 @@ import pytest
 from tkc.base.formats import DType
 from tkc.dialects import dst, tile
 from tkc.dialects.attributes import VectorType
-from tkc.dialects.dst.vector_loop import VECTOR_REGISTERS, vector_loop
+from tkc.dialects.dst.vector_loop import VECTOR_REGISTERS, loop_cost, vector_loop
 
 
 def body(function, *levels):
@@ -39,3 +39,10 @@ def test_the_tiles_of_a_subblock_share_the_loads_of_a_level_operand():
     scaled = tile.MapOp("mul", [x.result, scale.result], VectorType(DType.F32))
     loop = vector_loop([x, scale, scaled, dst.StoreOp(scaled.result, 0)], tiles=3)
     assert (loop.tiles, loop.width, loop.body_cycles) == (3, 4, 1 + 3 * (4 + 4 + 4))
+
+
+def test_a_remembered_cost_is_that_of_the_body_itself():
+    for function, *levels in [("exp", False), ("exp", True), ("add", False, False), ("add", False, True)] * 2:
+        for tiles in (1, 3):
+            loop = vector_loop(body(function, *levels), tiles)
+            assert loop_cost(body(function, *levels), tiles) == (loop.cycles, loop.instructions)
