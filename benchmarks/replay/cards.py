@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from tkc.backends.machine.engine.runtime import Moments
 from tkc.backends.machine.timing.fabric import Pages
-from tkc.backends.machine.timing.network import Network, Transfer
+from tkc.backends.machine.timing.network import Network
 from tkc.backends.machine.timing.routes import Core
 from tkc.base.targets import TARGETS, Target
 
@@ -21,7 +22,7 @@ def row_by_row(cores: int, width: int) -> list[Core]:
 
 def start_together(
     target: Target, direction: str, noc: int, blocks: dict[Core, Pages], page_bytes: int
-) -> list[Transfer]:
+) -> list[Moments]:
     """Each core reads or writes its block, from a common start on an idle chip.
 
     These benchmarks repeat a few addresses or step through them, so they spend no time finding a page.

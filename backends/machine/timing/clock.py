@@ -56,8 +56,8 @@ class TimedClock(Clock):
         if isinstance(step, steps.RectangleSend):
             return self._multicast(step)
         if not isinstance(op := step.op, noc.TransferOp):
-            return lambda transfer, now: Moments(
-                *network.increment(transfer.worker.core.place, which, transfer.receivers[0].place, now)
+            return lambda transfer, now: network.increment(
+                transfer.worker.core.place, which, transfer.receivers[0].place, now
             )
         cost = Move(op, self._costs)
         find, page_bytes = PageFinder(op, cost.storage, cost.target), cost.packet_bytes
@@ -77,7 +77,7 @@ class TimedClock(Clock):
 
         def moments(transfer: Transfer, now: float) -> Moments:
             if pages := find(transfer.variables):
-                return Moments(*move(transfer.worker.core.place, which, pages, page_bytes, now))
+                return move(transfer.worker.core.place, which, pages, page_bytes, now)
             return Moments(now, now, now, now)
 
         return moments
@@ -88,9 +88,7 @@ class TimedClock(Clock):
 
         def moments(transfer: Transfer, now: float) -> Moments:
             where = transfer.worker.core.place, cost.noc, step.rectangle(transfer.worker)
-            return Moments(
-                *send(*where, cost.nbytes, now + cost.storing, loopback=cost.loopback, linked=cost.linked)
-            )
+            return send(*where, cost.nbytes, now + cost.storing, loopback=cost.loopback, linked=cost.linked)
 
         return moments
 

@@ -6,23 +6,14 @@ Calls must come in order of `now`.
 """
 
 from collections import defaultdict
-from typing import NamedTuple
 
 import numpy as np
 
+from tkc.backends.machine.engine.runtime import Moments
 from tkc.backends.machine.timing import routes
 from tkc.backends.machine.timing.fabric import Cycles, Demand, Pages, UnicastDemand, fabric_of
 from tkc.backends.machine.timing.routes import Core, Endpoint, Link, Rect
 from tkc.base.targets import Position, Target
-
-
-class Transfer(NamedTuple):
-    """The moments in one transfer's life, in cycles."""
-
-    issued: float  # the issuing thread is free again
-    left: float  # the source may be reused: a flush returns
-    arrived: float  # the data is at its destination
-    acknowledged: float  # a barrier returns
 
 
 class _Sender:
@@ -48,7 +39,7 @@ class Network:
         self._senders: defaultdict[tuple[Core, int], _Sender] = defaultdict(_Sender)
         self._served: defaultdict[Demand, int] = defaultdict(int)
 
-    def read(self, core: Core, noc: int, sources: Pages, page_bytes: int, now: float) -> Transfer:
+    def read(self, core: Core, noc: int, sources: Pages, page_bytes: int, now: float) -> Moments:
         """Fetches at least one page into the core's L1."""
         demand = self._fabric.unicast(core, noc, "read", sources, page_bytes)
         cycles = demand.cycles
@@ -61,9 +52,9 @@ class Network:
             self._dram_reads_end = max(self._dram_reads_end, sent)
         issued = _last_issue(demand, now, sent, self.target.noc.reads_in_flight)
         arrived = sent + demand.round_trip_cycles
-        return Transfer(issued, sent + demand.outward_cycles, arrived, arrived)
+        return Moments(issued, sent + demand.outward_cycles, arrived, arrived)
 
-    def write(self, core: Core, noc: int, destinations: Pages, page_bytes: int, now: float) -> Transfer:
+    def write(self, core: Core, noc: int, destinations: Pages, page_bytes: int, now: float) -> Moments:
         """Sends at least one page from the core's L1."""
         demand = self._fabric.unicast(core, noc, "write", destinations, page_bytes)
         sender = self._senders[core, noc]
@@ -74,7 +65,7 @@ class Network:
         # There is one command buffer for writes, which is free once the packet before has left.
         issued = max(_last_issue(demand, now, left, 1), sender.write_left)
         sender.write_left = left
-        return Transfer(issued, left, left + demand.outward_cycles, left + demand.round_trip_cycles)
+        return Moments(issued, left, left + demand.outward_cycles, left + demand.round_trip_cycles)
 
     def multicast(
         self,
@@ -87,7 +78,7 @@ class Network:
         loopback: bool,
         linked: bool,
         count: int = 1,
-    ) -> Transfer:
+    ) -> Moments:
         """Makes `count` calls of `nbytes` each. If `linked`, the core's next one finds the path held."""
         demand = self._fabric.multicast(core, noc, rect, nbytes, count, loopback)
         self._served[demand] += 1
@@ -109,14 +100,14 @@ class Network:
         issued = max(start, left - (left - start) / demand.packets)
         arrived = max(left + demand.outward_cycles, sender.multicast_arrived)
         sender.multicast_left, sender.multicast_arrived, sender.holds_path = left, arrived, linked
-        return Transfer(issued, left, arrived, max(arrived, left + demand.round_trip_cycles))
+        return Moments(issued, left, arrived, max(arrived, left + demand.round_trip_cycles))
 
-    def increment(self, core: Core, noc: int, destination_core: Core, now: float) -> Transfer:
+    def increment(self, core: Core, noc: int, destination_core: Core, now: float) -> Moments:
         """Adds to a semaphore. Its one flit slips between the flits of longer packets, and joins no queue."""
         demand = self._fabric.unicast(core, noc, "write", ((destination_core, 1),), 4)
         self._served[demand] += 1
         issued = now + demand.issue_cycles
-        return Transfer(issued, issued, issued + demand.outward_cycles, issued + demand.round_trip_cycles)
+        return Moments(issued, issued, issued + demand.outward_cycles, issued + demand.round_trip_cycles)
 
     def link_busy(self) -> dict[Link, float]:
         """The cycles for which each link has carried data."""

@@ -1,5 +1,6 @@
 """Where cores and banks sit on the torus, and which links a packet crosses."""
 
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -76,7 +77,7 @@ def multicast_tree(target: Target, noc: int, sender: Core, rect: Rect) -> Tree:
 def all_links(target: Target) -> list[Link]:
     """Each router has one link out along each axis, on each NoC."""
     return [
-        Link(noc, router, _moved(target, noc, router, axis, 1))
+        Link(noc, router, _moved(target.noc.torus, noc, router, axis, 1))
         for noc in NOCS
         for router in routers(target)
         for axis in (_X, _Y)
@@ -91,16 +92,22 @@ def routers(target: Target) -> list[Position]:
 def _leg(target: Target, noc: int, source: Position, towards: Position, axis: int) -> list[Link]:
     """The links from `source` along one axis, until level with `towards`."""
     length = _distance(target, noc, source, towards, axis)
-    stops = [_moved(target, noc, source, axis, steps) for steps in range(length + 1)]
-    return [Link(noc, here, there) for here, there in pairwise(stops)]
+    return list(_ring(target.noc.torus, noc, source, axis)[:length])
+
+
+@cache
+def _ring(torus: tuple[int, int], noc: int, source: Position, axis: int) -> tuple[Link, ...]:
+    """The links from `source` once round the torus."""
+    stops = [_moved(torus, noc, source, axis, steps) for steps in range(torus[axis] + 1)]
+    return tuple(Link(noc, here, there) for here, there in pairwise(stops))
 
 
 def _distance(target: Target, noc: int, source: Position, destination: Position, axis: int) -> int:
     return _heading(noc) * (destination[axis] - source[axis]) % target.noc.torus[axis]
 
 
-def _moved(target: Target, noc: int, router: Position, axis: int, steps: int) -> Position:
-    moved = (router[axis] + _heading(noc) * steps) % target.noc.torus[axis]
+def _moved(torus: tuple[int, int], noc: int, router: Position, axis: int, steps: int) -> Position:
+    moved = (router[axis] + _heading(noc) * steps) % torus[axis]
     return (moved, router[_Y]) if axis == _X else (router[_X], moved)
 
 
