@@ -35,7 +35,7 @@ _NOWHERE = UnknownLoc()
 
 class Op(IRDLOperation, metaclass=Concrete):
     # By identity, as xDSL's are, but with no call into Python.
-    __eq__, __hash__ = object.__eq__, object.__hash__
+    __eq__, __hash__ = object.__eq__, object.__hash__  # pyright: ignore[reportAssignmentType]
 
     def assemble(
         self,

@@ -18,6 +18,7 @@ Ranges = Mapping[str, tuple[int, int]]
 
 _SomeRanges = frozenset[tuple[str, tuple[int, int]]]
 
+_NO_VALUES: frozenset[tuple[str, Expr]] = frozenset()
 _UNBOUNDED = 1 << 62
 _REMEMBERED = 1 << 15
 """The planner lowers a stage many times, and most of its arithmetic is the same each time."""
@@ -112,7 +113,7 @@ class Expr:
         return _substitute(self, given, _ranges_of(names, ranges or {}))
 
     def simplify(self, ranges: Ranges) -> Expr:
-        return _substitute(self, frozenset(), _ranges_of(self.variables, ranges)) if self.terms else self
+        return _substitute(self, _NO_VALUES, _ranges_of(self.variables, ranges)) if self.terms else self
 
     def bounds(self, ranges: Ranges) -> tuple[int, int]:
         low = high = self.offset

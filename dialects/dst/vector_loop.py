@@ -141,7 +141,7 @@ class LoopCost(NamedTuple):
 def loop_cost(body: Iterable[Operation], tiles: int = 1) -> LoopCost:
     """That of its `vector_loop`. The planner's candidates have the same few bodies over and over."""
     ops = list(body)
-    makers = {value: n for n, op in enumerate(ops) for value in op.results}
+    makers: dict[SSAValue, int] = {value: n for n, op in enumerate(ops) for value in op.results}
     form = [(type(op), *op.properties.items(), *map(makers.get, op.operands)) for op in ops]
     known = _costs_by_tiles(tuple(form))
     if tiles not in known:
