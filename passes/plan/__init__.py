@@ -12,7 +12,7 @@ from tkc.dialects.base import span_of
 from tkc.passes.base import schedule_of
 from tkc.passes.plan.cache import Fingerprint, PlanCache
 from tkc.passes.plan.kernel_search import KernelSearch, Planned, Staging
-from tkc.passes.plan.pins import check_pins, with_implied
+from tkc.passes.plan.pins import check_pins, migrated, with_implied
 from tkc.passes.plan.placement import place_temporaries
 from tkc.passes.plan.reasons import explain
 from tkc.passes.plan.search import StageSearch
@@ -43,7 +43,7 @@ def best_schedules(kernel: tile.KernelOp, count: int, l1_budget: int, lowering: 
 
 
 def _search(kernel: tile.KernelOp, count: int, budget: int, lowering: Lowering) -> tuple[Ranked, Fingerprint]:
-    pins = with_implied(schedule_of(kernel), kernel)
+    pins = with_implied(migrated(schedule_of(kernel), kernel), kernel)
     search = KernelSearch(kernel, without_streams(pins), budget, lowering)
     staging = search.cut()
     check_pins(pins, kernel, staging)

@@ -21,6 +21,20 @@ _ALWAYS_STORED = (
 )
 
 
+def migrated(pins: Schedule, kernel: tile.KernelOp) -> Schedule:
+    """A stored schedule may name the reciprocal of a division that is now correctly rounded, and has none."""
+    labels = {label_of(op) for op in kernel.walk()}
+    owners = {label_of(op).split(".")[0] for op in ops_in(kernel, tile.MapOp) if op.function.name == "div"}
+
+    def is_gone(name: str) -> bool:
+        return name not in labels and re.sub(r"\.recip(_\d+)?$", "", name) in owners - {name}
+
+    answers = {
+        key: each for key, each in pins.answers.items() if not any(map(is_gone, (key.stage, key.name)))
+    }
+    return Schedule(answers, {key: span for key, span in pins.spans.items() if key in answers}, pins.reasons)
+
+
 def with_implied(pins: Schedule, kernel: tile.KernelOp) -> Schedule:
     """A value that has a stage or a place is spilled, one that is kept or recomputed everywhere is not, and
     the partial results of a split reduction are."""

@@ -8,6 +8,8 @@ from acceptance.case import example
 from tkc.backends.machine.timing.run import time_kernel
 from tkc.dialects.tile import kernel_of
 from tkc.passes.base import schedule_of
+from tkc.tools.fuzz.case import Case
+from tkc.tools.fuzz.properties import Failure, check
 
 SCHEDULES = sorted(Path(__file__).with_name("first_release").glob("*.tks"))
 
@@ -21,6 +23,16 @@ def test_a_stored_schedule_compiles_with_its_kernel(path):
     case = example(path.stem).using(schedule=path)
     pins, plan = (schedule_of(kernel_of(module)).answers for module in (case.job.module, case.module))
     assert pins and pins.items() <= plan.items()
+
+
+@pytest.mark.parametrize(
+    "pins", ["stage y { keep y.recip }", "spill y.recip; place y.recip = l1; stage y.recip { grid 1x1 }"]
+)
+def test_a_stored_schedule_may_name_the_reciprocal_of_a_division_that_has_none(pins):
+    kernel = "kernel main(x: f32[64, 64], d: f32[64]) -> (y: f32[64, 64]) { y = x / d }\n"
+    assert check(Case(kernel + f"schedule main {{ {pins} }}"), every_pass=False).tolerance < 1e-6
+    with pytest.raises(Failure, match="there is no"):
+        check(Case(kernel.replace("/", "*") + f"schedule main {{ {pins} }}"), every_pass=False)
 
 
 def test_layer_norm_is_planned_as_well_as_it_was():
