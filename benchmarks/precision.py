@@ -24,7 +24,8 @@ from tkc.runtime.execution import Executable, device_options
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 MOST_RATIO = 1.5
-MODES = (Precision.FAST, Precision.DEFAULT, Precision.EXACT)
+MODES = (Precision.FAST, Precision.DEFAULT)
+"""Those for the device. A simulated one would take hours over the products of `exact`."""
 
 FULL_ATTENTION = """
 dim B = 4, S = 256, D = 64
@@ -64,23 +65,24 @@ def inputs_of(job: Job, op: Op) -> dict[str, Array]:
     return inputs
 
 
-def errors(op: Op, precision: Precision) -> list[float]:
+def errors(op: Op, precision: Precision, backends: tuple[str, ...] = ("ttnn", "sim")) -> list[float]:
     """On tt-metal and on `sim`, which run the same program."""
     job = prepare(
         parse(op.text), Options(defines=op.sizes, precision=precision, **device_options(None, None))
     )
     executable, inputs = Executable(job), inputs_of(job, op)
     ((name, wanted),) = evaluate(job.source, job.kernel, job.dims, inputs, {}).items()
-    return [relative_error(executable.run(on, inputs, {}).results[name], wanted) for on in ("ttnn", "sim")]
+    return [relative_error(executable.run(on, inputs, {}).results[name], wanted) for on in backends]
 
 
 def main() -> int:
-    print("| Op | " + " | ".join(f"`{mode}` | on `sim`" for mode in MODES) + " |")
-    print("|---" * (1 + 2 * len(MODES)) + "|")
+    print("| Op | " + " | ".join(f"`{mode}` | on `sim`" for mode in MODES) + " | `exact` on `sim` |")
+    print("|---" * (2 + 2 * len(MODES)) + "|")
     holds = True
     for name, op in OPS.items():
         pairs = {mode: errors(op, mode) for mode in MODES}
-        cells = [f"{error:.1e}".replace("e-0", "e-") for pair in pairs.values() for error in pair]
+        columns = [*pairs.values(), errors(op, Precision.EXACT, ("sim",))]
+        cells = [f"{error:.1e}".replace("e-0", "e-") for each in columns for error in each]
         print(f"| {name} {'x'.join(map(str, op.sizes.values()))} | {' | '.join(cells)} |", flush=True)
         holds &= pairs[Precision.DEFAULT][0] <= op.bound
         holds &= all(1 / MOST_RATIO <= real / simulated <= MOST_RATIO for real, simulated in pairs.values())

@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import pytest
 from properties import campaigns
 
@@ -53,7 +54,7 @@ def test_a_case_with_a_wide_bound_is_run_on_sparse_data_too(monkeypatch):
     chain = Case("kernel main(a: f32[96, 96]) -> (y: f32[96, 96]) { y = a @ a @ a }\n", grid=(1, 1))
     results = Memory.results
     monkeypatch.setattr(Memory, "results", lambda memory: {"y": results(memory)["y"] * 1.01})
-    with pytest.raises(Failure, match="with sparse data"):
+    with pytest.raises(Failure, match="with sparse data"), np.errstate(over="ignore"):
         check(chain, every_pass=False)
 
 
