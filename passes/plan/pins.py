@@ -22,15 +22,20 @@ _ALWAYS_STORED = (
 
 
 def migrated(pins: Schedule, kernel: tile.KernelOp) -> Schedule:
-    """A stored schedule may name the reciprocal of a division that is now correctly rounded, and has none."""
+    """Without two things that stored plans may hold: answers about the reciprocal of a division that is
+    correctly rounded, and has none; and `fuse` for a cast to a block float beside that cast's own stage."""
     labels = {label_of(op) for op in kernel.walk()}
     owners = {label_of(op).split(".")[0] for op in ops_in(kernel, tile.MapOp) if op.function.name == "div"}
+    staged = {label_of(op) for op in ops_in(kernel, tile.ConvertOp)} & {key.stage for key in pins.answers}
 
     def is_gone(name: str) -> bool:
         return name not in labels and re.sub(r"\.recip(_\d+)?$", "", name) in owners - {name}
 
     answers = {
-        key: each for key, each in pins.answers.items() if not any(map(is_gone, (key.stage, key.name)))
+        key: answer
+        for key, answer in pins.answers.items()
+        if not (is_gone(key.stage) or is_gone(key.name))
+        and not (key.kind is Kind.SPILL and key.name in staged and not answer)
     }
     return Schedule(answers, {key: span for key, span in pins.spans.items() if key in answers}, pins.reasons)
 

@@ -35,6 +35,12 @@ def test_a_stored_schedule_may_name_the_reciprocal_of_a_division_that_has_none(p
         check(Case(kernel.replace("/", "*") + f"schedule main {{ {pins} }}"), every_pass=False)
 
 
+def test_a_stored_schedule_may_fuse_a_block_float_that_has_a_stage():
+    kernel = "kernel main(x: bf16[32, 32]) -> (y: bf16[32, 32]) { t = cast(exp(x), bfp8); y = t @ x }\n"
+    case = Case(kernel + "schedule main { place t = dram; fuse t; stage t { grid 1x1 } }")
+    assert not check(case, every_pass=False).was_refused
+
+
 def test_layer_norm_is_planned_as_well_as_it_was():
     """At a glance, splitting its mean gains less than 2%."""
     case = example("layernorm")
