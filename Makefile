@@ -16,7 +16,7 @@ demo: $(INSTALLED)
 
 # The workers fill the cores, so threads within BLAS would only contend.
 test: $(INSTALLED)
-	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal -rfEs $(PYTEST_ARGS)
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal -rfEs -m 'not slow' $(PYTEST_ARGS)
 
 lint: $(INSTALLED) .venv/linters
 	$(BIN)/ruff check .

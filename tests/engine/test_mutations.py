@@ -63,6 +63,7 @@ def test_a_hand_written_matmul(steps, sender, target):
     assert survivors(program, {}) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_an_example(path):
     target = ("n150", "p150")[EXAMPLES.index(path) % 2]

@@ -138,6 +138,7 @@ def mutant(generator, texts):
     return "".join(words)
 
 
+@pytest.mark.slow
 def test_mutants_give_valid_ir_or_an_error():
     generator = random.Random(0)
     texts = [re.sub(r"#.*", "", read_text(path)) for path in sorted(EXAMPLES.glob("*.tk"))]

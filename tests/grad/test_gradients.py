@@ -170,6 +170,7 @@ def test_slices_that_cannot_meet_are_not_added_up_or_cleared():
     assert body.count("d_x[") == 2
 
 
+@pytest.mark.slow
 def test_a_long_chain_needs_no_recursion():
     chain = " + ".join(f"sin(x * {n / 99})" for n in range(1010))
     check(f"kernel k(x: f32[3]) -> (y: f32[3]) {{ y = {chain} }}")

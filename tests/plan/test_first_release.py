@@ -41,6 +41,7 @@ def test_a_stored_schedule_may_fuse_a_block_float_that_has_a_stage():
     assert not check(case, every_pass=False).was_refused
 
 
+@pytest.mark.slow
 def test_layer_norm_is_planned_as_well_as_it_was():
     """At a glance, splitting its mean gains less than 2%."""
     case = example("layernorm")

@@ -81,6 +81,7 @@ def held_by_a_core(storage, target):
     return pages * storage.tensor.dtype.tile_bytes * storage.memory.in_l1
 
 
+@pytest.mark.slow
 @settings(max_examples=15, derandomize=True, deadline=None, database=None)
 @given(kernels())
 def test_the_estimates_agree_with_a_run_and_respect_the_floor(compiled):

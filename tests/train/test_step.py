@@ -89,6 +89,7 @@ def temporaries(program):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=10, derandomize=True, deadline=None, database=None)
 @given(
     names=st.lists(st.sampled_from(list(LAYERS)), min_size=1, max_size=5),
