@@ -145,7 +145,7 @@ class _Run:
             case tile.ScalarOp():
                 return self.scalar(op.formula.data)
             case tile.IotaOp():
-                return np.float64(op.value.data.evaluate(point))
+                return np.asarray(op.value.data.evaluate(point), np.float64)
             case tile.MapOp():
                 if op.function.name in _STEPS and op.parent_op() is self.setup.kernel:
                     pairs = zip(op.inputs, operands, strict=True)
