@@ -94,8 +94,12 @@ def rsqrt(x: Array) -> Array:
 
 
 def multiply_add(a: Array, b: Array, c: Array) -> Array:
-    """Rounded once. The SFPU keeps only a few more bits of the product, so cancelling magnifies its error."""
-    return (np.multiply(a, b, dtype=np.float64) + c).astype(np.result_type(a, b, c))
+    """Rounded once. The SFPU keeps only a few more bits of the product, so cancelling magnifies its error.
+    A product whose exponents alone add up to an overflow is infinite, whatever is added to it."""
+    product = np.multiply(a, b, dtype=np.float64)
+    if (np.abs(product) >= 2.0**128).any():
+        product = np.where(np.frexp(a)[1] + np.frexp(b)[1] >= 130, np.copysign(np.inf, product), product)
+    return (product + c).astype(np.result_type(a, b, c))
 
 
 def relu(x: Array) -> Array:

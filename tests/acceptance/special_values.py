@@ -205,6 +205,9 @@ EXAMPLES = {
         "minimum(maximum(x, -1), 1)", "bf16", [NAN, NAN, 1], x=("bf16", [NAN, -NAN, INF])
     ),
     "a NaN after a product": _example("log(a @ -a)", "bf16", [[NAN]], a=("bf16", [[2]])),
+    "a product that only just overflows": _example(
+        "a * b + b", "f32", [-7.5e37], 1e-6, a=("f32", [-1.25]), b=("f32", [3e38])
+    ),
     "a short product": _example("a @ b", "f32", [[1631]], a=("f32", [[1, 0]]), b=("f32", [[1631], [0]])),
     **{
         f"angles in {dtype}": _example(

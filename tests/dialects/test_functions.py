@@ -121,3 +121,8 @@ def test_the_image_of_any_ranges_holds_every_result(function):
         with np.errstate(all="ignore"):
             image = function.image(*map(Range.of, operands))
             assert image | Range.of(function.meaning(*operands)) == image, [*map(Range.of, operands)]
+
+
+def test_a_multiply_add_overflows_by_its_exponents_as_the_chip_does():
+    a, b, c = np.float32([[1.25, 2], [3e38, 2e38], [-3e38, -3e38]])
+    np.testing.assert_allclose(FUNCTIONS["mad"].meaning(a, b, c), [7.5e37, np.inf], rtol=1e-6)

@@ -164,6 +164,11 @@ class _Bounds:
 
     def monotone(self, name: str, *operands: Array) -> Array:
         result = self.computed(name, at_corners(MEANINGS[name], *operands))
+        if name == "*":
+            # A multiply-add may bring back a product that only just overflows.
+            exponents = sum(np.frexp(np.abs(value_of(x)) - error_of(x))[1] for x in operands)
+            are_finite = np.isfinite(value_of(operands[0]) * value_of(operands[1]))
+            return looser(result, lost=np.isinf(value_of(result)) & are_finite & (exponents < 130))
         # Wormhole's arithmetic drops the sign of a zero, and so that of what it makes infinite.
         return (
             looser(result, lost=np.isinf(value_of(result)) & may_be_zero(operands[0]))
