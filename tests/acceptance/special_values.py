@@ -164,6 +164,10 @@ def _products():
         yield f"{left} picks columns of {right}", Check("y = b.mT @ a.mT", inputs, "f32", (40, 33))
     inputs = {"x": ("f32", np.eye(64)[:40] * wide[0, 0])}
     yield "Hadamard's matrix of f32", Check("y = x @ hadamard(64)", inputs, "f32", (40, 64))
+    yield (
+        "a product that only just overflows",
+        _example("a * b + b", "f32", [-7.5e37], 1e-6, a=("f32", [-1.25]), b=("f32", [3e38])),
+    )
     a, b = rng.uniform(0.5, 2, (2, 40, 70))
     a[np.arange(6), np.arange(6) * 13], b[5, 26], b[7, 39] = _SPECIALS[:6], 0, -INF
     for dtype in ("bf16", "f32"):
@@ -205,9 +209,6 @@ EXAMPLES = {
         "minimum(maximum(x, -1), 1)", "bf16", [NAN, NAN, 1], x=("bf16", [NAN, -NAN, INF])
     ),
     "a NaN after a product": _example("log(a @ -a)", "bf16", [[NAN]], a=("bf16", [[2]])),
-    "a product that only just overflows": _example(
-        "a * b + b", "f32", [-7.5e37], 1e-6, a=("f32", [-1.25]), b=("f32", [3e38])
-    ),
     "a short product": _example("a @ b", "f32", [[1631]], a=("f32", [[1, 0]]), b=("f32", [[1631], [0]])),
     **{
         f"angles in {dtype}": _example(
