@@ -35,6 +35,10 @@ class Slope(NamedTuple):
     above: float
     below: float
 
+    @property
+    def agrees(self) -> bool:
+        return bool(np.isclose(self.derived, (self.above + self.below) / 2, 1e-4, 1e-4))
+
 
 def slopes(
     source: SourceFile,
@@ -42,6 +46,7 @@ def slopes(
     backward: SourceFile,
     dims: Mapping[str, int],
     inputs: Mapping[str, Any],
+    size: float = _STEP,
 ) -> Iterator[Slope]:
     """For each gradient that `backward` gives, its slope and the finite differences on either side."""
     random, meanings = np.random.default_rng(0), {**MEANINGS, "cast": _unrounded}
@@ -58,7 +63,7 @@ def slopes(
         backward, backward.pick_kernel(), dims, given, {}, meanings=meanings
     ).items():
         direction = random.normal(size=gradient.shape)
-        sides = (difference(name.removeprefix("d_"), step * direction) / step for step in (_STEP, -_STEP))
+        sides = (difference(name.removeprefix("d_"), step * direction) / step for step in (size, -size))
         yield Slope(name, float(np.sum(gradient * direction)), *sides)
 
 
@@ -82,9 +87,11 @@ def wrong_gradients(job: Job, tensors: Mapping[str, Array], scalars: Mapping[str
         found = list(slopes(source, kernel, backward, job.dims, inputs))
         # The two sides differ if a step crosses a jump or a kink.
         smooth = [each for each in found if abs(each.above - each.below) <= 1e-3 * (1 + abs(each.above))]
-    wrong = [
-        each for each in smooth if not np.isclose(each.derived, (each.above + each.below) / 2, 1e-4, 1e-4)
-    ]
+        if wrong := [each for each in smooth if not each.agrees]:
+            # Both sides may have crossed a kink, which a shorter step stops short of.
+            closer = slopes(source, kernel, backward, job.dims, inputs, _STEP / 100)
+            cleared = {each.name for each in closer if each.agrees}
+            wrong = [each for each in wrong if each.name not in cleared]
     faults = [f"`{name}` has the slope {derived:.8g}, not {above:.8g}" for name, derived, above, _ in wrong]
     return faults + _unlike_its_source(job, backward, wrt, tensors, scalars) if smooth else None
 
