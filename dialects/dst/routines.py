@@ -67,8 +67,7 @@ def fold_cycles(function: str, axis: Axis) -> int:
 def merge_cycles(function: str, tiles: int) -> int:
     """`tk::combine`: a load and the function for each of so many tiles, between a load and a store."""
     routine = FORMS[function].routine
-    # After a test for NaN, the total is moved back to its own register.
-    each = 1 if routine.is_one_mad else routine.cycles + (routine.cycles > 5)
+    each = 1 if routine.is_one_mad else routine.cycles
     return 26 + vector_loop.TILE_VECTORS * (2 + tiles * (1 + each))
 
 
