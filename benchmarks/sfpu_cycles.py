@@ -58,6 +58,7 @@ TILE_ROUTINES = {
     "take_rows<1, 0, 1, 0>(0)": _TAKE["call"] + 8 * _TAKE["strip"] + 32 * _TAKE["row"],
     "take_rows<1, 0, 2, 9>(0)": _TAKE["call"] + 6 * _TAKE["strip"] + 12 * _TAKE["row"],
     "take_rows<1, 0, 1>(0, n)": _TAKE["call"] + _TAKE["at run time"],
+    "spread_row<1, 0>(0, n)": _TAKE["spread"],
     "join_rows(0)": _TAKE["join"],
     "combine<tk::op::add, 1>(0)": routines.merge_cycles("add", 1),
     "combine<tk::op::maximum, 1, 2, 3>(0)": routines.merge_cycles("maximum", 3),

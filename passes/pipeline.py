@@ -35,7 +35,9 @@ from tkc.passes.device.streams import JoinStreams
 from tkc.passes.plan import best_schedule, best_schedules
 from tkc.passes.plan.streaming import Ranked
 from tkc.passes.plan.trial import Lowering
+from tkc.passes.tensor.arrange_axes import ArrangeAxes
 from tkc.passes.tensor.forms import ChooseForms
+from tkc.passes.tensor.look_up import LookUp
 from tkc.passes.tensor.partition import Partition
 from tkc.passes.tensor.simplify_loops import SimplifyLoops
 from tkc.passes.tensor.split_reductions import SplitReductions
@@ -58,6 +60,8 @@ def pipeline(disabled: Collection[str] = (), l1_budget: int | None = None) -> li
     passes = [
         # On whole tensors.
         SimplifyLoops(),  # Nothing in a loop can be spilled, so the planner must see the loops that stay.
+        LookUp(),  # It leaves fewer reductions,
+        ArrangeAxes(),  # and these are the ones that are left.
         ChooseForms(),  # It follows values through the whole kernel, and sets the costs that plans have.
         Plan(l1_budget, tuple(name for name in OPTIONAL if name in disabled)),
         SplitReductions(),  # Its partial results are values that `partition` may spill.

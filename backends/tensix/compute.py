@@ -161,6 +161,9 @@ def _take_rows(op: dst.TakeRowsOp, out: KernelFile) -> None:
     source, into = ((register.data - lowest) * tiles for register in (op.source, op.register))
     slots, step = f"/*From=*/{source}, /*Into=*/{into}", f"/*Step=*/{op.step.data}"
     with _each_slot(op, lowest, out, [op.start.data]) as (slot, start):
+        if op.step.data == Expr():
+            out.call(f"tk::spread_row<{slots}>", slot, start)
+            return
         if op.repeat is not None:
             out.call(f"tk::repeat_rows<{slots}, /*Times=*/{op.repeat.data}>", slot, start // TILE)
         elif start.constant is None:

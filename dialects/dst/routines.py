@@ -45,10 +45,10 @@ FOLD_CYCLES = {Axis.ROWS: (45, 35), Axis.COLS: (172, 48)}
 
 SPREAD_CYCLES = {Axis.ROWS: 53, Axis.COLS: 183}
 
-TAKE_ROWS_CYCLES = {"call": 12, "strip": 5, "row": 1, "part": 2, "at run time": 768, "join": 84}
+TAKE_ROWS_CYCLES = {"call": 12, "strip": 5, "row": 1, "part": 2, "at run time": 768, "join": 84, "spread": 104}
 """For each strip of four rows that `tk::take_rows` reads, and each row that it stores. From a start that is
 known only at run time, every instruction counts, though some are skipped. `tk::repeat_rows` also tests for
-each part."""
+each part. A step of 0 is `tk::spread_row`."""
 
 BUTTERFLIES_CYCLES = {2: 245, 4: 565}
 """For one run of tiles, by radix."""
@@ -317,6 +317,7 @@ class TakeRowsOp(_SfpuStep):
     def verify_(self) -> None:
         verify_walk(self.start.data, self.step.data, self.repeat)
         require(self.register != self.source, "the rows must go to another register")
+        require(self.step.data.offset or self.last is not None, "a step of 0 fills the tile at once")
 
     def touches(self) -> Touches:
         yield self, Touch.READS, self.source.data
@@ -324,6 +325,8 @@ class TakeRowsOp(_SfpuStep):
 
     def tile_cycles(self) -> float:
         each = TAKE_ROWS_CYCLES
+        if self.step.data == Expr():
+            return each["spread"]
         cycles = each["call"] + each["join"] * (self.last is not None)
         if self.repeat is not None:
             times = self.repeat.data

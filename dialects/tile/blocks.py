@@ -74,7 +74,7 @@ def verify_elements(sizes: CountsAttr | None, lookups: int, lanes: ShapeAttr | N
 
 
 def verify_walk(start: Expr, step: Expr, repeat: CountAttr | None) -> None:
-    require(step.constant, "the step is a constant, and not 0")
+    require(step.constant is not None, "the step is a constant")
     is_even = repeat is None or (repeat.data > 1 and step.constant == 1 and start % TILE == Expr())
     require(is_even, "repeated rows have a step of 1, and start at a multiple of 32")
 
@@ -280,6 +280,7 @@ class SliceOp(ValueOp):
     """Row r of each tile is row `start + r * step` of the operands' tiles in that place, one above another.
 
     A row that they do not have holds anything. `flipped` transposes each of their tiles first.
+    A step of 0 fills the tile with one row of one operand.
     With `repeat` it is row `(start + r) floordiv repeat`, and `start` may change from tile to tile.
     """
 
@@ -311,6 +312,7 @@ class SliceOp(ValueOp):
 
     def verify_(self) -> None:
         verify_walk(self.start.data, self.step.data, self.repeat)
+        require(self.step.data.offset or len(self.inputs) == 1, "a step of 0 takes one operand")
         shapes = {block_of(value).shape for value in self.inputs}
         require(shapes == {block_of(self.result).shape}, "the operands have the result's shape")
 

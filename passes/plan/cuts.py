@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 
 from xdsl.ir import Operation
 
@@ -13,7 +14,8 @@ from tkc.dialects import tile
 from tkc.dialects.base import label_of, ops_in, reached, tensor_of
 from tkc.dialects.index import COL, ROW, Expr, axis
 from tkc.passes.base import GENERATED, behind_views, producer, users
-from tkc.passes.tensor.split_reductions import Reduction, parts_label, reduced_steps
+from tkc.passes.tensor.partition import Cut
+from tkc.passes.tensor.split_reductions import Reduction
 from tkc.passes.tensor.ties import ties_of
 from tkc.passes.tiling.windows import LONGEST_STEP
 
@@ -26,8 +28,8 @@ _LONGEST_REDONE = 12
 _MOST_COPIES = 256
 """Of the ops behind a value that several sweeps need. It is generous, since keeping the value saves them."""
 
-_FEWEST_STEPS = 4
-"""Tiles, in one part of a split reduction."""
+_LONG_ROW = 64
+"""Tiles. A core reduces a shorter row in about the time that another stage would add."""
 
 _FREE = tile.LoadOp | tile.ViewOp | GENERATED
 
@@ -56,6 +58,8 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
             along_rows = isinstance(op, tile.ReduceOp) and op.axes.data == (last,)
             if not (along_rows and last > 0 and tensor_of(op.results[0]).tiles > 1):
                 cuts[spill(end)] = True
+            elif _is_needed_by_other_cores(op, end, math.prod(kernel.target.grid)):
+                cuts.setdefault(spill(end), False)
         for value in op.operands if isinstance(op, tile.MatmulOp) else ():
             source = behind_views(value)
             if source is not None and not isinstance(source, _FREE | tile.LoopOp):
@@ -69,6 +73,33 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
     always = set(map(spill, (*ties_of(kernel).stored, *ops_in(kernel, tile.ConvertOp))))
     shared = {spill(op) for op in values_of(kernel) if _products_of(op) > 1}
     return {key: start or key in shared for key, start in cuts.items() if key not in always}
+
+
+def _is_needed_by_other_cores(op: Reduction, end: Operation, cores: int) -> bool:
+    """Whether a reduction of each row is broadcast to more than it read, or has too few rows to go round.
+    The cores that share a row would then each reduce it."""
+    source, rows = tensor_of(op.operands[0]), tensor_of(op.result).tiles
+    near = reached([end], lambda each: users(each.results[0]) if _is_narrow(each, op) else ())
+    sizes = (math.prod(tensor_of(each.result).shape) for each in near if isinstance(each, tile.MapOp))
+    widest, read = max(sizes, default=0), math.prod(source.shape)
+    return widest > read or (widest == read and rows <= cores // 2 and source.tiles >= _LONG_ROW * rows)
+
+
+def _is_narrow(op: Operation, reduction: Reduction) -> bool:
+    count = math.prod(tensor_of(reduction.result).shape)
+    is_light = op is reduction or isinstance(op, tile.ViewOp | tile.MapOp)
+    return is_light and math.prod(tensor_of(op.results[0]).shape) == count
+
+
+def redone(cut: Cut) -> Iterator[Key]:
+    """The reductions that several stages compute, but for those that only lead to others."""
+    counts = Counter(op for part in cut.parts for op in part.ops if isinstance(op, tile.ReduceOp))
+    again = {op for op, count in counts.items() if count > 1}
+    behind = reached(
+        (maker for op in again for maker in map(producer, op.operands) if maker),
+        lambda op: filter(None, (producer(value) for value in op.operands if value not in cut.spilled)),
+    )
+    yield from (spill(_end_of_epilogue(op)) for op in cut.graph.order if op in again and op not in behind)
 
 
 def slides(kernel: tile.KernelOp, cuts: dict[Key, bool]) -> Iterator[tuple[Key, list[Key]]]:
@@ -139,23 +170,6 @@ def _multiplies(op: Operation, copies: int) -> bool:
 
 def _reindexing(op: Operation) -> tuple[Operation, ...]:
     return () if isinstance(op, tile.MapOp | tile.StoreOp) else (op,)
-
-
-def splits(kernel: tile.KernelOp, cores: int) -> Iterator[tuple[Key, list[dict[Key, Hashable]]]]:
-    """Each long reduction with too few results to occupy the cores, and some ways to split it."""
-    for op in values_of(kernel):
-        if not isinstance(op, Reduction):
-            continue
-        steps, tiles = reduced_steps(op).values(), tensor_of(op.result).tiles
-        pieces = min(max(steps), math.prod(steps) // _FEWEST_STEPS)
-        most = min(cores // tiles, pieces)
-        if most >= 2:
-            counts = [most, max(2, most // 4)]
-            if isinstance(op, tile.MatmulOp) and pieces >= cores * tiles:
-                # With a part for each core, no two cores need the same operands.
-                counts.append(cores)
-            key, partials = Key("", Kind.SPLIT, label_of(op)), Key("", Kind.SPILL, parts_label(label_of(op)))
-            yield key, [{key: parts, partials: True} for parts in dict.fromkeys(counts)]
 
 
 def _products_of(op: Operation) -> int:

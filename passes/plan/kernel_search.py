@@ -14,9 +14,10 @@ from tkc.base.diagnostics import KernelError, error
 from tkc.base.schedule import Choices, Key, Kind, Schedule
 from tkc.dialects import tile
 from tkc.dialects.base import label_of, ops_in
-from tkc.passes.plan.cuts import cuts_for_length, natural_cuts, slides, spill, splits, values_of
+from tkc.passes.plan.cuts import cuts_for_length, natural_cuts, redone, slides, spill, values_of
 from tkc.passes.plan.reasons import compared
 from tkc.passes.plan.search import StageSearch
+from tkc.passes.plan.splits import splits
 from tkc.passes.plan.trial import Lowering, Trial, Trials
 from tkc.passes.tensor.partition import Cut
 from tkc.passes.tensor.simplify_loops import MOST_UNROLLED
@@ -126,14 +127,14 @@ class KernelSearch:
         return self.pins.find(key) is None
 
     def cut(self) -> Staging:
-        """Start from separate products. Try to fuse each cut, and to split each reduction, in turn."""
+        """Start from separate products and split reductions. Try to change each cut and split in turn."""
         cuts = natural_cuts(self.kernel)
         pinned = {key: value is True for key, value in self.pins.answers.items() if key.kind is Kind.SPILL}
         long = dict.fromkeys(cuts_for_length(self.kernel, cuts | pinned), True)
         self.reasons |= dict.fromkeys(long, "a core has no room for the code of a longer stage")
-        best = self.stage({key: value for key, value in (cuts | long).items() if self.is_open(key)})
         grid = Choices(self.pins).peek(Kind.GRID, "", self.kernel.target.grid)
-        parts = dict(splits(self.kernel, math.prod(grid)))
+        parts, split = splits(self.kernel, math.prod(grid), cuts | long | pinned, self._unsplit(cuts | long))
+        best = self.stage({key: value for key, value in (cuts | long | split).items() if self.is_open(key)})
         # Spills come before fusions, since a product is worth fusing once few stages need it.
         flips = {
             key: [{key: False}, {key: True}] for key in sorted(cuts, key=cuts.__getitem__) if key not in long
@@ -142,12 +143,25 @@ class KernelSearch:
             if key in flips and all(each in flips and self.is_open(each) for each in earlier):
                 flips[key].append({key: True} | dict.fromkeys(earlier, False))
         # A close call may shut out a clear gain, so it waits until those are taken.
-        best = self._round(self._round(best, parts), flips, only_clear=True)
+        best = self._round(best, {key: ways for key, ways in parts.items() if key not in split})
+        best = self._round(best, flips, only_clear=True)
         best = self._round(best, flips)
+        best = self._round(best, {key: [{key: True}] for key in redone(best.cut) if key not in flips})
         # A fusion changes what bounds a stage, and so how many parts suit it.
         best = self._round(best, parts)
         self.reasons |= best.forced
         return best
+
+    def _unsplit(self, cuts: Answers) -> set[Key]:
+        """The splits that the user has decided, if only by saying how a stage blocks the reduced axis."""
+        decided = {key for key in self.pins.answers if key.kind is Kind.SPLIT}
+        blocks = {(key.stage, key.name) for key in self.pins.answers if key.stage and key.kind is Kind.BLOCK}
+        return decided | {
+            Key("", Kind.SPLIT, label_of(op))
+            for part in (self._stager.cut(cuts).cut.parts if blocks else ())
+            for op in part.ops
+            if isinstance(op, tile.ReduceOp) and any((part.name, dim.name) in blocks for dim in op.reduced)
+        }
 
     def _round(self, best: Staging, ways: _Ways, only_clear: bool = False) -> Staging:
         """Takes each choice in turn, with all that are in the same situation, by trying one of them."""
@@ -161,7 +175,7 @@ class KernelSearch:
             alike = max(groups.values(), key=lambda group: len(group) > 2)
             key = alike[len(alike) // 2]
             others = {n: way for n, way in enumerate(ways[key]) if way[key] != best.answers[key]}
-            if key.kind is Kind.SPLIT and best.is_brief(key.name):
+            if key.kind is Kind.SPLIT and best.answers[key] == 1 and best.is_brief(key.name):
                 self.reasons[key], others = "it takes too little time to pay for another launch", {}
             tried = {self.stage({**best.answers, **way}): n for n, way in others.items()}
             if tried and (winner := self._better(key, best, tried, len(alike), only_clear)) is not best:

@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from typing import cast
 
 from tkc.base.schedule import Key, Kind, Spread
+from tkc.passes.base import tensors_of
 from tkc.passes.plan.sizes import block_sizes
 from tkc.passes.plan.trial import Tiled, Trials
 from tkc.passes.tiling.outline import Answers
@@ -21,6 +22,8 @@ class Space:
         _, self.survey, self.defaults = cast(Tiled, trials.tiled({}))
         self.grid = cast(tuple[int, int], self.defaults[self.key(Kind.GRID)])
         self.has_products = self.key(Kind.SUBBLOCK) in self.defaults
+        tensors = trials.kernel.tensors
+        self.has_shards = any(tensors[name].storage.memory.shards for name in tensors_of(trials.stage))
 
     def key(self, kind: Kind, name: str = "") -> Key:
         return Key(self.trials.name, kind, name)

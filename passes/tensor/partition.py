@@ -28,6 +28,7 @@ from tkc.passes.base import (
     users,
 )
 from tkc.passes.tensor.layouts import Layouts
+from tkc.passes.tensor.one_read import same_pass
 from tkc.passes.tensor.split_reductions import Reduction, Split
 from tkc.passes.tensor.ties import ties_of
 
@@ -39,7 +40,8 @@ _MOST_STORES = 6
 @dataclass(frozen=True)
 class Partition(KernelPass):
     """Each spilled value, each loop of the source, and each set of like outputs gets a stage. Spilled values
-    of one shape share a stage if they would otherwise both compute some product or reduction.
+    of one shape share a stage if they would otherwise both compute some product or reduction, or reduce
+    the same tensor.
 
     A stage holds its own copy of every op between the tensors that it loads and those that it stores.
     """
@@ -188,6 +190,11 @@ class Cut:
                 parts.append(self.loop_stage(op))
             elif op.results and self.is_spilled(op):
                 ops, name = self.sources(op.operands), self.temporary(op.results[0], label_of(op) or "value")
+                reader = same_pass(op, ops, self.spilled, parts)
+                if reader and len(reader.stores) < _MOST_STORES and not self.choices.schedule.has_stage(name):
+                    reader.stores.append((op.results[0], name, op))
+                    reader.ops |= {op, *ops}
+                    continue
                 part = self.take_sibling(op, ops, ops & computed, parts) or Part(name, [])
                 part.stores.append((op.results[0], name, op))
                 part.ops |= {op, *ops}

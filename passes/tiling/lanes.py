@@ -90,6 +90,12 @@ def flipped(index: Index) -> Index:
     return tuple(expr.substitute({ROW: Expr.of(COL), COL: Expr.of(ROW)}) for expr in index)
 
 
+def transposed(index: Index) -> Index:
+    """The index of the transposed block."""
+    swapped = {TILE_ROW: Expr.of(TILE_COL), TILE_COL: Expr.of(TILE_ROW)}
+    return tuple(expr.substitute(swapped) for expr in flipped(index))
+
+
 def lanes_inside(coordinates: Index, sizes: Sequence[int], ranges: Ranges) -> Shape:
     """The distinct lanes, less those that are sure to lie past the end of a short axis."""
     lanes = dict(zip((ROW, COL), distinct_lanes(variables_in(coordinates)), strict=True))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce as fold_left
 
@@ -11,13 +12,14 @@ from xdsl.ir import SSAValue
 from tkc.base.formats import TILE, DType
 from tkc.dialects import tile
 from tkc.dialects.attributes import BlockType
-from tkc.dialects.base import block_of, dtype_of, tensor_of
+from tkc.dialects.base import block_of, dtype_of, reached, tensor_of
 from tkc.dialects.functions import FORMS, REDUCERS
-from tkc.dialects.index import Condition, Expr
+from tkc.dialects.index import TILE_COL, TILE_ROW, Condition, Expr
+from tkc.dialects.index import axis as axis_variable
 from tkc.dialects.records import Axis, Block, Dim, Shape
-from tkc.passes.base import inherit
+from tkc.passes.base import GENERATED, inherit, producer
 from tkc.passes.tiling.context import NeedsSpill, StageContext
-from tkc.passes.tiling.lanes import ACROSS, DOWN, Index, Lane, variables_in
+from tkc.passes.tiling.lanes import ACROSS, DOWN, Index, Lane, transposed, variables_in
 from tkc.passes.tiling.maths import Maths
 from tkc.passes.tiling.nest import Scope
 from tkc.passes.tiling.products import product
@@ -27,8 +29,11 @@ Demand = Callable[[SSAValue, Sequence[Expr], Shape, Scope], SSAValue]
 _UNROLLED_STEPS = 4
 """A reduction across whole tiles with no more steps than this needs no loop."""
 
-_LONGEST_BY_ELEMENTS = 8
+LONGEST_BY_ELEMENTS = 8
 """An axis within the tiles that is any longer is worth reducing in a stage of its own."""
+
+_SHORT_ON_ITS_SIDE = 4
+"""Tiles. Folding rows is cheaper than folding columns, which pays for flipping so many."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +88,12 @@ def reduce(
 ) -> SSAValue:
     function, dims, maths = op.function.data, tensor_of(op.input).dims, Maths(scope, op)
     lanes = _reduction_lanes(context, op, variables_in(index))
+    if variables_in(index) & (DOWN | ACROSS) and _is_on_its_side(op, lanes):
+        # Flipping the result is less work than flipping every term.
+        other = Shape(shape.cols, shape.rows)
+        upright = maths.expand(demand(op.result, transposed(index), other, scope), other)
+        position = Expr.of(TILE_COL) * other.cols + Expr.of(TILE_ROW)
+        return maths.pick(maths.add(tile.FlipOp(upright)), position, shape)
     sweeps = {
         n: _sweep(context, dims[n], lane, dims[n].name or f"axis{n}") for n, lane in sorted(lanes.items())
     }
@@ -121,6 +132,37 @@ def reduce(
     return value
 
 
+def _is_on_its_side(op: tile.ReduceOp, lanes: Mapping[int, Lane]) -> bool:
+    """Whether a long axis would be swept across the way that most of what is behind it lies in memory."""
+    if len(swept := [n for n, lane in lanes.items() if lane in (Lane.ROWS, Lane.COLS)]) != 1:
+        return False
+    dim = tensor_of(op.input).dims[swept[0]]
+    is_long = not dim.is_block and dim.size > _SHORT_ON_ITS_SIDE * TILE
+    return is_long and _stored_lane(op.input, swept[0]) not in (Lane.NONE, lanes[swept[0]])
+
+
+def _stored_lane(value: SSAValue, n: int) -> Lane:
+    """How axis `n` of a value runs through the tiles of the largest tensor that it is made of."""
+
+    def sources(each: tuple[SSAValue, int]) -> Iterator[tuple[SSAValue, int]]:
+        if isinstance(op := producer(each[0]), tile.MapOp | tile.ViewOp | tile.InsertOp):
+            for operand, index in zip(op.operands, op.reads, strict=True):
+                yield from (
+                    (operand, k) for k, e in enumerate(index) if e.stride(axis_variable(each[1])) == 1
+                )
+
+    ends = [
+        (
+            math.prod(shape),
+            len(shape) - k if isinstance(op, tile.LoadOp) and 1 not in (1, 1, *shape)[-2:] else 0,
+        )
+        for end, k in reached([(value, n)], sources)
+        if not isinstance(op := producer(end), tile.MapOp | tile.ViewOp | tile.InsertOp | GENERATED)
+        and (shape := tensor_of(end).shape)
+    ]
+    return {1: Lane.COLS, 2: Lane.ROWS}.get(max(ends, default=(0, 0))[1], Lane.NONE)
+
+
 def _reduction_lanes(context: StageContext, op: tile.ReduceOp, used: frozenset[str]) -> dict[int, Lane]:
     """The last two axes take the lanes that the result leaves free, their own if they can."""
     dims = tensor_of(op.input).dims
@@ -135,7 +177,7 @@ def _reduction_lanes(context: StageContext, op: tile.ReduceOp, used: frozenset[s
             if lanes[n] is Lane.NONE and free and (own in free or not own_only):
                 lanes[n] = own if own in free else free[0]
                 free.remove(lanes[n])
-    is_slow = any(lanes[n] is Lane.NONE and dims[n].size > _LONGEST_BY_ELEMENTS for n in in_tiles)
+    is_slow = any(lanes[n] is Lane.NONE and dims[n].size > LONGEST_BY_ELEMENTS for n in in_tiles)
     if is_slow and isinstance(op.parent_op(), tile.StageOp):
         raise NeedsSpill(op, "reduces within tiles, but is wanted along both of their sides")
     return lanes

@@ -130,21 +130,24 @@ class Windows:
         maths, rows, cols = self.maths, _tiles_of(halo.rows), _tiles_of(halo.cols)
         panel = self.fetch((*batch, down.origin, across.origin), halo)
         column = across.tile + (across.start.offset // TILE - cols.start)
+        is_flipped, pending = down.lane == COL or across.lane == ROW, False
         if not across.is_aligned:
             # Every row of the panel, so that the slices which differ only in their rows share the work.
             shape, top = Shape(len(rows), across.tiles), Expr.of(TILE_ROW) * len(cols)
             moved = self.slice(panel, replace(across, lane=COL), Axis.COLS, top - cols.start, shape)
-            panel, column = maths.add(tile.FlipOp(moved)), across.tile
+            # The flip back can wait for the last one, which may undo it.
+            pending = down.is_aligned and is_flipped
+            panel, column = maths.flip_if(not pending, moved), across.tile
         width = block_of(panel).shape.cols
         if down.is_aligned:
             row = down.tile + (down.start.offset // TILE - rows.start)
             block = maths.pick(panel, row * width + column, self.shape)
         else:
             block = self.slice(panel, down, Axis.ROWS, column - rows.start * width, self.shape)
-        is_flipped = down.lane == COL or across.lane == ROW
-        block = maths.flip_if(is_flipped, block)
-        for walk, axis in zip((across, down) if is_flipped else (down, across), Axis, strict=True):
-            if walk.lane is None:
+        block = maths.flip_if(is_flipped != pending, block)
+        walks = (down, Axis.ROWS), (across, Axis.COLS)
+        for (walk, stored), axis in zip(walks[::-1] if is_flipped else walks, Axis, strict=True):
+            if walk.lane is None and (walk.is_aligned or len(self.spanned(walk, stored)) > 1):
                 block = maths.add(tile.SpreadOp(block, axis))
         return block
 
@@ -164,14 +167,17 @@ class Windows:
 
     def slice(self, panel: SSAValue, walk: _Walk, axis: Axis, origin: Expr, shape: Shape) -> SSAValue:
         """Follows `walk` along an axis of a panel, in which the walk's origin is the tile at `origin`."""
-        size = self.storage.shape[-2 if axis is Axis.ROWS else -1]
-        spanned = _tiles_of(walk.reach(1, size, self.ranges))
+        spanned = self.spanned(walk, axis)
         apart = block_of(panel).shape.cols if axis is Axis.ROWS else 1
         sources = [
             self.maths.pick(panel, origin + (walk.tile * walk.step + n) * apart, shape) for n in spanned
         ]
-        start = walk.start - spanned.start * TILE
-        return self.maths.add(tile.SliceOp(sources, start, walk.step or 1, flipped=axis is Axis.COLS))
+        start, step = walk.start - spanned.start * TILE, walk.step or int(len(spanned) > 1)
+        return self.maths.add(tile.SliceOp(sources, start, step, flipped=axis is Axis.COLS))
+
+    def spanned(self, walk: _Walk, axis: Axis) -> range:
+        """The stored tiles that one tile of the block takes from."""
+        return _tiles_of(walk.reach(1, self.storage.shape[-2 if axis is Axis.ROWS else -1], self.ranges))
 
 
 def _tiles_of(elements: range) -> range:

@@ -14,6 +14,7 @@ from acceptance.examples import DEFAULT, EXTREME, FULL_SIZE, RAGGED
 from acceptance.irregular import COUNTERS, IRREGULAR
 from acceptance.optimisations import WITHOUT
 from acceptance.pitfalls import PITFALLS
+from acceptance.reductions import REDUCTIONS
 from acceptance.row_major import ROW_MAJOR
 from acceptance.streams import STREAMS
 
@@ -44,6 +45,7 @@ EVERYTHING = (
     | {f"ragged {name}": case for name, case in RAGGED.items()}
     | EXTREME
     | {f"swiglu without {' '.join(names) or 'none'}": case for names, case in WITHOUT.items()}
+    | {f"reduction: {name}": case for name, case in REDUCTIONS.items()}
     | PITFALLS
     | IRREGULAR
     | STREAMS

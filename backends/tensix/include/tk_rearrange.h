@@ -19,6 +19,8 @@ template <uint32_t From, uint32_t Into, int32_t Step>
 void take_rows(uint32_t, int32_t) {}
 template <uint32_t From, uint32_t Into, int32_t Times>
 void repeat_rows(uint32_t, int32_t) {}
+template <uint32_t From, uint32_t Into>
+void spread_row(uint32_t, uint32_t) {}
 inline void join_rows(uint32_t) {}
 template <uint32_t Radix>
 void butterflies(uint32_t) {}
@@ -73,6 +75,28 @@ __attribute__((noinline)) void repeat_rows(uint32_t slot, int32_t part) {
     } else if constexpr (Part + 1 < Times) {
         repeat_rows<From, Into, Times, Part + 1>(slot, part);
     }
+}
+
+// Every row of `Into` becomes one row of `From`. It needs no joining.
+template <uint32_t From, uint32_t Into>
+__attribute__((noipa, flatten)) void spread_row(uint32_t slot, uint32_t row) {
+    at_slot(slot, [=] {
+        const uint32_t strip = opaque(From * TILE_VECTORS + vector_of(row / 4 % STRIPS, 0));
+        Bits a = read<Bits>(strip), b = read<Bits>(strip + 1), c = read<Bits>(strip + 8), d = read<Bits>(strip + 9);
+        sfpi::subvec_transp(a, b, c, d);
+        const vInt which = integer(row % 4);
+        v_if(which == 1) { a = b; }
+        v_elseif(which == 2) { a = c; }
+        v_elseif(which == 3) { a = d; }
+        v_endif;
+        b = c = d = a;
+        sfpi::subvec_transp(a, b, c, d);
+#pragma GCC unroll 8
+        for (uint32_t each = 0; each < STRIPS; ++each) {
+            const uint32_t first = Into * TILE_VECTORS + vector_of(each, 0);
+            write(first, a), write(first + 1, b), write(first + 8, c), write(first + 9, d);
+        }
+    });
 }
 
 // Turns a row in each vector back into a tile.

@@ -14,6 +14,7 @@ from tkc.dialects.functions import FORMS
 from tkc.passes.base import ORDINARY, KernelPass, remark, remove_dead_values
 from tkc.passes.tensor.forms.facts import Facts, facts_of
 from tkc.passes.tensor.forms.needs import Need, Needs, is_nan_hidden
+from tkc.passes.tensor.forms.powers import rewrite_powers
 from tkc.passes.tensor.forms.quotients import must_round_correctly, rewrite_quotients
 
 
@@ -30,6 +31,7 @@ class ChooseForms(KernelPass):
 
     def rewrite(self, kernel: tile.KernelOp) -> None:
         facts = facts_of(kernel)
+        facts = facts_of(kernel) if rewrite_powers(kernel, facts) else facts
         rewrite_quotients(kernel, facts, Needs(kernel, facts))
         remove_dead_values(kernel)
         facts = facts_of(kernel)

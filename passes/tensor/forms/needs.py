@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from enum import Flag, auto
+from typing import cast
 
 from xdsl.ir import Operation, SSAValue
 
@@ -13,6 +15,7 @@ from tkc.dialects import tile
 from tkc.dialects.base import Op, ops_in, tensor_of
 from tkc.dialects.forms import Use
 from tkc.dialects.functions import FORMS
+from tkc.dialects.index import along
 from tkc.dialects.records import Role
 from tkc.passes.base import users
 from tkc.passes.tensor.forms.facts import BF16_DIGITS, Facts
@@ -155,18 +158,38 @@ def is_nan_hidden(extreme: tile.ReduceOp, facts: Mapping[SSAValue, Facts]) -> bo
     """Whether a NaN among its terms spoils all that it goes into anyway, by way of a sum of those terms."""
     axes, shape = extreme.axes.data, tensor_of(extreme.input).shape
     where_it_is, throughout, exposed = {extreme.input}, set[SSAValue](), {extreme.result}
-    op: Operation | None = extreme
+    results, op = math.prod(tensor_of(extreme.result).shape), cast(Operation | None, extreme)
     while exposed and (op := op and op.next_op) is not None:
-        is_map = isinstance(op, tile.MapOp) and op.function.spreads_nan and facts[op.result].range.nan
+        if not isinstance(op, tile.MapOp | tile.ReduceOp | tile.ViewOp):
+            continue
+        own, keeps_nan = tensor_of(op.result).shape, facts[op.result].range.nan
         is_sum = isinstance(op, tile.ReduceOp) and (op.function.data, op.axes.data) == ("add", axes)
-        if not (is_map or is_sum) or len(tensor_of(op.results[0]).shape) != len(shape):
+        is_map = isinstance(op, tile.MapOp) and op.function.spreads_nan and keeps_nan
+        ranks = (len(tensor_of(each).shape) for each in op.operands if each in exposed or each in throughout)
+        if not (is_map or is_sum) or any(rank != len(shape) for rank in (len(own), *ranks)):
+            # One number for each row still lines up with the rows, whatever axes of size 1 it has.
+            if math.prod(own) != results or not (isinstance(op, tile.MapOp) or _is_squeeze(op)):
+                continue
+            if (is_map or _is_squeeze(op)) and not throughout.isdisjoint(op.operands):
+                throughout.add(op.result)
+            elif not exposed.isdisjoint(op.operands):
+                exposed.add(op.result)
             continue
         if not (where_it_is if is_sum else throughout).isdisjoint(op.operands):
-            throughout.add(op.results[0])
+            throughout.add(op.result)
             continue
         if not where_it_is.isdisjoint(op.operands):
-            where_it_is.add(op.results[0])
+            where_it_is.add(op.result)
         if not exposed.isdisjoint(op.operands):
-            exposed.add(op.results[0])
+            exposed.add(op.result)
     made = exposed | throughout
     return all(user.results and user.results[0] in made for value in exposed for user in users(value))
+
+
+def _is_squeeze(op: Operation) -> bool:
+    """Whether it only drops axes of size 1."""
+    if not isinstance(op, tile.ViewOp):
+        return False
+    dims, own = tensor_of(op.input).dims, tensor_of(op.result).dims
+    kept = [expr for expr, dim in zip(op.index.data, dims, strict=True) if not dim.is_unit]
+    return len(own) < len(dims) and kept == [along(n) for n, dim in enumerate(own) if not dim.is_unit]

@@ -100,9 +100,9 @@ dst.compute 1x1 by 1x1 {
 }
 
 // -----
-// ERR: error: {{.*}}the step is a constant, and not 0
+// ERR: error: {{.*}}a step of 0 fills the tile at once
 dst.compute 1x1 by 1x1 {
-  dst.take_rows d1 from 1 step 0 -> d0 last
+  dst.take_rows d1 from 1 step 0 -> d0
 }
 
 // -----

@@ -84,6 +84,9 @@ class Schedule:
             return key
         return general if key.stage and (general := Key("", key.kind, key.name)) in self.answers else None
 
+    def has_stage(self, name: str) -> bool:
+        return any(key.stage == name for key in self.answers)
+
     def by_stage(self) -> Callable[[str], dict[Key, Hashable]]:
         """Gives the answers that a stage may ask for."""
         groups = defaultdict[str, dict[Key, Hashable]](dict)

@@ -25,7 +25,7 @@ from tkc.tools.cli import progress
 from tkc.tools.cli.report import Report, UsageError, failure_report, print_report
 
 COMMANDS = ("run", "compile", "check", "plan", "profile", "opt", "bisect", "fuzz", "grad", "train", "doctor")
-_ONE_COMPILE = ("compile", "check", "plan", "opt")
+_ONE_COMPILE = ("compile", "check", "plan", "opt", "profile")
 """These end soon after their one compile, and hold no tensors."""
 
 

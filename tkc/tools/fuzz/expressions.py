@@ -28,6 +28,7 @@ _FORMS: dict[Kind, list[str]] = {
         *(row.name + ("({P})" if row.is_partial else "({F})") for row in _UNARY),
         *("-{F}", "{F} + {=}", "{F} * {=}", "{F} / {P}", "{C} / {P}", "1 / {P}", "{F} / {C}", "{C} - {F}"),
         *("{F} * {C} + {F}", "{F} ** 2", "{F} ** 3", "{P} ** -2", "{P} ** 0.5", "{P} ** {C}", "2 ** {F}"),
+        *("{P} ** 1.5", "{P} ** -1.5"),
         *("maximum({F}, {F})", "minimum({F}, {F})", "where({M}, {F}, {F})", "where({M}, {C}, {F})"),
         *("{F} * {M}", "{F} + {I}", "{I} / 4", "cast({I}, f32)", "cast({M}, bf16)", "({M} + {M}) * 0.5"),
         *("cast({F}, bf16)", "cast({F}, f32)", "{F} * {F} + {F} * {F} - {F} * {=}"),
@@ -183,6 +184,28 @@ def reduction(make: Maker, shape: Shape, kind: Kind) -> str | None:
     return f"{function}({', '.join(arguments + ['keepdims=true'] * keepdims)})" + " * 0.5" * counts
 
 
+def pairwise_sum(make: Maker, shape: Shape, kind: Kind) -> str | None:
+    """Every row of one value with every row of another, reduced along the rows or over the pairs."""
+    b, sizes = make.builder, whole_shape(shape)
+    if kind is Kind.MASK or len(shape) != 2 or shape != sizes or max(sizes) > 100:
+        return None
+    over_pairs = sizes[1] < 8
+    others, short = (b.dice.pick([33, 64]), sizes[1]) if over_pairs else (sizes[1], b.dice.pick([3, 9, 16]))
+    pairs = f"{make((sizes[0], short), kind)}[:, None] - {make((others, short), kind)}"
+    terms = b.dice.pick(["abs({})", "({}) ** 2"]).format(pairs)
+    return f"{b.dice.pick(['sum', 'max'])}({terms}, axis={1 if over_pairs else 2})"
+
+
+def one_of_each_row(make: Maker, shape: Shape, kind: Kind) -> str | None:
+    b, sizes = make.builder, whole_shape(shape)
+    if kind is Kind.MASK or shape != sizes or not shape or not fits((*shape, 260)):
+        return None
+    rows, at = make((*shape, 260), kind), b.input(sizes, DType.I32, "at", "_260")
+    if len(shape) == 1 and b.dice.one_in(2):
+        return f"{rows}[arange({sizes[0]}), {at}]"
+    return f"sum(where(arange(260) == {at}[..., None], {rows}, 0), axis=-1)"
+
+
 def product_shapes(make: Maker, shape: Shape) -> Callable[[int | Block], tuple[Shape, Shape]]:
     """The operands' shapes for each length of the shared axis."""
     if len(shape) < 2:
@@ -327,4 +350,5 @@ EXPRESSIONS: list[Rule] = [
     *[reduction] * 4,
     *[transpose, sliced] * 2,
     *(library, reshape, stencil, concatenate, gather, hadamard, constant, block_float),
+    *(pairwise_sum, one_of_each_row),
 ]

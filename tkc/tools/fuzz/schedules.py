@@ -15,6 +15,8 @@ from tkc.dialects.base import label_of, ops_in
 from tkc.dialects.records import Role
 from tkc.passes.base import schedule_of
 from tkc.passes.plan.cuts import cuts_for_length, natural_cuts, spill, values_of
+from tkc.passes.tensor.arrange_axes import ArrangeAxes
+from tkc.passes.tensor.look_up import LookUp
 from tkc.passes.tensor.simplify_loops import SimplifyLoops
 from tkc.passes.tensor.split_reductions import Reduction, parts_label
 from tkc.passes.tensor.staging import cut_where_forced
@@ -47,7 +49,8 @@ def fill_schedule(dice: Dice, job: Job, answers: Answers) -> None:
     grid = job.options.grid or kernel.target.grid
     answers |= _for_tensors(dice, kernel, grid)
     kernel.schedule = ScheduleAttr(Schedule(given | answers))
-    SimplifyLoops().rewrite(kernel)
+    for each in (SimplifyLoops(), LookUp(), ArrangeAxes()):
+        each.rewrite(kernel)
     wants_streams = dice.one_in(4)
     answers |= _for_values(dice, kernel, wants_streams)
     schedule = Schedule(given | answers)
@@ -91,7 +94,7 @@ def _for_values(dice: Dice, kernel: tile.KernelOp, wants_streams: bool) -> Answe
     spill_every = max(16, len(values)) // (5 if wants_streams else 1)
     for op in values:
         if isinstance(op, Reduction):
-            answers[Key("", Kind.SPLIT, label_of(op))] = parts = dice.pick([1, 1, 1, 1, 1, 1, 2, 3, 4])
+            answers[Key("", Kind.SPLIT, label_of(op))] = parts = dice.pick([1, 1, 1, 1, 1, 1, 2, 3, 4, 6])
             if parts > 1:
                 answers[Key("", Kind.SPILL, parts_label(label_of(op)))] = not dice.one_in(4)
         if isinstance(op, tile.MapOp | tile.ViewOp) and dice.one_in(spill_every):

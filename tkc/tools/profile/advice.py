@@ -14,7 +14,6 @@ from tkc.base.formats import Precision
 from tkc.base.schedule import Kind, Schedule, read_schedules
 from tkc.dialects import tile
 from tkc.dialects.attributes import PrecisionAttr, ScheduleAttr
-from tkc.dialects.text import print_ir
 from tkc.passes.base import schedule_of
 from tkc.passes.device.check import Check
 from tkc.passes.pipeline import Plan
@@ -25,6 +24,8 @@ FAST = "`--precision fast`"
 _LEAST_SAVING = 0.03
 _LEAST_FOR_FAST = 0.1
 """It costs accuracy, and every stage is planned anew, which alone can move the time by some percent."""
+_MOST_LOWERED, _FEWEST_TRIED = 20, 2
+"""Each piece of advice lowers every program again. So many are lowered in all, or so many pieces tried."""
 
 
 @dataclass(frozen=True)
@@ -42,14 +43,20 @@ class Advice:
 class Adviser:
     def __init__(self, compiled: Compiled, time: Callable[[tile.ProgramOp], float], whole_us: float) -> None:
         self._compiled, self._time, self._whole_us = compiled, cache(time), whole_us
-        self._saved_us = cache(self._try)
+        self._saved_us: dict[tuple[str, str], float] = {}
+        self._most = max(
+            _FEWEST_TRIED, _MOST_LOWERED // max(1, len(tile.kernel_of(compiled.module).programs))
+        )
 
     def saving(self, timing: ProgramTiming, change: str) -> float:
-        """0 if it does not compile, or gains too little to be worth saying."""
+        """0 if it does not compile, gains too little to be worth saying, or comes too late to be tried."""
         if timing.modelled_us < _LEAST_SAVING * self._whole_us:
             return 0.0
         is_for_stage = not change.startswith(("`place ", "`stage ", FAST))
-        share = self._saved_us(change, timing.program.symbol.data if is_for_stage else "") / self._whole_us
+        key = change, timing.program.symbol.data if is_for_stage else ""
+        if key not in self._saved_us and len(self._saved_us) < self._most:
+            self._saved_us[key] = self._try(*key)
+        share = self._saved_us.get(key, 0.0) / self._whole_us
         return share if share >= (_LEAST_FOR_FAST if change == FAST else _LEAST_SAVING) else 0.0
 
     def _try(self, change: str, stage: str) -> float:
@@ -78,5 +85,6 @@ class Adviser:
         launches = zip(*map(tile.launches_of, (tile.kernel_of(self._compiled.module), kernel)), strict=True)
         pairs = Counter((before.program, after.program) for before, after in launches)
         # A tensor's place shows in no program's own ops.
-        changed = ((a, b) for a, b in pairs if change.startswith("`place ") or print_ir(a) != print_ir(b))
+        is_place = change.startswith("`place ")
+        changed = ((a, b) for a, b in pairs if is_place or not a.is_structurally_equivalent(b))
         return sum(pairs[a, b] * (self._time(a) - self._time(b)) for a, b in changed)

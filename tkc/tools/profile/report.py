@@ -153,7 +153,7 @@ def profile_of(compiled: Compiled, mode: Mode = Mode.ENGINE, measured_us: float 
     adviser = Adviser(compiled, partial(_quick_us, mode=mode), total.modelled_us)
     first = {
         each: _profile_program(compiled, stages, times[each], uses[each], live[each], adviser)
-        for each in times
+        for each in sorted(times, key=lambda each: -times[each].modelled_us)  # The slowest get advice first.
     }
     programs = [_at_launch(first[each.program], each, live[each.op]) for each in launches]
     l1 = peak_of(((each.name, each.l1) for each in programs), target.l1_bytes)

@@ -1,0 +1,151 @@
+"""`look-up`: a few elements of a large value are fetched, and the rest are never computed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from tkc.base.formats import DType
+from tkc.dialects import tile
+from tkc.dialects.attributes import TensorType
+from tkc.dialects.base import dtype_of, label_of, ops_in, tensor_of
+from tkc.dialects.index import Expr, along, axis
+from tkc.dialects.records import Dim, Tensor
+from tkc.dialects.tile.values import Index, aligned
+from tkc.passes.base import KernelPass, behind_views, producer, remark
+from tkc.passes.tensor.rewriting import Rewrite, labels_in, through
+
+_SPARSE = 256
+"""A data mover fetches one element in about the time that the SFPU selects among so many."""
+
+_MOST_OPS = 24
+
+
+@dataclass(frozen=True)
+class LookUp(KernelPass):
+    """`sum(where(arange(V) == labels[:, None], x, 0), axis=-1)` becomes a gather of one element of each row.
+
+    A gather from an elementwise function of tensors, as that one may be, becomes the function of gathers.
+    """
+
+    name = "look-up"
+
+    def rewrite(self, kernel: tile.KernelOp) -> None:
+        labels = labels_in(kernel)
+        for op in ops_in(kernel, tile.MathOp):
+            if op.parent is None or not isinstance(op, tile.ReduceOp | tile.GatherOp):
+                continue
+            rewrite, label = Rewrite(op, labels), label_of(op)
+            new = _selected(op, rewrite) if isinstance(op, tile.ReduceOp) else _gathered(op, rewrite)
+            if rewrite.finish(new) and new is not None:
+                remark(producer(new) or kernel, f"`{label}` looks up only the elements that it needs")
+
+
+def _selected(op: tile.ReduceOp, rewrite: Rewrite) -> SSAValue | None:
+    terms, dims, result = producer(op.input), tensor_of(op.input).dims, tensor_of(op.result)
+    if op.function.data not in ("add", "iadd") or len(op.axes.data) != 1 or any(d.is_block for d in dims):
+        return None
+    (n,) = op.axes.data
+    if dims[n].size < _SPARSE or not isinstance(terms, tile.MapOp) or "where" not in terms.function.name:
+        return None
+    (test, _, zero), (_, value, _) = map(producer, terms.inputs), terms.inputs
+    is_zero = isinstance(zero, tile.ConstantOp) and zero.value.data == 0
+    if not is_zero or not isinstance(test, tile.MapOp) or test.function.name != "ieq":
+        return None
+    for positions, wanted in (test.inputs[:], test.inputs[::-1]):
+        is_one = aligned(tensor_of(wanted).dims, len(dims))
+        if _positions(positions, len(dims)) == along(n) and along(n) not in is_one:
+            first, last = (rewrite.constant(end, DType.I32) for end in (0, dims[n].size - 1))
+            inside = rewrite.map("iminimum", rewrite.map("imaximum", wanted, first), last)
+            places = [inside if k == n else along(k) for k in range(len(dims))]
+            if (found := _Picker(rewrite, dims, places, result.dims).whole(value)) is None:
+                return None
+            nothing = rewrite.constant(0, result.dtype)
+            chosen = rewrite.map(terms.function.name, rewrite.map("ieq", inside, wanted), found, nothing)
+            # A sum of -0 and zeros is 0.
+            return rewrite.add(tile.MapOp(op.function.data, [chosen, nothing], op.result.type), "add")
+    return None
+
+
+def _gathered(op: tile.GatherOp, rewrite: Rewrite) -> SSAValue | None:
+    table, result = tensor_of(op.table), tensor_of(op.result)
+    is_sparse = math.prod(result.shape) * _SPARSE <= math.prod(table.shape)
+    if (
+        not is_sparse
+        or len(op.indices) < len(table.dims)
+        or any(d.is_block for d in table.dims + result.dims)
+    ):
+        return None
+    if not isinstance(behind_views(op.table), tile.MapOp) or not _keeps_missing(op.table, table.shape):
+        return None
+    ranges = {axis(n): (0, size - 1) for n, size in enumerate(result.shape)}
+    places: list[Expr | SSAValue] = []
+    for index, size in zip(op.indices, table.shape, strict=True):
+        place = _positions(index, len(result.dims))
+        low, high = (-1, 0) if place is None else place.bounds(ranges)
+        places.append(place if place is not None and low >= 0 and high < size else index)
+    found = _Picker(rewrite, table.dims, places, result.dims).whole(op.table)
+    return found if found is not None and found.type == op.result.type else None
+
+
+def _keeps_missing(value: SSAValue, shape: Sequence[int], depth: int = _MOST_OPS // 2) -> bool:
+    """Whether the NaN that a tensor gives for an index outside it would reach the result."""
+    op = producer(value)
+    if dtype_of(value) is DType.I32 or math.prod(tensor_of(value).shape) != math.prod(shape) or not depth:
+        return False
+    if isinstance(op, tile.MapOp) and op.function.spreads_nan:
+        return any(_keeps_missing(each, shape, depth - 1) for each in dict.fromkeys(op.inputs))
+    return isinstance(behind_views(value), tile.LoadOp) and 1 not in shape
+
+
+def _positions(value: SSAValue, rank: int) -> Expr | None:
+    """What a value made of `arange` is, at each place of so many axes that it is broadcast to."""
+    op, index = producer(value), aligned(tensor_of(value).dims, rank)
+    while isinstance(op, tile.ViewOp):
+        op, index = producer(op.input), through(op.index.data, index)
+    return through([op.value.data], index)[0] if isinstance(op, tile.IotaOp) else None
+
+
+class _Picker:
+    """Each axis of a table is taken at a place: an expression of the result's axes, or a value of indices."""
+
+    def __init__(
+        self, rewrite: Rewrite, table: Sequence[Dim], places: Sequence[Expr | SSAValue], dims: Sequence[Dim]
+    ) -> None:
+        self.rewrite, self.table, self.places, self.dims = rewrite, table, places, tuple(dims)
+        self.known: dict[tuple[SSAValue, Index], SSAValue | None] = {}
+
+    def whole(self, value: SSAValue) -> SSAValue | None:
+        """None if something that varies with the indices is neither elementwise nor a plain tensor."""
+        return self.at(value, aligned(tensor_of(value).dims, len(self.table)))
+
+    def at(self, value: SSAValue, index: Index) -> SSAValue | None:
+        if (value, index) not in self.known:
+            self.known[value, index] = None
+            self.known[value, index] = self._pick(value, index) if len(self.known) <= _MOST_OPS else None
+        return self.known[value, index]
+
+    def _pick(self, value: SSAValue, index: Index) -> SSAValue | None:
+        op, rewrite = producer(value), self.rewrite
+        used = [n for n in range(len(self.table)) if any(axis(n) in expr.variables for expr in index)]
+        if all(isinstance(self.places[n], Expr) for n in used):
+            known = tuple(place if isinstance(place, Expr) else Expr() for place in self.places)
+            return rewrite.view(value, through(index, known), self.dims) if index else value
+        if isinstance(op, tile.ViewOp):
+            return self.at(op.input, through(op.index.data, index))
+        if isinstance(op, tile.MapOp):
+            pairs = zip(op.inputs, op.reads, strict=True)
+            inputs = list(filter(None, (self.at(each, through(reads, index)) for each, reads in pairs)))
+            type = TensorType(Tensor(dtype_of(value), self.dims))
+            is_whole = len(inputs) == len(op.inputs)
+            return rewrite.add(tile.MapOp(op.function_name.data, inputs, type), "map") if is_whole else None
+        if not isinstance(op, tile.LoadOp) or dtype_of(value).is_block_float:
+            return None
+        renumbered = tuple(along(used.index(n)) if n in used else Expr() for n in range(len(self.table)))
+        table = rewrite.view(value, through(index, renumbered), [self.table[n] for n in used])
+        places = (self.places[n] for n in used)
+        indices = [rewrite.iota(each, self.dims) if isinstance(each, Expr) else each for each in places]
+        return rewrite.add(tile.GatherOp(table, indices, Tensor(dtype_of(value), self.dims)), "gather")

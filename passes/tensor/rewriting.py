@@ -1,0 +1,99 @@
+"""Replaces a value with new ops, for the passes on whole tensors that come before the planner."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.ir import Operation, SSAValue
+
+from tkc.base.formats import DType
+from tkc.base.schedule import Kind
+from tkc.dialects import tile
+from tkc.dialects.attributes import TensorType
+from tkc.dialects.base import Names, Op, dtype_of, label_of, ops_in, set_label, tensor_of
+from tkc.dialects.functions import FUNCTIONS
+from tkc.dialects.index import Expr, along, axis
+from tkc.dialects.records import Dim, Tensor
+from tkc.dialects.tile.values import Index, ValueOp, aligned
+from tkc.passes.base import block_around, erase, producer, schedule_of, users
+
+
+def labels_in(kernel: tile.KernelOp) -> Names:
+    return Names(map(label_of, ops_in(kernel, Op)))
+
+
+def through(exprs: Sequence[Expr], index: Index) -> Index:
+    """An op's own expressions, at `index`."""
+    values = {axis(n): each for n, each in enumerate(index)}
+    return tuple(expr.substitute(values) for expr in exprs)
+
+
+class Rewrite:
+    """New ops go after the old one, and are named after it."""
+
+    def __init__(self, old: Operation, labels: Names) -> None:
+        self.old, self._labels = old, labels
+        self._new: list[Op] = []
+
+    def add(self, op: Op, what: str) -> SSAValue:
+        set_label(op.at(self.old), self._labels.fresh(f"{label_of(self.old)}.{what}"))
+        block_around(self.old).insert_op_after(op, (self._new or [self.old])[-1])
+        self._new.append(op)
+        return op.results[0]
+
+    def constant(self, value: float, dtype: DType = DType.F32) -> SSAValue:
+        return self.add(tile.ConstantOp(value, TensorType(Tensor(dtype, ()))), "constant")
+
+    def iota(self, value: Expr, dims: Sequence[Dim]) -> SSAValue:
+        return self.add(tile.IotaOp(value, TensorType(Tensor(DType.I32, tuple(dims)))), "iota")
+
+    def map(self, function: str, *inputs: SSAValue) -> SSAValue:
+        """In the shape to which the inputs broadcast."""
+        shapes = [tensor_of(value).dims for value in inputs]
+        dims = tuple(
+            next((each[n] for each in shapes if len(each) >= -n and not each[n].is_unit), Dim(1))
+            for n in range(-max(map(len, shapes)), 0)
+        )
+        type = TensorType(Tensor(FUNCTIONS[function].result, dims))
+        return self.add(tile.MapOp(function, inputs, type), function)
+
+    def view(
+        self, value: SSAValue, index: Sequence[Expr], dims: Sequence[Dim], what: str = "view"
+    ) -> SSAValue:
+        own = tensor_of(value).dims
+        index = tuple(Expr() if dim.is_unit else expr for expr, dim in zip(index, own, strict=True))
+        if own == tuple(dims) and index == aligned(own, len(own)):
+            return value
+        return self.add(tile.ViewOp(value, index, Tensor(dtype_of(value), tuple(dims))), what)
+
+    def permuted(self, value: SSAValue, order: Sequence[int], what: str = "view") -> SSAValue:
+        dims = tensor_of(value).dims
+        index = [along(order.index(n)) for n in range(len(dims))]
+        return self.view(value, index, [dims[n] for n in order], what)
+
+    def finish(self, new: SSAValue | None) -> bool:
+        """The last op takes the old one's name. Nothing changes if the schedule names what would be lost."""
+        lost = [] if new is None else self._lost()
+        answers, label = schedule_of(tile.kernel_of(self.old)).answers, label_of(self.old)
+        named = {name for key in answers for name in (key.stage, key.name)}
+        is_split = any(key.kind is Kind.SPLIT and key.name == label for key in answers)
+        if new is None or is_split or named.intersection(map(label_of, lost[1:])):
+            for op in reversed(self._new):
+                erase(op)
+            return False
+        if (last := producer(new)) is not None and last in self._new:
+            set_label(last, label)
+        self.old.results[0].replace_all_uses_with(new)
+        for op in lost:
+            erase(op)
+        return True
+
+    def _lost(self) -> list[Operation]:
+        """The old op and those that only it needs, users first."""
+        lost: list[Operation] = [self.old]
+        for op in lost:
+            for maker in map(producer, op.operands):
+                is_pure = isinstance(maker, ValueOp) and maker not in lost
+                if maker is not None and is_pure and all(user in lost for user in users(maker.results[0])):
+                    lost.append(maker)
+        return lost

@@ -1,0 +1,82 @@
+"""Reductions are right however they are spread, and do no more than they must."""
+
+import numpy as np
+import pytest
+from acceptance.case import Case, example
+from acceptance.reductions import LOOKED_UP, REDUCTIONS, SPLIT, UNROLLED
+from plan.plans import statements
+
+from tkc.backends.machine.timing.traffic import total, traffic_of
+from tkc.backends.sim import simulate
+from tkc.backends.tensix.emit import emit
+from tkc.dialects import dst, noc, tile
+from tkc.dialects.base import ops_in
+from tkc.passes.base import collect_remarks
+from tkc.passes.tensor.arrange_axes import ArrangeAxes
+
+
+def programs(case):
+    return tile.kernel_of(case.module).programs
+
+
+@pytest.mark.parametrize("name", REDUCTIONS)
+def test_result_on_sim(name):
+    case = REDUCTIONS[name]
+    inputs = case.inputs()
+    case.check(inputs, simulate(case.module, inputs, {}, seed=1).outputs)
+
+
+@pytest.mark.parametrize("name", ["two in one read", "labels outside", "distances"])
+def test_a_printed_plan_compiles_to_the_same_bytes(name):
+    case = REDUCTIONS[name]
+    assert emit(case.pinning(statements(case)).module) == emit(case.module)
+
+
+def test_the_rows_under_a_final_reduction_go_to_every_core():
+    case = example("cross_entropy").sized(T=192, V=2000).using(grid=(3, 2))
+    assert len(programs(case)[0].cores) == 6
+
+
+def test_two_reductions_of_one_tensor_read_it_once():
+    case = SPLIT["two in one read"]
+    assert total(map(traffic_of, programs(case))).dram_read_bytes == 24 * 2 * 2048
+
+
+def test_a_stage_that_the_schedule_names_stays_apart():
+    case = SPLIT["two in one read"]
+    apart = case.pinning(case.pins + "; stage high.parts { depth x = 2 }")
+    assert total(map(traffic_of, programs(apart))).dram_read_bytes == 2 * 24 * 2 * 2048
+
+
+def test_one_element_of_each_row_is_looked_up():
+    case = LOOKED_UP["labels outside"]
+    assert [op.tensor.data.symbol for op in ops_in(case.module, noc.GatherOp)] == ["x"]
+    assert not ops_in(case.module, dst.FoldOp)
+
+
+def test_a_value_that_the_schedule_names_is_not_rewritten_away():
+    assert not ops_in(LOOKED_UP["labels outside"].pinning("spill y.where").module, noc.GatherOp)
+
+
+def unrolled(case):
+    with collect_remarks() as remarks:
+        ArrangeAxes().rewrite(tile.kernel_of(case.job.module.clone()))
+    return bool(remarks)
+
+
+@pytest.mark.parametrize("name", UNROLLED)
+def test_a_short_axis_that_is_broadcast_is_unrolled(name):
+    assert unrolled(UNROLLED[name])
+
+
+def test_a_short_axis_that_is_stored_padded_is_not():
+    assert not unrolled(Case("kernel k(x: f32[64, 64, 16]) -> (y: f32[64, 16]) { y = sum(x, axis=1) }", None))
+
+
+@pytest.mark.parametrize("exponent", [1.5, -1.5])
+def test_a_power_of_one_and_a_half_at_special_values(exponent):
+    case = Case(f"kernel k(x: f32[9]) -> (y: f32[9]) {{ y = x ** {exponent} }}", None)
+    x = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, -2, 4, 1e-20, 1e20], np.float32)
+    with np.errstate(all="ignore"):
+        wanted = x.astype(float) ** exponent
+    np.testing.assert_allclose(simulate(case.module, {"x": x}, {}).outputs["y"], wanted, rtol=1e-6)
