@@ -14,6 +14,7 @@ from xdsl.ir import Dialect
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
 from tkc.base.formats import FACE, TILE, DType
+from tkc.base.targets import Target
 from tkc.dialects.attributes import (
     AccessAttr,
     AccessesAttr,
@@ -25,9 +26,10 @@ from tkc.dialects.attributes import (
     SymbolAttr,
 )
 from tkc.dialects.base import Op, flag, require
-from tkc.dialects.index import COL, TILE_COL, Expr, lookup
-from tkc.dialects.records import Access, Route, Shape
-from tkc.dialects.tile.blocks import TILES, WHOLE_TILE, verify_elements
+from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Expr, lookup
+from tkc.dialects.records import Access, Route, Shape, Storage
+from tkc.dialects.runs import L1_ALIGNMENT, Run, longest_run
+from tkc.dialects.tile.blocks import TILES, WHOLE_TILE, verify_elements, verify_shuffle
 from tkc.dialects.tile.structure import kernel_of, ranges_at
 from tkc.dialects.tile.values import LANES
 
@@ -130,19 +132,22 @@ class Way(StrEnum):
     FROM_L1 = "from_l1"
     """Copied from the table's pages in this core's L1."""
     ALIGNED = "aligned"
-    """Read straight there, since they are as long as DRAM's alignment."""
+    """Read straight there, since they are as long as the memory's alignment."""
     THROUGH = "through"
     """Read into scratch with their neighbours, and copied from there."""
 
 
 class GatherPlan(NamedTuple):
     way: Way
-    run: int
-    """How many neighbours in a row of the block, starting at a multiple of that, are found together."""
+    run: Run
     runs: int
     """In each tile."""
     piece_bytes: int
     """Of a run, or of its half in each face if it is a whole row."""
+
+
+def read_alignment(storage: Storage, target: Target) -> int:
+    return L1_ALIGNMENT if storage.memory.in_l1 else target.dram_read_alignment
 
 
 @irdl_op_definition
@@ -205,35 +210,68 @@ class GatherOp(Op):
         verify_elements(self.sizes, len(self.lookup_windows), self.lanes)
 
     def plan(self) -> GatherPlan:
-        kernel, run = kernel_of(self), self._run_length()
-        piece_bytes = (
-            min(run, FACE) * kernel.tensors[self.tensor.data.symbol].type.data.dtype.tile_bytes // TILE**2
-        )
-        runs = (WHOLE_TILE if self.lanes is None else self.lanes.data).tiles // run
+        kernel, lanes = kernel_of(self), WHOLE_TILE if self.lanes is None else self.lanes.data
+        storage, (rows, cols) = kernel.tensors[self.tensor.data.symbol].storage, lanes
+        if self.lookups is not None:
+            rows, cols = 1, 1 if self.by_row is None else cols
         if self.table is not None:
-            return GatherPlan(Way.FROM_L1, run, runs, piece_bytes)
-        is_aligned = piece_bytes % kernel.target.dram_read_alignment == 0
-        return GatherPlan(Way.ALIGNED if is_aligned else Way.THROUGH, run, runs, piece_bytes)
+            rows = 1
+        elif storage.row_major:
+            # A row has no faces to put a run's halves in, and is padded only to the memory's alignment.
+            padded = read_alignment(storage, kernel.target) // storage.element_bytes
+            rows, cols = (
+                1,
+                min(cols, FACE, padded if storage.row_bytes % (FACE * storage.element_bytes) else FACE),
+            )
+        run = longest_run(self.tensor.data.index, _with_lanes(self, self.shape.data), Shape(rows, cols))
+        piece_bytes = run.piece_elements * storage.element_bytes
+        way = Way.THROUGH if piece_bytes % read_alignment(storage, kernel.target) else Way.ALIGNED
+        return GatherPlan(way if self.table is None else Way.FROM_L1, run, run.count(lanes), piece_bytes)
 
-    def _run_length(self) -> int:
-        *outer, last = self.tensor.data.index
-        run, ranges = 1 if self.lookups is not None and self.by_row is None else TILE, ranges_at(self)
-        run = run if self.lanes is None else min(run, self.lanes.data.cols)
-        kernel = kernel_of(self)
-        storage = kernel.tensors[self.tensor.data.symbol].storage
-        if storage.row_major and self.table is None:
-            # A row has no faces to put a run's halves in, and is padded only to DRAM's alignment.
-            padded = kernel.target.dram_read_alignment // storage.element_bytes
-            run = min(run, FACE, padded if storage.row_bytes % (FACE * storage.element_bytes) else FACE)
-        while run > 1:
-            split = {COL: Expr.of("run.start") * run + Expr.of("run.step")}
-            known = {**ranges, "run.start": (0, TILE // run - 1), "run.step": (0, run - 1)}
-            fixed = [expr.substitute(split, known) for expr in (*outer, last // run)]
-            in_step = (last % run).substitute(split, known) == Expr.of("run.step")
-            if in_step and not any("run.step" in expr.variables for expr in fixed):
-                break
-            run //= 2
-        return run
+
+@irdl_op_definition
+class ShuffleOp(Op):
+    """Fills a reserved window from an awaited one, and returns when it is full.
+
+    `held` is the panel's shape. `index` and `lanes` are as in `tile.shuffle`.
+    """
+
+    name = "noc.shuffle"
+    shape = prop_def(ShapeAttr)
+    panel = prop_def(AccessAttr)
+    held = prop_def(ShapeAttr)
+    index = prop_def(IndexAttr)
+    lanes = prop_def(ShapeAttr)
+    window = prop_def(AccessAttr)
+    assembly_format = "$shape `from` $held $panel `at` $index `lanes` $lanes `->` $window attr-dict"
+
+    def __init__(
+        self, shape: Shape, panel: Access, held: Shape, index: Sequence[Expr], lanes: Shape, window: Access
+    ) -> None:
+        self.assemble(
+            shape=ShapeAttr(shape),
+            panel=AccessAttr(panel),
+            held=ShapeAttr(held),
+            index=IndexAttr(tuple(index)),
+            lanes=ShapeAttr(lanes),
+            window=AccessAttr(window),
+        )
+
+    @property
+    def run(self) -> Run:
+        return longest_run(self.index.data, _with_lanes(self, self.shape.data), self.lanes.data)
+
+    def own_variables(self) -> frozenset[str]:
+        return LANES
+
+    def verify_(self) -> None:
+        require(not self.panel.data.position.variables & LANES, "the panel stays put")
+        verify_shuffle(self.index.data, self.lanes.data)
+
+
+def _with_lanes(op: Op, shape: Shape) -> dict[str, tuple[int, int]]:
+    counts = zip((TILE_ROW, TILE_COL, ROW, COL), (*shape, TILE, TILE), strict=True)
+    return ranges_at(op) | {name: (0, count - 1) for name, count in counts}
 
 
 class RectangleOp(Op):
@@ -315,5 +353,9 @@ class AtomicBarrierOp(BarrierOp):
 
 
 NOC_DIALECT = Dialect(
-    "noc", [ReadOp, WriteOp, GatherOp, MulticastOp, ReadBarrierOp, FlushOp, WriteBarrierOp, AtomicBarrierOp]
+    "noc",
+    [
+        *(ReadOp, WriteOp, GatherOp, ShuffleOp, MulticastOp),
+        *(ReadBarrierOp, FlushOp, WriteBarrierOp, AtomicBarrierOp),
+    ],
 )

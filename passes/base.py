@@ -25,7 +25,10 @@ from tkc.dialects.records import Access
 from tkc.dialects.records import Block as BlockValue
 from tkc.dialects.tile.values import ValueOp
 
-READS = tile.ReadOp | tile.ReadElementsOp
+READS = tile.ReadOp | tile.ReadElementsOp | tile.ShuffleOp
+"""Ops whose blocks a data mover makes."""
+TAKEN_BY_MOVERS = tile.WriteOp | tile.ReadElementsOp | tile.ShuffleOp
+"""Ops whose operands a data mover takes."""
 GENERATED = tile.ConstantOp | tile.ScalarOp | tile.IotaOp
 """Ops that the SFPU redoes wherever their value is wanted."""
 

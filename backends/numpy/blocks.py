@@ -102,6 +102,10 @@ def _read_elements(frame: Frame, op: tile.ReadElementsOp, *inputs: Array) -> Arr
     return tiles.filled(tiles.gathered(op, tensor, pages, locate, inputs[: len(op.lookups)]), shape)
 
 
+def _shuffle(frame: Frame, op: tile.ShuffleOp, panel: Array) -> Array:
+    return tiles.shuffled(op, panel, dtype_of(op.result), block_of(op.result).shape, frame.variables)
+
+
 def _write(frame: Frame, op: tile.WriteOp, value: Array) -> None:
     destination, shape = op.destination.data, block_of(op.value).shape
     tensor = frame.memory.tensors[destination.symbol]
@@ -162,6 +166,7 @@ BLOCK_MEANINGS: Meanings = {
     tile.ConvertOp: _convert,
     tile.ReadOp: _read,
     tile.ReadElementsOp: _read_elements,
+    tile.ShuffleOp: _shuffle,
     tile.WriteOp: _write,
     tile.PickOp: _pick,
     tile.FlipOp: _flip,

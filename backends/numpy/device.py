@@ -30,6 +30,7 @@ class DataObserver(Observer):
     def __init__(self, memory: Memory, arithmetic: Arithmetic) -> None:
         self.memory = memory
         self.buffers = Buffers(arithmetic.program)
+        self.formats = {name: op.dtype.data for name, op in cb.buffers_of(arithmetic.program).items()}
         self._compute = ComputeFrame(memory, self.buffers, arithmetic)
         self._in_flight: dict[Transfer, Landing] = {}
 
@@ -92,7 +93,9 @@ def _multicast(data: DataObserver, op: noc.MulticastOp, transfer: Transfer) -> L
     return land
 
 
-def _reserved(data: DataObserver, op: noc.GatherOp | cb.ZeroPaddingOp, worker: Worker) -> tuple[Array, Array]:
+def _reserved(
+    data: DataObserver, op: noc.GatherOp | noc.ShuffleOp | cb.ZeroPaddingOp, worker: Worker
+) -> tuple[Array, Array]:
     """The buffer that an op fills, and the slots."""
     window, core = op.window.data, worker.core
     slots = data.buffers.slots(op, window, core.buffers[window.symbol].back, op.shape.data, worker.variables)
@@ -116,6 +119,17 @@ def _gather(data: DataObserver, op: noc.GatherOp, worker: Worker) -> None:
     buffer[slots] = tiles.gathered(op, tensor, pages, locate, lookups)
 
 
+def _shuffle(data: DataObserver, op: noc.ShuffleOp, worker: Worker) -> None:
+    name, held = op.panel.data.symbol, op.held.data
+    first = worker.core.buffers[name].front + op.panel.data.position.evaluate(worker.variables)
+    panel = data.buffers.of(worker.core, name)[data.buffers.checked(op, name, first + np.arange(held.tiles))]
+    dtype = data.formats[name]
+    buffer, slots = _reserved(data, op, worker)
+    buffer[slots] = tiles.shuffled(
+        op, panel.reshape(*held, TILE, TILE), dtype, op.shape.data, worker.variables
+    )
+
+
 def _zero_padding(data: DataObserver, op: cb.ZeroPaddingOp, worker: Worker) -> None:
     buffer, slots = _reserved(data, op, worker)
     buffer[slots] = tiles.mask(buffer[slots], op.keep.data, 0, op.shape.data, worker.variables)
@@ -129,6 +143,7 @@ TRANSFER_MEANINGS: Mapping[type[Operation], Callable[[DataObserver, Any, Transfe
 
 MOVER_MEANINGS: Mapping[type[Operation], Callable[[DataObserver, Any, Worker], None]] = {
     noc.GatherOp: _gather,
+    noc.ShuffleOp: _shuffle,
     cb.ZeroPaddingOp: _zero_padding,
 }
 """What a data mover does itself, at once."""

@@ -60,11 +60,21 @@ def gathered(
         found[n] %= size
     missing = host_type(tensor.dtype)(-(2**31) if tensor.dtype is DType.I32 else np.nan)
     block = np.where(in_range, tensor.elements(locate(found), pages), missing)
-    if op.lanes is None:
-        return block
+    return block if op.lanes is None else _first_lanes(block, op.lanes.data, tensor.dtype)
+
+
+def shuffled(
+    op: tile.ShuffleOp | noc.ShuffleOp, panel: Array, dtype: DType, shape: Shape, variables: Variables
+) -> Array:
+    rows, cols = for_elements(op.index.data, shape, variables)
+    inside = (rows >= 0) & (rows < panel.shape[0] * TILE) & (cols >= 0) & (cols < panel.shape[1] * TILE)
+    found = np.where(inside, to_matrix(panel)[rows * inside, cols * inside], poisoned((), dtype))
+    return filled(_first_lanes(found, op.lanes.data, dtype), shape)
+
+
+def _first_lanes(block: Array, lanes: Shape, dtype: DType) -> Array:
     rows, cols = np.indices((TILE, TILE), sparse=True)
-    is_filled = (rows < op.lanes.data.rows) & (cols < op.lanes.data.cols)
-    return np.where(is_filled, block, poisoned((), tensor.dtype))
+    return np.where((rows < lanes.rows) & (cols < lanes.cols), block, poisoned((), dtype))
 
 
 def filled(block: Array, shape: Shape) -> Array:

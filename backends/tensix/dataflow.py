@@ -6,7 +6,7 @@ from xdsl.ir import Operation
 
 from tkc.backends.tensix import control
 from tkc.backends.tensix.code import substitute
-from tkc.backends.tensix.gather import gather
+from tkc.backends.tensix.gather import gather, shuffle
 from tkc.backends.tensix.kernel_file import (
     KernelFile,
     Spellings,
@@ -106,6 +106,11 @@ def _gather(op: noc.GatherOp, out: KernelFile) -> None:
     _await_stores(op.window.data, out)
 
 
+def _shuffle(op: noc.ShuffleOp, out: KernelFile) -> None:
+    shuffle(op, out)
+    _await_stores(op.window.data, out)
+
+
 def _zero_padding(op: cb.ZeroPaddingOp, out: KernelFile) -> None:
     window, limits = op.window.data, cutting(op.keep.data, op.shape.data, out)
     for steps, limit in map(lane_limit, limits):
@@ -159,6 +164,7 @@ SPELLINGS: Spellings = {
     noc.ReadOp: _read,
     noc.WriteOp: _write,
     noc.GatherOp: _gather,
+    noc.ShuffleOp: _shuffle,
     noc.MulticastOp: _multicast,
     **dict.fromkeys(_BARRIER_CALLS, _barrier),
     cb.ZeroPaddingOp: _zero_padding,

@@ -1,8 +1,8 @@
-"""The C++ of a `noc.gather`: a routine of tk_gather.h, with a function that finds each run."""
+"""The C++ of a gather or a shuffle: a routine of tk_gather.h, with a function that finds each run."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
 from tkc.backends.tensix.code import INT32_RANGE
@@ -11,7 +11,9 @@ from tkc.base.formats import TILE
 from tkc.base.placement import Layout
 from tkc.dialects import noc
 from tkc.dialects.index import COL, ROW, Expr, linearise, lookup
-from tkc.dialects.records import Access
+from tkc.dialects.records import Access, Shape
+from tkc.dialects.runs import L1_ALIGNMENT, Run
+from tkc.dialects.tile.blocks import WHOLE_TILE
 
 
 def gather(op: noc.GatherOp, out: KernelFile) -> None:
@@ -21,7 +23,7 @@ def gather(op: noc.GatherOp, out: KernelFile) -> None:
     lookups = {n: access for n, access in enumerate(op.lookup_windows) if op.sizes or lookup(n) in used}
     bits, plan = element_bits(op, out.storage(tensor.symbol).tensor.dtype, out), op.plan()
     out.includes.add("tk_gather.h")
-    lanes = "" if op.lanes is None else ", {}, {}".format(*op.lanes.data)
+    runs = _runs(bits, plan.run, WHOLE_TILE if op.lanes is None else op.lanes.data)
     positions = (access.position for access in (window, *lookups.values()))
     with out.each_tile(shape, [*tensor.index, *positions]) as place:
         indices = {
@@ -31,7 +33,7 @@ def gather(op: noc.GatherOp, out: KernelFile) -> None:
         arguments = ", ".join(
             [*_source(op, plan.way, place, out), tile_address("reserved", window, place, out)]
         )
-        function = f"tk::gather_{plan.way}<tk::Runs<{bits}, {plan.run}{lanes}>>"
+        function = f"tk::gather_{plan.way}<{runs}>"
         opening = f"{function}({arguments}, [=](uint32_t position) {{"
         with out.scope(opening, "});"), ExitStack() as defined:
             for lane in (lane for lane in (ROW, COL) if lane in used):
@@ -40,6 +42,35 @@ def gather(op: noc.GatherOp, out: KernelFile) -> None:
             _look_up(op, indices, defined, out)
             element = Access(tensor.symbol, tuple(e.substitute(place) for e in tensor.index))
             _locate(element, op.table is not None, defined, out)
+    if plan.way is noc.Way.ALIGNED:
+        out.call("noc_async_read_barrier")
+
+
+def shuffle(op: noc.ShuffleOp, out: KernelFile) -> None:
+    window, held, run = op.window.data, op.held.data, op.run
+    dtype = out.buffers[window.symbol].dtype.data
+    function = f"tk::shuffle<{_runs(element_bits(op, dtype, out), run, op.lanes.data)}>"
+    out.includes.add("tk_gather.h")
+    with out.each_tile(op.shape.data, [*op.index.data, window.position]) as place:
+        panel, to = (
+            tile_address("awaited", op.panel.data, place, out),
+            tile_address("reserved", window, place, out),
+        )
+        used = op.index.data[0].variables | op.index.data[1].variables
+        parameters = ", ".join(f"int32_t {lane}" if lane in used else "int32_t" for lane in (ROW, COL))
+        with out.scope(f"{function}({panel}, {to}, [=]({parameters}) {{", "});"), ExitStack() as defined:
+            for lane, count in zip((ROW, COL), op.lanes.data, strict=True):
+                defined.enter_context(out.define(lane, lane, 0, count - 1))
+            index = [expr.substitute(place) for expr in op.index.data]
+            row, col = _known_inside(index, (held.rows * TILE, held.cols * TILE), defined, out)
+            _found_in_tiles(row // TILE * held.cols + col // TILE, row, col, out)
+    if run.piece_elements * dtype.tile_bytes // TILE**2 >= L1_ALIGNMENT:
+        out.call("noc_async_write_barrier")
+
+
+def _runs(bits: str, run: Run, lanes: Shape) -> str:
+    sizes = [*run, *(() if lanes == WHOLE_TILE else lanes)]
+    return f"tk::Runs<{bits}, {', '.join(map(str, sizes))}>"
 
 
 def _source(op: noc.GatherOp, way: noc.Way, place: Place, out: KernelFile) -> list[str]:
@@ -60,32 +91,43 @@ def _look_up(op: noc.GatherOp, indices: Mapping[int, str], defined: ExitStack, o
         defined.enter_context(out.define(lookup(n), name, *ends))
 
 
-def _locate(element: Access, is_copied: bool, defined: ExitStack, out: KernelFile) -> None:
-    storage, index = out.storage(element.symbol), list[Expr]()
-    for n, coordinate in enumerate(e.simplify(out.ranges) for e in element.index):
+def _known_inside(
+    element: Sequence[Expr], shape: Sequence[int], defined: ExitStack, out: KernelFile
+) -> list[Expr]:
+    """Prints the test that returns if it is not, and gives its coordinates for the code after that."""
+    index: list[Expr] = []
+    for n, coordinate in enumerate(e.simplify(out.ranges) for e in element):
         low, high = coordinate.bounds(out.ranges)
-        if low >= 0 and high < storage.shape[n]:
+        if low >= 0 and high < shape[n]:
             index.append(coordinate)
             continue
-        wish = {1: "source_col", 2: "source_row"}.get(len(element.index) - n, "source_batch")
+        wish = {1: "source_col", 2: "source_row"}.get(len(element) - n, "source_batch")
         name, fits = (
             out.constant("int32_t", wish, out.expr(coordinate)),
             INT32_RANGE[0] <= low <= high <= INT32_RANGE[1],
         )
         defined.enter_context(out.define(f"own.{n}", name, *((low, high) if fits else INT32_RANGE)))
         index.append(Expr.of(f"own.{n}"))
-    if tests := out.undecided(inside(index, storage.shape)):
+    if tests := out.undecided(inside(index, shape)):
         out.line(f"if (!({out.test(tests)})) return tk::OUTSIDE;")
-    # Past that test every coordinate is inside the tensor.
-    for n, size in enumerate(storage.shape):
+    for n, size in enumerate(shape):
         if f"own.{n}" in out.ranges:
             out.ranges[f"own.{n}"] = (0, size - 1)
-    *batch, row, col = index
+    return index
+
+
+def _locate(element: Access, is_copied: bool, defined: ExitStack, out: KernelFile) -> None:
+    storage = out.storage(element.symbol)
+    *batch, row, col = _known_inside(element.index, storage.shape, defined, out)
     if storage.row_major and not is_copied:
         page, position = linearise((*batch, row), storage.shape[:-1]), col
         if storage.layout is Layout.FLAT:
             page, position = Expr(), row * TILE + col
         out.line(f"return tk::Found{{uint32_t({out.expr(page)}), uint32_t({out.expr(position)})}};")
         return
-    page = out.expr(storage.page((*batch, row // TILE, col // TILE)))
-    out.line(f"return tk::Found{{uint32_t({page}), {out.spell_call('tk::place_in_tile', row, col)}}};")
+    _found_in_tiles(storage.page((*batch, row // TILE, col // TILE)), row, col, out)
+
+
+def _found_in_tiles(page: Expr, row: Expr, col: Expr, out: KernelFile) -> None:
+    position = out.spell_call("tk::place_in_tile", row, col)
+    out.line(f"return tk::Found{{uint32_t({out.expr(page)}), {position}}};")

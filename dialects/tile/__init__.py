@@ -14,6 +14,7 @@ from tkc.dialects.tile.blocks import (
     PickOp,
     ReadElementsOp,
     ReadOp,
+    ShuffleOp,
     SliceOp,
     SpreadOp,
     WriteOp,
@@ -54,7 +55,7 @@ __all__ += ["LaunchOp", "YieldOp", "launches_of", "without_launches"]
 __all__ += ["ConstantOp", "ConvertOp", "IotaOp", "MapOp", "MatmulOp", "ScalarOp"]
 __all__ += ["GatherOp", "HadamardOp", "InsertOp", "LoadOp", "LoopOp", "ReduceOp", "StoreOp", "ViewOp"]
 __all__ += ["ButterfliesOp", "CombineOp", "FlipOp", "FoldOp", "GroupOp", "MaskOp", "PickOp"]
-__all__ += ["MultiplyOp", "ReadElementsOp", "ReadOp", "SliceOp", "SpreadOp", "WriteOp"]
+__all__ += ["MultiplyOp", "ReadElementsOp", "ReadOp", "ShuffleOp", "SliceOp", "SpreadOp", "WriteOp"]
 __all__ += ["MathOp", "Written", "set_written", "written_of"]
 
 TILE_DIALECT = Dialect(
@@ -64,7 +65,7 @@ TILE_DIALECT = Dialect(
         *(ConstantOp, ScalarOp, IotaOp, MapOp, MatmulOp, ConvertOp),
         *(LoadOp, StoreOp, ViewOp, InsertOp, ReduceOp, GatherOp, HadamardOp, LoopOp),
         *(ReadOp, ReadElementsOp, WriteOp, PickOp, FlipOp, SpreadOp, MaskOp, CombineOp, FoldOp, GroupOp),
-        *(SliceOp, ButterfliesOp, MultiplyOp),
+        *(ShuffleOp, SliceOp, ButterfliesOp, MultiplyOp),
     ],
     ATTRIBUTES,
 )

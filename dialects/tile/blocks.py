@@ -32,6 +32,7 @@ from tkc.dialects.attributes import (
     CountAttr,
     CountsAttr,
     ExprAttr,
+    IndexAttr,
     NumberAttr,
     RouteAttr,
     ShapeAttr,
@@ -71,6 +72,11 @@ def verify_elements(sizes: CountsAttr | None, lookups: int, lanes: ShapeAttr | N
     require(
         sizes is None or (len(sizes.data) == lookups and all(sizes.data)), "each look-up has a size above 0"
     )
+
+
+def verify_shuffle(index: Sequence[Expr], lanes: Shape) -> None:
+    require(len(index) == 2, "a panel takes a row and a column")
+    require(all(0 < side <= TILE for side in lanes), f"each side of `lanes` is from 1 to {TILE}")
 
 
 def verify_walk(start: Expr, step: Expr, repeat: CountAttr | None) -> None:
@@ -194,6 +200,42 @@ class ReadElementsOp(Op):
         require(not block_of(self.result).dtype.is_block_float, "a block float has no single elements")
         require(self.held is None or self.inputs, "a table that is held is the last operand")
         verify_elements(self.sizes, len(self.lookups), self.lanes)
+
+
+@irdl_op_definition
+class ShuffleOp(Op):
+    """A data mover copies each element from the row and column of a panel that `index` gives.
+
+    An element that the panel does not have holds anything. Only the first `lanes` of each tile are filled.
+    """
+
+    name = "tile.shuffle"
+    panel = operand_def()
+    index = prop_def(IndexAttr)
+    lanes = prop_def(ShapeAttr)
+    route = prop_def(RouteAttr)
+    result = result_def()
+    assembly_format = (
+        "$panel `` $index `lanes` $lanes `via` $route attr-dict `:` type($panel) `->` type($result)"
+    )
+
+    def __init__(
+        self, panel: SSAValue, index: Sequence[Expr], route: Route, shape: Shape, lanes: Shape
+    ) -> None:
+        self.assemble(
+            [panel],
+            [BlockType(Block(block_of(panel).dtype, shape))],
+            index=IndexAttr(tuple(index)),
+            lanes=ShapeAttr(lanes),
+            route=RouteAttr(route),
+        )
+
+    def own_variables(self) -> frozenset[str]:
+        return LANES
+
+    def verify_(self) -> None:
+        require(not block_of(self.result).dtype.is_block_float, "a block float has no single elements")
+        verify_shuffle(self.index.data, self.lanes.data)
 
 
 @irdl_op_definition

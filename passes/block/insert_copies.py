@@ -10,7 +10,7 @@ from tkc.base.formats import DType
 from tkc.dialects import tile
 from tkc.dialects.base import Op, block_of, dtype_of, ops_in
 from tkc.dialects.index import TILE_COL, TILE_ROW
-from tkc.passes.base import GENERATED, READS, ProgramPass, convert, producer, users
+from tkc.passes.base import GENERATED, READS, TAKEN_BY_MOVERS, ProgramPass, convert, producer, users
 from tkc.passes.block.dst_steps import COMPUTED, FROM_BUFFERS
 
 
@@ -42,7 +42,9 @@ def _copy_format(op: Operation, n: int, value: SSAValue) -> DType | None:
         return None
     if isinstance(op, tile.WriteOp) and _is_finished_sum(op, value):
         return None
-    if isinstance(op, tile.WriteOp | tile.ReadElementsOp):
+    if isinstance(op, tile.ShuffleOp) and dtype is not dtype_of(op.result):
+        return dtype_of(op.result)
+    if isinstance(op, TAKEN_BY_MOVERS):
         return None if _is_exclusive(op, value) and not isinstance(source, tile.ForOp) else dtype
     if isinstance(op, tile.MatmulOp) and isinstance(source, tile.PickOp):
         rows, cols = block_of(value).shape

@@ -15,6 +15,7 @@ from tkc.dialects.base import label_of, ops_in
 from tkc.passes.plan.cuts import values_of
 from tkc.passes.plan.kernel_search import Staging
 from tkc.passes.tensor.split_reductions import Reduction
+from tkc.passes.tiling.context import panel_label
 
 _ALWAYS_STORED = (
     "it is a temporary in memory, as a loop's result and a block float that is used again must be"
@@ -75,6 +76,7 @@ def _stale(pins: Schedule, kernel: tile.KernelOp, staging: Staging) -> Iterator[
     }
     everything, tensors = [*kernel.walk(), *staging.cut.graph.kernel.walk()], staging.cut.storages
     values = {label_of(op) for op in everything if op.results} | tensors.keys()
+    values |= set(map(panel_label, tensors))
     values.update(*(each.outline.values for each in staging.stages))
     types = (
         value.type.data for op in everything for value in op.results if isinstance(value.type, TensorType)

@@ -31,6 +31,7 @@ _ENGINE_STEPS = 60_000
 _MOVER_CODE_LIMIT = 14_000
 _CODE_BYTES: dict[type[Operation], int] = {
     noc.GatherOp: 900,
+    noc.ShuffleOp: 700,
     noc.ReadOp: 450,
     noc.WriteOp: 450,
     noc.MulticastOp: 600,

@@ -24,6 +24,11 @@ from tkc.passes.tiling.subblocks import fastest_subblock
 _DEFAULT_BLOCK = 4
 
 
+def panel_label(tensor: str) -> str:
+    """By which a schedule says whether a tensor is shuffled in L1, or gathered straight from memory."""
+    return f"{tensor}.panel"
+
+
 class NeedsSpill(Exception):
     """An op is wanted in an arrangement that only reading it back from memory can give."""
 
@@ -83,15 +88,17 @@ class StageContext:
         self.dst, self.fidelity = DType.F32, Fidelity.HIFI4
         self.gathers = ops_in(stage, tile.GatherOp)
         self.loops: dict[str, SourceLoop] = {}
+        self.shuffling = Counter[Thread]()
+        """About how many cycles of shuffles each data mover has been given."""
         self.emissions = Counter[object]()
         self._default_blocks: dict[str, int] = {}
         self._default_subblock: tuple[int, int] | None = None
         self._has_products = bool(ops_in(stage, tile.MatmulOp))
         self._loop_variables: dict[SSAValue, frozenset[str]] = {}
 
-    def block_tiles(self, name: str, tiles: int) -> int:
+    def block_tiles(self, name: str, tiles: int, usual: int = _DEFAULT_BLOCK) -> int:
         self.survey.blocked[name] = max(tiles, self.survey.blocked.get(name, 0))
-        even = self._default_blocks.setdefault(name, ceil_div(tiles, ceil_div(tiles, _DEFAULT_BLOCK)))
+        even = self._default_blocks.setdefault(name, ceil_div(tiles, ceil_div(tiles, usual)))
         return min(tiles, self.choices.ask(Kind.BLOCK, name, even))
 
     def steps(self, dim: Dim, lane: Lane, name: str) -> tuple[int, Expr]:

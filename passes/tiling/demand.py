@@ -19,6 +19,7 @@ from tkc.dialects.attributes import BlockType
 from tkc.dialects.base import block_of, dtype_of, label_of, tensor_of
 from tkc.dialects.index import TILE_COL, TILE_ROW, Expr, linearise
 from tkc.dialects.records import Access, Axis, Block, Dim, Shape
+from tkc.dialects.tile.blocks import WHOLE_TILE
 from tkc.passes.base import GENERATED, POSITION_TESTS, behind_views, inherit, is_only_multiplied, producer
 from tkc.passes.tiling.context import NeedsSpill, Repeat, StageContext
 from tkc.passes.tiling.lanes import (
@@ -27,11 +28,9 @@ from tkc.passes.tiling.lanes import (
     WholeTiles,
     as_whole_tiles,
     clamped,
-    flipped,
-    lanes_inside,
+    lanes_within,
     narrowed,
     row_major,
-    runs_down,
     trailing,
     variables_in,
 )
@@ -39,6 +38,7 @@ from tkc.passes.tiling.maths import Maths
 from tkc.passes.tiling.nest import Scope
 from tkc.passes.tiling.reductions import multiply, reduce
 from tkc.passes.tiling.repeats import repeated
+from tkc.passes.tiling.shuffles import scattered
 from tkc.passes.tiling.tables import gather
 from tkc.passes.tiling.transform import sylvester, transform
 from tkc.passes.tiling.windows import Windows
@@ -124,7 +124,7 @@ class Demand:
             case tile.LoadOp():
                 return self.load(op, index, shape, scope)
             case tile.ViewOp():
-                return self(op.input, self.context.through(op.index.data, index), shape, scope)
+                return self.view(op, index, shape, scope)
             case tile.ConstantOp():
                 return maths.constant(op.value.data, dtype_of(op.result))
             case tile.ScalarOp():
@@ -150,8 +150,22 @@ class Demand:
             case _:
                 raise NeedsSpill(op, "is rounded to a block float, which only storing it can do")
 
-    def load(self, op: tile.LoadOp, index: Index, shape: Shape, scope: Scope) -> SSAValue:
-        """As whole tiles, or cut from a panel of them, or else element by element."""
+    def view(self, op: tile.ViewOp, index: Index, shape: Shape, scope: Scope) -> SSAValue:
+        """Only the view knows that a short axis of its own leaves much of each tile unwanted."""
+        inner, ranges = self.context.through(op.index.data, index), scope.lane_ranges(shape)
+        if isinstance(load := producer(op.input), tile.LoadOp):
+            lanes = lanes_within(index, tensor_of(op.result).shape, ranges)
+            stored = self.context.storage[load.tensor.data].locate(inner)
+            own = lanes_within(inner, tensor_of(op.input).shape, ranges)
+            if (lanes.rows < own.rows or lanes.cols < own.cols) and not as_whole_tiles(stored, ranges):
+                inner = tuple(expr.simplify(ranges) for expr in inner)
+                return self.load(load, inner, narrowed(shape, variables_in(inner)), scope, lanes)
+        return self(op.input, inner, shape, scope)
+
+    def load(
+        self, op: tile.LoadOp, index: Index, shape: Shape, scope: Scope, lanes: Shape = WHOLE_TILE
+    ) -> SSAValue:
+        """As whole tiles, or cut from a panel of them, or else in the longest runs that there are."""
         name, ranges, maths = op.tensor.data, scope.lane_ranges(shape), Maths(scope, op)
         storage = self.context.storage[name]
         coordinates = tuple(expr.simplify(ranges) for expr in storage.locate(index))
@@ -165,11 +179,7 @@ class Demand:
             return maths.arrange(maths.add(tile.ReadOp(Access(name, whole.tiles), route, block)), whole)
         if block.dtype.is_block_float:
             raise NeedsSpill(op, "is a block float, so its elements can only be rearranged in a wider copy")
-        if is_flipped := runs_down(coordinates):
-            coordinates = flipped(coordinates)
-        route, lanes = self.context.read_route(name, None), lanes_inside(coordinates, storage.shape, ranges)
-        read = tile.ReadElementsOp(Access(name, coordinates), route, block, lanes=lanes)
-        return maths.flip_if(is_flipped, maths.read_elements(read))
+        return scattered(self.context, maths, op, coordinates, shape, lanes)
 
     def insert(self, op: tile.InsertOp, index: Index, shape: Shape, scope: Scope) -> SSAValue:
         maths, ranges = Maths(scope, op), scope.lane_ranges(shape)

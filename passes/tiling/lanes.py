@@ -96,16 +96,15 @@ def transposed(index: Index) -> Index:
     return tuple(expr.substitute(swapped) for expr in flipped(index))
 
 
-def lanes_inside(coordinates: Index, sizes: Sequence[int], ranges: Ranges) -> Shape:
-    """The distinct lanes, less those that are sure to lie past the end of a short axis."""
-    lanes = dict(zip((ROW, COL), distinct_lanes(variables_in(coordinates)), strict=True))
-    for n, (coordinate, size) in enumerate(zip(coordinates, sizes, strict=True), -len(sizes)):
+def lanes_within(index: Index, sizes: Sequence[int], ranges: Ranges) -> Shape:
+    """The lanes of a tile, less those that are sure to lie past the end of a short axis."""
+    lanes = {ROW: TILE, COL: TILE}
+    for coordinate, size in zip(index, sizes, strict=True):
         for lane in lanes.keys() & coordinate.variables:
-            step = coordinate.stride(lane) or 0
-            # Neighbours in a row are fetched together, so fewer would be no quicker.
-            if step > 0 and (lane, n, step) != (COL, -1, 1):
+            if (step := coordinate.stride(lane) or 0) > 0:
                 last = (size - 1 - coordinate.substitute({lane: 0}).bounds(ranges)[0]) // step
-                lanes[lane] = min(lanes[lane], 1 << max(last, 1).bit_length())
+                # A single lane would stand for one that is repeated.
+                lanes[lane] = min(lanes[lane], max(last + 1, 2))
     return Shape(*lanes.values())
 
 

@@ -77,7 +77,7 @@ class Maths:
             value = self.add(tile.SpreadOp(value, axis))
         return value
 
-    def read_elements(self, op: tile.ReadElementsOp) -> SSAValue:
+    def read_elements(self, op: tile.ReadElementsOp | tile.ShuffleOp) -> SSAValue:
         """Adds the op, and repeats the row or column that it fills if it does not fill them all."""
         value = self.add(op)
         for axis, lanes in zip(Axis, WHOLE_TILE if op.lanes is None else op.lanes.data, strict=True):

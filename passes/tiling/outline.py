@@ -20,6 +20,7 @@ from tkc.dialects.attributes import AccessAttr, ExprAttr, NumberAttr, ScalarAttr
 from tkc.dialects.base import Op, label_of, ops_in, tensor_of
 from tkc.dialects.records import Access, Dim, Storage
 from tkc.passes.base import outer_operands, users
+from tkc.passes.tiling.context import panel_label
 
 Answers = Mapping[Key, Hashable]
 
@@ -154,13 +155,12 @@ class Outline:
 
     def _pins(self, answers: Answers, stage: str) -> Hashable:
         numbering, pins = self.numbering(), dict[Key, Hashable]()
+        named = {*self.values, *(panel_label(each.symbol) for each in self.tensors)}
         # A stage's own answer comes last, since it overrides one for every stage.
         for key in sorted(answers, key=lambda key: bool(key.stage)):
             if not stage:
                 pins[numbering.key(key)] = numbering.answer(answers[key])
-            elif key.stage in ("", stage) and (
-                key.kind is Kind.BLOCK or key.name in self.values or not key.name
-            ):
+            elif key.stage in ("", stage) and (key.kind is Kind.BLOCK or key.name in named or not key.name):
                 pins[numbering.key(key._replace(stage=""))] = numbering.answer(answers[key])
         return tuple(sorted(pins.items(), key=lambda pin: pin[0]))
 

@@ -14,7 +14,7 @@ from tkc.base.schedule import Spread
 from tkc.dialects import tile
 from tkc.dialects.attributes import BlockType
 from tkc.dialects.base import block_of, dtype_of, enclosing, fresh_name, ops_in, tensor_of
-from tkc.dialects.index import COL, ROW, Condition, Expr, apply, stop_of
+from tkc.dialects.index import COL, ROW, TILE_ROW, Condition, Expr, apply, stop_of
 from tkc.dialects.records import Access, Block, Dim, Shape
 from tkc.passes.base import inherit
 from tkc.passes.tiling.context import NeedsSpill, SourceLoop, StageContext
@@ -23,6 +23,7 @@ from tkc.passes.tiling.distribute import distribute
 from tkc.passes.tiling.lanes import Lane, as_whole_tiles
 from tkc.passes.tiling.maths import Maths
 from tkc.passes.tiling.nest import Scope
+from tkc.passes.tiling.stacks import Stack, stack_for
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,31 @@ class _OutputAxis:
     lane: Lane
     tiles: int
     count: Expr
+    grain: int = 1
+    """The tiles along a batch axis that a schedule counts as one."""
+
+    @property
+    def length(self) -> int:
+        return ceil_div(self.dim.size, self.lane.per_tile * self.grain)
+
+    @property
+    def is_stacked(self) -> bool:
+        """Whether it is a batch axis that runs down a block's tiles."""
+        return self.lane is Lane.NONE and self.tiles > 1
+
+    def element(self, block: Expr) -> Expr:
+        return (
+            block * self.tiles + Expr.of(TILE_ROW)
+            if self.is_stacked
+            else self.lane.element(block, self.tiles)
+        )
+
+    def widen(self, shape: Shape) -> Shape:
+        return (
+            (Lane.ROWS if self.is_stacked else self.lane).widen(shape, self.tiles)
+            if self.tiles > 1
+            else shape
+        )
 
 
 def _statements(body: Body) -> list[tile.StoreOp | tile.LoopOp]:
@@ -57,9 +83,9 @@ class StageTiler:
 
     def spread_stores(self, stores: Sequence[tile.StoreOp]) -> list[Scope]:
         """Stores of one shape, whose axes are the parallel loops."""
-        axes = self.output_axes(stores[0])
+        axes = self.output_axes(stores[0], stack_for(self.context, [store.value for store in stores]))
         parallel = axes[:-1] if _transforms_in_place(stores) else axes
-        self.context.survey.parallel |= {a.name: ceil_div(a.dim.size, a.lane.per_tile) for a in parallel}
+        self.context.survey.parallel |= {a.name: a.length for a in parallel}
         counts = {axis.name: axis.count.offset for axis in axes}
         across = next((axis.name for axis in axes if axis.lane is Lane.COLS and len(axes) > 1), None)
         default = Spread(all=tuple(name for name in counts if name != across))
@@ -141,15 +167,25 @@ class StageTiler:
         demand.carried |= zip(loop.outputs, closed.results, strict=True)
         del self.context.loops[loop.variable.data]
 
-    def output_axes(self, store: tile.StoreOp) -> list[_OutputAxis]:
+    def output_axes(self, store: tile.StoreOp, stack: Stack | None = None) -> list[_OutputAxis]:
         dims = tensor_of(store.value).dims
         lanes = ([Lane.NONE] * len(dims) + [Lane.ROWS, Lane.COLS])[2:]
         if self.context.storage[store.destination.data.symbol].layout is Layout.FLAT:
             lanes = [Lane.FLAT]
         axes: list[_OutputAxis] = []
-        for dim, lane in reversed(list(zip(dims, lanes, strict=True))):
-            name = fresh_name(dim.name or f"axis{len(dims) - len(axes) - 1}", {axis.name for axis in axes})
-            axes.append(_OutputAxis(name, dim, lane, *self.context.steps(dim, lane, name)))
+        for n, (dim, lane) in reversed(list(enumerate(zip(dims, lanes, strict=True)))):
+            name = fresh_name(dim.name or f"axis{n}", {axis.name for axis in axes})
+            if stack is not None and n == stack.axis:
+                tiles = min(
+                    dim.size, stack.grain * self.context.block_tiles(name, ceil_div(dim.size, stack.grain), 1)
+                )
+                axes.append(
+                    _OutputAxis(name, dim, lane, tiles, Expr.of(ceil_div(dim.size, tiles)), stack.grain)
+                )
+            elif stack is not None and lane is Lane.ROWS:
+                axes.append(_OutputAxis(name, dim, lane, 1, Expr.of(ceil_div(dim.size, TILE))))
+            else:
+                axes.append(_OutputAxis(name, dim, lane, *self.context.steps(dim, lane, name)))
         return axes[::-1]
 
     def write(
@@ -161,8 +197,8 @@ class StageTiler:
     ) -> None:
         shape, index, limits = Shape(1, 1), list[Expr](), list[Condition]()
         for axis, number in zip(axes, numbers, strict=True):
-            shape = axis.lane.widen(shape, axis.tiles)
-            index.append(axis.lane.element(number, axis.tiles))
+            shape = axis.widen(shape)
+            index.append(axis.element(number))
             # Whole tiles past the edge are not written at all.
             if axis.dim.size % axis.lane.per_tile:
                 limits.append(Condition(index[-1], "<", self.context.extent(axis.dim)))

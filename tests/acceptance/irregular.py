@@ -54,7 +54,7 @@ SLICES = {
     "starts that change": moved("bf16", (40, 120), "transpose(reshape(x, [40, 3, 40]), axes=[1, 0, 2])"),
     "seams": moved("f32", (45, 50), "concatenate([x[:, 7:], x[:, :20], x], axis=1)"),
     "seams between tiles": moved("i32", (70, 96), "concatenate([x[:, 32:], x[:, :20]], axis=1)"),
-    "too sparse for tiles": moved("bf16", (70, 400), "x[1:, ::11]"),
+    "too sparse for tiles": moved("bf16", (70, 400), "x[1:, ::11]", "recompute x.panel"),
     "a halo in pieces": example("stencil").sized(H=131, W=135).using(grid=(2, 2)),
     "a halo before the block": Case(
         """kernel back(x: f32[100, 70]) -> (y: f32[100, 70]) {
@@ -104,9 +104,9 @@ COUNTERS = {
 """A loop's counter goes into an SFPU instruction, which can crash the C++ compiler."""
 
 SHORT_AXES = {
-    "4x32": moved("bf16", (3, 37, 2), "x[:, :, 1]"),
-    "32x8": moved("f32", (37, 5, 3), "transpose(x, axes=[2, 0, 1])"),
-    "2x16": moved("i32", (2, 9, 3, 3), "x[:, :, 2, 1]"),
+    "4x32": moved("bf16", (3, 37, 2), "x[:, :, 1]", "recompute x.panel"),
+    "32x8": moved("f32", (37, 5, 3), "transpose(x, axes=[2, 0, 1])", "recompute x.panel"),
+    "2x16": moved("i32", (2, 9, 3, 3), "x[:, :, 2, 1]", "recompute x.panel"),
 }
 """By the lanes of each tile that a gather has to fill."""
 

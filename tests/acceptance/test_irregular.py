@@ -11,6 +11,7 @@ from tkc.backends.sim import simulate
 from tkc.base.diagnostics import KernelError
 from tkc.dialects import noc, tile
 from tkc.dialects.base import ops_in
+from tkc.dialects.runs import Run
 
 TILE_BYTES = 2048
 
@@ -38,7 +39,7 @@ def test_a_gather_stops_soon_after_the_end_of_a_short_axis(lanes):
 
 @pytest.mark.parametrize("name", SIDEWAYS)
 def test_a_tile_on_its_side_is_still_gathered_in_runs(name):
-    assert min(op.plan().run for op in ops_in(SIDEWAYS[name].module, noc.GatherOp)) >= 16
+    assert min(op.plan().run.cols for op in ops_in(SIDEWAYS[name].module, noc.GatherOp)) >= 16
 
 
 def test_a_stencil_reads_each_block_once_and_only_the_edge_of_its_neighbours():
@@ -74,7 +75,7 @@ def test_a_table_in_l1_is_read_once_and_is_not_padded():
 
 def test_rows_are_read_as_rows():
     (gather,) = ops_in(GATHERS["rows of bf16 from DRAM"].module, noc.GatherOp)
-    assert gather.plan() == noc.GatherPlan(noc.Way.ALIGNED, run=32, runs=32, piece_bytes=32)
+    assert gather.plan() == noc.GatherPlan(noc.Way.ALIGNED, Run(1, 32), runs=32, piece_bytes=32)
 
 
 @pytest.mark.parametrize("where", ["L1", "DRAM"])

@@ -12,6 +12,7 @@ from acceptance.case import example
 from acceptance.compute import COMPUTE
 from acceptance.examples import DEFAULT, EXTREME, FULL_SIZE, RAGGED
 from acceptance.irregular import COUNTERS, IRREGULAR
+from acceptance.layouts import LAYOUTS
 from acceptance.optimisations import WITHOUT
 from acceptance.pitfalls import PITFALLS
 from acceptance.reductions import REDUCTIONS
@@ -48,6 +49,7 @@ EVERYTHING = (
     | {f"reduction: {name}": case for name, case in REDUCTIONS.items()}
     | PITFALLS
     | IRREGULAR
+    | {f"layout: {name}": case for name, case in LAYOUTS.items()}
     | STREAMS
     | ROW_MAJOR
     | {f"compute: {name}": case for name, case in COMPUTE.items()}

@@ -68,7 +68,7 @@ class BufferRules(Observer):
                 return self._write(op, step)
             case noc.MulticastOp() if isinstance(step, steps.Multicast):
                 return self._multicast(op, step)
-            case noc.GatherOp() | cb.ZeroPaddingOp():
+            case noc.GatherOp() | noc.ShuffleOp() | cb.ZeroPaddingOp():
                 return self._scalar_work(op)
             case _:
                 return None
@@ -140,7 +140,7 @@ class BufferRules(Observer):
 
         return multicast
 
-    def _scalar_work(self, op: noc.GatherOp | cb.ZeroPaddingOp) -> Watcher:
+    def _scalar_work(self, op: noc.GatherOp | noc.ShuffleOp | cb.ZeroPaddingOp) -> Watcher:
         extents = block(op.shape.data) | _LANES
         is_gather = isinstance(op, noc.GatherOp)
         lookups = [
@@ -150,6 +150,9 @@ class BufferRules(Observer):
             table, storage = op.table.data, kernel_of(op).tensors[op.tensor.data.symbol].storage
             pages = Access(table.symbol, (table.position + Expr.of(TILE_COL),))
             lookups.append(self._footprint(op, pages, {TILE_COL: storage.pages}))
+        if isinstance(op, noc.ShuffleOp):
+            panel = Access(op.panel.data.symbol, (op.panel.data.position + Expr.of(TILE_COL),))
+            lookups.append(self._footprint(op, panel, {TILE_COL: op.held.data.tiles}))
         footprint = self._footprint(op, op.window.data, extents)
 
         def work(worker: Worker) -> None:
@@ -157,7 +160,7 @@ class BufferRules(Observer):
                 self._windows[lookup.buffer][worker.core].awaited_tiles(lookup, worker.variables)
             windows, history = self._windows[footprint.buffer][worker.core], self._histories[worker.number]
             mask = windows.reserved_tiles(footprint, worker.variables)
-            if not is_gather:
+            if isinstance(op, cb.ZeroPaddingOp):
                 windows.check_written(op, mask, "padded", "read it first")
             windows.write(op, mask, history, worker.core, history.now())
 

@@ -24,6 +24,7 @@ _DECLARATIONS = cb.BufferOp | semaphore.DeclareOp
 _MOVER_OPS = (
     noc.TransferOp
     | noc.GatherOp
+    | noc.ShuffleOp
     | noc.RectangleOp
     | noc.BarrierOp
     | cb.ZeroPaddingOp
@@ -116,6 +117,8 @@ def _roles(op: Operation) -> Iterator[tuple[str, str]]:
                 yield op.scratch.data, "gatherer"
             if op.table is not None:
                 yield op.table.data.symbol, "popper"
+        case noc.ShuffleOp():
+            yield from ((op.window.data.symbol, "pusher"), (op.panel.data.symbol, "popper"))
         case noc.WriteOp():
             yield op.window.data.symbol, "popper"
         case _:
@@ -163,6 +166,10 @@ def _check_operands(
             for lookup in op.lookup_windows:
                 if buffers[lookup.symbol].dtype.data is not DType.I32:
                     raise error(f"`{lookup.symbol}` must hold i32 to be a gather's index", span_of(op))
+        case noc.ShuffleOp():
+            source, target = (buffers[each.data.symbol].dtype.data for each in (op.panel, op.window))
+            if source is not target or source.is_block_float:
+                raise error("a shuffle's buffers must both hold bf16, f32 or i32", span_of(op))
         case dst.MatmulOp():
             for operand in (op.lhs.data.symbol, op.rhs.data.symbol):
                 if buffers[operand].direct is not None:

@@ -80,6 +80,8 @@ def _formulas(op: Operation) -> Iterator[Expr | Condition]:
         yield from op.conditions.data
     elif isinstance(op, noc.TransferOp | noc.GatherOp):
         yield from (access.position for access in accesses_of(op) if access is not op.tensor.data)
+    elif isinstance(op, noc.ShuffleOp):
+        yield from (op.panel.data.position, op.window.data.position)
     elif isinstance(op, cb.ZeroPaddingOp):
         yield op.window.data.position
     elif not isinstance(op, dst.MaskOp | IotaOp):

@@ -74,7 +74,9 @@ class TransferRules(Observer):
             return lambda worker: _unicast(step, worker, movers[worker.number])
         if isinstance(step, steps.Push):
             return lambda worker: _check_settled(op, worker, movers[worker.number])
-        if isinstance(step, steps.Reserve | steps.Wait | steps.SemaphoreWait) or isinstance(op, noc.GatherOp):
+        if isinstance(step, steps.Reserve | steps.Wait | steps.SemaphoreWait) or isinstance(
+            op, noc.GatherOp | noc.ShuffleOp
+        ):
             return lambda worker: _check_unlinked(op, worker, movers[worker.number])
         return None
 

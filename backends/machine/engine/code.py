@@ -28,6 +28,7 @@ _STEPS: dict[type[Operation], Callable[[Any], Step]] = {
     noc.ReadOp: steps.Read,
     noc.WriteOp: steps.Write,
     noc.GatherOp: Step,
+    noc.ShuffleOp: Step,
     noc.MulticastOp: steps.Multicast,
     semaphore.IncrementOp: steps.Increment,
     semaphore.WaitOp: steps.SemaphoreWait,

@@ -21,6 +21,7 @@ from tkc.backends.machine.timing.mover import (
     AWAIT_STORES_CYCLES,
     gather_cycles,
     pieces_of,
+    shuffle_cycles,
     zero_padding_cycles,
 )
 from tkc.backends.machine.timing.pages import scattered
@@ -72,6 +73,8 @@ class Costs:
                 return Work(AWAIT_STORES_CYCLES, each, Edges(op, op.shape.data, [op.keep.data]))
             case noc.TransferOp() | noc.GatherOp():
                 return Move(op, self)
+            case noc.ShuffleOp():
+                return Work(shuffle_cycles(op, self.buffers[op.window.data.symbol].dtype.data))
             case noc.RectangleOp():
                 return Multicast(op, self)
             case semaphore.IncrementOp():
@@ -156,7 +159,7 @@ class Move:
         tiles = op.shape.data.tiles
         if isinstance(op, noc.GatherOp):
             per_tile, self.packet_bytes = pieces_of(op)
-            self.packets, self.held = tiles * per_tile, tiles * gather_cycles(op) + AWAIT_STORES_CYCLES
+            self.packets, self.held = tiles * per_tile, gather_cycles(op) + AWAIT_STORES_CYCLES
         elif storage.row_major:
             self.packets, self.packet_bytes, self.held = row_move(op, storage)
         else:

@@ -6,12 +6,15 @@ tt-isa-documentation (WormholeB0/TensixTile/BabyRISCV). Issuing a read is fitted
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tkc.backends.machine.timing.transfer_time import interleaved, transfer_cycles
 from tkc.base.formats import FACE, TILE, DType, ceil_div
+from tkc.base.targets import Target
 from tkc.dialects import noc
-from tkc.dialects.index import Expr
+from tkc.dialects.index import COL, ROW, Apply, Expr
+from tkc.dialects.runs import L1_ALIGNMENT, Run
 from tkc.dialects.tile import kernel_of
 from tkc.dialects.tile.blocks import TILES
 
@@ -19,6 +22,7 @@ _PIECES_PER_BARRIER = 64
 _L1_LOAD_STALL, _L1_STORE_CYCLES = 7, 5
 _RUN_INSTRUCTIONS = 13  # the loop, and a run's place among the faces of its page
 _TERM_INSTRUCTIONS = 1  # for each term of the index that changes from run to run
+_DIVISION_INSTRUCTIONS = 3  # by a constant that is no power of two: a multiplication and shifts
 _LOOKUP_INSTRUCTIONS = 2  # a load, and the test for an index to wrap or refuse
 _HALFWORD_INSTRUCTIONS = 3  # a load, a store, and the load that the compiler puts after every short store
 _SCRATCH_INSTRUCTIONS = 14  # noting where a run is in its chunk, and a second loop that copies it out
@@ -36,29 +40,53 @@ class Pieces(NamedTuple):
 
 
 def pieces_of(op: noc.GatherOp) -> Pieces:
-    plan, alignment = op.plan(), kernel_of(op).target.dram_read_alignment
-    reads = 0 if plan.way is noc.Way.FROM_L1 else plan.runs * ceil_div(plan.run, FACE)
+    kernel, plan = kernel_of(op), op.plan()
+    alignment = noc.read_alignment(kernel.tensors[op.tensor.data.symbol].storage, kernel.target)
+    reads = 0 if plan.way is noc.Way.FROM_L1 else plan.runs * plan.run.pieces
     return Pieces(reads, ceil_div(plan.piece_bytes, alignment) * alignment)
 
 
 def gather_cycles(op: noc.GatherOp) -> float:
-    """Gathering one tile on an idle chip."""
-    plan, pieces, target = op.plan(), pieces_of(op), kernel_of(op).target
-    changing = op.own_variables() - TILES
-    terms = sum(
-        bool(Expr((term,)).variables & changing) for expr in op.tensor.data.index for term in expr.terms
-    )
-    each = _RUN_INSTRUCTIONS + terms * _TERM_INSTRUCTIONS
+    """Gathering a block on an idle chip."""
+    plan, pieces, target, tiles = op.plan(), pieces_of(op), kernel_of(op).target, op.shape.data.tiles
+    each = _RUN_INSTRUCTIONS + _index_instructions(op.tensor.data.index, op.own_variables() - TILES)
     each += len(op.lookup_windows) * (_LOOKUP_INSTRUCTIONS + _L1_LOAD_STALL)
     if plan.way is not noc.Way.ALIGNED:
-        each += ceil_div(plan.run, FACE) * _copy_cycles(plan.piece_bytes)
+        each += plan.run.pieces * _copy_cycles(plan.piece_bytes)
     if plan.way is noc.Way.FROM_L1:
-        return plan.runs * each
-    batch = pieces.per_tile
+        return tiles * plan.runs * each
+    batch = tiles * pieces.per_tile
     if plan.way is noc.Way.THROUGH:
-        each, batch = each + _SCRATCH_INSTRUCTIONS, min(batch, _PIECES_PER_BARRIER)
+        each, batch = each + _SCRATCH_INSTRUCTIONS, min(pieces.per_tile, _PIECES_PER_BARRIER)
     reading = transfer_cycles(target, (0, 0), 0, "read", interleaved(target, batch), pieces.nbytes)
-    return plan.runs * each + reading * pieces.per_tile / batch
+    return tiles * (plan.runs * each + reading * pieces.per_tile / batch)
+
+
+def shuffle_cycles(op: noc.ShuffleOp, dtype: DType) -> float:
+    """Its packets go in and out at the core's own router, so they meet no others on the way."""
+    target, run = kernel_of(op).target, op.run
+    each = shuffle_run_cycles(target, op.index.data, run, dtype.tile_bytes // TILE**2)
+    return (
+        op.shape.data.tiles * run.count(op.lanes.data) * each + target.noc.turn_cycles + AWAIT_STORES_CYCLES
+    )
+
+
+def shuffle_run_cycles(target: Target, index: Sequence[Expr], run: Run, element_bytes: int) -> float:
+    nbytes, rates = run.piece_elements * element_bytes, target.noc
+    finding = _RUN_INSTRUCTIONS + _index_instructions(index, frozenset({ROW, COL}))
+    if nbytes < L1_ALIGNMENT:
+        return finding + _copy_cycles(nbytes)
+    wire = (ceil_div(nbytes, rates.link_bytes) + 1) * rates.flit_cycles
+    return max(finding + run.pieces * rates.l1_write_issue_cycles, run.pieces * wire)
+
+
+def _index_instructions(index: Sequence[Expr], changing: frozenset[str]) -> int:
+    total = 0
+    for atom, _ in (term for expr in index for term in expr.terms if Expr((term,)).variables & changing):
+        total += _TERM_INSTRUCTIONS
+        if isinstance(atom, Apply) and atom.rhs.offset.bit_count() != 1:
+            total += _DIVISION_INSTRUCTIONS + _index_instructions([atom.lhs], changing)
+    return total
 
 
 def _copy_cycles(nbytes: int) -> int:

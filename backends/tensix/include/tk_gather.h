@@ -40,17 +40,18 @@ constexpr Found OUTSIDE{0, 0, false};
 constexpr Found MISSING_BF16{0, 0, false, 0x7FC07FC0}, MISSING_F32{0, 0, false, 0x7FC00000};
 constexpr Found MISSING_I32{0, 0, false, 0x80000000};
 
-// The first `Rows` and `Cols` of a tile, in runs. All three are powers of two. A run of 32 is two pieces, one in each
-// face. `Bits` is as in tk_elements.h.
-template <typename Bits, uint32_t Run, uint32_t Rows = 32, uint32_t Cols = 32>
+// The first `Rows` and `Cols` of a tile, in runs of `Height` by `Run`. A run of 32 is two pieces, one in each face.
+// All four are powers of two, but for a shuffle's `Rows` and `Cols`. `Bits` is as in tk_elements.h.
+template <typename Bits, uint32_t Height, uint32_t Run, uint32_t Rows = 32, uint32_t Cols = 32>
 struct Runs {
-    static constexpr uint32_t COUNT = Rows * Cols / Run, PIECES = Run > 16 ? 2 : 1, ELEMENT_BYTES = sizeof(Bits);
-    static constexpr uint32_t PIECE_BYTES = Run / PIECES * sizeof(Bits), FACE_BYTES = 256 * sizeof(Bits);
+    static constexpr int32_t HEIGHT = Height, RUN = Run, ROWS = Rows, COLS = Cols;
+    static constexpr uint32_t COUNT = Rows / Height * Cols / Run, PIECES = Run > 16 ? 2 : 1, ELEMENT_BYTES = sizeof(Bits);
+    static constexpr uint32_t PIECE_BYTES = Height * Run / PIECES * sizeof(Bits), FACE_BYTES = 256 * sizeof(Bits);
 
     static constexpr uint32_t position(uint32_t run) {
         constexpr uint32_t IN_ROW = Cols / Run;
-        if constexpr (Rows * Cols == TILE_ELEMENTS && IN_ROW > 1) return run * Run;
-        return place_in_tile(run / IN_ROW, run % IN_ROW * Run);
+        if constexpr (Height == 1 && Rows * Cols == TILE_ELEMENTS && IN_ROW > 1) return run * Run;
+        return place_in_tile(run / IN_ROW * Height, run % IN_ROW * Run);
     }
 
     using Word = std::conditional_t<PIECE_BYTES == 2, uint16_t, uint32_t>;
@@ -90,10 +91,11 @@ __attribute__((noinline)) void gather_from_l1(uint32_t table, uint32_t tile, Loc
     }
 }
 
-// For pieces that are a multiple of DRAM's alignment, which the NoC can put straight in their places.
+// For pieces that are a multiple of the memory's alignment, which the NoC can put straight in their places.
+// A read barrier must follow.
 template <typename R, typename Tensor, typename Locate>
 __attribute__((noinline)) void gather_aligned(const Tensor& tensor, uint32_t tile, Locate locate) {
-    static_assert(R::PIECE_BYTES % NOC_DRAM_READ_ALIGNMENT_BYTES == 0);
+    static_assert(R::PIECE_BYTES % NOC_L1_READ_ALIGNMENT_BYTES == 0);
     invalidate_l1_cache();
     for (uint32_t run = 0; run < R::COUNT; ++run) {
         const Found found = locate(R::position(run));
@@ -108,7 +110,6 @@ __attribute__((noinline)) void gather_aligned(const Tensor& tensor, uint32_t til
             noc_async_read_one_packet(from + R::FACE_BYTES, to + R::FACE_BYTES, R::PIECE_BYTES);
         }
     }
-    noc_async_read_barrier();
 }
 
 // For shorter pieces: reads the aligned chunk that holds each into scratch, a batch at a time, and copies it out.
@@ -137,6 +138,32 @@ __attribute__((noinline)) void gather_through(uint32_t scratch_cb, const Tensor&
             const uint32_t to = tile + R::position(first + n) * R::ELEMENT_BYTES;
             R::copy_piece(from, to);
             if constexpr (R::PIECES == 2) R::copy_piece(from + CHUNK, to + R::FACE_BYTES);
+        }
+    }
+}
+
+// From the tiles of a panel in this core's L1, in which `locate(row, col)` finds each run. The NoC copies the pieces
+// that it can align, and then a write barrier must follow.
+template <typename R, typename Locate>
+__attribute__((noinline)) void shuffle(uint32_t panel, uint32_t tile, Locate locate) {
+    [[maybe_unused]] const uint64_t here = get_noc_addr(0);
+    invalidate_l1_cache();
+#pragma GCC unroll 1
+    for (int32_t col = 0; col < R::COLS; col += R::RUN) {
+#pragma GCC unroll 1
+        for (int32_t row = 0; row < R::ROWS; row += R::HEIGHT) {
+            const Found found = locate(row, col);
+            if (!found.is_inside) continue;
+            const uint32_t from = panel + (found.page * TILE_ELEMENTS + found.position) * R::ELEMENT_BYTES;
+            const uint32_t to = tile + place_in_tile(row, col) * R::ELEMENT_BYTES;
+            if constexpr (R::PIECE_BYTES % NOC_L1_WRITE_ALIGNMENT_BYTES != 0) {
+                R::copy_piece(from, to);
+            } else {
+                noc_async_write_one_packet(from, here | to, R::PIECE_BYTES);
+                if constexpr (R::PIECES == 2) {
+                    noc_async_write_one_packet(from + R::FACE_BYTES, here | (to + R::FACE_BYTES), R::PIECE_BYTES);
+                }
+            }
         }
     }
 }

@@ -75,6 +75,9 @@ class _Lowering:
             case tile.ReadElementsOp():
                 gathering = self.consuming(op.lookups, self.producing(op, [self.gather(op)], [0]))
                 return [self.on(op.route.data.mover, op, gathering)]
+            case tile.ShuffleOp():
+                shuffling = self.consuming([op.panel], self.producing(op, [self.shuffle(op)], [0]))
+                return [self.on(op.route.data.mover, op, shuffling)]
             case tile.WriteOp():
                 shape, to = block_of(op.value).shape, op.destination.data
                 write = noc.WriteOp(shape, self.buffers.window(op.value), to, self.is_clipped(op, to, shape))
@@ -120,6 +123,11 @@ class _Lowering:
             op.by_row is not None,
             WHOLE_TILE if op.lanes is None else op.lanes.data,
         )
+
+    def shuffle(self, op: tile.ShuffleOp) -> noc.ShuffleOp:
+        panel, window = Access(self.buffers.homes[op.panel].buffer, (Expr(),)), self.buffers.window(op.result)
+        shape, held = block_of(op.result).shape, block_of(op.panel).shape
+        return noc.ShuffleOp(shape, panel, held, op.index.data, op.lanes.data, window)
 
     def is_clipped(self, op: Operation, access: Access, shape: Shape) -> bool:
         ranges = tile.ranges_at(op) | {TILE_ROW: (0, shape.rows - 1), TILE_COL: (0, shape.cols - 1)}

@@ -15,7 +15,7 @@ from tkc.dialects.base import Op, block_of, dtype_of, enclosing, fresh_name, ops
 from tkc.dialects.index import TILE_COL, TILE_ROW, Condition, Expr
 from tkc.dialects.noc import GATHER_SCRATCH_BYTES
 from tkc.dialects.records import Access
-from tkc.passes.base import READS, ancestor_in, producer, users
+from tkc.passes.base import READS, TAKEN_BY_MOVERS, ancestor_in, producer, users
 from tkc.passes.block.bufferize.names import name_of
 from tkc.passes.tiling.lanes import row_major
 
@@ -109,9 +109,7 @@ class Buffers:
             loop = producer(value)
             assert isinstance(loop, tile.ForOp)
             consumers += _consumers(loop.body.block.args[loop.outputs.index(value)])
-        unpacks = any(
-            not isinstance(op, tile.MatmulOp | tile.WriteOp | tile.ReadElementsOp) for op in consumers
-        )
+        unpacks = any(not isinstance(op, tile.MatmulOp | TAKEN_BY_MOVERS) for op in consumers)
         direct = dtype_of(value).is_32_bit and unpacks
         return self._declare(
             name, source, block_of(value).shape.tiles * slots, dtype_of(value), direct, depth
@@ -124,9 +122,7 @@ class Buffers:
             for queue_op, after in ((cb.WaitOp(*size), source), (cb.PopOp(*size), [*order][-1])):
                 self.pops[after].append(tile.ThreadOp(mover, [queue_op.at(source)]).at(source))
             return
-        if any(
-            isinstance(op, tile.WriteOp | tile.ReadElementsOp | tile.ForOp | tile.YieldOp) for op in consumers
-        ):
+        if any(isinstance(op, TAKEN_BY_MOVERS | tile.ForOp | tile.YieldOp) for op in consumers):
             return
         buffer, tiles = self.homes[value].buffer, block_of(value).shape.tiles
         statements = sorted(

@@ -8,9 +8,9 @@ from xdsl.ir import BlockArgument, SSAValue
 
 from tkc.dialects import tile
 from tkc.dialects.base import label_of
-from tkc.passes.base import READS, producer
+from tkc.passes.base import producer
 
-_SAME_VALUES = tile.ConvertOp | tile.PickOp | tile.SpreadOp | tile.FlipOp
+_SAME_VALUES = tile.ConvertOp | tile.PickOp | tile.SpreadOp | tile.FlipOp | tile.ShuffleOp
 _MASKED, _SUM = ".masked", ".sum"
 
 
@@ -22,7 +22,7 @@ def name_of(value: SSAValue) -> str:
         return _loop_value(op, value.index if isinstance(value, BlockArgument) else op.outputs.index(value))
     if isinstance(op, tile.GroupOp):
         return name_of(tile.yielded(op.body)[op.outputs.index(value)])
-    if isinstance(op, READS):
+    if isinstance(op, tile.ReadOp | tile.ReadElementsOp):
         return op.source.data.symbol
     if isinstance(op, _SAME_VALUES):
         return name_of(op.operands[0])

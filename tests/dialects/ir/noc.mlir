@@ -11,6 +11,7 @@ builtin.module {
         noc.read_barrier
         noc.gather 1x1 @x[lookup.0, col] in @a[0] with (@at[0]) below [64] by_row lanes 1x32 -> @scratch[0]
         noc.gather 1x1 @x[lookup.0, col] with (@at[0]) -> @a[0] through @scratch
+        noc.shuffle 1x2 from 4x1 @scratch[0] at [row * 2 + tc, col] lanes 20x32 -> @a[tc]
         noc.multicast 4 of @a[0] to [0, core_y, 3, core_y] count 4 loopback linked
         noc.write 2x2 @a[tr * 2 + tc] -> @x[tr, tc]
         noc.flush

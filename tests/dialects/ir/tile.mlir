@@ -45,6 +45,7 @@ builtin.module {
       %26 = tile.read_elements @at[0, lookup.0] held with %14, %25 : !tile.block<1x2 i32>, !tile.block<1x1 i32> below [32] by_row lanes 32x1 via (reader depth 2 first) -> !tile.block<1x2 i32>
       %27 = tile.pick %22[0] : !tile.block<1x2 bf16> -> !tile.block<1x1 bf16>
       %28 = tile.multiply %27, %22 terms 32 : !tile.block<1x1 bf16>, !tile.block<1x2 bf16> -> !tile.block<1x2 f32>
+      %29 = tile.shuffle %22[31 - row, tc * 32 + col] lanes 32x20 via (writer depth 2 first) : !tile.block<1x2 bf16> -> !tile.block<1x2 bf16>
     }
     tile.launch @again = @blocks with (@x[]) for (@x[])
     tile.program @device grid 2x1 fidelity HiFi4 dst bf16 threaded {

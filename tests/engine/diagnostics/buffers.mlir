@@ -234,6 +234,26 @@ tile.thread reader {
 }
 
 // -----
+// CHECK: `noc.shuffle` uses tiles 0 to 1 of `panel`, but 1 are awaited
+cb.buffer @panel of 2 bf16
+tile.thread reader {
+  cb.reserve @panel, 2
+  noc.read 2x1 @x[tr, 0] -> @panel[tr]
+  noc.read_barrier
+  cb.push @panel, 2
+  cb.wait @panel, 1
+  cb.reserve @a, 1
+  noc.shuffle 1x1 from 2x1 @panel[0] at [row * 2, col] lanes 32x32 -> @a[0]
+}
+
+// -----
+// CHECK: a shuffle's buffers must both hold bf16, f32 or i32
+cb.buffer @panel of 2 f32
+tile.thread reader {
+  noc.shuffle 1x1 from 2x1 @panel[0] at [row * 2, col] lanes 32x32 -> @a[0]
+}
+
+// -----
 // CHECK: `rows` must hold i32
 cb.buffer @rows of 1 bf16
 tile.thread reader {

@@ -266,6 +266,24 @@ def reshape(make: Maker, shape: Shape, kind: Kind) -> str | None:
     return f"reshape({make((rest, *source), kind)}, {make.builder.file.shape(shape)})"
 
 
+def rearranged(make: Maker, shape: Shape, kind: Kind) -> str | None:
+    """Axes are split, permuted and merged again, as in a pixel shuffle or between heads."""
+    if shape != whole_shape(shape) or not shape:
+        return None
+    dice, digits = make.builder.dice, list[int]()
+    for size in whole_shape(shape):
+        low = dice.pick([1, *(factor for factor in (2, 3, 4, 5, 7, 8, 16, 32) if size % factor == 0)])
+        digits += [size // low, low] if 1 < low < size and len(digits) < 4 else [size]
+    axes = dice.shuffled(range(len(digits)))
+    split = [digits[axes.index(n)] for n in range(len(digits))]
+    ends = [0, *(n for n in range(1, len(split)) if dice.one_in(2)), len(split)]
+    source = tuple(math.prod(split[at:end]) for at, end in pairwise(ends))
+    if not fits(source):
+        return None
+    permuted = f"transpose(reshape({make(source, kind)}, {split}), axes={axes})"
+    return f"reshape({permuted}, {make.builder.file.shape(shape)})"
+
+
 def sliced(make: Maker, shape: Shape, kind: Kind) -> str | None:
     dice, source, index = make.builder.dice, list[int | Block](), list[str]()
     for axis in (*shape, None):
@@ -348,7 +366,7 @@ EXPRESSIONS: list[Rule] = [
     *[elementwise] * 10,
     *[matmul] * 5,
     *[reduction] * 4,
-    *[transpose, sliced] * 2,
+    *[transpose, sliced, rearranged] * 2,
     *(library, reshape, stencil, concatenate, gather, hadamard, constant, block_float),
     *(pairwise_sum, one_of_each_row),
 ]

@@ -144,7 +144,7 @@ def _doing(op: Operation) -> Doing:
             )
         case noc.ReadOp() | cb.ZeroPaddingOp():
             return Doing.READ
-        case noc.GatherOp():
+        case noc.GatherOp() | noc.ShuffleOp():
             return Doing.GATHER
         case noc.WriteOp():
             return Doing.WRITE

@@ -1,0 +1,106 @@
+"""Finds the batch axis along which a block of a result should have several tiles.
+
+In `transpose(x, axes=[0, 2, 3, 1])` one tile of the result takes a single row from each of 32 tiles of `x`.
+The next rows go to its neighbours along a batch axis, so those are made together, from one panel.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from tkc.base.formats import TILE
+from tkc.base.schedule import Kind
+from tkc.dialects import tile
+from tkc.dialects.base import tensor_of
+from tkc.dialects.index import along, axis
+from tkc.dialects.records import Storage
+from tkc.passes.base import producer
+from tkc.passes.tiling.context import StageContext, panel_label
+from tkc.passes.tiling.lanes import Index, variables_in
+
+_BAND = 8
+"""Rows of a face. DRAM reads so many at its full rate."""
+
+_WORTHWHILE, _NEAR_ENOUGH = 1.4, 1.1
+"""By how many times a stack must cut what is read, and by how many it may exceed the least."""
+
+
+class Stack(NamedTuple):
+    axis: int
+    grain: int
+    """A block has a multiple of so many tiles along it."""
+
+
+def stack_for(context: StageContext, values: Sequence[SSAValue]) -> Stack | None:
+    """For values of one shape that are stored together."""
+    tensor = tensor_of(values[0])
+    rank, shape = len(tensor.dims), tensor.shape
+    loads = [*_loads(context, values, tuple(map(along, range(rank))))] if rank > 2 else []
+    if context.is_streamed or None in loads:
+        return None
+    lanes, found = {axis(rank - 1), axis(rank - 2)}, list[tuple[float, Stack]]()
+    for name, index in filter(None, loads):
+        storage = context.storage[name]
+        is_large = 4 * math.prod(storage.shape) >= math.prod(shape) and variables_in(index) & lanes
+        if not is_large or not context.choices.peek(Kind.KEEP, panel_label(name), True):
+            continue
+        for n in range(rank - 2):
+            if shape[n] > 1 and axis(n) in variables_in(storage.locate(index)[-2:]):
+                gain, grain = _best_grain(index, storage, shape, n)
+                found += [(gain, Stack(n, grain))] * (gain >= _WORTHWHILE)
+    if not found:
+        return None
+    stack = max(found)[1]
+    while stack.grain > 2 and stack.grain * math.prod(context.target.grid) > 2 * tensor.tiles:
+        stack = stack._replace(grain=-(-stack.grain // 2))  # Or most cores would have no block.
+    return stack
+
+
+def _loads(
+    context: StageContext, values: Sequence[SSAValue], own: Index
+) -> Iterator[tuple[str, Index] | None]:
+    """Each tensor that is read, and where. None for an op that needs a block's rows to be one axis."""
+    pending = [(value, own) for value in values]
+    seen = set(pending)
+    while pending:
+        value, index = pending.pop()
+        op = producer(value)
+        if isinstance(op, tile.LoadOp):
+            yield op.tensor.data, index
+        elif not isinstance(op, tile.MathOp) or op.reduced or isinstance(op, tile.GatherOp | tile.HadamardOp):
+            yield None
+            return
+        else:
+            pairs = zip(op.operands, op.reads, strict=True)
+            new = [
+                each for operand, at in pairs if (each := (operand, context.through(at, index))) not in seen
+            ]
+            seen.update(new)
+            pending += new
+
+
+@lru_cache(maxsize=256)
+def _best_grain(index: Index, storage: Storage, shape: tuple[int, ...], n: int) -> tuple[float, int]:
+    """By counting the bands of rows that the first tiles along axis `n` take from, one tile after another."""
+    rank = len(shape)
+    counts = {n: min(shape[n], TILE), rank - 2: min(shape[-2], TILE), rank - 1: min(shape[-1], 2 * TILE)}
+    places = dict(zip(map(axis, counts), np.indices([*counts.values()], sparse=True), strict=True))
+    values = dict.fromkeys(variables_in(index), 0) | places
+    *batch, row, col = storage.locate(index)
+    *grid, rows, cols = storage.tile_grid
+    band = np.zeros([*counts.values()], np.int64)
+    for expr, size in zip(
+        (*batch, row // _BAND, col // TILE), (*grid, rows * TILE // _BAND, cols), strict=True
+    ):
+        band = band * size + expr.evaluate(values)
+    firsts = np.unique(band, return_index=True)[1] // band[0].size
+    grains = np.arange(1, counts[n] + 1)
+    # The last stack along the axis may be partly empty, but is shuffled all the same.
+    each = np.cumsum(np.bincount(firsts, minlength=counts[n])) * -(-shape[n] // grains)
+    return float(each[0] / each.min()), int(grains[each <= _NEAR_ENOUGH * each.min()][0])
