@@ -36,7 +36,7 @@ class BufferOp(Op):
 
     A `direct` buffer is unpacked straight to DST, which keeps all 32 bits but cannot feed a matmul.
     `depth` is how many times its size the schedule would like it to be. `allocate` gives it its `number`,
-    and its `offset` in the L1 that is free for buffers.
+    and its `offset` in the L1 that is free for buffers. One `on` a tensor's shard takes none of that.
     """
 
     name = "cb.buffer"
@@ -44,12 +44,13 @@ class BufferOp(Op):
     tiles = prop_def(CountAttr)
     dtype = prop_def(DTypeAttr)
     direct = opt_prop_def(UnitAttr)
+    shard = opt_prop_def(SymbolAttr)
     depth = opt_prop_def(CountAttr)
     number = opt_prop_def(CountAttr)
     offset = opt_prop_def(CountAttr)
     assembly_format = (
-        "$symbol `of` $tiles $dtype (`direct` $direct^)? (`depth` $depth^)? (`number` $number^)? "
-        "(`offset` $offset^)? attr-dict"
+        "$symbol `of` $tiles $dtype (`direct` $direct^)? (`on` $shard^)? (`depth` $depth^)? "
+        "(`number` $number^)? (`offset` $offset^)? attr-dict"
     )
 
     def __init__(self, symbol: str, tiles: int, dtype: DType, direct: bool = False, depth: int = 1) -> None:
@@ -63,7 +64,7 @@ class BufferOp(Op):
 
     @property
     def bytes(self) -> int:
-        return self.tiles.data * self.dtype.data.tile_bytes
+        return self.tiles.data * self.dtype.data.tile_bytes if self.shard is None else 0
 
     def verify_(self) -> None:
         require(self.tiles.data > 0, "a buffer holds at least one tile")

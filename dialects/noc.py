@@ -42,12 +42,14 @@ class TransferOp(Op):
 
     A `clipped` transfer skips the tiles outside the tensor. Any other must have none. The tiles of a
     row-major tensor are taken apart or put together in `scratch`, a buffer that is never pushed.
+    One that is `in_place` moves nothing, since its buffer lies on the shard that has its tiles.
     """
 
     shape = prop_def(ShapeAttr)
     tensor = prop_def(AccessAttr)
     window = prop_def(AccessAttr)
     clipped = opt_prop_def(UnitAttr)
+    in_place = opt_prop_def(UnitAttr)
     scratch = opt_prop_def(SymbolAttr)
 
     @property
@@ -78,7 +80,7 @@ class ReadOp(TransferOp):
     piece_bytes = opt_prop_def(CountAttr)
     assembly_format = (
         "$shape $tensor (`clipped` $clipped^)? (`pieces` $pieces^)? (`bytes` $piece_bytes^)? `->` $window "
-        "(`through` $scratch^)? (`via` $route^)? attr-dict"
+        "(`in_place` $in_place^)? (`through` $scratch^)? (`via` $route^)? attr-dict"
     )
 
     def __init__(
@@ -115,7 +117,10 @@ class WriteOp(TransferOp):
     """Starts writing tiles from an awaited window."""
 
     name = "noc.write"
-    assembly_format = "$shape $window `->` $tensor (`clipped` $clipped^)? (`through` $scratch^)? attr-dict"
+    assembly_format = (
+        "$shape $window `->` $tensor (`clipped` $clipped^)? (`in_place` $in_place^)? (`through` $scratch^)? "
+        "attr-dict"
+    )
 
     def __init__(self, shape: Shape, window: Access, tensor: Access, clipped: bool) -> None:
         self.assemble(

@@ -146,6 +146,14 @@ class Storage:
         assert self.memory.shards is not None
         return math.prod(self.memory.shards.tiles) * self.tensor.dtype.tile_bytes
 
+    @property
+    def has_plain_shards(self) -> bool:
+        """Whether it is sharded in one of tt-metal's three classic ways: by height, by width or by blocks."""
+        if (shards := self.memory.shards) is None:
+            return False
+        (rows, cols), width = shards.tiles, self.tile_grid[-1]
+        return cols == width or rows * width == self.pages or ceil_div(width, cols) == shards.grid[0]
+
     def owner(self, page: int) -> tuple[int, int]:
         """For a sharded tensor, the core that holds a page. Batches are stacked as rows."""
         assert self.memory.shards is not None

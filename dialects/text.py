@@ -150,4 +150,4 @@ def _verify_names(op: Op, variables: frozenset[str], symbols: _Symbols) -> None:
             require(len(access.index) == 1, "a buffer takes one index")
     for field, value in op.properties.items():
         if isinstance(value, SymbolAttr) and field != "symbol":
-            find(field if field in ("tensor", "semaphore") else "buffer", value.data)
+            find({"tensor": field, "shard": "tensor", "semaphore": field}.get(field, "buffer"), value.data)

@@ -32,6 +32,7 @@ from tkc.passes.device.overlap_streams import OverlapStreams
 from tkc.passes.device.share_buffers import ShareBuffers
 from tkc.passes.device.split_threads import SplitThreads
 from tkc.passes.device.streams import JoinStreams
+from tkc.passes.device.use_shards import UseShards
 from tkc.passes.plan import best_schedule, best_schedules
 from tkc.passes.plan.streaming import Ranked
 from tkc.passes.plan.trial import Lowering
@@ -52,6 +53,7 @@ OPTIONAL = (
     "bypass-dst",
     "write-strips",
     "overlap-streams",
+    "use-shards",
 )
 """The optimisations: without any of them a program is slower, and still right."""
 
@@ -80,6 +82,7 @@ def pipeline(disabled: Collection[str] = (), l1_budget: int | None = None) -> li
         AssignDst(),
         Bufferize(),
         # On the device, as one thread that is right and slow.
+        UseShards(),  # Each buffer still has one transfer.
         ShareBuffers(),  # Lifetimes are plain only until transfers overlap.
         Multicast(),  # One handshake a tile,
         BatchMulticast(),  # then one a block,

@@ -25,6 +25,8 @@ HEADER = "tk_dataflow.h"
 
 
 def _transfer(op: noc.TransferOp, function: str, side: str, out: KernelFile) -> None:
+    if op.in_place is not None:
+        return
     tensor, window, shape = out.access(op.tensor.data), op.window.data, op.shape.data
     storage = out.storage(tensor.symbol)
     if storage.row_major:

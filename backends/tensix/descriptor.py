@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from tkc.backends.machine.engine.memory import lifetimes
 from tkc.backends.tensix.code import INDENT, WIDTH
 from tkc.backends.tensix.launch import Json, device_shape, place_in_words
-from tkc.backends.tensix.launch.program import tensors_of
+from tkc.backends.tensix.launch.program import tensors_used
+from tkc.backends.tensix.launch.tensors import shard_count
 from tkc.backends.tensix.names import comment, identifier, string
 from tkc.base.formats import DType
 
@@ -113,7 +114,7 @@ def _in_words(tensor: Json) -> str:
 
 def _declarations(manifest: Json, tensors: Mapping[str, str], scalars: Mapping[str, str]) -> Iterator[str]:
     programs = manifest["programs"]
-    lives = lifetimes([tensors_of(program["kernels"]) for program in programs], ())
+    lives = lifetimes([tensors_used(program) for program in programs], ())
     yield from (f"constexpr size_t PROGRAMS = {len(programs)};", "")
     yield "// The caller allocates them all. A temporary carries values from one program to a later one."
     yield "// The plan counts on one in L1 being held only during its programs, and on those that a program"
@@ -182,13 +183,19 @@ def _format(spec: Json) -> str:
 def _program(
     program: Json, revision: str, specs: list[Json], tensors: Mapping[str, str], scalars: Mapping[str, str]
 ) -> Iterator[str]:
-    (width, height), used = program["grid"], tensors_of(program["kernels"])
+    (width, height), used = program["grid"], tensors_used(program)
     temporaries = [spec for spec in specs if spec["role"] == "temporary" and spec["name"] in used]
     yield from _tensor_checks(temporaries, [spec for spec in specs if spec["role"] != "temporary"], tensors)
+    for spec in specs:
+        if any(buffer.get("shard") == spec["name"] for buffer in program["buffers"]):
+            sizes = *spec["memory"]["tiles"], shard_count(spec), spec["memory"]["grid"][0]
+            test = f"tensors.{tensors[spec['name']]}.has_shards({', '.join(map(str, sizes))})"
+            yield from _require(test, f"{spec['name']} must be {_in_words(spec)}")
     yield f"ProgramBuilder program(device, {{{width}, {height}}}, folder, {string(revision)});"
     for buffer in program["buffers"]:
         note = comment(buffer["name"])
-        yield f"program.buffer({buffer['number']}, {_format(buffer)}, {buffer['tiles']});  {note}"
+        shard = f", tensors.{tensors[buffer['shard']]}" if "shard" in buffer else ""
+        yield f"program.buffer({buffer['number']}, {_format(buffer)}, {buffer['tiles']}{shard});  {note}"
     for semaphore in program["semaphores"]:
         yield f"program.semaphore({semaphore['number']});  {comment(semaphore['name'])}"
     for kernel in program["kernels"]:

@@ -13,6 +13,7 @@ from tkc.backends.tensix.launch import FORMAT
 from tkc.base.formats import TILE, DType
 from tkc.base.placement import Layout, Memory
 from tkc.dialects import cb, semaphore, tile
+from tkc.dialects.base import ops_in
 from tkc.dialects.records import Formula, Role, Scalar
 from tkc.dialects.tile.launches import Launch
 
@@ -24,7 +25,7 @@ def describe(kernel: tile.KernelOp, programs: Mapping[tile.ProgramOp, Mapping[st
     l1, launches = l1_map_of(kernel), tile.launches_of(kernel)
     needs = (buffer_bytes(each.program) + held for each, held in zip(launches, l1.held, strict=True))
     return {
-        "format": FORMAT,
+        "format": FORMAT if any(op.shard for op in ops_in(kernel, cb.BufferOp)) else 1,
         "kernel": kernel.symbol.data,
         "target": kernel.target.name,
         "arch": kernel.target.arch,
@@ -67,7 +68,7 @@ def _program(launch: Launch, files: Mapping[str, KernelFile]) -> Json:
     return {
         "name": launch.op.symbol.data,
         "grid": list(op.grid.data),
-        "buffers": [_buffer(buffer) for buffer in cb.buffers_of(op).values()],
+        "buffers": [_buffer(buffer, launch) for buffer in cb.buffers_of(op).values()],
         "semaphores": [
             {"name": name, "number": number_of(s)} for name, s in semaphore.semaphores_of(op).items()
         ],
@@ -83,7 +84,7 @@ def _program(launch: Launch, files: Mapping[str, KernelFile]) -> Json:
     }
 
 
-def _buffer(op: cb.BufferOp) -> Json:
+def _buffer(op: cb.BufferOp, launch: Launch) -> Json:
     return {
         "name": op.symbol.data,
         "number": number_of(op),
@@ -91,7 +92,7 @@ def _buffer(op: cb.BufferOp) -> Json:
         "tiles": op.tiles.data,
         "tile_bytes": op.dtype.data.tile_bytes,
         "direct": op.direct is not None,
-    }
+    } | ({} if op.shard is None else {"shard": launch.tensor(op.shard.data)})
 
 
 def _argument(argument: Argument, launch: Launch) -> Json:

@@ -192,7 +192,10 @@ def moved_by(ops: Sequence[Operation]) -> str:
     transfers = [each for op in ops for each in op.walk() if isinstance(each, noc.TransferOp | noc.GatherOp)]
     words = " and ".join(
         dict.fromkeys(
-            f"{verbs[type(each)]} {_tiles(each)} of {each.tensor.data.symbol}" for each in transfers
+            f"{verbs[type(each)]} {_tiles(each)} of {each.tensor.data.symbol}"
+            if "in_place" not in each.properties
+            else f"use this core's shard of {each.tensor.data.symbol} where it lies"
+            for each in transfers
         )
     )
     if words and any(ops_in(op, noc.MulticastOp) for op in ops):

@@ -164,5 +164,10 @@ class StepOp(Op):
     def tiles(self) -> int:
         return self.compute.subblock.data.tiles
 
+    @property
+    def terms_along_k(self) -> int:
+        """How many values `tk` takes in its windows."""
+        return 1
+
     def own_variables(self) -> frozenset[str]:
         return TILES

@@ -88,6 +88,10 @@ class MatmulOp(StepOp):
         """Tiles from one row of the left operand to the next."""
         return self.lhs.data.position.stride(TILE_ROW) or 1
 
+    @property
+    def terms_along_k(self) -> int:
+        return self.depth.data
+
     def own_variables(self) -> frozenset[str]:
         return TILES | {TILE_K}
 

@@ -164,6 +164,10 @@ class CombineOp(_SfpuStep):
     def spares(self) -> range:
         return range(self.spare.data, (self.last_spare or self.spare).data + 1)
 
+    @property
+    def terms_along_k(self) -> int:
+        return self.depth.data
+
     def own_variables(self) -> frozenset[str]:
         return TILES | {TILE_K}
 

@@ -9,6 +9,7 @@ from tkc.base.schedule import Kind, Spread
 from tkc.passes.plan.descent import NEARLY_FITS, Descent, shrink
 from tkc.passes.plan.effort import Effort, effort_for
 from tkc.passes.plan.moves import Moves
+from tkc.passes.plan.shards import following_shards
 from tkc.passes.plan.space import Space
 from tkc.passes.plan.trial import Trial, Trials
 from tkc.passes.tiling.outline import Answers, Renaming
@@ -94,6 +95,8 @@ class StageSearch:
                 classic = list(filter(None, [self.trials.attempt(self.space.seed(spread, _WHOLE_SHARE))]))
                 self._classics += classic
                 found += classic
+        for answers in following_shards(self.space):
+            found += filter(None, [self.trials.attempt(self.space.keeping(answers, l1_budget * 2 // 3))])
         found = sorted(
             found or filter(None, [self.trials.attempt({})]), key=lambda trial: _rank(trial, l1_budget)
         )

@@ -8,6 +8,7 @@ from acceptance.compute import COMPUTE
 from acceptance.examples import DEFAULT, EXTREME, RAGGED
 from acceptance.pitfalls import COMMUNICATION, PITFALLS
 from acceptance.row_major import ROW_MAJOR
+from acceptance.shards import SHARDS
 from acceptance.streams import STREAMS
 
 from tkc.backends import numpy as numpy_backend
@@ -16,7 +17,7 @@ from tkc.backends.tensix.emit import emit
 from tkc.dialects.text import verify_ir
 
 CASES = DEFAULT | {f"ragged {name}": case for name, case in RAGGED.items()} | EXTREME | PITFALLS
-CASES |= STREAMS | ROW_MAJOR
+CASES |= STREAMS | ROW_MAJOR | SHARDS
 CASES |= {f"compute: {name}": case for name, case in COMPUTE.items()}
 
 

@@ -25,8 +25,9 @@ kernel k(x: bf16[M, K], w: bf16[K, N], bias: bf16[N], alpha: f32, beta: f32 = 0.
     y = h * (alpha / beta) + bias
 }
 schedule k {
-    layout x = row_major, bias = tiled; place w = l1, h = dram; spill h
+    layout x = row_major, bias = tiled; place w = l1, h = dram, y = shards 1x2 on 3x1; spill h
     stage h { grid 3x1; spread M over all; block M = 1, K = 1, N = 2; sender w = first }
+    stage y { spread M over all; block M = 1, N = 2 }
 }"""
 ADDRESSES = {"x": 1000, "w": 2000, "bias": 3000, "y": 4000, "h": 5000}
 
@@ -57,6 +58,7 @@ def lines_of(program):
     for buffer in program["buffers"]:
         dtype, size = list(DType).index(buffer["dtype"]), buffer["tile_bytes"]
         yield f"buffer {cores} {buffer['number']} {dtype} {size} {size * buffer['tiles']}"
+        yield from [f"on {ADDRESSES[buffer['shard']]}"] if "shard" in buffer else []
     yield from (f"semaphore {cores} {semaphore['number']}" for semaphore in program["semaphores"])
     for kernel in program["kernels"]:
         arguments = kernel["arguments"]
@@ -71,7 +73,9 @@ def lines_of(program):
 
 def test_it_builds_the_manifests_programs(outcome):
     manifest, built, _ = outcome
-    assert len(manifest["programs"]) == 2 and {"semaphore", "direct"} <= {line.split()[0] for line in built}
+    assert len(manifest["programs"]) == 2 and {"semaphore", "direct", "on"} <= {
+        line.split()[0] for line in built
+    }
     assert built == [line for program in manifest["programs"] for line in lines_of(program)]
 
 
@@ -81,7 +85,7 @@ def test_it_refuses_each_wrong_argument(outcome):
         "the kernel needs more cores than the device has",
         *["x must be bf16[70, 40], row-major, in DRAM"] * 3,
         *["w must be bf16[40, 64], tiled, in L1"] * 4,
-        *["y must be bf16[70, 64], tiled, in DRAM"] * 2,
+        *["y must be bf16[70, 64], tiled, in L1, in shards of 1x2 tiles on 3x1 cores"] * 4,
         *["a tensor that is written overlaps another"] * 3,
         "the scalar alpha is missing",
         "the tensors in L1 leave no room for the buffers: hold each temporary only during its programs, "

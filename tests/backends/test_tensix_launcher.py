@@ -72,8 +72,8 @@ def test_wrong_names_are_refused(inputs, message):
 
 
 def test_another_manifest_format_is_refused():
-    with pytest.raises(launch.LaunchError, match="format 1 only"):
-        launch.Launcher(lambda name: '{"format": 2}')
+    with pytest.raises(launch.LaunchError, match="format 2 only"):
+        launch.Launcher(lambda name: '{"format": 3}')
 
 
 @without_ttnn

@@ -17,6 +17,7 @@ from acceptance.optimisations import WITHOUT
 from acceptance.pitfalls import PITFALLS
 from acceptance.reductions import REDUCTIONS
 from acceptance.row_major import ROW_MAJOR
+from acceptance.shards import SHARDS
 from acceptance.streams import STREAMS
 
 from tkc.backends.tensix import launch
@@ -52,6 +53,7 @@ EVERYTHING = (
     | {f"layout: {name}": case for name, case in LAYOUTS.items()}
     | STREAMS
     | ROW_MAJOR
+    | SHARDS
     | {f"compute: {name}": case for name, case in COMPUTE.items()}
 )
 CASES = {"build-only": DEFAULT | ROW_MAJOR | COUNTERS, "wolfpine": TINY}.get(MODE, EVERYTHING)

@@ -17,6 +17,7 @@ from tkc.backends.machine.checks.lockstep import Lockstep
 from tkc.backends.machine.checks.order import History
 from tkc.backends.machine.checks.races import TensorRules
 from tkc.backends.machine.checks.setup import SetupRules
+from tkc.backends.machine.checks.shards import check_shards
 from tkc.backends.machine.checks.signals import SignalRules
 from tkc.backends.machine.checks.transfers import TransferRules
 from tkc.backends.machine.engine.engine import Engine
@@ -30,6 +31,7 @@ def check_kernel(module: ModuleOp) -> None:
     check_form(kernel)
     check_launches(kernel)
     check_limits(kernel)
+    check_shards(kernel)
     prove_programs(kernel)
 
 

@@ -59,6 +59,8 @@ class TimedClock(Clock):
             return lambda transfer, now: network.increment(
                 transfer.worker.core.place, which, transfer.receivers[0].place, now
             )
+        if op.in_place is not None:
+            return lambda transfer, now: Moments(now, now, now, now)
         cost = Move(op, self._costs)
         find, page_bytes = PageFinder(op, cost.storage, cost.target), cost.packet_bytes
         move = network.read if cost.direction == "read" else network.write

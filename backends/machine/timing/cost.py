@@ -71,6 +71,8 @@ class Costs:
             case cb.ZeroPaddingOp():
                 each = zero_padding_cycles(self.buffers[op.window.data.symbol].dtype.data)
                 return Work(AWAIT_STORES_CYCLES, each, Edges(op, op.shape.data, [op.keep.data]))
+            case noc.TransferOp() if op.in_place is not None:
+                return _NOTHING
             case noc.TransferOp() | noc.GatherOp():
                 return Move(op, self)
             case noc.ShuffleOp():
@@ -183,7 +185,9 @@ class Move:
         """Of all its runs, exactly."""
         op, storage, each = self.op, self.storage, self.packets * self.packet_bytes
         tables: Iterable[Runs] = runs_of(op)
-        if isinstance(op, noc.TransferOp) and storage.row_major:
+        if isinstance(op, noc.TransferOp) and op.in_place is not None:
+            each = 0
+        elif isinstance(op, noc.TransferOp) and storage.row_major:
             tables, each = element_runs_of(op, storage), storage.element_bytes
         elif isinstance(op, noc.TransferOp) and op.clipped is not None:
             tables = (runs.select(locate(op, storage, runs.values)[1]) for runs in tile_runs_of(op))

@@ -63,6 +63,20 @@ struct TensorView {
                volume(padded_shape, 1) == volume(shape, 1);
     }
 
+    // Whether it is in `count` shards of so many tiles, dealt row by row to rows of `width` cores from (0, 0).
+    bool has_shards(uint32_t rows, uint32_t cols, size_t count, size_t width) const {
+        if (buffer->buffer_layout() == TensorMemoryLayout::INTERLEAVED) return false;
+        const ShardSpecBuffer shards = buffer->shard_spec();
+        const bool by_rows = shards.orientation() == ShardOrientation::ROW_MAJOR;
+        const std::vector<CoreCoord> cores = corerange_to_cores(shards.grid(), std::nullopt, by_rows);
+        if (shards.shape()[0] != 32 * rows || shards.shape()[1] != 32 * cols || cores.size() < count) return false;
+        for (size_t n = 0; n < count; ++n) {
+            if (cores[n].x != n % width || cores[n].y != n / width) return false;
+        }
+        const size_t across = (shape.back() + 32 * cols - 1) / (32 * cols);
+        return buffer->buffer_layout() != TensorMemoryLayout::BLOCK_SHARDED || across == width;
+    }
+
     bool overlaps(const TensorView& other) const {
         return buffer->buffer_type() == other.buffer->buffer_type() && buffer->address() < other.end() &&
                other.buffer->address() < end();
@@ -129,6 +143,12 @@ public:
         added.format_descriptors.push_back({.buffer_index = number, .data_format = format, .page_size = tile_bytes});
     }
 
+    // One that lies on each core's shard of a tensor.
+    void buffer(uint8_t number, tt::DataFormat format, uint32_t tile_bytes, uint32_t tiles, const TensorView& tensor) {
+        buffer(number, format, tile_bytes, tiles);
+        descriptor.cbs.back().buffer = const_cast<Buffer*>(tensor.buffer);
+    }
+
     void semaphore(uint32_t number) {
         SemaphoreDescriptor& added = descriptor.semaphores.emplace_back();
         added.id = number;
@@ -161,7 +181,7 @@ public:
     // The buffers start at the bottom of L1, and must end below its lowest tensor.
     ProgramDescriptor finish() {
         uint64_t end = device.allocator()->get_base_allocator_addr(HalMemType::L1);
-        for (const CBDescriptor& each : descriptor.cbs) end += each.total_size;
+        for (const CBDescriptor& each : descriptor.cbs) end += each.buffer ? 0 : each.total_size;
         require(
             end <= device.lowest_occupied_compute_l1_address().value_or(end),
             "the tensors in L1 leave no room for the buffers: hold each temporary only during its programs, "

@@ -19,7 +19,7 @@ from tkc.backends.tensix.launch.devices import (
 )
 from tkc.backends.tensix.launch.inputs import check_index, scalar_within_f32
 from tkc.backends.tensix.launch.memory import NoRoom, allocate_within, free_l1_bytes
-from tkc.backends.tensix.launch.program import Program, tensors_of
+from tkc.backends.tensix.launch.program import Program, tensors_used
 from tkc.backends.tensix.launch.scalars import Json
 from tkc.backends.tensix.launch.tensors import (
     Tensor,
@@ -36,7 +36,8 @@ from tkc.backends.tensix.launch.tensors import (
     upload,
 )
 
-FORMAT = 1
+FORMAT = 2
+"""The latest. Format 1 has no buffer on a shard, and is written where that is so."""
 MANIFEST = "manifest.json"
 
 
@@ -45,11 +46,11 @@ class Launcher:
 
     def __init__(self, read: Callable[[str], str]) -> None:
         self.manifest: Json = json.loads(read(MANIFEST))
-        if self.manifest.get("format") != FORMAT:
-            raise LaunchError(f"this launcher reads manifests of format {FORMAT} only", "compile it again")
+        if self.manifest.get("format") not in range(1, FORMAT + 1):
+            raise LaunchError(f"this launcher reads manifests up to format {FORMAT} only", "compile it again")
         self.tensors: dict[str, Json] = {spec["name"]: spec for spec in self.manifest["tensors"]}
         self._read = read
-        self._uses = [tensors_of(program["kernels"]) for program in self.manifest["programs"]]
+        self._uses = [tensors_used(program) for program in self.manifest["programs"]]
         last_use = {name: n for n, names in enumerate(self._uses) for name in names}
         self._freed = [
             {name for name in names if last_use[name] == n and self.tensors[name]["role"] == "temporary"}

@@ -42,13 +42,16 @@ class Program:
                 ttnn.SemaphoreDescriptor(id=semaphore["number"], core_ranges=self._cores, initial_value=0)
                 for semaphore in spec["semaphores"]
             ],
-            cbs=[self._buffer(buffer) for buffer in spec["buffers"]],
+            cbs=[self._buffer(buffer, tensors) for buffer in spec["buffers"]],
         )
+        self._lies_on_shards = any("shard" in buffer for buffer in spec["buffers"])
 
     def launch(self, tensors: Mapping[str, Tensor], scalars: Mapping[str, float]) -> None:
         for kernel, descriptor in zip(self._spec["kernels"], self._descriptor.kernels, strict=True):
             words = (self._words(argument, tensors, scalars) for argument in kernel["arguments"])
             descriptor.common_runtime_args = [word for some in words for word in some]
+        if self._lies_on_shards:
+            self._descriptor.cbs = [self._buffer(buffer, tensors) for buffer in self._spec["buffers"]]
         used = list(tensors.values())
         # generic_op wants an input and an output at least, and uses them only to find the device.
         load_ttnn().generic_op([*used, used[-1]], self._descriptor)
@@ -60,9 +63,16 @@ class Program:
             return [tensors[argument["tensor"]].buffer_address()]
         return self._noc_tables if argument["kind"] == "noc_tables" else [scalar_word(argument, scalars)]
 
-    def _buffer(self, spec: Json) -> Any:
+    def _buffer(self, spec: Json, tensors: Mapping[str, Tensor]) -> Any:
         ttnn = load_ttnn()
         dtype, size = dtype_in_ttnn(spec), spec["tile_bytes"]
+        if "shard" in spec:
+            return ttnn.cb_descriptor_from_sharded_tensor(
+                spec["number"],
+                tensors[spec["shard"]],
+                total_size=spec["tiles"] * size,
+                core_ranges=self._cores,
+            )
         page = ttnn.CBFormatDescriptor(buffer_index=spec["number"], data_format=dtype, page_size=size)
         return ttnn.CBDescriptor(
             total_size=spec["tiles"] * size, core_ranges=self._cores, format_descriptors=[page]
@@ -96,3 +106,8 @@ class Program:
 
 def tensors_of(kernels: list[Json]) -> list[str]:
     return [a["tensor"] for kernel in kernels for a in kernel["arguments"] if a["kind"] == "address"]
+
+
+def tensors_used(program: Json) -> list[str]:
+    """Those that its kernels address, and those on whose shards its buffers lie."""
+    return tensors_of(program["kernels"]) + [each["shard"] for each in program["buffers"] if "shard" in each]

@@ -47,11 +47,15 @@ def _keeps_batches_apart(shape: list[int], tiles: list[int]) -> bool:
     return math.prod(shape[:-2]) == 1 or math.ceil(shape[-2] / _TILE) % tiles[0] == 0
 
 
+def shard_count(spec: Json) -> int:
+    return math.prod(_shard_counts(spec["stored_shape"], spec["memory"]["tiles"]))
+
+
 def memory_in_use(spec: Json) -> Json:
     """A tensor's memory without the cores that hold no shard."""
     if (memory := spec["memory"])["kind"] != "sharded":
         return memory
-    count = math.prod(_shard_counts(spec["stored_shape"], memory["tiles"]))
+    count = shard_count(spec)
     width = min(memory["grid"][0], count)
     return {**memory, "grid": [width, math.ceil(count / width)]}
 

@@ -11,7 +11,7 @@ struct Call {
     Tensor x{{1000}, {70, 40}, {70, 40}, Layout::ROW_MAJOR};
     Tensor w{{2000, 2048, BufferType::L1}, {40, 64}, {64, 64}};
     Tensor bias{{3000}, {64}, {32, 64}};
-    Tensor y{{4000}, {70, 64}, {96, 64}};
+    Tensor y{{4000, 2048, BufferType::L1, TensorMemoryLayout::HEIGHT_SHARDED, {{{0, 0}, {2, 0}}, {32, 64}}}, {70, 64}, {96, 64}};
     Tensor h{{5000}, {70, 64}, {96, 64}};
     tkc::k::Scalars scalars{.alpha = 3};
 
@@ -31,6 +31,7 @@ void print(const ProgramDescriptor& program) {
     for (const auto& cb : program.cbs) {
         const auto& page = cb.format_descriptors.at(0);
         line("buffer", cb.core_ranges, page.buffer_index, page.data_format, page.page_size, cb.total_size);
+        if (cb.buffer) printf("on %u\n", cb.buffer->address());
     }
     for (const auto& semaphore : program.semaphores) line("semaphore", semaphore.core_ranges, semaphore.id);
     for (const auto& kernel : program.kernels) {
@@ -74,9 +75,11 @@ int main() {
     refuse([](Call& call) { call.w.spec.own.transposed = true; });
     refuse([](Call& call) { call.y.shape = {69, 64}; });
     refuse([](Call& call) { call.y.padded = {128, 64}; });
-    refuse([](Call& call) { call.y = call.h; });
-    refuse([](Call& call) { call.y.memory.start = call.x.memory.start; });
-    refuse([](Call& call) { call.y.memory.start = call.x.memory.start + 500; });
+    refuse([](Call& call) { call.y.memory.shards.sizes = {64, 64}; });
+    refuse([](Call& call) { call.y.memory.shards.cores = {{0, 0}, {0, 2}}; });
+    refuse([](Call& call) { call.bias.memory = call.h.memory; });
+    refuse([](Call& call) { call.y.memory.start = call.w.memory.start; });
+    refuse([](Call& call) { call.y.memory.start = call.w.memory.start + 500; });
     refuse([](Call& call) { call.scalars = {}; });
     refuse([](Call& call) { call.device.lowest = 101000; });
     refuse([](Call& call) {

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -17,7 +18,8 @@ enum class DataFormat { Float16_b, Float32, Bfp8_b, Bfp4_b, Int32 };
 namespace tt_metal {
 
 enum class BufferType { DRAM, L1 };
-enum class TensorMemoryLayout { INTERLEAVED, HEIGHT_SHARDED };
+enum class TensorMemoryLayout { INTERLEAVED, HEIGHT_SHARDED, BLOCK_SHARDED };
+enum class ShardOrientation { ROW_MAJOR, COL_MAJOR };
 enum class Layout { ROW_MAJOR, TILE };
 enum class MathFidelity { LoFi, HiFi2, HiFi3, HiFi4 };
 enum class UnpackToDestMode { Default, UnpackToDestFp32 };
@@ -41,10 +43,30 @@ struct IDevice {
     CoreCoord worker_core_from_logical_core(CoreCoord core) const { return {core.x + 100, core.y + 200}; }
 };
 
+inline std::vector<CoreCoord> corerange_to_cores(CoreRangeSet range, std::optional<uint32_t>, bool by_rows) {
+    std::vector<CoreCoord> cores;
+    const size_t width = range.end.x - range.start.x + 1, height = range.end.y - range.start.y + 1;
+    for (size_t n = 0; n < width * height; ++n) {
+        cores.push_back({range.start.x + (by_rows ? n % width : n / height), range.start.y + (by_rows ? n / width : n % height)});
+    }
+    return cores;
+}
+
+struct ShardSpecBuffer {
+    CoreRangeSet cores;
+    std::array<uint32_t, 2> sizes{};
+    ShardOrientation order = ShardOrientation::ROW_MAJOR;
+    CoreRangeSet grid() const { return cores; }
+    std::array<uint32_t, 2> shape() const { return sizes; }
+    ShardOrientation orientation() const { return order; }
+};
+
 struct Buffer {
     uint32_t start, page_bytes = 2048;
     BufferType place = BufferType::DRAM;
     TensorMemoryLayout dealing = TensorMemoryLayout::INTERLEAVED;
+    ShardSpecBuffer shards{};
+    ShardSpecBuffer shard_spec() const { return shards; }
     uint32_t address() const { return start; }
     uint64_t aligned_size_per_bank() const { return 1000; }
     uint32_t page_size() const { return page_bytes; }
@@ -84,7 +106,7 @@ struct Tensor {
 };
 
 struct CBFormatDescriptor { uint8_t buffer_index; DataFormat data_format; uint32_t page_size; };
-struct CBDescriptor { uint32_t total_size; CoreRangeSet core_ranges; std::vector<CBFormatDescriptor> format_descriptors; };
+struct CBDescriptor { uint32_t total_size; CoreRangeSet core_ranges; std::vector<CBFormatDescriptor> format_descriptors; Buffer* buffer = nullptr; };
 struct SemaphoreDescriptor { uint32_t id; CoreRangeSet core_ranges; };
 struct ReaderConfigDescriptor {};
 struct WriterConfigDescriptor {};

@@ -15,6 +15,9 @@ from tkc.dialects.base import label_of, ops_in
 from tkc.dialects.records import Role
 from tkc.passes.base import schedule_of
 from tkc.passes.plan.cuts import cuts_for_length, natural_cuts, spill, values_of
+from tkc.passes.plan.shards import following_shards
+from tkc.passes.plan.space import Space
+from tkc.passes.plan.trial import Lowering, Trials
 from tkc.passes.tensor.arrange_axes import ArrangeAxes
 from tkc.passes.tensor.look_up import LookUp
 from tkc.passes.tensor.simplify_loops import SimplifyLoops
@@ -111,6 +114,11 @@ def _memory(dice: Dice, tensor: tile.TensorOp, grid: tuple[int, int]) -> Memory:
     return Memory(True, Shards((ceil_div(rows, down), ceil_div(cols, across)), grid))
 
 
+def _following_shards(stage: tile.StageOp, pins: Schedule) -> list[Answers]:
+    """Random blocks would seldom lie in their cores' own shards."""
+    return [dict(each) for each in following_shards(Space(Trials(stage, pins, Lowering((), (), ()))))]
+
+
 def _for_stage(dice: Dice, stage: tile.StageOp, given: Answers, answers: Answers) -> None:
     """An answer may raise new questions: blocks and their spread decide what is kept and what is shared."""
     name = stage.symbol.data
@@ -120,6 +128,9 @@ def _for_stage(dice: Dice, stage: tile.StageOp, given: Answers, answers: Answers
         return tile_stage(stage, choices)[1], choices.made
 
     survey, _ = questions()
+    if (following := _following_shards(stage, Schedule(given | answers))) and not dice.one_in(4):
+        for key, value in dice.pick(following).items():
+            answers.update({} if key in given else {key: answers.get(key, value)})
     for loop in survey.blocked:
         answers.setdefault(Key(name, Kind.BLOCK, loop), dice.pick(_OPTIONS[Kind.BLOCK]))
     loops = dice.shuffled(list(survey.parallel))
