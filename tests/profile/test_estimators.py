@@ -120,7 +120,11 @@ def test_the_floor_of_a_product_is_the_data_sheet_s():
     compiled = compile_unplanned(text + "schedule k { fidelity HiFi2 }", grid=(2, 2))
     floor = profile_of(compiled, Mode.ROOFLINE).summary.floor
     assert floor.fpu_us == pytest.approx(16 * 32 * 8 * 32 / 4 / 1000)
-    assert floor.dram_us == pytest.approx(2 * (512 * 1024 + 1024 * 256 + 512 * 256) / 288e3)
+    assert floor.dram_us == pytest.approx(2 * (512 * 1024 + 1024 * 256 + 512 * 256) / 288e3 / 0.92)
+
+
+SHORTEST_READ = 9.6 * 24 * 0.92
+"""The bytes that a bank of n150 could send in the time of one request."""
 
 
 def floor_of(text):
@@ -133,9 +137,9 @@ def floor_of(text):
     ("body", "read"),
     [
         ("zeros([64, 64])", 0),
-        ("t[i]", 64 * 64 * 2 + 64 * 4),
+        ("t[i]", 64 * 4 * SHORTEST_READ + 64 * 4),
         ("t[:9][i]", 9 * 64 * 2 + 64 * 4),
-        ("zeros([64, 64]) + t[i[:1]]", 64 * 2 + 4),
+        ("zeros([64, 64]) + t[i[:1]]", 4 * SHORTEST_READ + 4),
     ],
 )
 def test_the_floor_counts_what_is_looked_up_and_every_element_written(body, read):
@@ -146,8 +150,23 @@ def test_the_floor_counts_what_is_looked_up_and_every_element_written(body, read
 
 def test_the_floor_counts_a_launch_and_the_padding_of_arguments():
     floor = floor_of("kernel k(x: bf16[7, 1, 33]) -> (y: bf16[7, 1, 33]) { y = x }")
-    assert floor.dram_bytes == 2 * 7 * 2 * 2048
+    assert floor.dram_bytes == pytest.approx(7 * 3 * SHORTEST_READ + 7 * 2 * 2048)
     assert floor.us == pytest.approx(floor.dram_us + TARGETS["n150"].compute.launch_cycles / 1000)
+
+
+@pytest.mark.parametrize(
+    "body", ["x[:64] * x[64:]", "x[::2] * x[1::2]", "concatenate([x[:32], x[32:64]]) * x[64:]"]
+)
+def test_slices_that_do_not_overlap_add_up_in_the_floor(body):
+    floor = floor_of(f"kernel k(x: bf16[128, 64]) -> (y: bf16[64, 64]) {{ y = {body} }}")
+    assert floor.dram_bytes == (128 + 64) * 64 * 2
+
+
+def test_a_finer_routine_does_not_raise_the_floor():
+    def sfpu_us(dtype):
+        return floor_of(f"kernel k(x: bf16[64, 64]) -> (y: {dtype}[64, 64]) {{ y = tanh(x) }}").sfpu_us
+
+    assert sfpu_us("f32") == sfpu_us("bf16") > 0
 
 
 def test_rows_that_could_share_a_tile_do_in_the_floor():

@@ -149,5 +149,5 @@ def test_the_pieces_of_a_32_bit_product_are_not_called_repeats():
     (program,) = profile_of(
         compiled(MATMUL.replace("bf16", "f32"), grid=(2, 1)), Mode.ROOFLINE
     ).summary.programs
-    (finding,) = (each for each in program.findings if each.cause is Cause.REPEATED)
-    assert "multiplied in pieces" in finding.text
+    assert "in pieces" in program.findings[0].text
+    assert Cause.REPEATED not in [each.cause for each in program.findings]

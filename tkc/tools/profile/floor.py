@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
 from tkc.base.formats import TILE, DType
+from tkc.base.placement import Layout
+from tkc.base.schedule import Key, Kind
 from tkc.base.targets import Target
 from tkc.dialects import dst, tile
 from tkc.dialects.base import label_of, ops_in, tensor_of
 from tkc.dialects.records import Role, Storage
-from tkc.runtime.driver import Compiled
+from tkc.passes.base import collect_remarks, schedule_of
+from tkc.passes.tensor.forms import ChooseForms
+from tkc.passes.tensor.look_up import LookUp
+from tkc.runtime.driver import Compiled, run_passes
 from tkc.tools.profile.needs import Needs
+from tkc.tools.profile.traffic_floor import dram_bytes
 
 _SFPU_LANES = 32
+_ON_FPU = 0.5
+"""Cycles for as many elements: it takes 16 for a tile."""
 _SCANNED = {
     prefix + name
     for prefix in ("", "i")
@@ -60,7 +67,11 @@ def kernel_floor(compiled: Compiled) -> Floor:
     roles = {name: op.role.data for name, op in kernel.tensors.items()}
     read = [name for name, role in roles.items() if role in (Role.INPUT, Role.INOUT)]
     written = [name for name, role in roles.items() if role in (Role.OUTPUT, Role.INOUT)]
-    return _floor(compiled, [compiled.job.module], kernel.programs, read, written)
+    # These two take away work that need not be done, and no schedule has a say in them.
+    module = compiled.job.module.clone()
+    with collect_remarks():
+        run_passes(module, [each for each in compiled.job.passes if isinstance(each, LookUp | ChooseForms)])
+    return _floor(compiled, [module], kernel.programs, read, written)
 
 
 def program_floor(compiled: Compiled, stages: Sequence[tile.StageOp], program: tile.ProgramOp) -> Floor:
@@ -76,22 +87,21 @@ def _floor(
     read: Collection[str],
     written: Collection[str],
 ) -> Floor:
-    kernel, needs, cores = tile.kernel_of(compiled.module), Needs(work), available_cores(compiled)
-    target, ops = kernel.target, [op for each in work for op in each.walk()]
+    needs, cores = Needs(work), available_cores(compiled)
+    target, ops = tile.kernel_of(compiled.module).target, [op for each in work for op in each.walk()]
     products = {
         op: needs.tile_products(op) for op in ops if isinstance(op, tile.MatmulOp) and op.fast_operand is None
     }
-    each_product = {op: _fewest_phases(op, programs) * target.compute.matmul_phase_cycles for op in products}
-    fpu_us = microseconds(target, sum(products[op] * each_product[op] for op in products) / cores)
+    each_product = {op: _product_cycles(op, programs, target) for op in products}
+    on_fpu = {op: products[op] * each_product[op] for op in products if op.on_sfpu is None}
+    fpu_us = microseconds(target, sum(on_fpu.values()) / cores)
     elements = {op: needs.elements(op.result) for op in ops if isinstance(op, tile.MapOp)}
-    sfpu_us = microseconds(
-        target, sum(n * _vector_cycles(op) for op, n in elements.items()) / _SFPU_LANES / cores
-    )
+    lane_cycles = sum(n * _vector_cycles(op) for op, n in elements.items())
+    lane_cycles += sum(needs.products(op) for op in products if op not in on_fpu)
+    sfpu_us = microseconds(target, lane_cycles / _SFPU_LANES / cores)
 
-    loads = [(op.tensor.data, needs.elements(op.result)) for op in ops if isinstance(op, tile.LoadOp)]
-    stores = [(op.destination.data.symbol, needs.stored(op)) for op in ops if isinstance(op, tile.StoreOp)]
-    nbytes = _dram_bytes(kernel, loads, read) + _dram_bytes(kernel, stores, written)
-    dram_us = nbytes / target.dram_peak_gb_s / 1000
+    nbytes = dram_bytes(_storages(compiled), target, ops, needs, read, written)
+    dram_us = nbytes / (target.dram_peak_gb_s * target.noc.dram_efficiency) / 1000
 
     # One vector, or one tile: a product's operand comes from L1, so it is packed and unpacked first.
     rates, tile_bytes = target.compute, DType.BF16.tile_bytes
@@ -112,9 +122,30 @@ def _floor(
     return Floor(launch_us + max(parts), launch_us, *parts, fpu_us + sfpu_us, flops, nbytes)
 
 
+def _storages(compiled: Compiled) -> dict[str, Storage]:
+    """A vector could be flat, unless the schedule that was given says otherwise."""
+    pins = schedule_of(tile.kernel_of(compiled.job.module)).answers
+    return {
+        name: op.storage
+        if len(op.type.data.dims) != 1 or Key("", Kind.LAYOUT, name) in pins
+        else replace(op.storage, layout=Layout.FLAT)
+        for name, op in tile.kernel_of(compiled.module).tensors.items()
+    }
+
+
 def _vector_cycles(op: tile.MapOp) -> float:
-    """The packer can add, so a sum need not visit the SFPU."""
-    return 0 if op.function.name == "add" else min(each.least_cycles for each in op.function.routines)
+    """The packer can add, so a sum need not visit the SFPU. The FPU can subtract and multiply.
+
+    Which routine is accurate enough is the compiler's judgement, so the cheapest of all counts.
+    """
+    cheapest = min(each.least_cycles for each in op.function.routines)
+    return {"add": 0, "sub": _ON_FPU, "mul": _ON_FPU}.get(op.function.name, cheapest)
+
+
+def _product_cycles(op: tile.MatmulOp, programs: Sequence[tile.ProgramOp], target: Target) -> float:
+    """Of one tile by another, in as many pieces as the precision asks for."""
+    times = 1 if op.pieces is None else sum(op.pieces.data) - 1
+    return times * _fewest_phases(op, programs) * target.compute.matmul_phase_cycles
 
 
 def _serial_cycles(loop: tile.LoopOp, latencies: Mapping[Operation, float]) -> float:
@@ -141,18 +172,6 @@ def _fewest_phases(product: tile.MatmulOp, programs: Sequence[tile.ProgramOp]) -
     ]
     own = [phases for label, phases in found if label == label_of(product)]
     return min(own or [phases for _, phases in found], default=0)
-
-
-def _dram_bytes(
-    kernel: tile.KernelOp, accesses: Sequence[tuple[str, float]], names: Collection[str]
-) -> float:
-    """Each tensor once. One that is moved in full is moved with its padding."""
-    most = defaultdict[str, float](float)
-    for name, elements in accesses:
-        if name in names and not (storage := kernel.tensors[name].storage).memory.in_l1:
-            share = elements / math.prod(storage.tensor.shape)
-            most[name] = max(most[name], storage.bytes * (1 if share >= 1 else share * filled_share(storage)))
-    return sum(most.values())
 
 
 def filled_share(storage: Storage) -> float:

@@ -37,6 +37,8 @@ class Needs:
             elif op.results:
                 self._varies[op.results[0]] = self._variation(op)
         for op in reversed(ops):
+            for value in op.results:
+                self._shares[value] = max(self._shares[value], self._sliced_share(value))
             for value, share in self._demands(op):
                 self._shares[value] = max(self._shares[value], min(1.0, share))
 
@@ -67,6 +69,26 @@ class Needs:
         """Of single elements."""
         dims = [*self._varying_dims(op.result), tensor_of(op.lhs).dims[-1]]
         return self._shares[op.result] * _count(op, dims, self._varies[op.result])
+
+    def _sliced_share(self, value: SSAValue) -> float:
+        """What slices of it that do not overlap need between them."""
+        apart: list[list[range]] = []
+        views = (use.operation for use in value.uses if isinstance(use.operation, tile.ViewOp))
+        for box in filter(None, (_box(view) for view in views if self._shares[view.results[0]] == 1)):
+            if all(any(map(_are_apart, box, other)) for other in apart):
+                apart.append(box)
+        return sum(math.prod(map(len, box)) for box in apart) / math.prod(tensor_of(value).shape)
+
+    def _shows(self, op: tile.InsertOp) -> bool:
+        """Whether its piece is needed whole, since later pieces go elsewhere, as in a concatenation."""
+        last = op
+        while self._shares[last.result] < 1:
+            user = last.result.get_user_of_unique_use()
+            if not (isinstance(user, tile.InsertOp) and user.base is last.result):
+                return False
+            if not any(map(_are_apart, _place(op), _place(last := user))):
+                return False
+        return True
 
     def _size(self, value: SSAValue, padded: int = 0) -> float:
         origin = value.owner if isinstance(value.owner, Operation) else value.owner.first_op
@@ -107,7 +129,7 @@ class Needs:
             case tile.InsertOp():
                 unneeded = 1 - self._shares[op.result]
                 covered = math.prod(tensor_of(op.piece).shape) / math.prod(tensor_of(op.base).shape)
-                yield op.piece, 1 - unneeded / covered
+                yield op.piece, 1.0 if self._shows(op) else 1 - unneeded / covered
                 yield op.base, 1 - unneeded - covered
             case tile.GatherOp():
                 # No plan can count on an index being repeated.
@@ -115,6 +137,28 @@ class Needs:
                 yield from ((index, self._shares[op.result]) for index in op.indices)
             case _:
                 yield from ((value, self._shares[op.results[0]]) for value in op.operands)
+
+
+def _box(view: tile.ViewOp) -> list[range] | None:
+    """The elements that it takes along each axis, if it is a plain slice."""
+    sizes = {axis(n): dim.size for n, dim in enumerate(tensor_of(view.result).dims) if not dim.is_block}
+    box: list[range] = []
+    for expr in view.index.data:
+        atom, step = expr.terms[0] if expr.terms else ("", 1)
+        if len(expr.terms) > 1 or not isinstance(atom, str) or (atom and atom not in sizes):
+            return None
+        taken = range(expr.offset, expr.offset + step * sizes.pop(atom, 1), step)
+        box.append(taken if step > 0 else taken[::-1])
+    return box
+
+
+def _place(op: tile.InsertOp) -> list[range]:
+    pieces = zip(op.starts.data, tensor_of(op.piece).shape, op.steps.data, strict=True)
+    return [range(start, start + size * step, step) for start, size, step in pieces]
+
+
+def _are_apart(a: range, b: range) -> bool:
+    return a[-1] < b[0] or b[-1] < a[0] or (a.start - b.start) % math.gcd(a.step, b.step) != 0
 
 
 def _padded(dim: Dim) -> Dim:

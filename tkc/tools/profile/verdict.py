@@ -129,6 +129,8 @@ class _Judge:
     def compute(self) -> Finding:
         busy, knobs = self.busy, self.knobs
         fast = FAST if self.kernel.precision.data is not Precision.FAST else ""
+        is_cut = knobs.stage and any(op.pieces for op in ops_in(knobs.stage, MatmulOp))
+        pieces = " 32-bit operands are multiplied in pieces." if is_cut else ""
         if busy.packer > busy.fpu + busy.sfpu + busy.unpack:
             return _finding(
                 Cause.PACKER,
@@ -141,7 +143,7 @@ class _Judge:
             lower = knobs.setting(Kind.FIDELITY, [""], list(Fidelity)[max(0, fidelity.phases - 2)])
             return _finding(
                 Cause.FPU,
-                f"The FPU is multiplying {busy.fpu:.0%} of the time, at {fidelity}.",
+                f"The FPU is multiplying {busy.fpu:.0%} of the time, at {fidelity}.{pieces}",
                 (lower, f"saves one phase in {fidelity.phases}, at some cost in accuracy."),
                 (fast, "takes fewer phases in every product, at some cost in accuracy."),
             )
@@ -151,7 +153,7 @@ class _Judge:
             where = f" on line {most.span.line}" if most.span else ""
             return _finding(
                 Cause.SFPU,
-                f"The SFPU is busy {busy.sfpu:.0%} of the time, most of all for `{most.subject}`{where}.",
+                f"The SFPU is busy {busy.sfpu:.0%} of the time, most of all for `{most.subject}`{where}.{pieces}",
                 (fast, "takes cheaper routines where there are any, at some cost in accuracy."),
             )
         return _finding(
@@ -317,11 +319,9 @@ class _Judge:
         done = microseconds(self.target, float(self.roofline.fpu.sum())) / self.cores
         ratio = done / self.floor.fpu_us if self.floor and self.floor.fpu_us else 0
         if ratio * self.evenness() >= 1 + _NOTABLE:
-            is_cut = self.knobs.stage and any(op.pieces for op in ops_in(self.knobs.stage, MatmulOp))
-            why = "32-bit operands are multiplied in pieces" if is_cut else "the rest are repeats or padding"
             yield _finding(
                 Cause.REPEATED,
-                f"The FPU does {times(ratio)} the products needed: {why}.",
+                f"The FPU does {times(ratio)} the products needed: the rest are repeats or padding.",
                 (self.knobs.keep(), "computes once what is needed again."),
             )
 
