@@ -1,6 +1,7 @@
 """Compile random kernels, and check each against float64 numpy.
 
-A failure is shrunk and written to a .tk file, which says how to replay it.
+A failure is shrunk and written to a .tk file, which says how to replay it. With --speed the kernels are large
+and have no data, and one fails if it is refused, compiles slowly, or is far above its floor.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from typing import TYPE_CHECKING
 
 from tkc.base.formatting import plural
 from tkc.tools.cli import options, progress
-from tkc.tools.cli.report import Report
+from tkc.tools.cli.report import Report, UsageError
 
 if TYPE_CHECKING:
     from tkc.tools.fuzz.case import Case
@@ -42,10 +43,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--keep-going", action="store_true", help="write every failure, without shrinking")
     add("-o", dest="folder", metavar="FOLDER", type=Path, default=Path(), help="for failures; default: .")
     add("--replay", metavar="FILE", help="check one case, after every pass")
+    add("--speed", action="store_true", help="look for slow kernels, not for wrong ones")
+    add("--over", metavar="R", type=options.positive, default=20, help="with --speed, times the floor (20)")
 
 
 def run(args: Namespace) -> Report:
     os.environ["TKC_CACHE_DIR"] = ""  # No random kernel is planned twice.
+    if args.speed:
+        return _speed(args)
     action = _search if args.replay is None else _replay
     if args.backend == "sim":
         return action(args, None)
@@ -95,12 +100,46 @@ def _search(args: Namespace, worker: Worker | None) -> Report:
     return _summary(findings, saved, args.backend, time.monotonic() - start)
 
 
+def _speed(args: Namespace) -> Report:
+    from tkc.base.files import write_file
+    from tkc.tools.fuzz.large import Recipe
+    from tkc.tools.fuzz.speed import Speed, described, measure, shrink, spread
+
+    if args.replay is not None or args.backend != "sim":
+        raise UsageError("--speed takes no --replay or --backend", "`tkc profile FILE` looks into one kernel")
+    options.check_outputs(args, [str(args.folder / "fuzz")], "-o")
+    deadline, speeds, failures = (
+        time.monotonic() + (args.seconds or math.inf),
+        list[Speed](),
+        dict[str, str](),
+    )
+    while len(speeds) < args.examples and (not speeds or time.monotonic() < deadline):
+        progress.show(f"{len(speeds):,} measured, {len(failures):,} failed")
+        recipe = Recipe.draw(args.seed, len(speeds))
+        speeds.append(speed := measure(recipe.text))
+        if fault := speed.fault(args.over):
+            recipe, speed = (recipe, speed) if args.keep_going else shrink(recipe, speed, args.over)
+            path = _unused(args.folder / f"speed-{args.seed}-{len(speeds) - 1}.tk")
+            failures[str(path)] = summary = " ".join(f"{fault}: {speed}".split())
+            write_file(path, f"{recipe.text}\n# {summary}\n".encode())
+    figures = spread(speeds)
+    lines = [f"{plural(len(speeds), 'kernel')} for n150", described(figures)]
+    lines += [f"FAILED {file}: {summary}" for file, summary in failures.items()]
+    data = {name: value if math.isfinite(value) else None for name, value in figures.items()}
+    listed = [{"file": file, "summary": summary} for file, summary in failures.items()]
+    return Report("\n".join(lines), {**data, "failures": listed}, status=int(bool(failures)))
+
+
+def _unused(path: Path) -> Path:
+    while os.path.lexists(path):  # The same case again, and the first file may have been edited.
+        path = path.with_stem(f"{path.stem}-again")
+    return path
+
+
 def _write(case: Case, failure: Failure, args: Namespace) -> Path:
     from tkc.base.files import write_file
 
-    path = args.folder / f"fuzz-{case.digest}.tk"
-    while os.path.lexists(path):  # The same case again, and the first file may have been edited.
-        path = path.with_stem(f"{path.stem}-again")
+    path = _unused(args.folder / f"fuzz-{case.digest}.tk")
     replay = f"tkc fuzz --backend {args.backend} --replay {shlex.quote(str(path))}"
     bisect = shlex.join(["tkc", "bisect", str(path), *case.flags])
     write_file(path, case.as_file(f"{failure}\n\nTo replay: {replay}\nTo find the pass: {bisect}").encode())

@@ -153,7 +153,8 @@ class _Judge:
             where = f" on line {most.span.line}" if most.span else ""
             return _finding(
                 Cause.SFPU,
-                f"The SFPU is busy {busy.sfpu:.0%} of the time, most of all for `{most.subject}`{where}.{pieces}",
+                f"The SFPU is busy {busy.sfpu:.0%} of the time, most of all for `{most.subject}`{where}."
+                + pieces,
                 (fast, "takes cheaper routines where there are any, at some cost in accuracy."),
             )
         return _finding(
