@@ -18,7 +18,8 @@ from tkc.base.placement import Layout, Memory, Sender, Shards, Thread
 from tkc.base.schedule import Schedule, read_schedules, write_schedule
 from tkc.dialects import syntax
 from tkc.dialects.index import Condition, Expr
-from tkc.dialects.records import Access, Axis, Block, Role, Route, Scalar, Shape, Tensor
+from tkc.dialects.records import Access, Axis, Block, Role, Rounds, Route, Scalar, Shape, Tensor
+from tkc.dialects.recurrences import Recurrence
 
 T = TypeVar("T")
 E = TypeVar("E", bound=StrEnum)
@@ -110,6 +111,23 @@ class ScalarAttr(_Record[Scalar]):
 
 
 @irdl_attr_definition
+class RecurrenceAttr(_Record[Recurrence]):
+    """`[@s0, (add @s0 @x0)]`: what a step gives, and then each state's next value."""
+
+    name = "tile.recurrence"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Recurrence:
+        formulas = syntax.parse_list(parser, parser.Delimiter.SQUARE, syntax.parse_scalar)
+        if len(formulas) < 2:
+            parser.raise_error("expected what a step gives, and at least one state's next value")
+        return Recurrence(formulas[0], formulas[1:])
+
+    def text(self) -> str:
+        return f"[{syntax.commas(map(syntax.scalar_text, (self.data.gives, *self.data.updates)))}]"
+
+
+@irdl_attr_definition
 class ExprAttr(_Record[Expr]):
     name = "tile.expr"
 
@@ -175,6 +193,33 @@ class AccessesAttr(_Record[tuple[Access, ...]]):
 
     def text(self) -> str:
         return f"({syntax.commas(AccessAttr(access).text() for access in self.data)})"
+
+
+@irdl_attr_definition
+class RoundsAttr(_Record[tuple[Rounds, ...]]):
+    """`(t to 20 swapping @u @u.next, s to 3)`, outermost first."""
+
+    name = "tile.rounds"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> tuple[Rounds, ...]:
+        def one(parser: AttrParser) -> Rounds:
+            variable, swaps = parser.parse_identifier(), list[tuple[str, str]]()
+            parser.parse_keyword("to")
+            if not (stop := syntax.parse_count(parser)):
+                parser.raise_error("there is at least one round")
+            while parser.parse_optional_keyword("swapping"):
+                swaps.append((SymbolAttr.parse_parameter(parser), SymbolAttr.parse_parameter(parser)))
+            return Rounds(variable, stop, tuple(swaps))
+
+        return syntax.parse_list(parser, parser.Delimiter.PAREN, one)
+
+    def text(self) -> str:
+        loops = (
+            f"{variable} to {stop}" + "".join(f" swapping @{a} @{b}" for a, b in swaps)
+            for variable, stop, swaps in self.data
+        )
+        return f"({syntax.commas(loops)})"
 
 
 @irdl_attr_definition
@@ -355,5 +400,5 @@ ATTRIBUTES: list[type[Attribute]] = [
     *(SymbolAttr, WordAttr, CountAttr, CountsAttr, NumberAttr, ScalarAttr, ExprAttr, IndexAttr),
     *(ConditionsAttr, ShapeAttr, AccessAttr, AccessesAttr, RegisterAttr, MemoryAttr, RouteAttr, ScheduleAttr),
     *(DTypeAttr, RoleAttr, LayoutAttr, AxisAttr, ThreadAttr, FidelityAttr, PrecisionAttr),
-    *(TensorType, BlockType, VectorType),
+    *(RecurrenceAttr, RoundsAttr, TensorType, BlockType, VectorType),
 ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Self, TypeVar
 
@@ -24,7 +24,7 @@ from tkc.dialects.attributes import (
     TensorType,
     VectorType,
 )
-from tkc.dialects.index import Expr
+from tkc.dialects.index import Condition, Expr
 from tkc.dialects.records import Access, Block, Tensor
 
 T = TypeVar("T")
@@ -151,6 +151,37 @@ def expressions_of(op: Operation) -> Iterator[Expr]:
 
 def variables_of(op: Operation) -> frozenset[str]:
     return frozenset[str]().union(*(expr.variables for expr in expressions_of(op)))
+
+
+def substituted(
+    properties: Mapping[str, Attribute], values: Mapping[str, Expr | int]
+) -> dict[str, Attribute]:
+    """An op's properties, with `values` for the variables of their expressions."""
+
+    def index(old: Sequence[Expr]) -> tuple[Expr, ...]:
+        return tuple(expr.substitute(values) for expr in old)
+
+    def condition(old: Condition) -> Condition:
+        return Condition(old.lhs.substitute(values), old.relation, old.rhs.substitute(values))
+
+    def updated(value: Attribute) -> Attribute:
+        match value:
+            case ExprAttr():
+                return ExprAttr(value.data.substitute(values))
+            case IndexAttr():
+                return IndexAttr(index(value.data))
+            case ConditionsAttr():
+                return ConditionsAttr(tuple(map(condition, value.data)))
+            case _:
+                return with_accesses(value, lambda access: Access(access.symbol, index(access.index)))
+
+    return {name: updated(value) for name, value in properties.items()}
+
+
+def with_accesses(value: Attribute, change: Callable[[Access], Access]) -> Attribute:
+    if isinstance(value, AccessesAttr):
+        return AccessesAttr(tuple(map(change, value.data)))
+    return AccessAttr(change(value.data)) if isinstance(value, AccessAttr) else value
 
 
 def ops_in(root: Operation, kind: type[OpT]) -> list[OpT]:

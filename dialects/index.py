@@ -20,6 +20,7 @@ _SomeRanges = frozenset[tuple[str, tuple[int, int]]]
 
 _NO_VALUES: frozenset[tuple[str, Expr]] = frozenset()
 _UNBOUNDED = 1 << 62
+_SHORT_PERIOD = 2
 _REMEMBERED = 1 << 15
 """The planner lowers a stage many times, and most of its arithmetic is the same each time."""
 
@@ -103,6 +104,15 @@ class Expr:
             if isinstance(atom, Apply) and name in atom.lhs.variables | atom.rhs.variables:
                 return None
         return dict(self.terms).get(name, 0)
+
+    def period(self, name: str) -> int:
+        """A short step of `name` that never changes the value, or 0 if there is none to be seen."""
+        periods = (
+            atom.rhs.offset if isinstance(atom, Apply) and atom.kind == "mod" and atom.lhs.stride(name) else 0
+            for atom, _ in self.terms
+            if name in Expr(((atom, 1),)).variables
+        )
+        return period if (period := math.lcm(*periods)) <= _SHORT_PERIOD else 0
 
     def substitute(self, values: Mapping[str, Expr | int], ranges: Ranges | None = None) -> Expr:
         """Replace variables, and simplify with what `ranges` says of those that remain."""
@@ -344,6 +354,9 @@ ROW, COL = "row", "col"
 
 UNIT = "stream.unit"
 """Counts the parts in which the stages of a stream hand on their work."""
+
+EACH_ROUND = "each.round"
+"""Names a loop of one trip, around what a program must do again in each of its innermost rounds."""
 
 RESERVED_VARIABLES = frozenset({CORE_X, CORE_Y, TILE_ROW, TILE_COL, TILE_K, ROW, COL, "min", "max", "mod"})
 

@@ -174,6 +174,19 @@ class Access:
         return position
 
 
+class Rounds(NamedTuple):
+    """A loop around whole stages."""
+
+    variable: str
+    stop: int
+    swaps: tuple[tuple[str, str], ...] = ()
+    """Pairs of tensors whose names are exchanged in odd rounds: what a round reads, and what it writes."""
+
+    def names(self, number: int) -> dict[str, str]:
+        """The tensor behind each exchanged name in one round."""
+        return {a: b for pair in self.swaps for a, b in (pair, pair[::-1])} if number % 2 else {}
+
+
 @dataclass(frozen=True)
 class Formula:
     """Arithmetic on runtime scalars, which the host does in float64 at each launch."""

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -18,10 +18,8 @@ from tkc.base.diagnostics import Diagnostic
 from tkc.base.formats import DType
 from tkc.base.schedule import Schedule
 from tkc.dialects import tile
-from tkc.dialects.attributes import AccessAttr, BlockType, ConditionsAttr, ExprAttr
+from tkc.dialects.attributes import BlockType
 from tkc.dialects.base import Op, block_of, label_of, ops_in, set_label, span_of
-from tkc.dialects.index import Condition, Expr
-from tkc.dialects.records import Access
 from tkc.dialects.records import Block as BlockValue
 from tkc.dialects.tile.values import ValueOp
 
@@ -143,27 +141,6 @@ def outer_operands(op: Operation) -> list[SSAValue]:
     return [value for inner in op.walk() for value in inner.operands if not op.is_ancestor(value.owner)] + [
         *op.operands
     ]
-
-
-def substituted(properties: Mapping[str, Attribute], values: Mapping[str, Expr]) -> dict[str, Attribute]:
-    """An op's properties, with `values` for the variables of their expressions."""
-
-    def condition(old: Condition) -> Condition:
-        return Condition(old.lhs.substitute(values), old.relation, old.rhs.substitute(values))
-
-    def updated(value: Attribute) -> Attribute:
-        match value:
-            case ExprAttr():
-                return ExprAttr(value.data.substitute(values))
-            case AccessAttr():
-                index = tuple(expr.substitute(values) for expr in value.data.index)
-                return AccessAttr(Access(value.data.symbol, index))
-            case ConditionsAttr():
-                return ConditionsAttr(tuple(map(condition, value.data)))
-            case _:
-                return value
-
-    return {name: updated(value) for name, value in properties.items()}
 
 
 def take_ops(block: Block) -> list[Operation]:

@@ -27,6 +27,7 @@ from tkc.passes.device.batch_multicast import BatchMulticast
 from tkc.passes.device.check import Check
 from tkc.passes.device.double_buffer import DoubleBuffer
 from tkc.passes.device.insert_inits import InsertInits
+from tkc.passes.device.join_stages import JoinStages
 from tkc.passes.device.multicast import Multicast
 from tkc.passes.device.overlap_streams import OverlapStreams
 from tkc.passes.device.share_buffers import ShareBuffers
@@ -39,8 +40,8 @@ from tkc.passes.plan.trial import Lowering
 from tkc.passes.tensor.arrange_axes import ArrangeAxes
 from tkc.passes.tensor.forms import ChooseForms
 from tkc.passes.tensor.look_up import LookUp
+from tkc.passes.tensor.loops import RollLoops, SimplifyLoops
 from tkc.passes.tensor.partition import Partition
-from tkc.passes.tensor.simplify_loops import SimplifyLoops
 from tkc.passes.tensor.split_reductions import SplitReductions
 from tkc.passes.tiling import Tile
 
@@ -54,6 +55,7 @@ OPTIONAL = (
     "write-strips",
     "overlap-streams",
     "use-shards",
+    "join-stages",
 )
 """The optimisations: without any of them a program is slower, and still right."""
 
@@ -65,6 +67,7 @@ def pipeline(disabled: Collection[str] = (), l1_budget: int | None = None) -> li
         LookUp(),  # It leaves fewer reductions,
         ArrangeAxes(),  # and these are the ones that are left.
         ChooseForms(),  # It follows values through the whole kernel, and sets the costs that plans have.
+        RollLoops(),  # It leaves what they carry in memory, where no range could be followed.
         Plan(l1_budget, tuple(name for name in OPTIONAL if name in disabled)),
         SplitReductions(),  # Its partial results are values that `partition` may spill.
         Partition(),
@@ -88,6 +91,7 @@ def pipeline(disabled: Collection[str] = (), l1_budget: int | None = None) -> li
         BatchMulticast(),  # then one a block,
         OverlapStreams(),  # and only whole blocks' handshakes can be interleaved.
         DoubleBuffer(),  # Last, since it sizes the buffers that the others have settled.
+        JoinStages(l1_budget),  # Its barriers need the one order of a program that has no threads yet.
         SplitThreads(),
         InsertInits(),  # It follows the compute thread's state, so that must be a thread of its own.
         # On the whole kernel again.

@@ -9,7 +9,7 @@ import numpy as np
 from tkc.backends.numpy import tiles
 from tkc.backends.numpy.frame import Frame, Meanings, nothing
 from tkc.backends.numpy.memory import Memory, poison, poisoned
-from tkc.backends.numpy.values import held_as, number
+from tkc.backends.numpy.values import held_as, number, scan_rows
 from tkc.base.formats import TILE
 from tkc.base.rounding import Array, round_to
 from tkc.dialects import tile
@@ -136,6 +136,10 @@ def _slice(frame: Frame, op: tile.SliceOp, *inputs: Array) -> Array:
     return tiles.take_rows(op, stacked, poisoned((), dtype_of(op.result)), frame.variables)
 
 
+def _scan_rows(frame: Frame, op: tile.ScanRowsOp, *values: Array) -> Array:
+    return scan_rows(op, values, frame.variables)
+
+
 def _butterflies(frame: Frame, op: tile.ButterfliesOp, input: Array) -> Array:
     return tiles.butterflies(input, op.radix.data)
 
@@ -173,6 +177,7 @@ BLOCK_MEANINGS: Meanings = {
     tile.SpreadOp: _spread,
     tile.SliceOp: _slice,
     tile.ButterfliesOp: _butterflies,
+    tile.ScanRowsOp: _scan_rows,
     tile.MaskOp: _mask,
     tile.CombineOp: _combine,
     tile.FoldOp: _fold,

@@ -13,7 +13,7 @@ from tkc.backends.numpy import tiles
 from tkc.backends.numpy.buffers import Buffers
 from tkc.backends.numpy.frame import Frame, Meanings, nothing
 from tkc.backends.numpy.memory import Memory, poisoned
-from tkc.backends.numpy.values import held_as, number, reducer
+from tkc.backends.numpy.values import held_as, number, reducer, scan_rows
 from tkc.base.formats import DType
 from tkc.base.rounding import BF16_BITS, Array, host_type, round_to, truncate
 from tkc.dialects import cb, dst, tile
@@ -141,6 +141,15 @@ def _take_rows(frame: ComputeFrame, op: dst.TakeRowsOp) -> None:
     frame.registers[op.register.data] = tiles.rows_as_vectors(taken) if op.last is None else taken
 
 
+def _scan_rows(frame: ComputeFrame, op: dst.ScanRowsOp) -> None:
+    def apply(name: str, operands: list[Array]) -> Array:
+        return frame.arithmetic.compute(name, FORMS[name].function.meaning, *operands)
+
+    blocks = [frame.register(n, DType.I32 if op.holds_integers(n) else DType.F32) for n in op.sources.data]
+    frame.registers |= dict.fromkeys(op.sources.data, poisoned((), DType.F32))
+    frame.registers[op.register.data] = frame.arithmetic.store(scan_rows(op, blocks, frame.variables, apply))
+
+
 def _butterflies(frame: ComputeFrame, op: dst.ButterfliesOp) -> None:
     block = tiles.butterflies(frame.register(op.register.data, DType.F32), op.radix.data)
     frame.registers[op.register.data] = frame.arithmetic.store(block)
@@ -221,6 +230,7 @@ COMPUTE_MEANINGS: Meanings = {
     dst.TakeRowsOp: _take_rows,
     dst.ButterfliesOp: _butterflies,
     dst.MultiplyOp: _multiply,
+    dst.ScanRowsOp: _scan_rows,
     dst.MaskOp: _mask,
     dst.SfpuOp: _sfpu,
     dst.LoadOp: _load,

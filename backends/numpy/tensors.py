@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from tkc.backends.numpy.frame import Frame, Meanings, nothing
 from tkc.backends.numpy.memory import Memory, share
-from tkc.backends.numpy.values import held_as, number, reduce
+from tkc.backends.numpy.values import held_as, number, reduce, scan
 from tkc.backends.numpy.views import Sizes, compact, coordinates, view
 from tkc.base.diagnostics import KernelError, error
 from tkc.base.rounding import Array, host_type, round_to
@@ -122,6 +122,15 @@ def _reduce(frame: TensorFrame, op: tile.ReduceOp, input: Array) -> Array:
     return reduce(op.function.data, input, op.axes.data)
 
 
+def _scan(frame: TensorFrame, op: tile.ScanOp, *values: Array) -> Array:
+    steps, along = range(op.length.data)[:: -1 if op.backwards else 1], op.axis.data
+    result = np.empty(frame.shape_of(op.result), host_type(dtype_of(op.result)))
+    for step, given in zip(steps, scan(op.recurrence.data, values, along, steps), strict=True):
+        place = 0 if op.last else step
+        result[(slice(None),) * along + (slice(place, place + 1),)] = given
+    return result
+
+
 def check_range(frame: TensorFrame, op: tile.GatherOp, indices: Sequence[Array]) -> None:
     for value, index, size in zip(op.indices, indices, frame.shape_of(op.table), strict=False):
         if index.min() < -size or index.max() >= size:
@@ -164,6 +173,17 @@ def _loop(frame: TensorFrame, op: tile.LoopOp, *initial: Array) -> list[Array]:
     return carried
 
 
+def _rounds(frame: TensorFrame, op: tile.RoundsOp) -> None:
+    (rounds,), outer, tensors = op.rounds, frame.variables, frame.memory.tensors
+    pairs = {name: tensors[name] for pair in rounds.swaps for name in pair}
+    for n in range(rounds.stop):
+        frame.variables = outer | {rounds.variable: n}
+        tensors |= {name: pairs[other] for name, other in rounds.names(n).items()}
+        frame.run(op.body)
+        tensors |= pairs
+    frame.variables = outer
+
+
 def _stage(frame: TensorFrame, op: tile.StageOp) -> None:
     frame.run(op.body)
 
@@ -174,6 +194,7 @@ TENSOR_MEANINGS: Meanings = {
     tile.YieldOp: nothing,
     tile.StageOp: _stage,
     tile.LoopOp: _loop,
+    tile.RoundsOp: _rounds,
     tile.ConstantOp: _number,
     tile.ScalarOp: _number,
     tile.IotaOp: _iota,
@@ -186,5 +207,6 @@ TENSOR_MEANINGS: Meanings = {
     tile.ViewOp: _view,
     tile.InsertOp: _insert,
     tile.ReduceOp: _reduce,
+    tile.ScanOp: _scan,
     tile.GatherOp: _gather,
 }

@@ -109,10 +109,10 @@ class Code:
         self.line(closing)
 
     @contextmanager
-    def lambda_scope(self, function: str, wish: str) -> Generator[str]:
+    def lambda_scope(self, function: str, wish: str, *arguments: str) -> Generator[str]:
         """The body of a lambda that `function` calls with a number. Gives that number's name."""
         name = self._free_name(wish)
-        with self.scope(f"{function}([&](uint32_t {name}) {{", "});"):
+        with self.scope(f"{function}({', '.join([*arguments, '[&]'])}(uint32_t {name}) {{", "});"):
             self._take(name)
             yield name
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from tkc.backends.tensix import control
 from tkc.backends.tensix.kernel_file import KernelFile, Spellings, cutting, lane_limit
+from tkc.backends.tensix.scans import print_scan
 from tkc.backends.tensix.vectors import LoopPrinter, bits_literal
 from tkc.base.formats import TILE
 from tkc.dialects import dst, tile
@@ -174,6 +175,11 @@ def _take_rows(op: dst.TakeRowsOp, out: KernelFile) -> None:
             out.call("tk::join_rows", slot + into)
 
 
+def _scan_rows(op: dst.ScanRowsOp, out: KernelFile) -> None:
+    with _each_slot(op, 0, out) as (slot,):
+        print_scan(op, slot, out)
+
+
 def _butterflies(op: dst.ButterfliesOp, out: KernelFile) -> None:
     out.includes.add("tk_rearrange.h")
     tiles, radix = op.compute.subblock.data.tiles, op.radix.data
@@ -262,6 +268,7 @@ SPELLINGS: Spellings = {
     dst.TakeRowsOp: _take_rows,
     dst.ButterfliesOp: _butterflies,
     dst.MultiplyOp: _multiply,
+    dst.ScanRowsOp: _scan_rows,
     dst.MaskOp: _mask,
     dst.SfpuOp: _sfpu,
     dst.PackOp: _pack,

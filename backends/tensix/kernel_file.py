@@ -17,7 +17,7 @@ from tkc.backends.tensix.phases import content_of, in_words
 from tkc.base.diagnostics import error
 from tkc.base.formats import DType
 from tkc.dialects import cb, dst, noc, semaphore, tile
-from tkc.dialects.base import ops_in, span_of
+from tkc.dialects.base import ops_in, span_of, variables_of
 from tkc.dialects.index import COL, CORE_X, CORE_Y, ROW, TILE_COL, TILE_ROW, Condition, Expr
 from tkc.dialects.records import Access, Scalar, Shape, Storage
 
@@ -65,11 +65,16 @@ class SliceNumber:
 
 
 @dataclass(frozen=True)
+class RoundNumber:
+    variable: str
+
+
+@dataclass(frozen=True)
 class NocTables:
     """The NoC's x for each column of the program's grid, then its y for each row."""
 
 
-Argument = Address | ScalarBits | SliceNumber | NocTables
+Argument = Address | ScalarBits | SliceNumber | RoundNumber | NocTables
 """What the host puts in a kernel's common runtime arguments."""
 
 
@@ -87,7 +92,7 @@ class KernelFile(Code):
         self.program, self.thread, self._spellings = program, thread.thread.data, spellings
         self.buffers = cb.buffers_of(program)
         self._tensors = tile.kernel_of(program).tensors
-        self._arguments: dict[Address | ScalarBits | SliceNumber, str] = {}
+        self._arguments: dict[Address | ScalarBits | SliceNumber | RoundNumber, str] = {}
         self._buffer_names: dict[str, str] = {}
         self._aliases: dict[str, str] = {}
         self._semaphore_names: dict[str, str] = {}
@@ -101,6 +106,9 @@ class KernelFile(Code):
         self._tensor_names = {
             s: self.outer_name(s) for s in dict.fromkeys(op.tensor.data.symbol for op in moved)
         }
+        used = frozenset[str]().union(*map(variables_of, thread.walk()))
+        for name in filter(used.__contains__, program.first_round):
+            self.variables[name] = self._arguments[RoundNumber(name)] = self.outer_name(name)
 
     def print(self, op: Operation) -> None:
         if type(op) not in self._spellings:
@@ -223,7 +231,7 @@ class KernelFile(Code):
                 note = f"{storage.tensor.dtype}{list(storage.tensor.shape)}"
                 yield from _noted(f"const auto {name} = TensorAccessor({layout}, {value});", note)
                 offset = f"{layout}.next_compile_time_args_offset()"
-            elif isinstance(argument, SliceNumber):
+            elif isinstance(argument, SliceNumber | RoundNumber):
                 yield f"[[maybe_unused]] const int32_t {name} = {value};"
             else:
                 note = "" if isinstance(argument.formula, str) else in_words(argument.formula)

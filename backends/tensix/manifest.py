@@ -8,7 +8,15 @@ from typing import Any
 
 from tkc.backends.machine.engine.limits import buffer_bytes
 from tkc.backends.machine.engine.memory import l1_map_of
-from tkc.backends.tensix.kernel_file import Address, Argument, KernelFile, ScalarBits, SliceNumber, number_of
+from tkc.backends.tensix.kernel_file import (
+    Address,
+    Argument,
+    KernelFile,
+    RoundNumber,
+    ScalarBits,
+    SliceNumber,
+    number_of,
+)
 from tkc.backends.tensix.launch import FORMAT
 from tkc.base.formats import TILE, DType
 from tkc.base.placement import Layout, Memory
@@ -35,7 +43,7 @@ def describe(kernel: tile.KernelOp, programs: Mapping[tile.ProgramOp, Mapping[st
             {"name": name, "default": None if op.default is None else _number(op.default.data)}
             for name, op in kernel.parameters.items()
         ],
-        "programs": [_program(each, programs[each.program]) for each in launches],
+        "programs": [_program(each, programs[each.program]) for each in tile.every_launch(kernel)],
     }
 
 
@@ -104,6 +112,8 @@ def _argument(argument: Argument, launch: Launch) -> Json:
             "kind": "i32",
             "formula": {"number": launch.access(argument.first).index[argument.axis].offset},
         }
+    if isinstance(argument, RoundNumber):
+        return {"kind": "i32", "formula": {"number": launch.numbers[argument.variable]}}
     if isinstance(argument, ScalarBits):
         return {"kind": "i32" if argument.is_integer else "f32", "formula": _formula(argument.formula)}
     return {"kind": "noc_tables"}

@@ -138,6 +138,9 @@ def computed_by(op: dst.ComputeOp, contents: Mapping[str, str], is_added: bool) 
                     entry = _atom(f"{start}:" if stride.offset == 1 else f"{start}::{stride}")
                     registers[step.register.data] = _Term("{}[{}]", (registers[step.source.data], entry))
                 (sliced.add if step.last is None else sliced.discard)(step.register.data)
+            case dst.ScanRowsOp():
+                operands = (registers[source] for source in step.sources.data)
+                registers[step.register.data] = _apply("scan", *operands, name=label_of(step))
             case dst.ButterfliesOp():
                 registers[step.register.data] = _apply("butterflies", registers[step.register.data])
             case dst.SfpuOp():

@@ -139,13 +139,15 @@ def _store(op: dst.StoreOp, statement: Statement, loop: LoopPrinter) -> str:
 
 
 def _constant(op: tile.ConstantOp, statement: Statement, loop: LoopPrinter) -> str:
-    if _is_integer(op.result):
-        return f"tk::integer({_int32(op.value.data)})"
-    value = _float32(op.value.data)
+    return constant_text(op.value.data, _is_integer(op.result))
+
+
+def constant_text(number: float, is_integer: bool) -> str:
+    if is_integer:
+        return f"tk::integer({_int32(number)})"
+    value = _float32(number)
     return (
-        f"tk::constant({value!s}f)"
-        if math.isfinite(value)
-        else f"tk::scalar({bits_literal(op.value.data, False)})"
+        f"tk::constant({value!s}f)" if math.isfinite(value) else f"tk::scalar({bits_literal(number, False)})"
     )
 
 

@@ -15,6 +15,7 @@ from tkc.dialects.dst.routines import (
     SpreadOp,
     TakeRowsOp,
 )
+from tkc.dialects.dst.scans import ScanRowsOp
 from tkc.dialects.dst.setup import (
     AccumulateOp,
     FormatOp,
@@ -31,13 +32,13 @@ __all__ = ["DST_DIALECT", "Touch", "Unit"]
 __all__ += ["ButterfliesOp", "CombineOp", "ComputeOp", "FoldOp", "LoadOp", "MaskOp", "MatmulOp", "PackOp"]
 __all__ += ["MultiplyOp", "SfpuOp", "SpreadOp", "StepOp", "StoreOp", "TakeRowsOp", "UnpackOp"]
 __all__ += ["AccumulateOp", "FormatOp", "InitMatmulOp", "InitSfpuOp", "InitUnpackOp", "OverwriteOp"]
-__all__ += ["StartupOp", "StateOp"]
+__all__ += ["ScanRowsOp", "StartupOp", "StateOp"]
 
 DST_DIALECT = Dialect(
     "dst",
     [
         *(ComputeOp, UnpackOp, MatmulOp, CombineOp, FoldOp, SpreadOp, TakeRowsOp, ButterfliesOp, MaskOp),
-        *(MultiplyOp, SfpuOp, LoadOp, StoreOp, PackOp),
+        *(MultiplyOp, ScanRowsOp, SfpuOp, LoadOp, StoreOp, PackOp),
         *(AccumulateOp, OverwriteOp, StartupOp, FormatOp, InitUnpackOp, InitMatmulOp, InitSfpuOp),
     ],
 )

@@ -45,7 +45,15 @@ FOLD_CYCLES = {Axis.ROWS: (45, 35), Axis.COLS: (172, 48)}
 
 SPREAD_CYCLES = {Axis.ROWS: 53, Axis.COLS: 183}
 
-TAKE_ROWS_CYCLES = {"call": 12, "strip": 5, "row": 1, "part": 2, "at run time": 768, "join": 84, "spread": 104}
+TAKE_ROWS_CYCLES = {
+    "call": 12,
+    "strip": 5,
+    "row": 1,
+    "part": 2,
+    "at run time": 768,
+    "join": 84,
+    "spread": 104,
+}
 """For each strip of four rows that `tk::take_rows` reads, and each row that it stores. From a start that is
 known only at run time, every instruction counts, though some are skipped. `tk::repeat_rows` also tests for
 each part. A step of 0 is `tk::spread_row`."""
@@ -71,7 +79,7 @@ def merge_cycles(function: str, tiles: int) -> int:
     return 26 + vector_loop.TILE_VECTORS * (2 + tiles * (1 + each))
 
 
-class _SfpuStep(StepOp):
+class SfpuStep(StepOp):
     @abstractmethod
     def tile_cycles(self) -> float: ...
 
@@ -86,7 +94,7 @@ class _SfpuStep(StepOp):
         return Cycles(sfpu=self.tiles * self.tile_cycles())
 
 
-class _InPlaceStep(_SfpuStep):
+class _InPlaceStep(SfpuStep):
     register = prop_def(RegisterAttr)
 
     def touches(self) -> Touches:
@@ -94,7 +102,7 @@ class _InPlaceStep(_SfpuStep):
 
 
 @irdl_op_definition
-class SfpuOp(_SfpuStep):
+class SfpuOp(SfpuStep):
     """One loop over the 32 vectors of each tile, in which values stay in the SFPU's own registers."""
 
     name = "dst.sfpu"
@@ -131,7 +139,7 @@ class SfpuOp(_SfpuStep):
 
 
 @irdl_op_definition
-class CombineOp(_SfpuStep):
+class CombineOp(SfpuStep):
     """Reduces the awaited tiles for each `tk` below `depth` into a register, elementwise.
 
     They pass through the registers from `spare` to `last_spare`, all of which are read in one vector loop.
@@ -285,7 +293,7 @@ class MaskOp(_InPlaceStep):
 
 
 @irdl_op_definition
-class TakeRowsOp(_SfpuStep):
+class TakeRowsOp(SfpuStep):
     """Row r of `register` becomes row `start + r * step` of `source`, if that has one.
 
     Until the `last` of these, `register` holds a row in each vector and is fit for nothing else.
@@ -347,7 +355,7 @@ class TakeRowsOp(_SfpuStep):
 
 
 @irdl_op_definition
-class MultiplyOp(_SfpuStep):
+class MultiplyOp(SfpuStep):
     """`tile.multiply` of two registers into a third."""
 
     name = "dst.multiply"

@@ -19,13 +19,15 @@ from tkc.dialects.tile.blocks import (
     SpreadOp,
     WriteOp,
 )
-from tkc.dialects.tile.launches import LaunchOp, launches_of, without_launches
+from tkc.dialects.tile.launches import LaunchOp, every_launch, launches_of, without_launches
+from tkc.dialects.tile.scans import ScanOp, ScanRowsOp
 from tkc.dialects.tile.structure import (
     ForOp,
     IfOp,
     KernelOp,
     ParameterOp,
     ProgramOp,
+    RoundsOp,
     StageOp,
     TensorOp,
     ThreadOp,
@@ -51,21 +53,21 @@ from tkc.dialects.tile.written import Written, set_written, written_of
 
 __all__ = ["TILE_DIALECT", "kernel_of", "ranges_at", "region", "thread_of", "yielded"]
 __all__ += ["ForOp", "IfOp", "KernelOp", "ParameterOp", "ProgramOp", "StageOp", "TensorOp", "ThreadOp"]
-__all__ += ["LaunchOp", "YieldOp", "launches_of", "without_launches"]
+__all__ += ["LaunchOp", "RoundsOp", "YieldOp", "every_launch", "launches_of", "without_launches"]
 __all__ += ["ConstantOp", "ConvertOp", "IotaOp", "MapOp", "MatmulOp", "ScalarOp"]
 __all__ += ["GatherOp", "HadamardOp", "InsertOp", "LoadOp", "LoopOp", "ReduceOp", "StoreOp", "ViewOp"]
 __all__ += ["ButterfliesOp", "CombineOp", "FlipOp", "FoldOp", "GroupOp", "MaskOp", "PickOp"]
 __all__ += ["MultiplyOp", "ReadElementsOp", "ReadOp", "ShuffleOp", "SliceOp", "SpreadOp", "WriteOp"]
-__all__ += ["MathOp", "Written", "set_written", "written_of"]
+__all__ += ["MathOp", "ScanOp", "ScanRowsOp", "Written", "set_written", "written_of"]
 
 TILE_DIALECT = Dialect(
     "tile",
     [
         *(KernelOp, TensorOp, ParameterOp, StageOp, ProgramOp, LaunchOp, ThreadOp, ForOp, IfOp, YieldOp),
         *(ConstantOp, ScalarOp, IotaOp, MapOp, MatmulOp, ConvertOp),
-        *(LoadOp, StoreOp, ViewOp, InsertOp, ReduceOp, GatherOp, HadamardOp, LoopOp),
+        *(LoadOp, StoreOp, ViewOp, InsertOp, ReduceOp, GatherOp, HadamardOp, LoopOp, RoundsOp),
         *(ReadOp, ReadElementsOp, WriteOp, PickOp, FlipOp, SpreadOp, MaskOp, CombineOp, FoldOp, GroupOp),
-        *(ShuffleOp, SliceOp, ButterfliesOp, MultiplyOp),
+        *(ScanOp, ScanRowsOp, ShuffleOp, SliceOp, ButterfliesOp, MultiplyOp),
     ],
     ATTRIBUTES,
 )

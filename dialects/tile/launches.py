@@ -1,17 +1,22 @@
-"""A program is launched where it stands, and again by each `tile.launch` that names it."""
+"""A program is launched where it stands, once in each of its rounds, and again by each `tile.launch`."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import NamedTuple, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 from xdsl.irdl import irdl_op_definition, prop_def
 
 from tkc.dialects.attributes import AccessAttr, AccessesAttr, SymbolAttr
-from tkc.dialects.base import Op, ops_in, require
-from tkc.dialects.records import Access
-from tkc.dialects.tile.structure import KernelOp, ProgramOp, kernel_of
+from tkc.dialects.base import Op, ops_in, require, substituted
+from tkc.dialects.records import Access, Rounds
+from tkc.dialects.tile.structure import KernelOp, ProgramOp, RepeatedOp, StageOp, kernel_of
+
+OpT = TypeVar("OpT", bound=Operation)
+RepeatedT = TypeVar("RepeatedT", bound=RepeatedOp)
 
 _TENSOR_PROPERTIES = "source", "destination", "tensor"
 """Those by which an op in a program names a tensor, and not a buffer."""
@@ -50,36 +55,36 @@ class LaunchOp(Op):
         while earlier and not (isinstance(earlier, ProgramOp) and earlier.symbol == self.program):
             earlier = earlier.prev_op
         require(earlier, f"there is no earlier program @{self.program.data}")
+        require(not rounds_of(earlier), "a program that has rounds is launched only in them")
 
 
 class Launch(NamedTuple):
     op: ProgramOp | LaunchOp
     program: ProgramOp
     bindings: dict[Access, Access]
+    numbers: Mapping[str, int] = {}
+    """Those of its rounds."""
 
     def tensor(self, symbol: str) -> str:
         """The one that this launch uses, where the program names `symbol`."""
-        return next((new.symbol for old, new in self.bindings.items() if old.symbol == symbol), symbol)
+        return self.access(Access(symbol, ())).symbol
 
     def access(self, access: Access) -> Access:
-        for old, new in self.bindings.items():
-            if old == Access(access.symbol, access.index[: len(old.index)]):
-                return Access(new.symbol, new.index + access.index[len(old.index) :])
-        return Access(self.tensor(access.symbol), access.index)
+        return _bound(access, self.bindings)
 
     def written_out(self) -> ProgramOp:
         """As a program of its own, not yet in any kernel."""
-        copy = self.program.clone()
+        copy = _written_out(self.program, self.bindings, self.numbers)
         copy.symbol = self.op.symbol
-        for op in ops_in(copy, Op):
-            for name in _TENSOR_PROPERTIES:
-                if isinstance(access := op.properties.get(name), AccessAttr):
-                    op.properties[name] = AccessAttr(self.access(access.data))
         return copy
 
 
+def rounds_of(op: Operation | None) -> tuple[Rounds, ...]:
+    return op.rounds if isinstance(op, ProgramOp | StageOp) else ()
+
+
 def launches_of(kernel: KernelOp) -> list[Launch]:
-    """In order."""
+    """In order, but with one for all of a program's rounds."""
     programs, launches = dict[str, ProgramOp](), list[Launch]()
     for op in kernel.body.ops:
         if isinstance(op, ProgramOp):
@@ -91,13 +96,61 @@ def launches_of(kernel: KernelOp) -> list[Launch]:
     return launches
 
 
+def every_launch(kernel: KernelOp) -> Iterator[Launch]:
+    """Round by round."""
+    launches = {launch.op: launch for launch in launches_of(kernel)}
+    for op, numbers, bindings in _in_turns(list(launches), {}, {}):
+        yield launches[op]._replace(bindings=launches[op].bindings | bindings, numbers=numbers)
+
+
+def _in_turns(
+    ops: Sequence[OpT], numbers: dict[str, int], swapped: dict[Access, Access]
+) -> Iterator[tuple[OpT, dict[str, int], dict[Access, Access]]]:
+    depth = len(numbers)
+    for loops, group in groupby(ops, lambda op: rounds_of(op)[depth : depth + 1]):
+        members = list(group)
+        if not loops:
+            yield from ((op, numbers, swapped) for op in members)
+        for loop in loops:
+            for n in range(loop.stop):
+                names = {Access(old, ()): Access(new, ()) for old, new in loop.names(n).items()}
+                yield from _in_turns(members, numbers | {loop.variable: n}, swapped | names)
+
+
+def _written_out(op: RepeatedT, bindings: Mapping[Access, Access], numbers: Mapping[str, int]) -> RepeatedT:
+    copy = op.clone()
+    copy.repeats = None
+    for inner in ops_in(copy, Op):
+        if numbers:
+            inner.properties = substituted(inner.properties, numbers)
+        for name in _TENSOR_PROPERTIES:
+            if isinstance(used := inner.properties.get(name), AccessAttr):
+                inner.properties[name] = AccessAttr(_bound(used.data, bindings))
+            elif isinstance(used, SymbolAttr):
+                inner.properties[name] = SymbolAttr(_bound(Access(used.data, ()), bindings).symbol)
+    return copy
+
+
+def _bound(access: Access, bindings: Mapping[Access, Access]) -> Access:
+    for old, new in bindings.items():
+        if old == Access(access.symbol, access.index[: len(old.index)]):
+            return Access(new.symbol, new.index + access.index[len(old.index) :])
+    renamed = (new.symbol for old, new in bindings.items() if old.symbol == access.symbol)
+    return Access(next(renamed, access.symbol), access.index)
+
+
 def without_launches(module: ModuleOp) -> ModuleOp:
-    """The module, or a copy in which each `tile.launch` is written out."""
-    if not any(isinstance(op, LaunchOp) for op in kernel_of(module).body.ops):
+    """The module, or a copy in which each launch of a program, and each round of a stage, is written out."""
+    if not any(isinstance(op, LaunchOp) or rounds_of(op) for op in kernel_of(module).body.ops):
         return module
     kernel = kernel_of(module := module.clone())
-    for launch in launches_of(kernel):
-        if launch.op is not launch.program:
-            kernel.body.block.insert_op_before(launch.written_out(), launch.op)
-            kernel.body.block.erase_op(launch.op)
+    launches, ops = {launch.op: launch for launch in launches_of(kernel)}, list(kernel.body.ops)
+    for op in ops:
+        op.detach()
+    for op, numbers, bindings in _in_turns(ops, {}, {}):
+        if isinstance(op, LaunchOp):
+            op = launches[op].written_out()
+        elif numbers and isinstance(op, ProgramOp | StageOp):
+            op = _written_out(op, bindings, numbers)
+        kernel.body.block.add_op(op)
     return module

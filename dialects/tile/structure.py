@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
@@ -31,6 +32,7 @@ from tkc.dialects.attributes import (
     NumberAttr,
     PrecisionAttr,
     RoleAttr,
+    RoundsAttr,
     ScheduleAttr,
     ShapeAttr,
     SymbolAttr,
@@ -40,7 +42,7 @@ from tkc.dialects.attributes import (
 )
 from tkc.dialects.base import Op, block_of, enclosing, flag, require
 from tkc.dialects.index import CORE_X, CORE_Y, Condition, Expr
-from tkc.dialects.records import Role, Shape, Storage
+from tkc.dialects.records import Role, Rounds, Shape, Storage
 
 
 def region(ops: Iterable[Operation] = (), argument_types: Sequence[Attribute] = ()) -> Region:
@@ -136,8 +138,20 @@ class KernelOp(Op):
     def programs(self) -> list[ProgramOp]:
         return [op for op in self.body.ops if isinstance(op, ProgramOp)]
 
+    @property
+    def work(self) -> list[Operation]:
+        """The ops of its body, with those of each `tile.rounds` before that op."""
+        return list(_flattened(self.body))
+
     def verify_(self) -> None:
         require(self.target_name.data in TARGETS, f"the target must be one of {', '.join(TARGETS)}")
+
+
+def _flattened(body: Region) -> Iterator[Operation]:
+    for op in body.ops:
+        if isinstance(op, RoundsOp):
+            yield from _flattened(op.body)
+        yield op
 
 
 def kernel_of(op: Operation) -> KernelOp:
@@ -148,22 +162,61 @@ def kernel_of(op: Operation) -> KernelOp:
     return kernels[0]
 
 
+class RepeatedOp(Op):
+    """With `rounds`, it runs once in each. Neighbours that have the same rounds take turns."""
+
+    repeats = opt_prop_def(RoundsAttr)
+
+    @property
+    def rounds(self) -> tuple[Rounds, ...]:
+        return () if self.repeats is None else self.repeats.data
+
+    @property
+    def times(self) -> int:
+        return math.prod(each.stop for each in self.rounds)
+
+    @property
+    def first_round(self) -> dict[str, int]:
+        return {each.variable: 0 for each in self.rounds}
+
+    def inner_variables(self) -> frozenset[str]:
+        return frozenset(self.first_round)
+
+
 @irdl_op_definition
-class StageOp(Op):
+class RoundsOp(RepeatedOp):
+    """A loop on whole tensors whose body may be cut into stages. What it carries is in the tensors that it
+    swaps: a round loads the first of a pair, and stores the second."""
+
+    name = "tile.rounds"
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+    assembly_format = "($repeats^)? attr-dict-with-keyword $body"
+
+    def __init__(self, rounds: Rounds, ops: Iterable[Operation] = ()) -> None:
+        self.assemble(regions=[region(ops)], repeats=RoundsAttr((rounds,)))
+
+    def verify_(self) -> None:
+        require(len(self.rounds) == 1, "it is one loop")
+
+
+@irdl_op_definition
+class StageOp(RepeatedOp):
     """The whole-tensor ops that become one program. Stages talk through tensors only."""
 
     name = "tile.stage"
     symbol = prop_def(SymbolAttr)
     body = region_def("single_block")
     traits = traits_def(NoTerminator())
-    assembly_format = "$symbol attr-dict-with-keyword $body"
+    assembly_format = "$symbol (`rounds` $repeats^)? attr-dict-with-keyword $body"
 
-    def __init__(self, symbol: str, ops: Iterable[Operation] = ()) -> None:
-        self.assemble(regions=[region(ops)], symbol=SymbolAttr(symbol))
+    def __init__(self, symbol: str, ops: Iterable[Operation] = (), rounds: Sequence[Rounds] = ()) -> None:
+        repeats = RoundsAttr(tuple(rounds)) if rounds else None
+        self.assemble(regions=[region(ops)], symbol=SymbolAttr(symbol), repeats=repeats)
 
 
 @irdl_op_definition
-class ProgramOp(Op):
+class ProgramOp(RepeatedOp):
     """One launch. Every core of the grid, x by y, runs the body; programs run one after another.
 
     A `threaded` program holds only declarations and up to three `tile.thread`s, which run side by side.
@@ -180,7 +233,7 @@ class ProgramOp(Op):
     traits = traits_def(NoTerminator())
     assembly_format = (
         "$symbol `grid` $grid `fidelity` $fidelity `dst` $dst (`threaded` $threaded^)? "
-        "attr-dict-with-keyword $body"
+        "(`rounds` $repeats^)? attr-dict-with-keyword $body"
     )
 
     def __init__(
@@ -191,6 +244,7 @@ class ProgramOp(Op):
         dst: DType,
         ops: Iterable[Operation] = (),
         threaded: bool = False,
+        rounds: Sequence[Rounds] = (),
     ) -> None:
         self.assemble(
             regions=[region(ops)],
@@ -199,6 +253,7 @@ class ProgramOp(Op):
             fidelity=FidelityAttr(fidelity),
             dst=DTypeAttr(dst),
             threaded=flag(threaded),
+            repeats=RoundsAttr(tuple(rounds)) if rounds else None,
         )
 
     @property
@@ -216,7 +271,7 @@ class ProgramOp(Op):
         return {op.thread.data: op for op in self.body.ops if isinstance(op, ThreadOp)}
 
     def inner_variables(self) -> frozenset[str]:
-        return frozenset({CORE_X, CORE_Y})
+        return frozenset({CORE_X, CORE_Y, *self.first_round})
 
     def verify_(self) -> None:
         require(self.dst.data in (DType.F32, DType.BF16), "DST holds f32 or bf16")
@@ -358,6 +413,8 @@ def ranges_at(op: Operation) -> dict[str, tuple[int, int]]:
     """The ranges of the core coordinates and loop counters that are defined around an op."""
     ranges: dict[str, tuple[int, int]] = {}
     for outer in enclosing(op, Op):
+        if isinstance(outer, RepeatedOp):
+            ranges |= {each.variable: (0, each.stop - 1) for each in outer.rounds}
         if isinstance(outer, ProgramOp):
             width, height = outer.grid.data
             ranges |= {CORE_X: (0, width - 1), CORE_Y: (0, height - 1)}

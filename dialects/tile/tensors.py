@@ -44,13 +44,15 @@ if TYPE_CHECKING:
 
 @irdl_op_definition
 class LoadOp(Op):
-    """The value that a tensor holds at this point."""
+    """The value that a tensor holds at this point. In a stage, it is `changing` if each of the innermost
+    rounds writes the tensor."""
 
     name = "tile.load"
     tensor = prop_def(SymbolAttr)
+    changing = opt_prop_def(UnitAttr)
     result = result_def()
     traits = traits_def(MemoryReadEffect())
-    assembly_format = "$tensor attr-dict `:` type($result)"
+    assembly_format = "(`changing` $changing^)? $tensor attr-dict `:` type($result)"
 
     def __init__(self, tensor: str, type: Tensor) -> None:
         self.assemble(results=[TensorType(type)], tensor=SymbolAttr(tensor))
@@ -323,7 +325,7 @@ class LoopOp(Op):
     """A loop of the source, from 0 up to `stop`, whose operands are carried through the body.
 
     With `blocks` the variable is the first element of a block whose size the compiler picks, and
-    `variable.stop` is one past its last.
+    `variable.stop` is one past its last. One that is `rolled` is left to `roll-loops`.
     """
 
     name = "tile.loop"
@@ -331,12 +333,13 @@ class LoopOp(Op):
     stop = prop_def(ExprAttr)
     parallel = opt_prop_def(UnitAttr)
     blocks = opt_prop_def(UnitAttr)
+    rolled = opt_prop_def(UnitAttr)
     initial = var_operand_def()
     outputs = var_result_def()
     body = region_def("single_block")
     traits = traits_def(NoTerminator())
     assembly_format = (
-        "(`parallel` $parallel^)? $variable `in` (`blocks` $blocks^)? $stop "
+        "(`rolled` $rolled^)? (`parallel` $parallel^)? $variable `in` (`blocks` $blocks^)? $stop "
         "(`from` $initial^ `:` type($initial))? (`->` type($outputs)^)? attr-dict-with-keyword $body"
     )
 

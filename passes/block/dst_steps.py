@@ -20,7 +20,7 @@ from tkc.dialects.dst.vector_loop import VECTOR_REGISTERS
 from tkc.dialects.records import Shape
 from tkc.passes.base import GENERATED, ORDINARY, producer, users
 
-FROM_BUFFERS = tile.MatmulOp | tile.MultiplyOp | tile.FlipOp | tile.SliceOp | tile.CombineOp
+FROM_BUFFERS = tile.MatmulOp | tile.MultiplyOp | tile.FlipOp | tile.SliceOp | tile.CombineOp | tile.ScanRowsOp
 COMPUTED = (
     FROM_BUFFERS
     | tile.MapOp
@@ -265,8 +265,9 @@ class _Allocator:
         elif isinstance(op, tile.SliceOp):
             self.held[result], spare = self.free([False, False])
             self.steps.append(Apply(op, self.held[result].number, [spare.number]))
-        elif isinstance(op, tile.MultiplyOp):
-            self.held[result], *operands = self.free([False] * 3)
+        elif isinstance(op, tile.MultiplyOp | tile.ScanRowsOp):
+            is_in_place = isinstance(op, tile.ScanRowsOp)
+            self.held[result], *operands = self.free([False] * (len(op.operands) + (not is_in_place)))
             self.steps.append(Apply(op, self.held[result].number, [each.number for each in operands]))
         else:
             register = self.own_register(op.operands[0])

@@ -9,7 +9,7 @@ from xdsl.ir import Operation, SSAValue
 from tkc.base.placement import Thread
 from tkc.dialects import tile
 from tkc.dialects.attributes import BlockType, CountAttr, ExprAttr, RouteAttr
-from tkc.dialects.base import block_of, enclosing, fresh_name, label_of, ops_in, set_label
+from tkc.dialects.base import block_of, enclosing, fresh_name, label_of, ops_in, set_label, substituted
 from tkc.dialects.index import TILE_ROW, Expr
 from tkc.dialects.records import Block, Route, Shape
 from tkc.passes.base import (
@@ -21,7 +21,6 @@ from tkc.passes.base import (
     remark,
     remove_dead_values,
     replace_op,
-    substituted,
     users,
 )
 from tkc.passes.block.bufferize.buffers import STREAM

@@ -48,6 +48,10 @@ def _set_up(block: Block, state: State, buffers: Buffers) -> State:
         if isinstance(op, tile.ForOp | dst.ComputeOp):
             state = _set_up_loop(op, state, buffers)
             continue
+        if isinstance(op, tile.IfOp):
+            end = _set_up(op.then.block, state, buffers)
+            state = dict(end.items() & state.items()) if op.conditions.data else end
+            continue
         for setting in missing(op, state, buffers):
             block.insert_op_before(setting.at(op), op)
             state = state | effect(setting, buffers)

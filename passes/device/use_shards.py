@@ -40,8 +40,8 @@ class UseShards(ProgramPass):
         for op in ops_in(program, Op):
             if isinstance(op, TensorUse):
                 uses[op.tensor.data.symbol].append(op)
-        # `join-streams` moves a streamed stage to other cores.
-        if any(tensors[name].memory.data.is_stream for name in uses):
+        # `join-streams` moves a streamed stage to other cores, and `join-stages` puts a loop around rounds.
+        if program.rounds or any(tensors[name].memory.data.is_stream for name in uses):
             return
         if not any(tensors[name].memory.data.shards for name in uses):
             remark(program, f"no tensor of `{program.symbol.data}` is sharded")

@@ -22,6 +22,7 @@ from tkc.passes.plan.trial import Lowering, Trial
 Trials = Mapping[StageSearch, Trial]
 
 _UNTRIED = {Kind.PLACE: "where the caller has it", Kind.LAYOUT: "flat, if the kernel has only vectors"}
+_BEFORE_STAGES = (Kind.LOOP, Kind.SPILL, Kind.SPLIT)
 _TAKE_ROOM = (Kind.BLOCK, Kind.KEEP, Kind.DEPTH, Kind.PLACE)
 
 
@@ -94,7 +95,7 @@ def _cycles(staging: Staging, trials: Trials) -> float | None:
 
 
 def _schedule(search: KernelSearch, staging: Staging, trials: Trials) -> Schedule:
-    cuts = {key: value for key, value in search.pins.answers.items() if key.kind in (Kind.SPILL, Kind.SPLIT)}
+    cuts = {key: value for key, value in search.pins.answers.items() if key.kind in _BEFORE_STAGES}
     stored = staging.cut.stored_labels
     answers = {
         key: value
@@ -110,7 +111,7 @@ def _schedule(search: KernelSearch, staging: Staging, trials: Trials) -> Schedul
             reasons |= explain(each, trials[each], staging.budgets[each], stage.renaming)
         else:
             reasons |= dict.fromkeys(own, f"as in `{first[each].name}`")
-    reasons |= {key: "pinned" for key in answers if not search.is_open(key)}
+    reasons |= {key: search.pins.reasons.get(key, "pinned") for key in answers if not search.is_open(key)}
     return Schedule(answers, search.pins.spans, reasons)
 
 

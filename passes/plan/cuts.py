@@ -39,7 +39,7 @@ def spill(op: Operation) -> Key:
 
 
 def values_of(kernel: tile.KernelOp) -> list[Operation]:
-    return [op for op in kernel.body.ops if op.results and not isinstance(op, tile.LoopOp) and label_of(op)]
+    return [op for op in kernel.work if op.results and not isinstance(op, tile.LoopOp) and label_of(op)]
 
 
 def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:

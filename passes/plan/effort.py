@@ -63,7 +63,7 @@ def _tile_operations(stage: tile.StageOp) -> int:
             ).tiles
             depth = ceil_div(tensor_of(op.lhs).shape[-1], TILE) if isinstance(op, tile.MatmulOp) else 1
             total += tiles * depth * _scalar_rounds(op)
-    return total
+    return total * stage.times
 
 
 def _scalar_rounds(op: tile.StoreOp | tile.MatmulOp | tile.MapOp | tile.ReduceOp) -> int:

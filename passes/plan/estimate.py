@@ -24,7 +24,9 @@ from tkc.backends.machine.timing.wall import sustained_gap_cycles
 from tkc.base.placement import Thread
 from tkc.base.targets import TARGETS
 from tkc.dialects import cb, dst, noc, tile
-from tkc.dialects.index import CORE_X, CORE_Y, TILE_COL, TILE_ROW, Condition
+from tkc.dialects.index import CORE_X, CORE_Y, EACH_ROUND, TILE_COL, TILE_ROW, Condition
+from tkc.passes.device.join_stages import round_of
+from tkc.passes.device.join_stages.barriers import barrier_cycles
 from tkc.passes.plan.timeline import Await, Hand, Loop, Step, Work, finish_time
 
 Cores = tuple[Core, ...]
@@ -71,17 +73,29 @@ class _Where(NamedTuple):
 
 def estimate(program: tile.ProgramOp) -> Estimate:
     """Follows one core that is every stream's sender, slowed by all the cores that do the same at once."""
-    estimator = _Estimator(program)
-    everywhere = _Where(Thread.COMPUTE, tuple(program.cores), 1.0, {CORE_X: 0, CORE_Y: 0})
-    alone = finish_time(list(estimator.steps(program.body.ops, everywhere)))
+    launch, ops = tile.kernel_of(program).target.compute.launch_cycles, list(program.body.ops)
+    if (body := round_of(program)) is None:
+        whole = _once(program, ops)
+        return whole._replace(cycles=whole.cycles + launch)
+    # As `join-stages` will have it: what does not change is done once, and a barrier ends each round.
+    first, each = _once(program, ops[: ops.index(body)]), _once(program, body.body.ops)
+    starts = program.times // program.rounds[-1].stop
+    return Estimate(
+        starts * (first.cycles + launch) + program.times * (each.cycles + barrier_cycles(program)),
+        starts * first.dram_bytes + program.times * each.dram_bytes,
+    )
+
+
+def _once(program: tile.ProgramOp, ops: Iterable[Operation]) -> Estimate:
+    estimator, variables = _Estimator(program), {CORE_X: 0, CORE_Y: 0, EACH_ROUND: 0, **program.first_round}
+    alone = finish_time(
+        list(estimator.steps(ops, _Where(Thread.COMPUTE, tuple(program.cores), 1.0, variables)))
+    )
     streams = estimator.streams
     together = _steady(estimator.target.name, frozenset(streams.items())) if streams else 0.0
     cycles = (alone**_OVERLAP + together**_OVERLAP) ** (1 / _OVERLAP)
     dram_bytes = sum(len(stream.cores) * nbytes for stream, nbytes in streams.items())
-    cycles += estimator.target.compute.launch_cycles + sustained_gap_cycles(
-        estimator.target, estimator.fpu_cycles
-    )
-    return Estimate(cycles, dram_bytes)
+    return Estimate(cycles + sustained_gap_cycles(estimator.target, estimator.fpu_cycles), dram_bytes)
 
 
 @lru_cache(maxsize=4096)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
 
-from tkc.backends.machine.engine.memory import map_l1, tensor_l1_bytes
+from tkc.backends.machine.engine.memory import map_l1, tensor_l1_bytes, through_rounds
 from tkc.base.diagnostics import KernelError, error
 from tkc.base.schedule import Choices, Key, Kind, Schedule
 from tkc.dialects import tile
@@ -20,7 +20,6 @@ from tkc.passes.plan.search import StageSearch
 from tkc.passes.plan.splits import splits
 from tkc.passes.plan.trial import Lowering, Trial, Trials
 from tkc.passes.tensor.partition import Cut
-from tkc.passes.tensor.simplify_loops import MOST_UNROLLED
 from tkc.passes.tensor.staging import Stage, Stager
 from tkc.passes.tiling import Obstacle
 from tkc.passes.tiling.outline import Answers, Outline
@@ -61,6 +60,11 @@ class Staging:
         for stage, room in zip(self.stages, self.rooms, strict=True):
             budgets[stage.found] = min(room, budgets.get(stage.found, room))
         return budgets
+
+    @cached_property
+    def uses(self) -> list[set[str]]:
+        """The tensors that must be in memory while each stage runs."""
+        return _uses(self.cut, self.stages)
 
     @cached_property
     def launches(self) -> Counter[StageSearch]:
@@ -107,7 +111,7 @@ class Staging:
 
     def is_brief(self, label: str) -> bool:
         """Whether the stages that compute a value take hardly longer than a few launches."""
-        cycles = sum(self.best(stage.found).cost for stage in self.having[label])
+        cycles = sum(self.best(s.found).cost / s.found.trials.stage.times for s in self.having[label])
         return cycles < _BRIEF_LAUNCHES * self.cut.graph.kernel.target.compute.launch_cycles
 
     def situation(self, key: Key) -> Hashable:
@@ -226,7 +230,7 @@ class KernelSearch:
         cut, stages, forced, blocked = self._stager.cut(answers)
         if blocked is not None:
             raise self._refusal(blocked)
-        target, storages, uses = self.kernel.target, dict(cut.storages), [each.tensors for each in stages]
+        target, storages, uses = self.kernel.target, dict(cut.storages), _uses(cut, stages)
         sizes = {name: tensor_l1_bytes(storages.pop(name), target) for name in ignored_when_idle}
         rooms = [
             self.l1_budget - held - sum(sizes.get(name, 0) for name in names)
@@ -259,7 +263,7 @@ class KernelSearch:
                 self.pins.spans.get(key),
                 "remove this from the schedule",
             )
-        hint = f"only a loop of up to {MOST_UNROLLED} rounds can do this; call a shorter one repeatedly"
+        hint = "give the loops inside this one constant lengths, and remove any `loop` pin for it"
         return error(str(obstacle), obstacle.span, hint)
 
     def _middle(self, staging: Staging, stage: Planned) -> Key | None:
@@ -275,6 +279,10 @@ class KernelSearch:
         ]
         keys = [k for k in keys if self.is_open(k) and k.name in known and not staging.answers.get(k)]
         return keys[len(keys) // 2] if keys else None
+
+
+def _uses(cut: Cut, stages: Sequence[Planned]) -> list[set[str]]:
+    return through_rounds([each.tensors for each in stages], [part.rounds for part in cut.parts])
 
 
 def _is_close(faster: Staging, slower: Staging, share: float) -> bool:

@@ -97,6 +97,8 @@ def _stale(pins: Schedule, kernel: tile.KernelOp, staging: Staging) -> Iterator[
         elif key.kind is Kind.BLOCK:
             if key.name not in loops and re.sub(r"_(k|\d+)$", "", key.name) not in loops:
                 yield missing("loop", key.name, loops)
+        elif key.kind is Kind.LOOP:
+            continue  # `simplify-loops` has obeyed it.
         elif key.kind is Kind.SPLIT:
             if key.name not in reductions:
                 yield missing("product or reduction", key.name, reductions)
@@ -112,11 +114,15 @@ def _stale(pins: Schedule, kernel: tile.KernelOp, staging: Staging) -> Iterator[
 def _disobeyed(pins: Schedule, kernel: tile.KernelOp, staging: Staging) -> Iterator[Diagnostic]:
     """A value in a loop cannot be spilled, and some values must be."""
     cut, help = staging.cut, "remove this from the schedule"
-    stored, outside = cut.stored_labels, {label_of(op) for op in cut.graph.kernel.body.ops}
+    stored, outside = cut.stored_labels, {label_of(op) for op in cut.graph.kernel.work}
     inside = {label_of(op) for op in kernel.walk()} - outside - cut.storages.keys()
     tied = set(map(label_of, cut.graph.ties.stored))
     for key, span in pins.spans.items():
-        if key.kind is Kind.SPILL and pins.answers[key] is False and key.name in stored:
+        if key.kind in (Kind.PLACE, Kind.LAYOUT) and key.name in cut.twins:
+            yield Diagnostic(
+                f"`{key.name}` is stored as `{cut.twins[key.name]}` is", span, "pin that instead"
+            )
+        elif key.kind is Kind.SPILL and pins.answers[key] is False and key.name in stored:
             why = "it is compared with its own maximum or minimum" if key.name in tied else _ALWAYS_STORED
             yield Diagnostic(f"`{key.name}` cannot be fused: {why}", span, help)
         elif key.kind is Kind.SPILL and pins.answers[key] and key.name in inside:

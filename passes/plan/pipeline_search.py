@@ -14,6 +14,7 @@ from tkc.dialects.attributes import ExprAttr
 from tkc.dialects.base import ops_in
 from tkc.dialects.index import UNIT, Expr
 from tkc.passes.base import collect_remarks
+from tkc.passes.device.code_size import is_too_long
 from tkc.passes.device.streams import join, smallest_grid
 from tkc.passes.device.streams.graph import CannotStream, Pipeline
 from tkc.passes.plan.balance import Sizes, balanced, semaphores_for, slots_for
@@ -183,6 +184,6 @@ class PipelineSearch:
         schedule = Schedule(self._answers(plan, sizes), self.pins.spans)
         with collect_remarks():
             joined = join(Pipeline(programs, self.pipeline.streams, []), plan.cutting.slabs, schedule)
-        if plan.searches[0].trials.is_too_long(joined):
+        if is_too_long(joined):
             return math.inf
         return launched_cycles(joined, Shortening(joined, STEP_BUDGET))

@@ -29,13 +29,14 @@ def place_temporaries(search: KernelSearch, in_dram: Staging) -> Staging:
     grid = Choices(search.pins).peek(Kind.GRID, "", target.grid)
     sharded: dict[str, Storage] = {}
     for name, storage in cut.storages.items():
-        if name not in cut.arguments and search.is_open(_place(name)):
+        if name not in cut.arguments and name not in cut.twins and search.is_open(_place(name)):
             search.reasons[_place(name)] = "it would leave too little L1 for buffers"
             storage = replace(storage, memory=_sharded(storage, grid))
             if tensor_l1_bytes(storage, target) <= _LARGEST_SHARE * search.l1_budget:
                 sharded[name] = storage
     candidates = {_place(name): storage.memory for name, storage in sharded.items()}
-    held = max(map_l1(sharded, (), [each.tensors for each in in_dram.stages], target).held, default=0)
+    twins = {second: sharded[first] for second, first in cut.twins.items() if first in sharded}
+    held = max(map_l1(sharded | twins, (), in_dram.uses, target).held, default=0)
     if candidates and held <= _HARMLESS_SHARE * search.l1_budget:
         in_l1 = search.as_asked(in_dram.answers | candidates)
         if in_l1.cost < in_dram.cost:
@@ -46,13 +47,16 @@ def place_temporaries(search: KernelSearch, in_dram: Staging) -> Staging:
     if not candidates or in_dram.cost == float("inf"):
         return in_dram
     # This only prices each temporary, so they need not fit all at once.
-    in_l1 = search.as_asked(in_dram.answers | candidates, {key.name for key in candidates})
+    in_l1 = search.as_asked(in_dram.answers | candidates, [*sharded, *twins])
     in_l1.improve()
     groups = defaultdict[Hashable, list[str]](list)
     for name in sharded:
         groups[in_dram.situation(_place(name))].append(name)
     sizes = {name: tensor_l1_bytes(storage, target) for name, storage in sharded.items()}
-    savings = _savings(in_dram, in_l1, sharded)
+    savings = _savings(in_dram, in_l1, [*sharded, *twins])
+    for second in twins:
+        sizes[first := cut.twins[second]] *= 2
+        savings[first] += savings[second]
     items = [*_stage_items(in_dram), *_tensor_items(in_dram, savings, groups.values(), sizes)]
     points = [Point(search.l1_budget - room) for room in in_dram.rooms]
     budget = search.l1_budget
@@ -126,7 +130,7 @@ def _tensor_items(
 ) -> Iterator[Item]:
     """The same temporary of every layer is one item, of which the first so many stay. Else the layers
     would all differ, and the solver would try every permutation of them."""
-    lives = lifetimes([stage.tensors for stage in in_dram.stages], ())
+    lives = lifetimes(in_dram.uses, ())
     for names in groups:
         options, held = list[Option](), Counter[int]()
         for count in range(len(names) + 1):

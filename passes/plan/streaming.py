@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from tkc.backends.machine.engine.memory import arguments_of, lifetimes, map_l1
+from tkc.backends.machine.engine.memory import arguments_of, lifetimes, map_l1, through_rounds
 from tkc.base.diagnostics import Diagnostic, KernelError, error
 from tkc.base.placement import STREAM, Memory
 from tkc.base.schedule import Key, Kind, Schedule
@@ -42,7 +42,7 @@ def _place(name: str) -> Key:
 def without_streams(pins: Schedule) -> Schedule:
     """The kernel is first planned with each stream as a spill."""
     answers = {key: Memory() if value == STREAM else value for key, value in pins.answers.items()}
-    return Schedule(answers, pins.spans)
+    return Schedule(answers, pins.spans, pins.reasons)
 
 
 @dataclass
@@ -87,6 +87,8 @@ class _Streaming:
     ) -> None:
         self.search, self.staging, self.pins, self.schedule = search, staging, pins, schedule
         self.stages = {each.name: (each.found.trials, trials[each.found]) for each in staging.stages}
+        looping = zip(staging.uses, staging.cut.parts, strict=True)
+        self.in_rounds = {name for names, part in looping if part.rounds for name in names}
         self.chosen: list[_Choice] = []
         self.evicted: set[str] = set()
         """The temporaries that give up their L1 to a pipeline."""
@@ -149,6 +151,8 @@ class _Streaming:
                     yield name
 
     def may_stream(self, name: str) -> bool:
+        if name in self.in_rounds:
+            return False
         return self.search.is_open(_place(name)) and self.search.is_open(Key("", Kind.SPILL, name))
 
     def consider(self, name: str, pipeline: Pipeline[tile.StageOp], joined: Joined) -> None:
@@ -201,7 +205,7 @@ class _Streaming:
 
     def live_during(self, pipeline: Pipeline[tile.StageOp]) -> list[str]:
         first, last = (list(self.stages).index(pipeline.names[end]) for end in (0, -1))
-        lives = lifetimes([each.tensors for each in self.staging.stages], ())
+        lives = lifetimes(self.staging.uses, ())
         return [name for name, life in lives.items() if life.start <= last and first < life.stop]
 
     def budgets(self, joined: Joined) -> dict[str, int]:
@@ -209,6 +213,7 @@ class _Streaming:
         kernel = tile.kernel_of(joined[0].stages[0])
         programs = pipelines(kernel, [op for op in kernel.body.ops if isinstance(op, tile.StageOp)])
         uses = [[name for stage in each.stages for name in tensors_of(stage)] for each in programs]
+        uses = through_rounds(uses, [each.stages[0].rounds for each in programs])
         storages = {name: op.storage for name, op in kernel.tensors.items() if not op.memory.data.is_stream}
         held = map_l1(storages, arguments_of(kernel), uses, kernel.target).held
         return {

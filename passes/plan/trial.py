@@ -7,17 +7,14 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from xdsl.ir import Operation
-
 from tkc.backends.machine.engine.limits import buffer_bytes
 from tkc.backends.machine.timing.extrapolate import Shortening
 from tkc.backends.machine.timing.run import launched_cycles
-from tkc.base.placement import Thread
 from tkc.base.schedule import Choices, Key, Schedule
-from tkc.dialects import cb, dst, noc, tile
-from tkc.dialects.base import Op, ops_in
-from tkc.dialects.dst.vector_loop import loop_cost
+from tkc.dialects import tile
 from tkc.passes.base import ProgramPass, collect_remarks
+from tkc.passes.device.code_size import is_too_long
+from tkc.passes.device.join_stages import inputs_of, looping_alone
 from tkc.passes.plan.estimate import Estimate, estimate
 from tkc.passes.tiling import Obstacle, Survey, try_tiling
 from tkc.passes.tiling.outline import Answers
@@ -26,21 +23,6 @@ _Open = frozenset[tuple[Key, Hashable]]
 
 _ENGINE_STEPS = 60_000
 """A longer run of the engine is extrapolated."""
-
-# Generous sizes of compiled code, in bytes. tt-metal has the last word, but too late to replan.
-_MOVER_CODE_LIMIT = 14_000
-_CODE_BYTES: dict[type[Operation], int] = {
-    noc.GatherOp: 900,
-    noc.ShuffleOp: 700,
-    noc.ReadOp: 450,
-    noc.WriteOp: 450,
-    noc.MulticastOp: 600,
-    cb.ZeroPaddingOp: 400,
-    dst.TakeRowsOp: 400,
-    dst.SpreadOp: 150,
-}
-_STEP_CODE_BYTES = 700
-_FIXED_CODE_BYTES = 12_000
 
 
 class Lowering(NamedTuple):
@@ -121,14 +103,14 @@ class Trials:
         if (key := self.open_part(tiled.answers)) not in self.done:
             program, without = tiled.program, self.lowering.without
             variants = [(program.clone(), without), (program, ())] if without else [(program, ())]
-            l1_bytes, is_too_long = 0, False
+            l1_bytes, is_long = 0, False
             for variant, skipped in variants:
                 self._lower(variant, [each for each in self.lowering.to_device if each.name not in skipped])
-                l1_bytes, is_too_long = (
+                l1_bytes, is_long = (
                     max(l1_bytes, buffer_bytes(variant)),
-                    is_too_long or self.is_too_long(variant),
+                    is_long or is_too_long(variant),
                 )
-            costs = estimate(program), l1_bytes, is_too_long, program.dst_slots
+            costs = estimate(program), l1_bytes, is_long, program.dst_slots
             self.done[key] = Trial(tiled.answers, tiled.survey, *costs, program)
             for variant, _ in variants:
                 variant.detach()
@@ -138,10 +120,12 @@ class Trials:
         """Time a trial on the engine unless that takes too long, and return about how many steps it took."""
         if trial.simulated is not None:
             return 0
+        if trial.program.rounds and trial.program.threaded is None:
+            trial.program = looping_alone(trial.program, inputs_of(self.kernel))
         self._lower(trial.program, self.lowering.to_threads if trial.program.threaded is None else ())
         shortening = Shortening(trial.program, _ENGINE_STEPS)
         if shortening.steps <= most_steps:
-            trial.simulated = launched_cycles(trial.program, shortening)
+            trial.simulated = trial.program.times * launched_cycles(trial.program, shortening)
         trial.program.detach()
         return int(shortening.steps)
 
@@ -151,17 +135,3 @@ class Trials:
         with collect_remarks():
             for each in passes:
                 each.rewrite(program)
-
-    def is_too_long(self, program: tile.ProgramOp) -> bool:
-        code = dict.fromkeys(Thread, 0)
-        for op in ops_in(program, Op):
-            if type(op) in _CODE_BYTES:
-                code[tile.thread_of(op)] += _CODE_BYTES[type(op)]
-            elif isinstance(op, dst.StepOp):
-                instructions = loop_cost(op.body.ops).instructions if isinstance(op, dst.SfpuOp) else 0
-                code[Thread.COMPUTE] += _STEP_CODE_BYTES + 6 * instructions
-        return (
-            len(cb.buffers_of(program)) > self.target.max_buffers
-            or max(code[Thread.READER], code[Thread.WRITER]) > _MOVER_CODE_LIMIT
-            or sum(code.values()) + _FIXED_CODE_BYTES > self.target.max_code_bytes
-        )

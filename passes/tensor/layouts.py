@@ -85,7 +85,7 @@ def _is_table(value: SSAValue, spilled: Container[SSAValue]) -> bool:
 def _is_on_matrices(op: Op) -> bool:
     if isinstance(op, tile.MapOp | tile.GatherOp):
         return sum(not dim.is_unit for dim in tensor_of(op.result).dims) > 1
-    return isinstance(op, tile.LoopOp | tile.MatmulOp)
+    return isinstance(op, tile.LoopOp | tile.MatmulOp | tile.ScanOp)
 
 
 def _block_float_behind(value: SSAValue, spilled: Mapping[SSAValue, str]) -> str | None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Block, Operation, SSAValue
 
 from tkc.base.formats import DType, Precision
 from tkc.base.placement import Layout, Memory
@@ -14,9 +15,10 @@ from tkc.base.schedule import Choices, Kind
 from tkc.dialects import tile
 from tkc.dialects.attributes import AccessAttr, TensorType
 from tkc.dialects.base import Names, dtype_of, label_of, ops_in, reached, set_label, tensor_of
-from tkc.dialects.records import Access, Role, Tensor
+from tkc.dialects.records import Access, Role, Rounds, Tensor
 from tkc.passes.base import (
     KernelPass,
+    block_around,
     erase,
     inherit,
     is_only_multiplied,
@@ -41,7 +43,7 @@ _MOST_STORES = 6
 class Partition(KernelPass):
     """Each spilled value, each loop of the source, and each set of like outputs gets a stage. Spilled values
     of one shape share a stage if they would otherwise both compute some product or reduction, or reduce
-    the same tensor.
+    the same tensor. The body of a `tile.rounds` is cut in the same way, into stages that take turns.
 
     A stage holds its own copy of every op between the tensors that it loads and those that it stores.
     """
@@ -62,6 +64,9 @@ class Part:
     loop: tile.LoopOp | None = None
     ops: set[Operation] = field(default_factory=set[Operation])
     """All that it computes or loads, but for the spilled values that it reads back."""
+    rounds: tuple[Rounds, ...] = ()
+    changing: Collection[str] = ()
+    """The tensors that the innermost of those write."""
 
 
 def partition(kernel: tile.KernelOp, choices: Choices) -> None:
@@ -103,14 +108,14 @@ class Graph:
     def __init__(self, kernel: tile.KernelOp, choices: Choices) -> None:
         self.kernel, self.tensors = kernel, kernel.tensors
         self._replaced: dict[Operation, tuple[int, list[Operation]]] = {}
-        self._replaceable = [op for op in kernel.body.ops if isinstance(op, Reduction | tile.ConvertOp)]
+        self._replaceable = [op for op in kernel.work if isinstance(op, Reduction | tile.ConvertOp)]
         self.layouts = Layouts(kernel)
         for store in [op for op in kernel.body.ops if isinstance(op, tile.StoreOp)]:
             self._store_from_loop(store, choices)
         self._survey()
 
     def _survey(self) -> None:
-        work = (op for op in self.kernel.body.ops if not isinstance(op, tile.TensorOp | tile.ParameterOp))
+        work = (op for op in self.kernel.work if not isinstance(op, tile.TensorOp | tile.ParameterOp))
         self.order = {op: n for n, op in enumerate(work)}
         self.operands = {op: outer_operands(op) for op in self.order}
         self.ties, self.layouts = ties_of(self.kernel), Layouts(self.kernel)
@@ -139,7 +144,7 @@ class Graph:
         if count > 1:
             ops = _widened(op) if isinstance(op, tile.ConvertOp) else _split(op, count)
             op.result.replace_uses_with_if(ops[-1].results[0], lambda use: use.operation not in ops)
-            self.kernel.body.block.insert_ops_after(ops, op)
+            block_around(op).insert_ops_after(ops, op)
             self._replaced[op] = count, ops
 
     def _store_from_loop(self, store: tile.StoreOp, choices: Choices) -> None:
@@ -175,18 +180,33 @@ class Cut:
         self._names = Names([*self.types, *graph.kernel.parameters])
         written = [op for op in graph.tensors.values() if op.role.data in (Role.OUTPUT, Role.INOUT)]
         self._wants_f32 = any(op.type.data.dtype.is_32_bit for op in written)
-        self.parts = self._parts()
-        self.storages = graph.layouts.storages(self.types, self.spilled, choices)
+        loops = (op for op in graph.order if isinstance(op, tile.RoundsOp))
+        self.twins = {second: first for op in loops for first, second in op.rounds[0].swaps}
+        """Each tensor that a round leaves its state in, and the one that it takes it from."""
+        self.parts, names = self._parts(graph.kernel.body.block, ()), Names()
+        for part in self.parts:
+            part.name = names.fresh(part.name)
+        own = {name: tensor for name, tensor in self.types.items() if name not in self.twins}
+        storages = graph.layouts.storages(own, self.spilled, choices)
+        self.storages = {name: storages[self.twins.get(name, name)] for name in self.types}
 
     @property
     def stored_labels(self) -> set[str]:
         """The temporaries, and the values in them."""
         return {label_of(op) for op in map(producer, self.spilled) if op} | self.types.keys() - self.arguments
 
-    def _parts(self) -> list[Part]:
-        parts, computed = list[Part](), set[Operation]()
-        for op in self.graph.order:
-            if isinstance(op, tile.LoopOp):
+    def _parts(self, block: Block, rounds: tuple[Rounds, ...]) -> list[Part]:
+        """An argument is stored last, and a temporary before it is loaded."""
+        done, parts, computed, stores = list[Part](), list[Part](), set[Operation](), list[tile.StoreOp]()
+        for op in block.ops:
+            if due := [each for each in stores if self.must_precede(each, op)]:
+                done, parts = [*done, *parts, *self.output_stages(due)], []
+                stores = [each for each in stores if each not in due]
+            if isinstance(op, tile.StoreOp):
+                stores += [op] * (self.spilled.get(op.value) != op.destination.data.symbol)
+            elif isinstance(op, tile.RoundsOp):
+                done, parts = [*done, *parts, *self._parts(op.body.block, rounds + op.rounds)], []
+            elif isinstance(op, tile.LoopOp):
                 parts.append(self.loop_stage(op))
             elif op.results and self.is_spilled(op):
                 ops, name = self.sources(op.operands), self.temporary(op.results[0], label_of(op) or "value")
@@ -200,11 +220,17 @@ class Cut:
                 part.ops |= {op, *ops}
                 parts.append(part)
                 computed.update(each for each in ops if isinstance(each, Reduction))
-        parts += self.output_stages([op for op in self.graph.order if isinstance(op, tile.StoreOp)])
-        names = Names()
-        for part in parts:
-            part.name = names.fresh(part.name)
-        return parts
+        done += [*parts, *self.output_stages(stores)]
+        written = {name for part in done for _, name, _ in part.stores}
+        written |= {self.twins[name] for name in written & self.twins.keys()}
+        for part in done if rounds else ():
+            part.rounds, part.changing = part.rounds or rounds, part.changing or written
+        return done
+
+    def must_precede(self, store: tile.StoreOp, op: Operation) -> bool:
+        name = store.destination.data.symbol
+        is_loaded = isinstance(op, tile.RoundsOp) or (isinstance(op, tile.LoadOp) and op.tensor.data == name)
+        return is_loaded and name not in self.arguments
 
     def take_sibling(
         self, op: Operation, ops: set[Operation], shared: set[Operation], parts: list[Part]
@@ -246,8 +272,14 @@ class Cut:
         return Part([*names, *(name for _, name, _ in stores), wanted][0], list(stores), loop, ops)
 
     def temporary(self, value: SSAValue, wanted: str) -> str:
+        """The next round's state is in memory anyway."""
         tensor = Tensor(self.spill_format(value), tensor_of(value).dims)
-        self.spilled[value] = self.declare(wanted, tensor, value)
+        stores = (
+            op for op in users(value) if isinstance(op, tile.StoreOp) and op.parent is value.owner.parent
+        )
+        states = (name for op in stores if (name := op.destination.data.symbol) in self.twins)
+        alike = (name for name in states if self.types[name].dtype in (tensor.dtype, dtype_of(value)))
+        self.spilled[value] = next(alike, None) or self.declare(wanted, tensor, value)
         return self.spilled[value]
 
     def declare(self, wanted: str, tensor: Tensor, value: SSAValue) -> str:
@@ -347,7 +379,13 @@ class Cut:
         ]
         names = [name for _, name, _ in part.stores] + [self.spilled[v] for v in values if v in self.spilled]
         names += [name for op in ops if isinstance(op, tile.LoadOp | tile.LoopOp) for name in tensors_of(op)]
-        return part.name, tuple(ops), tuple(values), tuple((name, self.storages[name]) for name in names)
+        return (
+            part.name,
+            part.rounds,
+            tuple(ops),
+            tuple(values),
+            tuple((name, self.storages[name]) for name in names),
+        )
 
     def build(self, stage: Part) -> tile.StageOp:
         ops = sorted(stage.ops, key=lambda op: self.graph.order.get(op, 0))
@@ -369,8 +407,11 @@ class Cut:
             body.append(op.clone(mapping))
         for value, name, origin in stage.stores:
             stored = _unrounded(fetch(value), self.types[name].dtype)
-            body.append(inherit(tile.StoreOp(stored, name), origin))
-        built = tile.StageOp(stage.name, body).at(stage.loop or stage.stores[0][2])
+            starts = origin.destination.data.index if isinstance(origin, tile.StoreOp) else None
+            body.append(inherit(tile.StoreOp(stored, name, starts), origin))
+        built = tile.StageOp(stage.name, body, stage.rounds).at(stage.loop or stage.stores[0][2])
+        for load in ops_in(built, tile.LoadOp) if stage.rounds else ():
+            load.changing = UnitAttr() if load.tensor.data in stage.changing else None
         _tidy(built)
         return built
 

@@ -52,7 +52,7 @@ def reduced_steps(op: Reduction) -> dict[int, int]:
 
 
 def split_reductions(kernel: tile.KernelOp, choices: Choices) -> None:
-    for op in [op for op in kernel.body.ops if isinstance(op, Reduction)]:
+    for op in [op for op in kernel.work if isinstance(op, Reduction)]:
         if (parts := choices.peek(Kind.SPLIT, label_of(op), 1)) > 1:
             split = Split(op, parts)
             result = split.build()

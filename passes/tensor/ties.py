@@ -43,5 +43,5 @@ def ties_of(kernel: tile.KernelOp) -> Ties:
             for op in compared
             if isinstance(op, tile.MathOp) and (op.reduced or isinstance(op, tile.MapOp))
         ),
-        frozenset(op for op in kernel.body.ops if op not in compared and origins[op] & compared),
+        frozenset(op for op in kernel.work if op not in compared and origins[op] & compared),
     )

@@ -49,7 +49,7 @@ class Tile(KernelPass):
             name = stage.symbol.data
             outline = Outline(stage, storages, answers_of(name))
             earlier, its = first.setdefault(outline.exact, (name, outline))
-            if may_share and its is not outline:
+            if may_share and its is not outline and not stage.rounds:
                 bindings = {
                     old: new for old, new in zip(its.tensors, outline.tensors, strict=True) if old != new
                 }
@@ -91,7 +91,9 @@ def tile_stage(stage: tile.StageOp, choices: Choices) -> tuple[tile.ProgramOp, S
         ops = take_ops(StageTiler(context).run(stage))
         if not halos.have_grown:
             break
-    program = tile.ProgramOp(stage.symbol.data, context.grid, context.fidelity, context.dst, ops).at(stage)
+    program = tile.ProgramOp(
+        stage.symbol.data, context.grid, context.fidelity, context.dst, ops, rounds=stage.rounds
+    ).at(stage)
     remove_dead_values(program)
     return program, context.survey
 
@@ -105,12 +107,11 @@ def _dst_format(stage: tile.StageOp, context: StageContext) -> DType:
     # 16-bit DST loses a NaN or a subnormal, which a move must keep.
     moves = any(_is_moved(op.value) for op in ops_in(stage, tile.StoreOp))
     is_narrow = tile.kernel_of(stage).precision.data is Precision.FAST and not (
-        has_f32 or has_integers or moves
+        has_f32 or has_integers or moves or ops_in(stage, tile.ScanOp)
     )
-    # The stages of a stream share one DST format, and only f32 suits any stage.
-    dst = context.choices.ask(
-        Kind.DST, "", DType.BF16 if is_narrow and not context.is_streamed else DType.F32
-    )
+    # The stages of a stream or a loop share one DST format, and only f32 suits any stage.
+    is_alone = not (context.is_streamed or stage.rounds)
+    dst = context.choices.ask(Kind.DST, "", DType.BF16 if is_narrow and is_alone else DType.F32)
     if dst is DType.BF16 and has_integers:
         span = context.choices.span(Kind.DST)
         raise error(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
@@ -19,7 +19,11 @@ from tkc.dialects.records import Dim, Route, Shape, Storage
 from tkc.passes.base import producer, tensors_of
 from tkc.passes.tiling.halos import Halos
 from tkc.passes.tiling.lanes import Index, Lane, variables_in
+from tkc.passes.tiling.nest import Scope
 from tkc.passes.tiling.subblocks import fastest_subblock
+
+if TYPE_CHECKING:
+    from tkc.passes.tiling.scans import Timeline
 
 _DEFAULT_BLOCK = 4
 
@@ -90,11 +94,24 @@ class StageContext:
         self.loops: dict[str, SourceLoop] = {}
         self.shuffling = Counter[Thread]()
         """About how many cycles of shuffles each data mover has been given."""
+        self.rounds = stage.rounds
+        self.timeline: Timeline | None = None
+        self.changing = frozenset(op.tensor.data for op in ops_in(stage, tile.LoadOp) if op.changing)
         self.emissions = Counter[object]()
         self._default_blocks: dict[str, int] = {}
         self._default_subblock: tuple[int, int] | None = None
         self._has_products = bool(ops_in(stage, tile.MatmulOp))
         self._loop_variables: dict[SSAValue, frozenset[str]] = {}
+
+    def outermost_scopes(self) -> list[Scope]:
+        """The program's body, and in it what is done again in each of the innermost rounds."""
+        ranges = {name: (0, size - 1) for name, size in zip((CORE_X, CORE_Y), self.grid, strict=True)}
+        root = Scope(None, ranges | {each.variable: (0, each.stop - 1) for each in self.rounds})
+        if not self.rounds:
+            return [root]
+        name = self.rounds[-1].variable
+        self.loops[name] = SourceLoop(Expr.of(name), Expr.of(name) + 1, 1, depth=1)
+        return [root, Scope(root, root.ranges, name, Expr.of(1), depth=1, changing=self.changing)]
 
     def block_tiles(self, name: str, tiles: int, usual: int = _DEFAULT_BLOCK) -> int:
         self.survey.blocked[name] = max(tiles, self.survey.blocked.get(name, 0))
@@ -141,6 +158,8 @@ class StageContext:
                 used = variables_of(op)
                 names = {name for name in self.loops if used & {name, stop_of(name)}}
                 names |= {dim.name for dim in tensor_of(value).dims if dim.is_block}
+                if isinstance(op, tile.LoadOp) and op.changing:
+                    names.add(self.rounds[-1].variable)
                 names = names.union(*map(self._changes_with, op.operands))
             self._loop_variables[value] = frozenset(name for name in names if name in self.loops)
         return self._loop_variables[value]

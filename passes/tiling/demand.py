@@ -38,6 +38,7 @@ from tkc.passes.tiling.maths import Maths
 from tkc.passes.tiling.nest import Scope
 from tkc.passes.tiling.reductions import multiply, reduce
 from tkc.passes.tiling.repeats import repeated
+from tkc.passes.tiling.scans import scan
 from tkc.passes.tiling.shuffles import scattered
 from tkc.passes.tiling.tables import gather
 from tkc.passes.tiling.transform import sylvester, transform
@@ -141,6 +142,8 @@ class Demand:
                 return fast or multiply(self, self.context, op, index, shape, scope)
             case tile.ReduceOp():
                 return reduce(self, self.context, op, index, shape, scope)
+            case tile.ScanOp():
+                return scan(self, self.context, op, index, shape, scope)
             case tile.InsertOp():
                 return self.insert(op, index, shape, scope)
             case tile.GatherOp():

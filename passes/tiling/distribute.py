@@ -35,7 +35,7 @@ def distribute(
     cores = ((core_x, width), (core_y, height), (core_y * width + core_x, width * height))
     groups = {group: core for group, core in zip(spread, cores, strict=True) if group}
 
-    scopes = [Scope(None, {CORE_X: (0, width - 1), CORE_Y: (0, height - 1)})]
+    scopes = context.outermost_scopes()
     numbers: dict[str, Expr] = {}
     for name in counts:
         if name in numbers:

@@ -10,8 +10,8 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tkc.base.formats import TILE
 from tkc.dialects import tile
-from tkc.dialects.base import Op, fresh_name, variables_of
-from tkc.dialects.index import COL, RESERVED_VARIABLES, ROW, TILE_COL, TILE_ROW, Expr
+from tkc.dialects.base import Op, accesses_of, fresh_name, variables_of
+from tkc.dialects.index import COL, EACH_ROUND, RESERVED_VARIABLES, ROW, TILE_COL, TILE_ROW, Expr
 from tkc.dialects.records import Shape
 
 _IR_WORDS = frozenset({"to", "from", "sums", "eq", "ne", "floordiv", "attributes"})
@@ -30,6 +30,8 @@ class Scope:
     depth: int = 0
     block: Block = field(default_factory=Block)
     known: dict[Hashable, SSAValue] = field(default_factory=dict[Hashable, SSAValue])
+    changing: frozenset[str] | None = None
+    """If it stands for one of a program's rounds, the tensors that it must read afresh."""
 
     def chain(self) -> Iterator[Scope]:
         """This scope and those around it, innermost first."""
@@ -67,7 +69,8 @@ class Scope:
         assert self.parent is not None
         if yields:
             self.block.add_op(tile.YieldOp(yields))
-        loop = tile.ForOp(self.variable, self.count, Region(self.block), initial, results)
+        variable = self.variable if self.changing is None else EACH_ROUND
+        loop = tile.ForOp(variable, self.count, Region(self.block), initial, results)
         self.parent.block.add_op(loop)
         return loop
 
@@ -80,7 +83,9 @@ class Scope:
         blocks = {
             value.owner.parent if isinstance(value.owner, Operation) else value.owner for value in op.operands
         }
-        floor = next((scope.depth for scope in self.chain() if scope.block in blocks), 0)
+        read = {access.symbol for access in accesses_of(op)}
+        holders = (s for s in self.chain() if s.block in blocks or (s.changing and read & s.changing))
+        floor = next((scope.depth for scope in holders), 0)
         home = self.outermost_with(variables_of(op), floor)
         home.block.add_op(op)
         home.known[key] = op.results[0]

@@ -19,6 +19,7 @@ from tkc.dialects import tile
 from tkc.dialects.attributes import AccessAttr, ExprAttr, NumberAttr, ScalarAttr, SymbolAttr
 from tkc.dialects.base import Op, label_of, ops_in, tensor_of
 from tkc.dialects.records import Access, Dim, Storage
+from tkc.dialects.tile.launches import rounds_of
 from tkc.passes.base import outer_operands, users
 from tkc.passes.tiling.context import panel_label
 
@@ -87,6 +88,7 @@ class Outline:
             self._add(op)
         stage = root.symbol.data if is_stage else ""
         self._details += self._value(stage), self._pins(answers, stage)
+        self._form += (each[:2] for each in rounds_of(root))
         self.form = tuple(self._form)
         """The ops, how they are joined, and their tile counts."""
         self.but_for_sizes = self.form, tuple(self._details)

@@ -16,13 +16,14 @@ from tkc.dialects.attributes import BlockType
 from tkc.dialects.base import block_of, dtype_of, enclosing, fresh_name, ops_in, tensor_of
 from tkc.dialects.index import COL, ROW, TILE_ROW, Condition, Expr, apply, stop_of
 from tkc.dialects.records import Access, Block, Dim, Shape
-from tkc.passes.base import inherit
+from tkc.passes.base import block_around, inherit
 from tkc.passes.tiling.context import NeedsSpill, SourceLoop, StageContext
 from tkc.passes.tiling.demand import Demand
 from tkc.passes.tiling.distribute import distribute
 from tkc.passes.tiling.lanes import Lane, as_whole_tiles
 from tkc.passes.tiling.maths import Maths
 from tkc.passes.tiling.nest import Scope
+from tkc.passes.tiling.scans import Timeline, may_take_several, scanned_axis
 from tkc.passes.tiling.stacks import Stack, stack_for
 
 
@@ -83,6 +84,8 @@ class StageTiler:
 
     def spread_stores(self, stores: Sequence[tile.StoreOp]) -> list[Scope]:
         """Stores of one shape, whose axes are the parallel loops."""
+        if (scanned := scanned_axis(stores)) is not None:
+            return self.spread_scan(stores, *scanned)
         axes = self.output_axes(stores[0], stack_for(self.context, [store.value for store in stores]))
         parallel = axes[:-1] if _transforms_in_place(stores) else axes
         self.context.survey.parallel |= {a.name: a.length for a in parallel}
@@ -90,7 +93,25 @@ class StageTiler:
         across = next((axis.name for axis in axes if axis.lane is Lane.COLS and len(axes) > 1), None)
         default = Spread(all=tuple(name for name in counts if name != across))
         scopes, numbers = distribute(self.context, counts, default, across)
-        self.write(stores, axes, [numbers[axis.name] for axis in axes], scopes[-1])
+        self.write(stores, axes, [axis.element(numbers[axis.name]) for axis in axes], scopes[-1])
+        return scopes
+
+    def spread_scan(self, stores: Sequence[tile.StoreOp], along: int, backwards: bool) -> list[Scope]:
+        """A core goes along the scanned axis in order. All the others are parallel."""
+        context, rank = self.context, len(tensor_of(stores[0].value).dims)
+        body = block_around(stores[0])
+        takes_several = along < rank - 2 and may_take_several(context, list(body.ops))
+        axes = self.output_axes(stores[0], Stack(along, 1) if takes_several else None, along)
+        time, others = axes[along], axes[:along] + axes[along + 1 :]
+        context.survey.parallel |= {a.name: a.length for a in others}
+        counts = {axis.name: axis.count.offset for axis in others}
+        scopes, numbers = distribute(context, counts, Spread(all=tuple(counts)), None)
+        context.timeline = timeline = Timeline.open(
+            scopes[-1], time.name, time.lane, time.tiles, time.dim.size, backwards
+        )
+        index = [timeline.element if axis is time else axis.element(numbers[axis.name]) for axis in axes]
+        self.write(stores, axes, index, timeline.scope)
+        timeline.close(stores[0])
         return scopes
 
     def spread_loops(self, body: Body) -> list[Scope]:
@@ -137,12 +158,12 @@ class StageTiler:
             if isinstance(op, tile.LoopOp):
                 self.loop(op, scope)
                 continue
-            axes, scopes, numbers = self.output_axes(op), [scope], list[Expr]()
+            axes, scopes, index = self.output_axes(op), [scope], list[Expr]()
             for axis in axes:
                 if axis.count != Expr.of(1):
                     scopes.append(scopes[-1].open(axis.name, axis.count, is_sweep=axis is axes[-1]))
-                numbers.append(Expr.of(scopes[-1].variable if axis.count != Expr.of(1) else 0))
-            self.write([op], axes, numbers, scopes[-1])
+                index.append(axis.element(Expr.of(scopes[-1].variable if axis.count != Expr.of(1) else 0)))
+            self.write([op], axes, index, scopes[-1])
             _close(scopes[1:], op)
 
     def loop(self, loop: tile.LoopOp, scope: Scope) -> None:
@@ -167,7 +188,10 @@ class StageTiler:
         demand.carried |= zip(loop.outputs, closed.results, strict=True)
         del self.context.loops[loop.variable.data]
 
-    def output_axes(self, store: tile.StoreOp, stack: Stack | None = None) -> list[_OutputAxis]:
+    def output_axes(
+        self, store: tile.StoreOp, stack: Stack | None = None, narrow: int | None = None
+    ) -> list[_OutputAxis]:
+        """A block has one tile along the `narrow` one."""
         dims = tensor_of(store.value).dims
         lanes = ([Lane.NONE] * len(dims) + [Lane.ROWS, Lane.COLS])[2:]
         if self.context.storage[store.destination.data.symbol].layout is Layout.FLAT:
@@ -182,8 +206,8 @@ class StageTiler:
                 axes.append(
                     _OutputAxis(name, dim, lane, tiles, Expr.of(ceil_div(dim.size, tiles)), stack.grain)
                 )
-            elif stack is not None and lane is Lane.ROWS:
-                axes.append(_OutputAxis(name, dim, lane, 1, Expr.of(ceil_div(dim.size, TILE))))
+            elif n == narrow or (stack is not None and lane is Lane.ROWS):
+                axes.append(_OutputAxis(name, dim, lane, 1, Expr.of(ceil_div(dim.size, lane.per_tile))))
             else:
                 axes.append(_OutputAxis(name, dim, lane, *self.context.steps(dim, lane, name)))
         return axes[::-1]
@@ -192,16 +216,15 @@ class StageTiler:
         self,
         stores: Sequence[tile.StoreOp],
         axes: Sequence[_OutputAxis],
-        numbers: Sequence[Expr],
+        index: Sequence[Expr],
         scope: Scope,
     ) -> None:
-        shape, index, limits = Shape(1, 1), list[Expr](), list[Condition]()
-        for axis, number in zip(axes, numbers, strict=True):
+        shape, limits = Shape(1, 1), list[Condition]()
+        for axis, element in zip(axes, index, strict=True):
             shape = axis.widen(shape)
-            index.append(axis.element(number))
             # Whole tiles past the edge are not written at all.
             if axis.dim.size % axis.lane.per_tile:
-                limits.append(Condition(index[-1], "<", self.context.extent(axis.dim)))
+                limits.append(Condition(element, "<", self.context.extent(axis.dim)))
         used = {direction.value for axis in axes for direction in axis.lane.axes}
         limits += [Condition(Expr.of(lane), "<", Expr.of(1)) for lane in (ROW, COL) if f"{lane}s" not in used]
         # Every value comes before any write, since an `inout` tensor may be among their sources.

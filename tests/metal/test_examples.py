@@ -13,6 +13,7 @@ from acceptance.compute import COMPUTE
 from acceptance.examples import DEFAULT, EXTREME, FULL_SIZE, RAGGED
 from acceptance.irregular import COUNTERS, IRREGULAR
 from acceptance.layouts import LAYOUTS
+from acceptance.loops import LOOPS
 from acceptance.optimisations import WITHOUT
 from acceptance.pitfalls import PITFALLS
 from acceptance.reductions import REDUCTIONS
@@ -51,6 +52,7 @@ EVERYTHING = (
     | PITFALLS
     | IRREGULAR
     | {f"layout: {name}": case for name, case in LAYOUTS.items()}
+    | LOOPS
     | STREAMS
     | ROW_MAJOR
     | SHARDS

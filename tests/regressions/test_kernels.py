@@ -12,9 +12,9 @@ from tkc.base.schedule import Choices, Key, Kind, Schedule
 from tkc.dialects.base import ops_in
 from tkc.dialects.noc import GatherOp
 from tkc.dialects.tile import MapOp, kernel_of
+from tkc.passes.plan import trial
 from tkc.passes.plan.cuts import cuts_for_length, natural_cuts
-from tkc.passes.plan.trial import Trials
-from tkc.passes.tensor.simplify_loops import SimplifyLoops
+from tkc.passes.tensor.loops import SimplifyLoops
 from tkc.passes.tensor.staging import cut_where_forced
 from tkc.passes.tiling import tile_stage
 from tkc.runtime.driver import compile_job
@@ -40,7 +40,9 @@ def test_a_loop_may_carry_more_values_than_a_core_has_buffers():
 
 def test_a_schedule_may_name_a_temporary_that_the_planners_own_cut_removes(monkeypatch):
     monkeypatch.setenv("TKC_CACHE_DIR", "")
-    monkeypatch.setattr(Trials, "is_too_long", lambda trials, _: len(ops_in(trials.stage, MapOp)) > 1)
+    monkeypatch.setattr(
+        trial, "is_too_long", lambda program: "tanh" in str(program) and "exp" in str(program)
+    )
     text = "kernel main(inout w: f32[32, 32]) { w = tanh(exp(w.mT)) }\nschedule main { place w.new = dram }"
     assert "w.new" not in kernel_of(compile_job(Case(text).prepare()).module).tensors
 
@@ -48,7 +50,7 @@ def test_a_schedule_may_name_a_temporary_that_the_planners_own_cut_removes(monke
 def test_a_stream_survives_the_planners_own_cut(monkeypatch):
     monkeypatch.setenv("TKC_CACHE_DIR", "")
     monkeypatch.setattr(
-        Trials, "is_too_long", lambda _, program: program.symbol.data == "y" and too_long(program)
+        trial, "is_too_long", lambda program: program.symbol.data == "y" and too_long(program)
     )
 
     def too_long(program):

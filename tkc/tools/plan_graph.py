@@ -35,7 +35,8 @@ def draw(kernel: tile.KernelOp) -> str:
     nodes, colours = (f"stage{n}" for n in count()), cycle(_COLOURS)
     for number, launch in enumerate(tile.launches_of(kernel), 1):
         program, is_first = launch.program, launch.op is launch.program
-        inside = [f"label={_label(f'launch {number}')} labeljust=l style=rounded"]
+        times = f", {program.times} times" * (program.times > 1)
+        inside = [f"label={_label(f'launch {number}{times}')} labeljust=l style=rounded"]
         painted: dict[Place, str] = {}
         for stage, node, colour in zip(_stages(program), nodes, colours, strict=False):
             title = stage.name if is_first else launch.op.symbol.data

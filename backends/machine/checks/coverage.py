@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tkc.backends.machine.checks.fault import fault
+from tkc.backends.machine.checks.periods import formulas
 from tkc.backends.machine.engine.instances import Flags, Integers, Runs, locate, runs_of, tile_runs_of
 from tkc.backends.machine.engine.memory import TensorUse
 from tkc.base.diagnostics import error
 from tkc.dialects import noc
-from tkc.dialects.base import span_of
+from tkc.dialects.base import span_of, variables_of
 from tkc.dialects.index import TILE_COL, TILE_ROW
 from tkc.dialects.records import Role, Storage
 from tkc.dialects.tile import KernelOp, ProgramOp, ranges_at
@@ -24,6 +25,15 @@ class Contest(NamedTuple):
 
     pages: Flags
     filled: Flags  # those that hold a value when the program starts
+
+
+class _Proved(NamedTuple):
+    """A program whose proof holds whichever tiles it moves."""
+
+    read: list[str]
+    written: dict[str, Flags]
+    moving: dict[str, list[TensorUse]]
+    """The uses of each tensor of which it writes other tiles in each of its rounds."""
 
 
 def tile_name(tensor: str, storage: Storage, page: int) -> str:
@@ -39,8 +49,7 @@ class Coverage:
             name: np.full(op.storage.pages, op.role.data in (Role.INPUT, Role.INOUT))
             for name, op in self._tensors.items()
         }
-        self._uncontested: dict[ProgramOp, tuple[list[str], dict[str, Flags]]] = {}
-        """The tensors that each such program reads, and the pages of each that it writes."""
+        self._uncontested: dict[ProgramOp, _Proved] = {}
 
     def add(self, program: ProgramOp) -> dict[str, Contest]:
         """Checks bounds and that what is read is written at all. The rest needs the program to run."""
@@ -59,18 +68,35 @@ class Coverage:
                 contests[name] = Contest(contested, filled)
             if written.any():
                 self._filled[name], writes[name] = filled | written, written
-        if not contests:
-            self._uncontested[program] = read, writes
+        moving = {name: uses[name] for name in uses if any(_changes(op, program) for op in uses[name])}
+        if not contests and self._is_alike_in_all_rounds(program, moving):
+            self._uncontested[program] = _Proved(read, writes, {n: moving[n] for n in moving.keys() - read})
         return contests
 
     def repeat(self, launch: Launch) -> bool:
         """Adds a launch, if the first proof serves: it contests no tile and reads only full tensors."""
-        read, writes = self._uncontested.get(launch.program, (None, dict[str, Flags]()))
-        if read is None or not all(self._filled[launch.tensor(name)].all() for name in read):
+        proved = self._uncontested.get(launch.program)
+        if proved is None or not all(self._filled[launch.tensor(name)].all() for name in proved.read):
             return False
-        for name, written in writes.items():
+        moved = {name: self._writes(ops, name, launch.numbers) for name, ops in proved.moving.items()}
+        if any(twice.any() for _, twice in moved.values()):
+            return False
+        for name, written in (proved.written | {name: once for name, (once, _) in moved.items()}).items():
             self._filled[launch.tensor(name)] = self._filled[launch.tensor(name)] | written
         return True
+
+    def _is_alike_in_all_rounds(self, program: ProgramOp, moving: Mapping[str, Sequence[TensorUse]]) -> bool:
+        """Whether their numbers only choose data, and which tiles are read or else written."""
+        for name, ops in moving.items():
+            reads = [op for op in ops if not isinstance(op, noc.WriteOp)]
+            unsure = (op for op in reads if isinstance(op, noc.ReadOp) and not op.clipped)
+            storage = self._tensors[name].storage
+            if 0 < len(reads) < len(ops) or not all(_surely_inside(op, storage) for op in unsure):
+                return False
+        ops = program.body.walk() if program.rounds else ()
+        return not any(
+            each.variables & program.first_round.keys() for op in ops for each in formulas(op, False)
+        )
 
     def finish(self) -> None:
         for name, filled in self._filled.items():
@@ -81,12 +107,14 @@ class Coverage:
                 missing = len(filled) - int(filled.sum())
                 raise error(f"{first} is never written ({missing} of {len(filled)} are not)", span_of(tensor))
 
-    def _writes(self, ops: Sequence[TensorUse], name: str) -> tuple[Flags, Flags]:
+    def _writes(
+        self, ops: Sequence[TensorUse], name: str, numbers: Mapping[str, int] = {}
+    ) -> tuple[Flags, Flags]:
         """The pages that are written at all, and those that are written more than once."""
         storage = self._tensors[name].storage
         once, twice = np.zeros((2, storage.pages), np.bool_)
         for op in ops:
-            for runs, pages in _tiles(op, storage) if isinstance(op, noc.WriteOp) else ():
+            for runs, pages in _tiles(op, storage, numbers) if isinstance(op, noc.WriteOp) else ():
                 distinct, counts = np.unique(pages, return_counts=True)
                 twice[distinct[once[distinct] | (counts > 1)]] = True
                 twice[pages[runs.times > 1]] = True
@@ -112,6 +140,10 @@ class Coverage:
         return read & written
 
 
+def _changes(op: TensorUse, program: ProgramOp) -> bool:
+    return bool(program.rounds) and not variables_of(op).isdisjoint(program.first_round)
+
+
 def _surely_inside(op: noc.TransferOp, storage: Storage) -> bool:
     rows, cols = op.shape.data
     ranges = ranges_at(op) | {TILE_ROW: (0, rows - 1), TILE_COL: (0, cols - 1)}
@@ -119,8 +151,10 @@ def _surely_inside(op: noc.TransferOp, storage: Storage) -> bool:
     return all(low >= 0 and high < size for (low, high), size in zip(bounds, storage.tile_grid, strict=True))
 
 
-def _tiles(op: noc.TransferOp, storage: Storage) -> Iterator[tuple[Runs, Integers]]:
-    for runs in tile_runs_of(op):
+def _tiles(
+    op: noc.TransferOp, storage: Storage, numbers: Mapping[str, int] = {}
+) -> Iterator[tuple[Runs, Integers]]:
+    for runs in tile_runs_of(op, numbers):
         pages, inside = locate(op, storage, runs.values)
         if inside.all():
             yield runs, pages

@@ -11,11 +11,19 @@ from tkc.dialects.base import Op, ops_in, span_of
 from tkc.dialects.records import Role, Storage
 from tkc.dialects.tile.launches import Launch
 
+_MOST_LAUNCHES = 1 << 16
+
 
 def check_launches(kernel: tile.KernelOp) -> None:
     tensors = kernel.tensors
     uses = {each: [op for op in ops_in(each, Op) if isinstance(op, TensorUse)] for each in kernel.programs}
-    for launch in tile.launches_of(kernel):
+    if (count := sum(each.program.times for each in tile.launches_of(kernel))) > _MOST_LAUNCHES:
+        message = f"this takes {count:,} launches, and a kernel has at most {_MOST_LAUNCHES:,}"
+        help = (
+            "a loop is one launch only if its whole body fits a core: shorten the body, or run fewer rounds"
+        )
+        raise error(message, span_of(max(kernel.programs, key=lambda each: each.times)), help)
+    for launch in tile.every_launch(kernel):
         for problem in _problems(launch, uses[launch.program], tensors):
             raise error(problem, span_of(launch.op))
 

@@ -36,16 +36,16 @@ def _repeat(worker: Worker) -> Repeat:
 
 class Lockstep(Clock):
     def __init__(
-        self, summary: Callable[[], Hashable], signals: SignalRules, must_run: Callable[[Operation], bool]
+        self, summary: Callable[[], Hashable], signals: SignalRules, is_contested: Callable[[Operation], bool]
     ) -> None:
-        self._summary, self._signals, self._must_run = summary, signals, must_run
+        self._summary, self._signals, self._is_contested = summary, signals, is_contested
         self._periods: dict[ForOp, Periods] = {}
         self._cuts: dict[int, list[_Cut]] = {}  # by depth of loop, since an outer loop last went on
 
     def pauses(self, loop: ForOp) -> bool:
         if loop not in self._periods:
-            self._periods[loop] = Periods(loop)
-        return self._periods[loop].has_repeats and not any(map(self._must_run, loop.walk()))
+            self._periods[loop] = Periods(loop, self._is_contested)
+        return self._periods[loop].has_repeats
 
     def idle(self, machine: Machine) -> None:
         depth = max(len(worker.loop_ends) for worker in machine.paused)

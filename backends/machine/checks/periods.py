@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from xdsl.ir import Operation
@@ -25,13 +25,13 @@ class Periods:
     iteration.
     """
 
-    def __init__(self, loop: ForOp) -> None:
+    def __init__(self, loop: ForOp, is_contested: Callable[[Operation], bool]) -> None:
         self._variable = loop.variable.data
         self._trips = loop.count.data.bounds(ranges_at(loop))[1]
         self._tables = [
             self._tabulate(formula, ranges_at(op))
             for op in loop.body.walk()
-            for formula in _formulas(op)
+            for formula in formulas(op, is_contested(op))
             if self._variable in formula.variables
         ]
         self._changes: dict[int, Integers] = {}
@@ -74,15 +74,16 @@ class Periods:
         return np.broadcast_to(values, sizes).reshape(self._trips, -1)
 
 
-def _formulas(op: Operation) -> Iterator[Expr | Condition]:
-    """All but those that only choose data: a tensor's tiles, padding and element values."""
+def formulas(op: Operation, is_contested: bool) -> Iterator[Expr | Condition]:
+    """All but those that only choose data: padding, element values, and tiles that need no order."""
     if isinstance(op, IfOp | dst.AccumulateOp):
         yield from op.conditions.data
     elif isinstance(op, noc.TransferOp | noc.GatherOp):
         yield from (access.position for access in accesses_of(op) if access is not op.tensor.data)
+        yield from op.tensor.data.index if is_contested and isinstance(op, noc.TransferOp) else ()
     elif isinstance(op, noc.ShuffleOp):
         yield from (op.panel.data.position, op.window.data.position)
     elif isinstance(op, cb.ZeroPaddingOp):
         yield op.window.data.position
-    elif not isinstance(op, dst.MaskOp | IotaOp):
+    elif not isinstance(op, dst.MaskOp | dst.TakeRowsOp | dst.ScanRowsOp | IotaOp):
         yield from expressions_of(op)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from xdsl.ir import Operation
 
 from tkc.backends.machine.engine.code import Skips
 from tkc.dialects import noc
-from tkc.dialects.base import enclosing, variables_of
+from tkc.dialects.base import expressions_of
 from tkc.dialects.index import CORE_X, CORE_Y, TILE_COL, TILE_ROW, Expr
 from tkc.dialects.records import Storage
 from tkc.dialects.tile import ForOp, IfOp, ProgramOp
@@ -72,11 +73,13 @@ def iterations_of(loop: ForOp, skips: Skips) -> Iterator[Runs]:
     return _tables(loop, [_loop(loop, skips)], frozenset(), skips)
 
 
-def tile_runs_of(op: noc.TransferOp) -> Iterator[Runs]:
-    """The runs of a transfer, tile by tile."""
+def tile_runs_of(op: noc.TransferOp, numbers: Mapping[str, int] = {}) -> Iterator[Runs]:
+    """The runs of a transfer, tile by tile, in the first of its program's rounds or in that of `numbers`."""
     rows, cols = op.shape.data
     tiles = [_Loop(TILE_ROW, Expr.of(rows)), _Loop(TILE_COL, Expr.of(cols))]
-    return _tables(op, tiles, frozenset[str]().union(*(e.variables for e in op.tensor.data.index)), {})
+    return _tables(
+        op, tiles, frozenset[str]().union(*(e.variables for e in op.tensor.data.index)), {}, numbers
+    )
 
 
 def locate(op: noc.TransferOp, storage: Storage, values: Mapping[str, Any]) -> tuple[Integers, Flags]:
@@ -101,22 +104,32 @@ def _loop(op: ForOp, skips: Skips) -> _Loop:
     return _Loop(op.variable.data, op.count.data, skips.get(op, range(0)))
 
 
-def _tables(op: Operation, inner: Sequence[_Loop], wanted: frozenset[str], skips: Skips) -> Iterator[Runs]:
+def _tables(
+    op: Operation,
+    inner: Sequence[_Loop],
+    wanted: frozenset[str],
+    skips: Skips,
+    numbers: Mapping[str, int] = {},
+) -> Iterator[Runs]:
     levels: list[_Loop | _Guard] = list(inner)
     wanted = wanted.union(*(loop.trips.variables for loop in inner))
-    child = op
-    while (parent := child.parent_op()) is not None:
+    child, periods = op, dict.fromkeys(wanted, 0)
+    while not isinstance(parent := child.parent_op(), ProgramOp):
+        assert parent is not None
         if isinstance(parent, ForOp):
             levels.insert(0, _loop(parent, skips))
         elif isinstance(parent, IfOp):
             levels.insert(0, _Guard(parent, child.parent_region() is parent.then))
-        wanted |= variables_of(parent)
+        for expr in expressions_of(parent):
+            periods |= {name: math.lcm(periods.get(name, 1), expr.period(name)) for name in expr.variables}
         child = parent
-    xs, ys = np.array(enclosing(op, ProgramOp)[0].cores, np.int64).T
-    return _expand(Runs({CORE_X: xs, CORE_Y: ys}, np.ones(len(xs))), levels, wanted)
+    xs, ys = np.array(parent.cores, np.int64).T
+    rounds = {name: np.full(len(xs), number) for name, number in {**parent.first_round, **numbers}.items()}
+    return _expand(Runs({CORE_X: xs, CORE_Y: ys, **rounds}, np.ones(len(xs))), levels, periods)
 
 
-def _expand(runs: Runs, levels: Sequence[_Loop | _Guard], wanted: frozenset[str]) -> Iterator[Runs]:
+def _expand(runs: Runs, levels: Sequence[_Loop | _Guard], wanted: Mapping[str, int]) -> Iterator[Runs]:
+    """`wanted` has the counters that matter, each with its period if only its remainder does, or else 0."""
     if not len(runs.times):
         return
     if not levels:
@@ -134,6 +147,12 @@ def _expand(runs: Runs, levels: Sequence[_Loop | _Guard], wanted: frozenset[str]
     trips = trips - np.clip(trips - skipped.start, 0, len(skipped))
     if level.variable not in wanted:
         yield from _expand(Runs(runs.values, runs.times * trips).select(trips > 0), inner, wanted)
+        return
+    if (period := wanted[level.variable]) and not skipped:
+        for number in range(period):
+            times = runs.times * ((trips - number + period - 1) // period)
+            part = Runs(runs.values | {level.variable: np.full(len(trips), number)}, times)
+            yield from _expand(part.select(times > 0), inner, wanted)
         return
     ends = np.cumsum(trips)
     for first in range(0, int(ends[-1]), _MOST_ROWS):

@@ -44,7 +44,8 @@ def dst_slots(op: dst.ComputeOp) -> int:
     named = (
         (step, p.data) for step in op.walk() for p in step.properties.values() if isinstance(p, RegisterAttr)
     )
-    return max((op.slots(step, register).stop for step, register in named), default=0)
+    touched = ((step, register) for step, _, register in op.touches())
+    return max((op.slots(step, register).stop for step, register in (*named, *touched)), default=0)
 
 
 def runtime_arguments(program: ProgramOp, thread: Thread) -> int:

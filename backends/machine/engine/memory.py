@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from tkc.base.formats import ceil_div
 from tkc.base.targets import Target
 from tkc.dialects import noc
 from tkc.dialects.base import Op, ops_in
-from tkc.dialects.records import Role, Storage
+from tkc.dialects.records import Role, Rounds, Storage
 from tkc.dialects.tile import KernelOp, LaunchOp, ProgramOp, TensorOp, launches_of
 
 TensorUse = noc.TransferOp | noc.GatherOp
@@ -95,7 +96,20 @@ def tensors_named(program: ProgramOp) -> set[str]:
 
 def _uses(kernel: KernelOp) -> list[set[str]]:
     named = {program: tensors_named(program) for program in kernel.programs}
-    return [set(map(launch.tensor, named[launch.program])) for launch in launches_of(kernel)]
+    launches = launches_of(kernel)
+    uses = [set(map(launch.tensor, named[launch.program])) for launch in launches]
+    return through_rounds(uses, [launch.program.rounds for launch in launches])
+
+
+def through_rounds(uses: Sequence[Iterable[str]], rounds: Sequence[Sequence[Rounds]]) -> list[set[str]]:
+    """Programs that take turns hold each other's tensors, and both of each pair that they swap."""
+    held: list[set[str]] = []
+    for loops, group in groupby(zip(uses, rounds, strict=True), lambda pair: pair[1][:1]):
+        members = [
+            {*names, *(name for each in own for pair in each.swaps for name in pair)} for names, own in group
+        ]
+        held += [set[str]().union(*members)] * len(members) if loops else members
+    return held
 
 
 def l1_map_of(kernel: KernelOp) -> L1Map:

@@ -22,7 +22,7 @@ from tkc.backends.machine.checks.signals import SignalRules
 from tkc.backends.machine.checks.transfers import TransferRules
 from tkc.backends.machine.engine.engine import Engine
 from tkc.backends.machine.engine.limits import check_limits
-from tkc.dialects.tile import KernelOp, ProgramOp, kernel_of, launches_of
+from tkc.dialects.tile import KernelOp, ProgramOp, every_launch, kernel_of
 
 
 def check_kernel(module: ModuleOp) -> None:
@@ -38,8 +38,8 @@ def check_kernel(module: ModuleOp) -> None:
 def prove_programs(kernel: KernelOp, inits: bool = True) -> None:
     """Without `inits`, for IR from before `insert-inits`, the compute engines' set-up is not checked."""
     coverage = Coverage(kernel)
-    for launch in launches_of(kernel):
-        if launch.op is launch.program:
+    for launch in every_launch(kernel):
+        if launch.op is launch.program and not any(launch.numbers.values()):
             prove_program(launch.program, coverage.add(launch.program), inits)
         elif not coverage.repeat(launch):
             kernel.body.block.add_op(program := launch.written_out())
@@ -59,5 +59,5 @@ def prove_program(program: ProgramOp, contests: Mapping[str, Contest], inits: bo
     rules = transfers, BufferRules(histories, transfers), signals
     rules += (SetupRules(),) if inits else ()
     tensors = TensorRules(contests, transfers)
-    clock = Lockstep(lambda: tuple(each.summary() for each in rules), signals, must_run=tensors.follows)
+    clock = Lockstep(lambda: tuple(each.summary() for each in rules), signals, tensors.follows)
     Engine(program, clock, [*rules, tensors]).run()

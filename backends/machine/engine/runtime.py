@@ -53,7 +53,7 @@ class Worker:
         self.core = core
         self.code = code
         self.next = 0
-        self.variables: Variables = {CORE_X: core.place[0], CORE_Y: core.place[1]}
+        self.variables: Variables = {CORE_X: core.place[0], CORE_Y: core.place[1], **machine.first_round}
         self.loop_ends: list[int] = []
         self.awaited = 0  # the value that it last blocked for
         self.free_at = 0.0  # when the last op that kept it busy ends
@@ -144,7 +144,7 @@ class Machine:
     def __init__(
         self, program: ProgramOp, listings: list[list[Step]], clock: Clock, observers: Sequence[Observer]
     ) -> None:
-        self.program = program
+        self.program, self.first_round = program, program.first_round
         self.target = kernel_of(program).target
         self.clock = clock
         self.observers = tuple(observers)

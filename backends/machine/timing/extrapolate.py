@@ -16,10 +16,11 @@ from tkc.backends.machine.engine.code import Skips, panel_pushes
 from tkc.backends.machine.engine.instances import by_core, iterations_of
 from tkc.dialects import cb, noc
 from tkc.dialects.base import enclosing, ops_in, variables_of
+from tkc.dialects.index import Expr
 from tkc.dialects.tile import ForOp, ProgramOp, kernel_of, ranges_at
 
-Nest = tuple[str, ...]
-"""The counters of a loop and of those around it. Each thread has its own copy of the loop."""
+Nest = tuple[tuple[str, Expr], ...]
+"""The counters and counts of a loop and of those around it. Each thread has its own copy of the loop."""
 
 _FEWEST_OUTER = 4, 3  # the second only if the first is not short enough
 _FEWEST_INNERMOST = 16  # enough for the buffers to fill, even when halved
@@ -34,7 +35,9 @@ class Shortening:
         self._loops = ops_in(program, ForOp)
         copies: defaultdict[Nest, list[ForOp]] = defaultdict(list)
         for loop in self._loops:
-            copies[tuple(each.variable.data for each in (*enclosing(loop, ForOp), loop))].append(loop)
+            copies[
+                tuple((each.variable.data, each.count.data) for each in (*enclosing(loop, ForOp), loop))
+            ].append(loop)
         self._copies = {nest: loops for nest, loops in copies.items() if _can_shorten(loops)}
         self._trips = {nest: max(map(_most_trips, loops)) for nest, loops in self._copies.items()}
         self._kept: dict[Nest, int] = {}

@@ -65,12 +65,13 @@ def time_kernel(module: ModuleOp, *, trace: bool = False, budget: int = STEP_BUD
 
 
 def timing_of(programs: Sequence[ProgramTiming]) -> Timing:
-    """The figures of programs that run one after another."""
+    """The figures of programs that run one after another, each in all of its rounds."""
+    launches = [each for each in programs for _ in range(each.program.times)]
     traffic = total(
-        Traffic(p.dram_read_bytes, p.dram_write_bytes, p.noc_bytes, p.multicasts) for p in programs
+        Traffic(p.dram_read_bytes, p.dram_write_bytes, p.noc_bytes, p.multicasts) for p in launches
     )
     return Timing(
-        sum(program.modelled_us for program in programs),
+        sum(program.modelled_us for program in launches),
         *traffic,
         cores=max((program.cores for program in programs), default=0),
         l1_peak_bytes=max((program.l1_peak_bytes for program in programs), default=0),

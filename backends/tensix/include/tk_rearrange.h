@@ -112,6 +112,27 @@ __attribute__((noinline, flatten)) inline void join_rows(uint32_t slot) {
     });
 }
 
+constexpr uint32_t row_vector(uint32_t row) { return vector_of(row / 4, row % 4); }
+
+// Runs `work` on tiles that hold a row in each vector.
+template <typename Work>
+__attribute__((flatten)) inline void in_rows(uint32_t slot, Work work) {
+    at_slot(slot, work);
+}
+
+// Inside that, for the vector of each of the first rows.
+template <typename Body>
+sfpi_inline void for_each_row(int32_t rows, Body body) {
+#pragma GCC unroll 1
+    for (int32_t row = 0; row < rows; ++row) body(opaque(row_vector(row)));
+}
+
+template <typename Body>
+sfpi_inline void for_each_row_backwards(int32_t rows, Body body) {
+#pragma GCC unroll 1
+    for (int32_t row = rows - 1; row >= 0; --row) body(opaque(row_vector(row)));
+}
+
 // The Walsh-Hadamard transform across `Radix` neighbouring tiles, for each element.
 template <uint32_t Radix>
 __attribute__((noinline, flatten)) void butterflies(uint32_t slot) {
@@ -136,5 +157,8 @@ __attribute__((noinline, flatten)) void butterflies(uint32_t slot) {
 }
 
 #endif
+
+// Gives each row of a tile a vector of its own. Transposing is its own inverse.
+inline void split_rows(uint32_t slot) { join_rows(slot); }
 
 }  // namespace tk

@@ -9,12 +9,12 @@ from xdsl.ir import Operation, SSAValue
 from tkc.base.formats import TILE, DType
 from tkc.dialects import dst, tile
 from tkc.dialects.attributes import VectorType
-from tkc.dialects.base import Op, block_of, dtype_of, set_label
+from tkc.dialects.base import Op, block_of, dtype_of, set_label, substituted
 from tkc.dialects.dst.vector_loop import VECTOR_REGISTERS, vector_registers
 from tkc.dialects.index import TILE_COL, TILE_K, TILE_ROW, Condition, Expr
 from tkc.dialects.records import Access, Axis, Shape
 from tkc.dialects.tile.blocks import shape_in_dst
-from tkc.passes.base import inherit, producer, substituted
+from tkc.passes.base import inherit, producer
 from tkc.passes.block.bufferize.names import name_of
 from tkc.passes.block.dst_steps import Apply, Chain, Unpack, is_verbatim, plan_steps
 from tkc.passes.block.facts import is_exact_in_bf16, is_level
@@ -106,6 +106,13 @@ def _apply(step: Apply, window: Window) -> Iterator[Op]:
             lhs, rhs = step.spares
             yield from (dst.UnpackOp(window(op.lhs), lhs), dst.UnpackOp(window(op.rhs), rhs))
             yield dst.MultiplyOp(lhs, rhs, op.terms.data, register)
+        case tile.ScanRowsOp():
+            sources = dict(zip((register, *step.spares), op.values, strict=True))
+            yield from (dst.UnpackOp(window(value), number) for number, value in sources.items())
+            integers = [number for number, value in sources.items() if dtype_of(value) is DType.I32]
+            yield dst.ScanRowsOp(
+                op.recurrence.data, list(sources), integers, op.rows.data, bool(op.backwards)
+            )
         case tile.ButterfliesOp():
             yield dst.ButterfliesOp(register, op.radix.data)
         case tile.SpreadOp():

@@ -95,7 +95,7 @@ def join(pipeline: Pipeline[tile.ProgramOp], slabs: Mapping[str, Slab], schedule
     programs = pipeline.stages
     kernel, units = tile.kernel_of(programs[0]), units_of(programs[0])
     teams = teams_for(pipeline, schedule)
-    settings = teams[0].grid, _fidelity(programs), _dst_format(pipeline, schedule)
+    settings = teams[0].grid, fidelity_of(programs), _dst_format(pipeline, schedule)
     signals: set[str] = set()
     for name, slab in slabs.items():
         links = [link for link in pipeline.streams if link.tensor == name]
@@ -146,7 +146,7 @@ def _blamed(pipeline: Pipeline[tile.ProgramOp], schedule: Schedule, kind: Kind) 
     return next(filter(None, map(schedule.spans.get, keys)), span_of(pipeline.stages[0]))
 
 
-def _fidelity(programs: Sequence[tile.ProgramOp]) -> Fidelity:
+def fidelity_of(programs: Sequence[tile.ProgramOp]) -> Fidelity:
     """A program has one, so it is the highest that any product asks for."""
     multiplying = [program for program in programs if ops_in(program, dst.MatmulOp)] or programs
     return max((program.fidelity.data for program in multiplying), key=list(Fidelity).index)

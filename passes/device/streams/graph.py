@@ -116,7 +116,8 @@ def pipelines(kernel: tile.KernelOp, stages: Sequence[StageT]) -> list[Pipeline[
             if made - {link.tensor for link in streams}:
                 raise refusal(group[late], made)
             overwritten += [Link(name, late, early) for name in sorted(reused)]
-        elif made or reused:
+        elif made or reused or stages[early].rounds or stages[late].rounds:
+            # Nothing passes a loop's stages, which must stay neighbours.
             waits[group[late]].setdefault(group[early], set()).update(made, reused)
     try:
         TopologicalSorter(waits).prepare()
@@ -138,6 +139,7 @@ def _streams(
     kernel: tile.KernelOp, stages: Sequence[StageT], reads: list[set[str]], writes: list[set[str]]
 ) -> list[Link]:
     links: list[Link] = []
+    swapped = {name for stage in stages for each in stage.rounds for pair in each.swaps for name in pair}
     for name, tensor in kernel.tensors.items():
         if not tensor.memory.data.is_stream or tensor.memory.data.shards:
             continue
@@ -147,6 +149,8 @@ def _streams(
             )
         writers = [n for n in range(len(stages)) if name in writes[n]]
         readers = [n for n in range(len(stages)) if name in reads[n]]
+        if name in swapped or any(stages[n].rounds for n in (*writers, *readers)):
+            raise CannotStream(kernel, name, "a rolled loop makes or reads it", f"spill `{name}`")
         if readers and (len(writers) != 1 or readers[0] <= writers[0]):
             raise CannotStream(kernel, name, "no one stage makes all of it", f"spill `{name}`")
         links += [Link(name, writers[0], reader) for reader in readers]

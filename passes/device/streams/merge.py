@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from xdsl.ir import Attribute, Operation
 
 from tkc.base.placement import Thread
 from tkc.dialects import cb, noc, semaphore, tile
 from tkc.dialects.attributes import (
-    AccessAttr,
-    AccessesAttr,
-    ConditionsAttr,
     ExprAttr,
-    IndexAttr,
     SymbolAttr,
     WordAttr,
 )
-from tkc.dialects.base import Op, fresh_name, ops_in, set_label
-from tkc.dialects.index import UNIT, Condition, Expr
+from tkc.dialects.base import Op, fresh_name, ops_in, set_label, substituted, with_accesses
+from tkc.dialects.index import UNIT, Expr
 from tkc.dialects.records import Access
 from tkc.passes.base import take_ops
 from tkc.passes.device.streams.team import Team
@@ -53,7 +49,7 @@ def _rename_buffers(program: tile.ProgramOp, names: Mapping[str, str]) -> None:
     def renamed(value: Attribute) -> Attribute:
         if isinstance(value, SymbolAttr):
             return SymbolAttr(names[value.data])
-        return _with_accesses(value, lambda access: Access(names[access.symbol], access.index))
+        return with_accesses(value, lambda access: Access(names[access.symbol], access.index))
 
     for op in ops_in(program, Op)[1:]:
         other = "tensor" if isinstance(op, noc.TransferOp | noc.GatherOp) else "semaphore"
@@ -94,30 +90,7 @@ def _deal_units(program: tile.ProgramOp, team: Team, units: int) -> None:
     counter = fresh_name("turn", {loop.variable.data for loop in loops})
     unit = {UNIT: Expr.of(counter) * team.size + team.first_unit if units > 1 else Expr()}
     for op in ops_in(program, Op):
-        op.properties = {key: _substituted(old, unit) for key, old in op.properties.items()}
+        op.properties = substituted(op.properties, unit)
     for loop in loops:
         if loop.variable.data == UNIT:
             loop.variable, loop.count = WordAttr(counter), ExprAttr(team.rounds(units))
-
-
-def _substituted(value: Attribute, values: Mapping[str, Expr]) -> Attribute:
-    def each(index: Sequence[Expr]) -> tuple[Expr, ...]:
-        return tuple(expr.substitute(values) for expr in index)
-
-    if isinstance(value, ExprAttr):
-        return ExprAttr(value.data.substitute(values))
-    if isinstance(value, IndexAttr):
-        return IndexAttr(each(value.data))
-    if isinstance(value, ConditionsAttr):
-        return ConditionsAttr(
-            tuple(
-                Condition(c.lhs.substitute(values), c.relation, c.rhs.substitute(values)) for c in value.data
-            )
-        )
-    return _with_accesses(value, lambda access: Access(access.symbol, each(access.index)))
-
-
-def _with_accesses(value: Attribute, change: Callable[[Access], Access]) -> Attribute:
-    if isinstance(value, AccessesAttr):
-        return AccessesAttr(tuple(map(change, value.data)))
-    return AccessAttr(change(value.data)) if isinstance(value, AccessAttr) else value

@@ -3,6 +3,8 @@ builtin.module {
     tile.tensor @x input <bf16[M=64, 64]> tiled in dram
     tile.tensor @at input <i32[64]> flat in l1
     tile.tensor @y output <bf16[64, 64]> tiled in shards 1x2 on 2x1
+    tile.tensor @h.state temporary <f32[64, 64]> tiled in dram
+    tile.tensor @h.next temporary <f32[64, 64]> tiled in dram
     tile.parameter @eps = 1.0e-05
     tile.stage @tensors {
       %0 = tile.load @x : !tile.tensor<bf16[M=64, 64]>
@@ -19,33 +21,39 @@ builtin.module {
         %10 = tile.map add(%9, %8) : !tile.tensor<f32[i of 64, 64]>, !tile.tensor<f32[]> -> !tile.tensor<f32[i of 64, 64]>
         tile.store %10 -> @y[i, 0] : !tile.tensor<f32[i of 64, 64]>
       }
+      %11 = tile.scan last [(add @s0 @x0), (add @s0 @x0)] of %3, %4 along 0 for 64 backwards : !tile.tensor<f32[64, 64]>, !tile.tensor<f32[1, 64]> -> !tile.tensor<f32[1, 64]>
+    }
+    tile.rounds (t to 1000 swapping @h.state @h.next) {
+      %12 = tile.load @h.state : !tile.tensor<f32[64, 64]>
+      tile.store %12 -> @h.next[0, 0] : !tile.tensor<f32[64, 64]>
     }
     tile.program @blocks grid 2x1 fidelity HiFi2 dst f32 {
-      %11 = tile.for k to 2 -> !tile.block<2x2 bf16> {
-        %12 = tile.read @x[k, tc] keep (tc * 32 + col < 60) via (reader depth 2 first batch 2 unlinked) : !tile.block<1x2 bf16>
-        tile.yield %12 : !tile.block<1x2 bf16>
+      %13 = tile.for k to 2 -> !tile.block<2x2 bf16> {
+        %14 = tile.read @x[k, tc] keep (tc * 32 + col < 60) via (reader depth 2 first batch 2 unlinked) : !tile.block<1x2 bf16>
+        tile.yield %14 : !tile.block<1x2 bf16>
       }
-      %13 = tile.pick %11[core_x * 2 + tc] : !tile.block<2x2 bf16> -> !tile.block<1x2 bf16>
-      %14 = tile.constant 3.0 : !tile.block<1x2 i32>
-      %15 = tile.read_elements @x[lookup.0, tc * 32 + col] with %14 : !tile.block<1x2 i32> via (reader depth 2 each) -> !tile.block<1x2 bf16>
-      %16 = tile.fold maximum(%15) over rows : !tile.block<1x2 bf16> -> !tile.block<1x2 f32>
-      %total = tile.combine add(%16) over cols packed : !tile.block<1x2 f32> -> !tile.block<1x1 f32>
-      %17 = tile.group by 1x2 -> !tile.block<1x2 bf16> {
-        %18 = tile.flip %13 : !tile.block<1x2 bf16> -> !tile.block<1x2 bf16>
-        %19 = tile.spread %18 over cols : !tile.block<1x2 bf16> -> !tile.block<1x2 bf16>
-        %20 = tile.mask %19 keep (row < 20) else -inf : !tile.block<1x2 bf16> -> !tile.block<1x2 f32>
-        %21 = tile.convert %20 : !tile.block<1x2 f32> -> !tile.block<1x2 bf16>
-        tile.yield %21 : !tile.block<1x2 bf16>
+      %15 = tile.pick %13[core_x * 2 + tc] : !tile.block<2x2 bf16> -> !tile.block<1x2 bf16>
+      %16 = tile.constant 3.0 : !tile.block<1x2 i32>
+      %17 = tile.read_elements @x[lookup.0, tc * 32 + col] with %16 : !tile.block<1x2 i32> via (reader depth 2 each) -> !tile.block<1x2 bf16>
+      %18 = tile.fold maximum(%17) over rows : !tile.block<1x2 bf16> -> !tile.block<1x2 f32>
+      %total = tile.combine add(%18) over cols packed : !tile.block<1x2 f32> -> !tile.block<1x1 f32>
+      %19 = tile.group by 1x2 -> !tile.block<1x2 bf16> {
+        %20 = tile.flip %15 : !tile.block<1x2 bf16> -> !tile.block<1x2 bf16>
+        %21 = tile.spread %20 over cols : !tile.block<1x2 bf16> -> !tile.block<1x2 bf16>
+        %22 = tile.mask %21 keep (row < 20) else -inf : !tile.block<1x2 bf16> -> !tile.block<1x2 f32>
+        %23 = tile.convert %22 : !tile.block<1x2 f32> -> !tile.block<1x2 bf16>
+        tile.yield %23 : !tile.block<1x2 bf16>
       }
-      tile.write %17 -> @y[core_x, tc] via (writer depth 2 first) : !tile.block<1x2 bf16>
-      %22 = tile.read @x[1, tc] within [0, 2, 0, 40] via (reader depth 2 first) : !tile.block<1x2 bf16>
-      %23 = tile.slice %13, %22 flipped from 2 step 1 : !tile.block<1x2 bf16>, !tile.block<1x2 bf16> -> !tile.block<1x2 bf16>
-      %24 = tile.butterflies %16 radix 2 : !tile.block<1x2 f32> -> !tile.block<1x2 f32>
-      %25 = tile.read table @at[0, 0] via (reader depth 2 first) : !tile.block<1x1 i32>
-      %26 = tile.read_elements @at[0, lookup.0] held with %14, %25 : !tile.block<1x2 i32>, !tile.block<1x1 i32> below [32] by_row lanes 32x1 via (reader depth 2 first) -> !tile.block<1x2 i32>
-      %27 = tile.pick %22[0] : !tile.block<1x2 bf16> -> !tile.block<1x1 bf16>
-      %28 = tile.multiply %27, %22 terms 32 : !tile.block<1x1 bf16>, !tile.block<1x2 bf16> -> !tile.block<1x2 f32>
-      %29 = tile.shuffle %22[31 - row, tc * 32 + col] lanes 32x20 via (writer depth 2 first) : !tile.block<1x2 bf16> -> !tile.block<1x2 bf16>
+      tile.write %19 -> @y[core_x, tc] via (writer depth 2 first) : !tile.block<1x2 bf16>
+      %24 = tile.read @x[1, tc] within [0, 2, 0, 40] via (reader depth 2 first) : !tile.block<1x2 bf16>
+      %25 = tile.slice %15, %24 flipped from 2 step 1 : !tile.block<1x2 bf16>, !tile.block<1x2 bf16> -> !tile.block<1x2 bf16>
+      %26 = tile.butterflies %18 radix 2 : !tile.block<1x2 f32> -> !tile.block<1x2 f32>
+      %27 = tile.read table @at[0, 0] via (reader depth 2 first) : !tile.block<1x1 i32>
+      %28 = tile.read_elements @at[0, lookup.0] held with %16, %27 : !tile.block<1x2 i32>, !tile.block<1x1 i32> below [32] by_row lanes 32x1 via (reader depth 2 first) -> !tile.block<1x2 i32>
+      %29 = tile.pick %24[0] : !tile.block<1x2 bf16> -> !tile.block<1x1 bf16>
+      %30 = tile.multiply %29, %24 terms 32 : !tile.block<1x1 bf16>, !tile.block<1x2 bf16> -> !tile.block<1x2 f32>
+      %31 = tile.shuffle %24[31 - row, tc * 32 + col] lanes 32x20 via (writer depth 2 first) : !tile.block<1x2 bf16> -> !tile.block<1x2 bf16>
+      %32 = tile.scan_rows [@s0, (mul @s0 @x0)] of %18, %26 for 20 : !tile.block<1x2 f32>, !tile.block<1x2 f32> -> !tile.block<1x2 f32>
     }
     tile.launch @again = @blocks with (@x[]) for (@x[])
     tile.program @device grid 2x1 fidelity HiFi4 dst bf16 threaded {

@@ -20,6 +20,7 @@ T = TypeVar("T", bound=Hashable)
 class Kind(StrEnum):
     """In the order in which they are printed. Those before `grid` are about the whole kernel."""
 
+    LOOP = "loop"
     PLACE = "place"
     LAYOUT = "layout"
     SPLIT = "split"
@@ -43,7 +44,7 @@ class Kind(StrEnum):
     LINKED = "linked"
 
 
-KERNEL_KINDS = frozenset({Kind.PLACE, Kind.LAYOUT, Kind.SPLIT, Kind.SPILL, Kind.SLOTS})
+KERNEL_KINDS = frozenset({Kind.LOOP, Kind.PLACE, Kind.LAYOUT, Kind.SPLIT, Kind.SPILL, Kind.SLOTS})
 
 
 class Deal(StrEnum):
@@ -53,6 +54,17 @@ class Deal(StrEnum):
     BAND = "band"
     SNAKE = "snake"
     """Strided, with every other round dealt backwards, which evens out iterations that grow."""
+
+
+class Looping(StrEnum):
+    """How a loop of the source is run."""
+
+    LOCAL = "local"
+    """Inside one stage, where a core does every round by itself."""
+    ROLLED = "rolled"
+    """With each round's work spread over the grid."""
+    UNROLLED = "unrolled"
+    """As ops on whole tensors: a copy for each round if it carries values, or else one with another axis."""
 
 
 class Key(NamedTuple):

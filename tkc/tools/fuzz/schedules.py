@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from itertools import takewhile
 from typing import cast
 
 from tkc.base.formats import DType, ceil_div
 from tkc.base.placement import Layout, Memory, Sender, Shards, Thread
 from tkc.base.schedule import Choices, Key, Kind, Schedule, Spread
-from tkc.base.schedule.choices import Deal
+from tkc.base.schedule.choices import Deal, Looping
 from tkc.dialects import tile
 from tkc.dialects.attributes import ScheduleAttr
 from tkc.dialects.base import label_of, ops_in
 from tkc.dialects.records import Role
-from tkc.passes.base import schedule_of
+from tkc.dialects.tile.launches import rounds_of
+from tkc.passes.base import KernelPass, schedule_of
+from tkc.passes.pipeline import Plan, pipeline
 from tkc.passes.plan.cuts import cuts_for_length, natural_cuts, spill, values_of
 from tkc.passes.plan.shards import following_shards
 from tkc.passes.plan.space import Space
 from tkc.passes.plan.trial import Lowering, Trials
-from tkc.passes.tensor.arrange_axes import ArrangeAxes
-from tkc.passes.tensor.look_up import LookUp
-from tkc.passes.tensor.simplify_loops import SimplifyLoops
+from tkc.passes.tensor.loops.whole import sets_a_length
 from tkc.passes.tensor.split_reductions import Reduction, parts_label
 from tkc.passes.tensor.staging import cut_where_forced
 from tkc.passes.tiling import Survey, tile_stage
@@ -50,10 +51,11 @@ def fill_schedule(dice: Dice, job: Job, answers: Answers) -> None:
     kernel = tile.kernel_of(job.module.clone())
     given = schedule_of(kernel).answers
     grid = job.options.grid or kernel.target.grid
-    answers |= _for_tensors(dice, kernel, grid)
+    answers |= _for_tensors(dice, kernel, grid) | _for_loops(dice, kernel)
     kernel.schedule = ScheduleAttr(Schedule(given | answers))
-    for each in (SimplifyLoops(), LookUp(), ArrangeAxes()):
-        each.rewrite(kernel)
+    for each in takewhile(lambda each: not isinstance(each, Plan), pipeline()):
+        cast(KernelPass, each).rewrite(kernel)
+    answers |= {key: way for key, way in schedule_of(kernel).answers.items() if key not in given}
     wants_streams = dice.one_in(4)
     answers |= _for_values(dice, kernel, wants_streams)
     schedule = Schedule(given | answers)
@@ -65,6 +67,14 @@ def fill_schedule(dice: Dice, job: Job, answers: Answers) -> None:
         answers |= random_streams(dice, stages, Schedule(given | answers), grid)
     for stage in stages:
         _for_stage(dice, stage, given, answers)
+
+
+def _for_loops(dice: Dice, kernel: tile.KernelOp) -> Answers:
+    """Few small loops would be rolled if they were left alone."""
+    nests = [ops_in(op, tile.LoopOp) for op in kernel.body.ops if isinstance(op, tile.LoopOp)]
+    loops = [loop for nest in nests if not any(map(sets_a_length, nest)) for loop in nest]
+    counting = (loop.variable.data for loop in loops if loop.initial and loop.blocks is None)
+    return {Key("", Kind.LOOP, name): Looping.ROLLED for name in counting if not dice.one_in(3)}
 
 
 def _for_tensors(dice: Dice, kernel: tile.KernelOp, grid: tuple[int, int]) -> Answers:
@@ -83,10 +93,11 @@ def _for_tensors(dice: Dice, kernel: tile.KernelOp, grid: tuple[int, int]) -> An
 
 
 def _for_temporaries(dice: Dice, kernel: tile.KernelOp, grid: tuple[int, int]) -> Answers:
+    twins = {second for op in kernel.body.ops for each in rounds_of(op) for _, second in each.swaps}
     return {
         Key("", Kind.PLACE, name): _memory(dice, op, grid) if dice.one_in(3) else Memory()
         for name, op in kernel.tensors.items()
-        if op.role.data is Role.TEMPORARY
+        if op.role.data is Role.TEMPORARY and name not in twins
     }
 
 

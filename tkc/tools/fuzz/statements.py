@@ -23,6 +23,7 @@ _SIZES = (32, 64, 33, 40, 96, 70, 31, 17, 5, 65, 8)
 _LARGER_SIZES = (128, 100, 160, 200, 256)
 _PRODUCT_SIZES = (128, 96, 100, 70, 160, 129, 192)
 _LONG_SIZES = (1024, 1025, 2500, 4096, 7000)
+_MOST_STEPS = 100
 
 
 def carried(make: Maker, shape: Shape, kind: Kind) -> str | None:
@@ -35,7 +36,7 @@ def carried(make: Maker, shape: Shape, kind: Kind) -> str | None:
     for name, start in zip(names, starts, strict=True):
         b.say(f"{name} = {start}")
         b.variables.append(Variable(name, shape, kind))
-    counter, length = b.file.name("n"), b.dice.between(1, 3)
+    counter, length = b.file.name("n"), b.dice.pick([1, 2, 3, 3, 4, 7])
     stop = str(length)
     if (short := [each for each in b.counters if each[1] <= 5]) and b.dice.one_in(3):
         outer, length = b.dice.pick(short)
@@ -50,6 +51,48 @@ def carried(make: Maker, shape: Shape, kind: Kind) -> str | None:
             else:
                 b.say(f"{name} = {value}")
     return " - ".join(names)
+
+
+def stepped(make: Maker, shape: Shape, kind: Kind) -> str | None:
+    """A recurrence along one axis, which stores each step, or else is wanted only for its last."""
+    b, dice = make.builder, make.builder.dice
+    if b.loops or kind is Kind.MASK or len(shape) > 3:
+        return None
+    is_stored = bool(shape) and not dice.one_in(4)
+    along = dice.below(len(shape) + (not is_stored))
+    if not is_stored:
+        shape = (
+            *shape[:along],
+            b.new_size(lambda size: [(*shape[:along], size, *shape[along:])]),
+            *shape[along:],
+        )
+    length, own = whole_shape(shape)[along], shape[:along] + shape[along + 1 :]
+    if length > _MOST_STEPS:
+        return None
+    result, counter, names = (
+        b.file.name("c"),
+        b.file.name("n"),
+        [b.file.name("c") for _ in range(dice.pick([1, 1, 2]))],
+    )
+    at = ", ".join([":"] * along + [dice.pick([counter, f"{length - 1} - {counter}"])])
+    terms = [f"{b.bind(make(shape, kind), shape, kind)}[{at}]" for _ in range(dice.pick([1, 2, 4]))]
+    terms.append(b.bind(make(make.narrower(own), kind), own, kind))
+    b.variables.pop()
+    for name in names:
+        b.say(f"{name} = {make(own, kind)}")
+    b.say(f"{result} = {terms[0].partition('[')[0]}")
+    forms = ["{0} + {1}", "{1} - {0}", "maximum({0}, {1})", "minimum({0} + {1}, {2})", "{1}"]
+    if kind is Kind.FLOAT:
+        forms += ["0.5 * {0} + {1}", "tanh({1}) * {0} + {2}", *["mean({0}) + {1}"] * (length < 40)]
+    with b.loop(f"for {counter} in {b.file.size(length)}"):
+        lines = [
+            f"{name} = {dice.pick(forms).format(dice.pick(names), dice.pick(terms), dice.pick(terms))}"
+            for name in names
+        ]
+        stored = dice.pick(["{0}", "{0}", "{0} + {1}"]).format(dice.pick(names), dice.pick(terms))
+        for line in dice.shuffled(lines + [f"{result}[{at}] = {stored}"] * is_stored):
+            b.say(line)
+    return result if is_stored else " - ".join(names)
 
 
 def accumulated(make: Maker, shape: Shape, kind: Kind) -> str | None:
@@ -175,7 +218,7 @@ def called(make: Maker, shape: Shape, kind: Kind) -> str | None:
     return updated if is_inout else call
 
 
-_RULES: list[Rule] = [*EXPRESSIONS, carried, accumulated, assembled, patched, called]
+_RULES: list[Rule] = [*EXPRESSIONS, carried, stepped, accumulated, assembled, patched, called]
 
 
 def _result_shape(file: File) -> tuple[int, ...]:

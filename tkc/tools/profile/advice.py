@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 
 from tkc.backends.machine.engine.limits import check_limits, l1_bytes
 from tkc.backends.machine.timing.run import ProgramTiming
@@ -50,7 +51,7 @@ class Adviser:
 
     def saving(self, timing: ProgramTiming, change: str) -> float:
         """0 if it does not compile, gains too little to be worth saying, or comes too late to be tried."""
-        if timing.modelled_us < _LEAST_SAVING * self._whole_us:
+        if timing.modelled_us * timing.program.times < _LEAST_SAVING * self._whole_us:
             return 0.0
         is_for_stage = not change.startswith(("`place ", "`stage ", FAST))
         key = change, timing.program.symbol.data if is_for_stage else ""
@@ -82,9 +83,18 @@ class Adviser:
             return 0.0
         if max(map(l1_bytes, kernel.programs)) > (job.options.l1_budget or kernel.target.l1_bytes):
             return 0.0
-        launches = zip(*map(tile.launches_of, (tile.kernel_of(self._compiled.module), kernel)), strict=True)
-        pairs = Counter((before.program, after.program) for before, after in launches)
+        before, after = map(_launch_counts, (tile.kernel_of(self._compiled.module), kernel))
         # A tensor's place shows in no program's own ops.
-        is_place = change.startswith("`place ")
-        changed = ((a, b) for a, b in pairs if is_place or not a.is_structurally_equivalent(b))
-        return sum(pairs[a, b] * (self._time(a) - self._time(b)) for a, b in changed)
+        if not change.startswith("`place "):
+            for a, b in product(list(before), list(after)):
+                if a.symbol == b.symbol and before[a] == after[b] and a.is_structurally_equivalent(b):
+                    del before[a], after[b]
+        before.subtract(after)
+        return sum(count * self._time(program) for program, count in before.items())
+
+
+def _launch_counts(kernel: tile.KernelOp) -> Counter[tile.ProgramOp]:
+    counts = Counter[tile.ProgramOp]()
+    for launch in tile.launches_of(kernel):
+        counts[launch.program] += launch.program.times
+    return counts

@@ -104,7 +104,9 @@ class Needs:
     def _variation(self, op: Operation) -> Names:
         result = op.results[0]
         loops = frozenset[str]().union(*(self._varies[value] - axes_of(value) for value in op.operands))
-        if not isinstance(op, tile.MathOp) or isinstance(op, tile.InsertOp):
+        if isinstance(op, tile.LoadOp) and op.changing:
+            return axes_of(result).union(enclosing(op, tile.StageOp)[0].first_round)
+        if not isinstance(op, tile.MathOp) or isinstance(op, tile.InsertOp | tile.ScanOp):
             return loops | axes_of(result)
         if not op.operands:
             return variables_of(op) if op.properties else axes_of(result)
@@ -170,7 +172,11 @@ def _count(op: Operation, dims: Sequence[Dim], varies: Names) -> float:
     loops = enclosing(op, tile.LoopOp)
     counted = {dim.name for dim in dims if dim.is_block}
     counted |= {loop.variable.data for loop in loops if loop.blocks is None} & varies
-    return math.prod(dim.size for dim in dims if not dim.is_block) * _steps(loops, counted, {})
+    rounds = (
+        each for stage in enclosing(op, tile.StageOp) for each in stage.rounds if each.variable in varies
+    )
+    sizes = *(dim.size for dim in dims if not dim.is_block), *(each.stop for each in rounds)
+    return math.prod(sizes) * _steps(loops, counted, {})
 
 
 def _steps(loops: Sequence[tile.LoopOp], counted: Collection[str], values: Mapping[str, int]) -> int:

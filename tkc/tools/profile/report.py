@@ -25,7 +25,7 @@ from tkc.tools.profile.advice import Adviser
 from tkc.tools.profile.floor import Floor, available_cores, kernel_floor, microseconds, program_floor
 from tkc.tools.profile.memory import Allocation, Peak, dram_allocations, l1_allocations, peak_of
 from tkc.tools.profile.roofline import Roofline
-from tkc.tools.profile.stages import Knobs, stages_of, teams_of
+from tkc.tools.profile.stages import Knobs, stage_names, stages_of
 from tkc.tools.profile.usage import Usage, Utilisation
 from tkc.tools.profile.verdict import Cause, Finding, findings_of
 
@@ -65,6 +65,8 @@ class ProgramProfile:
     name: str
     grid: tuple[int, int]
     fidelity: str
+    launches: int
+    """More than one in a loop that does not fit one program. The times and the traffic are of them all."""
     modelled_us: float
     launch_us: float
     sustained_gap_us: float
@@ -207,19 +209,26 @@ def _profile_program(
 ) -> ProgramProfile:
     program, target = timing.program, usage.roofline.target
     width, height = program.grid.data
-    own = [stages[name] for name in teams_of(program) or [program.symbol.data] if name in stages]
+    own = [stages[name] for name in stage_names(program) if name in stages]
     floor = program_floor(compiled, own, program) if own else None
     knobs = Knobs(stages.get(program.symbol.data), compiled)
     return ProgramProfile(
         name=program.symbol.data,
         grid=(width, height),
         fidelity=program.fidelity.data,
-        modelled_us=timing.modelled_us,
-        launch_us=microseconds(target, target.compute.launch_cycles),
-        sustained_gap_us=microseconds(target, sustained_gap_cycles(target, fpu_cycles_of(program))),
+        launches=(times := program.times),
+        modelled_us=times * timing.modelled_us,
+        launch_us=times * microseconds(target, target.compute.launch_cycles),
+        sustained_gap_us=times * microseconds(target, sustained_gap_cycles(target, fpu_cycles_of(program))),
         extrapolated=timing.extrapolated,
         floor=floor,
-        findings=findings_of(usage, floor, knobs, available_cores(compiled), partial(adviser.saving, timing)),
+        findings=findings_of(
+            usage,
+            floor if times == 1 else None,
+            knobs,
+            available_cores(compiled),
+            partial(adviser.saving, timing),
+        ),
         utilisation=usage.utilisation(),
         stalls=_stalls(usage, compiled.job.texts),
         traffic=_traffic(usage.roofline),
@@ -260,7 +269,7 @@ def _stalls(usage: Usage, texts: dict[str, str]) -> list[Stall]:
 def _traffic(roofline: Roofline) -> list[TensorTraffic]:
     moved = defaultdict[tuple[str, str], int](int)
     for stream in roofline.streams:
-        moved[stream.tensor, stream.direction] += int(stream.nbytes.sum())
+        moved[stream.tensor, stream.direction] += int(stream.nbytes.sum()) * roofline.program.times
     return [
         TensorTraffic(
             name,
@@ -268,7 +277,7 @@ def _traffic(roofline: Roofline) -> list[TensorTraffic]:
             op.storage.bytes,
             moved[name, "read"],
             moved[name, "write"],
-            roofline.multicast_bytes[name],
+            roofline.multicast_bytes[name] * roofline.program.times,
         )
         for name, op in tile.kernel_of(roofline.program).tensors.items()
         if moved[name, "read"] or moved[name, "write"]
@@ -280,7 +289,7 @@ def _transfer_times(kernel: tile.KernelOp, usages: list[Usage]) -> TransferTimes
         tensors = [op for op in kernel.tensors.values() if op.role.data in (role, Role.INOUT)]
         return host_link_cycles(kernel.target, sum(op.storage.bytes for op in tensors))
 
-    dram = sum(usage.roofline.bank_cycles for usage in usages)
-    noc = sum(usage.utilisation().noc * usage.cycles for usage in usages)
+    dram = sum(usage.roofline.bank_cycles * usage.roofline.program.times for usage in usages)
+    noc = sum(usage.utilisation().noc * usage.cycles * usage.roofline.program.times for usage in usages)
     cycles = dram, noc, host_cycles(Role.INPUT), host_cycles(Role.OUTPUT)
     return TransferTimes(*(microseconds(kernel.target, each) for each in cycles))

@@ -30,6 +30,12 @@ def stages_of(compiled: Compiled) -> dict[str, tile.StageOp]:
     return {stage.symbol.data: stage for stage in ops_in(module, tile.StageOp)}
 
 
+def stage_names(program: tile.ProgramOp) -> list[str]:
+    """Where several stages have been joined, each has labelled branches."""
+    labels = filter(None, map(label_of, ops_in(program, tile.IfOp)))
+    return list(dict.fromkeys([*labels, program.symbol.data]))
+
+
 def teams_of(program: tile.ProgramOp) -> dict[str, list[Place]]:
     """The cores of each stage, if streams have joined several into this program."""
     branches = (

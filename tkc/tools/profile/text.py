@@ -79,7 +79,8 @@ def _overview(summary: Summary) -> Iterator[str]:
 
 def _program(program: ProgramProfile) -> Iterator[str]:
     width, height = program.grid
-    yield f"program {program.name}: {duration(program.modelled_us)} modelled, on {width}x{height} cores"
+    where = f"on {width}x{height} cores" + f", in {program.launches:,} launches" * (program.launches > 1)
+    yield f"program {program.name}: {duration(program.modelled_us)} modelled, {where}"
     for number, finding in enumerate(program.findings):
         yield from _field("also" if number else "bound", finding.text)
         for advice in finding.advice:

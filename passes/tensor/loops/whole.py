@@ -1,60 +1,61 @@
 """Turns a nest of the source's loops into ops on whole tensors, which can be cut into stages anywhere.
 
 A loop over `blocks` gives one block, as long as its axis. A loop that counts and carries nothing becomes a
-leading axis of the values inside it. Any other loop is unrolled.
+leading axis of the values inside it. Any other loop is unrolled, unless it is to stay `rolled`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import dropwhile
 
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tkc.base.formats import DType
 from tkc.dialects import tile
 from tkc.dialects.attributes import ExprAttr, IndexAttr, TensorType
 from tkc.dialects.base import Op, dtype_of, fresh_name, label_of, ops_in, set_label, tensor_of, variables_of
-from tkc.dialects.index import Expr, axis, stop_of
+from tkc.dialects.index import Expr, Ranges, along, axis, stop_of
 from tkc.dialects.records import Dim, Tensor
-from tkc.passes.base import erase, replace_op
+from tkc.passes.base import erase, inherit, replace_op
 
 Numbers = Mapping[str, int]
 
 
-def copies_of_body(loop: tile.LoopOp, ranges: Mapping[str, tuple[int, int]]) -> int:
+def copies_of_body(loop: tile.LoopOp, rolled: Collection[str], ranges: Ranges) -> int:
     """At most, once the nest is gone."""
-    most = max(1, loop.stop.data.bounds(ranges)[1])
-    ranges = {**ranges, loop.variable.data: (0, most - 1), stop_of(loop.variable.data): (1, most)}
-    inner = sum(copies_of_body(op, ranges) for op in loop.body.ops if isinstance(op, tile.LoopOp))
-    return max(1, inner) * (most if loop.blocks is None and not _becomes_axis(loop) else 1)
+    most, name = max(1, loop.stop.data.bounds(ranges)[1]), loop.variable.data
+    ranges = {**ranges, name: (0, most - 1), stop_of(name): (1, most)}
+    inner = sum(copies_of_body(op, rolled, ranges) for op in loop.body.ops if isinstance(op, tile.LoopOp))
+    is_unrolled = loop.blocks is None and not _becomes_axis(loop) and name not in rolled
+    return max(1, inner) * (most if is_unrolled else 1)
 
 
-def to_whole_tensors(nest: tile.LoopOp) -> None:
-    kernel = tile.kernel_of(nest)
-    rewriter = _Rewriter(kernel, nest)
-    results = rewriter.loop(nest, {})
-    replace_op(nest, rewriter.ops, results)
-    for load in ops_in(kernel, tile.LoadOp):
-        if load.tensor.data in rewriter.stored:
-            replace_op(load, [], [rewriter.stored[load.tensor.data]])
-    for name in rewriter.stored:
-        erase(kernel.tensors[name])
+def to_whole_tensors(nest: tile.LoopOp, rolled: Collection[str]) -> None:
+    """`rolled` has the variables of the loops that stay."""
+    whole = WholeLoops(nest, rolled)
+    whole.replace_nest(whole.loop(nest, {}))
+
+
+def sets_a_length(loop: tile.LoopOp) -> bool:
+    return any(loop.variable.data in inner.stop.data.variables for inner in ops_in(loop, tile.LoopOp))
 
 
 def _becomes_axis(loop: tile.LoopOp) -> bool:
-    name = loop.variable.data
-    sets_a_length = any(name in inner.stop.data.variables for inner in ops_in(loop, tile.LoopOp))
-    return loop.blocks is None and not loop.initial and not sets_a_length
+    return loop.blocks is None and not loop.initial and not sets_a_length(loop)
 
 
 def _axes(first: int, count: int) -> list[Expr]:
     return [Expr.of(axis(first + n)) for n in range(count)]
 
 
-class _Rewriter:
-    def __init__(self, kernel: tile.KernelOp, nest: tile.LoopOp) -> None:
+class WholeLoops:
+    def __init__(self, nest: tile.LoopOp, rolled: Collection[str] = (), frees_labels: bool = True) -> None:
+        """It `frees_labels` for the copies to take, if the nest is about to go."""
+        self.nest, self.rolled, kernel = nest, rolled, tile.kernel_of(nest)
         self.tensors = kernel.tensors
-        self.labels = {label_of(op) for op in kernel.walk() if not nest.is_ancestor(op)}
+        self.labels = {label_of(op) for op in kernel.walk() if not (frees_labels and nest.is_ancestor(op))}
         self.ops: list[Operation] = []
         self.values: dict[SSAValue, SSAValue] = {}
         self.batch: tuple[Dim, ...] = ()
@@ -63,6 +64,15 @@ class _Rewriter:
         """How many of those axes each new value has."""
         self.stored: dict[str, SSAValue] = {}
         """What each temporary that the nest stores to would hold."""
+
+    def replace_nest(self, results: Sequence[SSAValue]) -> None:
+        kernel = tile.kernel_of(self.nest)
+        replace_op(self.nest, self.ops, results)
+        for load in ops_in(kernel, tile.LoadOp):
+            if load.tensor.data in self.stored:
+                replace_op(load, [], [self.stored[load.tensor.data]])
+        for name in self.stored:
+            erase(self.tensors[name])
 
     def new(self, value: SSAValue) -> SSAValue:
         return self.values.get(value, value)
@@ -74,12 +84,36 @@ class _Rewriter:
             self.body(loop.body.block, numbers)
             self.batch = self.batch[:-1]
             return []
+        if stop > 1 and name in self.rolled:
+            return self.rolled_loop(loop, stop, numbers)
         carried = [self.new(value) for value in loop.initial]
         for start in range(stop if loop.blocks is None else min(stop, 1)):
             self.values |= zip(loop.body.block.args, carried, strict=True)
             self.body(loop.body.block, {**numbers, name: start, stop_of(name): stop})
             carried = [self.new(value) for value in tile.yielded(loop.body)]
         return carried
+
+    def rolled_loop(self, loop: tile.LoopOp, stop: int, numbers: Numbers) -> list[SSAValue]:
+        def carried(values: Sequence[SSAValue]) -> list[SSAValue]:
+            if not self.batch:
+                return list(map(self.new, values))
+            return [self.with_batch(value, max(2, len(tensor_of(value).dims)), loop) for value in values]
+
+        firsts, old = carried(loop.initial), loop.body.block.args
+        types = [TensorType(Tensor(dtype_of(a), tensor_of(b).dims)) for a, b in zip(old, firsts, strict=True)]
+        body, outer, self.ops = Block(arg_types=types), self.ops, []
+        new = tile.LoopOp(
+            loop.variable.data, Expr.of(stop), Region(body), firsts, parallel=False, blocks=False
+        )
+        new.rolled = UnitAttr()
+        self.values |= zip(old, body.args, strict=True)
+        self.batched |= dict.fromkeys((*body.args, *new.outputs) if self.batch else (), len(self.batch))
+        self.body(loop.body.block, numbers)
+        end = tile.YieldOp(carried(tile.yielded(loop.body)))
+        body.add_ops([*self.ops, end])
+        self.ops = outer
+        self.add(new, loop)
+        return list(new.outputs)
 
     def body(self, block: Block, numbers: Numbers) -> None:
         for op in block.ops:
@@ -117,6 +151,7 @@ class _Rewriter:
             properties |= op.behind_axes(added)
         types = [TensorType(Tensor(dtype, batch + (Dim(1),) * (rank - len(own)) + own))]
         copy = type(op).create(operands=operands, result_types=types, properties=properties)
+        copy.attributes |= op.attributes
         return self.add(copy, op, len(batch))
 
     def gather(self, op: tile.GatherOp, own: tuple[Dim, ...]) -> SSAValue:
@@ -137,12 +172,24 @@ class _Rewriter:
         name, value = op.destination.data.symbol, self.new(op.value)
         whole, rank = self.tensors[name].type.data, len(tensor_of(op.value).dims)
         starts = [start.substitute(numbers) for start in op.destination.data.index]
-        if leading := starts[: len(starts) - rank]:
-            by_start = {Expr.of(dim.name): dim for dim in self.batch}
-            dims = tuple(by_start.get(start, Dim(1)) for start in leading) + self.own_dims(op.value)
-            batch = [Expr.of(axis(leading.index(start))) for start in by_start]
-            index = self.index_of(value, _axes(len(leading), rank), batch)
+        by_start = {Expr.of(dim.name): dim for dim in self.batch}
+        is_in_rounds = any(start.variables and start not in by_start for start in starts)
+        leading = starts[: len(starts) - rank]
+        leading = list(dropwhile(lambda start: start not in by_start, leading)) if is_in_rounds else leading
+        if leading or self.batch:
+            places = leading + starts[len(starts) - rank :]
+            sizes = (Dim(1),) * len(leading) + self.own_dims(op.value)
+            dims = tuple(by_start.get(start, dim) for start, dim in zip(places, sizes, strict=True))
+            own = [Expr() if places[n] in by_start else along(n) for n in range(len(leading), len(places))]
+            index = self.index_of(value, own, [along(places.index(start)) for start in by_start])
             value = self.add(tile.ViewOp(value, index, Tensor(dtype_of(value), dims)), op)
+        if is_in_rounds or (self.nest.rolled and tensor_of(value).shape != whole.shape):
+            store = tile.StoreOp(value, name, [Expr() if start in by_start else start for start in starts])
+            self.ops.append(inherit(store, op))
+            return
+        if self.nest.rolled:
+            self.stored[name] = value
+            return
         if name not in self.stored:
             self.stored[name] = self.add(tile.ConstantOp(0, TensorType(whole)), op)
         offsets = [start.offset for start in starts]

@@ -1,0 +1,41 @@
+"""Whether a device program's code will fit a core."""
+
+from __future__ import annotations
+
+from xdsl.ir import Operation
+
+from tkc.base.placement import Thread
+from tkc.dialects import cb, dst, noc, tile
+from tkc.dialects.base import Op, ops_in
+from tkc.dialects.dst.vector_loop import loop_cost
+
+# Generous sizes of compiled code, in bytes. tt-metal has the last word, but too late to replan.
+_MOVER_CODE_LIMIT = 14_000
+_CODE_BYTES: dict[type[Operation], int] = {
+    noc.GatherOp: 900,
+    noc.ShuffleOp: 700,
+    noc.ReadOp: 450,
+    noc.WriteOp: 450,
+    noc.MulticastOp: 600,
+    cb.ZeroPaddingOp: 400,
+    dst.TakeRowsOp: 400,
+    dst.SpreadOp: 150,
+}
+_STEP_CODE_BYTES = 700
+_FIXED_CODE_BYTES = 12_000
+
+
+def is_too_long(program: tile.ProgramOp) -> bool:
+    """Whether it has more buffers or more code than a core can hold."""
+    code, target = dict.fromkeys(Thread, 0), tile.kernel_of(program).target
+    for op in ops_in(program, Op):
+        if type(op) in _CODE_BYTES:
+            code[tile.thread_of(op)] += _CODE_BYTES[type(op)]
+        elif isinstance(op, dst.StepOp):
+            instructions = loop_cost(op.body.ops).instructions if isinstance(op, dst.SfpuOp) else 0
+            code[Thread.COMPUTE] += _STEP_CODE_BYTES + 6 * instructions
+    return (
+        len(cb.buffers_of(program)) > target.max_buffers
+        or max(code[Thread.READER], code[Thread.WRITER]) > _MOVER_CODE_LIMIT
+        or sum(code.values()) + _FIXED_CODE_BYTES > target.max_code_bytes
+    )

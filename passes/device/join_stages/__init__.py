@@ -1,0 +1,82 @@
+"""`join-stages`: stages that take turns become one program, in which the cores meet at barriers."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from tkc.backends.machine.engine.limits import buffer_bytes
+from tkc.backends.machine.engine.memory import l1_map_of
+from tkc.dialects import dst, semaphore, tile
+from tkc.dialects.attributes import RoundsAttr
+from tkc.dialects.base import ops_in
+from tkc.dialects.records import Role
+from tkc.dialects.tile.launches import rounds_of
+from tkc.passes.base import KernelPass, remark
+from tkc.passes.device.code_size import is_too_long
+from tkc.passes.device.join_stages.sequence import joined, round_of
+
+__all__ = ["JoinStages", "inputs_of", "looping_alone", "round_of"]
+
+
+@dataclass(frozen=True)
+class JoinStages(KernelPass):
+    """The stages of a rolled loop become one launch for all its rounds, and what does not change between
+    rounds is read once. Stages that do not fit a core together stay a launch each, in every round."""
+
+    name = "join-stages"
+
+    l1_budget: int | None = None
+
+    def rewrite(self, kernel: tile.KernelOp) -> None:
+        for depth in range(max((len(program.rounds) for program in kernel.programs), default=0), 0, -1):
+            groups = groupby(kernel.body.ops, lambda op, depth=depth: rounds_of(op)[:depth])
+            for ops in [list(group) for rounds, group in groups if len(rounds) == depth]:
+                programs = [op for op in ops if isinstance(op, tile.ProgramOp) and len(op.rounds) == depth]
+                if len(programs) == len(ops) and not any(program.threaded for program in programs):
+                    self._join(programs, loops=True)
+
+    def _join(self, programs: Sequence[tile.ProgramOp], loops: bool) -> bool:
+        kernel, names = tile.kernel_of(programs[0]), ", ".join(f"`{each.symbol.data}`" for each in programs)
+        block, program = (
+            kernel.body.block,
+            joined([each.clone() for each in programs], inputs_of(kernel), loops),
+        )
+        block.insert_op_before(program, programs[0])
+        for each in programs:
+            each.detach()
+        if problem := _difference(programs) or self._excess(program):
+            block.insert_ops_before(programs, program)
+            program.detach()
+        remark(
+            programs[0], f"{names} cannot be one launch: {problem}" if problem else f"one launch does {names}"
+        )
+        return not problem
+
+    def _excess(self, program: tile.ProgramOp) -> str:
+        kernel = tile.kernel_of(program)
+        budget = min(self.l1_budget or kernel.target.l1_bytes, kernel.target.l1_bytes)
+        rooms = zip(tile.launches_of(kernel), l1_map_of(kernel).held, strict=True)
+        if any(buffer_bytes(launch.program) + held > budget for launch, held in rooms):
+            return "their buffers do not fit L1 together"
+        if is_too_long(program) or len(semaphore.semaphores_of(program)) > kernel.target.max_semaphores:
+            return "a core has no room for all their code, buffers and semaphores"
+        return ""
+
+
+def inputs_of(kernel: tile.KernelOp) -> set[str]:
+    return {name for name, op in kernel.tensors.items() if op.role.data is Role.INPUT}
+
+
+def looping_alone(program: tile.ProgramOp, inputs: Container[str]) -> tile.ProgramOp:
+    """For timing one stage of a loop without the others."""
+    *outer, rounds = program.rounds
+    program.repeats = RoundsAttr((*outer, rounds._replace(swaps=())))
+    return joined([program], inputs, loops=True)
+
+
+def _difference(programs: Sequence[tile.ProgramOp]) -> str:
+    fidelities = {each.fidelity for each in programs if ops_in(each, dst.MatmulOp)}
+    is_mixed = len(fidelities) > 1 or len({each.dst for each in programs}) > 1
+    return "a program has one fidelity and one DST format" * is_mixed

@@ -1,0 +1,64 @@
+"""Rolled loops are right, and are compiled once however many rounds they have."""
+
+import pytest
+from acceptance.loops import LOOPS, ROUNDS, SCANS, stencil
+
+from tkc.backends import numpy as numpy_backend
+from tkc.backends.sim import simulate
+from tkc.base.diagnostics import KernelError
+from tkc.dialects import dst, noc, tile
+from tkc.dialects.base import enclosing, ops_in
+from tkc.dialects.text import parse_ir, print_ir
+from tkc.runtime.driver import compile_job
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_result_on_sim(name):
+    case = LOOPS[name]
+    inputs = case.inputs()
+    case.check(inputs, simulate(case.module, inputs, {}, seed=1).outputs)
+
+
+@pytest.mark.parametrize("case", [SCANS["back across columns"], SCANS["through tiles"], ROUNDS["an LSTM"]])
+def test_the_ir_parses_and_runs_after_each_pass(case):
+    inputs, texts = case.inputs(), []
+    compile_job(case.job, lambda _, module: texts.append(print_ir(module)))
+    for text in dict.fromkeys(texts):
+        case.check(inputs, numpy_backend.run(parse_ir(text), inputs, {}))
+
+
+@pytest.mark.parametrize("name", ["down rows", "up rows", "across columns", "back across columns"])
+def test_a_scan_within_tiles_moves_only_whole_tiles(name):
+    module = SCANS[name].module
+    assert ops_in(module, dst.ScanRowsOp)
+    assert not any(op.lanes is None for op in ops_in(module, noc.GatherOp))
+
+
+def test_a_thousand_rounds_are_as_many_ops_as_twenty():
+    few, many = (tile.kernel_of(stencil(rounds).module) for rounds in (20, 1000))
+    assert [program.times for program in many.programs] == [1, 1, 1]
+    assert len(list(many.walk())) <= 1.5 * len(list(few.walk()))
+
+
+def test_weights_are_read_once_for_all_rounds():
+    reads = ops_in(ROUNDS["a recurrent vector"].module, noc.ReadOp)
+    loops = {
+        each.variable.data
+        for op in reads
+        if op.tensor.data.symbol == "w"
+        for each in enclosing(op, tile.ForOp)
+    }
+    assert any(op.tensor.data.symbol == "w" for op in reads) and "t" not in loops
+
+
+@pytest.mark.parametrize(
+    ("pins", "message"),
+    [
+        ("loop t = local", "cannot be local: `.*` carries a value that is rearranged"),
+        ("loop t = unrolled", "cannot be unrolled into over 256 copies"),
+        ("loop tt = rolled", "there is no loop `tt`"),
+    ],
+)
+def test_a_pin_is_obeyed_or_refused(pins, message):
+    with pytest.raises(KernelError, match=message):
+        _ = stencil(300).pinning(pins).module
