@@ -8,16 +8,14 @@ from collections.abc import Iterator
 
 from xdsl.ir import Operation
 
-from tkc.base.formats import TILE, ceil_div
 from tkc.base.schedule import Key, Kind
 from tkc.dialects import tile
 from tkc.dialects.base import label_of, ops_in, reached, tensor_of
-from tkc.dialects.index import COL, ROW, Expr, axis
 from tkc.passes.base import GENERATED, behind_views, producer, users
 from tkc.passes.tensor.partition import Cut
 from tkc.passes.tensor.split_reductions import Reduction
 from tkc.passes.tensor.ties import ties_of
-from tkc.passes.tiling.windows import LONGEST_STEP
+from tkc.passes.tensor.view_costs import regrouping_cycles
 
 _LONGEST_STAGE = 64
 """Ops. A core has little room for code, and tiling recurses through them."""
@@ -68,7 +66,10 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
             # Fused, every tensor behind it would be gathered, and again for each sweep that uses it.
             if isinstance(source := behind_views(op.input), tile.MapOp):
                 cuts.setdefault(spill(source), True)
-            if len(set(users(op.result))) > 1:
+            later = reached(
+                users(op.result), lambda each: (u for value in each.results for u in users(value))
+            )
+            if len(set(users(op.result))) > 1 or any(isinstance(each, Reduction) for each in later):
                 cuts.setdefault(spill(op), True)
     always = set(map(spill, (*ties_of(kernel).stored, *ops_in(kernel, tile.ConvertOp))))
     shared = {spill(op) for op in values_of(kernel) if _products_of(op) > 1}
@@ -118,19 +119,10 @@ def slides(kernel: tile.KernelOp, cuts: dict[Key, bool]) -> Iterator[tuple[Key, 
 
 
 def _scatters(view: tile.ViewOp) -> bool:
-    """Whether a view is a reshape whose tiles must be gathered element by element."""
-    result, ranges, place = tensor_of(view.result), dict[str, tuple[int, int]](), dict[str, Expr]()
-    if len(result.dims) < 2 or math.prod(result.shape) != math.prod(tensor_of(view.input).shape):
-        return False
-    for n, size in enumerate(result.shape):
-        lane = {len(result.dims) - 2: ROW, len(result.dims) - 1: COL}.get(n)
-        ranges[axis(n)] = 0, (ceil_div(size, TILE) if lane else size) - 1
-        if lane:
-            place[axis(n)], ranges[lane] = Expr.of(axis(n)) * TILE + Expr.of(lane), (0, min(size, TILE) - 1)
-    *batch, row, col = Expr(), Expr(), *(expr.substitute(place, ranges) for expr in view.index.data)
-    steps = [(expr.stride(ROW), expr.stride(COL)) for expr in (row, col)]
-    is_sparse = any(step is None or abs(step) > LONGEST_STEP for pair in steps for step in pair)
-    return is_sparse or any(map(all, steps)) or any(expr.variables & {ROW, COL} for expr in batch)
+    """Whether a view is a reshape or a permutation whose tiles a data mover must put together."""
+    result, source = tensor_of(view.result).shape, tensor_of(view.input).shape
+    is_whole = len(result) > 1 and math.prod(result) == math.prod(source)
+    return is_whole and regrouping_cycles(view.index.data, result, source)[1]
 
 
 def cuts_for_length(kernel: tile.KernelOp, cuts: dict[Key, bool]) -> Iterator[Key]:

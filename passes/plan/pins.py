@@ -107,7 +107,7 @@ def _stale(pins: Schedule, kernel: tile.KernelOp, staging: Staging) -> Iterator[
                 yield missing("value", key.name, values - {""})
         elif key.kind is Kind.MOVER and key.name in map(label_of, ops_in(kernel, tile.GatherOp)):
             continue
-        elif key.name and key.name not in tensors:
+        elif key.name and key.name not in tensors and key.kind is not Kind.ARRANGE:
             yield missing("tensor in memory called", key.name, tensors)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from tkc.base.diagnostics import error
 from tkc.base.formats import ceil_div
@@ -15,7 +15,7 @@ from tkc.passes.tiling.nest import Scope
 
 
 def distribute(
-    context: StageContext, counts: Mapping[str, int], default: Spread, sweep: str | None
+    context: StageContext, counts: Mapping[str, int], default: Spread, sweeps: Container[str | None]
 ) -> tuple[list[Scope], dict[str, Expr]]:
     """The program's body, then the open loops in it, and each parallel loop's iteration number there.
 
@@ -23,7 +23,7 @@ def distribute(
     the end of a loop has an index outside the tensors, so it writes nothing.
     """
     if context.is_streamed:
-        return _in_units(context, counts, sweep)
+        return _in_units(context, counts, sweeps)
     asked = context.choices.ask(Kind.SPREAD, "", default)
     spreadable = {name for name, count in counts.items() if count > 1 and name in context.survey.parallel}
     spread = Spread(*(tuple(name for name in group if name in spreadable) for group in asked))
@@ -44,7 +44,9 @@ def distribute(
         core, size = groups.get(group, (Expr(), 1))
         rounds, round_ = ceil_div(math.prod(counts[member] for member in group), size), Expr()
         if rounds > 1:
-            scopes.append(scopes[-1].open("_".join(group), rounds, is_sweep=group == (sweep,)))
+            scopes.append(
+                scopes[-1].open("_".join(group), rounds, is_sweep=len(group) == 1 and name in sweeps)
+            )
             round_ = Expr.of(scopes[-1].variable)
         deal = context.choices.ask(Kind.DEAL, "", Deal.STRIDED) if rounds > 1 and size > 1 else Deal.STRIDED
         if deal is Deal.SNAKE:
@@ -59,7 +61,7 @@ def distribute(
 
 
 def _in_units(
-    context: StageContext, counts: Mapping[str, int], sweep: str | None
+    context: StageContext, counts: Mapping[str, int], sweeps: Container[str | None]
 ) -> tuple[list[Scope], dict[str, Expr]]:
     """One core does all of a streamed stage, unit by unit, until `join-streams` deals the units to more."""
     context.grid = _grid(context, 1, 1, 1)
@@ -74,7 +76,7 @@ def _in_units(
     numbers = dict(zip(dealt, delinearise(Expr.of(UNIT), (counts[name] for name in dealt)), strict=True))
     for name, count in counts.items():
         if name not in dealt and count > 1:
-            scopes.append(scopes[-1].open(name, count, is_sweep=name == sweep))
+            scopes.append(scopes[-1].open(name, count, is_sweep=name in sweeps))
         numbers.setdefault(name, Expr.of(scopes[-1].variable if count > 1 else 0))
     return scopes, numbers
 

@@ -12,13 +12,16 @@ from tkc.dialects import tile
 from tkc.dialects.attributes import BlockType
 from tkc.dialects.base import Op, block_of, dtype_of
 from tkc.dialects.functions import FORMS
-from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition, Expr
+from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Apply, Condition, Expr
 from tkc.dialects.records import Axis, Block, Shape
 from tkc.dialects.tile.blocks import WHOLE_TILE
 from tkc.passes.base import inherit
 from tkc.passes.tiling.context import NeedsSpill
 from tkc.passes.tiling.lanes import WholeTiles, narrowed, row_major
 from tkc.passes.tiling.nest import Scope
+
+_EXACT_QUOTIENTS = 1 << 20
+"""Up to here, the error of a float quotient is less than its distance from a whole number."""
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,40 @@ class Maths:
     def iota(self, value: Expr, shape: Shape) -> SSAValue:
         value = value.simplify(self.scope.lane_ranges(shape))
         if value.stride(ROW) is None or value.stride(COL) is None:
-            raise NeedsSpill(self.origin, "depends on positions that a reshape has scattered over each tile")
+            return self._digits(value, shape)
         if value.constant is not None:
             return self.constant(value.constant, DType.I32)
         return self.add(tile.IotaOp(value, BlockType(Block(DType.I32, narrowed(shape, value.variables)))))
+
+    def _digits(self, value: Expr, shape: Shape) -> SSAValue:
+        """Positions that a reshape has scattered over each tile."""
+        uneven = [
+            term
+            for term in value.terms
+            if isinstance(term[0], Apply) and Expr((term,)).variables & {ROW, COL}
+        ]
+        total = self.iota(value - Expr(tuple(uneven)), shape)
+        for atom, scale in uneven:
+            assert isinstance(atom, Apply)
+            low, high = atom.lhs.bounds(self.scope.lane_ranges(shape))
+            if atom.kind not in ("floordiv", "mod") or low < 0 or high > _EXACT_QUOTIENTS:
+                raise NeedsSpill(
+                    self.origin, "depends on positions that a reshape has scattered over each tile"
+                )
+            whole, divisor = self.iota(atom.lhs, shape), atom.rhs.offset
+            digit = self._quotient(whole, divisor)
+            if atom.kind == "mod":
+                digit = self.map("isub", whole, self._times(digit, divisor))
+            total = self.map("iadd", total, self._times(digit, scale))
+        return total
+
+    def _times(self, value: SSAValue, factor: int) -> SSAValue:
+        return value if factor == 1 else self.map("imul", value, self.constant(factor, DType.I32))
+
+    def _quotient(self, value: SSAValue, divisor: int) -> SSAValue:
+        """The SFPU cannot divide integers, so floats do it."""
+        middle = self.map("add", self.map("to_float", value), self.constant(0.5))
+        return self.map("to_int", self.map("mul", middle, self.constant(1 / divisor)))
 
     def map(self, function: str, *inputs: SSAValue) -> SSAValue:
         shapes = [block_of(value).shape for value in inputs]
@@ -93,10 +126,8 @@ class Maths:
         return self.add(tile.MaskOp(value, needed, fill, Block(dtype_of(value), shape)))
 
     def divides(self, divisor: int, value: SSAValue) -> SSAValue:
-        """The mask of `value % divisor == 0`. The SFPU cannot divide integers, so floats do it."""
-        middle = self.map("add", self.map("to_float", value), self.constant(0.5))
-        quotient = self.map("to_int", self.map("mul", middle, self.constant(1 / divisor)))
-        return self.map("ieq", self.map("imul", quotient, self.constant(divisor, DType.I32)), value)
+        """The mask of `value % divisor == 0`."""
+        return self.map("ieq", self._times(self._quotient(value, divisor), divisor), value)
 
 
 def _wide(dtype: DType) -> DType:

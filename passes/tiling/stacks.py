@@ -1,7 +1,8 @@
-"""Finds the batch axis along which a block of a result should have several tiles.
+"""Finds the tiles of a result that should be made together, because of the views behind it.
 
 In `transpose(x, axes=[0, 2, 3, 1])` one tile of the result takes a single row from each of 32 tiles of `x`.
 The next rows go to its neighbours along a batch axis, so those are made together, from one panel.
+Likewise the channels of one group of a group norm follow each other on one core, which then sums just once.
 """
 
 from __future__ import annotations
@@ -12,13 +13,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from tkc.base.formats import TILE
 from tkc.base.schedule import Kind
 from tkc.dialects import tile
 from tkc.dialects.base import tensor_of
-from tkc.dialects.index import along, axis
+from tkc.dialects.index import Apply, Expr, along, axis
 from tkc.dialects.records import Storage
 from tkc.passes.base import producer
 from tkc.passes.tiling.context import StageContext, panel_label
@@ -26,6 +27,8 @@ from tkc.passes.tiling.lanes import Index, variables_in
 
 _BAND = 8
 """Rows of a face. DRAM reads so many at its full rate."""
+
+_WITHIN = "group.place"
 
 _WORTHWHILE, _NEAR_ENOUGH = 1.4, 1.1
 """By how many times a stack must cut what is read, and by how many it may exceed the least."""
@@ -41,11 +44,12 @@ def stack_for(context: StageContext, values: Sequence[SSAValue]) -> Stack | None
     """For values of one shape that are stored together."""
     tensor = tensor_of(values[0])
     rank, shape = len(tensor.dims), tensor.shape
-    loads = [*_loads(context, values, tuple(map(along, range(rank))))] if rank > 2 else []
-    if context.is_streamed or None in loads:
+    ends = [*_ends(context, values)] if rank > 2 else []
+    loads = [(op.tensor.data, index) for op, index in ends if isinstance(op, tile.LoadOp)]
+    if context.is_streamed or len(loads) < len(ends):
         return None
     lanes, found = {axis(rank - 1), axis(rank - 2)}, list[tuple[float, Stack]]()
-    for name, index in filter(None, loads):
+    for name, index in loads:
         storage = context.storage[name]
         is_large = 4 * math.prod(storage.shape) >= math.prod(shape) and variables_in(index) & lanes
         if not is_large or not context.choices.peek(Kind.KEEP, panel_label(name), True):
@@ -62,20 +66,40 @@ def stack_for(context: StageContext, values: Sequence[SSAValue]) -> Stack | None
     return stack
 
 
-def _loads(
-    context: StageContext, values: Sequence[SSAValue], own: Index
-) -> Iterator[tuple[str, Index] | None]:
-    """Each tensor that is read, and where. None for an op that needs a block's rows to be one axis."""
+def groups_for(context: StageContext, values: Sequence[SSAValue]) -> dict[int, int]:
+    """The axes along which so many elements in a row, and a whole number of tiles, share a reduction."""
+    shape, found = tensor_of(values[0]).shape, dict[int, int]()
+    indices = [index for op, index in _ends(context, values) if isinstance(op, tile.ReduceOp)]
+    for n, size in enumerate(shape if len(shape) > 1 and not context.is_streamed else ()):
+        atoms = (atom for index in indices for expr in index for atom, _ in expr.terms)
+        for length in sorted(
+            {atom.rhs.offset for atom in atoms if isinstance(atom, Apply) and atom.lhs == along(n)}
+        ):
+            place = {axis(n): along(n) * length + Expr.of(_WITHIN)}
+            moved = (
+                expr.substitute(place, {_WITHIN: (0, length - 1)}) for index in indices for expr in index
+            )
+            is_whole = size % length == 0 and (n < len(shape) - 2 or length % TILE == 0)
+            if is_whole and length < size and _WITHIN not in variables_in(moved):
+                found[n] = length
+    return found
+
+
+def _ends(context: StageContext, values: Sequence[SSAValue]) -> Iterator[tuple[Operation | None, Index]]:
+    """The loads and the ops with axes of their own from which the values are made, and where each is read."""
+    own = tuple(map(along, range(len(tensor_of(values[0]).dims))))
     pending = [(value, own) for value in values]
     seen = set(pending)
     while pending:
         value, index = pending.pop()
         op = producer(value)
-        if isinstance(op, tile.LoadOp):
-            yield op.tensor.data, index
-        elif not isinstance(op, tile.MathOp) or op.reduced or isinstance(op, tile.GatherOp | tile.HadamardOp):
-            yield None
-            return
+        if not isinstance(op, tile.MathOp) or op.reduced or isinstance(op, tile.GatherOp | tile.HadamardOp):
+            yield (
+                op,
+                tuple(
+                    Expr() if dim.is_unit else e for e, dim in zip(index, tensor_of(value).dims, strict=True)
+                ),
+            )
         else:
             pairs = zip(op.operands, op.reads, strict=True)
             new = [

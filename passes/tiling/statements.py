@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.ir import Block as Body
 from xdsl.ir import Operation
@@ -13,9 +12,9 @@ from tkc.base.placement import Layout
 from tkc.base.schedule import Spread
 from tkc.dialects import tile
 from tkc.dialects.attributes import BlockType
-from tkc.dialects.base import block_of, dtype_of, enclosing, fresh_name, ops_in, tensor_of
-from tkc.dialects.index import COL, ROW, TILE_ROW, Condition, Expr, apply, stop_of
-from tkc.dialects.records import Access, Block, Dim, Shape
+from tkc.dialects.base import block_of, dtype_of, enclosing, ops_in, tensor_of
+from tkc.dialects.index import COL, ROW, Condition, Expr, apply, stop_of
+from tkc.dialects.records import Access, Block, Shape
 from tkc.passes.base import block_around, inherit
 from tkc.passes.tiling.context import NeedsSpill, SourceLoop, StageContext
 from tkc.passes.tiling.demand import Demand
@@ -23,42 +22,9 @@ from tkc.passes.tiling.distribute import distribute
 from tkc.passes.tiling.lanes import Lane, as_whole_tiles
 from tkc.passes.tiling.maths import Maths
 from tkc.passes.tiling.nest import Scope
+from tkc.passes.tiling.output_axes import OutputAxis, elements, output_axes
 from tkc.passes.tiling.scans import Timeline, may_take_several, scanned_axis
-from tkc.passes.tiling.stacks import Stack, stack_for
-
-
-@dataclass(frozen=True)
-class _OutputAxis:
-    name: str
-    dim: Dim
-    lane: Lane
-    tiles: int
-    count: Expr
-    grain: int = 1
-    """The tiles along a batch axis that a schedule counts as one."""
-
-    @property
-    def length(self) -> int:
-        return ceil_div(self.dim.size, self.lane.per_tile * self.grain)
-
-    @property
-    def is_stacked(self) -> bool:
-        """Whether it is a batch axis that runs down a block's tiles."""
-        return self.lane is Lane.NONE and self.tiles > 1
-
-    def element(self, block: Expr) -> Expr:
-        return (
-            block * self.tiles + Expr.of(TILE_ROW)
-            if self.is_stacked
-            else self.lane.element(block, self.tiles)
-        )
-
-    def widen(self, shape: Shape) -> Shape:
-        return (
-            (Lane.ROWS if self.is_stacked else self.lane).widen(shape, self.tiles)
-            if self.tiles > 1
-            else shape
-        )
+from tkc.passes.tiling.stacks import Stack, groups_for, stack_for
 
 
 def _statements(body: Body) -> list[tile.StoreOp | tile.LoopOp]:
@@ -86,14 +52,19 @@ class StageTiler:
         """Stores of one shape, whose axes are the parallel loops."""
         if (scanned := scanned_axis(stores)) is not None:
             return self.spread_scan(stores, *scanned)
-        axes = self.output_axes(stores[0], stack_for(self.context, [store.value for store in stores]))
-        parallel = axes[:-1] if _transforms_in_place(stores) else axes
+        values = [store.value for store in stores]
+        axes = output_axes(
+            self.context, stores[0], stack_for(self.context, values), groups=groups_for(self.context, values)
+        )
+        parallel = [a for a in (axes[:-1] if _transforms_in_place(stores) else axes) if not a.is_inner]
         self.context.survey.parallel |= {a.name: a.length for a in parallel}
         counts = {axis.name: axis.count.offset for axis in axes}
         across = next((axis.name for axis in axes if axis.lane is Lane.COLS and len(axes) > 1), None)
-        default = Spread(all=tuple(name for name in counts if name != across))
-        scopes, numbers = distribute(self.context, counts, default, across)
-        self.write(stores, axes, [axis.element(numbers[axis.name]) for axis in axes], scopes[-1])
+        default = Spread(all=tuple(a.name for a in axes if a.name != across and not a.is_inner))
+        scopes, numbers = distribute(
+            self.context, counts, default, {across, *(a.name for a in axes if a.is_inner)}
+        )
+        self.write(stores, axes, elements(axes, numbers), scopes[-1])
         return scopes
 
     def spread_scan(self, stores: Sequence[tile.StoreOp], along: int, backwards: bool) -> list[Scope]:
@@ -101,11 +72,11 @@ class StageTiler:
         context, rank = self.context, len(tensor_of(stores[0].value).dims)
         body = block_around(stores[0])
         takes_several = along < rank - 2 and may_take_several(context, list(body.ops))
-        axes = self.output_axes(stores[0], Stack(along, 1) if takes_several else None, along)
+        axes = output_axes(context, stores[0], Stack(along, 1) if takes_several else None, along)
         time, others = axes[along], axes[:along] + axes[along + 1 :]
         context.survey.parallel |= {a.name: a.length for a in others}
         counts = {axis.name: axis.count.offset for axis in others}
-        scopes, numbers = distribute(context, counts, Spread(all=tuple(counts)), None)
+        scopes, numbers = distribute(context, counts, Spread(all=tuple(counts)), ())
         context.timeline = timeline = Timeline.open(
             scopes[-1], time.name, time.lane, time.tiles, time.dim.size, backwards
         )
@@ -127,7 +98,7 @@ class StageTiler:
             name, length = loop.variable.data, loop.stop.data.offset
             self.context.survey.parallel[name] = ceil_div(length, 1 if loop.blocks is None else TILE)
             counts[name] = ceil_div(length, self.step(loop))
-        scopes, numbers = distribute(self.context, counts, Spread(all=tuple(counts)), None)
+        scopes, numbers = distribute(self.context, counts, Spread(all=tuple(counts)), ())
         for loop in loops:
             number = numbers[loop.variable.data]
             self.enter(loop, number, loop.stop.data, scopes[-1].outermost_with(number.variables))
@@ -158,7 +129,7 @@ class StageTiler:
             if isinstance(op, tile.LoopOp):
                 self.loop(op, scope)
                 continue
-            axes, scopes, index = self.output_axes(op), [scope], list[Expr]()
+            axes, scopes, index = output_axes(self.context, op), [scope], list[Expr]()
             for axis in axes:
                 if axis.count != Expr.of(1):
                     scopes.append(scopes[-1].open(axis.name, axis.count, is_sweep=axis is axes[-1]))
@@ -188,40 +159,18 @@ class StageTiler:
         demand.carried |= zip(loop.outputs, closed.results, strict=True)
         del self.context.loops[loop.variable.data]
 
-    def output_axes(
-        self, store: tile.StoreOp, stack: Stack | None = None, narrow: int | None = None
-    ) -> list[_OutputAxis]:
-        """A block has one tile along the `narrow` one."""
-        dims = tensor_of(store.value).dims
-        lanes = ([Lane.NONE] * len(dims) + [Lane.ROWS, Lane.COLS])[2:]
-        if self.context.storage[store.destination.data.symbol].layout is Layout.FLAT:
-            lanes = [Lane.FLAT]
-        axes: list[_OutputAxis] = []
-        for n, (dim, lane) in reversed(list(enumerate(zip(dims, lanes, strict=True)))):
-            name = fresh_name(dim.name or f"axis{n}", {axis.name for axis in axes})
-            if stack is not None and n == stack.axis:
-                tiles = min(
-                    dim.size, stack.grain * self.context.block_tiles(name, ceil_div(dim.size, stack.grain), 1)
-                )
-                axes.append(
-                    _OutputAxis(name, dim, lane, tiles, Expr.of(ceil_div(dim.size, tiles)), stack.grain)
-                )
-            elif n == narrow or (stack is not None and lane is Lane.ROWS):
-                axes.append(_OutputAxis(name, dim, lane, 1, Expr.of(ceil_div(dim.size, lane.per_tile))))
-            else:
-                axes.append(_OutputAxis(name, dim, lane, *self.context.steps(dim, lane, name)))
-        return axes[::-1]
-
     def write(
         self,
         stores: Sequence[tile.StoreOp],
-        axes: Sequence[_OutputAxis],
+        axes: Sequence[OutputAxis],
         index: Sequence[Expr],
         scope: Scope,
     ) -> None:
         shape, limits = Shape(1, 1), list[Condition]()
-        for axis, element in zip(axes, index, strict=True):
+        for axis in axes:
             shape = axis.widen(shape)
+        groups = {n - 1 for n, axis in enumerate(axes) if axis.is_inner}
+        for axis, element in zip([a for n, a in enumerate(axes) if n not in groups], index, strict=True):
             # Whole tiles past the edge are not written at all.
             if axis.dim.size % axis.lane.per_tile:
                 limits.append(Condition(element, "<", self.context.extent(axis.dim)))

@@ -1,5 +1,7 @@
 """Reshapes and permutations that take each of the ways to a block, at ragged sizes."""
 
+import numpy as np
+from acceptance.case import EXACT, Case, weights
 from acceptance.irregular import moved
 
 _PIXELS = "reshape(transpose(reshape(x, {}), axes={}), {})".format
@@ -22,7 +24,65 @@ SHUFFLES = {
 }
 """Each is shuffled from a panel."""
 
-LAYOUTS = SHUFFLES | {
+
+def normed(x, shape, axes):
+    groups = x.reshape(shape)
+    centred = groups - groups.mean(axes, keepdims=True)
+    return (centred / np.sqrt((centred**2).mean(axes, keepdims=True) + 1e-5)).reshape(x.shape)
+
+
+def group_norm(shape, groups, axes, pins=""):
+    text = f"""kernel norm(x: bf16{shape}) -> (y: bf16{shape}) {{
+        groups = reshape(x, {groups})
+        total = sum(groups, axis={axes}, keepdims=true)
+        centred = groups - total / {np.prod([groups[n] for n in axes])}
+        y = reshape(centred * rsqrt(mean(centred * centred, axis={axes}, keepdims=true) + 1e-5), {shape})
+    }}"""
+    return Case(text, lambda x: normed(x, groups, tuple(axes)), pins=pins).using(grid=(2, 1))
+
+
+def tokens(rows):
+    own = f"bf16[11, {rows}, 70]"
+    text = f"""kernel tokens(x: {own}, w: bf16[70, 70], b: bf16[11, 1, 1]) -> (y: {own}) {{
+        h = x @ w * b
+        y = x + (h - max(h, axis=-1, keepdims=true)) @ w
+    }}"""
+
+    def answer(x, w, b):
+        h = x @ w * b
+        return x + (h - h.max(-1, keepdims=True)) @ w
+
+    return Case(text, answer, {"w": weights}).using(grid=(2, 1))
+
+
+ARRANGED = {
+    "groups of channels": ("split", group_norm([2, 6, 19, 41], [2, 2, 3 * 19 * 41], [2])),
+    "heads": ("split", group_norm([70, 288], [70, 3, 96], [2], "arrange total = split; block y.1.by1 = 2")),
+    "groups of the last axis": ("merged", group_norm([2, 150, 60], [2, 150, 6, 10], [1, 3])),
+    "one token": ("folded", tokens(1)),
+    "three tokens": ("folded", tokens(3)),
+    "queries that share their keys": (
+        "folded",
+        Case(
+            """kernel scores(q: bf16[2, 9, 2, 70], k: bf16[2, 1, 70, 200]) -> (s: bf16[2, 9, 2, 200]) {
+                s = q @ k
+            }""",
+            np.matmul,
+            pins="arrange s = folded",
+        ).using(grid=(2, 1)),
+    ),
+}
+"""With how each is arranged."""
+
+LAYOUTS = SHUFFLES | {name: case for name, (_, case) in ARRANGED.items()}
+LAYOUTS |= {
+    "interleaved": Case(
+        """kernel weave(a: bf16[33, 50], b: bf16[33, 50]) -> (y: bf16[33, 150]) {
+            y = reshape(concatenate([a[..., None], b[..., None], a[..., None]], axis=-1), [33, 150])
+        }""",
+        lambda a, b: np.stack([a, b, a], -1).reshape(33, 150),
+        tolerance=EXACT,
+    ).using(grid=(2, 1)),
     "rows of faces from memory": moved("bf16", (13, 4, 70), "reshape(x, [52, 70])"),
     "without a panel": SHUFFLES["channels last"].pinning("recompute x.panel"),
 }

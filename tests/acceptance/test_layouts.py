@@ -1,11 +1,16 @@
 """Changes of layout give the right bits, and move rows of faces where they can."""
 
 import pytest
-from acceptance.layouts import LAYOUTS, SHUFFLES
+from acceptance.layouts import ARRANGED, LAYOUTS, SHUFFLES
 
+from tkc.backends.machine.timing.traffic import traffic_of
 from tkc.backends.sim import simulate
-from tkc.dialects import noc
+from tkc.base.diagnostics import KernelError
+from tkc.base.schedule import Kind, write_schedule
+from tkc.dialects import noc, tile
 from tkc.dialects.base import ops_in
+from tkc.dialects.text import print_ir
+from tkc.runtime.driver import compile_job
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
@@ -24,3 +29,43 @@ def test_memory_is_read_in_whole_rows_of_faces(name):
 
 def test_a_schedule_can_do_without_the_panel():
     assert not ops_in(LAYOUTS["without a panel"].module, noc.ShuffleOp)
+
+
+def arrangements(case):
+    schedule = compile_job(case.job).schedule
+    return {value for key, value in schedule.answers.items() if key.kind is Kind.ARRANGE}
+
+
+@pytest.mark.parametrize("name", ARRANGED)
+def test_ops_work_in_the_shape_that_suits_their_tiles(name):
+    wanted, case = ARRANGED[name]
+    assert arrangements(case) == {wanted}
+
+
+def test_a_group_norm_moves_whole_tiles_and_reads_each_once():
+    _, case = ARRANGED["groups of channels"]
+    (program,) = tile.kernel_of(case.module).programs
+    assert traffic_of(program).dram_read_bytes == 2 * 6 * 2 * 2048
+    assert not ops_in(program, noc.GatherOp | noc.ShuffleOp)
+
+
+def test_a_plan_gives_its_arrangement_back():
+    _, case = ARRANGED["three tokens"]
+    text = write_schedule(compile_job(case.job).schedule, "tokens")
+    again = case.pinning(text.partition("{")[2].rpartition("}")[0])
+    assert print_ir(again.module).count("noc.") == print_ir(case.module).count("noc.")
+    assert arrangements(again) == {"folded"}
+
+
+def test_a_schedule_for_the_shape_as_written_leaves_it_so():
+    _, case = ARRANGED["one token"]
+    assert not arrangements(case.pinning("block x.2 = 1"))
+
+
+@pytest.mark.parametrize(
+    ("pins", "message"),
+    [("arrange w = folded", "`w` cannot be arranged"), ("arrange h.matmul = split", "cannot be split")],
+)
+def test_an_arrangement_that_cannot_be_is_refused(pins, message):
+    with pytest.raises(KernelError, match=message):
+        arrangements(ARRANGED["one token"][1].pinning(pins))

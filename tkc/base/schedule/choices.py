@@ -23,6 +23,7 @@ class Kind(StrEnum):
     LOOP = "loop"
     PLACE = "place"
     LAYOUT = "layout"
+    ARRANGE = "arrange"
     SPLIT = "split"
     SPILL = "spill"
     SLOTS = "slots"
@@ -44,7 +45,9 @@ class Kind(StrEnum):
     LINKED = "linked"
 
 
-KERNEL_KINDS = frozenset({Kind.LOOP, Kind.PLACE, Kind.LAYOUT, Kind.SPLIT, Kind.SPILL, Kind.SLOTS})
+KERNEL_KINDS = frozenset(
+    {Kind.LOOP, Kind.PLACE, Kind.LAYOUT, Kind.ARRANGE, Kind.SPLIT, Kind.SPILL, Kind.SLOTS}
+)
 
 
 class Deal(StrEnum):
@@ -65,6 +68,18 @@ class Looping(StrEnum):
     """With each round's work spread over the grid."""
     UNROLLED = "unrolled"
     """As ops on whole tensors: a copy for each round if it carries values, or else one with another axis."""
+
+
+class Arrangement(StrEnum):
+    """The shape in which a run of ops works."""
+
+    WRITTEN = "written"
+    FOLDED = "folded"
+    """With batch axes among the rows."""
+    SPLIT = "split"
+    """In the tiles on the other side of a view, with a batch axis for each factor that is left."""
+    MERGED = "merged"
+    """In the shape on the other side of a view."""
 
 
 class Key(NamedTuple):

@@ -15,7 +15,7 @@ from lark import Lark, Token, Tree, UnexpectedInput
 from tkc.base.diagnostics import Diagnostic, KernelError, Span, did_you_mean, error
 from tkc.base.formats import DType, Fidelity
 from tkc.base.placement import STREAM, Layout, Memory, Sender, Shards, Thread
-from tkc.base.schedule.choices import KERNEL_KINDS, Deal, Key, Kind, Looping, Schedule, Spread
+from tkc.base.schedule.choices import KERNEL_KINDS, Arrangement, Deal, Key, Kind, Looping, Schedule, Spread
 from tkc.base.targets import TARGETS
 
 VERSION = 1
@@ -85,6 +85,7 @@ _NAMED: dict[Kind, Callable[[str], Hashable]] = {
     Kind.LOOP: _one_of(*Looping),
     Kind.PLACE: _memory,
     Kind.LAYOUT: _one_of(*Layout),
+    Kind.ARRANGE: _one_of(*Arrangement),
     Kind.SPLIT: _count,
     Kind.SLOTS: _count,
     Kind.BLOCK: _count,

@@ -9,7 +9,7 @@ from typing import cast
 from tkc.base.formats import DType, ceil_div
 from tkc.base.placement import Layout, Memory, Sender, Shards, Thread
 from tkc.base.schedule import Choices, Key, Kind, Schedule, Spread
-from tkc.base.schedule.choices import Deal, Looping
+from tkc.base.schedule.choices import Arrangement, Deal, Looping
 from tkc.dialects import tile
 from tkc.dialects.attributes import ScheduleAttr
 from tkc.dialects.base import label_of, ops_in
@@ -21,10 +21,11 @@ from tkc.passes.plan.cuts import cuts_for_length, natural_cuts, spill, values_of
 from tkc.passes.plan.shards import following_shards
 from tkc.passes.plan.space import Space
 from tkc.passes.plan.trial import Lowering, Trials
+from tkc.passes.tensor.choose_layouts import ChooseLayouts, key_of, moves_of, regions_in
 from tkc.passes.tensor.loops.whole import sets_a_length
 from tkc.passes.tensor.split_reductions import Reduction, parts_label
 from tkc.passes.tensor.staging import cut_where_forced
-from tkc.passes.tiling import Survey, tile_stage
+from tkc.passes.tiling import Obstacle, Survey, tile_stage, try_tiling
 from tkc.runtime.driver import Job
 from tkc.tools.fuzz.builder import Dice
 from tkc.tools.fuzz.streams import Answers, random_streams
@@ -54,6 +55,9 @@ def fill_schedule(dice: Dice, job: Job, answers: Answers) -> None:
     answers |= _for_tensors(dice, kernel, grid) | _for_loops(dice, kernel)
     kernel.schedule = ScheduleAttr(Schedule(given | answers))
     for each in takewhile(lambda each: not isinstance(each, Plan), pipeline()):
+        if isinstance(each, ChooseLayouts):
+            answers |= _for_regions(dice, kernel)
+            kernel.schedule = ScheduleAttr(schedule_of(kernel).over(answers))
         cast(KernelPass, each).rewrite(kernel)
     answers |= {key: way for key, way in schedule_of(kernel).answers.items() if key not in given}
     wants_streams = dice.one_in(4)
@@ -89,6 +93,18 @@ def _for_tensors(dice: Dice, kernel: tile.KernelOp, grid: tuple[int, int]) -> An
         is_sharded = cast(Memory, answers.get(Key("", Kind.PLACE, name), Memory())).shards is not None
         if not is_sharded and not op.type.data.dtype.is_block_float and dice.one_in(10):
             answers[Key("", Kind.LAYOUT, name)] = Layout.ROW_MAJOR
+    return answers
+
+
+def _for_regions(dice: Dice, kernel: tile.KernelOp) -> Answers:
+    """Each is pinned, since a later answer that names its loops would leave it as it is written. Moving one
+    changes the views of its neighbours, so only one takes its shape from a view."""
+    answers: Answers = {}
+    for region in regions_in(kernel):
+        if options := sorted({move.arrangement for move in moves_of(region)}):
+            is_first = set(answers.values()) <= {Arrangement.WRITTEN}
+            options = [each for each in options if is_first or each is Arrangement.FOLDED]
+            answers[key_of(region)] = dice.pick([Arrangement.WRITTEN, *options])
     return answers
 
 
@@ -138,12 +154,15 @@ def _for_stage(dice: Dice, stage: tile.StageOp, given: Answers, answers: Answers
         choices = Choices(Schedule(given | answers), name)
         return tile_stage(stage, choices)[1], choices.made
 
-    survey, _ = questions()
+    survey, usual = questions()
     if (following := _following_shards(stage, Schedule(given | answers))) and not dice.one_in(4):
         for key, value in dice.pick(following).items():
             answers.update({} if key in given else {key: answers.get(key, value)})
     for loop in survey.blocked:
         answers.setdefault(Key(name, Kind.BLOCK, loop), dice.pick(_OPTIONS[Kind.BLOCK]))
+    if isinstance(try_tiling(stage, Choices(Schedule(given | answers), name)), Obstacle):
+        # A block that spans two batches of a fused product cannot be made.
+        answers |= {key: size for key, size in usual.items() if key.kind is Kind.BLOCK}
     loops = dice.shuffled(list(survey.parallel))
     cut = dice.below(len(loops) + 1) if dice.one_in(3) else len(loops) // 2
     end = len(loops) - dice.one_in(6)

@@ -1,0 +1,131 @@
+"""`choose-layouts`: a run of ops works in the shape that suits its tiles, however it was written."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+from xdsl.ir import Operation, SSAValue
+
+from tkc.base.diagnostics import did_you_mean, error
+from tkc.base.formats import TILE, ceil_div
+from tkc.base.schedule import Choices, Key, Kind, Schedule, Spread
+from tkc.base.schedule.choices import Arrangement
+from tkc.dialects import tile
+from tkc.dialects.attributes import ScheduleAttr
+from tkc.dialects.base import label_of, tensor_of
+from tkc.dialects.dst.vector_loop import TILE_VECTORS
+from tkc.passes.base import GENERATED, KernelPass, producer, remark, remove_dead_values, schedule_of
+from tkc.passes.tensor.choose_layouts.moving import Move, View
+from tkc.passes.tensor.choose_layouts.regions import Member, Region, regions_of, space_of
+from tkc.passes.tensor.rewriting import labels_in
+from tkc.passes.tensor.view_costs import MEMORY_CYCLES, regrouping_cycles, tiles_in
+
+_VISIT_CYCLES, _FOLD_CYCLES, _PRODUCT_CYCLES = 150, 600, 50
+"""Roughly: adding a tile to a reduction, reducing within one, and multiplying two."""
+_WORTHWHILE = 1.2
+
+_ABOUT_STAGES = Kind.SPILL, Kind.SPLIT, Kind.KEEP, Kind.BLOCK, Kind.SPREAD
+
+
+@dataclass(frozen=True)
+class ChooseLayouts(KernelPass):
+    """Elementwise ops, reductions and products on one shape may be `folded`, so that batch axes fill up short
+    rows, or take the tiles on the other side of a reshape or a transpose, which then moves nothing. There
+    they are `split` into an axis for each factor, or `merged` into just that side's axes."""
+
+    name = "choose-layouts"
+
+    def rewrite(self, kernel: tile.KernelOp) -> None:
+        pins, labels = schedule_of(kernel), labels_in(kernel)
+        chosen = Schedule(dict(pins.answers), pins.spans, dict(pins.reasons))
+        regions = {key_of(region): region for region in regions_in(kernel)}
+        for key in (key for key in pins.answers if key.kind is Kind.ARRANGE and key not in regions):
+            hint = did_you_mean(key.name, [each.name for each in regions])
+            hint = hint or "name the first value of a run of ops on one shape"
+            raise error(f"`{key.name}` cannot be arranged", pins.spans.get(key), hint)
+        cores = math.prod(Choices(pins).peek(Kind.GRID, "", kernel.target.grid))
+        cycles = partial(_cycles, launch=kernel.target.compute.launch_cycles * cores)
+        for key, region in regions.items():
+            pin = pins.answers.get(key)
+            if pin is Arrangement.WRITTEN or (pin is None and _is_named(region, pins)):
+                continue
+            moves = (move for move in moves_of(region) if pin in (None, move.arrangement))
+            if (best := min(moves, key=cycles, default=None)) is None and pin is not None:
+                raise error(
+                    f"`{key.name}` cannot be {pin}", pins.spans.get(key), "remove this from the schedule"
+                )
+            if best is None or (pin is None and cycles(Move(region, None)) < _WORTHWHILE * cycles(best)):
+                continue
+            remark(region.ops[0], f"`{key.name}` and the ops on its shape are {best.arrangement}")
+            if pin is None:
+                chosen.answers[key] = best.arrangement
+                chosen.reasons[key] = "`written` takes more tiles, or more moves"
+            best.apply(labels)
+            remove_dead_values(kernel)
+        if chosen.answers != pins.answers:
+            kernel.schedule = ScheduleAttr(chosen)
+
+
+def key_of(region: Region) -> Key:
+    return Key("", Kind.ARRANGE, label_of(region.ops[0]))
+
+
+def moves_of(region: Region) -> list[Move]:
+    return [move for frame in region.frames() if (move := Move(region, frame)).ops]
+
+
+def regions_in(kernel: tile.KernelOp) -> list[Region]:
+    blocks = (
+        region.block
+        for op in kernel.walk()
+        if isinstance(op, tile.KernelOp | tile.LoopOp)
+        for region in op.regions
+    )
+    return [region for block in list(blocks) for region in regions_of(block)]
+
+
+def _is_named(region: Region, pins: Schedule) -> bool:
+    """Whether the schedule was made for these ops as they are written, and so names their stages or loops."""
+    named = {key.stage for key in pins.answers} | {k.name for k in pins.answers if k.kind in _ABOUT_STAGES}
+    named |= {
+        n for each in pins.answers.values() if isinstance(each, Spread) for group in each for n in group
+    }
+    ops: list[Operation] = [*region.ops, *(view for view, _ in region.views())]
+    own = {*map(label_of, ops), *(dim.name for op in region.ops for dim in space_of(op))}
+    return not (own - {""}).isdisjoint(named)
+
+
+def _cycles(move: Move, launch: float) -> float:
+    work = sum(_work(op, move) for op in move.region.ops)
+    return 1 + work + sum(_reading(view, launch) for view in {*move.crossings()})
+
+
+def _work(op: Member, move: Move) -> float:
+    def tiles(value: SSAValue) -> int:
+        return tiles_in(move.shape(value) if op in move.ops else tensor_of(value).shape)
+
+    if isinstance(op, tile.MapOp):
+        return tiles(op.result) * op.routine.cycles * TILE_VECTORS
+    if isinstance(op, tile.MatmulOp):
+        return tiles(op.result) * ceil_div(op.reduced[0].size, TILE) * _PRODUCT_CYCLES
+    if op not in move.ops:
+        return tiles(op.input) * _VISIT_CYCLES + tiles(op.result) * _FOLD_CYCLES
+    return tiles(op.input) * _VISIT_CYCLES + tiles_in(move.result_shape(op)) * _FOLD_CYCLES * (
+        1 + 2 * move.is_partial(op)
+    )
+
+
+def _reading(view: View, launch: float) -> float:
+    """A computed value is stored first if a data mover must regroup it, which takes a stage."""
+    source, shape, op = view.source_shape, tuple(dim.size for dim in view.dims), producer(view.source)
+    if isinstance(op, GENERATED):
+        return 0
+    cycles, is_moved = regrouping_cycles(view.at, shape, source)
+    is_stored = isinstance(op, tile.LoadOp)
+    if is_moved and not is_stored:
+        return cycles + launch + tiles_in(source) * MEMORY_CYCLES
+    # A data mover leaves out the padding.
+    read = math.prod(source) / TILE**2 if is_moved else tiles_in(source)
+    return cycles + is_stored * min(read, tiles_in(shape)) * MEMORY_CYCLES

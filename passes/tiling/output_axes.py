@@ -1,0 +1,91 @@
+"""The loops that go through a stored value, and how each runs through a block."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tkc.base.formats import ceil_div
+from tkc.base.placement import Layout
+from tkc.dialects import tile
+from tkc.dialects.base import fresh_name, tensor_of
+from tkc.dialects.index import TILE_ROW, Expr
+from tkc.dialects.records import Dim, Shape
+from tkc.passes.tiling.context import StageContext
+from tkc.passes.tiling.lanes import Lane
+from tkc.passes.tiling.stacks import Stack
+
+
+@dataclass(frozen=True)
+class OutputAxis:
+    name: str
+    dim: Dim
+    lane: Lane
+    tiles: int
+    count: Expr
+    grain: int = 1
+    """The tiles along a batch axis that a schedule counts as one."""
+    is_inner: bool = False
+    """Whether it goes through one group, on one core, of those that the axis before it counts."""
+
+    @property
+    def length(self) -> int:
+        return ceil_div(self.dim.size, self.lane.per_tile * self.grain)
+
+    @property
+    def is_stacked(self) -> bool:
+        """Whether it is a batch axis that runs down a block's tiles."""
+        return self.lane is Lane.NONE and self.tiles > 1
+
+    def element(self, block: Expr) -> Expr:
+        if self.is_stacked:
+            return block * self.tiles + Expr.of(TILE_ROW)
+        return self.lane.element(block, self.tiles)
+
+    def widen(self, shape: Shape) -> Shape:
+        lane = Lane.ROWS if self.is_stacked else self.lane
+        return lane.widen(shape, self.tiles) if self.tiles > 1 else shape
+
+
+def elements(axes: Sequence[OutputAxis], numbers: Mapping[str, Expr]) -> list[Expr]:
+    """The index of the value, from the number of the block along each loop."""
+    index: list[Expr] = []
+    for axis in axes:
+        first = index.pop() * axis.dim.size if axis.is_inner else Expr()
+        index.append(first + axis.element(numbers[axis.name]))
+    return index
+
+
+def output_axes(
+    context: StageContext,
+    store: tile.StoreOp,
+    stack: Stack | None = None,
+    narrow: int | None = None,
+    groups: Mapping[int, int] | None = None,
+) -> list[OutputAxis]:
+    """A block has one tile along the `narrow` axis. An axis with `groups` of some length has two loops."""
+    dims = tensor_of(store.value).dims
+    lanes = ([Lane.NONE] * len(dims) + [Lane.ROWS, Lane.COLS])[2:]
+    if context.storage[store.destination.data.symbol].layout is Layout.FLAT:
+        lanes = [Lane.FLAT]
+    axes: list[OutputAxis] = []
+    for n, (dim, lane) in reversed(list(enumerate(zip(dims, lanes, strict=True)))):
+        name = fresh_name(dim.name or f"axis{n}", {axis.name for axis in axes})
+        if groups and n in groups:
+            inner, count = fresh_name(f"{name}.by1", {axis.name for axis in axes}), dim.size // groups[n]
+            tiles, _ = context.steps(Dim(groups[n]), lane, inner)
+            # A block must not reach into the next group.
+            length = groups[n] // lane.per_tile
+            tiles = max(size for size in range(1, tiles + 1) if length % size == 0)
+            axes.append(
+                OutputAxis(inner, Dim(groups[n]), lane, tiles, Expr.of(length // tiles), is_inner=True)
+            )
+            axes.append(OutputAxis(name, Dim(count), Lane.NONE, 1, Expr.of(count)))
+        elif stack is not None and n == stack.axis:
+            tiles = min(dim.size, stack.grain * context.block_tiles(name, ceil_div(dim.size, stack.grain), 1))
+            axes.append(OutputAxis(name, dim, lane, tiles, Expr.of(ceil_div(dim.size, tiles)), stack.grain))
+        elif n == narrow or (stack is not None and lane is Lane.ROWS):
+            axes.append(OutputAxis(name, dim, lane, 1, Expr.of(ceil_div(dim.size, lane.per_tile))))
+        else:
+            axes.append(OutputAxis(name, dim, lane, *context.steps(dim, lane, name)))
+    return axes[::-1]
