@@ -20,7 +20,7 @@ from tkc.base.formats import DType
 from tkc.dialects import dst
 from tkc.dialects.base import label_of, ops_in
 from tkc.dialects.dst import routines
-from tkc.dialects.dst.vector_loop import ENTRY_CYCLES, LANE_CYCLES
+from tkc.dialects.dst.vector_loop import ENTRY_CYCLES, LANE_CYCLES, Extent
 from tkc.dialects.forms import Function, Routine
 from tkc.dialects.functions import FORMS
 from tkc.dialects.records import Axis
@@ -54,7 +54,10 @@ TILE_ROUTINES = {
         for name in ("add", "maximum")
     },
     **{f"spread_{axis}(0)": cycles for axis, cycles in routines.SPREAD_CYCLES.items()},
-    "mask<32, 1>(0, n, 0)": routines.MASK_CYCLES,
+    "fold_cols<tk::op::add, 4>(0)": routines.fold_cycles("add", Axis.COLS, Extent(1)),
+    "mask<1, 0>(0, n, 0)": routines.MASK_CYCLES["rows"],
+    "mask<0, 1>(0, n, 0)": routines.MASK_CYCLES["cols"],
+    "mask<32, 1>(0, n, 0)": routines.MASK_CYCLES["both"],
     "take_rows<1, 0, 1, 0>(0)": _TAKE["call"] + 8 * _TAKE["strip"] + 32 * _TAKE["row"],
     "take_rows<1, 0, 2, 9>(0)": _TAKE["call"] + 6 * _TAKE["strip"] + 12 * _TAKE["row"],
     "take_rows<1, 0, 1>(0, n)": _TAKE["call"] + _TAKE["at run time"],
@@ -65,7 +68,10 @@ TILE_ROUTINES = {
 }
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-LOOPS_OF = ("softmax", "layernorm", "attention", "swiglu", "adamw", "saxpy")
+LOOPS_OF = [
+    (name, dict[str, int]()) for name in ("softmax", "layernorm", "attention", "swiglu", "adamw", "saxpy")
+]
+LOOPS_OF += [("layernorm", {"M": 1}), ("softmax", {"M": 12}), ("swiglu", {"M": 8}), ("layernorm", {"N": 10})]
 MOST_OPTIMISM = 0.02
 """How much longer a compiled loop may be than the model says."""
 MOST_PESSIMISM = 0.08
@@ -135,11 +141,13 @@ def executed_cycles(listing: list[str]) -> int:
 def compare_loops(sfpi: Path) -> bool:
     """Prints the cycles of a tile in each vector loop that is generated for some of the examples."""
     rows: dict[str, tuple[str, float]] = {}
-    for name in LOOPS_OF:
-        job = prepare(parse(read_text(EXAMPLES / f"{name}.tk")), Options(disabled=("plan", "check")))
+    for name, dims in LOOPS_OF:
+        job = prepare(
+            parse(read_text(EXAMPLES / f"{name}.tk")), Options(defines=dims, disabled=("plan", "check"))
+        )
         module = compile_job(job).module
         sources = "".join(text for path, text in emit(module).items() if "compute" in path)
-        loops = re.findall(r"MATH\(\((tk::for_each.*?\}\))\)\);", sources, re.DOTALL)
+        loops = re.findall(r"MATH\(\((tk::for_.*?\}\))\)\);", sources, re.DOTALL)
         for op, loop in zip(ops_in(module, dst.SfpuOp), loops, strict=True):
             body = re.sub(r"\b(tile|tr|tc|\w+_bits)\b", "n", loop) + ";"
             rows[body] = f"{name}: {label_of(op)}", op.tile_cycles() * op.loop.tiles

@@ -60,6 +60,8 @@ class Routine:
     """The operands in which a NaN may give a number."""
     pair: Routine | None = None
     """The same on two vectors at once, where that is quicker. Its registers are for operands that die."""
+    overwrites: int | None = None
+    """How many of its first operands it may overwrite, if not all."""
     is_one_mad: bool = False
     """A single multiply-add, whose second cycle any instruction that does not need its result can fill."""
 

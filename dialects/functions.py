@@ -22,6 +22,9 @@ from tkc.dialects.ranges import ANYTHING, INTEGERS, MASK, Range
 LARGEST_INVERTIBLE = 2.0**126
 """The reciprocal of any more is subnormal."""
 
+HALF_BF16_PLACE = 0x8000
+"""In the bits of a float32."""
+
 _F, _I = DType.F32, DType.I32
 _SELECTS, _SCALES, _MAGNIFIES, _DECIDES = Use
 _R, _ULP, _FIRST = Routine, 2 * HALF_ULP, (0,)
@@ -33,6 +36,10 @@ def _near(x: Range) -> bool:
 
 def _nonpositive(x: Range) -> bool:
     return x.is_nonpositive
+
+
+def _positive(x: Range) -> bool:
+    return x.low >= LEAST_NORMAL and not x.minus_infinity
 
 
 def _apart(a: Range, b: Range) -> bool:
@@ -96,6 +103,8 @@ _TABLE = (
     Function("floor", (_F,), _F, np.floor, _DECIDES, [_R("tk::floor({0})", 14, 4)], derivative=d.flat),
     Function("exp", (_F,), _F, np.exp, _MAGNIFIES, [
         _R("tk::exp_fine({0})", 45, 5, 2e-7, loses_nan=_FIRST),
+        _R("tk::decay_fine({0})", 32, 6, 4e-7, tag="decay.fine", only_if=_nonpositive,
+           pair=_R("tk::decay_fine({0}, {1})", 43, 7)),
         _R("tk::exp_coarse({0})", 16, 5, 1.4e-4, tag="coarse", loses_nan=_FIRST,
            pair=_R("tk::exp_coarse({0}, {1})", 27, 7)),
         _R("tk::decay({0})", 20, 5, 1.4e-4, tag="decay", only_if=_nonpositive,
@@ -113,6 +122,7 @@ _TABLE = (
         _R("tk::sqrt_coarse({0})", 21, 5, 7e-5, tag="coarse")], derivative=lambda f, g, y, x: [0.5 * g / y]),
     Function("rsqrt", (_F,), _F, m.rsqrt, _SCALES, [
         _R("tk::rsqrt_fine({0})", 33, 5, 2e-7, loses_nan=_FIRST),
+        _R("tk::rsqrt_positive({0})", 24, 5, 2e-7, tag="positive", only_if=_positive),
         _R("tk::rsqrt_coarse({0})", 27, 5, 7e-5, tag="coarse", loses_nan=_FIRST)],
         derivative=lambda f, g, y, x: [-0.5 * g * y**3]),
     Function("tanh", (_F,), _F, np.tanh, _MAGNIFIES, [
@@ -166,6 +176,8 @@ _TABLE = (
         _R("tk::round_bf16({0})", 8, 3, loses_nan=_FIRST)], is_internal=True),
     Function("round_away", (_F,), _F, m.round_ties_away, _SCALES, [
         _R("tk::round_away({0})", 5, 3)], is_internal=True),
+    Function("carry", (_F, _I), _F, m.carry, _SCALES, [
+        _R("tk::carry({0}, {1})", 1, 3, overwrites=1)], is_internal=True),
     Function("truncate", (_F,), _F, m.truncate_bf16, _SCALES, [
         _R("tk::leading<8>({0})", 2, 3, loses_nan=_FIRST)], is_internal=True),
     Function("copy", (_F,), _F, np.asarray, _SELECTS, [_R("{0}", 0, 2)], derivative=lambda f, g, y, x: [g],

@@ -104,3 +104,8 @@ def multiply_add(a: Array, b: Array, c: Array) -> Array:
 
 def relu(x: Array) -> Array:
     return np.maximum(x, np.result_type(x).type(0))
+
+
+def carry(x: Array, half: Array) -> Array:
+    """Only the top half of its bits count, as a verbatim store takes them. `half` is half of their last."""
+    return round_ties_away(np.broadcast_arrays(x, half)[0])

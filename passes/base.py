@@ -7,9 +7,10 @@ from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from enum import Enum
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -32,6 +33,16 @@ GENERATED = tile.ConstantOp | tile.ScalarOp | tile.IotaOp
 
 ORDINARY = "ordinary"
 """Marks an op whose result has no NaN, subnormal or -0 that a result of the kernel could show."""
+
+ROUGH = "rough"
+"""Marks a sum, difference or product in which no result could tell the FPU's work from the SFPU's."""
+
+
+class Rough(Enum):
+    ALWAYS = StringAttr("always")
+    IN_16_BITS = StringAttr("in 16 bits")
+    """Only in a stage that keeps no special values anyway."""
+
 
 POSITION_TESTS = {"ilt": (1, 0), "ile": (1, 1), "igt": (-1, 0), "ige": (-1, 1)}
 """Each comparison of a and b as `sign * (a - b) < slack`."""
@@ -83,9 +94,11 @@ def schedule_of(kernel: tile.KernelOp) -> Schedule:
 
 
 def inherit(op: Op, origin: Operation) -> Op:
-    """Give `op` the position, the label and the mark of the op that it comes from."""
+    """Give `op` the position, the label and the marks of the op that it comes from."""
     if ORDINARY in origin.attributes:
         op.attributes[ORDINARY] = origin.attributes[ORDINARY]
+    if ROUGH in origin.attributes and isinstance(op, tile.MapOp):
+        op.attributes[ROUGH] = origin.attributes[ROUGH]
     if label := label_of(origin):
         set_label(op, label)
     return op.at(origin)

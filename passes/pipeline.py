@@ -20,6 +20,8 @@ from tkc.passes.block.insert_copies import InsertCopies
 from tkc.passes.block.l1_accumulate import L1Accumulate
 from tkc.passes.block.mask_positions import MaskPositions
 from tkc.passes.block.precision import ChoosePrecision
+from tkc.passes.block.skip_repeats import SkipRepeats
+from tkc.passes.block.units import ChooseUnits
 from tkc.passes.block.unroll_sums import UnrollSums
 from tkc.passes.block.write_strips import WriteStrips
 from tkc.passes.device.allocate import Allocate
@@ -83,6 +85,8 @@ def pipeline(disabled: Collection[str] = (), l1_budget: int | None = None) -> li
         BypassDst(),
         ChoosePrecision(),  # It needs the final users of each block.
         WriteStrips(),
+        SkipRepeats(),
+        ChooseUnits(),  # The FPU takes only some formats.
         InsertCopies(),  # Once formats are known, a block that is needed in two gets a buffer for each.
         AssignDst(),
         Bufferize(),

@@ -14,6 +14,7 @@ from tkc.base.formats import TILE
 from tkc.base.rounding import Array, round_to
 from tkc.dialects import tile
 from tkc.dialects.base import block_of, dtype_of
+from tkc.dialects.functions import FUNCTIONS
 from tkc.dialects.index import CORE_X, CORE_Y
 
 
@@ -156,6 +157,20 @@ def _fold(frame: Frame, op: tile.FoldOp, input: Array) -> Array:
     return tiles.filled(tiles.fold(op.function.data, input, op.axis.data), block_of(op.result).shape)
 
 
+def _pairwise(frame: Frame, op: tile.PairwiseOp, lhs: Array, rhs: Array) -> Array:
+    result = FUNCTIONS[op.function.data].meaning(lhs, tiles.pairwise_operand(rhs, op.spreads))
+    return tiles.filled(result, block_of(op.result).shape)
+
+
+def _pool(frame: Frame, op: tile.PoolOp, input: Array, ones: Array) -> Array:
+    largest = tiles.fold("maximum", tiles.combine("maximum", input, op.axis.data), op.axis.data)
+    return tiles.filled(tiles.pooled(largest, op.axis.data), block_of(op.result).shape)
+
+
+def _rectify(frame: Frame, op: tile.RectifyOp, input: Array) -> Array:
+    return round_to(FUNCTIONS["relu"].meaning(input), dtype_of(op.result))
+
+
 BLOCK_MEANINGS: Meanings = {
     tile.YieldOp: nothing,
     tile.ForOp: _for,
@@ -167,7 +182,10 @@ BLOCK_MEANINGS: Meanings = {
     tile.MapOp: _map,
     tile.MatmulOp: _matmul,
     tile.MultiplyOp: _multiply,
+    tile.PairwiseOp: _pairwise,
+    tile.PoolOp: _pool,
     tile.ConvertOp: _convert,
+    tile.RectifyOp: _rectify,
     tile.ReadOp: _read,
     tile.ReadElementsOp: _read_elements,
     tile.ShuffleOp: _shuffle,

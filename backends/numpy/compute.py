@@ -14,10 +14,12 @@ from tkc.backends.numpy.buffers import Buffers
 from tkc.backends.numpy.frame import Frame, Meanings, nothing
 from tkc.backends.numpy.memory import Memory, poisoned
 from tkc.backends.numpy.values import held_as, number, reducer, scan_rows
-from tkc.base.formats import DType
+from tkc.base.formats import TILE, DType
 from tkc.base.rounding import BF16_BITS, Array, host_type, round_to, truncate
 from tkc.dialects import cb, dst, tile
+from tkc.dialects.attributes import ShapeAttr
 from tkc.dialects.base import dtype_of
+from tkc.dialects.forms import UNGUARDED
 from tkc.dialects.functions import FORMS
 from tkc.dialects.index import TILE_K
 from tkc.dialects.records import Access, Axis, Shape
@@ -47,6 +49,15 @@ class Arithmetic:
     def matmul(self, total: Array, lhs: Array, rhs: Array) -> Array:
         """`total + lhs @ rhs`, for matrices."""
         return total + lhs @ rhs
+
+    def pairwise(self, function: str, total: Array, lhs: Array, rhs: Array, phases: int) -> Array:
+        """On the FPU. Only a product is added to `total`."""
+        result = FORMS[function].function.meaning(lhs, rhs)
+        return total + result if function == "mul" else result
+
+    def pool(self, terms: Array) -> Array:
+        """As the FPU sees them when it compares them."""
+        return terms
 
     def pack(self, values: Array, dtype: DType, onto: Array | None) -> Array:
         return round_to(values if onto is None else onto + values, dtype)
@@ -88,6 +99,15 @@ class ComputeFrame(Frame):
         )
 
 
+def _within(lanes: ShapeAttr | None, block: Array) -> Array:
+    """What a step leaves out holds anything."""
+    if lanes is None:
+        return block
+    rows, cols = np.indices((TILE, TILE), sparse=True)
+    anything = poisoned((), DType.I32 if block.dtype == np.int32 else DType.F32)
+    return np.where((rows < lanes.data.rows) & (cols < lanes.data.cols), block, anything)
+
+
 def _compute(frame: ComputeFrame, op: dst.ComputeOp) -> None:
     preloaded = frame.preloaded.pop(frame.core, {})
     frame.shape, frame.registers, frame.shared = op.shape.data, {}, preloaded if op.preloaded else {}
@@ -116,9 +136,26 @@ def _matmul(frame: ComputeFrame, op: dst.MatmulOp) -> None:
     frame.registers[register] = tiles.to_block(total)
 
 
+def _pairwise(frame: ComputeFrame, op: dst.PairwiseOp) -> None:
+    (lhs,), (rhs,) = (frame.unpack(op, window.data, 1) for window in (op.lhs, op.rhs))
+    lhs, rhs = (tiles.filled(each, frame.shape) for each in (lhs, tiles.pairwise_operand(rhs, op.spreads)))
+    total = frame.registers.get(op.register.data, np.zeros((), np.float32))
+    frame.registers[op.register.data] = frame.arithmetic.pairwise(
+        op.function.data, total, lhs, rhs, op.phases.data
+    )
+
+
+def _pool(frame: ComputeFrame, op: dst.PoolOp) -> None:
+    terms, (ones,) = frame.unpack(op, op.window.data, op.depth.data), frame.unpack(op, op.ones.data, 1)
+    largest = tiles.fold("maximum", frame.arithmetic.pool(terms).max(axis=0), op.axis.data) * ones[0, 0, 0, 0]
+    frame.registers[op.register.data] = tiles.pooled(largest, op.axis.data)
+
+
 def _combine(frame: ComputeFrame, op: dst.CombineOp) -> None:
     terms = frame.unpack(op, op.window.data, op.depth.data)
-    frame.registers[op.register.data] = frame.arithmetic.combine(op.function.data, terms, len(op.spares))
+    frame.registers[op.register.data] = _within(
+        op.lanes, frame.arithmetic.combine(op.function.data, terms, len(op.spares))
+    )
     frame.registers |= dict.fromkeys(op.spares[: op.depth.data - 1], poisoned((), DType.F32))
 
 
@@ -126,11 +163,13 @@ def _fold(frame: ComputeFrame, op: dst.FoldOp) -> None:
     function, register = op.function.data, op.register.data
     block = frame.register(register, FORMS[function].function.result)
     folded = frame.arithmetic.compute(function, partial(tiles.fold, function, axis=op.axis.data), block)
-    frame.registers[register] = frame.arithmetic.store(folded)
+    frame.registers[register] = _within(op.lanes, frame.arithmetic.store(folded))
 
 
 def _spread(frame: ComputeFrame, op: dst.SpreadOp) -> None:
-    frame.registers[op.register.data] = tiles.spread(frame.register(op.register.data), op.axis.data)
+    frame.registers[op.register.data] = _within(
+        op.lanes, tiles.spread(frame.register(op.register.data), op.axis.data)
+    )
 
 
 def _take_rows(frame: ComputeFrame, op: dst.TakeRowsOp) -> None:
@@ -169,6 +208,8 @@ def _mask(frame: ComputeFrame, op: dst.MaskOp) -> None:
 
 def _sfpu(frame: ComputeFrame, op: dst.SfpuOp) -> None:
     frame.run(op.body)
+    for store in (each for each in op.body.ops if isinstance(each, dst.StoreOp)) if op.lanes else ():
+        frame.registers[store.register.data] = _within(op.lanes, frame.register(store.register.data))
 
 
 def _load(frame: ComputeFrame, op: dst.LoadOp) -> Array:
@@ -196,6 +237,8 @@ def _pack(frame: ComputeFrame, op: dst.PackOp) -> None:
     buffer = frame.buffers.of(core, window.symbol)
     dtype = frame.buffers.declarations[window.symbol].dtype.data
     block = frame.register(op.register.data, dtype)
+    if op.rectified is not None:
+        block = frame.arithmetic.compute(f"relu.{UNGUARDED}", FORMS["relu"].function.meaning, block)
     if op.verbatim is not None:
         buffer[slots] = block
     elif op.summed is not None:
@@ -224,6 +267,8 @@ COMPUTE_MEANINGS: Meanings = {
     dst.ComputeOp: _compute,
     dst.UnpackOp: _unpack,
     dst.MatmulOp: _matmul,
+    dst.PairwiseOp: _pairwise,
+    dst.PoolOp: _pool,
     dst.CombineOp: _combine,
     dst.FoldOp: _fold,
     dst.SpreadOp: _spread,
@@ -247,5 +292,8 @@ COMPUTE_MEANINGS: Meanings = {
     dst.FormatOp: nothing,
     dst.InitUnpackOp: nothing,
     dst.InitMatmulOp: nothing,
+    dst.InitPairwiseOp: nothing,
+    dst.InitPoolOp: nothing,
     dst.InitSfpuOp: nothing,
+    dst.RectifyOp: nothing,
 }

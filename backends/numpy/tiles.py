@@ -137,6 +137,18 @@ def fold(function: str, block: Array, axis: Axis) -> Array:
     return reduce(function, block, (2 if axis is Axis.ROWS else 3,))
 
 
+def pairwise_operand(block: Array, spreads: Sequence[Axis]) -> Array:
+    for axis in spreads:
+        block = spread(block, axis)
+    return block
+
+
+def pooled(largest: Array, axis: Axis) -> Array:
+    """The result of a fold, in only the first row or column of each tile."""
+    is_first = np.arange(TILE).reshape((-1, 1) if axis is Axis.ROWS else -1) == 0
+    return np.where(is_first, largest, np.float32(np.nan))
+
+
 def mask(block: Array, keep: Sequence[Condition], fill: float, shape: Shape, variables: Variables) -> Array:
     known = {**variables, **lane_variables(shape)}
     for condition in keep:

@@ -32,6 +32,9 @@ from tkc.dialects.functions import FORMS
 _LEFT_BITS, _RIGHT_BITS = (6, 10), (4, 9)
 """The fraction bits of an operand that the multiplier sees in its high part, and in both parts."""
 
+_PHASE_SHIFTS = 1.0, 2.0**-5, 2.0**-7, 2.0**-12
+"""The weight of each phase's partial product."""
+
 _GROUP, _SUM_BITS = 8, 10
 """The FPU adds this many products at a time, and its adders keep this many fraction bits."""
 
@@ -84,6 +87,37 @@ class ChipArithmetic(Arithmetic):
         phases = [(left, right), (left, right_low), (left_low, right), (left_low, right_low)][: self._phases]
         return _narrow_sum(total, phases) if self._is_narrow else _wide_sum(total, phases)
 
+    def pairwise(self, function: str, total: Array, lhs: Array, rhs: Array, phases: int) -> Array:
+        """With the chip's own bits, for bf16 and block floats."""
+        lhs, rhs = (_as_numbers(_flushed(each)).astype(np.float64) for each in (lhs, rhs))
+        if function != "mul":
+            rhs = rhs if function == "add" else -rhs
+            step = _last_place(np.maximum(np.abs(lhs), np.abs(rhs)), _SUM_BITS)
+            return self._held(_to_multiple(lhs, step) + _to_multiple(rhs, step))
+        # The left operand goes to SrcA, unlike a matrix product's.
+        left, right = _high_part(lhs, _RIGHT_BITS[0]), _high_part(rhs, _LEFT_BITS[0])
+        parts = [(left, right), (lhs - left, right), (left, rhs - right), (lhs - left, rhs - right)]
+        scale = _last_place(lhs, 0) * _last_place(rhs, 0)
+        for (a, b), shift in zip(parts[:phases], _PHASE_SHIFTS, strict=False):
+            old, term = (
+                _as_numbers(total).astype(np.float64),
+                np.where(scale * shift < LEAST_NORMAL, 0, a * b),
+            )
+            if self._is_narrow:
+                step = np.maximum(_last_place(old, _SUM_BITS), scale * shift * 2.0**-_SUM_BITS)
+                old, term = _to_multiple(old, step), _to_multiple(term, step, ties_up=True)
+            total = self._held(old + term)
+        return total
+
+    def _held(self, sums: Array) -> Array:
+        """In DST, after the FPU's adder."""
+        sums = _to_multiple(sums, _last_place(sums, BF16_BITS)) if self._is_narrow else sums
+        with np.errstate(over="ignore"):
+            return _flushed(sums.astype(np.float32)) + np.float32(0)
+
+    def pool(self, terms: Array) -> Array:
+        return _flushed(without_nan(terms))
+
     def pack(self, values: Array, dtype: DType, onto: Array | None) -> Array:
         packed = pack_to(values, dtype)
         return packed if onto is None else _flushed(round_to(onto + packed, dtype, overwrite=True))
@@ -100,6 +134,23 @@ def _flushed(values: Array) -> Array:
 def _as_numbers(values: Array) -> Array:
     special = np.copysign(np.where(np.isnan(values), 1.5, 1) * 2.0**128, values)
     return np.where(np.isfinite(values), values, special)
+
+
+def _last_place(values: Array, fraction_bits: int) -> Array:
+    """What the last of so many bits is worth, in float64. That of 0 is too small to matter."""
+    return np.ldexp(1.0, np.where(values == 0, -400, np.frexp(values)[1] - 1 - fraction_bits))
+
+
+def _to_multiple(values: Array, step: Array, ties_up: bool = False) -> Array:
+    """The nearest, with ties away from zero unless they go up."""
+    if ties_up:
+        return np.floor(values / step + 0.5) * step
+    return np.copysign(np.floor(np.abs(values) / step + 0.5) * step, values)
+
+
+def _high_part(values: Array, fraction_bits: int) -> Array:
+    step = _last_place(values, fraction_bits)
+    return np.trunc(values / step) * step
 
 
 def _split(operand: Array, high_bits: int, all_bits: int) -> tuple[Array, Array]:

@@ -9,9 +9,10 @@ from tkc.backends.tensix import control
 from tkc.backends.tensix.kernel_file import KernelFile, Spellings, cutting, lane_limit
 from tkc.backends.tensix.scans import print_scan
 from tkc.backends.tensix.vectors import LoopPrinter, bits_literal
-from tkc.base.formats import TILE
+from tkc.base.formats import TILE, Fidelity
 from tkc.dialects import dst, tile
 from tkc.dialects.index import TILE_COL, TILE_K, TILE_ROW, Condition, Expr
+from tkc.dialects.records import Axis
 
 HEADER = "api/compute/common.h"
 
@@ -115,6 +116,39 @@ def _matmul(op: dst.MatmulOp, out: KernelFile) -> None:
         out.call("matmul_block", *buffers, *corners, slot, _matmul_shape(op, out))
 
 
+_SPREADS = {(Axis.ROWS,): "ROW", (Axis.COLS,): "COL", (Axis.ROWS, Axis.COLS): "SCALAR"}
+
+
+def _pairwise_class(op: dst.PairwiseOp | dst.InitPairwiseOp, out: KernelFile) -> str:
+    out.includes.add("tk_fpu.h")
+    fidelity = next(each for each in Fidelity if each.phases == op.phases.data)
+    options = [f"MathFidelity::{fidelity}"] * (op.function.data == "mul")
+    options += [f"BroadcastType::{_SPREADS[op.spreads]}"] if op.spreads else []
+    return f"tk::{op.function.data.capitalize()}<{', '.join(options)}>"
+
+
+def _pairwise(op: dst.PairwiseOp, out: KernelFile) -> None:
+    operands = op.lhs.data, op.rhs.data
+    with _each_slot(op, op.register.data, out, [each.position for each in operands]) as (slot, *positions):
+        buffers = [out.buffer(each.symbol) for each in operands]
+        out.call(f"{_pairwise_class(op, out)}::tile", *buffers, *positions, slot)
+
+
+def _pool_class(op: dst.PoolOp | dst.InitPoolOp, out: KernelFile) -> str:
+    out.includes.add("tk_fpu.h")
+    return f"tk::Pool{op.axis.data.capitalize()}"
+
+
+def _pool(op: dst.PoolOp, out: KernelFile) -> None:
+    window, ones, last = op.window.data, op.ones.data, op.depth.data - 1
+    pool, buffers = _pool_class(op, out), [out.buffer(each.symbol) for each in (window, ones)]
+    with _each_slot(op, op.register.data, out, [window.position]) as (slot, position):
+        if last:
+            with out.loop(TILE_K, last, name="kt"):
+                out.call(f"{pool}::tile", *buffers, position, ones.position, slot)
+        out.call(f"{pool}::last_tile", *buffers, position.substitute({TILE_K: last}), ones.position, slot)
+
+
 def _sfpu_routine(name: str, out: KernelFile) -> str:
     out.includes.add("tk_sfpu.h")
     return f"tk::{name}"
@@ -135,8 +169,9 @@ def _combine(op: dst.CombineOp, out: KernelFile) -> None:
                 out.call(
                     copy, out.buffer(window.symbol), position.substitute({TILE_K: first + n}), slot + offset
                 )
-            arguments = ", ".join([_reducer(op), *map(str, offsets)])
-            out.call(_sfpu_routine(f"combine<{arguments}>", out), slot)
+            name, lanes = ("combine", ()) if op.lanes is None else ("combine_lanes", op.lanes.data)
+            arguments = ", ".join([*map(str, lanes), _reducer(op), *map(str, offsets)])
+            out.call(_sfpu_routine(f"{name}<{arguments}>", out), slot)
 
         out.call(copy, out.buffer(window.symbol), position.substitute({TILE_K: 0}), slot)
         if rounds:
@@ -148,12 +183,14 @@ def _combine(op: dst.CombineOp, out: KernelFile) -> None:
 
 def _fold(op: dst.FoldOp, out: KernelFile) -> None:
     with _each_slot(op, op.register.data, out) as (slot,):
-        out.call(_sfpu_routine(f"fold_{op.axis.data}<{_reducer(op)}>", out), slot)
+        rows = "" if op.lanes is None else f", /*Rows=*/{op.lanes.data.rows}"
+        out.call(_sfpu_routine(f"fold_{op.axis.data}<{_reducer(op)}{rows}>", out), slot)
 
 
 def _spread(op: dst.SpreadOp, out: KernelFile) -> None:
     with _each_slot(op, op.register.data, out) as (slot,):
-        out.call(_sfpu_routine(f"spread_{op.axis.data}", out), slot)
+        rows = "" if op.lanes is None else f"</*Rows=*/{op.lanes.data.rows}>"
+        out.call(_sfpu_routine(f"spread_{op.axis.data}{rows}", out), slot)
 
 
 def _take_rows(op: dst.TakeRowsOp, out: KernelFile) -> None:
@@ -253,6 +290,18 @@ def _init_matmul(op: dst.InitMatmulOp, out: KernelFile) -> None:
     out.call("tk::matmul_init", out.buffer(op.lhs.data), out.buffer(op.rhs.data), _matmul_shape(op, out))
 
 
+def _init_pairwise(op: dst.InitPairwiseOp, out: KernelFile) -> None:
+    out.call(f"{_pairwise_class(op, out)}::init", out.buffer(op.lhs.data), out.buffer(op.rhs.data))
+
+
+def _init_pool(op: dst.InitPoolOp, out: KernelFile) -> None:
+    out.call(f"{_pool_class(op, out)}::init", out.buffer(op.buffer.data), out.buffer(op.ones.data))
+
+
+def _rectify(op: dst.RectifyOp, out: KernelFile) -> None:
+    out.call("pack_relu_config", f"ReluConfig::{'none' if op.on is None else 'zero'}()")
+
+
 def _init_sfpu(op: dst.InitSfpuOp, out: KernelFile) -> None:
     out.call(_sfpu_routine("sfpu_init", out))
 
@@ -262,6 +311,8 @@ SPELLINGS: Spellings = {
     dst.ComputeOp: _compute,
     dst.UnpackOp: _unpack,
     dst.MatmulOp: _matmul,
+    dst.PairwiseOp: _pairwise,
+    dst.PoolOp: _pool,
     dst.CombineOp: _combine,
     dst.FoldOp: _fold,
     dst.SpreadOp: _spread,
@@ -278,5 +329,8 @@ SPELLINGS: Spellings = {
     dst.FormatOp: _format,
     dst.InitUnpackOp: _init_unpack,
     dst.InitMatmulOp: _init_matmul,
+    dst.InitPairwiseOp: _init_pairwise,
+    dst.InitPoolOp: _init_pool,
     dst.InitSfpuOp: _init_sfpu,
+    dst.RectifyOp: _rectify,
 }

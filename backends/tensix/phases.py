@@ -40,7 +40,7 @@ def _atom(text: str) -> _Term:
 def _apply(function: str, *operands: _Term, name: str = "") -> _Term:
     if function == "quotient":
         return _apply("div", *operands[:2], name=name)
-    if function in ("copy", "icopy", "round_away"):
+    if function in ("copy", "icopy", "round_away", "carry"):
         return operands[0]
     if operator := _OPERATORS.get(function) or _OPERATORS.get(function.removeprefix("i")):
         return _Term(f"{{}} {operator[0]} {{}}", operands, operator[1], name)
@@ -122,6 +122,11 @@ def computed_by(op: dst.ComputeOp, contents: Mapping[str, str], is_added: bool) 
             case dst.MultiplyOp():
                 operands = registers[step.lhs.data], registers[step.rhs.data]
                 registers[step.register.data] = _Term("{} @ {}", operands, _PRODUCT, label_of(step))
+            case dst.PairwiseOp():
+                operands = held(step.lhs.data), held(step.rhs.data)
+                registers[step.register.data] = _apply(step.function.data, *operands, name=label_of(step))
+            case dst.PoolOp():
+                registers[step.register.data] = _apply("max", held(step.window.data), name=label_of(step))
             case dst.CombineOp():
                 registers[step.register.data] = held(step.window.data)
             case dst.FoldOp():
@@ -149,6 +154,7 @@ def computed_by(op: dst.ComputeOp, contents: Mapping[str, str], is_added: bool) 
                 is_added = isinstance(step, dst.AccumulateOp)
             case dst.PackOp():
                 term = registers.get(step.register.data, _atom("0"))
+                term = term if step.rectified is None else _apply("relu", term)
                 packs.append((content_of(step), term, "+=" if is_added or step.summed is not None else "="))
             case _:
                 pass

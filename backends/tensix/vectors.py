@@ -35,6 +35,11 @@ class LoopPrinter:
         out.includes.add("tk_sfpu.h")
         parameter = "uint32_t vector" if self.positions else "uint32_t"
         function = f"tk::for_each_{_LOOPS[loop.width]}" + f"<{loop.unroll}>" * (loop.unroll > 1)
+        if self.op.lanes is not None:
+            rows, cols = self.op.lanes.data
+            function = (
+                f"tk::for_lanes</*Rows=*/{rows}, /*Cols=*/{cols}, /*Width=*/{loop.width}, {loop.unroll}>"
+            )
         head = f"MATH(({function}({out.expr(self.slot)}, [{self._captures()}]({parameter}) {{"
         with out.scope(head, "})));"):
             if loop.tiles == 1:

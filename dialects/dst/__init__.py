@@ -3,6 +3,7 @@
 from xdsl.ir import Dialect
 
 from tkc.dialects.dst.compute import ComputeOp, StepOp, Touch
+from tkc.dialects.dst.fpu import PairwiseOp, PoolOp
 from tkc.dialects.dst.moves import MatmulOp, PackOp, UnpackOp
 from tkc.dialects.dst.rates import Unit
 from tkc.dialects.dst.routines import (
@@ -20,9 +21,12 @@ from tkc.dialects.dst.setup import (
     AccumulateOp,
     FormatOp,
     InitMatmulOp,
+    InitPairwiseOp,
+    InitPoolOp,
     InitSfpuOp,
     InitUnpackOp,
     OverwriteOp,
+    RectifyOp,
     StartupOp,
     StateOp,
 )
@@ -33,12 +37,15 @@ __all__ += ["ButterfliesOp", "CombineOp", "ComputeOp", "FoldOp", "LoadOp", "Mask
 __all__ += ["MultiplyOp", "SfpuOp", "SpreadOp", "StepOp", "StoreOp", "TakeRowsOp", "UnpackOp"]
 __all__ += ["AccumulateOp", "FormatOp", "InitMatmulOp", "InitSfpuOp", "InitUnpackOp", "OverwriteOp"]
 __all__ += ["ScanRowsOp", "StartupOp", "StateOp"]
+__all__ += ["InitPairwiseOp", "InitPoolOp", "PairwiseOp", "PoolOp", "RectifyOp"]
 
 DST_DIALECT = Dialect(
     "dst",
     [
         *(ComputeOp, UnpackOp, MatmulOp, CombineOp, FoldOp, SpreadOp, TakeRowsOp, ButterfliesOp, MaskOp),
         *(MultiplyOp, ScanRowsOp, SfpuOp, LoadOp, StoreOp, PackOp),
+        *(PairwiseOp, PoolOp),
         *(AccumulateOp, OverwriteOp, StartupOp, FormatOp, InitUnpackOp, InitMatmulOp, InitSfpuOp),
+        *(InitPairwiseOp, InitPoolOp, RectifyOp),
     ],
 )

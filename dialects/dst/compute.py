@@ -37,6 +37,7 @@ class Touch(Enum):
     READS = "reads"
     WRITES = "writes"
     ADDS_TO = "adds to"
+    NEEDS_CLEARED = "fills, from cleared,"
     ZEROES = "zeroes part of"
     SPOILS = "leaves no value in"
     WRITES_VERBATIM = "leaves bf16 for the packer alone in"
@@ -123,7 +124,7 @@ class ComputeOp(Op):
         require(all(is_same), "a preload fills shared registers, alike in both halves")
         kept = {register for _, _, register in first.touches()}
         for op, touch, register in (each for step in second.steps for each in step.touches()):
-            require(touch is not Touch.ADDS_TO, "a product needs DST cleared")
+            require(touch not in (Touch.ADDS_TO, Touch.NEEDS_CLEARED), "a product needs DST cleared")
             is_kept = touch is Touch.READS or kept.isdisjoint(second.slots(op, register))
             require(is_kept, f"`{op.name}` overwrites a preloaded register")
 

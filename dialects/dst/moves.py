@@ -17,7 +17,7 @@ from tkc.dialects.attributes import (
 from tkc.dialects.base import flag, require
 from tkc.dialects.dst.compute import StepOp, Touch, Touches
 from tkc.dialects.dst.rates import Cycles, Rates, Unit
-from tkc.dialects.dst.setup import FormatOp, InitMatmulOp, InitUnpackOp, StateOp
+from tkc.dialects.dst.setup import FormatOp, InitMatmulOp, InitUnpackOp, RectifyOp, StateOp
 from tkc.dialects.index import TILE_COL, TILE_K, TILE_ROW
 from tkc.dialects.records import Access
 from tkc.dialects.tile.blocks import TILES
@@ -129,7 +129,7 @@ class PackOp(StepOp):
     find the packer overwriting, and leaves it so.
 
     Rounding turns NaN into infinity, and subnormals and -0 into 0. A `verbatim` pack instead takes the bf16
-    that a `verbatim` store left.
+    that a `verbatim` store left. A `rectified` one makes 0 of what is negative.
     """
 
     name = "dst.pack"
@@ -137,26 +137,40 @@ class PackOp(StepOp):
     window = prop_def(AccessAttr)
     summed = opt_prop_def(UnitAttr)
     verbatim = opt_prop_def(UnitAttr)
-    assembly_format = "$register (`verbatim` $verbatim^)? `->` $window (`summed` $summed^)? attr-dict"
+    rectified = opt_prop_def(UnitAttr)
+    assembly_format = (
+        "$register (`verbatim` $verbatim^)? (`rectified` $rectified^)? `->` $window (`summed` $summed^)? "
+        "attr-dict"
+    )
 
-    def __init__(self, register: int, window: Access, summed: bool = False, verbatim: bool = False) -> None:
+    def __init__(
+        self,
+        register: int,
+        window: Access,
+        summed: bool = False,
+        verbatim: bool = False,
+        rectified: bool = False,
+    ) -> None:
         self.assemble(
             register=RegisterAttr(register),
             window=AccessAttr(window),
             summed=flag(summed),
             verbatim=flag(verbatim),
+            rectified=flag(rectified),
         )
 
     def verify_(self) -> None:
         is_one_tile = TILE_COL not in self.window.data.position.variables
         require(self.summed is None or is_one_tile, "each row of a sum goes to one tile")
+        require(None in (self.verbatim, self.rectified), "a `verbatim` pack cannot rectify")
 
     @property
     def unit(self) -> Unit:
         return Unit.PACKER
 
     def set_up(self) -> list[StateOp]:
-        return [FormatOp("pack", self.window.data.symbol, self.verbatim is not None)]
+        buffer = self.window.data.symbol
+        return [FormatOp("pack", buffer, self.verbatim is not None), RectifyOp(self.rectified is not None)]
 
     def touches(self) -> Touches:
         yield self, Touch.READS if self.verbatim is None else Touch.READS_VERBATIM, self.register.data

@@ -5,10 +5,10 @@ from __future__ import annotations
 from enum import StrEnum
 from typing import NamedTuple
 
-from tkc.base.formats import DType, Fidelity
+from tkc.base.formats import TILE, DType, Fidelity
 from tkc.base.targets import Target
 from tkc.dialects.cb import buffers_of
-from tkc.dialects.records import Access, Shape
+from tkc.dialects.records import Access, Axis, Shape
 from tkc.dialects.tile.structure import ProgramOp, kernel_of
 
 
@@ -53,6 +53,28 @@ def matmul_cycles(target: Target, subblock: Shape, lhs: DType, rhs: DType, fidel
     return max(refill + unpack, products) + (streamed - 1) * max(unpack, products)
 
 
+def pairwise_phases(target: Target, function: str, rhs: DType, dst_format: DType) -> int:
+    """Enough to see every bit, or as many as the erratum allows. A block float fits SrcB's high part."""
+    if function != "mul":
+        return 1
+    return 2 if rhs.is_block_float else 3 if target.hifi4_erratum and dst_format is DType.F32 else 4
+
+
+def pairwise_cycles(target: Target, lhs: DType, rhs: DType, phases: int) -> float:
+    """One tile. The FPU works on one face while the next is unpacked."""
+    rates = target.compute
+    return max(
+        (lhs.tile_bytes + rhs.tile_bytes) / rates.unpack_bytes_per_cycle, phases * rates.eltwise_phase_cycles
+    )
+
+
+def pool_cycles(target: Target, dtype: DType, depth: int, axis: Axis) -> float:
+    """So many tiles into one. Each face comes with a row of ones."""
+    rates = target.compute
+    unpacking = (dtype.tile_bytes + 2 * DType.BF16.tile_bytes / TILE) / rates.unpack_bytes_per_cycle
+    return depth * max(unpacking, rates.pool_cycles) + rates.pool_turn_cycles * (axis is Axis.COLS)
+
+
 def pack_cycles(target: Target, dtype: DType, dst_format: DType, accumulating: bool) -> float:
     """Packing one tile, which is read from DST at its full width whatever it becomes."""
     rates = target.compute
@@ -77,6 +99,12 @@ class Rates:
         return matmul_cycles(
             self.target, subblock, self._dtype(lhs), self._dtype(rhs), self.program.fidelity.data
         )
+
+    def pairwise(self, lhs: Access, rhs: Access, phases: int) -> float:
+        return pairwise_cycles(self.target, self._dtype(lhs), self._dtype(rhs), phases)
+
+    def pool(self, window: Access, depth: int, axis: Axis) -> float:
+        return pool_cycles(self.target, self._dtype(window), depth, axis)
 
     def pack(self, window: Access, sums: bool) -> float:
         return pack_cycles(self.target, self._dtype(window), self.program.dst.data, self.accumulating or sums)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
+from typing import Self
 
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Operation
@@ -25,6 +26,7 @@ from tkc.dialects.attributes import (
     ExprAttr,
     NumberAttr,
     RegisterAttr,
+    ShapeAttr,
     WordAttr,
 )
 from tkc.dialects.base import flag, require
@@ -32,9 +34,10 @@ from tkc.dialects.dst import vector_loop
 from tkc.dialects.dst.compute import ComputeOp, StepOp, Touch, Touches
 from tkc.dialects.dst.rates import Cycles, Rates, Unit
 from tkc.dialects.dst.setup import FormatOp, InitSfpuOp, InitUnpackOp, StateOp
+from tkc.dialects.dst.vector_loop import WHOLE, Extent
 from tkc.dialects.dst.vectors import LoadOp, StoreOp
 from tkc.dialects.functions import FORMS, REDUCERS
-from tkc.dialects.index import TILE_K, Condition, Expr
+from tkc.dialects.index import COL, ROW, TILE_K, Condition, Expr
 from tkc.dialects.records import Access, Axis
 from tkc.dialects.tile.blocks import MASK_STEPS, TILES, verify_limits, verify_radix, verify_walk
 from tkc.dialects.tile.structure import region
@@ -61,22 +64,34 @@ each part. A step of 0 is `tk::spread_row`."""
 BUTTERFLIES_CYCLES = {2: 245, 4: 565}
 """For one run of tiles, by radix."""
 
-MASK_CYCLES = 134
-"""For a tile that crosses the limit."""
+MASK_CYCLES = {"rows": 81, "cols": 74, "both": 134}
+"""For a tile that crosses a limit on these. Vectors with the same rows, or the same columns, share a test."""
 
 MULTIPLY_CYCLES = {"call": 75, "term": 371}
 
 
-def fold_cycles(function: str, axis: Axis) -> int:
+def _in_strips(cycles: int, extent: Extent) -> int:
+    """Of a routine that takes so long over all eight."""
+    return vector_loop.ENTRY_CYCLES + ceil_div(
+        (cycles - vector_loop.ENTRY_CYCLES) * extent.strips, WHOLE.strips
+    )
+
+
+def fold_cycles(function: str, axis: Axis, extent: Extent = WHOLE) -> int:
     fixed, times = FOLD_CYCLES[axis]
-    return fixed + times * FORMS[function].routine.cycles
+    return _in_strips(fixed + times * FORMS[function].routine.cycles, extent)
 
 
-def merge_cycles(function: str, tiles: int) -> int:
+def mask_cycles(limit: Condition) -> int:
+    lanes = limit.variables & {ROW, COL}
+    return MASK_CYCLES["rows" if lanes == {ROW} else "cols" if lanes == {COL} else "both"]
+
+
+def merge_cycles(function: str, tiles: int, extent: Extent = WHOLE) -> int:
     """`tk::combine`: a load and the function for each of so many tiles, between a load and a store."""
     routine = FORMS[function].routine
     each = 1 if routine.is_one_mad else routine.cycles
-    return 26 + vector_loop.TILE_VECTORS * (2 + tiles * (1 + each))
+    return 26 + extent.vectors * (2 + tiles * (1 + each))
 
 
 class SfpuStep(StepOp):
@@ -94,6 +109,26 @@ class SfpuStep(StepOp):
         return Cycles(sfpu=self.tiles * self.tile_cycles())
 
 
+class _PartialStep(SfpuStep):
+    """With `lanes`, it makes only so many of each tile's first rows and columns. The rest hold anything."""
+
+    lanes = opt_prop_def(ShapeAttr)
+
+    @property
+    def extent(self) -> Extent:
+        return WHOLE if self.lanes is None else Extent.of(self.lanes.data)
+
+    def within(self, extent: Extent) -> Self:
+        self.lanes = None if extent == WHOLE else ShapeAttr(extent.lanes)
+        return self
+
+    def verify_(self) -> None:
+        is_strips = self.lanes is None or (
+            self.extent.lanes == self.lanes.data and 0 < self.extent.faces <= 2
+        )
+        require(is_strips and self.extent.strips, "`lanes` are 4, 8, 12, 16 or 32 rows of 16 or 32 columns")
+
+
 class _InPlaceStep(SfpuStep):
     register = prop_def(RegisterAttr)
 
@@ -101,19 +136,31 @@ class _InPlaceStep(SfpuStep):
         yield self, Touch.READS, self.register.data
 
 
+class _AlongAxisStep(_PartialStep, _InPlaceStep):
+    axis = prop_def(AxisAttr)
+
+    def verify_(self) -> None:
+        super().verify_()
+        is_whole_rows = self.axis.data is Axis.COLS and self.extent.faces == WHOLE.faces
+        require(
+            self.lanes is None or is_whole_rows, "only work over `cols` can leave out lanes, and only rows"
+        )
+
+
 @irdl_op_definition
-class SfpuOp(SfpuStep):
-    """One loop over the 32 vectors of each tile, in which values stay in the SFPU's own registers."""
+class SfpuOp(_PartialStep):
+    """One loop over the vectors of each tile, in which values stay in the SFPU's own registers."""
 
     name = "dst.sfpu"
     body = region_def("single_block")
     traits = traits_def(HasParent(ComputeOp), NoTerminator())
-    assembly_format = "attr-dict-with-keyword $body"
+    assembly_format = "(`lanes` $lanes^)? attr-dict-with-keyword $body"
 
     def __init__(self, ops: Iterable[Operation]) -> None:
         self.assemble(regions=[region(ops)])
 
     def verify_(self) -> None:
+        super().verify_()
         allowed = LoadOp | StoreOp | MapOp | ConstantOp | ScalarOp | IotaOp
         require(all(isinstance(op, allowed) for op in self.body.ops), "only vector ops belong here")
         shared = [op for op in self.body.ops if isinstance(op, LoadOp) and op.shared is not None]
@@ -132,14 +179,14 @@ class SfpuOp(SfpuStep):
 
     @property
     def loop(self) -> vector_loop.VectorLoop:
-        return vector_loop.vector_loop(self.body.ops, self.tiles)
+        return vector_loop.vector_loop(self.body.ops, self.tiles, self.extent)
 
     def tile_cycles(self) -> float:
-        return vector_loop.loop_cost(self.body.ops, self.tiles).cycles
+        return vector_loop.loop_cost(self.body.ops, self.tiles, self.extent).cycles
 
 
 @irdl_op_definition
-class CombineOp(SfpuStep):
+class CombineOp(_PartialStep):
     """Reduces the awaited tiles for each `tk` below `depth` into a register, elementwise.
 
     They pass through the registers from `spare` to `last_spare`, all of which are read in one vector loop.
@@ -153,7 +200,8 @@ class CombineOp(SfpuStep):
     spare = prop_def(RegisterAttr)
     last_spare = opt_prop_def(RegisterAttr)
     assembly_format = (
-        "$function $window `depth` $depth `->` $register `using` $spare (`to` $last_spare^)? attr-dict"
+        "$function $window `depth` $depth `->` $register `using` $spare (`to` $last_spare^)? "
+        "(`lanes` $lanes^)? attr-dict"
     )
 
     def __init__(
@@ -180,6 +228,7 @@ class CombineOp(SfpuStep):
         return TILES | {TILE_K}
 
     def verify_(self) -> None:
+        super().verify_()
         require(self.function.data in REDUCERS, f"the function must be one of {', '.join(REDUCERS)}")
         require(
             self.register.data < self.spare.data < self.spares.stop, "the spares must come after the result"
@@ -196,7 +245,9 @@ class CombineOp(SfpuStep):
     def tile_cycles(self) -> float:
         function, at_once = self.function.data, len(self.spares)
         rounds, rest = divmod(self.depth.data - 1, at_once)
-        return rounds * merge_cycles(function, at_once) + (merge_cycles(function, rest) if rest else 0)
+        return sum(
+            merge_cycles(function, tiles, self.extent) for tiles in [at_once] * rounds + [rest] if tiles
+        )
 
     def cycles(self, rates: Rates) -> Cycles:
         return (
@@ -207,37 +258,36 @@ class CombineOp(SfpuStep):
 
 
 @irdl_op_definition
-class FoldOp(_InPlaceStep):
+class FoldOp(_AlongAxisStep):
     """Reduces each tile of a register along an axis, and repeats the result along it."""
 
     name = "dst.fold"
     function = prop_def(WordAttr)
-    axis = prop_def(AxisAttr)
-    assembly_format = "$function $register `over` $axis attr-dict"
+    assembly_format = "$function $register `over` $axis (`lanes` $lanes^)? attr-dict"
 
     def __init__(self, function: str, register: int, axis: Axis) -> None:
         self.assemble(function=WordAttr(function), register=RegisterAttr(register), axis=AxisAttr(axis))
 
     def verify_(self) -> None:
+        super().verify_()
         require(self.function.data in REDUCERS, f"the function must be one of {', '.join(REDUCERS)}")
 
     def tile_cycles(self) -> float:
-        return fold_cycles(self.function.data, self.axis.data)
+        return fold_cycles(self.function.data, self.axis.data, self.extent)
 
 
 @irdl_op_definition
-class SpreadOp(_InPlaceStep):
+class SpreadOp(_AlongAxisStep):
     """`tile.spread` in a register that holds `i32` or floats."""
 
     name = "dst.spread"
-    axis = prop_def(AxisAttr)
-    assembly_format = "$register `over` $axis attr-dict"
+    assembly_format = "$register `over` $axis (`lanes` $lanes^)? attr-dict"
 
     def __init__(self, register: int, axis: Axis) -> None:
         self.assemble(register=RegisterAttr(register), axis=AxisAttr(axis))
 
     def tile_cycles(self) -> float:
-        return SPREAD_CYCLES[self.axis.data]
+        return _in_strips(SPREAD_CYCLES[self.axis.data], self.extent)
 
 
 @irdl_op_definition
@@ -288,7 +338,7 @@ class MaskOp(_InPlaceStep):
         yield self, Touch.ZEROES if is_zero else Touch.READS, self.register.data
 
     def tile_cycles(self) -> float:
-        """A tile that it cuts takes `MASK_CYCLES`, and which those are depends on the loops around it."""
+        """A tile that it cuts takes `mask_cycles`, and which those are depends on the loops around it."""
         return 0
 
 

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
-from tkc.dialects.attributes import ConditionsAttr, CountAttr, ShapeAttr, SymbolAttr, WordAttr
+from tkc.dialects.attributes import AxisAttr, ConditionsAttr, CountAttr, ShapeAttr, SymbolAttr, WordAttr
 from tkc.dialects.base import Op, flag, require
 from tkc.dialects.index import Condition
-from tkc.dialects.records import Shape
+from tkc.dialects.records import Axis, Shape
+from tkc.dialects.tile.fpu import spread_axes
 
 
 class StateOp(Op):
@@ -104,6 +105,60 @@ class InitMatmulOp(StateOp):
             row_stride=CountAttr(row_stride),
             flipped=flag(flipped),
         )
+
+
+@irdl_op_definition
+class InitPairwiseOp(StateOp):
+    """Prepares for `dst.pairwise` with this function, these formats and spreads, and so many phases."""
+
+    name = "dst.init_pairwise"
+    function = prop_def(WordAttr)
+    lhs = prop_def(SymbolAttr)
+    rhs = prop_def(SymbolAttr)
+    rows = opt_prop_def(UnitAttr)
+    cols = opt_prop_def(UnitAttr)
+    phases = prop_def(CountAttr)
+    assembly_format = "$function $lhs `,` $rhs (`rows` $rows^)? (`cols` $cols^)? `phases` $phases attr-dict"
+
+    def __init__(self, function: str, lhs: str, rhs: str, spreads: Collection[Axis], phases: int) -> None:
+        self.assemble(
+            function=WordAttr(function),
+            lhs=SymbolAttr(lhs),
+            rhs=SymbolAttr(rhs),
+            rows=flag(Axis.ROWS in spreads),
+            cols=flag(Axis.COLS in spreads),
+            phases=CountAttr(phases),
+        )
+
+    @property
+    def spreads(self) -> tuple[Axis, ...]:
+        return spread_axes(self.rows, self.cols)
+
+
+@irdl_op_definition
+class InitPoolOp(StateOp):
+    """Prepares for `dst.pool` along this axis, from buffers of these formats."""
+
+    name = "dst.init_pool"
+    buffer = prop_def(SymbolAttr)
+    ones = prop_def(SymbolAttr)
+    axis = prop_def(AxisAttr)
+    assembly_format = "$buffer `,` $ones `over` $axis attr-dict"
+
+    def __init__(self, buffer: str, ones: str, axis: Axis) -> None:
+        self.assemble(buffer=SymbolAttr(buffer), ones=SymbolAttr(ones), axis=AxisAttr(axis))
+
+
+@irdl_op_definition
+class RectifyOp(StateOp):
+    """From here on, packs make 0 of what is negative if this is `on`, and otherwise do not."""
+
+    name = "dst.rectify"
+    on = opt_prop_def(UnitAttr)
+    assembly_format = "(`on` $on^)? attr-dict"
+
+    def __init__(self, on: bool) -> None:
+        self.assemble(on=flag(on))
 
 
 @irdl_op_definition

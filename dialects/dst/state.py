@@ -11,7 +11,7 @@ from tkc.dialects import dst
 from tkc.dialects.cb import BufferOp
 
 State = dict[str, Hashable]
-"""The setting of each of `srca`, `srcb`, `pack`, `fpu`, `sfpu` and `replay`; None, or no entry, if unknown.
+"""The settings `srca`, `srcb`, `pack`, `relu`, `fpu`, `sfpu` and `replay`; None or absent if unknown.
 
 `replay` is the math thread's replay buffer. A matmul and a 32-bit transpose keep instructions there, and the
 compiler of the SFPU's code may put its own over them.
@@ -27,7 +27,7 @@ def effect(op: Operation, buffers: Mapping[str, BufferOp]) -> State:
     match op:
         case dst.StartupOp():
             packed = buffers[op.pack.data].dtype.data, False
-            return {"srca": source(op.srca.data), "srcb": source(op.srcb.data), "pack": packed}
+            return {"srca": source(op.srca.data), "srcb": source(op.srcb.data), "pack": packed, "relu": False}
         case dst.FormatOp() if op.unit.data == "pack":
             return {"pack": (buffers[op.buffer.data].dtype.data, op.verbatim is not None)}
         case dst.FormatOp():
@@ -41,6 +41,13 @@ def effect(op: Operation, buffers: Mapping[str, BufferOp]) -> State:
             sources = source(op.lhs.data), source(op.rhs.data)
             setting = "matmul", sources, op.subblock.data, op.row_stride.data, op.flipped is not None
             return {"fpu": setting, "replay": "matmul"}
+        case dst.InitPairwiseOp():
+            sources = source(op.lhs.data), source(op.rhs.data)
+            return {"fpu": (op.function.data, sources, op.spreads, op.phases.data)}
+        case dst.InitPoolOp():
+            return {"fpu": ("pool", source(op.buffer.data), source(op.ones.data), op.axis.data)}
+        case dst.RectifyOp():
+            return {"relu": op.on is not None}
         case dst.InitSfpuOp():
             return {"sfpu": True}
         case _:

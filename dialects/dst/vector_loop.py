@@ -14,10 +14,11 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
-from tkc.base.formats import ceil_div
+from tkc.base.formats import FACE, TILE, ceil_div
 from tkc.dialects.dst.vectors import LoadOp, StoreOp
 from tkc.dialects.forms import Routine
 from tkc.dialects.index import COL, ROW
+from tkc.dialects.records import Shape
 from tkc.dialects.tile.values import IotaOp, MapOp, ScalarOp
 
 VECTOR_REGISTERS = 8
@@ -34,11 +35,35 @@ LANE_CYCLES = 10  # for `tk::lane_row` or `tk::lane_col`
 _IMMEDIATE_CYCLES = 2  # a 32-bit constant is loaded in halves
 _BRANCH_CYCLES = 2
 _HALF_TILE_CYCLES = 4  # from the last strip of one half to the first of the other
+_SKIP_CYCLES = 8  # past the vectors of a face that are left out, and on to the next face
 _ADDRESS_CYCLES = 8  # to build a load whose slot is not a constant, before the loop
 _SCALAR_CYCLES = 10  # and to build the two loads of a runtime scalar
 
 Vector = tuple[SSAValue, int]
 """A value, at one of the places in `STRIP`, or at that place in a later tile."""
+
+
+class Extent(NamedTuple):
+    """The part of each tile that a loop visits: its first strips, up to four or else all, and of each the
+    left face or both."""
+
+    strips: int = 8
+    faces: int = 2
+
+    @staticmethod
+    def of(lanes: Shape) -> Extent:
+        return Extent(ceil_div(lanes.rows, 4) if lanes.rows <= FACE else 8, ceil_div(lanes.cols, FACE))
+
+    @property
+    def lanes(self) -> Shape:
+        return Shape(self.strips * 4, self.faces * FACE)
+
+    @property
+    def vectors(self) -> int:
+        return self.lanes.tiles // TILE
+
+
+WHOLE = Extent()
 
 
 class Statement(NamedTuple):
@@ -67,6 +92,7 @@ class VectorLoop:
     statements: Sequence[Statement]
     tiles: int = 1
     """Those that take turns in each round, and so share its loads of shared, level registers."""
+    extent: Extent = WHOLE
 
     @cached_property
     def registers(self) -> int:
@@ -92,13 +118,19 @@ class VectorLoop:
                 total += 1 + (statement.results[0] in following.operands and len(following.places) == 1)
             else:
                 # A routine may overwrite its operands, so those that outlive it are copied.
-                total += routine.cycles + sum(last_use[vector] > n for vector in statement.operands)
+                total += routine.cycles + sum(
+                    last_use[each] > n for each in statement.operands[: routine.overwrites]
+                )
         return total
 
     @property
     def unroll(self) -> int:
         """A loop over strips has four to a half of the tile."""
         options = (4, 2) if self.width == len(STRIP) else (8, 4, 2)
+        in_a_run = min(self.extent.strips, 4) * (2 if self.width == 1 else 1)
+        options = (
+            options if self.extent == WHOLE else [n for n in range(in_a_run, 1, -1) if in_a_run % n == 0]
+        )
         return next((n for n in options if n * self.body_cycles <= _MOST_INSTRUCTIONS), 1)
 
     @property
@@ -108,9 +140,12 @@ class VectorLoop:
     @property
     def cycles(self) -> int:
         """For one tile."""
-        rounds = TILE_VECTORS // self.width
+        rounds = self.extent.vectors // self.width
         overhead = ENTRY_CYCLES + rounds + rounds // self.unroll * _BRANCH_CYCLES
-        if self.width == len(STRIP):
+        if self.extent != WHOLE:
+            runs = ceil_div(self.extent.strips, 4) * (1 if self.width == len(STRIP) else self.extent.faces)
+            overhead += _SKIP_CYCLES * runs * (runs > 1)
+        elif self.width == len(STRIP):
             overhead += 2 * (_HALF_TILE_CYCLES + _BRANCH_CYCLES * (self.unroll < 4))
         if self.tiles == 1:
             overhead += _ADDRESS_CYCLES * sum("shared" in each.op.properties for each in self.statements)
@@ -122,10 +157,12 @@ class VectorLoop:
         return self.body_cycles <= _MOST_INSTRUCTIONS and self.registers <= VECTOR_REGISTERS
 
 
-def vector_loop(body: Iterable[Operation], tiles: int = 1) -> VectorLoop:
+def vector_loop(body: Iterable[Operation], tiles: int = 1, extent: Extent = WHOLE) -> VectorLoop:
     """The widest loop that fits the registers and is not too long, for a subblock of so many tiles."""
     ops = list(body)
-    loops = (VectorLoop(width, list(_statements(ops, width))) for width in (4, 2, 1))
+    loops = (
+        VectorLoop(width, list(_statements(ops, width)), 1, extent) for width in (4, 2, 1)[2 - extent.faces :]
+    )
     loop = next(each for each in loops if each.width == 1 or each.fits)
     if tiles > 1 and any(map(is_common, ops)) and not any(isinstance(op, IotaOp) for op in ops):
         joint = _across_tiles(loop, tiles)
@@ -138,14 +175,14 @@ class LoopCost(NamedTuple):
     instructions: int
 
 
-def loop_cost(body: Iterable[Operation], tiles: int = 1) -> LoopCost:
+def loop_cost(body: Iterable[Operation], tiles: int = 1, extent: Extent = WHOLE) -> LoopCost:
     """That of its `vector_loop`. The planner's candidates have the same few bodies over and over."""
     ops = list(body)
     makers: dict[SSAValue, int] = {value: n for n, op in enumerate(ops) for value in op.results}
     form = [(type(op), *op.properties.items(), *map(makers.get, op.operands)) for op in ops]
-    known = _costs_by_tiles(tuple(form))
+    known = _costs_by_tiles((extent, *form))
     if tiles not in known:
-        loop = vector_loop(ops, tiles)
+        loop = vector_loop(ops, tiles, extent)
         known[tiles] = LoopCost(loop.cycles, loop.instructions)
     return known[tiles]
 
@@ -169,7 +206,7 @@ def _across_tiles(loop: VectorLoop, tiles: int) -> VectorLoop:
             if not is_common(op):
                 moved = ((value, place if value in common else first + place) for value, place in operands)
                 statements.append(Statement(op, tuple(first + place for place in places), tuple(moved)))
-    return VectorLoop(loop.width, statements, tiles)
+    return VectorLoop(loop.width, statements, tiles, loop.extent)
 
 
 def vector_registers(body: Iterable[Operation]) -> int:

@@ -45,7 +45,7 @@ _LOOKAHEAD = 96
 """How many ops a group looks at, which keeps the pass linear."""
 
 _FETCHES = READS | tile.PickOp
-_ACROSS_TILES = tile.CombineOp | tile.ButterfliesOp
+_ACROSS_TILES = tile.CombineOp | tile.PoolOp | tile.ButterfliesOp
 
 
 @dataclass(frozen=True)

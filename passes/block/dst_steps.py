@@ -20,11 +20,13 @@ from tkc.dialects.dst.vector_loop import VECTOR_REGISTERS
 from tkc.dialects.records import Shape
 from tkc.passes.base import GENERATED, ORDINARY, producer, users
 
-FROM_BUFFERS = tile.MatmulOp | tile.MultiplyOp | tile.FlipOp | tile.SliceOp | tile.CombineOp | tile.ScanRowsOp
+ON_FPU = tile.MatmulOp | tile.PairwiseOp | tile.PoolOp
+FROM_BUFFERS = ON_FPU | tile.MultiplyOp | tile.FlipOp | tile.SliceOp | tile.CombineOp | tile.ScanRowsOp
 COMPUTED = (
     FROM_BUFFERS
     | tile.MapOp
     | tile.ConvertOp
+    | tile.RectifyOp
     | tile.MaskOp
     | tile.SpreadOp
     | tile.FoldOp
@@ -51,7 +53,7 @@ class Unpack:
 
 @dataclass(frozen=True)
 class Apply:
-    """A matmul, flip, slice or combine from buffers into `register`, or another routine on tiles in it."""
+    """An op that goes from buffers into `register`, or another routine on tiles in it."""
 
     op: Operation
     register: int
@@ -91,7 +93,8 @@ def buffered_operands(op: Operation) -> Sequence[SSAValue]:
 
 def is_pack(op: Operation | None) -> bool:
     """Whether the op is only a pack of its operand's register, so that its result is never in DST."""
-    return isinstance(op, tile.ConvertOp) or (isinstance(op, tile.CombineOp) and op.packed is not None)
+    is_summed = isinstance(op, tile.CombineOp) and op.packed is not None
+    return is_summed or isinstance(op, tile.ConvertOp | tile.RectifyOp)
 
 
 def is_verbatim(output: SSAValue) -> bool:
@@ -259,6 +262,12 @@ class _Allocator:
             self.add_product(op)
         elif isinstance(op, tile.CombineOp):
             self.add_combine(op)
+        elif isinstance(op, ON_FPU):
+            is_fresh = not (isinstance(op, tile.PairwiseOp) and op.function.data != "mul")
+            if is_fresh and self.preloaded:
+                raise _Full
+            (self.held[result],) = self.free([False], untouched=is_fresh)
+            self.steps.append(Apply(op, self.held[result].number))
         elif isinstance(op, tile.FlipOp):
             (self.held[result],) = self.free([False])
             self.steps.append(Apply(op, self.held[result].number))

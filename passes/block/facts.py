@@ -13,7 +13,7 @@ from tkc.dialects import tile
 from tkc.dialects.base import dtype_of
 from tkc.dialects.forms import Use
 from tkc.dialects.functions import FORMS
-from tkc.dialects.index import COL
+from tkc.dialects.index import COL, ROW
 from tkc.dialects.ranges import MASK
 from tkc.dialects.records import Axis
 from tkc.passes.base import producer
@@ -24,19 +24,26 @@ Rule = Callable[[Operation], Sequence[SSAValue] | None]
 
 def is_level(value: SSAValue) -> bool:
     """Whether every tile is the same all along each of its rows."""
+    return repeats_along(value, Axis.COLS)
+
+
+def repeats_along(value: SSAValue, axis: Axis) -> bool:
+    lane = COL if axis is Axis.COLS else ROW
 
     def rule(op: Operation) -> Sequence[SSAValue] | None:
         match op:
             case tile.FoldOp() | tile.SpreadOp():
-                return () if op.axis.data is Axis.COLS else op.operands
+                return () if op.axis.data is axis else op.operands
             case tile.MaskOp():
-                return None if any(COL in limit.variables for limit in op.keep.data) else op.operands
+                return None if any(lane in limit.variables for limit in op.keep.data) else op.operands
             case tile.IotaOp():
-                return None if COL in op.value.data.variables else ()
+                return None if lane in op.value.data.variables else ()
             case tile.ConstantOp() | tile.ScalarOp():
                 return ()
             case tile.MapOp() | tile.ConvertOp() | tile.PickOp() | tile.CombineOp():
                 return op.operands
+            case tile.MatmulOp():
+                return [op.rhs] if op.flipped is None and axis is Axis.COLS else None
             case _:
                 return None
 
@@ -64,7 +71,7 @@ def is_exact_in_bf16(value: SSAValue) -> bool:
                 return op.operands if FORMS[op.function.data].function.selects else None
             case tile.ConstantOp():
                 return () if fits(op.value.data) else None
-            case tile.PickOp() | tile.SpreadOp() | tile.FlipOp():
+            case tile.PickOp() | tile.SpreadOp() | tile.FlipOp() | tile.PoolOp():
                 return op.operands
             case _:
                 return None

@@ -14,7 +14,9 @@ from tkc.base.schedule import Choices, Kind
 from tkc.dialects import tile
 from tkc.dialects.base import Op, dtype_of, enclosing, label_of, ops_in, span_of
 from tkc.passes.base import (
+    ROUGH,
     KernelPass,
+    Rough,
     behind_views,
     remove_dead_values,
     replace_op,
@@ -109,6 +111,7 @@ def _dst_format(stage: tile.StageOp, context: StageContext) -> DType:
     is_narrow = tile.kernel_of(stage).precision.data is Precision.FAST and not (
         has_f32 or has_integers or moves or ops_in(stage, tile.ScanOp)
     )
+    is_narrow |= not (has_f32 or has_integers) and _rounds_once_to_block_floats(stage, context)
     # The stages of a stream or a loop share one DST format, and only f32 suits any stage.
     is_alone = not (context.is_streamed or stage.rounds)
     dst = context.choices.ask(Kind.DST, "", DType.BF16 if is_narrow and is_alone else DType.F32)
@@ -118,6 +121,26 @@ def _dst_format(stage: tile.StageOp, context: StageContext) -> DType:
             f"stage `{stage.symbol.data}` has integers, which 16-bit DST cannot hold", span, "use `dst f32`"
         )
     return dst
+
+
+def _rounds_once_to_block_floats(stage: tile.StageOp, context: StageContext) -> bool:
+    """Then 16-bit DST, which holds twice the tiles, only rounds to 8 bits what the packer rounds to 7."""
+
+    def has_one_rounding(value: SSAValue, may_round: bool) -> bool:
+        op = behind_views(value)
+        if isinstance(op, tile.MapOp) and op.function.name == "relu":
+            return has_one_rounding(op.inputs[0], may_round)
+        if isinstance(op, tile.MapOp) and may_round and op.attributes.get(ROUGH) == Rough.ALWAYS.value:
+            return op.function.name != "mul" and all(has_one_rounding(each, False) for each in op.inputs)
+        return isinstance(op, tile.LoadOp)
+
+    stores = ops_in(stage, tile.StoreOp)
+    formats = (context.storage[op.destination.data.symbol].tensor.dtype for op in stores)
+    return (
+        tile.kernel_of(stage).precision.data is not Precision.EXACT
+        and all(dtype.is_block_float for dtype in formats)
+        and all(has_one_rounding(op.value, True) for op in stores)
+    )
 
 
 def _is_moved(value: SSAValue) -> bool:

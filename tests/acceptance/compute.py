@@ -29,6 +29,22 @@ _POSITIONS = Case(
     tolerance=1e-7,
 )
 
+_FEW = Case(
+    "kernel few(x: f32[40, 9], n: i32[3, 13]) -> (y: f32[40, 9], m: i32[3, 13]) {\n"
+    "    y = exp(-abs(x)) + arange(40)[:, None] * arange(9)\n"
+    "    m = n * n + arange(13)\n}",
+    lambda x, n: (np.exp(-abs(x)) + np.arange(40)[:, None] * np.arange(9), n * n + np.arange(13)),
+    {"n": integers(-1000, 1000)},
+    1e-7,
+)
+
+_COLUMNS = Case(
+    """kernel columns(x: bf16[70, 64]) -> (y: bf16[70, 64]) {
+        y = x * rsqrt(mean(x * x, axis=0, keepdims=true) + 1e-5)
+    }""",
+    lambda x: x / np.sqrt((x * x).mean(0, keepdims=True) + 1e-5),
+)
+
 _softmax = example("softmax").sized(M=40, N=500).given(3e-3)
 _layernorm = example("layernorm").given(2.5e-3)
 _attention = example("attention")
@@ -44,5 +60,9 @@ COMPUTE = {
     .pinning("grid 3x1; spread i over all; deal snake; block i = 1, j = 2")
     .using(disabled=("plan",)),
     "extremes": _unplanned(_EXTREMES, ""),
+    "one row": _unplanned(_layernorm.sized(M=1, N=100), "block N = 2"),
+    "a few rows": _unplanned(_softmax.sized(M=10, N=100), "block N = 2"),
+    "a few columns": _unplanned(_FEW, ""),
+    "statistics of columns": _unplanned(_COLUMNS, ""),
     "positions": _unplanned(_POSITIONS, "block M = 1, N = 6"),
 }

@@ -12,7 +12,11 @@ from tkc.dialects.text import print_ir
     ("name", "pattern"),
     [
         ("shared maximum", r"dst.unpack @\w+\[0\] -> d3 shared"),
-        ("shared maximum", r"dst.combine maximum.unguarded .* using d1 to d3"),
+        ("extremes", r"dst.combine maximum .* using d1 to d2"),
+        ("one row", r"dst.fold add d0 over cols lanes 4x32"),
+        ("a few rows", r"dst.sfpu lanes 12x32"),
+        ("a few columns", r"dst.sfpu lanes 32x16[^$]*dst.sfpu lanes 4x16"),
+        ("statistics of columns", r"dst.sfpu lanes 4x32[^}]*}[^$]*rsqrt[^$]*dst.spread d0 over rows"),
         ("shared maximum", r"cb.buffer @\w+ of 2 bf16"),
         ("two shared", r"dst.load d2 shared level"),
         ("unrolled sum", r"tile.map mad"),

@@ -10,6 +10,7 @@ from acceptance.pitfalls import COMMUNICATION, PITFALLS
 from acceptance.row_major import ROW_MAJOR
 from acceptance.shards import SHARDS
 from acceptance.streams import STREAMS
+from acceptance.units import UNITS
 
 from tkc.backends import numpy as numpy_backend
 from tkc.backends.sim import simulate
@@ -18,7 +19,7 @@ from tkc.dialects.text import verify_ir
 
 CASES = DEFAULT | {f"ragged {name}": case for name, case in RAGGED.items()} | EXTREME | PITFALLS
 CASES |= STREAMS | ROW_MAJOR | SHARDS
-CASES |= {f"compute: {name}": case for name, case in COMPUTE.items()}
+CASES |= {f"compute: {name}": case for name, case in (COMPUTE | UNITS).items()}
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -25,6 +25,7 @@ SCALAR = {
     "mad": lambda a, b, c: a * b + c,
     "div": operator.truediv,
     "quotient": lambda a, b, inverse: a / b,
+    "carry": lambda x, half: SCALAR["round_away"](x),
     "round_away": lambda x: math.copysign(
         math.ldexp(int(abs(math.frexp(x)[0]) * 256 + 0.5), math.frexp(x)[1] - 8), x
     ),

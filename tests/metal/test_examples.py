@@ -20,6 +20,7 @@ from acceptance.reductions import REDUCTIONS
 from acceptance.row_major import ROW_MAJOR
 from acceptance.shards import SHARDS
 from acceptance.streams import STREAMS
+from acceptance.units import UNITS
 
 from tkc.backends.tensix import launch
 from tkc.backends.tensix.emit import emit
@@ -56,7 +57,7 @@ EVERYTHING = (
     | STREAMS
     | ROW_MAJOR
     | SHARDS
-    | {f"compute: {name}": case for name, case in COMPUTE.items()}
+    | {f"compute: {name}": case for name, case in (COMPUTE | UNITS).items()}
 )
 CASES = {"build-only": DEFAULT | ROW_MAJOR | COUNTERS, "wolfpine": TINY}.get(MODE, EVERYTHING)
 
@@ -69,7 +70,9 @@ def files_for_the_device(case):
 
 
 def upload(kernel, name, array):
-    return launch.upload(array, kernel.tensors[name], launch.default_device(), pad_value=np.nan)
+    """A NaN would spoil its neighbours among block floats."""
+    padding = 0 if kernel.tensors[name]["dtype"].startswith("bfp") else np.nan
+    return launch.upload(array, kernel.tensors[name], launch.default_device(), pad_value=padding)
 
 
 def poison(spec):

@@ -175,6 +175,8 @@ def function_case(rng, form, part):
     if function.name == "pow" and part:
         tiles[1] = np.float32(rng.uniform(-88, 88, (32, 32)) / np.log(np.abs(tiles[0])))
         tiles[0] = np.where(rng.random((32, 32)) < 0.9, np.abs(tiles[0]), tiles[0])
+    if function.name == "carry":
+        tiles = [np.where(np.isnan(tiles[0]), NANS[0], tiles[0]), np.full((32, 32), 0x8000, np.int32)]
     if function.name == "quotient":
         tiles[1] = np.where(np.abs(tiles[1]) > 2.0**126, tiles[1] / 4, tiles[1])
         tiles[2] = 1 / tiles[1]
@@ -183,7 +185,7 @@ def function_case(rng, form, part):
     if routine.only_if:
         points = zip(*(tile.flat for tile in tiles), strict=True)
         holds = np.reshape([routine.only_if(*(Range.of([x]) for x in point)) for point in points], (32, 32))
-        tiles = [np.where(holds, tile, np.float32(-1)) for tile in tiles]
+        tiles = [np.where(holds, tile, np.float32(1 if function.name == "rsqrt" else -1)) for tile in tiles]
     expected = function.meaning(*(t.astype(float) if t.dtype == np.float32 else t for t in tiles))
     return Case(applied(form), tiles, expected, routine.error, routine.absolute_error)
 
@@ -194,6 +196,7 @@ def applied(form):
         for slot, dtype in enumerate(form.function.operands)
     ]
     call = form.routine.spelling.format("v0", "v1", "v2")
+    call = f"tk::leading<8>({call})" if form.function.name == "carry" else call
     return loop(" ".join([*loads, f"tk::store{'_int' * (form.function.result == DType.I32)}(0, {call});"]))
 
 
@@ -261,7 +264,14 @@ def tile_cases(rng, dtype):
     junk = a if integers else np.where(row * col == 0, a, rng.choice(np.float32([INF, np.nan]), a.shape))
     yield Case("tk::spread_rows(first);", [junk], a[0, col])
     yield Case("tk::spread_cols(first);", [junk], a[row, 0])
-    for down, across, limit in [(1, 0, 19), (1, 0, -(2**31)), (0, 1, 31), (0, 1, 32), (32, 1, 601)]:
+    for down, across, limit in [
+        (1, 0, 19),
+        (1, 0, -(2**31)),
+        (0, 1, 31),
+        (0, -1, -6),
+        (-1, 0, -9),
+        (32, 1, 601),
+    ]:
         code = f"tk::mask<{down}, {across}>(first, {limit}, {fill.view(np.uint32)}u);"
         yield Case(code, [a], np.where(row * down + col * across >= limit, fill, a))
     if integers:

@@ -61,6 +61,8 @@ class Compute:
     matmul_phase_cycles: float  # one fidelity phase of one tile product [isa]
     product_cycles: float  # what a tile product takes beyond its phases, swapping source banks [fitted]
     eltwise_phase_cycles: float  # an FPU add of one tile, or one phase of a multiply [isa]
+    pool_cycles: float  # a tile's four GMPOOLs, each waiting out the last one's latency of 5 [isa]
+    pool_turn_cycles: float  # turning a tile's row maxima into a column, through SrcB [unconfirmed]
     subblock_cycles: float  # handing DST from math to pack and back [fitted]
     init_cycles: float  # one init or reconfigure call [unconfirmed]
     launch_cycles: float  # dispatching a program from a trace, and starting and ending its kernels [fitted]
@@ -91,6 +93,7 @@ class Target:
     flush_before_flag: bool  # multicast data must be flushed before its flag is sent [metal]
     unthrottled_cores: int  # ttnn never throttles products on so few [metal]
     hifi4_erratum: bool  # HiFi4 with 32-bit DST occasionally gives a wrong element [isa]
+    has_quiet_nans: bool  # every NaN from the SFPU's multiply-add is 0x7fc00000 [isa]
     host_link_gb_s: float  # PCIe x16 each way, at its nominal rate [cards; sustained rate unconfirmed]
     noc: Noc
     compute: Compute
@@ -121,6 +124,7 @@ _N150 = Target(
     flush_before_flag=False,
     unthrottled_cores=48,
     hifi4_erratum=True,
+    has_quiet_nans=False,
     host_link_gb_s=31.5,
     noc=Noc(
         torus=(10, 12),
@@ -161,6 +165,8 @@ _N150 = Target(
         matmul_phase_cycles=16.0,
         product_cycles=1.15,
         eltwise_phase_cycles=8.0,
+        pool_cycles=20.0,
+        pool_turn_cycles=90.0,
         subblock_cycles=54.0,
         init_cycles=60.0,
         launch_cycles=1920.0,
@@ -194,6 +200,7 @@ _P150 = Target(
     flush_before_flag=True,
     unthrottled_cores=0,
     hifi4_erratum=False,
+    has_quiet_nans=True,
     host_link_gb_s=63.0,
     noc=Noc(
         torus=(17, 12),
@@ -237,6 +244,8 @@ _P150 = Target(
         matmul_phase_cycles=16.0,
         product_cycles=0.32,
         eltwise_phase_cycles=8.0,
+        pool_cycles=20.0,
+        pool_turn_cycles=90.0,
         subblock_cycles=101.0,
         init_cycles=60.0,
         launch_cycles=2900.0,

@@ -174,7 +174,7 @@ class BufferRules(Observer):
         packs: list[_Pack] = []
         last_switch: Switch | None = None
         for step in op.body.ops:
-            depth = step.depth.data if isinstance(step, dst.MatmulOp | dst.CombineOp) else 1
+            depth = step.terms_along_k if isinstance(step, dst.StepOp) else 1
             footprints = [
                 self._footprint(step, each, block(op.shape.data, depth)) for each in accesses_of(step)
             ]

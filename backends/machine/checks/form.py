@@ -174,6 +174,12 @@ def _check_operands(
             for operand in (op.lhs.data.symbol, op.rhs.data.symbol):
                 if buffers[operand].direct is not None:
                     raise error(f"`{operand}` is unpacked directly, so it cannot feed a matmul", span_of(op))
+        case dst.PairwiseOp() | dst.PoolOp():
+            for access in accesses_of(op):
+                if buffers[access.symbol].dtype.data.is_32_bit:
+                    raise error(
+                        f"`{access.symbol}` holds 32-bit data, which `{op.name}` cannot take", span_of(op)
+                    )
         case _:
             pass
 
@@ -197,6 +203,8 @@ def _check_registers(compute: dst.ComputeOp) -> None:
         elif touch is Touch.ADDS_TO and any(holders.get(slot, slots) != slots for slot in slots):
             message = f"`{op.name}` adds to d{register}, which has been a spare or a shared register"
             raise error(message, span_of(op), "give the product a fresh register")
+        elif touch is Touch.NEEDS_CLEARED and any(slot in holders for slot in slots):
+            raise error(f"`{op.name}` needs d{register} cleared", span_of(op), "give it a fresh register")
         else:
             holders |= dict.fromkeys(slots, None if touch is Touch.SPOILS else slots)
         if touch in (Touch.WRITES, Touch.WRITES_VERBATIM):

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from tkc.dialects import dst
 from tkc.dialects.base import enclosing
 from tkc.dialects.dst.rates import Rates
-from tkc.dialects.dst.routines import MASK_CYCLES
 from tkc.dialects.tile import ProgramOp
 
 
@@ -40,14 +39,14 @@ class ComputeCost(NamedTuple):
         ), packed
 
 
-def compute_cycles(op: dst.ComputeOp, *, accumulating: bool = False, masked_tiles: int = 0) -> ComputeCost:
-    """The cost of an op in a program. `masked_tiles` counts the tiles with padding, over all its masks."""
+def compute_cycles(op: dst.ComputeOp, *, accumulating: bool = False, masking: int = 0) -> ComputeCost:
+    """The cost of an op in a program. `masking` is the cycles of its masks, on the tiles that they cut."""
     rates = Rates(enclosing(op, ProgramOp)[0], accumulating)
     subblocks, constants = op.visits, rates.target.compute
     steps = [step.cycles(rates) for step in op.steps]
     settings = [_sets_up_packer(each) for each in op.body.ops if isinstance(each, dst.StateOp)]
     math = sum(step.math for step in steps) + settings.count(False) * constants.init_cycles
-    math += constants.subblock_cycles + masked_tiles * MASK_CYCLES / max(1, subblocks)
+    math += constants.subblock_cycles + masking / max(1, subblocks)
     pack = sum(step.pack for step in steps) + settings.count(True) * constants.init_cycles
     return ComputeCost(subblocks, math, pack)
 
@@ -60,4 +59,4 @@ def products_cycles(step: dst.MatmulOp) -> float:
 def _sets_up_packer(op: dst.StateOp) -> bool:
     """tt-metal compiles these calls for the pack thread alone."""
     is_format = isinstance(op, dst.FormatOp) and op.unit.data == "pack"
-    return is_format or isinstance(op, dst.AccumulateOp | dst.OverwriteOp)
+    return is_format or isinstance(op, dst.AccumulateOp | dst.OverwriteOp | dst.RectifyOp)

@@ -31,6 +31,7 @@ from tkc.backends.machine.timing.transfer_time import multicast_cycles, transfer
 from tkc.base.formats import TILE
 from tkc.dialects import cb, dst, noc, semaphore, tile
 from tkc.dialects.base import Op, ops_in
+from tkc.dialects.dst.routines import mask_cycles
 from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition
 from tkc.dialects.records import Shape
 from tkc.dialects.tile.blocks import TILES
@@ -86,10 +87,15 @@ class Costs:
 
 
 class Edges:
-    """The tiles of a block that have padding, once for each set of upper limits that they fail."""
+    """The tiles of a block that have padding, once for each set of upper limits that they fail.
 
-    def __init__(self, op: Operation, shape: Shape, limits: Sequence[Sequence[Condition]]) -> None:
-        self._op, self._shape, self._limits = op, shape, limits
+    With `weights`, such a tile counts as that many.
+    """
+
+    def __init__(
+        self, op: Operation, shape: Shape, limits: Sequence[Sequence[Condition]], weights: Sequence[int] = ()
+    ) -> None:
+        self._op, self._shape, self._limits, self._weights = op, shape, limits, weights or [1] * len(limits)
         used = frozenset[str]().union(*(condition.variables for each in limits for condition in each))
         self._names = sorted(used - LANES - TILES)
         self._known: dict[tuple[int, ...], int] = {}
@@ -111,12 +117,12 @@ class Edges:
         values: dict[str, Any] = {name: np.reshape(variables[name], (-1, 1, 1)) for name in self._names}
         values[TILE_ROW], values[TILE_COL] = np.indices(self._shape, sparse=True)
         total = np.zeros(runs, np.int64)
-        for keep in self._limits:
+        for keep, weight in zip(self._limits, self._weights, strict=True):
             whole = np.ones((runs, *self._shape), np.bool_)
             for condition in keep:
                 corner = {lane: (TILE - 1) * ((condition.lhs.stride(lane) or 0) > 0) for lane in (ROW, COL)}
                 whole &= condition.evaluate(values | corner)
-            total += (~whole).sum(axis=(1, 2))
+            total += weight * (~whole).sum(axis=(1, 2))
         return total
 
 
@@ -135,12 +141,14 @@ _NOTHING = Work(0)
 
 class Compute:
     def __init__(self, op: dst.ComputeOp) -> None:
-        masks = [step.keep.data for step in op.body.ops if isinstance(step, dst.MaskOp)]
-        self.op, self.edges = op, Edges(op, op.shape.data, masks) if masks else None
+        limits = [limit for step in op.body.ops if isinstance(step, dst.MaskOp) for limit in step.keep.data]
+        masks = [[limit] for limit in limits], [*map(mask_cycles, limits)]
+        self.op, self.edges = op, Edges(op, op.shape.data, *masks) if limits else None
+        """It counts the cycles of the masks."""
 
         @cache
         def cycles(accumulating: bool, edges: int) -> ComputeCost:
-            return compute_cycles(op, accumulating=accumulating, masked_tiles=edges)
+            return compute_cycles(op, accumulating=accumulating, masking=edges)
 
         self.cycles = cycles
 

@@ -218,6 +218,9 @@ sfpi_inline vFloat round_away(vFloat x) {
     return x;
 }
 
+// Given 0x8000, the top half of the result is x rounded to bf16. A NaN must be a quiet one with no payload.
+sfpi_inline vFloat carry(vFloat x, vInt half) { return as<vFloat>(bits(x) + half); }
+
 sfpi_inline vFloat to_float(vInt n) {
     vInt magnitude = absolute(n);
     vFloat result = magnitude_to_float(magnitude);

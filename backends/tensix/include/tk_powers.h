@@ -5,8 +5,6 @@
 
 #pragma once
 
-#include <initializer_list>
-
 #include "tk_quotients.h"
 
 namespace tk {
@@ -23,20 +21,23 @@ constexpr float EXP2_LINEAR = -0.466552734375f, EXP2_CONSTANT = 0.457275390625f;
 
 sfpi_inline vFloat exp2_fraction(vFloat x) { return horner(x, mul(exp2_cubic(), x), EXP2_LINEAR, EXP2_CONSTANT); }
 
+// Two vectors at once share each constant, and each fills the other's waits.
 struct Pair {
     vFloat a, b;
 };
 
-// Two at once share each constant, and each fills the other's waits.
+sfpi_inline Pair horner_step(Pair x, Pair sum, vFloat coefficient) {
+    return {mad(sum.a, x.a, coefficient), mad(sum.b, x.b, coefficient)};
+}
+
+template <typename... Floats>
+sfpi_inline Pair horner(Pair x, Pair sum, Floats... coefficients) {
+    ((sum = horner_step(x, sum, coefficients)), ...);
+    return sum;
+}
+
 sfpi_inline Pair exp2_fraction(vFloat a, vFloat b) {
-    Pair power{mul(exp2_cubic(), a), mul(exp2_cubic(), b)};
-#pragma GCC unroll 2
-    for (float coefficient : {EXP2_LINEAR, EXP2_CONSTANT}) {
-        vFloat shared = coefficient;
-        power.a = mad(power.a, a, shared);
-        power.b = mad(power.b, b, shared);
-    }
-    return power;
+    return horner(Pair{a, b}, Pair{mul(exp2_cubic(), a), mul(exp2_cubic(), b)}, EXP2_LINEAR, EXP2_CONSTANT);
 }
 
 sfpi_inline vFloat exp2_of(vFloat carried) {
@@ -84,6 +85,42 @@ sfpi_inline Pair decay(vFloat a, vFloat b) {
     return {mul(power.a, fixed.a), mul(power.b, fixed.b)};
 }
 
+// Taking this from n / 256 leaves 127 - n in the low bits.
+constexpr float DECAY_ROUNDER = (ROUNDER + 127) / 256;
+
+// ln 2 in two parts, of which the first has an exact product with an exponent.
+constexpr float LN2_HIGH = 0.693359375f, LN2_LOW = -2.1219444e-4f;
+
+// exp(-r) for |r| up to ln(2) / 2, from the highest power down.
+constexpr float DECAY_5 = -0.0083160400390625f, DECAY_4 = 0.041900634765625f;
+constexpr float DECAY_3 = -0.166671165f, DECAY_2 = 0.499991578f;
+
+sfpi_inline vFloat low_bits_as_exponent(vFloat x) { return as<vFloat>(bits(x) << 23); }
+
+// exp(-|x|) as 2^-n * exp(-r). A NaN stays in r.
+sfpi_inline vFloat decay_fine(vFloat x) {
+    x = depth(x);
+    vFloat rounder = -DECAY_ROUNDER;
+    vFloat rounded = mad(x, scaled_log2_e(), rounder);
+    vFloat n = sub(rounded, rounder);
+    vFloat r = mad(n, -LN2_LOW * 256, mad(n, -LN2_HIGH * 256, x));
+    return mul(horner(r, DECAY_5, DECAY_4, DECAY_3, DECAY_2, -1.0f, 1.0f), low_bits_as_exponent(rounded));
+}
+
+sfpi_inline Pair decay_fine(vFloat a, vFloat b) {
+    Pair r{depth(a), depth(b)};
+    vFloat rounder = -DECAY_ROUNDER;
+    Pair rounded{mad(r.a, scaled_log2_e(), rounder), mad(r.b, scaled_log2_e(), rounder)};
+    Pair n{sub(rounded.a, rounder), sub(rounded.b, rounder)};
+    vFloat high = -LN2_HIGH * 256;
+    r = {mad(n.a, high, r.a), mad(n.b, high, r.b)};
+    vFloat low = -LN2_LOW * 256;
+    r = {mad(n.a, low, r.a), mad(n.b, low, r.b)};
+    vFloat first = DECAY_5;
+    Pair sum = horner(r, Pair{first, first}, DECAY_4, DECAY_3, DECAY_2, -1.0f, 1.0f);
+    return {mul(sum.a, low_bits_as_exponent(rounded.a)), mul(sum.b, low_bits_as_exponent(rounded.b))};
+}
+
 // A number as `scaled(fraction, exponent)`, so that it can be multiplied before it leaves a float's range.
 struct Unscaled {
     vFloat fraction;
@@ -100,8 +137,8 @@ template <typename... Low>
 sfpi_inline Unscaled exp_unscaled(vFloat high, Low... low) {
     vFloat rounded = (high + ... + low) * scaled_log2_e() + ROUNDER / 256;
     vFloat n = rounded + -ROUNDER / 256;          // a power of two, over 256
-    vFloat r = n * (-0.693359375f * 256) + high;  // ln 2 in two parts, the first product being exact
-    r = n * (2.1219444e-4f * 256) + (r + ... + low);
+    vFloat r = n * (-LN2_HIGH * 256) + high;
+    r = n * (-LN2_LOW * 256) + (r + ... + low);
     return {exp_near_zero(r), bits(rounded) + 254};
 }
 

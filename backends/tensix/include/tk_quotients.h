@@ -137,11 +137,22 @@ sfpi_inline vFloat with_rsqrt_limits(vFloat x, vFloat result) {
 
 sfpi_inline vFloat rsqrt_coarse(vFloat x) { return with_rsqrt_limits(x, rsqrt_in_range(x)); }
 
-sfpi_inline vFloat rsqrt_fine(vFloat x) {
+// After one step of Newton's method.
+sfpi_inline vFloat rsqrt_refined(vFloat x) {
     vFloat estimate = rsqrt_in_range(x);
     vFloat root = x * estimate;
     vFloat shortfall = root * -estimate + 1.0f;
-    return with_rsqrt_limits(x, sfpi::addexp(estimate, -1) * shortfall + estimate);
+    return sfpi::addexp(estimate, -1) * shortfall + estimate;
+}
+
+sfpi_inline vFloat rsqrt_fine(vFloat x) { return with_rsqrt_limits(x, rsqrt_refined(x)); }
+
+// For an x that is normal and above 0, or infinite. A NaN passes through the arithmetic.
+sfpi_inline vFloat rsqrt_positive(vFloat x) {
+    vFloat result = rsqrt_refined(x);
+    v_if((bits(x) ^ infinity_bits()) == 0) { result = 0.0f; }
+    v_endif;
+    return result;
 }
 
 sfpi_inline vFloat sqrt_coarse(vFloat x) { return nan_if_negative(x, mul(x, rsqrt_in_range(x))); }

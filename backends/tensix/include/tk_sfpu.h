@@ -32,6 +32,7 @@
 //       and mad(a, b, c), which is a * b + c in 2 cycles and 4 registers. Use no other float operator than +.
 // for_each_pair and for_each_strip run their body once for two or four vectors of the same rows, which
 // load(offset, place) and store(offset, place, v) tell apart. for_each_vector<8>(...) unrolls eightfold.
+// for_lanes<Rows, Cols, Width> is any of the three on the first rows and columns alone.
 //
 // On whole tiles, in place, from tk_tile.h (Op is tk::op::add, maximum, minimum, iadd, imaximum or iminimum):
 //   fold_cols<Op>(slot), fold_rows<Op>(slot), spread_rows(slot), spread_cols(slot),

@@ -21,14 +21,17 @@ enum class op { add, maximum, minimum, maximum_unguarded, minimum_unguarded, iad
 
 template <op Op>
 void fold_rows(uint32_t) {}
-template <op Op>
+template <op Op, uint32_t Rows = 32>
 void fold_cols(uint32_t) {}
 template <op Op, uint32_t... Offsets>
 void combine(uint32_t) {}
+template <uint32_t Rows, uint32_t Cols, op Op, uint32_t... Offsets>
+void combine_lanes(uint32_t) {}
 template <int RowStep, int ColStep>
 void mask(uint32_t, int32_t, uint32_t) {}
 inline void spread_rows(uint32_t) {}
-inline void spread_cols(uint32_t) {}
+template <uint32_t Rows = 32>
+void spread_cols(uint32_t) {}
 
 #else
 
@@ -121,12 +124,12 @@ __attribute__((noinline, flatten)) void fold_rows(uint32_t slot) {
     });
 }
 
-// Every element becomes the reduction of its row.
-template <op Op>
+// Every element becomes the reduction of its row, in the first `Rows`.
+template <op Op, uint32_t Rows = 32>
 __attribute__((noinline, flatten)) void fold_cols(uint32_t slot) {
     at_slot(slot, [] {
 #pragma GCC unroll 8
-        for (uint32_t strip = 0; strip < STRIPS; ++strip) {
+        for (uint32_t strip = 0; strip < Rows / 4; ++strip) {
             auto total = read<Operand<Op>>(vector_of(strip, 0));
 #pragma GCC unroll 3
             for (uint32_t part = 1; part < 4; ++part) {
@@ -151,12 +154,13 @@ __attribute__((noinline, flatten)) inline void spread_rows(uint32_t slot) {
     });
 }
 
-// Column 0 is copied to every column.
-__attribute__((noinline, flatten)) inline void spread_cols(uint32_t slot) {
+// Column 0 is copied to every column, in the first `Rows`.
+template <uint32_t Rows = 32>
+__attribute__((noinline, flatten)) void spread_cols(uint32_t slot) {
     at_slot(slot, [] {
         vInt column = lane_col(0);
 #pragma GCC unroll 8
-        for (uint32_t strip = 0; strip < STRIPS; ++strip) {
+        for (uint32_t strip = 0; strip < Rows / 4; ++strip) {
             Bits v = read<Bits>(vector_of(strip, 0));
             v_if(column != 0) {
 #pragma GCC unroll 7
@@ -180,10 +184,16 @@ __attribute__((noipa, flatten)) void fill_from(uint32_t slot, int32_t limit, uin
         if constexpr (RowStep == 32) past_limit += lane_row(0) << 5;
         if constexpr (ColStep == 1) past_limit += lane_col(0);
         if constexpr (ColStep == -1) past_limit -= lane_col(0);
+        // One test serves all the parts of a strip if the columns do not count, and all the strips if the rows do not.
+        constexpr uint32_t strips = RowStep ? 1 : STRIPS, parts = ColStep ? 1 : 4;
 #pragma GCC unroll 32
-        for (uint32_t vector = 0; vector < TILE_VECTORS; ++vector) {
+        for (uint32_t test = 0; test < TILE_VECTORS / (strips * parts); ++test) {
+            const uint32_t strip = test * parts / 4, part = test * parts % 4, vector = vector_of(strip, part);
             int32_t start = first_row(vector) * RowStep + first_col(vector) * ColStep;
-            v_if(past_limit + start >= 0) { write(vector, fill); }
+            v_if(past_limit + start >= 0) {
+#pragma GCC unroll 8
+                for (uint32_t n = 0; n < strips * parts; ++n) write(vector_of(strip + n / parts, part + n % parts), fill);
+            }
             v_endif;
         }
     });
@@ -197,21 +207,33 @@ inline void mask(uint32_t slot, int32_t limit, uint32_t fill_bits) {
     if (limit <= most) fill_from<RowStep, ColStep>(slot, limit < least ? least : limit, fill_bits);
 }
 
+template <op Op, uint32_t... Offsets>
+sfpi_inline void combine_pair(uint32_t place) {
+    auto even = read<Operand<Op>>(place), odd = read<Operand<Op>>(place + 1);
+#pragma GCC unroll 8
+    for (uint32_t offset : {Offsets...}) {
+        even = apply<Op>(even, read<Operand<Op>>(offset * TILE_VECTORS + place));
+        odd = apply<Op>(odd, read<Operand<Op>>(offset * TILE_VECTORS + place + 1));
+    }
+    write(place, rounded<Op>(even));
+    write(place + 1, rounded<Op>(odd));
+}
+
 // The tile in `slot` is combined with those that lie so many slots further on.
 template <op Op, uint32_t... Offsets>
 __attribute__((noinline)) void combine(uint32_t slot) {
     for_each_strip<4>(slot, [](uint32_t) {
-#pragma GCC unroll 2
-        for (uint32_t place : {0, 8}) {
-            auto even = read<Operand<Op>>(place), odd = read<Operand<Op>>(place + 1);
-#pragma GCC unroll 8
-            for (uint32_t offset : {Offsets...}) {
-                even = apply<Op>(even, read<Operand<Op>>(offset * TILE_VECTORS + place));
-                odd = apply<Op>(odd, read<Operand<Op>>(offset * TILE_VECTORS + place + 1));
-            }
-            write(place, rounded<Op>(even));
-            write(place + 1, rounded<Op>(odd));
-        }
+        combine_pair<Op, Offsets...>(0);
+        combine_pair<Op, Offsets...>(8);
+    });
+}
+
+// The same in the first rows and columns alone.
+template <uint32_t Rows, uint32_t Cols, op Op, uint32_t... Offsets>
+__attribute__((noinline)) void combine_lanes(uint32_t slot) {
+    for_lanes<Rows, Cols, Cols / 8, 4>(slot, [](uint32_t) {
+        combine_pair<Op, Offsets...>(0);
+        if constexpr (Cols == 32) combine_pair<Op, Offsets...>(8);
     });
 }
 

@@ -134,6 +134,13 @@ __attribute__((flatten)) inline void for_each_pair(uint32_t first_slot, Body bod
     at_slot(first_slot, [&] { visit<Unroll, 2>(0, TILE_VECTORS / 2, body); });
 }
 
+// One instruction steps over three vectors at most.
+template <uint32_t Vectors>
+sfpi_inline void skip() {
+    if constexpr (Vectors > 3) skip<Vectors - 3>();
+    if constexpr (Vectors > 0) sfpi::dst_reg += Vectors > 3 ? 3 : Vectors;
+}
+
 // The body takes places 0, 1, 8 and 9: four rows of the tile.
 template <int Unroll = 1, typename Body>
 __attribute__((flatten)) inline void for_each_strip(uint32_t first_slot, Body body) {
@@ -141,10 +148,22 @@ __attribute__((flatten)) inline void for_each_strip(uint32_t first_slot, Body bo
 #pragma GCC unroll 1
         for (uint32_t first = 0; first < TILE_VECTORS; first += TILE_VECTORS / 2) {
             visit<Unroll, 2>(first, 4, body);
-            // Past the right-hand face, which is too far for one instruction.
-            sfpi::dst_reg += 3;
-            sfpi::dst_reg += 3;
-            sfpi::dst_reg += 2;
+            skip<8>();  // the right-hand face
+        }
+    });
+}
+
+// As the three above, for a body that takes `Width` vectors, but only in a tile's first rows and columns.
+template <uint32_t Rows, uint32_t Cols, uint32_t Width, int Unroll = 1, typename Body>
+__attribute__((flatten)) inline void for_lanes(uint32_t first_slot, Body body) {
+    static_assert(Rows % 4 == 0 && (Rows <= 16 || Rows == 32) && (Cols == 32 || (Cols == 16 && Width < 4)));
+    constexpr uint32_t in_face = (Rows < 16 ? Rows : 16) / 2, step = Width < 2 ? 1 : 2;
+    constexpr uint32_t stride = Cols == 32 && Width < 4 ? 8 : 16, stop = Rows == 32 ? 32 : 16;
+    at_slot(first_slot, [&] {
+#pragma GCC unroll 1
+        for (uint32_t first = 0; first < stop; first += stride) {
+            visit<Unroll, step>(first, in_face / step, body);
+            if constexpr (stride < stop) skip<stride - in_face>();
         }
     });
 }

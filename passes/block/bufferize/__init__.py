@@ -18,6 +18,7 @@ from tkc.passes.block.bufferize.borders import Border, borders
 from tkc.passes.block.bufferize.buffers import Buffers
 from tkc.passes.block.bufferize.groups import lower_group
 from tkc.passes.block.bufferize.rows import add_row_scratch
+from tkc.passes.block.lanes import needed_lanes
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def finish_with(program: tile.ProgramOp, thread: Thread, barrier: noc.BarrierOp)
 class _Lowering:
     def __init__(self, program: tile.ProgramOp) -> None:
         self.buffers = Buffers(program)
-        self.slots = program.dst_slots
+        self.slots, self.lanes = program.dst_slots, needed_lanes(program)
         self.tensors = tile.kernel_of(program).tensors
 
     def block(self, block: Block) -> list[Operation]:
@@ -66,7 +67,7 @@ class _Lowering:
                 return self.producing(op, [inherit(loop, op)], list(op.summed))
             case tile.GroupOp():
                 adds_if = [self.buffers.homes[value].adds_if for value in op.outputs]
-                steps = lower_group(op, self.buffers.window, adds_if, self.slots)
+                steps = lower_group(op, self.buffers.window, adds_if, self.slots, self.lanes)
                 return self.producing(
                     op, steps, [n for n, condition in enumerate(adds_if) if condition is None]
                 )

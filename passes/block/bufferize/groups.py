@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from xdsl.ir import Operation, SSAValue
 
 from tkc.base.formats import TILE, DType
 from tkc.dialects import dst, tile
 from tkc.dialects.attributes import VectorType
-from tkc.dialects.base import Op, block_of, dtype_of, set_label, substituted
-from tkc.dialects.dst.vector_loop import VECTOR_REGISTERS, vector_registers
+from tkc.dialects.base import Op, block_of, dtype_of, enclosing, set_label, substituted
+from tkc.dialects.dst.rates import pairwise_phases
+from tkc.dialects.dst.vector_loop import VECTOR_REGISTERS, WHOLE, Extent, vector_registers
+from tkc.dialects.functions import HALF_BF16_PLACE
 from tkc.dialects.index import TILE_COL, TILE_K, TILE_ROW, Condition, Expr
 from tkc.dialects.records import Access, Axis, Shape
 from tkc.dialects.tile.blocks import shape_in_dst
@@ -18,13 +20,15 @@ from tkc.passes.base import inherit, producer
 from tkc.passes.block.bufferize.names import name_of
 from tkc.passes.block.dst_steps import Apply, Chain, Unpack, is_verbatim, plan_steps
 from tkc.passes.block.facts import is_exact_in_bf16, is_level
+from tkc.passes.block.lanes import union
 from tkc.passes.tiling.subblocks import Part, parts_of
 
 Window = Callable[[SSAValue], Access]
+Lanes = Mapping[SSAValue, Shape]
 
 
 def lower_group(
-    group: tile.GroupOp, window: Window, adds_if: Sequence[Condition | None], slots: int
+    group: tile.GroupOp, window: Window, adds_if: Sequence[Condition | None], slots: int, lanes: Lanes
 ) -> list[Operation]:
     """`adds_if` says for each result when the packer is to add it to what is in L1."""
     # Switching stalls the packer, so it is done once for the block unless the packs differ.
@@ -32,7 +36,7 @@ def lower_group(
     own = [None if shared else condition for condition in adds_if]
     parts = parts_of(shape_in_dst(tile.yielded(group.body)[0]), group.subblock.data)
     return _adding(
-        group, shared, [op for part in parts for op in _lower_part(group, part, window, own, slots)]
+        group, shared, [op for part in parts for op in _lower_part(group, part, window, own, slots, lanes)]
     )
 
 
@@ -43,7 +47,12 @@ def _adding(group: tile.GroupOp, condition: Condition | None, ops: list[Operatio
 
 
 def _lower_part(
-    group: tile.GroupOp, part: Part, window: Window, adds_if: Sequence[Condition | None], slots: int
+    group: tile.GroupOp,
+    part: Part,
+    window: Window,
+    adds_if: Sequence[Condition | None],
+    slots: int,
+    lanes: Lanes,
 ) -> list[Operation]:
     *ops, _ = group.body.ops
     values = tile.yielded(group.body)
@@ -55,16 +64,19 @@ def _lower_part(
             number, shared = step.register
             body.append(dst.UnpackOp(window(step.value), number, shared=shared).at(group))
         elif isinstance(step, Chain):
-            body.append(
-                inherit(dst.SfpuOp(_contracted(_vector_ops(step))), step.ops[-1] if step.ops else group)
-            )
+            extent = Extent.of(union(*(lanes[value] for value, _ in step.stores)))
+            loop = dst.SfpuOp(_rounded_by_carry(_contracted(_vector_ops(step)), group)).within(extent)
+            body.append(inherit(loop, step.ops[-1] if step.ops else group))
         else:
-            body += [inherit(op, step.op) for op in _apply(step, window)]
+            body += [
+                inherit(op, step.op) for op in _apply(step, window, Extent.of(lanes[step.op.results[0]]))
+            ]
     packs: dict[Condition | None, list[Operation]] = {}
     for result, value, register, condition in zip(group.outputs, values, plan.results, adds_if, strict=True):
         is_summed = shape_in_dst(value) != block_of(value).shape
+        is_rectified = isinstance(producer(value), tile.RectifyOp)
         packs.setdefault(condition, []).append(
-            dst.PackOp(register, window(result), is_summed, is_verbatim(value)).at(group)
+            dst.PackOp(register, window(result), is_summed, is_verbatim(value), is_rectified).at(group)
         )
     body += [op for condition, ops in packs.items() for op in _adding(group, condition, ops)]
     compute = inherit(dst.ComputeOp(part.shape, part.subblock, body, preloaded=bool(plan.preloads)), group)
@@ -88,12 +100,20 @@ def _along(access: Access, variable: str) -> Access:
     return Access(access.symbol, (access.position.substitute({variable: Expr.of(TILE_K)}),))
 
 
-def _apply(step: Apply, window: Window) -> Iterator[Op]:
+def _apply(step: Apply, window: Window, extent: Extent) -> Iterator[Op]:
     op, register = step.op, step.register
+    by_axis = {Axis.COLS: Extent(extent.strips), Axis.ROWS: WHOLE}
     match op:
         case tile.MatmulOp():
             lhs, rhs = _along(window(op.lhs), TILE_COL), _along(window(op.rhs), TILE_ROW)
             yield dst.MatmulOp(lhs, rhs, block_of(op.lhs).shape.cols, register, op.flipped is not None)
+        case tile.PairwiseOp():
+            function, program = op.function.data, enclosing(op, tile.ProgramOp)[0]
+            phases = pairwise_phases(tile.kernel_of(op).target, function, dtype_of(op.rhs), program.dst.data)
+            yield dst.PairwiseOp(function, window(op.lhs), window(op.rhs), op.spreads, phases, register)
+        case tile.PoolOp():
+            terms = _along(window(op.input), TILE_ROW if op.axis.data is Axis.ROWS else TILE_COL)
+            yield dst.PoolOp(terms, window(op.ones), op.depth, op.axis.data, register)
         case tile.FlipOp():
             yield dst.UnpackOp(window(op.input), register, flipped=True)
         case tile.SliceOp():
@@ -116,15 +136,15 @@ def _apply(step: Apply, window: Window) -> Iterator[Op]:
         case tile.ButterfliesOp():
             yield dst.ButterfliesOp(register, op.radix.data)
         case tile.SpreadOp():
-            yield dst.SpreadOp(register, op.axis.data)
+            yield dst.SpreadOp(register, op.axis.data).within(by_axis[op.axis.data])
         case tile.MaskOp():
             yield dst.MaskOp(register, op.keep.data, op.fill.data, dtype_of(op.result) is DType.I32)
         case tile.CombineOp():
             terms = _along(window(op.input), TILE_ROW if op.axis.data is Axis.ROWS else TILE_COL)
-            yield dst.CombineOp(op.function.data, terms, op.depth, register, step.spares)
+            yield dst.CombineOp(op.function.data, terms, op.depth, register, step.spares).within(extent)
         case _:
             assert isinstance(op, tile.FoldOp)
-            yield dst.FoldOp(op.function.data, register, op.axis.data)
+            yield dst.FoldOp(op.function.data, register, op.axis.data).within(by_axis[op.axis.data])
 
 
 def _vector_dtype(value: SSAValue) -> DType:
@@ -186,4 +206,20 @@ def _contracted(ops: list[Operation]) -> list[Operation]:
                 break
             fused.results[0].replace_all_uses_with(total.result)
             fused.drop_all_references()
+    return ops
+
+
+def _rounded_by_carry(ops: list[Operation], group: tile.GroupOp) -> list[Operation]:
+    """Where arithmetic gives only quiet NaNs, adding half a bf16 place to its bits rounds and keeps them."""
+    if not tile.kernel_of(group).target.has_quiet_nans:
+        return ops
+    for op in [op for op in ops if isinstance(op, tile.MapOp) and op.function.name == "round_away"]:
+        source, store = producer(op.inputs[0]), op.result.get_user_of_unique_use()
+        is_stored = isinstance(store, dst.StoreOp) and store.verbatim is not None
+        if is_stored and isinstance(source, tile.MapOp) and source.routine.is_one_mad:
+            half = tile.ConstantOp(HALF_BF16_PLACE, VectorType(DType.I32)).at(op)
+            carried = inherit(tile.MapOp("carry", [source.result, half.result], op.result.type), op)
+            op.result.replace_all_uses_with(carried.results[0])
+            op.drop_all_references()
+            ops[ops.index(op) : ops.index(op) + 1] = half, carried
     return ops

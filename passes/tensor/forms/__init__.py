@@ -5,13 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import SSAValue
 
+from tkc.base.formats import Precision
 from tkc.dialects import tile
 from tkc.dialects.attributes import CountsAttr, WordAttr
-from tkc.dialects.base import Op, label_of, ops_in
+from tkc.dialects.base import Op, dtype_of, label_of, ops_in
 from tkc.dialects.forms import FINE_ERROR, Form, Function
 from tkc.dialects.functions import FORMS
-from tkc.passes.base import ORDINARY, KernelPass, remark, remove_dead_values
+from tkc.dialects.tile.fpu import PAIRWISE
+from tkc.passes.base import ORDINARY, ROUGH, KernelPass, Rough, remark, remove_dead_values, users
 from tkc.passes.tensor.forms.facts import Facts, facts_of
 from tkc.passes.tensor.forms.needs import Need, Needs, is_nan_hidden
 from tkc.passes.tensor.forms.powers import rewrite_powers
@@ -24,7 +27,8 @@ class ChooseForms(KernelPass):
 
     A function is then coarse if only bf16 sees it, and skips its test for NaN if it can have none. A division
     becomes a product with a reciprocal. A product's 32-bit operands are cut into pieces, or go to the SFPU.
-    A value that need not keep a NaN is marked `ordinary`, and the packer may then round it.
+    A value that need not keep a NaN is marked `ordinary`, and the packer may then round it. A sum,
+    difference or product that the FPU would do well enough is marked `rough`.
     """
 
     name = "choose-forms"
@@ -42,6 +46,8 @@ class ChooseForms(KernelPass):
             need, operands = needs[values[0]], [facts[value] for value in op.operands]
             if isinstance(op, tile.MapOp):
                 op.function_name = WordAttr(_cheapest(op.function, need, operands).name)
+                if op.function.name in PAIRWISE and not need & Need.ACCURACY:
+                    _mark_rough(op, operands)
             elif isinstance(op, tile.ReduceOp):
                 function = FORMS[op.function.data].function
                 if function.selects and is_nan_hidden(op, facts):
@@ -66,6 +72,29 @@ def _cheapest(function: Function, need: Need, operands: list[Facts]) -> Form:
         )
 
     return min(filter(serves, function.forms), key=lambda form: form.routine.least_cycles)
+
+
+def _mark_rough(op: tile.MapOp, operands: list[Facts]) -> None:
+    """The FPU takes NaN and the infinities for very large numbers."""
+    if all(each.range.is_finite for each in operands) or _is_only_block_float(op.result):
+        op.attributes[ROUGH] = Rough.ALWAYS.value
+    elif tile.kernel_of(op).precision.data is Precision.FAST:
+        op.attributes[ROUGH] = Rough.IN_16_BITS.value
+
+
+def _is_only_block_float(value: SSAValue) -> bool:
+    """Whether it goes straight into a format that has no special values. `relu` needs only its sign."""
+    for user in users(value):
+        if isinstance(user, tile.StoreOp):
+            stored = tile.kernel_of(user).tensors[user.destination.data.symbol]
+            is_lost = stored.type.data.dtype.is_block_float
+        elif isinstance(user, tile.MapOp):
+            is_lost = user.function.name == "relu" and _is_only_block_float(user.result)
+        else:
+            is_lost = isinstance(user, tile.ConvertOp) and dtype_of(user.result).is_block_float
+        if not is_lost:
+            return False
+    return True
 
 
 def _choose_product(op: tile.MatmulOp, pieces: tuple[int, int] | None) -> None:

@@ -22,12 +22,17 @@ builtin.module {
           dst.multiply d1, d2 terms 3 -> d3
           dst.scan_rows [@s0, (mul @s0 @x0)] of [1, 2] integers [2] for 32 - k backwards -> d1
           dst.mask d1 keep (row < 20) else 0.0
-          dst.sfpu {
+          dst.init_pairwise mul @a, @b rows phases 2
+          dst.pairwise mul @a[tr * 2 + tc], @b[tc] rows phases 2 -> d2
+          dst.init_pool @b, @a over cols
+          dst.pool @b[tr * 4 + tk], @a[0] depth 4 over cols -> d3
+          dst.sfpu lanes 4x16 {
             %0 = dst.load d1 : !tile.vector<f32>
             %1 = tile.map exp.coarse(%0) : !tile.vector<f32> -> !tile.vector<f32>
             dst.store %1 -> d0 : !tile.vector<f32>
           }
-          dst.pack d0 -> @c[tr * 2 + tc]
+          dst.rectify on
+          dst.pack d0 rectified -> @c[tr * 2 + tc]
         }
       }
       dst.overwrite

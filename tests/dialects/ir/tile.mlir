@@ -52,6 +52,9 @@ builtin.module {
       %28 = tile.read_elements @at[0, lookup.0] held with %16, %27 : !tile.block<1x2 i32>, !tile.block<1x1 i32> below [32] by_row lanes 32x1 via (reader depth 2 first) -> !tile.block<1x2 i32>
       %29 = tile.pick %24[0] : !tile.block<1x2 bf16> -> !tile.block<1x1 bf16>
       %30 = tile.multiply %29, %24 terms 32 : !tile.block<1x1 bf16>, !tile.block<1x2 bf16> -> !tile.block<1x2 f32>
+      %sum = tile.pairwise add(%24, %29 rows cols) : !tile.block<1x2 bf16>, !tile.block<1x1 bf16> -> !tile.block<1x2 f32>
+      %peak = tile.pool %24, %29 over cols : !tile.block<1x2 bf16>, !tile.block<1x1 bf16> -> !tile.block<1x1 f32>
+      %positive = tile.rectify %sum : !tile.block<1x2 f32> -> !tile.block<1x2 bf16>
       %31 = tile.shuffle %24[31 - row, tc * 32 + col] lanes 32x20 via (writer depth 2 first) : !tile.block<1x2 bf16> -> !tile.block<1x2 bf16>
       %32 = tile.scan_rows [@s0, (mul @s0 @x0)] of %18, %26 for 20 : !tile.block<1x2 f32>, !tile.block<1x2 f32> -> !tile.block<1x2 f32>
     }

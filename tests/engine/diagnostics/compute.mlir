@@ -283,3 +283,12 @@ tile.thread compute {
     dst.pack d1 -> @b[0]
   }
 }
+
+// -----
+// CHECK: `dst.pool` needs d0 cleared
+tile.thread compute {
+  dst.compute 1x1 by 1x1 {
+    dst.unpack @a[0] -> d0
+    dst.pool @a[0], @a[0] depth 1 over cols -> d0
+  }
+}

@@ -42,6 +42,9 @@ _BF16, _F32 = 2.0**-8, 2.0**-23
 _FPU_SUM = 2.0**-8
 """The FPU rounds each of 8 products to 10 fraction bits below the largest."""
 
+_FPU_PAIR = 2.0**-10
+"""Of a sum or a product of two bf16 numbers on the FPU, relatively."""
+
 _ROUTINES = {"+": "add", "-": "sub", "*": "mul", "/": "div", "**": "pow"}
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _STEEPEST = {"abs": 1.0, "sin": 1.0, "cos": 1.0, "silu": 1.1, "gelu": 1.13}
@@ -164,6 +167,8 @@ class _Bounds:
 
     def monotone(self, name: str, *operands: Array) -> Array:
         result = self.computed(name, at_corners(MEANINGS[name], *operands))
+        if name in ("+", "-", "*") and math.isinf(self.worst):
+            result = self.on_fpu(name, result, operands)
         if name == "*":
             # A multiply-add may bring back a product that only just overflows.
             exponents = sum(np.frexp(np.abs(value_of(x)) - error_of(x))[1] for x in operands)
@@ -175,6 +180,14 @@ class _Bounds:
             if name in ("rsqrt", "**")
             else result
         )
+
+    def on_fpu(self, name: str, result: Array, operands: tuple[Array, ...]) -> Array:
+        """It takes 16-bit operands. In 16-bit DST each phase rounds, and special values are mere numbers."""
+        a, b = (np.asarray(value_of(x), np.complex128) for x in operands)
+        may_be_used = self.is_fast | (is_exact_in(a, DType.BF16) & is_exact_in(b, DType.BF16))
+        relative = _FPU_PAIR + 3 * self.unit * (name == "*")
+        error = np.where(may_be_used & ~is_exact_in(result, DType.BF16), relative * size_of(result), 0)
+        return looser(result, error, self.is_fast & ~(np.isfinite(a) & np.isfinite(b)))
 
     def smooth(self, name: str, x: Array) -> Array:
         return self.computed(name, bounded(MEANINGS[name](value_of(x)), error_of(x) * _STEEPEST[name]))
@@ -308,7 +321,9 @@ class _Bounds:
             )
         x = self.load(given)
         if dtype.is_block_float:
-            return block_float(x, dtype)
+            # It may have been in 16-bit DST.
+            has_rounded = ~is_exact_in(x, DType.BF16) & (not self.is_exact)
+            return block_float(looser(x, np.where(has_rounded, _BF16 * size_of(x), 0)), dtype)
         if dtype is DType.BF16:
             # A tie may go either way.
             x = looser(x, _F32 * size_of(x))

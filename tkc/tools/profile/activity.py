@@ -137,7 +137,7 @@ def _doing(op: Operation) -> Doing:
             units = {step.unit for step in op.steps}
             return (
                 Doing.MATMUL
-                if dst.Unit.FPU in units
+                if any(isinstance(step, dst.MatmulOp) for step in op.steps)
                 else Doing.VECTOR
                 if dst.Unit.SFPU in units
                 else Doing.COPY

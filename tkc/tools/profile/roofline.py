@@ -116,6 +116,8 @@ class Roofline:
             self.sfpu += tiles / step.tiles * step.cycles(rates).sfpu
             if isinstance(step, dst.MatmulOp):
                 self.fpu += tiles * step.depth.data * product_cycles
+            elif isinstance(step, dst.PairwiseOp):
+                self.fpu += tiles * step.phases.data * self.target.compute.eltwise_phase_cycles
 
     def _count_move(self, move: Move, times: ByCore) -> None:
         """A transfer that the tensor's edge cuts short takes its share of the time."""

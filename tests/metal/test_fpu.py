@@ -1,0 +1,47 @@
+"""`sim` gives the FPU's own bits for sums, differences and products, special values included."""
+
+import os
+
+import numpy as np
+import pytest
+from acceptance.case import Case
+
+from tkc.backends.sim import simulate
+from tkc.backends.tensix import launch
+from tkc.backends.tensix.emit import emit
+from tkc.base.formats import DType, Precision
+from tkc.base.rounding import round_to
+from tkc.dialects import dst
+from tkc.dialects.base import ops_in
+from tkc.runtime.execution import device_options
+
+pytest.importorskip("ttnn")
+pytestmark = [
+    pytest.mark.metal,
+    pytest.mark.skipif(os.environ.get("TKC_RIG_MODE") in ("build-only", "wolfpine"), reason="needs ttsim"),
+]
+
+SOURCE = """dim M = 64, N = 128
+kernel k(a: {0}[M, N], b: {0}[M, N]) -> (s: bf16[M, N], d: bf16[M, N], p: bf16[M, N]) {{
+    s = a + b
+    d = a - b
+    p = a * b
+}}"""
+SPECIALS = [0, -0.0, np.inf, -np.inf, np.nan, 3e38, -3e38, 2e-38, 1e-39, 1, -1, 0.25]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "precision"), [(DType.BF16, Precision.FAST), (DType.BFP8, Precision.DEFAULT)]
+)
+def test_sim_has_the_chips_bits(dtype, precision):
+    case = Case(SOURCE.format(dtype), None, pins="grid 1x1").using(precision=precision, disabled=("plan",))
+    module = case.using(**device_options(None, None)).module
+    assert {op.function.data for op in ops_in(module, dst.PairwiseOp)} == {"add", "sub", "mul"}
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal((2, 64, 128)) * 2.0 ** rng.integers(-7, 7, (2, 64, 1))
+    if dtype is DType.BF16:
+        a[:12, :12], b[:12, :12] = np.meshgrid(SPECIALS, SPECIALS)
+    inputs = {"a": round_to(a, dtype), "b": round_to(b, dtype)}
+    found = launch.Launcher(emit(module).__getitem__).run(inputs)
+    for name, wanted in simulate(module, inputs, {}).outputs.items():
+        np.testing.assert_array_equal(found[name], wanted, name)
