@@ -86,9 +86,11 @@ class Lockstep(Clock):
             end = min(self._periods[repeat.loop].repeats_until(start + 1, stride), worker.loop_ends[-1])
             strides.append(stride)
             room.append((end - 1 - last) // stride)
-        if (periods := min(room)) <= 0:
+        sent = [b - a for a, b in zip(second.signals, third.signals, strict=True)]
+        # An older signal knows less than those that a later period would find.
+        if (periods := min(room)) <= 0 or not self._signals.are_all_recent(sent):
             return False
         for (worker, repeat), stride in zip(going, strides, strict=True):
             worker.variables[repeat.variable] += periods * stride
-        self._signals.add([periods * (b - a) for a, b in zip(second.signals, third.signals, strict=True)])
+        self._signals.add([periods * each for each in sent])
         return True

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -43,8 +43,9 @@ class _Word:
     def summary(self, core: Core) -> Hashable:
         store = self.last_store
         return (
-            # A signal that is still unheard ties the summary to this very moment of the word's life.
-            (self.value, len(self.unheard)) if self.unheard else None,
+            frozenset(Counter((s.op, s.stamp.worker) for s in self.unheard).items())
+            if self.unheard
+            else None,
             self.owner,
             len(self.incrementers),
             store and store.arrival and (store.op, store.path, store.arrival.progress(core)),
@@ -67,6 +68,11 @@ class SignalRules(Observer):
 
     def values(self) -> list[int]:
         return [word.value for words in self._words.values() for word in words.values()]
+
+    def are_all_recent(self, amounts: Sequence[int]) -> bool:
+        """Whether every signal that is still unheard is among the last so many of its semaphore."""
+        every = (word for words in self._words.values() for word in words.values())
+        return all(len(word.unheard) <= amount for word, amount in zip(every, amounts, strict=True))
 
     def add(self, amounts: Sequence[int]) -> None:
         """Counts signals as sent and heard, so that a later broadcast meets the values of a whole run."""
