@@ -11,13 +11,15 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from xdsl.ir import Region
 
 from tkc.backends.machine.engine.code import Skips, panel_pushes
 from tkc.backends.machine.engine.instances import by_core, iterations_of
 from tkc.dialects import cb, noc
 from tkc.dialects.base import enclosing, ops_in, variables_of
 from tkc.dialects.index import Expr
-from tkc.dialects.tile import ForOp, ProgramOp, kernel_of, ranges_at
+from tkc.dialects.semaphore import WaitOp
+from tkc.dialects.tile import ForOp, IfOp, ProgramOp, kernel_of, ranges_at
 
 Nest = tuple[tuple[str, Expr], ...]
 """The counters and counts of a loop and of those around it. Each thread has its own copy of the loop."""
@@ -43,7 +45,9 @@ class Shortening:
         self._kept: dict[Nest, int] = {}
         whole = steps = self._steps()
         for outer, limit in zip(_FEWEST_OUTER, (budget, 2 * budget), strict=True):
-            fewest = {nest: outer if self._has_inner(nest) else _FEWEST_INNERMOST for nest in self._trips}
+            fewest = {
+                nest: outer if self._settles_at_once(nest) else _FEWEST_INNERMOST for nest in self._trips
+            }
             while steps > limit and (nest := self._next_to_shorten(fewest)):
                 self._kept[nest] = max(fewest[nest], self._kept.get(nest, self._trips[nest]) // 4 * 2)
                 steps = self._steps() * (1 + len(self._kept) / 2)
@@ -72,8 +76,11 @@ class Shortening:
         long = [nest for nest in kept if kept[nest] > fewest[nest] + (nest not in self._kept)]
         return max(long, key=lambda nest: kept[nest] / fewest[nest] / 4 ** len(nest), default=None)
 
-    def _has_inner(self, nest: Nest) -> bool:
-        return any(len(other) > len(nest) and other[: len(nest)] == nest for other in self._trips)
+    def _settles_at_once(self, nest: Nest) -> bool:
+        """Whether each iteration fills the buffers with loops of its own, or empties them at a barrier."""
+        has_inner = any(len(other) > len(nest) and other[: len(nest)] == nest for other in self._trips)
+        guards = (op for loop in self._copies[nest] for op in ops_in(loop, IfOp) if not op.otherwise.blocks)
+        return has_inner or any(nest[-1][0] in variables_of(op) and ops_in(op, WaitOp) for op in guards)
 
     def _skips(self, kept: Mapping[Nest, int]) -> Skips:
         return {
@@ -85,7 +92,7 @@ class Shortening:
     def _steps(self) -> float:
         skips = self.skips
         return sum(
-            runs.times.sum() * sum(1 for _ in loop.body.ops)
+            runs.times.sum() * _length(loop.body)
             for loop in self._loops
             for runs in iterations_of(loop, skips)
         )
@@ -95,6 +102,12 @@ class Shortening:
         loops = [self._copies[nest] for nest in self._kept]
         counts = (sum(by_core(self._program, iterations_of(loop, skips)) for loop in each) for each in loops)
         return np.array([np.max(count) / len(each) for count, each in zip(counts, loops, strict=True)])
+
+
+def _length(body: Region) -> int:
+    """The ops that most cores run, apart from those in loops."""
+    guarded = (op.then for op in body.ops if isinstance(op, IfOp) and not op.otherwise.blocks)
+    return len(body.ops) + sum(map(_length, guarded))
 
 
 def _most_trips(loop: ForOp) -> int:
