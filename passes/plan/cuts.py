@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
 
 from xdsl.ir import Operation
 
@@ -12,6 +12,7 @@ from tkc.base.schedule import Key, Kind
 from tkc.dialects import tile
 from tkc.dialects.base import label_of, ops_in, reached, tensor_of
 from tkc.passes.base import GENERATED, behind_views, producer, users
+from tkc.passes.tensor.look_up import transposed_table
 from tkc.passes.tensor.partition import Cut
 from tkc.passes.tensor.split_reductions import Reduction
 from tkc.passes.tensor.ties import ties_of
@@ -28,6 +29,9 @@ _MOST_COPIES = 256
 
 _LONG_ROW = 64
 """Tiles. A core reduces a shorter row in about the time that another stage would add."""
+
+_COSTLY = 12
+"""Cycles of the SFPU for a vector. Fewer are hidden behind reading it from DRAM."""
 
 _FREE = tile.LoadOp | tile.ViewOp | GENERATED
 
@@ -62,6 +66,8 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
             source = behind_views(value)
             if source is not None and not isinstance(source, _FREE | tile.LoopOp):
                 cuts.setdefault(spill(source), source in after_reduction or isinstance(source, tile.InsertOp))
+        if isinstance(op, tile.GatherOp) and (rows := transposed_table(op)) is not None:
+            cuts[spill(rows)] = True
         if isinstance(op, tile.ViewOp) and _scatters(op):
             # Fused, every tensor behind it would be gathered, and again for each sweep that uses it.
             if isinstance(source := behind_views(op.input), tile.MapOp):
@@ -93,14 +99,33 @@ def _is_narrow(op: Operation, reduction: Reduction) -> bool:
 
 
 def redone(cut: Cut) -> Iterator[Key]:
-    """The reductions that several stages compute, but for those that only lead to others."""
-    counts = Counter(op for part in cut.parts for op in part.ops if isinstance(op, tile.ReduceOp))
-    again = {op for op, count in counts.items() if count > 1}
-    behind = reached(
-        (maker for op in again for maker in map(producer, op.operands) if maker),
-        lambda op: filter(None, (producer(value) for value in op.operands if value not in cut.spilled)),
-    )
-    yield from (spill(_end_of_epilogue(op)) for op in cut.graph.order if op in again and op not in behind)
+    """The last of the values that several stages compute, if a reduction or much work is behind them."""
+    counts = Counter(op for part in cut.parts for op in part.ops if isinstance(op, tile.MathOp))
+    again = {op for op, count in counts.items() if count > 1 and not isinstance(op, _FREE)}
+
+    def makers(op: Operation) -> Iterator[Operation]:
+        return filter(None, (producer(value) for value in op.operands if value not in cut.spilled))
+
+    behind = reached((maker for op in again for maker in makers(op)), makers)
+    for op in (op for op in cut.graph.order if op in again and op not in behind):
+        cone = reached([op], makers)
+        cycles = sum(each.routine.least_cycles for each in cone if isinstance(each, tile.MapOp))
+        is_shifted = sum(isinstance(each, tile.ViewOp | tile.InsertOp) for each in cone) > 2
+        if (
+            cycles >= _COSTLY
+            or is_shifted
+            or any(isinstance(each, Reduction | tile.GatherOp) for each in cone)
+        ):
+            yield spill(op)
+
+
+def fused_together(kernel: tile.KernelOp, cuts: dict[Key, bool]) -> Iterator[list[Key]]:
+    """Like reductions, such as a mean and a variance. Until the last is fused, their input is read again."""
+    groups = defaultdict[Hashable, list[Key]](list)
+    for op in values_of(kernel):
+        if isinstance(op, tile.ReduceOp) and cuts.get(key := spill(_end_of_epilogue(op))):
+            groups[tensor_of(op.input).shape, op.axes.data].append(key)
+    return (list(dict.fromkeys(keys)) for keys in groups.values() if len(set(keys)) > 1)
 
 
 def slides(kernel: tile.KernelOp, cuts: dict[Key, bool]) -> Iterator[tuple[Key, list[Key]]]:

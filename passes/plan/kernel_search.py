@@ -14,12 +14,21 @@ from tkc.base.diagnostics import KernelError, error
 from tkc.base.schedule import Choices, Key, Kind, Schedule
 from tkc.dialects import tile
 from tkc.dialects.base import label_of, ops_in
-from tkc.passes.plan.cuts import cuts_for_length, natural_cuts, redone, slides, spill, values_of
+from tkc.passes.plan.cuts import (
+    cuts_for_length,
+    fused_together,
+    natural_cuts,
+    redone,
+    slides,
+    spill,
+    values_of,
+)
 from tkc.passes.plan.reasons import compared
 from tkc.passes.plan.search import StageSearch
 from tkc.passes.plan.splits import splits
 from tkc.passes.plan.trial import Lowering, Trial, Trials
 from tkc.passes.tensor.partition import Cut
+from tkc.passes.tensor.split_reductions import parts_label
 from tkc.passes.tensor.staging import Stage, Stager
 from tkc.passes.tiling import Obstacle
 from tkc.passes.tiling.outline import Answers, Outline
@@ -33,6 +42,9 @@ _TOO_CLOSE, _MINOR = 0.15, 0.4
 than this share of the kernel."""
 _BRIEF_LAUNCHES = 7
 """A stage that takes no longer than so many launches gains nothing by becoming two."""
+
+_LARGE_TEMPORARY = 512
+"""Tiles."""
 
 _Ways = Mapping[Key, Sequence[Answers]]
 """For each choice, the ways to change it."""
@@ -114,6 +126,13 @@ class Staging:
         cycles = sum(self.best(s.found).cost / s.found.trials.stage.times for s in self.having[label])
         return cycles < _BRIEF_LAUNCHES * self.cut.graph.kernel.target.compute.launch_cycles
 
+    def may_speed_up(self, split: Key) -> bool:
+        """Whether the parts of a reduction read a large temporary. While that is in DRAM a few cores are as
+        quick as many, but it may yet be placed in L1."""
+        stages, cut = self.having[parts_label(split.name)][:1], self.cut
+        loaded = (cut.storages[name] for each in stages for name in each.tensors if name not in cut.arguments)
+        return any(each.pages > _LARGE_TEMPORARY for each in loaded)
+
     def situation(self, key: Key) -> Hashable:
         """Equal for the same value in stages of the same form, as in each layer of a stack."""
         stages = frozenset((each.found.form, each.outline.values[key.name]) for each in self.having[key.name])
@@ -146,13 +165,19 @@ class KernelSearch:
         for key, earlier in slides(self.kernel, cuts):
             if key in flips and all(each in flips and self.is_open(each) for each in earlier):
                 flips[key].append({key: True} | dict.fromkeys(earlier, False))
+        for keys in fused_together(self.kernel, cuts):
+            if all(key in flips and self.is_open(key) for key in keys):
+                flips[keys[0]].append(dict.fromkeys(keys, False))
         # A close call may shut out a clear gain, so it waits until those are taken.
+        self.reasons |= dict.fromkeys(split, "it has too few results to occupy the cores")
         best = self._round(best, {key: ways for key, ways in parts.items() if key not in split})
         best = self._round(best, flips, only_clear=True)
         best = self._round(best, flips)
-        best = self._round(best, {key: [{key: True}] for key in redone(best.cut) if key not in flips})
+        while again := [key for key in redone(best.cut) if key not in flips]:
+            flips |= (more := {key: [{key: True}] for key in again})
+            best = self._round(best, more)
         # A fusion changes what bounds a stage, and so how many parts suit it.
-        best = self._round(best, parts)
+        best = self._round(best, {key: ways for key, ways in parts.items() if not best.may_speed_up(key)})
         self.reasons |= best.forced
         return best
 

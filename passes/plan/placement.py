@@ -28,10 +28,11 @@ def place_temporaries(search: KernelSearch, in_dram: Staging) -> Staging:
     cut, target = in_dram.cut, search.kernel.target
     grid = Choices(search.pins).peek(Kind.GRID, "", target.grid)
     sharded: dict[str, Storage] = {}
+    multiplied = {name for each in in_dram.stages if each.found.space.has_products for name in each.tensors}
     for name, storage in cut.storages.items():
         if name not in cut.arguments and name not in cut.twins and search.is_open(_place(name)):
             search.reasons[_place(name)] = "it would leave too little L1 for buffers"
-            storage = replace(storage, memory=_sharded(storage, grid))
+            storage = replace(storage, memory=_sharded(storage, grid, name in multiplied))
             if tensor_l1_bytes(storage, target) <= _LARGEST_SHARE * search.l1_budget:
                 sharded[name] = storage
     candidates = {_place(name): storage.memory for name, storage in sharded.items()}
@@ -84,13 +85,13 @@ def place_temporaries(search: KernelSearch, in_dram: Staging) -> Staging:
     return best
 
 
-def _sharded(storage: Storage, grid: tuple[int, int]) -> Memory:
-    """By blocks, by rows or by columns: whichever gives the smallest shards."""
+def _sharded(storage: Storage, grid: tuple[int, int], meets_products: bool) -> Memory:
+    """By blocks, by rows or by columns: whichever gives the smallest shards. Only products want blocks."""
     (x, y), width = grid, storage.tile_grid[-1]
     height = storage.pages // width
     shapes = [
         (ceil_div(height, down), ceil_div(width, across))
-        for down, across in ((y, x), (x, y), (x * y, 1), (1, x * y))
+        for down, across in ((y, x) if meets_products else (x * y, 1), (y, x), (x, y), (x * y, 1), (1, x * y))
     ]
     return Memory(True, Shards(min(shapes, key=lambda shape: shape[0] * shape[1]), grid))
 

@@ -7,6 +7,8 @@ from collections.abc import Hashable
 from typing import cast
 
 from tkc.base.schedule import Key, Kind, Spread
+from tkc.dialects import tile
+from tkc.dialects.base import ops_in
 from tkc.passes.base import tensors_of
 from tkc.passes.plan.sizes import block_sizes
 from tkc.passes.plan.trial import Tiled, Trials
@@ -44,6 +46,10 @@ class Space:
         found = [*planes, *lines] if self.has_products else [*lines[:2], *planes, lines[2]]
         if len(loops) > 2:
             found += [Spread(x=outer[-1:], y=outer[:-1]), Spread(all=outer[:-1])]
+        if self.survey.reduced.intersection(loops):
+            # Each core then has all that its reductions need, as in a batch norm.
+            reduced = {dim.name for op in ops_in(self.trials.stage, tile.ReduceOp) for dim in op.reduced}
+            found[:0] = [Spread(all=kept)] if (kept := tuple(n for n in loops if n not in reduced)) else []
         if self.survey.has_source_loops:
             found.insert(0, Spread(all=loops[::-1]))
         return list(dict.fromkeys(found))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
-from tkc.base.formats import DType
+from tkc.base.formats import FACE, DType
 from tkc.dialects import tile
 from tkc.dialects.attributes import TensorType
 from tkc.dialects.base import dtype_of, label_of, ops_in, tensor_of
@@ -21,6 +21,7 @@ from tkc.passes.tensor.rewriting import Rewrite, labels_in, through
 _SPARSE = 256
 """A data mover fetches one element in about the time that the SFPU selects among so many."""
 
+_SLOWER = 3
 _MOST_OPS = 24
 
 
@@ -29,6 +30,7 @@ class LookUp(KernelPass):
     """`sum(where(arange(V) == labels[:, None], x, 0), axis=-1)` becomes a gather of one element of each row.
 
     A gather from an elementwise function of tensors, as that one may be, becomes the function of gathers.
+    A gather of columns, as in `x[:, idx]`, gets a transposed table, which is read in runs if it is spilled.
     """
 
     name = "look-up"
@@ -42,6 +44,39 @@ class LookUp(KernelPass):
             new = _selected(op, rewrite) if isinstance(op, tile.ReduceOp) else _gathered(op, rewrite)
             if rewrite.finish(new) and new is not None:
                 remark(producer(new) or kernel, f"`{label}` looks up only the elements that it needs")
+        for op in ops_in(kernel, tile.GatherOp):
+            rewrite = Rewrite(op, labels)
+            rewrite.finish(_from_rows(op, rewrite))
+
+
+def transposed_table(op: tile.GatherOp) -> tile.ViewOp | None:
+    """The first view on the way to the table, if that only swaps the last two axes."""
+    view, first = producer(op.table), None
+    while isinstance(view, tile.ViewOp):
+        view, first = producer(view.input), view
+    if first is None or (rank := len(first.index.data)) < 2:
+        return None
+    return first if first.index.data == tuple(map(along, _swapped(rank))) else None
+
+
+def _swapped(rank: int) -> list[int]:
+    return [*range(rank - 2), rank - 1, rank - 2]
+
+
+def _from_rows(op: tile.GatherOp, rewrite: Rewrite) -> SSAValue | None:
+    value, dims = op.table, tensor_of(op.table).dims
+    index = aligned(dims, len(dims))
+    while isinstance(view := producer(value), tile.ViewOp):
+        value, index = view.input, through(view.index.data, index)
+    if len(index) < 2 or transposed_table(op) or any(d.is_block for d in dims + tensor_of(value).dims):
+        return None
+    kept = [along(n) for n in range(len(op.indices), len(dims)) if dims[n].size >= FACE]
+    is_looked_up = any(axis(n) in index[-1].variables for n in range(len(op.indices)))
+    if not is_looked_up or index[-2] not in kept:
+        return None
+    rows = rewrite.permuted(value, order := _swapped(len(index)), "rows")
+    table = rewrite.view(rows, [index[n] for n in order], dims, "table")
+    return rewrite.add(tile.GatherOp(table, op.indices, tensor_of(op.result)), "gather")
 
 
 def _selected(op: tile.ReduceOp, rewrite: Rewrite) -> SSAValue | None:
@@ -72,23 +107,23 @@ def _selected(op: tile.ReduceOp, rewrite: Rewrite) -> SSAValue | None:
 
 def _gathered(op: tile.GatherOp, rewrite: Rewrite) -> SSAValue | None:
     table, result = tensor_of(op.table), tensor_of(op.result)
-    is_sparse = math.prod(result.shape) * _SPARSE <= math.prod(table.shape)
-    if (
-        not is_sparse
-        or len(op.indices) < len(table.dims)
-        or any(d.is_block for d in table.dims + result.dims)
-    ):
+    kept, thinning = len(table.dims) - len(op.indices), math.prod(table.shape) / math.prod(result.shape)
+    if thinning < (1 if kept else _SPARSE) or any(d.is_block for d in table.dims + result.dims):
         return None
     if not isinstance(behind_views(op.table), tile.MapOp) or not _keeps_missing(op.table, table.shape):
         return None
-    ranges = {axis(n): (0, size - 1) for n, size in enumerate(result.shape)}
+    ranges = {axis(n): (0, size - 1) for n, size in enumerate(result.shape[: op.index_rank])}
     places: list[Expr | SSAValue] = []
-    for index, size in zip(op.indices, table.shape, strict=True):
-        place = _positions(index, len(result.dims))
+    for index, size in zip(op.indices, table.shape, strict=False):
+        place = _positions(index, op.index_rank)
         low, high = (-1, 0) if place is None else place.bounds(ranges)
         places.append(place if place is not None and low >= 0 and high < size else index)
-    found = _Picker(rewrite, table.dims, places, result.dims).whole(op.table)
-    return found if found is not None and found.type == op.result.type else None
+    places += map(along, range(op.index_rank, len(result.dims)))
+    picker = _Picker(rewrite, table.dims, places, result.dims, kept)
+    found = picker.whole(op.table)
+    # Each tensor is gathered in place of one copy, and a gather is a few times slower than a plain read.
+    is_quicker = (picker.gathers - 1) * _SLOWER <= picker.gathers * thinning
+    return found if is_quicker and found is not None and found.type == op.result.type else None
 
 
 def _keeps_missing(value: SSAValue, shape: Sequence[int], depth: int = _MOST_OPS // 2) -> bool:
@@ -113,9 +148,16 @@ class _Picker:
     """Each axis of a table is taken at a place: an expression of the result's axes, or a value of indices."""
 
     def __init__(
-        self, rewrite: Rewrite, table: Sequence[Dim], places: Sequence[Expr | SSAValue], dims: Sequence[Dim]
+        self,
+        rewrite: Rewrite,
+        table: Sequence[Dim],
+        places: Sequence[Expr | SSAValue],
+        dims: Sequence[Dim],
+        kept: int = 0,
     ) -> None:
         self.rewrite, self.table, self.places, self.dims = rewrite, table, places, tuple(dims)
+        self.kept, self.gathers = kept, 0
+        """The last axes, which the table and the result have in common, and the gathers made so far."""
         self.known: dict[tuple[SSAValue, Index], SSAValue | None] = {}
 
     def whole(self, value: SSAValue) -> SSAValue | None:
@@ -144,8 +186,11 @@ class _Picker:
             return rewrite.add(tile.MapOp(op.function_name.data, inputs, type), "map") if is_whole else None
         if not isinstance(op, tile.LoadOp) or dtype_of(value).is_block_float:
             return None
+        first_kept, outer = len(self.table) - self.kept, self.dims[: len(self.dims) - self.kept]
+        places = [self.places[n] for n in used if n < first_kept]
+        used = sorted({*used, *range(first_kept, len(self.table))})
         renumbered = tuple(along(used.index(n)) if n in used else Expr() for n in range(len(self.table)))
         table = rewrite.view(value, through(index, renumbered), [self.table[n] for n in used])
-        places = (self.places[n] for n in used)
-        indices = [rewrite.iota(each, self.dims) if isinstance(each, Expr) else each for each in places]
+        indices = [rewrite.iota(each, outer) if isinstance(each, Expr) else each for each in places]
+        self.gathers += 1
         return rewrite.add(tile.GatherOp(table, indices, Tensor(dtype_of(value), self.dims)), "gather")

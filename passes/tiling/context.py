@@ -63,6 +63,8 @@ class Survey:
     usual_movers: dict[str, Thread] = field(default_factory=dict[str, Thread])
     """The thread that reads each tensor unless the schedule says otherwise."""
     has_source_loops: bool = False
+    reduced: frozenset[str] = frozenset()
+    """The leading axes along which anything is reduced, by name."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,13 @@ class StageContext:
         kernel = tile.kernel_of(stage)
         self.target = kernel.target
         self.storage: dict[str, Storage] = {name: op.storage for name, op in kernel.tensors.items()}
-        self.survey = Survey()
+        leading = (
+            tensor_of(op.input).dims[n].name
+            for op in ops_in(stage, tile.ReduceOp)
+            for n in op.axes.data
+            if n < len(tensor_of(op.input).dims) - 2
+        )
+        self.survey = Survey(reduced=frozenset(leading))
         loaded = (self.storage[load.tensor.data] for load in ops_in(stage, tile.LoadOp))
         self.reads_flat = any(storage.layout is Layout.FLAT for storage in loaded)
         self.is_streamed = any(self.storage[name].memory.is_stream for name in tensors_of(stage))

@@ -37,16 +37,18 @@ def distribute(
 
     scopes = context.outermost_scopes()
     numbers: dict[str, Expr] = {}
-    for name in counts:
+    # A loop that is also reduced goes inside the others, so that the reduction is done once for all of it.
+    whole = set(counts).difference(*spread)
+    inner = whole if whole & context.survey.reduced else set[str]()
+    for name in sorted(counts, key=inner.__contains__):
         if name in numbers:
             continue
         group = next((group for group in groups if name in group), (name,))
         core, size = groups.get(group, (Expr(), 1))
         rounds, round_ = ceil_div(math.prod(counts[member] for member in group), size), Expr()
         if rounds > 1:
-            scopes.append(
-                scopes[-1].open("_".join(group), rounds, is_sweep=len(group) == 1 and name in sweeps)
-            )
+            is_sweep = name in inner or (len(group) == 1 and name in sweeps)
+            scopes.append(scopes[-1].open("_".join(group), rounds, is_sweep))
             round_ = Expr.of(scopes[-1].variable)
         deal = context.choices.ask(Kind.DEAL, "", Deal.STRIDED) if rounds > 1 and size > 1 else Deal.STRIDED
         if deal is Deal.SNAKE:

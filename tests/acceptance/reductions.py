@@ -9,7 +9,9 @@ SMALL = Options(grid=(3, 2))
 
 
 def _case(signature, body, answer, tolerance=2e-6, pins="", **draws):
-    return Case(f"kernel k{signature} {{ {body} }}", answer, draws, tolerance, pins, SMALL)
+    return Case(
+        f"dim B = 3, C = 14, H = 40\nkernel k{signature} {{ {body} }}", answer, draws, tolerance, pins, SMALL
+    )
 
 
 def _nbody(p, mass):
@@ -75,6 +77,22 @@ LOOKED_UP = {
     ),
 }
 
+LOOKED_UP |= {
+    "rows of a function": _case(
+        "(x: bf16[90, 40], bias: f32[40], at: i32[35]) -> (y: f32[35, 40])",
+        "y = (x * 3 + bias)[at]",
+        lambda x, bias, at: (x * 3 + bias)[at],
+        at=integers(-90, 90),
+    ),
+    "columns": _case(
+        "(x: bf16[2, 70, 50], at: i32[45]) -> (y: bf16[2, 70, 45])",
+        "y = x[:, :, at]",
+        lambda x, at: x[:, :, at],
+        EXACT,
+        at=integers(-50, 50),
+    ),
+}
+
 UNROLLED = {
     "nbody": _case(
         "(p: f32[70, 3], mass: f32[70]) -> (a: f32[70, 3])",
@@ -114,8 +132,14 @@ REDUCTIONS = (
     | LOOKED_UP
     | UNROLLED
     | {
+        "batch norm": _case(
+            "(x: bf16[B, C, H, 20]) -> (y: f32[B, C, H, 20])",
+            "y = x - mean(x, axis=[0, 2, 3], keepdims=true)",
+            lambda x: x - x.mean((0, 2, 3), keepdims=True),
+            pins="fuse y.mean; spread C over all; keep x",
+        ),
         "rows of results": _case(
             "(x: bf16[5, 40, 170]) -> (y: bf16[5, 40])", "y = max(x, axis=-1)", lambda x: x.max(-1), EXACT
-        )
+        ),
     }
 )

@@ -54,6 +54,14 @@ def test_one_element_of_each_row_is_looked_up():
     assert not ops_in(case.module, dst.FoldOp)
 
 
+def test_a_gather_of_rows_comes_before_the_function_and_one_of_columns_after_a_transpose():
+    assert [op.tensor.data.symbol for op in ops_in(LOOKED_UP["rows of a function"].module, noc.GatherOp)] == [
+        "x"
+    ]
+    (gather,) = ops_in(LOOKED_UP["columns"].module, noc.GatherOp)
+    assert gather.tensor.data.symbol == "y.gather.rows"
+
+
 def test_a_value_that_the_schedule_names_is_not_rewritten_away():
     assert not ops_in(LOOKED_UP["labels outside"].pinning("spill y.where").module, noc.GatherOp)
 

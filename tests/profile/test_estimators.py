@@ -162,11 +162,11 @@ def test_slices_that_do_not_overlap_add_up_in_the_floor(body):
     assert floor.dram_bytes == (128 + 64) * 64 * 2
 
 
-def test_a_finer_routine_does_not_raise_the_floor():
+def test_the_floor_has_no_coarser_routine_than_the_result_allows():
     def sfpu_us(dtype):
         return floor_of(f"kernel k(x: bf16[64, 64]) -> (y: {dtype}[64, 64]) {{ y = tanh(x) }}").sfpu_us
 
-    assert sfpu_us("f32") == sfpu_us("bf16") > 0
+    assert sfpu_us("f32") > sfpu_us("bf16") > 0
 
 
 def test_rows_that_could_share_a_tile_do_in_the_floor():

@@ -15,6 +15,7 @@ from tkc.base.schedule import Key, Kind
 from tkc.base.targets import Target
 from tkc.dialects import dst, tile
 from tkc.dialects.base import label_of, ops_in, tensor_of
+from tkc.dialects.forms import FINE_ERROR
 from tkc.dialects.records import Role, Storage
 from tkc.passes.base import collect_remarks, schedule_of
 from tkc.passes.tensor.forms import ChooseForms
@@ -136,9 +137,10 @@ def _storages(compiled: Compiled) -> dict[str, Storage]:
 def _vector_cycles(op: tile.MapOp) -> float:
     """The packer can add, so a sum need not visit the SFPU. The FPU can subtract and multiply.
 
-    Which routine is accurate enough is the compiler's judgement, so the cheapest of all counts.
+    A routine that suits only some operands counts, but a coarse one only where the results allow it.
     """
-    cheapest = min(each.least_cycles for each in op.function.routines)
+    allowed = FINE_ERROR if op.routine.error <= FINE_ERROR else math.inf
+    cheapest = min(each.least_cycles for each in op.function.routines if each.error <= allowed)
     return {"add": 0, "sub": _ON_FPU, "mul": _ON_FPU}.get(op.function.name, cheapest)
 
 
