@@ -57,6 +57,8 @@ TILE_ROUTINES = {
     "fold_cols<tk::op::add, 4>(0)": routines.fold_cycles("add", Axis.COLS, Extent(1)),
     "mask<1, 0>(0, n, 0)": routines.MASK_CYCLES["rows"],
     "mask<0, 1>(0, n, 0)": routines.MASK_CYCLES["cols"],
+    "choose<1, 0, 1, 0>(0, n)": routines.MASK_CYCLES["rows"] + 32,
+    "choose<0, 1, 1, 0>(0, n)": routines.MASK_CYCLES["cols"] + 32,
     "mask<32, 1>(0, n, 0)": routines.MASK_CYCLES["both"],
     "take_rows<1, 0, 1, 0>(0)": _TAKE["call"] + 8 * _TAKE["strip"] + 32 * _TAKE["row"],
     "take_rows<1, 0, 2, 9>(0)": _TAKE["call"] + 6 * _TAKE["strip"] + 12 * _TAKE["row"],

@@ -46,6 +46,8 @@ class Rough(Enum):
 
 POSITION_TESTS = {"ilt": (1, 0), "ile": (1, 1), "igt": (-1, 0), "ige": (-1, 1)}
 """Each comparison of a and b as `sign * (a - b) < slack`."""
+POSITION_SUMS = {"iadd": 1, "isub": -1}
+"""The sign of each one's second operand."""
 
 
 @dataclass(frozen=True)

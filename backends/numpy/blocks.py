@@ -149,6 +149,10 @@ def _mask(frame: Frame, op: tile.MaskOp, input: Array) -> Array:
     return tiles.mask(input, op.keep.data, op.fill.data, block_of(op.result).shape, frame.variables)
 
 
+def _choose(frame: Frame, op: tile.ChooseOp, input: Array, other: Array) -> Array:
+    return tiles.mask(input, op.keep.data, other, block_of(op.result).shape, frame.variables)
+
+
 def _combine(frame: Frame, op: tile.CombineOp, input: Array) -> Array:
     return tiles.combine(op.function.data, input, op.axis.data)
 
@@ -197,6 +201,7 @@ BLOCK_MEANINGS: Meanings = {
     tile.ButterfliesOp: _butterflies,
     tile.ScanRowsOp: _scan_rows,
     tile.MaskOp: _mask,
+    tile.ChooseOp: _choose,
     tile.CombineOp: _combine,
     tile.FoldOp: _fold,
 }

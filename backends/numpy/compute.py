@@ -206,6 +206,12 @@ def _mask(frame: ComputeFrame, op: dst.MaskOp) -> None:
     frame.registers[op.register.data] = masked
 
 
+def _choose(frame: ComputeFrame, op: dst.ChooseOp) -> None:
+    block = frame.register(op.register.data)
+    other = frame.register(op.other.data).view(block.dtype)
+    frame.registers[op.register.data] = tiles.mask(block, op.keep.data, other, frame.shape, frame.variables)
+
+
 def _sfpu(frame: ComputeFrame, op: dst.SfpuOp) -> None:
     frame.run(op.body)
     for store in (each for each in op.body.ops if isinstance(each, dst.StoreOp)) if op.lanes else ():
@@ -277,6 +283,7 @@ COMPUTE_MEANINGS: Meanings = {
     dst.MultiplyOp: _multiply,
     dst.ScanRowsOp: _scan_rows,
     dst.MaskOp: _mask,
+    dst.ChooseOp: _choose,
     dst.SfpuOp: _sfpu,
     dst.LoadOp: _load,
     dst.StoreOp: _store,

@@ -149,12 +149,14 @@ def pooled(largest: Array, axis: Axis) -> Array:
     return np.where(is_first, largest, np.float32(np.nan))
 
 
-def mask(block: Array, keep: Sequence[Condition], fill: float, shape: Shape, variables: Variables) -> Array:
+def mask(
+    block: Array, keep: Sequence[Condition], fill: float | Array, shape: Shape, variables: Variables
+) -> Array:
     known = {**variables, **lane_variables(shape)}
     for condition in keep:
         holds = np.asarray(condition.evaluate(known))
         if not holds.all():
-            block = np.where(holds, block, block.dtype.type(fill))
+            block = np.where(holds, block, np.asarray(fill, block.dtype))
     return filled(block, shape)
 
 

@@ -193,11 +193,15 @@ def _spread(op: dst.SpreadOp, out: KernelFile) -> None:
         out.call(_sfpu_routine(f"spread_{op.axis.data}{rows}", out), slot)
 
 
+def _from_and_into(op: dst.StepOp, source: int, into: int) -> tuple[int, str]:
+    """The lower of two registers, and how many slots on from that each is. The SFPU only reaches forwards."""
+    lowest = min(source, into)
+    return lowest, f"/*From=*/{(source - lowest) * op.tiles}, /*Into=*/{(into - lowest) * op.tiles}"
+
+
 def _take_rows(op: dst.TakeRowsOp, out: KernelFile) -> None:
     out.includes.add("tk_rearrange.h")
-    tiles, lowest = op.compute.subblock.data.tiles, min(op.source.data, op.register.data)
-    source, into = ((register.data - lowest) * tiles for register in (op.source, op.register))
-    slots, step = f"/*From=*/{source}, /*Into=*/{into}", f"/*Step=*/{op.step.data}"
+    (lowest, slots), step = _from_and_into(op, op.source.data, op.register.data), f"/*Step=*/{op.step.data}"
     with _each_slot(op, lowest, out, [op.start.data]) as (slot, start):
         if op.step.data == Expr():
             out.call(f"tk::spread_row<{slots}>", slot, start)
@@ -209,7 +213,7 @@ def _take_rows(op: dst.TakeRowsOp, out: KernelFile) -> None:
         else:
             out.call(f"tk::take_rows<{slots}, {step}, /*Start=*/{start}>", slot)
         if op.last is not None:
-            out.call("tk::join_rows", slot + into)
+            out.call("tk::join_rows", slot + (op.register.data - lowest) * op.tiles)
 
 
 def _scan_rows(op: dst.ScanRowsOp, out: KernelFile) -> None:
@@ -236,6 +240,13 @@ def _mask(op: dst.MaskOp, out: KernelFile) -> None:
     for steps, limit in map(lane_limit, cutting(op.keep.data, op.compute.shape.data, out)):
         with _each_slot(op, op.register.data, out, [limit]) as (slot, tile_limit):
             out.call(_sfpu_routine(f"mask<{steps}>", out), slot, tile_limit, fill)
+
+
+def _choose(op: dst.ChooseOp, out: KernelFile) -> None:
+    lowest, slots = _from_and_into(op, op.other.data, op.register.data)
+    for steps, limit in map(lane_limit, cutting(op.keep.data, op.compute.shape.data, out)):
+        with _each_slot(op, lowest, out, [limit]) as (slot, tile_limit):
+            out.call(_sfpu_routine(f"choose<{steps}, {slots}>", out), slot, tile_limit)
 
 
 def _sfpu(op: dst.SfpuOp, out: KernelFile) -> None:
@@ -321,6 +332,7 @@ SPELLINGS: Spellings = {
     dst.MultiplyOp: _multiply,
     dst.ScanRowsOp: _scan_rows,
     dst.MaskOp: _mask,
+    dst.ChooseOp: _choose,
     dst.SfpuOp: _sfpu,
     dst.PackOp: _pack,
     dst.AccumulateOp: _accumulate,

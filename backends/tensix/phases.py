@@ -137,6 +137,9 @@ def computed_by(op: dst.ComputeOp, contents: Mapping[str, str], is_added: bool) 
                 operand = registers.get(step.register.data, _atom("0"))
                 fill = _scalar(step.fill.data)
                 registers[step.register.data] = _apply("mask", operand, fill, name=f"{label_of(step)}.masked")
+            case dst.ChooseOp():
+                operands = registers[step.register.data], registers[step.other.data]
+                registers[step.register.data] = _apply("choose", *operands, name=label_of(step))
             case dst.TakeRowsOp():
                 start, stride = step.start.data, step.step.data
                 if step.register.data not in sliced:

@@ -8,6 +8,7 @@ from tkc.dialects.dst.moves import MatmulOp, PackOp, UnpackOp
 from tkc.dialects.dst.rates import Unit
 from tkc.dialects.dst.routines import (
     ButterfliesOp,
+    ChooseOp,
     CombineOp,
     FoldOp,
     MaskOp,
@@ -33,6 +34,7 @@ from tkc.dialects.dst.setup import (
 from tkc.dialects.dst.vectors import LoadOp, StoreOp
 
 __all__ = ["DST_DIALECT", "Touch", "Unit"]
+__all__ += ["ChooseOp"]
 __all__ += ["ButterfliesOp", "CombineOp", "ComputeOp", "FoldOp", "LoadOp", "MaskOp", "MatmulOp", "PackOp"]
 __all__ += ["MultiplyOp", "SfpuOp", "SpreadOp", "StepOp", "StoreOp", "TakeRowsOp", "UnpackOp"]
 __all__ += ["AccumulateOp", "FormatOp", "InitMatmulOp", "InitSfpuOp", "InitUnpackOp", "OverwriteOp"]
@@ -43,6 +45,7 @@ DST_DIALECT = Dialect(
     "dst",
     [
         *(ComputeOp, UnpackOp, MatmulOp, CombineOp, FoldOp, SpreadOp, TakeRowsOp, ButterfliesOp, MaskOp),
+        ChooseOp,
         *(MultiplyOp, ScanRowsOp, SfpuOp, LoadOp, StoreOp, PackOp),
         *(PairwiseOp, PoolOp),
         *(AccumulateOp, OverwriteOp, StartupOp, FormatOp, InitUnpackOp, InitMatmulOp, InitSfpuOp),

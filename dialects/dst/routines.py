@@ -82,9 +82,10 @@ def fold_cycles(function: str, axis: Axis, extent: Extent = WHOLE) -> int:
     return _in_strips(fixed + times * FORMS[function].routine.cycles, extent)
 
 
-def mask_cycles(limit: Condition) -> int:
+def mask_cycles(step: MaskOp | ChooseOp, limit: Condition) -> int:
     lanes = limit.variables & {ROW, COL}
-    return MASK_CYCLES["rows" if lanes == {ROW} else "cols" if lanes == {COL} else "both"]
+    loads = vector_loop.TILE_VECTORS * isinstance(step, ChooseOp)
+    return loads + MASK_CYCLES["rows" if lanes == {ROW} else "cols" if lanes == {COL} else "both"]
 
 
 def merge_cycles(function: str, tiles: int, extent: Extent = WHOLE) -> int:
@@ -339,6 +340,33 @@ class MaskOp(_InPlaceStep):
 
     def tile_cycles(self) -> float:
         """A tile that it cuts takes `mask_cycles`, and which those are depends on the loops around it."""
+        return 0
+
+
+@irdl_op_definition
+class ChooseOp(_InPlaceStep):
+    """`tile.choose` in a register. Like a mask, it costs only on the tiles that it cuts."""
+
+    name = "dst.choose"
+    keep = prop_def(ConditionsAttr)
+    other = prop_def(RegisterAttr)
+    assembly_format = "$register `keep` $keep `else` $other attr-dict"
+
+    def __init__(self, register: int, keep: Sequence[Condition], other: int) -> None:
+        self.assemble(
+            register=RegisterAttr(register), keep=ConditionsAttr(tuple(keep)), other=RegisterAttr(other)
+        )
+
+    def own_variables(self) -> frozenset[str]:
+        return LANES
+
+    def verify_(self) -> None:
+        verify_limits(self.keep.data, MASK_STEPS)
+
+    def touches(self) -> Touches:
+        yield from ((self, Touch.READS, each.data) for each in (self.other, self.register))
+
+    def tile_cycles(self) -> float:
         return 0
 
 

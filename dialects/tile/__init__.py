@@ -5,6 +5,7 @@ from xdsl.ir import Dialect
 from tkc.dialects.attributes import ATTRIBUTES
 from tkc.dialects.tile.blocks import (
     ButterfliesOp,
+    ChooseOp,
     CombineOp,
     FlipOp,
     FoldOp,
@@ -57,7 +58,7 @@ __all__ += ["ForOp", "IfOp", "KernelOp", "ParameterOp", "ProgramOp", "StageOp", 
 __all__ += ["LaunchOp", "RoundsOp", "YieldOp", "every_launch", "launches_of", "without_launches"]
 __all__ += ["ConstantOp", "ConvertOp", "IotaOp", "MapOp", "MatmulOp", "ScalarOp"]
 __all__ += ["GatherOp", "HadamardOp", "InsertOp", "LoadOp", "LoopOp", "ReduceOp", "StoreOp", "ViewOp"]
-__all__ += ["ButterfliesOp", "CombineOp", "FlipOp", "FoldOp", "GroupOp", "MaskOp", "PickOp"]
+__all__ += ["ButterfliesOp", "ChooseOp", "CombineOp", "FlipOp", "FoldOp", "GroupOp", "MaskOp", "PickOp"]
 __all__ += ["MultiplyOp", "ReadElementsOp", "ReadOp", "ShuffleOp", "SliceOp", "SpreadOp", "WriteOp"]
 __all__ += ["MathOp", "ScanOp", "ScanRowsOp", "Written", "set_written", "written_of"]
 __all__ += ["PairwiseOp", "PoolOp", "RectifyOp"]
@@ -69,7 +70,7 @@ TILE_DIALECT = Dialect(
         *(ConstantOp, ScalarOp, IotaOp, MapOp, MatmulOp, ConvertOp),
         *(LoadOp, StoreOp, ViewOp, InsertOp, ReduceOp, GatherOp, HadamardOp, LoopOp, RoundsOp),
         *(ReadOp, ReadElementsOp, WriteOp, PickOp, FlipOp, SpreadOp, MaskOp, CombineOp, FoldOp, GroupOp),
-        *(ScanOp, ScanRowsOp, ShuffleOp, SliceOp, ButterfliesOp, MultiplyOp),
+        *(ScanOp, ScanRowsOp, ShuffleOp, SliceOp, ChooseOp, ButterfliesOp, MultiplyOp),
         *(PairwiseOp, PoolOp, RectifyOp),
     ],
     ATTRIBUTES,

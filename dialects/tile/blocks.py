@@ -407,6 +407,28 @@ class MaskOp(ValueOp):
 
 
 @irdl_op_definition
+class ChooseOp(ValueOp):
+    """A mask that takes its fill from `other`."""
+
+    name = "tile.choose"
+    input = operand_def()
+    other = operand_def()
+    keep = prop_def(ConditionsAttr)
+    assembly_format = (
+        "$input `keep` $keep `else` $other attr-dict `:` type($input) `,` type($other) `->` type($result)"
+    )
+
+    def __init__(self, input: SSAValue, keep: Sequence[Condition], other: SSAValue, type: Block) -> None:
+        self.assemble([input, other], [BlockType(type)], keep=ConditionsAttr(tuple(keep)))
+
+    def own_variables(self) -> frozenset[str]:
+        return LANES
+
+    def verify_(self) -> None:
+        verify_limits(self.keep.data, MASK_STEPS)
+
+
+@irdl_op_definition
 class CombineOp(ValueOp):
     """Reduces a block's tiles along an axis to one, element by element.
 

@@ -28,6 +28,7 @@ COMPUTED = (
     | tile.ConvertOp
     | tile.RectifyOp
     | tile.MaskOp
+    | tile.ChooseOp
     | tile.SpreadOp
     | tile.FoldOp
     | tile.ButterfliesOp
@@ -133,7 +134,7 @@ def _by_format(steps: Sequence[Step]) -> list[Step]:
 def _needs(step: Step, register: Register) -> bool:
     """Whether the step reads or writes a register, other than to zero its padding."""
     if isinstance(step, Apply):
-        return step.register == register.number and not (
+        return register.number in (step.register, *step.spares) and not (
             isinstance(step.op, tile.MaskOp) and not step.op.fill.data
         )
     return register in step.loads.values() if isinstance(step, Chain) else step.register == register
@@ -268,6 +269,8 @@ class _Allocator:
                 raise _Full
             (self.held[result],) = self.free([False], untouched=is_fresh)
             self.steps.append(Apply(op, self.held[result].number))
+        elif isinstance(op, tile.ChooseOp):
+            self.add_choice(op)
         elif isinstance(op, tile.FlipOp):
             (self.held[result],) = self.free([False])
             self.steps.append(Apply(op, self.held[result].number))
@@ -282,6 +285,14 @@ class _Allocator:
             register = self.own_register(op.operands[0])
             self.steps.append(Apply(op, register.number))
             self.held[result] = register
+
+    def add_choice(self, op: tile.ChooseOp) -> None:
+        self.end_chain()
+        if op.other not in self.held:
+            self.held[op.other] = self.copy(op.other)
+        other, register = self.held[op.other], self.own_register(op.input)
+        self.steps.append(Apply(op, register.number, [other.number]))
+        self.held[op.result] = register
 
     def add_combine(self, op: tile.CombineOp) -> None:
         """The more spares it has, the less often its total is loaded and stored."""

@@ -34,7 +34,7 @@ def repeats_along(value: SSAValue, axis: Axis) -> bool:
         match op:
             case tile.FoldOp() | tile.SpreadOp():
                 return () if op.axis.data is axis else op.operands
-            case tile.MaskOp():
+            case tile.MaskOp() | tile.ChooseOp():
                 return None if any(lane in limit.variables for limit in op.keep.data) else op.operands
             case tile.IotaOp():
                 return None if lane in op.value.data.variables else ()
@@ -71,7 +71,7 @@ def is_exact_in_bf16(value: SSAValue) -> bool:
                 return op.operands if FORMS[op.function.data].function.selects else None
             case tile.ConstantOp():
                 return () if fits(op.value.data) else None
-            case tile.PickOp() | tile.SpreadOp() | tile.FlipOp() | tile.PoolOp():
+            case tile.PickOp() | tile.SpreadOp() | tile.FlipOp() | tile.PoolOp() | tile.ChooseOp():
                 return op.operands
             case _:
                 return None

@@ -1,4 +1,4 @@
-"""`mask-positions`: choosing a constant by position is a mask, which only the tiles that it cuts pay for."""
+"""`mask-positions`: choosing by position is a mask, which only the tiles that it cuts pay for."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from tkc.dialects.base import block_of, ops_in
 from tkc.dialects.index import COL, ROW, Condition, Expr
 from tkc.dialects.tile.blocks import MASK_STEPS
 from tkc.passes.base import (
+    POSITION_SUMS,
     POSITION_TESTS,
     ProgramPass,
     inherit,
@@ -19,6 +20,9 @@ from tkc.passes.base import (
     remove_dead_values,
     replace_op,
 )
+
+_FAR = 1 << 29
+"""A sum of larger numbers may wrap round."""
 
 
 @dataclass(frozen=True)
@@ -39,24 +43,42 @@ def _position(value: SSAValue) -> Expr | None:
     op = producer(value)
     if isinstance(op, tile.ConstantOp):
         return Expr.of(int(op.value.data))
+    if isinstance(op, tile.MapOp) and op.function.name in POSITION_SUMS:
+        a, b = map(_position, op.inputs)
+        if a is not None and b is not None and max(abs(a.offset), abs(b.offset)) < _FAR:
+            return a + b * POSITION_SUMS[op.function.name]
     return op.value.data if isinstance(op, tile.IotaOp) else None
 
 
-def _to_mask(op: tile.MapOp) -> None:
-    condition, kept, other = op.inputs
-    comparison = producer(condition)
-    if not isinstance(comparison, tile.MapOp) or comparison.function.name not in POSITION_TESTS:
-        return
-    a, b = map(_position, comparison.inputs)
+def _limits(condition: SSAValue, holds: bool) -> list[Condition] | None:
+    """Those on the lanes that are all met just where the condition `holds`, or else fails."""
+    op = producer(condition)
+    if not isinstance(op, tile.MapOp):
+        return None
+    if op.function.name == ("and" if holds else "or"):
+        first, second = (_limits(each, holds) for each in op.inputs)
+        return None if first is None or second is None else first + second
+    if op.function.name not in POSITION_TESTS:
+        return None
+    a, b = map(_position, op.inputs)
     if a is None or b is None:
-        return
-    sign, slack = POSITION_TESTS[comparison.function.name]
-    if not isinstance(producer(other), tile.ConstantOp):
-        kept, other, sign, slack = other, kept, -sign, 1 - slack
-    fill, difference = producer(other), (a - b) * sign
-    if isinstance(fill, tile.ConstantOp) and (difference.stride(ROW), difference.stride(COL)) in MASK_STEPS:
-        mask = tile.MaskOp(
-            kept, [Condition(difference, "<", Expr.of(slack))], fill.value.data, block_of(op.result)
-        )
-        remark(op, "this choice depends on positions alone, so only the tiles that it cuts are touched")
-        replace_op(op, [inherit(mask, op)], [mask.result])
+        return None
+    sign, slack = POSITION_TESTS[op.function.name]
+    difference, slack = ((a - b) * sign, slack) if holds else ((b - a) * sign, 1 - slack)
+    is_limit = (difference.stride(ROW), difference.stride(COL)) in MASK_STEPS
+    return [Condition(difference, "<", Expr.of(slack))] if is_limit else None
+
+
+def _to_mask(op: tile.MapOp) -> None:
+    condition, *branches = op.inputs
+    ways = [(branches, _limits(condition, True)), (branches[::-1], _limits(condition, False))]
+    ways.sort(key=lambda way: not isinstance(producer(way[0][1]), tile.ConstantOp))
+    for (kept, other), limits in ways:
+        if limits is not None:
+            fill, type = producer(other), block_of(op.result)
+            if isinstance(fill, tile.ConstantOp):
+                mask = tile.MaskOp(kept, limits, fill.value.data, type)
+            else:
+                mask = tile.ChooseOp(kept, limits, other, type)
+            remark(op, "this choice depends on positions alone, so only the tiles that it cuts are touched")
+            return replace_op(op, [inherit(mask, op)], [mask.result])

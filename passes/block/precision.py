@@ -45,20 +45,20 @@ def _round_before_choosing(value: SSAValue) -> None:
         return
     if isinstance(op, tile.MaskOp):
         _round_before_choosing(op.input)
-    elif isinstance(op, tile.MapOp):
-        for n in (1, 2):
-            if _moves_bf16(branch := op.inputs[n]):
+    elif isinstance(op, tile.MapOp | tile.ChooseOp):
+        for n in (-2, -1):
+            if _moves_bf16(branch := op.operands[n]):
                 _round_before_choosing(branch)
             if not is_exact_in_bf16(branch):
                 rounded = inherit(tile.MapOp("round_away", [branch], branch.type), op)
                 Rewriter.insert_op(rounded, InsertPoint.before(op))
-                op.operands[n] = rounded.results[0]
+                op.operands[len(op.operands) + n] = rounded.results[0]
 
 
 def _moves_bf16(value: SSAValue) -> bool:
     op = producer(value)
-    if isinstance(op, tile.MapOp) and op.function.name == "where":
-        return any(map(_moves_bf16, op.inputs[1:]))
+    if isinstance(op, tile.ChooseOp) or (isinstance(op, tile.MapOp) and op.function.name == "where"):
+        return any(map(_moves_bf16, op.operands[-2:]))
     return (
         _moves_bf16(op.input)
         if isinstance(op, tile.MaskOp)

@@ -26,7 +26,7 @@ from tkc.passes.base import (
 from tkc.passes.block.bufferize.buffers import STREAM
 from tkc.passes.tiling.lanes import row_major
 
-_BY_ROWS = tile.MapOp | tile.ConvertOp | tile.MaskOp | tile.SpreadOp | tile.MatmulOp
+_BY_ROWS = tile.MapOp | tile.ConvertOp | tile.MaskOp | tile.ChooseOp | tile.SpreadOp | tile.MatmulOp
 _REMADE = tile.PickOp | GENERATED
 
 

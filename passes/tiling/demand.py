@@ -20,7 +20,15 @@ from tkc.dialects.base import block_of, dtype_of, label_of, tensor_of
 from tkc.dialects.index import TILE_COL, TILE_ROW, Expr, linearise
 from tkc.dialects.records import Access, Axis, Block, Dim, Shape
 from tkc.dialects.tile.blocks import WHOLE_TILE
-from tkc.passes.base import GENERATED, POSITION_TESTS, behind_views, inherit, is_only_multiplied, producer
+from tkc.passes.base import (
+    GENERATED,
+    POSITION_SUMS,
+    POSITION_TESTS,
+    behind_views,
+    inherit,
+    is_only_multiplied,
+    producer,
+)
 from tkc.passes.tiling.context import NeedsSpill, Repeat, StageContext
 from tkc.passes.tiling.lanes import (
     Index,
@@ -281,8 +289,8 @@ class Demand:
 
 def _is_cheap(op: Operation) -> bool:
     """Never worth keeping. A test of positions costs nothing on most tiles, unless it is kept."""
-    if isinstance(op, tile.MapOp) and op.function.name in POSITION_TESTS:
-        return all(isinstance(behind_views(value), GENERATED) for value in op.inputs)
+    if isinstance(op, tile.MapOp) and op.function.name in ("and", "or", *POSITION_TESTS, *POSITION_SUMS):
+        return all(source is not None and _is_cheap(source) for source in map(behind_views, op.inputs))
     return isinstance(op, tile.ViewOp | GENERATED)
 
 

@@ -132,8 +132,12 @@ class Windows:
         column = across.tile + (across.start.offset // TILE - cols.start)
         is_flipped, pending = down.lane == COL or across.lane == ROW, False
         if not across.is_aligned:
-            # Every row of the panel, so that the slices which differ only in their rows share the work.
-            shape, top = Shape(len(rows), across.tiles), Expr.of(TILE_ROW) * len(cols)
+            # The slices that differ only in their rows share the work.
+            alike = (self.tensor, *batch, down.origin, across)
+            own = Area(down.reach(down.tiles, self.storage.shape[-2], self.ranges), range(1))
+            wanted = _tiles_of(self.context.halos.around(alike, own).rows)
+            shape, top = Shape(len(wanted), across.tiles), Expr.of(TILE_ROW) + wanted.start - rows.start
+            top, rows = top * len(cols), wanted
             moved = self.slice(panel, replace(across, lane=COL), Axis.COLS, top - cols.start, shape)
             # The flip back can wait for the last one, which may undo it.
             pending = down.is_aligned and is_flipped

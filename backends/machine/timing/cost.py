@@ -141,8 +141,9 @@ _NOTHING = Work(0)
 
 class Compute:
     def __init__(self, op: dst.ComputeOp) -> None:
-        limits = [limit for step in op.body.ops if isinstance(step, dst.MaskOp) for limit in step.keep.data]
-        masks = [[limit] for limit in limits], [*map(mask_cycles, limits)]
+        steps = (step for step in op.body.ops if isinstance(step, dst.MaskOp | dst.ChooseOp))
+        limits = [(step, limit) for step in steps for limit in step.keep.data]
+        masks = [[limit] for _, limit in limits], [mask_cycles(*each) for each in limits]
         self.op, self.edges = op, Edges(op, op.shape.data, *masks) if limits else None
         """It counts the cycles of the masks."""
 

@@ -29,6 +29,8 @@ template <uint32_t Rows, uint32_t Cols, op Op, uint32_t... Offsets>
 void combine_lanes(uint32_t) {}
 template <int RowStep, int ColStep>
 void mask(uint32_t, int32_t, uint32_t) {}
+template <int RowStep, int ColStep, uint32_t From, uint32_t Into>
+void choose(uint32_t, int32_t) {}
 inline void spread_rows(uint32_t) {}
 template <uint32_t Rows = 32>
 void spread_cols(uint32_t) {}
@@ -172,39 +174,66 @@ __attribute__((noinline, flatten)) void spread_cols(uint32_t slot) {
     });
 }
 
+// Runs `body` for each vector, on the elements with row * RowStep + column * ColStep >= limit.
+template <int RowStep, int ColStep, typename Body>
+sfpi_inline void past_limit(int32_t limit, Body body) {
+    static_assert((RowStep * RowStep <= 1 || RowStep == 32) && ColStep * ColStep <= 1);
+    vInt excess = integer(-limit);
+    if constexpr (RowStep == 1) excess += lane_row(0);
+    if constexpr (RowStep == -1) excess -= lane_row(0);
+    if constexpr (RowStep == 32) excess += lane_row(0) << 5;
+    if constexpr (ColStep == 1) excess += lane_col(0);
+    if constexpr (ColStep == -1) excess -= lane_col(0);
+    // One test serves all the parts of a strip if the columns do not count, and all the strips if the rows do not.
+    constexpr uint32_t strips = RowStep ? 1 : STRIPS, parts = ColStep ? 1 : 4;
+#pragma GCC unroll 32
+    for (uint32_t test = 0; test < TILE_VECTORS / (strips * parts); ++test) {
+        const uint32_t strip = test * parts / 4, part = test * parts % 4, vector = vector_of(strip, part);
+        int32_t start = first_row(vector) * RowStep + first_col(vector) * ColStep;
+        v_if(excess + start >= 0) {
+#pragma GCC unroll 8
+            for (uint32_t n = 0; n < strips * parts; ++n) body(vector_of(strip + n / parts, part + n % parts));
+        }
+        v_endif;
+    }
+}
+
 // `noipa`, because SFPI 7.87 crashes on a copy of this in which only the fill is a constant.
 template <int RowStep, int ColStep>
 __attribute__((noipa, flatten)) void fill_from(uint32_t slot, int32_t limit, uint32_t fill_bits) {
-    static_assert((RowStep * RowStep <= 1 || RowStep == 32) && ColStep * ColStep <= 1);
     at_slot(slot, [=] {
         Bits fill = as<Bits>(vUInt(fill_bits));
-        vInt past_limit = integer(-limit);
-        if constexpr (RowStep == 1) past_limit += lane_row(0);
-        if constexpr (RowStep == -1) past_limit -= lane_row(0);
-        if constexpr (RowStep == 32) past_limit += lane_row(0) << 5;
-        if constexpr (ColStep == 1) past_limit += lane_col(0);
-        if constexpr (ColStep == -1) past_limit -= lane_col(0);
-        // One test serves all the parts of a strip if the columns do not count, and all the strips if the rows do not.
-        constexpr uint32_t strips = RowStep ? 1 : STRIPS, parts = ColStep ? 1 : 4;
-#pragma GCC unroll 32
-        for (uint32_t test = 0; test < TILE_VECTORS / (strips * parts); ++test) {
-            const uint32_t strip = test * parts / 4, part = test * parts % 4, vector = vector_of(strip, part);
-            int32_t start = first_row(vector) * RowStep + first_col(vector) * ColStep;
-            v_if(past_limit + start >= 0) {
-#pragma GCC unroll 8
-                for (uint32_t n = 0; n < strips * parts; ++n) write(vector_of(strip + n / parts, part + n % parts), fill);
-            }
-            v_endif;
-        }
+        past_limit<RowStep, ColStep>(limit, [&](uint32_t vector) { write(vector, fill); });
     });
+}
+
+template <int RowStep, int ColStep, uint32_t From, uint32_t Into>
+__attribute__((noipa, flatten)) void copy_from(uint32_t slot, int32_t limit) {
+    at_slot(slot, [=] {
+        past_limit<RowStep, ColStep>(limit, [](uint32_t vector) {
+            write(Into * TILE_VECTORS + vector, read<Bits>(From * TILE_VECTORS + vector));
+        });
+    });
+}
+
+// Calls `cut` with a limit that fits the SFPU's tests, unless no element is past it.
+template <int RowStep, int ColStep, typename Cut>
+inline void if_any_past(int32_t limit, Cut cut) {
+    constexpr int32_t most = 31 * ((RowStep > 0) * RowStep + (ColStep > 0) * ColStep);
+    constexpr int32_t least = 31 * (RowStep + ColStep) - most;
+    if (limit <= most) cut(limit < least ? least : limit);
 }
 
 // Elements with row * RowStep + column * ColStep >= limit become the float or integer with these bits.
 template <int RowStep, int ColStep>
 inline void mask(uint32_t slot, int32_t limit, uint32_t fill_bits) {
-    constexpr int32_t most = 31 * ((RowStep > 0) * RowStep + (ColStep > 0) * ColStep);
-    constexpr int32_t least = 31 * (RowStep + ColStep) - most;
-    if (limit <= most) fill_from<RowStep, ColStep>(slot, limit < least ? least : limit, fill_bits);
+    if_any_past<RowStep, ColStep>(limit, [=](int32_t near) { fill_from<RowStep, ColStep>(slot, near, fill_bits); });
+}
+
+// The same elements of the tile `Into` slots on become those of the tile `From` slots on.
+template <int RowStep, int ColStep, uint32_t From, uint32_t Into>
+inline void choose(uint32_t slot, int32_t limit) {
+    if_any_past<RowStep, ColStep>(limit, [=](int32_t near) { copy_from<RowStep, ColStep, From, Into>(slot, near); });
 }
 
 template <op Op, uint32_t... Offsets>

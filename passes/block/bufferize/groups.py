@@ -139,6 +139,8 @@ def _apply(step: Apply, window: Window, extent: Extent) -> Iterator[Op]:
             yield dst.SpreadOp(register, op.axis.data).within(by_axis[op.axis.data])
         case tile.MaskOp():
             yield dst.MaskOp(register, op.keep.data, op.fill.data, dtype_of(op.result) is DType.I32)
+        case tile.ChooseOp():
+            yield dst.ChooseOp(register, op.keep.data, *step.spares)
         case tile.CombineOp():
             terms = _along(window(op.input), TILE_ROW if op.axis.data is Axis.ROWS else TILE_COL)
             yield dst.CombineOp(op.function.data, terms, op.depth, register, step.spares).within(extent)

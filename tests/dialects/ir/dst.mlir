@@ -21,6 +21,7 @@ builtin.module {
           dst.butterflies d2 radix 2
           dst.multiply d1, d2 terms 3 -> d3
           dst.scan_rows [@s0, (mul @s0 @x0)] of [1, 2] integers [2] for 32 - k backwards -> d1
+          dst.choose d1 keep (col < 3) else d2
           dst.mask d1 keep (row < 20) else 0.0
           dst.init_pairwise mul @a, @b rows phases 2
           dst.pairwise mul @a[tr * 2 + tc], @b[tc] rows phases 2 -> d2

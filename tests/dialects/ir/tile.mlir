@@ -57,6 +57,7 @@ builtin.module {
       %positive = tile.rectify %sum : !tile.block<1x2 f32> -> !tile.block<1x2 bf16>
       %31 = tile.shuffle %24[31 - row, tc * 32 + col] lanes 32x20 via (writer depth 2 first) : !tile.block<1x2 bf16> -> !tile.block<1x2 bf16>
       %32 = tile.scan_rows [@s0, (mul @s0 @x0)] of %18, %26 for 20 : !tile.block<1x2 f32>, !tile.block<1x2 f32> -> !tile.block<1x2 f32>
+      %33 = tile.choose %18 keep (row < 20) else %26 : !tile.block<1x2 f32>, !tile.block<1x2 f32> -> !tile.block<1x2 f32>
     }
     tile.launch @again = @blocks with (@x[]) for (@x[])
     tile.program @device grid 2x1 fidelity HiFi4 dst bf16 threaded {
