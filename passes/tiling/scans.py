@@ -6,7 +6,7 @@ If every step is wanted, that is the stage's own loop along the same axis, so th
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from xdsl.ir import Operation, SSAValue
 
@@ -83,30 +83,40 @@ class Timeline:
     @staticmethod
     def open(scope: Scope, name: str, lane: Lane, tiles: int, length: int, backwards: bool) -> Timeline:
         count = ceil_div(length, tiles * lane.per_tile)
-        return Timeline(scope.open(name, count, is_sweep=False), lane, tiles, length, backwards)
+        own = scope.open(name, count, is_sweep=False) if count > 1 else scope
+        return Timeline(own, lane, tiles, length, backwards)
+
+    @property
+    def is_loop(self) -> bool:
+        """A single trip needs none."""
+        return self.length > self.tiles * self.lane.per_tile
 
     @property
     def element(self) -> Expr:
         """Backwards, whole tiles are taken from the end, and the steps inside them stay where they lie."""
-        trip = Expr.of(self.scope.variable)
+        trip, count = (
+            (Expr.of(self.scope.variable), self.scope.count) if self.is_loop else (Expr(), Expr.of(1))
+        )
         if self.lane is Lane.NONE:
             element = trip * self.tiles + Expr.of(TILE_ROW if self.tiles > 1 else 0)
             return Expr.of(self.length - 1) - element if self.backwards else element
-        return self.lane.element(self.scope.count - 1 - trip if self.backwards else trip, 1)
+        return self.lane.element(count - 1 - trip if self.backwards else trip, 1)
 
     def close(self, origin: Operation) -> Sequence[SSAValue]:
+        if not self.is_loop:
+            return self.updated
         types = [argument.type for argument in self.scope.block.args]
         return inherit(self.scope.close(self.updated, self.initial, types), origin).results
 
     def begin(self, demand: Demand, op: tile.ScanOp, index: Index, shape: Shape) -> list[SSAValue]:
         """The states as each trip finds them."""
-        outside, block, states = self.scope.parent, self.scope.block, list[SSAValue]()
+        outside, block = self.scope.parent if self.is_loop else self.scope, self.scope.block
         assert outside is not None
-        for value in op.initial:
-            first = Maths(outside, op).expand(demand(value, index, shape, outside), shape)
-            self.initial.append(first)
-            states.append(block.insert_arg(BlockType(Block(_wide(first), shape)), len(block.args)))
-        return states
+        firsts = [Maths(outside, op).expand(demand(v, index, shape, outside), shape) for v in op.initial]
+        if not self.is_loop:
+            return firsts
+        self.initial += firsts
+        return [block.insert_arg(BlockType(Block(_wide(each), shape)), len(block.args)) for each in firsts]
 
     def through_rows(self, demand: Demand, op: tile.ScanOp, index: Index, shape: Shape) -> SSAValue:
         """Its tiles are transposed if the steps go across them."""
@@ -160,6 +170,8 @@ def scan(
     if op.last is not None:
         return _last_step(demand, context, op, index, shape, scope)
     timeline, along_scan = context.timeline, op.axis.data
+    if timeline is not None and not timeline.is_loop:
+        timeline = replace(timeline, scope=scope)
     if timeline is None or timeline.scope is not scope:
         raise NeedsSpill(op, "is a scan, but is not wanted step by step")
     element = (

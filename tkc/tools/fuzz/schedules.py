@@ -155,7 +155,9 @@ def _for_stage(dice: Dice, stage: tile.StageOp, given: Answers, answers: Answers
         return tile_stage(stage, choices)[1], choices.made
 
     survey, usual = questions()
-    if (following := _following_shards(stage, Schedule(given | answers))) and not dice.one_in(4):
+    is_streamed = Key(name, Kind.CORES) in answers
+    following = [] if is_streamed else _following_shards(stage, Schedule(given | answers))
+    if following and not dice.one_in(4):
         for key, value in dice.pick(following).items():
             answers.update({} if key in given else {key: answers.get(key, value)})
     for loop in survey.blocked:
