@@ -1,12 +1,17 @@
-"""Replays published measurements from real cards through the timing model, and reports its error."""
+"""Replays published measurements from real cards through the timing model, and reports its error.
+
+Where the measured plans are not tkc's to replay, it reports the speed-up of tkc's own.
+"""
 
 import argparse
 import json
 import math
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from statistics import geometric_mean
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +21,8 @@ from replay.dataset import Dataset, Row
 from tkc.base.diagnostics import KernelError
 
 _PLOTS_ACROSS = 4
+_SLOWER = 1.2
+"""A row on which tkc takes more than this many times as long is listed."""
 
 
 class Point(NamedTuple):
@@ -43,7 +50,12 @@ def main() -> None:
     points = {
         dataset: list(_points(dataset, rows[dataset], predictions[dataset.stem])) for dataset in datasets
     }
-    print(json.dumps(predictions) if args.json else _error_table(points))
+    if args.json:
+        print(json.dumps(predictions))
+    else:
+        print(_error_table({dataset: each for dataset, each in points.items() if dataset.stand_in is None}))
+        for dataset in datasets:
+            print(*_speed_ups(dataset, rows[dataset], predictions[dataset.stem]), sep="\n", end="")
     if args.plot:
         _plot(points, args.plot)
     sys.exit(int(any(None in each for each in predictions.values())))
@@ -80,6 +92,24 @@ def _errors(points: list[Point]) -> str:
         return f"{0:>8}{'-':>8}{'-':>8}"
     median, high = np.percentile([abs(point.modelled / point.measured - 1) for point in points], [50, 90])
     return f"{len(points):>8}{median:>8.1%}{high:>8.1%}"
+
+
+def _speed_ups(dataset: Dataset, rows: list[Row], predictions: list[float | None]) -> Iterator[str]:
+    if dataset.stand_in is None:
+        return
+    gains, notes = defaultdict[str, list[float]](list), list[str]()
+    for line, (row, modelled) in enumerate(zip(rows, predictions, strict=True), 2):
+        for point in _points(dataset, [row], [modelled]):
+            where, gain = f"{dataset.stem}.csv:{line}: {row['op']}", point.measured / point.modelled
+            if reason := dataset.stand_in(row):
+                notes.append(f"{where} is left out: {reason}")
+                continue
+            gains[row["op"]].append(gain)
+            notes += [f"{where} takes {1 / gain:.2f} times as long"] * (gain * _SLOWER < 1)
+    yield f"\n{'speed-up':<16}{'rows':>8}{'geometric mean':>16}"
+    for name, each in [*sorted(gains.items()), (dataset.stem, [g for each in gains.values() for g in each])]:
+        yield f"{name:<16}{len(each):>8}{geometric_mean(each or [math.nan]):>16.2f}"
+    yield from (*notes, "")
 
 
 def _plot(points: dict[Dataset, list[Point]], out: Path) -> None:

@@ -16,6 +16,8 @@ class Dataset:
     measured: str  # the column to predict
     predictor: Callable[[Row], float]
     is_fitted: bool = True  # whether any constant is fitted to any of its rows
+    stand_in: Callable[[Row], str | None] | None = None
+    """Only a file that is timed with tkc's own plans has this: why tkc cannot express a row, if it cannot."""
 
     def path(self, directory: Path) -> Path:
         return directory / f"{self.stem}.csv"
