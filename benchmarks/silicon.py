@@ -10,6 +10,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
@@ -107,7 +108,7 @@ def _speed_ups(dataset: Dataset, rows: list[Row], predictions: list[float | None
             gains[row["op"]].append(gain)
             notes += [f"{where} takes {1 / gain:.2f} times as long"] * (gain * _SLOWER < 1)
     yield f"\n{'speed-up':<16}{'rows':>8}{'geometric mean':>16}"
-    for name, each in [*sorted(gains.items()), (dataset.stem, [g for each in gains.values() for g in each])]:
+    for name, each in [*sorted(gains.items()), (dataset.stem, [*chain(*gains.values())])]:
         yield f"{name:<16}{len(each):>8}{geometric_mean(each or [math.nan]):>16.2f}"
     yield from (*notes, "")
 

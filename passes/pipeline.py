@@ -20,6 +20,7 @@ from tkc.passes.block.insert_copies import InsertCopies
 from tkc.passes.block.l1_accumulate import L1Accumulate
 from tkc.passes.block.mask_positions import MaskPositions
 from tkc.passes.block.precision import ChoosePrecision
+from tkc.passes.block.sink_reads import SinkReads
 from tkc.passes.block.skip_repeats import SkipRepeats
 from tkc.passes.block.units import ChooseUnits
 from tkc.passes.block.unroll_sums import UnrollSums
@@ -77,7 +78,9 @@ def pipeline(disabled: Collection[str] = (), l1_budget: int | None = None) -> li
         Partition(),
         Tile(),
         # On blocks, one program at a time. The planner takes each candidate from here to `split-threads`.
+        SkipRepeats(),  # The spreads that it drops would hide what the others look for.
         FuseLoops(),  # Before the sums are marked, while loops only carry values.
+        SinkReads(),
         L1Accumulate(),  # The packer takes the sums that it can,
         UnrollSums(),  # and short ones that are left lose their loops.
         MaskPositions(),
@@ -85,7 +88,6 @@ def pipeline(disabled: Collection[str] = (), l1_budget: int | None = None) -> li
         BypassDst(),
         ChoosePrecision(),  # It needs the final users of each block.
         WriteStrips(),
-        SkipRepeats(),
         ChooseUnits(),  # The FPU takes only some formats.
         InsertCopies(),  # Once formats are known, a block that is needed in two gets a buffer for each.
         AssignDst(),

@@ -41,7 +41,7 @@ class Plan(NamedTuple):
         """With no search and no proof.
 
         Without the proof nothing holds it to L1's size. ttnn sums its products in the output's own shard, so
-        its largest blocks fit there. Here shards go through buffers, as they did when the constants were fitted.
+        its largest blocks fit there. Here shards go through buffers, as when the constants were fitted.
         """
         options = Options(defines=self.dims, target=self.target, disabled=("plan", "check", "use-shards"))
         return compile_job(prepare(parse(self.text, "peer.tk"), options)).module

@@ -31,7 +31,7 @@ _FUNCTIONS = {
     "WHERE_TSS": "where({} != 0, s, -s)", "ADD_UNARY_SFPU": "{} + s", "NEG": "-{}", "RECIP": "1 / {}",
     "GTZ": "{} > 0", "LTZ": "{} < 0", "EQZ": "{} == 0",
     "LAYERNORM": "layernorm({}, b, c, 1e-5)", "RMSNORM": "rmsnorm({}, b, 1e-5)",
-    **{name.upper(): name + "({})" for name in ("relu", "exp", "erf", "gelu", "silu", "sigmoid", "tanh", "sqrt")},
+    **{name.upper(): name + "({})" for name in ("relu", "exp", "erf", "gelu", "silu", "sigmoid", "tanh")},
 }
 # fmt: on
 
@@ -82,7 +82,9 @@ def _place(tensor: _Tensor, grid: tuple[int, int]) -> str:
 
 def _expression(row: Row, names: set[str]) -> str:
     kind = row["op"]
-    text = "a @ b" + " + c" * ("c" in names) if "Matmul" in kind else "softmax(a)" if kind == "Softmax" else "a"
+    text = (
+        "a @ b" + " + c" * ("c" in names) if "Matmul" in kind else "softmax(a)" if kind == "Softmax" else "a"
+    )
     for word in _CONFIG_WORD.findall(row["config"]):
         text = _FUNCTIONS.get(word, "{}").format(f"({text})", b="b" if "b" in names else "s")
     return text
@@ -107,7 +109,9 @@ def source(row: Row) -> str:
     result = declared.pop("y")
     heading = f"kernel op({', '.join(declared.values())}, s: f32 = 0.5) -> ({result})"
     pins = [f"place {name} = {_place(each, grid)}" for name, each in tensors.items()]
-    interleaved = (name for name, each in tensors.items() if each.is_row_major and "SHARDED" not in each.memory)
+    interleaved = (
+        name for name, each in tensors.items() if each.is_row_major and "SHARDED" not in each.memory
+    )
     pins += [f"layout {name} = row_major" for name in interleaved]
     if "Matmul" in row["op"]:
         pins += [f"fidelity {row['fidelity']}", f"dst {'f32' if _is_wide(row) else 'bf16'}"]

@@ -23,6 +23,7 @@ from tkc.passes.base import (
     ORDINARY,
     READS,
     ProgramPass,
+    block_around,
     inherit,
     is_only_multiplied,
     producer,
@@ -62,9 +63,22 @@ class AssignDst(ProgramPass):
                 program.dst.data is DType.BF16 or is_only_multiplied(op.result)
             ):
                 op.attributes[ORDINARY] = UnitAttr()
+        for product in ops_in(program, tile.MatmulOp):
+            _hoist_bias(product)
         for block in [program.body.block, *(loop.body.block for loop in ops_in(program, tile.ForOp))]:
             _group_in(block, program)
         remove_dead_values(program)
+
+
+def _hoist_bias(product: tile.MatmulOp) -> None:
+    """A row that is spread before the product can be added to it in the same visit to DST."""
+    user = product.result.get_user_of_unique_use()
+    for spread in map(producer, user.operands) if isinstance(user, tile.MapOp) else ():
+        if isinstance(spread, tile.SpreadOp) and isinstance(read := producer(spread.input), tile.ReadOp):
+            for op in (read, spread):
+                if op.parent is product.parent and product.is_before_in_block(op):
+                    op.detach()
+                    block_around(product).insert_op_before(op, product)
 
 
 def _group_in(block: Block, program: tile.ProgramOp) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
-from tkc.base.formats import DType
+from tkc.base.formats import FACE, DType
 from tkc.dialects import tile
 from tkc.dialects.attributes import BlockType
 from tkc.dialects.base import Op, block_of, dtype_of, ops_in
@@ -24,6 +24,7 @@ from tkc.passes.base import (
     replace_op,
     users,
 )
+from tkc.passes.block.lanes import needed_lanes
 
 _MOST_TILES, _MOST_CYCLES = 16, 8
 """Of a block's row and of one term, which is written out once for each tile."""
@@ -32,7 +33,8 @@ _MOST_TILES, _MOST_CYCLES = 16, 8
 @dataclass(frozen=True)
 class UnrollSums(ProgramPass):
     """In `sum((x - mean) ** 2)`, unpacking `mean` for each subblock and changing format to do so cost more
-    than the arithmetic. Written out tile by tile, the sum unpacks it once a block, and packs one tile."""
+    than the arithmetic. Written out tile by tile, the sum unpacks it once a block, and packs one tile.
+    That pays too where only a few rows count, since the packer takes no less time over those."""
 
     name = "unroll-sums"
 
@@ -47,7 +49,7 @@ class UnrollSums(ProgramPass):
                 and combine.input.has_one_use()
             ):
                 n = loop.outputs.index(combine.input)
-                if n in loop.summed and combine.function.data == "add" and (maps := _term(loop, n)):
+                if n in loop.summed and combine.function.data == "add" and (maps := _term(loop, n, program)):
                     remark(combine, "each block of this sum is added up within DST")
                     _unroll(loop, n, maps)
                     replace_op(combine, [], [loop.outputs[n]])
@@ -58,7 +60,7 @@ def _is_wide(value: SSAValue) -> bool:
     return block_of(value).shape.cols > 1
 
 
-def _term(loop: tile.ForOp, n: int) -> list[tile.MapOp]:
+def _term(loop: tile.ForOp, n: int, program: tile.ProgramOp) -> list[tile.MapOp]:
     """The maps that make a term of sum `n` and nothing else, if they are worth writing out."""
     term = tile.yielded(loop.body)[n]
     maps: list[tile.MapOp] = []
@@ -73,7 +75,9 @@ def _term(loop: tile.ForOp, n: int) -> list[tile.MapOp]:
     shares = any(not _is_wide(value) and not isinstance(producer(value), GENERATED) for value in inputs)
     is_stored = len(wide) == 1 and isinstance(producer(wide[0]), tile.ReadOp | tile.PickOp)
     is_short = sum(op.routine.cycles for op in maps) <= _MOST_CYCLES
-    return maps if shares and is_stored and is_short and block_of(term).shape.cols <= _MOST_TILES else []
+    if not (maps and is_stored and is_short and block_of(term).shape.cols <= _MOST_TILES):
+        return []
+    return maps if shares or needed_lanes(program)[term].rows <= FACE else []
 
 
 def _column(value: SSAValue) -> BlockType:

@@ -9,6 +9,7 @@ from tkc.base.schedule import Kind, Spread
 from tkc.passes.plan.descent import NEARLY_FITS, Descent, shrink
 from tkc.passes.plan.effort import Effort, effort_for
 from tkc.passes.plan.moves import Moves
+from tkc.passes.plan.redundant import repeating_reductions
 from tkc.passes.plan.shards import following_shards
 from tkc.passes.plan.space import Space
 from tkc.passes.plan.trial import Trial, Trials
@@ -56,6 +57,8 @@ class StageSearch:
         self._hints: list[Answers] = []
         self._is_following = False
         self._classics: list[Trial] = []
+        self._local: list[Trial] = []
+        """Plans in which cores share little. The closed form flatters those that crowd a few cores' L1."""
 
     def effort(self, stages: int) -> Effort:
         """In a kernel with so many different stages."""
@@ -95,8 +98,10 @@ class StageSearch:
                 classic = list(filter(None, [self.trials.attempt(self.space.seed(spread, _WHOLE_SHARE))]))
                 self._classics += classic
                 found += classic
-        for answers in following_shards(self.space):
-            found += filter(None, [self.trials.attempt(self.space.keeping(answers, l1_budget * 2 // 3))])
+        for answers in (*following_shards(self.space), *repeating_reductions(self.space)):
+            if trial := self.trials.attempt(self.space.keeping(answers, l1_budget * 2 // 3)):
+                self._local.append(trial)
+                found.append(trial)
         found = sorted(
             found or filter(None, [self.trials.attempt({})]), key=lambda trial: _rank(trial, l1_budget)
         )
@@ -163,7 +168,9 @@ class StageSearch:
             # With no time for a second run there is nothing to compare.
             return best
         classics = sorted((t for t in self._classics if t in close), key=lambda trial: trial.cost)
+        local = [t for t in self._local if t.fits(l1_budget) and t.cost < best.simulated]
         for trial in [
+            *sorted(local, key=lambda trial: trial.cost)[:1],
             *classics[:1],
             *_distinct(close, _sharing_of)[:2],
             *_distinct(close, _outline_of)[:_FINALISTS],

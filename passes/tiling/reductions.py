@@ -10,6 +10,7 @@ from functools import reduce as fold_left
 from xdsl.ir import SSAValue
 
 from tkc.base.formats import TILE, DType
+from tkc.base.schedule import Kind
 from tkc.dialects import tile
 from tkc.dialects.attributes import BlockType
 from tkc.dialects.base import block_of, dtype_of, reached, tensor_of
@@ -25,6 +26,8 @@ from tkc.passes.tiling.nest import Scope
 from tkc.passes.tiling.products import product
 
 Demand = Callable[[SSAValue, Sequence[Expr], Shape, Scope], SSAValue]
+
+REDUCED = "_r"
 
 _UNROLLED_STEPS = 4
 """A reduction across whole tiles with no more steps than this needs no loop."""
@@ -55,6 +58,11 @@ class _Sweep:
 
 def _sweep(context: StageContext, dim: Dim, lane: Lane, name: str) -> _Sweep:
     return _Sweep(name, lane, *context.steps(dim, lane, name), context.extent(dim))
+
+
+def _loop_name(context: StageContext, axis: str) -> str:
+    """A reduction steps as the results along its axis do, unless the schedule gives it blocks of its own."""
+    return axis + REDUCED * bool(context.choices.peek(Kind.BLOCK, axis + REDUCED, 0))
 
 
 def _accumulate(
@@ -95,7 +103,8 @@ def reduce(
         position = Expr.of(TILE_COL) * other.cols + Expr.of(TILE_ROW)
         return maths.pick(maths.add(tile.FlipOp(upright)), position, shape)
     sweeps = {
-        n: _sweep(context, dims[n], lane, dims[n].name or f"axis{n}") for n, lane in sorted(lanes.items())
+        n: _sweep(context, dims[n], lane, _loop_name(context, dims[n].name or f"axis{n}"))
+        for n, lane in sorted(lanes.items())
     }
     for sweep in sweeps.values():
         shape = sweep.lane.widen(shape, sweep.tiles)

@@ -61,6 +61,9 @@ COMPUTE = {
     .using(disabled=("plan",)),
     "extremes": _unplanned(_EXTREMES, ""),
     "one row": _unplanned(_layernorm.sized(M=1, N=100), "block N = 2"),
+    "one row on many cores": _layernorm.sized(M=2, N=170)
+    .pinning("grid 3x1; spread N over all; block N = 2, N_r = 3; sender x = each")
+    .using(disabled=("plan",)),
     "a few rows": _unplanned(_softmax.sized(M=10, N=100), "block N = 2"),
     "a few columns": _unplanned(_FEW, ""),
     "statistics of columns": _unplanned(_COLUMNS, ""),

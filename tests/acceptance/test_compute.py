@@ -14,6 +14,7 @@ from tkc.dialects.text import print_ir
         ("shared maximum", r"dst.unpack @\w+\[0\] -> d3 shared"),
         ("extremes", r"dst.combine maximum .* using d1 to d2"),
         ("one row", r"dst.fold add d0 over cols lanes 4x32"),
+        ("one row on many cores", r"noc.read 1x3 @x\S+ .* pieces \[0\] bytes 576"),
         ("a few rows", r"dst.sfpu lanes 12x32"),
         ("a few columns", r"dst.sfpu lanes 32x16[^$]*dst.sfpu lanes 4x16"),
         ("statistics of columns", r"dst.sfpu lanes 4x32[^}]*}[^$]*rsqrt[^$]*dst.spread d0 over rows"),

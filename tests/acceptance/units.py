@@ -67,6 +67,10 @@ WITH_STEP = {
         _fast(_binary("exp(a - b)", lambda a, b: np.exp(a - b), _BF16, _BF16, "bf16", 1e-2)),
         r"dst.pairwise sub [^$]*dst.sfpu",
     ),
+    "a fast relu": (
+        _fast(_binary("relu(a)", lambda a, b: np.maximum(a, 0), _BF16, _BF16, "bf16")),
+        "rectified",
+    ),
     "a fast product with a row": (
         _fast(_binary("b * a", np.multiply, _BF16, "bf16[N]", "bf16", 6e-3)),
         r"dst.pairwise mul @a.* rows phases 4",

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from tkc.base.placement import Thread
+from tkc.base.placement import Memory, Sender, Thread
 from tkc.dialects import cb, noc, tile
-from tkc.dialects.base import Op, block_of, ops_in
-from tkc.dialects.index import TILE_COL, TILE_ROW, Expr
+from tkc.dialects.base import Op, block_of, enclosing, ops_in, variables_of
+from tkc.dialects.index import CORE_X, CORE_Y, TILE_COL, TILE_ROW, Expr
 from tkc.dialects.records import Access, Shape
 from tkc.dialects.tile.blocks import WHOLE_TILE
 from tkc.passes.base import ProgramPass, erase, inherit
-from tkc.passes.block.bufferize.borders import Border, borders
+from tkc.passes.block.bufferize.borders import Border, borders, first_rows
 from tkc.passes.block.bufferize.buffers import Buffers
 from tkc.passes.block.bufferize.groups import lower_group
 from tkc.passes.block.bufferize.rows import add_row_scratch
@@ -92,12 +92,28 @@ class _Lowering:
     def read(self, op: tile.ReadOp) -> list[Operation]:
         shape, source, window = block_of(op.result).shape, op.source.data, self.buffers.window(op.result)
         if op.within is None:
-            reads = [noc.ReadOp(shape, source, window, self.is_clipped(op, source, shape), op.route.data)]
+            clipped, pieces = self.is_clipped(op, source, shape), self.pieces(op)
+            reads = [
+                noc.ReadOp(shape, source, window, clipped, None if pieces else op.route.data, *pieces or ())
+            ]
         else:
             parts = borders(shape, op.within.data, block_of(op.result).dtype)
             reads = [self.read_border(op, window, border) for border in parts]
         zeroing = [] if op.keep is None else [cb.ZeroPaddingOp(window, shape, op.keep.data)]
         return [*reads, noc.ReadBarrierOp(), *zeroing]
+
+    def pieces(self, op: tile.ReadOp) -> tuple[tuple[int, ...], int] | None:
+        """Of each tile, if only its first rows count. A multicast sends whole tiles."""
+        storage, grid = (
+            self.tensors[op.source.data.symbol].storage,
+            enclosing(op, tile.ProgramOp)[0].grid.data,
+        )
+        if self.lanes[op.result] == WHOLE_TILE or storage.memory != Memory() or storage.row_major:
+            return None
+        axes = (name for name, size in zip((CORE_X, CORE_Y), grid, strict=True) if size > 1)
+        if op.route.data.sender is not Sender.EACH and not variables_of(op).issuperset(axes):
+            return None
+        return first_rows(self.lanes[op.result], storage.tensor.dtype, grid.tiles, tile.kernel_of(op).target)
 
     def read_border(self, op: tile.ReadOp, window: Access, border: Border) -> noc.ReadOp:
         rows, cols = border.shape

@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from tkc.base.formats import FACE, TILE, DType, ceil_div
+from tkc.base.targets import Target
 from tkc.dialects.records import Shape
 
 _WHOLE = range(TILE)
@@ -50,3 +51,27 @@ def _runs(tiles: int, start: int, stop: int, grain: int) -> Iterator[tuple[int, 
     for wanted, group in groupby(range(tiles), lanes):
         run = list(group)
         yield run[0], len(run), wanted
+
+
+def first_rows(
+    lanes: Shape, dtype: DType, readers: int, target: Target
+) -> tuple[tuple[int, ...], int] | None:
+    """The quickest pieces of a tile in DRAM that hold its first lanes, if any are quicker than all of it.
+
+    The two upper faces may be read apart, or in one piece with what lies between their rows.
+    """
+    if lanes.rows > FACE or dtype.is_block_float:
+        return None
+    row_bytes = FACE * dtype.tile_bytes // TILE**2
+    used, face_bytes = ceil_div(lanes.rows * row_bytes, _ALIGNMENT) * _ALIGNMENT, FACE * row_bytes
+    options = [((0,), used)] if lanes.cols <= FACE else [((0,), face_bytes + used), ((0, face_bytes), used)]
+    noc, dram_bytes_per_cycle = target.noc, target.dram_peak_gb_s / target.clock_ghz
+
+    def cycles(count: int, nbytes: int) -> float:
+        issuing = noc.dram_read_issue_cycles + noc.bank_lookup_cycles + noc.page_address_cycles
+        in_banks = max(nbytes / dram_bytes_per_cycle, noc.dram_request_cycles / target.dram_banks)
+        return count * max(issuing, nbytes / noc.link_bytes, readers * in_banks)
+
+    pieces, nbytes = min(options, key=lambda option: cycles(len(option[0]), option[1]))
+    is_quicker = cycles(len(pieces), nbytes) < cycles(1, dtype.tile_bytes)
+    return (pieces, nbytes) if is_quicker else None

@@ -115,7 +115,8 @@ def try_packer(op: tile.MapOp, program: tile.ProgramOp) -> None:
     if op.function.name != "relu":
         return
     source, last = producer(op.inputs[0]), op.result
-    if not (op.routine.tag == UNGUARDED or isinstance(source, tile.PairwiseOp)):
+    # 16-bit DST makes a NaN an infinity of either sign anyway.
+    if op.routine.tag != UNGUARDED and program.dst.data is not DType.BF16:
         return
     mask = last.get_user_of_unique_use()
     if isinstance(mask, tile.MaskOp) and mask.fill.data == 0 and mask.parent is op.parent:

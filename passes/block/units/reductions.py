@@ -66,7 +66,7 @@ def _tree(fold: tile.FoldOp) -> _Tree:
         term = pending.pop()
         value, op = term.value, producer(term.value)
         holder = op or value.owner.parent_op()
-        if isinstance(op, tile.ConstantOp) and function == _MAXIMUM:
+        if isinstance(op, tile.ConstantOp) and function != "add":
             continue
         if not value.has_one_use():
             tree.terms.append(term)
@@ -129,17 +129,20 @@ def _reduce_terms(
 
 
 def try_pooling(fold: tile.FoldOp, ones: Ones) -> bool:
-    if fold.function.data != _MAXIMUM:
+    if fold.function.data != _MAXIMUM and (fold.function.data, ones.program.dst.data) != (
+        "maximum",
+        DType.BF16,
+    ):
         return False
     tree, axis, target = _tree(fold), fold.axis.data, tile.kernel_of(fold).target
     if not tree.terms or any(dtype_of(t.value).is_32_bit or not _is_in_buffer(t) for t in tree.terms):
         return False
-    gain = (fold_cycles(_MAXIMUM, axis) - SPREAD_CYCLES[axis]) * block_of(fold.result).shape.tiles
+    gain = (fold_cycles(fold.function.data, axis) - SPREAD_CYCLES[axis]) * block_of(fold.result).shape.tiles
     for term in tree.terms:
         dtype, shape = dtype_of(term.value), block_of(term.value).shape
         depth = shape.tiles // _narrowed(shape, axis).tiles
         on_sfpu = depth * unpack_cycles(target, dtype) + (
-            merge_cycles(_MAXIMUM, depth - 1) if depth > 1 else 0
+            merge_cycles(fold.function.data, depth - 1) if depth > 1 else 0
         )
         gain += (on_sfpu - pool_cycles(target, dtype, depth, axis)) * shape.tiles / depth
         gain -= 3 * target.compute.init_cycles

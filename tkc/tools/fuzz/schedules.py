@@ -26,6 +26,7 @@ from tkc.passes.tensor.loops.whole import sets_a_length
 from tkc.passes.tensor.split_reductions import Reduction, parts_label
 from tkc.passes.tensor.staging import cut_where_forced
 from tkc.passes.tiling import Obstacle, Survey, tile_stage, try_tiling
+from tkc.passes.tiling.reductions import REDUCED
 from tkc.runtime.driver import Job
 from tkc.tools.fuzz.builder import Dice
 from tkc.tools.fuzz.streams import Answers, random_streams
@@ -165,6 +166,12 @@ def _for_stage(dice: Dice, stage: tile.StageOp, given: Answers, answers: Answers
     if isinstance(try_tiling(stage, Choices(Schedule(given | answers), name)), Obstacle):
         # A block that spans two batches of a fused product cannot be made.
         answers |= {key: size for key, size in usual.items() if key.kind is Kind.BLOCK}
+    reduced = {dim.name for op in ops_in(stage, tile.ReduceOp) for dim in op.reduced}
+    if (both := sorted(reduced & survey.parallel.keys() & survey.blocked.keys())) and dice.one_in(3):
+        own = Key(name, Kind.BLOCK, dice.pick(both) + REDUCED)
+        answers[own] = dice.pick(_OPTIONS[Kind.BLOCK])
+        if own not in questions()[1]:
+            del answers[own]
     loops = dice.shuffled(list(survey.parallel))
     cut = dice.below(len(loops) + 1) if dice.one_in(3) else len(loops) // 2
     end = len(loops) - dice.one_in(6)
