@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from replay import eltwise, matmul, swiglu
+from replay import eltwise, matmul, swiglu, ttnn_ops
 
 SCRIPT = Path(__file__).parents[2] / "benchmarks" / "silicon.py"
 COLUMNS = "arch,op,noc,issuing_cores,rect,loopback,count,bytes"
@@ -52,3 +52,30 @@ def test_an_op_that_tkc_cannot_spell_costs_its_traffic():
         return eltwise.DATASET.predict(row)
 
     assert predict("never heard of") == predict("add") < predict("pow")
+
+
+_SHARDED_SUM = {
+    "profile": "p100",
+    "arch": "blackhole",
+    "op": "Binary",
+    "fidelity": "HiFi4",
+    **{f"{name}_shape": "1x1x128x64" for name in ("in0", "in1", "out")},
+    **{f"{name}_dtype": "BFLOAT8_B" for name in ("in0", "in1", "out")},
+    **{f"{name}_memory": "L1_HEIGHT_SHARDED" for name in ("in0", "in1", "out")},
+    "in2_shape": "",
+    "config": "ADD RELU",
+}
+
+
+def test_a_profiled_op_keeps_its_formats_and_places():
+    text = ttnn_ops.source(_SHARDED_SUM)
+    assert "y = relu(((a) + b))" in text and "place b = shards 1x2 on 11x10" in text and "a: bfp8[128, 64]" in text
+    assert ttnn_ops.DATASET.predict(_SHARDED_SUM) > 0 and ttnn_ops.stand_in(_SHARDED_SUM) is None
+
+
+def test_a_profiled_op_that_tkc_cannot_express_is_listed(tmp_path):
+    rows = [_SHARDED_SUM | {"kernel_ns": "100"}, _SHARDED_SUM | {"config": "ATAN", "kernel_ns": "100"}]
+    (tmp_path / "ttnn_ops.csv").write_text("\n".join(map(",".join, [rows[0], *(row.values() for row in rows)])))
+    report = subprocess.check_output([sys.executable, SCRIPT, "--data", tmp_path], text=True)
+    assert "ttnn_ops.csv:2: Binary takes" in report
+    assert "ttnn_ops.csv:3: Binary is left out: the language has no atan" in report

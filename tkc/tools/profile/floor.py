@@ -135,13 +135,13 @@ def _storages(compiled: Compiled) -> dict[str, Storage]:
 
 
 def _vector_cycles(op: tile.MapOp) -> float:
-    """The packer can add, so a sum need not visit the SFPU. The FPU can subtract and multiply.
+    """The packer can add and rectify, so those need not visit the SFPU. The FPU can subtract and multiply.
 
     A routine that suits only some operands counts, but a coarse one only where the results allow it.
     """
     allowed = FINE_ERROR if op.routine.error <= FINE_ERROR else math.inf
     cheapest = min(each.least_cycles for each in op.function.routines if each.error <= allowed)
-    return {"add": 0, "sub": _ON_FPU, "mul": _ON_FPU}.get(op.function.name, cheapest)
+    return {"add": 0, "relu": 0, "sub": _ON_FPU, "mul": _ON_FPU}.get(op.function.name, cheapest)
 
 
 def _product_cycles(op: tile.MatmulOp, programs: Sequence[tile.ProgramOp], target: Target) -> float:
