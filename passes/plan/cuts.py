@@ -66,6 +66,8 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
             source = behind_views(value)
             if source is not None and not isinstance(source, _FREE | tile.LoopOp):
                 cuts.setdefault(spill(source), source in after_reduction or isinstance(source, tile.InsertOp))
+        if isinstance(op, tile.MapOp) and _is_read_more_than_once(op) and _is_costly(op, cuts):
+            cuts.setdefault(spill(op), False)
         if isinstance(op, tile.GatherOp) and (rows := transposed_table(op)) is not None:
             cuts[spill(rows)] = True
         if isinstance(op, tile.ViewOp) and _scatters(op):
@@ -98,6 +100,27 @@ def _is_narrow(op: Operation, reduction: Reduction) -> bool:
     return is_light and math.prod(tensor_of(op.results[0]).shape) == count
 
 
+def _is_read_more_than_once(op: tile.MapOp) -> bool:
+    """Whether its slices overlap, as a stencil's do. Each would compute its own part of it."""
+    views = {user for user in users(op.result) if isinstance(user, tile.ViewOp)}
+    taken = sum(math.prod(tensor_of(view.result).shape) for view in views)
+    return len(views) > 1 and taken > 1.5 * math.prod(tensor_of(op.result).shape)
+
+
+def _is_costly(op: Operation, cuts: dict[Key, bool]) -> bool:
+    """Whether making a value from what is stored takes much longer than reading it."""
+
+    def makers(op: Operation) -> Iterator[Operation]:
+        return (maker for maker in map(producer, op.operands) if maker and not cuts.get(spill(maker)))
+
+    cone = reached([op], makers)
+    cycles = sum(each.routine.least_cycles for each in cone if isinstance(each, tile.MapOp))
+    is_shifted = sum(isinstance(each, tile.ViewOp | tile.InsertOp) for each in cone) > 2
+    return (
+        cycles >= _COSTLY or is_shifted or any(isinstance(each, Reduction | tile.GatherOp) for each in cone)
+    )
+
+
 def redone(cut: Cut) -> Iterator[Key]:
     """The last of the values that several stages compute, if a reduction or much work is behind them."""
     counts = Counter(op for part in cut.parts for op in part.ops if isinstance(op, tile.MathOp))
@@ -107,16 +130,10 @@ def redone(cut: Cut) -> Iterator[Key]:
         return filter(None, (producer(value) for value in op.operands if value not in cut.spilled))
 
     behind = reached((maker for op in again for maker in makers(op)), makers)
-    for op in (op for op in cut.graph.order if op in again and op not in behind):
-        cone = reached([op], makers)
-        cycles = sum(each.routine.least_cycles for each in cone if isinstance(each, tile.MapOp))
-        is_shifted = sum(isinstance(each, tile.ViewOp | tile.InsertOp) for each in cone) > 2
-        if (
-            cycles >= _COSTLY
-            or is_shifted
-            or any(isinstance(each, Reduction | tile.GatherOp) for each in cone)
-        ):
-            yield spill(op)
+    stored = {spill(op): True for op in map(producer, cut.spilled) if op}
+    return (
+        spill(op) for op in cut.graph.order if op in again and op not in behind and _is_costly(op, stored)
+    )
 
 
 def fused_together(kernel: tile.KernelOp, cuts: dict[Key, bool]) -> Iterator[list[Key]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -33,6 +34,7 @@ class Splits(NamedTuple):
 def splits(kernel: tile.KernelOp, cores: int, cuts: Mapping[Key, bool], fixed: Container[Key]) -> Splits:
     """`cuts` are the spills so far. The `fixed` splits are not the planner's to choose."""
     found = Splits({}, {})
+    alike = defaultdict[Hashable, list[Key]](list)
     stored = {op for op in values_of(kernel) if cuts.get(spill(op))}
     for op in values_of(kernel):
         if not isinstance(op, Reduction) or (results := tensor_of(op.result).tiles) > cores // 2:
@@ -51,6 +53,12 @@ def splits(kernel: tile.KernelOp, cores: int, cuts: Mapping[Key, bool], fixed: C
         if isinstance(op, tile.ReduceOp) and tiles >= _SURELY_SPLIT:
             found.start.update(found.ways[key][0])
             stored.add(op)
+        elif isinstance(op, tile.ReduceOp):
+            alike[tensor_of(op.input).shape, op.axes.data].append(key)
+    # While one reduction of a row is whole, its stage is on few cores, whatever is done with the others.
+    for first, *others in (keys for keys in alike.values() if len(keys) > 1):
+        together = {key: value for each in (first, *others) for key, value in found.ways[each][0].items()}
+        found.ways[first].append(together)
     return found
 
 

@@ -33,12 +33,13 @@ def rewrite_quotients(kernel: tile.KernelOp, facts: Mapping[SSAValue, Facts], ne
         for op in ops_in(kernel, tile.MapOp)
         if op.function.name in ("div", "mul")
     ]
-    for op, need, operands in plans:
-        before = _Before(op, labels)
+    for op, need, _ in plans:
         if Need.STORED in need or kernel.precision.data is Precision.EXACT:
-            _average_without_overflow(op, facts, before)
+            _average_without_overflow(op, facts, _Before(op, labels))
+    # These replace their ops, and nothing is known of the new ones, so they come second.
+    for op, need, operands in plans:
         if op.function.name == "div" and not must_round_correctly(need, operands):
-            _by_reciprocal(op, need, operands, before)
+            _by_reciprocal(op, need, operands, _Before(op, labels))
 
 
 class _Before:
