@@ -10,8 +10,10 @@ from functools import cache
 
 from planning.ours import Result, example, heading, planned, row
 
+from tkc.base.formats import TILE
 from tkc.base.targets import TARGETS
 from tkc.frontends.tk import parse
+from tkc.passes.tensor.view_costs import tiles_in
 
 SIDE = 4096
 ELEMENTS = SIDE * SIDE
@@ -41,6 +43,29 @@ def streaming(target: str) -> None:
         result = run(name, target, **sizes)
         reads = (result.dram_mb - written * BF16_MB) / (read * BF16_MB)
         row(name, result.us, f"{result.us / (read + written) / copy:.2f}", f"{reads:.2f}")
+
+
+LAYOUTS = {
+    "NCHW to NHWC": ([8, 128, 64, 64], "transpose(x, axes=[0, 2, 3, 1])", [8, 64, 64, 128]),
+    "NHWC to NCHW, ragged": ([8, 56, 56, 96], "transpose(x, axes=[0, 3, 1, 2])", [8, 96, 56, 56]),
+    "Flatten 56 by 56": ([8, 256, 56, 56], "reshape(x, [8, 256, -1])", [8, 256, 3136]),
+    "Heads before tokens": ([4, 512, 32, 64], "transpose(x, axes=[0, 2, 1, 3])", [4, 32, 512, 64]),
+    "Pixel shuffle": (
+        [4, 64, 128, 128],
+        "reshape(transpose(reshape(x, [64, 2, 2, 128, 128]), axes=[0, 3, 1, 4, 2]), [4, 16, 256, 256])",
+        [4, 16, 256, 256],
+    ),
+    "Rows of 1,000 as rows of 1,500": ([3000, 1000], "reshape(x, [-1, 1500])", [2000, 1500]),
+}
+
+
+def layouts(target: str) -> None:
+    heading("Layouts", "Kernel", "us", "Against a copy of as many tiles")
+    copy = run("copy", target).us / (2 * ELEMENTS / TILE**2)
+    for title, (source, value, result) in LAYOUTS.items():
+        text = f"kernel move(x: bf16{source}) -> (y: bf16{result}) {{ y = {value} }}"
+        us = planned(text, target=target).us
+        row(title, us, f"{us / (tiles_in(tuple(source)) + tiles_in(tuple(result))) / copy:.2f}")
 
 
 def hadamard(target: str) -> None:
@@ -74,7 +99,7 @@ def tables(target: str) -> None:
         row(name, f"{elements:,}", kept, run(name, target, f"recompute {table}", **sizes).us)
 
 
-PARTS = {part.__name__: part for part in (streaming, hadamard, deals, tables)}
+PARTS = {part.__name__: part for part in (streaming, layouts, hadamard, deals, tables)}
 
 
 def main() -> None:

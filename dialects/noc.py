@@ -28,7 +28,7 @@ from tkc.dialects.attributes import (
 from tkc.dialects.base import Op, flag, require
 from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Expr, lookup
 from tkc.dialects.records import Access, Route, Shape, Storage
-from tkc.dialects.runs import L1_ALIGNMENT, Run, longest_run
+from tkc.dialects.runs import L1_ALIGNMENT, Run, Shuffle, longest_run
 from tkc.dialects.tile.blocks import TILES, WHOLE_TILE, verify_elements, verify_shuffle
 from tkc.dialects.tile.structure import kernel_of, ranges_at
 from tkc.dialects.tile.values import LANES
@@ -136,6 +136,8 @@ class Way(StrEnum):
 
     FROM_L1 = "from_l1"
     """Copied from the table's pages in this core's L1."""
+    ELEMENTS = "elements"
+    """The same, if a whole tile is looked up element by element. Several are then under way at once."""
     ALIGNED = "aligned"
     """Read straight there, since they are as long as the memory's alignment."""
     THROUGH = "through"
@@ -231,7 +233,10 @@ class GatherOp(Op):
         run = longest_run(self.tensor.data.index, _with_lanes(self, self.shape.data), Shape(rows, cols))
         piece_bytes = run.piece_elements * storage.element_bytes
         way = Way.THROUGH if piece_bytes % read_alignment(storage, kernel.target) else Way.ALIGNED
-        return GatherPlan(way if self.table is None else Way.FROM_L1, run, run.count(lanes), piece_bytes)
+        if self.table is not None:
+            is_dense = self.lookups is not None and self.by_row is None and lanes == WHOLE_TILE
+            way = Way.ELEMENTS if is_dense else Way.FROM_L1
+        return GatherPlan(way, run, run.count(lanes), piece_bytes)
 
 
 @irdl_op_definition
@@ -262,9 +267,9 @@ class ShuffleOp(Op):
             window=AccessAttr(window),
         )
 
-    @property
-    def run(self) -> Run:
-        return longest_run(self.index.data, _with_lanes(self, self.shape.data), self.lanes.data)
+    def plan(self, dtype: DType) -> Shuffle:
+        size, ranges = dtype.tile_bytes // TILE**2, _with_lanes(self, self.shape.data)
+        return Shuffle.of(self.index.data, self.held.data, self.lanes.data, size, ranges)
 
     def own_variables(self) -> frozenset[str]:
         return LANES

@@ -43,6 +43,58 @@ def longest_run(coordinates: Sequence[Expr], ranges: Ranges, most: Shape) -> Run
     return Run(rows, cols)
 
 
+FACE_ROW, RUN_ROW, RUN_COL = "run.face", "run.row", "run.col"
+"""Count the faces down a tile, the runs down a face, and the runs across the tile."""
+
+
+class Shuffle(NamedTuple):
+    """How a data mover goes through a tile that it fills from a panel."""
+
+    run: Run
+    lanes: Shape
+    """Those that it fills, which may be a few more than are wanted."""
+    source: tuple[Expr, ...]
+    """Where each run starts: among the panel's elements as they are stored, or else its row and column."""
+    by_noc: bool
+    down: tuple[int, ...] = ()
+    """What each run down a face adds to that place, if they are not evenly spaced."""
+
+    @staticmethod
+    def of(index: Sequence[Expr], held: Shape, lanes: Shape, element_bytes: int, ranges: Ranges) -> Shuffle:
+        """`index` is a row and a column of a panel of the shape `held`."""
+        run = longest_run(index, ranges, lanes)
+        by_noc = run.piece_elements * element_bytes >= L1_ALIGNMENT
+        # By itself it copies four rows at a time, and whole words.
+        rows, cols = run if by_noc else (4, max(2, run.cols))
+        lanes = Shape(ceil_div(lanes.rows, rows) * rows, ceil_div(lanes.cols, cols) * cols)
+        place = {
+            ROW: Expr.of(FACE_ROW) * FACE + Expr.of(RUN_ROW) * run.rows,
+            COL: Expr.of(RUN_COL) * run.cols,
+        }
+        known = {**ranges, **Shuffle(run, lanes, (), by_noc).ranges}
+        row, col = (expr.substitute(place, known) for expr in index)
+        digits = row // TILE, col // TILE, row // FACE % 2, col // FACE % 2, row % FACE, col % FACE
+        steps = held.cols * TILE * TILE, TILE * TILE, 2 * FACE * FACE, FACE * FACE, FACE, 1
+        offset = sum(
+            (digit.simplify(known) * step for digit, step in zip(digits, steps, strict=True)), Expr()
+        )
+        down = Expr(tuple(term for term in offset.terms if RUN_ROW in Expr((term,)).variables))
+        if down.stride(RUN_ROW) is not None:
+            return Shuffle(run, lanes, (offset,), by_noc)
+        if len(down.variables) > 1:
+            return Shuffle(run, lanes, (row, col), by_noc)
+        steps = tuple(down.evaluate({RUN_ROW: n}) for n in range(known[RUN_ROW][1] + 1))
+        return Shuffle(run, lanes, (offset - down,), by_noc, steps)
+
+    @property
+    def ranges(self) -> dict[str, tuple[int, int]]:
+        (rows, cols), run = self.lanes, self.run
+        counts = ceil_div(rows, FACE), min(rows, FACE) // run.rows, cols // run.cols
+        return {
+            name: (0, count - 1) for name, count in zip((FACE_ROW, RUN_ROW, RUN_COL), counts, strict=True)
+        }
+
+
 def power_of_two(count: int) -> int:
     """The least that is no smaller."""
     return 1 << (count - 1).bit_length()

@@ -1,4 +1,4 @@
-"""The C++ of a gather or a shuffle: a routine of tk_gather.h, with a function that finds each run."""
+"""The C++ of a gather or a shuffle: a routine of a header, with a function that finds each run."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tkc.base.placement import Layout
 from tkc.dialects import noc
 from tkc.dialects.index import COL, ROW, Expr, linearise, lookup
 from tkc.dialects.records import Access, Shape
-from tkc.dialects.runs import L1_ALIGNMENT, Run
+from tkc.dialects.runs import FACE_ROW, RUN_COL, RUN_ROW, Run
 from tkc.dialects.tile.blocks import WHOLE_TILE
 
 
@@ -20,7 +20,9 @@ def gather(op: noc.GatherOp, out: KernelFile) -> None:
     tensor, window, shape = out.access(op.tensor.data), op.window.data, op.shape.data
     used = frozenset[str]().union(*(expr.variables for expr in tensor.index))
     # An index into a broadcast axis places nothing, but may still be out of range.
-    lookups = {n: access for n, access in enumerate(op.lookup_windows) if op.sizes or lookup(n) in used}
+    lookups = {
+        n: access for n, access in enumerate(op.lookup_windows) if op.sizes or lookup(n) in used or not n
+    }
     bits, plan = element_bits(op, out.storage(tensor.symbol).tensor.dtype, out), op.plan()
     out.includes.add("tk_gather.h")
     runs = _runs(bits, plan.run, WHOLE_TILE if op.lanes is None else op.lanes.data)
@@ -30,16 +32,23 @@ def gather(op: noc.GatherOp, out: KernelFile) -> None:
             n: out.declare("const uint32_t", "indices", tile_address("awaited", access, place, out))
             for n, access in lookups.items()
         }
-        arguments = ", ".join(
-            [*_source(op, plan.way, place, out), tile_address("reserved", window, place, out)]
-        )
-        function = f"tk::gather_{plan.way}<{runs}>"
-        opening = f"{function}({arguments}, [=](uint32_t position) {{"
+        arguments = [*_source(op, plan.way, place, out), tile_address("reserved", window, place, out)]
+        position = "position" if op.by_row is None else "tk::place_in_tile(tk::row_at(position), 0)"
+        function, parameters = f"tk::gather_{plan.way}<{runs}>", "uint32_t position"
+        found = {n: f"tk::lookup({address}, {position})" for n, address in indices.items()}
+        if plan.way is noc.Way.ELEMENTS:
+            function, parameters = (
+                f"tk::gather_elements<{bits}>",
+                "[[maybe_unused]] uint32_t position, const int32_t* found",
+            )
+            arguments.append(f"{{{', '.join(indices.values())}}}")
+            found = {n: f"found[{k}]" for k, n in enumerate(indices)}
+        opening = f"{function}({', '.join(arguments)}, [=]({parameters}) {{"
         with out.scope(opening, "});"), ExitStack() as defined:
             for lane in (lane for lane in (ROW, COL) if lane in used):
                 out.line(f"const int32_t {lane} = tk::{lane}_at(position);")
                 defined.enter_context(out.define(lane, lane, 0, TILE - 1))
-            _look_up(op, indices, defined, out)
+            _look_up(op, found, defined, out)
             element = Access(tensor.symbol, tuple(e.substitute(place) for e in tensor.index))
             _locate(element, op.table is not None, defined, out)
     if plan.way is noc.Way.ALIGNED:
@@ -47,24 +56,33 @@ def gather(op: noc.GatherOp, out: KernelFile) -> None:
 
 
 def shuffle(op: noc.ShuffleOp, out: KernelFile) -> None:
-    window, held, run = op.window.data, op.held.data, op.run
-    dtype = out.buffers[window.symbol].dtype.data
-    function = f"tk::shuffle<{_runs(element_bits(op, dtype, out), run, op.lanes.data)}>"
-    out.includes.add("tk_gather.h")
-    with out.each_tile(op.shape.data, [*op.index.data, window.position]) as place:
-        panel, to = (
+    window, dtype = op.window.data, out.buffers[op.window.data.symbol].dtype.data
+    plan, names = op.plan(dtype), {FACE_ROW: "face", RUN_ROW: "row", RUN_COL: "col"}
+    runs = _runs(element_bits(op, dtype, out), plan.run, plan.lanes)
+    function = f"tk::shuffle{'' if plan.by_noc else '_words'}<{runs}, /*Tiles=*/{op.held.data.tiles}>"
+    out.includes.add("tk_shuffle.h")
+    used = frozenset[str]().union(*(expr.variables for expr in plan.source))
+    used |= {RUN_ROW} if plan.down else set[str]()
+    with out.each_tile(op.shape.data, [*plan.source, window.position]) as place:
+        ends = (
             tile_address("awaited", op.panel.data, place, out),
             tile_address("reserved", window, place, out),
         )
-        used = op.index.data[0].variables | op.index.data[1].variables
-        parameters = ", ".join(f"int32_t {lane}" if lane in used else "int32_t" for lane in (ROW, COL))
-        with out.scope(f"{function}({panel}, {to}, [=]({parameters}) {{", "});"), ExitStack() as defined:
-            for lane, count in zip((ROW, COL), op.lanes.data, strict=True):
-                defined.enter_context(out.define(lane, lane, 0, count - 1))
-            index = [expr.substitute(place) for expr in op.index.data]
-            row, col = _known_inside(index, (held.rows * TILE, held.cols * TILE), defined, out)
-            _found_in_tiles(row // TILE * held.cols + col // TILE, row, col, out)
-    if run.piece_elements * dtype.tile_bytes // TILE**2 >= L1_ALIGNMENT:
+        parameters = (f"int32_t {name}" if each in used else "int32_t" for each, name in names.items())
+        with (
+            out.scope(f"{function}({', '.join(ends)}, [=]({', '.join(parameters)}) {{", "});"),
+            ExitStack() as defined,
+        ):
+            for each, name in names.items():
+                defined.enter_context(out.define(each, name, *plan.ranges[each]))
+            first, *rest = (expr.substitute(place) for expr in plan.source)
+            in_panel = f"tk::place_in_panel<{op.held.data.cols}>"
+            found = out.spell_call(in_panel, first, *rest) if rest else out.expr(first)
+            if plan.down:
+                steps = ", ".join(map(str, plan.down))
+                out.line(f"static constexpr int32_t down[] = {{{steps}}};")
+            out.line(f"return {'down[row] + ' * bool(plan.down)}{found};")
+    if plan.by_noc:
         out.call("noc_async_write_barrier")
 
 
@@ -80,11 +98,13 @@ def _source(op: noc.GatherOp, way: noc.Way, place: Place, out: KernelFile) -> li
     return [*through, out.tensor(op.tensor.data.symbol)]
 
 
-def _look_up(op: noc.GatherOp, indices: Mapping[int, str], defined: ExitStack, out: KernelFile) -> None:
-    position = "position" if op.by_row is None else "tk::place_in_tile(tk::row_at(position), 0)"
+def _look_up(op: noc.GatherOp, found: Mapping[int, str], defined: ExitStack, out: KernelFile) -> None:
     missing = f"tk::MISSING_{out.storage(op.tensor.data.symbol).tensor.dtype.name}"
-    for n, address in indices.items():
-        name, ends = out.declare("int32_t", "index", f"tk::lookup({address}, {position})"), INT32_RANGE
+    for n, index in found.items():
+        name, ends = (
+            out.declare("int32_t" if op.sizes else "[[maybe_unused]] int32_t", "index", index),
+            INT32_RANGE,
+        )
         if op.sizes is not None:
             out.line(f"if (!tk::wrap<{op.sizes.data[n]}>({name})) return {missing};")
             ends = 0, op.sizes.data[n] - 1
@@ -125,9 +145,5 @@ def _locate(element: Access, is_copied: bool, defined: ExitStack, out: KernelFil
             page, position = Expr(), row * TILE + col
         out.line(f"return tk::Found{{uint32_t({out.expr(page)}), uint32_t({out.expr(position)})}};")
         return
-    _found_in_tiles(storage.page((*batch, row // TILE, col // TILE)), row, col, out)
-
-
-def _found_in_tiles(page: Expr, row: Expr, col: Expr, out: KernelFile) -> None:
-    position = out.spell_call("tk::place_in_tile", row, col)
-    out.line(f"return tk::Found{{uint32_t({out.expr(page)}), {position}}};")
+    page = out.expr(storage.page((*batch, row // TILE, col // TILE)))
+    out.line(f"return tk::Found{{uint32_t({page}), {out.spell_call('tk::place_in_tile', row, col)}}};")

@@ -41,6 +41,9 @@ _OWN_NAMES = (
     "row",
     "col",
     "position",
+    "found",
+    "face",
+    "down",
     "vector",
 )
 

@@ -87,6 +87,7 @@ class Moves:
                 self.key(Kind.MOVER, name): mover for name, mover in self.trial.survey.usual_movers.items()
             }
             yield {self.key(Kind.MOVER, key.name): Thread.WRITER for key in self.senders if self.spread.all}
+        yield from ({key: not value} for key, value in self._of(Kind.TURNS, bool).items())
         if self.trial.estimate.cycles < _SHORT_CYCLES:
             yield from ({key: Sender.EACH} for key in self.senders)
 
@@ -170,6 +171,7 @@ class Moves:
             yield {key: max((size for size in sizes if size <= self.blocks[key] * 3 // 4), default=1)}
         yield from ({key: False} for key, is_kept in self._of(Kind.KEEP, bool).items() if is_kept)
         yield from ({key: 1} for key in deep if key not in self.written)
+        yield dict.fromkeys(self._of(Kind.TURNS, bool), False)
 
     def fine(self) -> Iterator[Changes]:
         """Changes whose effect on a shared NoC only the engine can tell."""

@@ -24,6 +24,7 @@ _UNTRIED = {
     Kind.STRIPS: "the first is on its way while the rest are finished",
     Kind.ASSIST: "NoC 0 is idle once the operands have arrived",
     Kind.SENDER: "the edge core needs no loopback",
+    Kind.TURNS: "one data mover would do most of the work",
     Kind.LINKED: "the flag follows the data on one path",
 }
 

@@ -28,6 +28,7 @@ from tkc.passes.tiling.context import NeedsSpill, StageContext, Survey
 from tkc.passes.tiling.halos import Halos
 from tkc.passes.tiling.outline import Outline
 from tkc.passes.tiling.statements import StageTiler
+from tkc.passes.tiling.turns import Turns
 
 __all__ = ["Obstacle", "Survey", "Tile", "tile_stage", "try_tiling"]
 
@@ -85,19 +86,27 @@ def try_tiling(stage: tile.StageOp, choices: Choices) -> tuple[tile.ProgramOp, S
 
 def tile_stage(stage: tile.StageOp, choices: Choices) -> tuple[tile.ProgramOp, Survey]:
     """A new program, not yet in the kernel."""
-    halos = Halos()
+    halos, shared = Halos(), None
     while True:
-        context, halos.have_grown = StageContext(stage, choices, halos), False
+        context, halos.have_grown = StageContext(stage, choices, halos, Turns(shared)), False
         context.dst = _dst_format(stage, context)
         context.fidelity = _fidelity(stage, context)
         ops = take_ops(StageTiler(context).run(stage))
-        if not halos.have_grown:
+        if shared is None and context.turns.busiest is not None and _takes_turns(choices):
+            shared = context.turns.busiest
+        elif not halos.have_grown:
             break
     program = tile.ProgramOp(
         stage.symbol.data, context.grid, context.fidelity, context.dst, ops, rounds=stage.rounds
     ).at(stage)
     remove_dead_values(program)
     return program, context.survey
+
+
+def _takes_turns(choices: Choices) -> bool:
+    """By default they do, unless the schedule says who moves something."""
+    given = (key for key in choices.schedule.answers if key.stage in ("", choices.stage))
+    return choices.ask(Kind.TURNS, "", not any(key.kind is Kind.MOVER for key in given))
 
 
 def _dst_format(stage: tile.StageOp, context: StageContext) -> DType:

@@ -21,6 +21,7 @@ from tkc.passes.tiling.halos import Halos
 from tkc.passes.tiling.lanes import Index, Lane, variables_in
 from tkc.passes.tiling.nest import Scope
 from tkc.passes.tiling.subblocks import fastest_subblock
+from tkc.passes.tiling.turns import Turns
 
 if TYPE_CHECKING:
     from tkc.passes.tiling.scans import Timeline
@@ -78,8 +79,8 @@ class SourceLoop:
 
 
 class StageContext:
-    def __init__(self, stage: tile.StageOp, choices: Choices, halos: Halos) -> None:
-        self.choices, self.halos = choices, halos
+    def __init__(self, stage: tile.StageOp, choices: Choices, halos: Halos, turns: Turns) -> None:
+        self.choices, self.halos, self.turns = choices, halos, turns
         kernel = tile.kernel_of(stage)
         self.target = kernel.target
         self.storage: dict[str, Storage] = {name: op.storage for name, op in kernel.tensors.items()}
@@ -100,8 +101,6 @@ class StageContext:
         self.dst, self.fidelity = DType.F32, Fidelity.HIFI4
         self.gathers = ops_in(stage, tile.GatherOp)
         self.loops: dict[str, SourceLoop] = {}
-        self.shuffling = Counter[Thread]()
-        """About how many cycles of shuffles each data mover has been given."""
         self.rounds = stage.rounds
         self.timeline: Timeline | None = None
         self.changing = frozenset(op.tensor.data for op in ops_in(stage, tile.LoadOp) if op.changing)

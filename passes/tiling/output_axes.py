@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tkc.base.formats import ceil_div
+from tkc.base.formats import TILE, ceil_div
 from tkc.base.placement import Layout
+from tkc.base.schedule import Key, Kind
 from tkc.dialects import tile
 from tkc.dialects.base import fresh_name, tensor_of
 from tkc.dialects.index import TILE_ROW, Expr
@@ -27,6 +28,10 @@ class OutputAxis:
     """The tiles along a batch axis that a schedule counts as one."""
     is_inner: bool = False
     """Whether it goes through one group, on one core, of those that the axis before it counts."""
+    period: int = 1
+    """A block has a multiple of so many tiles."""
+    part: range | None = None
+    """Which tiles of each block are made, if not all."""
 
     @property
     def length(self) -> int:
@@ -38,13 +43,26 @@ class OutputAxis:
         return self.lane is Lane.NONE and self.tiles > 1
 
     def element(self, block: Expr) -> Expr:
+        part = self.part or range(self.tiles)
+        first = (block * self.tiles + part.start) * self.lane.per_tile
         if self.is_stacked:
-            return block * self.tiles + Expr.of(TILE_ROW)
-        return self.lane.element(block, self.tiles)
+            return first + Expr.of(TILE_ROW if len(part) > 1 else 0)
+        return first + self.lane.element(Expr(), len(part))
 
     def widen(self, shape: Shape) -> Shape:
-        lane = Lane.ROWS if self.is_stacked else self.lane
-        return lane.widen(shape, self.tiles) if self.tiles > 1 else shape
+        lane, tiles = Lane.ROWS if self.is_stacked else self.lane, len(self.part or range(self.tiles))
+        return lane.widen(shape, tiles) if tiles > 1 else shape
+
+
+def halves(axes: Sequence[OutputAxis]) -> list[list[OutputAxis]]:
+    """The loops for each half of a block, or nothing if it has no halves."""
+    options = [axis for axis in axes if axis.tiles >= 2 * axis.period]
+    if not options:
+        return []
+    cut = max(options, key=lambda axis: (axis.is_stacked, axis.tiles % (2 * axis.period) == 0, axis.tiles))
+    middle = cut.tiles // (2 * cut.period) * cut.period
+    parts = range(middle), range(middle, cut.tiles)
+    return [[replace(axis, part=part) if axis is cut else axis for axis in axes] for part in parts]
 
 
 def elements(axes: Sequence[OutputAxis], numbers: Mapping[str, Expr]) -> list[Expr]:
@@ -62,6 +80,7 @@ def output_axes(
     stack: Stack | None = None,
     narrow: int | None = None,
     groups: Mapping[int, int] | None = None,
+    periods: Mapping[int, int] | None = None,
 ) -> list[OutputAxis]:
     """A block has one tile along the `narrow` axis. An axis with `groups` of some length has two loops."""
     dims = tensor_of(store.value).dims
@@ -86,6 +105,13 @@ def output_axes(
             axes.append(OutputAxis(name, dim, lane, tiles, Expr.of(ceil_div(dim.size, tiles)), stack.grain))
         elif n == narrow or (stack is not None and lane is Lane.ROWS):
             axes.append(OutputAxis(name, dim, lane, 1, Expr.of(ceil_div(dim.size, lane.per_tile))))
+        elif periods and n in periods:
+            length = ceil_div(dim.size, TILE)
+            tiles = min(length, ceil_div(context.block_tiles(name, length), periods[n]) * periods[n])
+            context.choices.made[Key(context.choices.stage, Kind.BLOCK, name)] = tiles
+            axes.append(
+                OutputAxis(name, dim, lane, tiles, Expr.of(ceil_div(length, tiles)), period=periods[n])
+            )
         else:
             axes.append(OutputAxis(name, dim, lane, *context.steps(dim, lane, name)))
     return axes[::-1]

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from tkc.backends.machine.timing.mover import shuffle_run_cycles
+from tkc.backends.machine.timing.mover import shuffled_tile_cycles
 from tkc.base.formats import FACE, TILE, ceil_div
 from tkc.base.placement import Thread
 from tkc.base.schedule import Kind
@@ -24,7 +24,7 @@ from tkc.dialects import tile
 from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Expr, delinearise, linearise
 from tkc.dialects.noc import read_alignment
 from tkc.dialects.records import Access, Block, Route, Shape, Storage
-from tkc.dialects.runs import longest_run, power_of_two
+from tkc.dialects.runs import Shuffle, longest_run, power_of_two
 from tkc.dialects.tile.blocks import WHOLE_TILE
 from tkc.dialects.tile.values import LANES
 from tkc.passes.tiling.boxes import Side, joined, number_in, parted, places_in, side_of
@@ -111,13 +111,9 @@ def _emit(way: _Way, context: StageContext, maths: Maths, name: str) -> SSAValue
 
 
 def _mover(context: StageContext, panel: SSAValue, cycles: float) -> Thread:
-    """The data movers share the shuffles. The reader takes none for which it would have to await compute."""
+    """The reader usually takes no shuffle for which it would have to await compute."""
     is_read = isinstance(panel.owner, tile.ReadOp | tile.ReadElementsOp)
-    mover = (
-        min((Thread.READER, Thread.WRITER), key=context.shuffling.__getitem__) if is_read else Thread.WRITER
-    )
-    context.shuffling[mover] += round(cycles)
-    return mover
+    return context.turns.give(context.turns.idlest if is_read else Thread.WRITER, cycles)
 
 
 @lru_cache(maxsize=256)
@@ -203,11 +199,10 @@ class _Ways:
         if panel.wanted.shape.tiles <= max(_MOST_PANEL_TILES, 2 * wanted.shape.tiles):
             ranges = self.ranges(wanted.shape)
             index = row.simplify(ranges), col.simplify(ranges)
-            run = longest_run(index, ranges, wanted.lanes)
-            each = shuffle_run_cycles(self.target, index, run, self.storage.element_bytes)
-            yield _Way(
-                wanted, panel.cycles + wanted.shape.tiles * run.count(wanted.lanes) * each, panel, index
-            )
+            size = self.storage.element_bytes
+            plan = Shuffle.of(index, panel.wanted.shape, wanted.lanes, size, ranges)
+            cycles = wanted.shape.tiles * shuffled_tile_cycles(self.target, plan, size)
+            yield _Way(wanted, panel.cycles + cycles, panel, index)
 
     def _from_box(self, wanted: _Wanted) -> Iterator[_Way]:
         """The panel's rows are those of the tensor, a few neighbours at a time."""

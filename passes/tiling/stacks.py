@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,8 @@ from tkc.passes.tiling.lanes import Index, variables_in
 
 _BAND = 8
 """Rows of a face. DRAM reads so many at its full rate."""
+
+_LONGEST_PERIOD = 16
 
 _WITHIN = "group.place"
 
@@ -61,7 +64,7 @@ def stack_for(context: StageContext, values: Sequence[SSAValue]) -> Stack | None
     if not found:
         return None
     stack = max(found)[1]
-    while stack.grain > 2 and stack.grain * math.prod(context.target.grid) > 2 * tensor.tiles:
+    while stack.grain > 2 and stack.grain * _cores(context) > 2 * tensor.tiles:
         stack = stack._replace(grain=-(-stack.grain // 2))  # Or most cores would have no block.
     return stack
 
@@ -83,6 +86,31 @@ def groups_for(context: StageContext, values: Sequence[SSAValue]) -> dict[int, i
             if is_whole and length < size and _WITHIN not in variables_in(moved):
                 found[n] = length
     return found
+
+
+def periods_for(context: StageContext, values: Sequence[SSAValue]) -> dict[int, int]:
+    """For rows or columns that a reshape made of a tensor's last axis and others: after how many tiles they
+    start again with a row of that. A block that starts anywhere else would need a larger box."""
+    tensor, found = tensor_of(values[0]), dict[int, int]()
+    rank, cores = len(tensor.dims), _cores(context)
+    for op, index in _ends(context, values) if rank > 1 and not context.is_streamed else ():
+        if (
+            isinstance(op, tile.LoadOp)
+            and index
+            and context.choices.peek(Kind.KEEP, panel_label(op.tensor.data), True)
+        ):
+            for atom, n in product((atom for atom, _ in index[-1].terms), (rank - 2, rank - 1)):
+                if isinstance(atom, Apply) and atom.kind == "mod" and atom.lhs == along(n):
+                    period = atom.rhs.offset // math.gcd(atom.rhs.offset, TILE)
+                    if atom.rhs.offset % TILE and 1 < period <= min(
+                        _LONGEST_PERIOD, 2 * tensor.tiles / cores
+                    ):
+                        found[n] = period
+    return found
+
+
+def _cores(context: StageContext) -> int:
+    return math.prod(context.choices.peek(Kind.GRID, "", context.target.grid))
 
 
 def _ends(context: StageContext, values: Sequence[SSAValue]) -> Iterator[tuple[Operation | None, Index]]:

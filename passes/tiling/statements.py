@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from functools import reduce
 
 from xdsl.ir import Block as Body
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from tkc.base.formats import TILE, DType, ceil_div
-from tkc.base.placement import Layout
+from tkc.base.placement import Layout, Thread
 from tkc.base.schedule import Spread
 from tkc.dialects import tile
 from tkc.dialects.attributes import BlockType
@@ -22,9 +24,9 @@ from tkc.passes.tiling.distribute import distribute
 from tkc.passes.tiling.lanes import Lane, as_whole_tiles
 from tkc.passes.tiling.maths import Maths
 from tkc.passes.tiling.nest import Scope
-from tkc.passes.tiling.output_axes import OutputAxis, elements, output_axes
+from tkc.passes.tiling.output_axes import OutputAxis, elements, halves, output_axes
 from tkc.passes.tiling.scans import Timeline, may_take_several, scanned_axis
-from tkc.passes.tiling.stacks import Stack, groups_for, stack_for
+from tkc.passes.tiling.stacks import Stack, groups_for, periods_for, stack_for
 
 
 def _statements(body: Body) -> list[tile.StoreOp | tile.LoopOp]:
@@ -53,9 +55,8 @@ class StageTiler:
         if (scanned := scanned_axis(stores)) is not None:
             return self.spread_scan(stores, *scanned)
         values = [store.value for store in stores]
-        axes = output_axes(
-            self.context, stores[0], stack_for(self.context, values), groups=groups_for(self.context, values)
-        )
+        groups, periods = groups_for(self.context, values), periods_for(self.context, values)
+        axes = output_axes(self.context, stores[0], stack_for(self.context, values), None, groups, periods)
         parallel = [a for a in (axes[:-1] if _transforms_in_place(stores) else axes) if not a.is_inner]
         self.context.survey.parallel |= {a.name: a.length for a in parallel}
         counts = {axis.name: axis.count.offset for axis in axes}
@@ -64,7 +65,15 @@ class StageTiler:
         scopes, numbers = distribute(
             self.context, counts, default, {across, *(a.name for a in axes if a.is_inner)}
         )
-        self.write(stores, axes, elements(axes, numbers), scopes[-1])
+        turns, parts = self.context.turns, halves(axes)
+        parts = parts if parts and turns.shared is not None else [axes]
+        self.write(stores, [(part, elements(part, numbers)) for part in parts], scopes[-1])
+        ops = block_around(stores[0]).ops
+        is_plain = not self.context.is_streamed and not any(
+            isinstance(op, tile.MathOp) and op.reduced for op in ops
+        )
+        if is_plain and halves(axes):
+            turns.finish(math.prod(axis.tiles for axis in axes))
         return scopes
 
     def spread_scan(self, stores: Sequence[tile.StoreOp], along: int, backwards: bool) -> list[Scope]:
@@ -81,7 +90,7 @@ class StageTiler:
             scopes[-1], time.name, time.lane, time.tiles, time.dim.size, backwards
         )
         index = [timeline.element if axis is time else axis.element(numbers[axis.name]) for axis in axes]
-        self.write(stores, axes, index, timeline.scope)
+        self.write(stores, [(axes, index)], timeline.scope)
         timeline.close(stores[0])
         return scopes
 
@@ -134,7 +143,7 @@ class StageTiler:
                 if axis.count != Expr.of(1):
                     scopes.append(scopes[-1].open(axis.name, axis.count, is_sweep=axis is axes[-1]))
                 index.append(axis.element(Expr.of(scopes[-1].variable if axis.count != Expr.of(1) else 0)))
-            self.write([op], axes, index, scopes[-1])
+            self.write([op], [(axes, index)], scopes[-1])
             _close(scopes[1:], op)
 
     def loop(self, loop: tile.LoopOp, scope: Scope) -> None:
@@ -162,26 +171,24 @@ class StageTiler:
     def write(
         self,
         stores: Sequence[tile.StoreOp],
-        axes: Sequence[OutputAxis],
-        index: Sequence[Expr],
+        parts: Sequence[tuple[Sequence[OutputAxis], Sequence[Expr]]],
         scope: Scope,
     ) -> None:
-        shape, limits = Shape(1, 1), list[Condition]()
-        for axis in axes:
-            shape = axis.widen(shape)
-        groups = {n - 1 for n, axis in enumerate(axes) if axis.is_inner}
-        for axis, element in zip([a for n, a in enumerate(axes) if n not in groups], index, strict=True):
-            # Whole tiles past the edge are not written at all.
-            if axis.dim.size % axis.lane.per_tile:
-                limits.append(Condition(element, "<", self.context.extent(axis.dim)))
-        used = {direction.value for axis in axes for direction in axis.lane.axes}
-        limits += [Condition(Expr.of(lane), "<", Expr.of(1)) for lane in (ROW, COL) if f"{lane}s" not in used]
+        """A block, or its two halves, each with its index. The writer's turn comes first, since the reader
+        must fetch what that needs before its own."""
+        blocks: list[tuple[tile.StoreOp, Sequence[Expr], SSAValue]] = []
         # Every value comes before any write, since an `inout` tensor may be among their sources.
-        blocks = [
-            Maths(scope, store).mask(self.demand(store.value, index, shape, scope), limits, 0, shape)
-            for store in stores
-        ]
-        for store, block in zip(stores, blocks, strict=True):
+        for (axes, index), turn in zip(parts, (Thread.WRITER, Thread.READER), strict=False):
+            self.context.turns.start(turn)
+            shape, limits = (
+                reduce(lambda shape, axis: axis.widen(shape), axes, Shape(1, 1)),
+                self.limits(axes, index),
+            )
+            for store in stores:
+                value = self.demand(store.value, index, shape, scope)
+                blocks.append((store, index, Maths(scope, store).mask(value, limits, 0, shape)))
+        for store, index, block in blocks:
+            shape = block_of(block).shape
             name, bindings = store.destination.data.symbol, self.context.bindings()
             starts = [start.substitute(bindings) for start in store.destination.data.index]
             offsets = [*[Expr()] * (len(starts) - len(index)), *index]
@@ -193,6 +200,20 @@ class StageTiler:
                 raise NeedsSpill(store, "stores blocks to a flat vector")
             write = tile.WriteOp(block, Access(name, whole.tiles), self.context.write_route(name, shape))
             scope.block.add_op(inherit(write, store))
+
+    def limits(self, axes: Sequence[OutputAxis], index: Sequence[Expr]) -> list[Condition]:
+        """What keeps a block's padding out. Whole tiles past the edge are not written at all."""
+        groups = {n - 1 for n, axis in enumerate(axes) if axis.is_inner}
+        own = zip((axis for n, axis in enumerate(axes) if n not in groups), index, strict=True)
+        limits = [
+            Condition(element, "<", self.context.extent(axis.dim))
+            for axis, element in own
+            if axis.dim.size % axis.lane.per_tile
+        ]
+        used = {direction.value for axis in axes for direction in axis.lane.axes}
+        return limits + [
+            Condition(Expr.of(lane), "<", Expr.of(1)) for lane in (ROW, COL) if f"{lane}s" not in used
+        ]
 
 
 def _transforms_in_place(stores: Sequence[tile.StoreOp]) -> bool:

@@ -17,6 +17,9 @@ from tkc.passes.tiling.maths import Maths
 from tkc.passes.tiling.nest import Scope
 from tkc.passes.tiling.reductions import Demand
 
+_LOOK_UP_CYCLES = 20_000
+"""Roughly, for a tile of single elements."""
+
 
 def gather(
     demand: Demand, context: StageContext, op: tile.GatherOp, index: Index, shape: Shape, scope: Scope
@@ -38,7 +41,7 @@ def gather(
     # A row of the table is read in runs only if it lies across the tile, with one index for all of it.
     if is_flipped := runs_down((*outer, *coordinates)) and ROW not in variables_in(outer):
         coordinates, outer = flipped(coordinates), flipped(outer)
-    maths, mover = Maths(scope, table), _mover(context, op, name)
+    maths, mover = Maths(scope, table), _mover(context, op, name, index, shape)
     read = tile.ReadElementsOp(
         Access(name, coordinates),
         context.read_route(name, None, mover),
@@ -52,12 +55,18 @@ def gather(
     return maths.flip_if(is_flipped, maths.read_elements(read))
 
 
-def _mover(context: StageContext, op: tile.GatherOp, table: str) -> Thread:
-    """The data movers take turns with a stage's gathers, unless L1 holds only one copy of the table."""
+def _mover(context: StageContext, op: tile.GatherOp, table: str, index: Index, shape: Shape) -> Thread:
+    """The data movers take turns with a stage's gathers, unless L1 holds only one copy of the table.
+
+    The reader has the last, so that it has read the indices of the writer's before it starts.
+    """
     room = context.target.l1_bytes
     takes_turns = not room // 3 < context.storage[table].bytes <= room
-    turn = Thread.WRITER if takes_turns and context.gathers.index(op) % 2 else Thread.READER
-    return context.choices.ask(Kind.MOVER, label_of(op), context.choices.peek(Kind.MOVER, table, turn))
+    turn = Thread.WRITER if takes_turns and context.gathers[::-1].index(op) % 2 else Thread.READER
+    usual = context.choices.ask(Kind.MOVER, label_of(op), context.choices.peek(Kind.MOVER, table, turn))
+    # Whole rows come as quickly as DRAM gives them, and only NoC 0 gives them quickly.
+    is_by_elements = takes_turns and {ROW, COL} <= variables_in(index[: op.index_rank])
+    return context.turns.give(usual, shape.tiles * _LOOK_UP_CYCLES) if is_by_elements else usual
 
 
 def _copy_in_l1(context: StageContext, table: tile.LoadOp, maths: Maths, mover: Thread) -> SSAValue | None:

@@ -1,7 +1,7 @@
 """Reshapes and permutations that take each of the ways to a block, at ragged sizes."""
 
 import numpy as np
-from acceptance.case import EXACT, Case, weights
+from acceptance.case import EXACT, Case, integers, weights
 from acceptance.irregular import moved
 
 _PIXELS = "reshape(transpose(reshape(x, {}), axes={}), {})".format
@@ -52,7 +52,7 @@ def tokens(rows):
         h = x @ w * b
         return x + (h - h.max(-1, keepdims=True)) @ w
 
-    return Case(text, answer, {"w": weights}).using(grid=(2, 1))
+    return Case(text, answer, {"w": weights}).using(grid=(1, 1))
 
 
 ARRANGED = {
@@ -84,5 +84,12 @@ LAYOUTS |= {
         tolerance=EXACT,
     ).using(grid=(2, 1)),
     "rows of faces from memory": moved("bf16", (13, 4, 70), "reshape(x, [52, 70])"),
+    "look-ups in turns": Case(
+        "kernel pick(t: bf16[300], i: i32[40, 90]) -> (y: bf16[40, 90]) { y = t[i] }",
+        lambda t, i: t[i],
+        {"i": integers(-300, 300)},
+        EXACT,
+        "keep t; block i.1 = 3; turns true",
+    ).using(grid=(2, 1)),
     "without a panel": SHUFFLES["channels last"].pinning("recompute x.panel"),
 }

@@ -1,16 +1,17 @@
 """Changes of layout give the right bits, and move rows of faces where they can."""
 
 import pytest
+from acceptance.irregular import moved
 from acceptance.layouts import ARRANGED, LAYOUTS, SHUFFLES
 
 from tkc.backends.machine.timing.traffic import traffic_of
 from tkc.backends.sim import simulate
 from tkc.base.diagnostics import KernelError
+from tkc.base.placement import Thread
 from tkc.base.schedule import Kind, write_schedule
 from tkc.dialects import noc, tile
 from tkc.dialects.base import ops_in
 from tkc.dialects.text import print_ir
-from tkc.runtime.driver import compile_job
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
@@ -31,8 +32,28 @@ def test_a_schedule_can_do_without_the_panel():
     assert not ops_in(LAYOUTS["without a panel"].module, noc.ShuffleOp)
 
 
+@pytest.mark.parametrize(
+    ("turns", "movers"), [("true", {Thread.READER, Thread.WRITER}), ("false", {Thread.READER})]
+)
+def test_the_data_movers_take_turns_with_look_ups(turns, movers):
+    case = LAYOUTS["look-ups in turns"].pinning(f"keep t; block i.1 = 3; mover t = reader; turns {turns}")
+    assert set(map(tile.thread_of, ops_in(case.module, noc.GatherOp))) == movers
+
+
+def test_the_data_movers_take_turns_with_shuffles():
+    shuffles = ops_in(SHUFFLES["channels first"].module, noc.ShuffleOp)
+    assert set(map(tile.thread_of, shuffles)) == {Thread.READER, Thread.WRITER}
+
+
+def test_a_block_of_a_flattened_axis_is_whole_periods():
+    case = moved("bf16", (32, 56, 56), "reshape(x, [32, -1])", "block y.1 = 2; turns false").using(
+        grid=(1, 1)
+    )
+    assert {op.shape.data.cols for op in ops_in(case.module, noc.WriteOp)} == {7}
+
+
 def arrangements(case):
-    schedule = compile_job(case.job).schedule
+    schedule = tile.kernel_of(case.module).schedule.data
     return {value for key, value in schedule.answers.items() if key.kind is Kind.ARRANGE}
 
 
@@ -51,7 +72,7 @@ def test_a_group_norm_moves_whole_tiles_and_reads_each_once():
 
 def test_a_plan_gives_its_arrangement_back():
     _, case = ARRANGED["three tokens"]
-    text = write_schedule(compile_job(case.job).schedule, "tokens")
+    text = write_schedule(tile.kernel_of(case.module).schedule.data, "tokens")
     again = case.pinning(text.partition("{")[2].rpartition("}")[0])
     assert print_ir(again.module).count("noc.") == print_ir(case.module).count("noc.")
     assert arrangements(again) == {"folded"}

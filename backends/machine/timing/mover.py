@@ -1,7 +1,7 @@
 """What a data mover's scalar work costs. No measurement isolates these constants.
 
-They count the instructions in tt-metal's Wormhole build of tk_gather.h. The waits for L1 are those of
-tt-isa-documentation (WormholeB0/TensixTile/BabyRISCV). Issuing a read is fitted, and is in `transfer_cycles`.
+They count the instructions in tt-metal's Wormhole build of tk_gather.h and tk_shuffle.h. The waits for L1 are
+those of tt-isa-documentation (WormholeB0/TensixTile/BabyRISCV). Issuing a packet is fitted.
 """
 
 from __future__ import annotations
@@ -13,16 +13,22 @@ from tkc.backends.machine.timing.transfer_time import interleaved, transfer_cycl
 from tkc.base.formats import FACE, TILE, DType, ceil_div
 from tkc.base.targets import Target
 from tkc.dialects import noc
-from tkc.dialects.index import COL, ROW, Apply, Expr
-from tkc.dialects.runs import L1_ALIGNMENT, Run
+from tkc.dialects.index import Apply, Expr
+from tkc.dialects.runs import FACE_ROW, RUN_COL, RUN_ROW, Shuffle
 from tkc.dialects.tile import kernel_of
 from tkc.dialects.tile.blocks import TILES
 
 _PIECES_PER_BARRIER = 64
 _L1_LOAD_STALL, _L1_STORE_CYCLES = 7, 5
 _RUN_INSTRUCTIONS = 13  # the loop, and a run's place among the faces of its page
-_TERM_INSTRUCTIONS = 1  # for each term of the index that changes from run to run
-_DIVISION_INSTRUCTIONS = 3  # by a constant that is no power of two: a multiplication and shifts
+_ELEMENT_INSTRUCTIONS = 12  # the same for one of four single elements, with its load and its share of a store
+_BATCH_STALL = _L1_LOAD_STALL / 4  # four loads wait together
+_DIVISION_CYCLES, _REMAINDER_CYCLES = 5, 3  # by a constant that is no power of two: products and shifts
+_CALL_INSTRUCTIONS, _FACE_INSTRUCTIONS = 25, 12  # a shuffle's, for each tile and for each column of a face
+_PLACE_INSTRUCTIONS = 14  # from a row and a column to a place among the panel's faces
+_STEP_INSTRUCTIONS = 4  # adding a run's own step, from a table in local memory
+_PACKETS_INSTRUCTIONS = 7  # its loop, its test of the panel's end, and the addresses of a run's packets
+_WORDS_INSTRUCTIONS = 5  # the same for a run that it copies itself
 _LOOKUP_INSTRUCTIONS = 2  # a load, and the test for an index to wrap or refuse
 _HALFWORD_INSTRUCTIONS = 3  # a load, a store, and the load that the compiler puts after every short store
 _SCRATCH_INSTRUCTIONS = 14  # noting where a run is in its chunk, and a second loop that copies it out
@@ -42,18 +48,24 @@ class Pieces(NamedTuple):
 def pieces_of(op: noc.GatherOp) -> Pieces:
     kernel, plan = kernel_of(op), op.plan()
     alignment = noc.read_alignment(kernel.tensors[op.tensor.data.symbol].storage, kernel.target)
-    reads = 0 if plan.way is noc.Way.FROM_L1 else plan.runs * plan.run.pieces
+    reads = 0 if op.table is not None else plan.runs * plan.run.pieces
     return Pieces(reads, ceil_div(plan.piece_bytes, alignment) * alignment)
 
 
 def gather_cycles(op: noc.GatherOp) -> float:
     """Gathering a block on an idle chip."""
     plan, pieces, target, tiles = op.plan(), pieces_of(op), kernel_of(op).target, op.shape.data.tiles
-    each = _RUN_INSTRUCTIONS + _index_instructions(op.tensor.data.index, op.own_variables() - TILES)
+    finding = _index_cycles(op.tensor.data.index, op.own_variables() - TILES)
+    if plan.way is noc.Way.ELEMENTS:
+        each = (
+            _ELEMENT_INSTRUCTIONS + finding + len(op.lookup_windows) * _LOOKUP_INSTRUCTIONS + 2 * _BATCH_STALL
+        )
+        return tiles * plan.runs * each
+    each = _RUN_INSTRUCTIONS + finding
     each += len(op.lookup_windows) * (_LOOKUP_INSTRUCTIONS + _L1_LOAD_STALL)
     if plan.way is not noc.Way.ALIGNED:
         each += plan.run.pieces * _copy_cycles(plan.piece_bytes)
-    if plan.way is noc.Way.FROM_L1:
+    if op.table is not None:
         return tiles * plan.runs * each
     batch = tiles * pieces.per_tile
     if plan.way is noc.Way.THROUGH:
@@ -64,28 +76,49 @@ def gather_cycles(op: noc.GatherOp) -> float:
 
 def shuffle_cycles(op: noc.ShuffleOp, dtype: DType) -> float:
     """Its packets go in and out at the core's own router, so they meet no others on the way."""
-    target, run = kernel_of(op).target, op.run
-    each = shuffle_run_cycles(target, op.index.data, run, dtype.tile_bytes // TILE**2)
-    return (
-        op.shape.data.tiles * run.count(op.lanes.data) * each + target.noc.turn_cycles + AWAIT_STORES_CYCLES
-    )
+    target = kernel_of(op).target
+    each = shuffled_tile_cycles(target, op.plan(dtype), dtype.tile_bytes // TILE**2)
+    return op.shape.data.tiles * each + target.noc.turn_cycles + AWAIT_STORES_CYCLES
 
 
-def shuffle_run_cycles(target: Target, index: Sequence[Expr], run: Run, element_bytes: int) -> float:
-    nbytes, rates = run.piece_elements * element_bytes, target.noc
-    finding = _RUN_INSTRUCTIONS + _index_instructions(index, frozenset({ROW, COL}))
-    if nbytes < L1_ALIGNMENT:
-        return finding + _copy_cycles(nbytes)
+def shuffled_tile_cycles(target: Target, plan: Shuffle, element_bytes: int) -> float:
+    run, rates, nbytes = plan.run, target.noc, plan.run.piece_elements * element_bytes
+    runs, faces = run.count(plan.lanes), ceil_div(plan.lanes.rows, FACE) * plan.lanes.cols // run.cols
+    placing = _PLACE_INSTRUCTIONS * (len(plan.source) - 1) + _STEP_INSTRUCTIONS * bool(plan.down)
+    finding = _index_cycles(plan.source, frozenset({RUN_ROW})) + placing
+    # What does not change down a face is worked out once for that.
+    rest = _index_cycles(plan.source, frozenset({FACE_ROW, RUN_ROW, RUN_COL})) + placing - finding
+    outer = _CALL_INSTRUCTIONS + faces * (_FACE_INSTRUCTIONS + rest)
+    if not plan.by_noc:
+        words = ceil_div(nbytes, 4)
+        return outer + runs * max(
+            finding + _WORDS_INSTRUCTIONS + 2 * words + _BATCH_STALL, nbytes / 4 * _L1_STORE_CYCLES
+        )
     wire = (ceil_div(nbytes, rates.link_bytes) + 1) * rates.flit_cycles
-    return max(finding + run.pieces * rates.l1_write_issue_cycles, run.pieces * wire)
+    issuing = finding + _PACKETS_INSTRUCTIONS + run.pieces * rates.l1_write_issue_cycles
+    return outer + runs * max(issuing, run.pieces * wire)
 
 
-def _index_instructions(index: Sequence[Expr], changing: frozenset[str]) -> int:
-    total = 0
-    for atom, _ in (term for expr in index for term in expr.terms if Expr((term,)).variables & changing):
-        total += _TERM_INSTRUCTIONS
-        if isinstance(atom, Apply) and atom.rhs.offset.bit_count() != 1:
-            total += _DIVISION_INSTRUCTIONS + _index_instructions([atom.lhs], changing)
+def _index_cycles(index: Sequence[Expr], changing: frozenset[str]) -> int:
+    """Of the parts that change, each worked out once. A variable's own multiples only need adding to."""
+    total, pending, seen = 0, list(index), set[Expr | Apply]()
+    for expr in pending:
+        for atom, scale in (term for term in expr.terms if Expr((term,)).variables & changing):
+            total += 1 + (isinstance(atom, Apply) and abs(scale) != 1)
+            if isinstance(atom, Apply) and atom not in seen:
+                is_shift = atom.rhs.offset.bit_count() == 1
+                is_divided = (
+                    Apply("mod" if atom.kind == "floordiv" else "floordiv", atom.lhs, atom.rhs) in seen
+                )
+                total += (
+                    1
+                    if is_shift
+                    else _DIVISION_CYCLES * (not is_divided) + _REMAINDER_CYCLES * (atom.kind == "mod")
+                )
+                pending += [atom.lhs] * (
+                    atom.lhs not in seen and len(atom.lhs.terms) + len(atom.lhs.variables) > 2
+                )
+                seen |= {atom, atom.lhs}
     return total
 
 

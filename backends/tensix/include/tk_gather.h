@@ -45,7 +45,8 @@ constexpr Found MISSING_I32{0, 0, false, 0x80000000};
 template <typename Bits, uint32_t Height, uint32_t Run, uint32_t Rows = 32, uint32_t Cols = 32>
 struct Runs {
     static constexpr int32_t HEIGHT = Height, RUN = Run, ROWS = Rows, COLS = Cols;
-    static constexpr uint32_t COUNT = Rows / Height * Cols / Run, PIECES = Run > 16 ? 2 : 1, ELEMENT_BYTES = sizeof(Bits);
+    static constexpr uint32_t COUNT = Rows / Height * Cols / Run, PIECES = Run > 16 ? 2 : 1;
+    static constexpr uint32_t ELEMENT_BYTES = sizeof(Bits);
     static constexpr uint32_t PIECE_BYTES = Height * Run / PIECES * sizeof(Bits), FACE_BYTES = 256 * sizeof(Bits);
 
     static constexpr uint32_t position(uint32_t run) {
@@ -88,6 +89,36 @@ __attribute__((noinline)) void gather_from_l1(uint32_t table, uint32_t tile, Loc
         const uint32_t from = table + (found.page * TILE_ELEMENTS + found.position) * R::ELEMENT_BYTES;
         R::copy_piece(from, to);
         if constexpr (R::PIECES == 2) R::copy_piece(from + R::FACE_BYTES, to + R::FACE_BYTES);
+    }
+}
+
+// Single elements of such a copy, for a whole tile. `locate(position, indices)` gets each of the `Count` tiles'
+// index there. Four go at a time, so that the waits for L1 overlap, and stores are of whole words.
+template <typename Bits, uint32_t Count, typename Locate>
+__attribute__((noinline)) void gather_elements(
+    uint32_t table, uint32_t tile, const uint32_t (&index_tiles)[Count], Locate locate) {
+    invalidate_l1_cache();
+    asm volatile("" ::: "memory");
+#pragma GCC unroll 1
+    for (uint32_t first = 0; first < TILE_ELEMENTS; first += 4) {
+        int32_t indices[4][Count];
+        uint32_t values[4];
+#pragma GCC unroll 16
+        for (uint32_t n = 0; n < 4 * Count; ++n) {
+            indices[n / Count][n % Count] = lookup(index_tiles[n % Count], first + n / Count);
+        }
+#pragma GCC unroll 4
+        for (uint32_t n = 0; n < 4; ++n) {
+            const Found found = locate(first + n, indices[n]);
+            // Not a volatile load, which the compiler would follow at once with a use.
+            const Bits* from = reinterpret_cast<const Bits*>(table) + found.page * TILE_ELEMENTS + found.position;
+            values[n] = __builtin_expect(found.is_inside, true) ? *from : static_cast<Bits>(found.fill);
+        }
+        const auto to = elements_at<uint32_t>(tile + first * sizeof(Bits));
+#pragma GCC unroll 4
+        for (uint32_t n = 0; n < sizeof(Bits); ++n) {
+            to[n] = sizeof(Bits) == 4 ? values[n] : values[2 * n] | values[2 * n + 1] << 16;
+        }
     }
 }
 
@@ -138,32 +169,6 @@ __attribute__((noinline)) void gather_through(uint32_t scratch_cb, const Tensor&
             const uint32_t to = tile + R::position(first + n) * R::ELEMENT_BYTES;
             R::copy_piece(from, to);
             if constexpr (R::PIECES == 2) R::copy_piece(from + CHUNK, to + R::FACE_BYTES);
-        }
-    }
-}
-
-// From the tiles of a panel in this core's L1, in which `locate(row, col)` finds each run. The NoC copies the pieces
-// that it can align, and then a write barrier must follow.
-template <typename R, typename Locate>
-__attribute__((noinline)) void shuffle(uint32_t panel, uint32_t tile, Locate locate) {
-    [[maybe_unused]] const uint64_t here = get_noc_addr(0);
-    invalidate_l1_cache();
-#pragma GCC unroll 1
-    for (int32_t col = 0; col < R::COLS; col += R::RUN) {
-#pragma GCC unroll 1
-        for (int32_t row = 0; row < R::ROWS; row += R::HEIGHT) {
-            const Found found = locate(row, col);
-            if (!found.is_inside) continue;
-            const uint32_t from = panel + (found.page * TILE_ELEMENTS + found.position) * R::ELEMENT_BYTES;
-            const uint32_t to = tile + place_in_tile(row, col) * R::ELEMENT_BYTES;
-            if constexpr (R::PIECE_BYTES % NOC_L1_WRITE_ALIGNMENT_BYTES != 0) {
-                R::copy_piece(from, to);
-            } else {
-                noc_async_write_one_packet(from, here | to, R::PIECE_BYTES);
-                if constexpr (R::PIECES == 2) {
-                    noc_async_write_one_packet(from + R::FACE_BYTES, here | (to + R::FACE_BYTES), R::PIECE_BYTES);
-                }
-            }
         }
     }
 }

@@ -37,6 +37,7 @@ class Kind(StrEnum):
     DST = "dst"
     KEEP = "keep"
     MOVER = "mover"
+    TURNS = "turns"
     DEPTH = "depth"
     STRIPS = "strips"
     ASSIST = "assist"

@@ -38,6 +38,7 @@ _OPTIONS: dict[Kind, list[Hashable]] = {
     Kind.DST: [DType.F32],
     Kind.KEEP: [False, True],
     Kind.MOVER: [Thread.READER, Thread.WRITER],
+    Kind.TURNS: [False, True],
     Kind.DEPTH: [1, 2, 3],
     Kind.SENDER: list(Sender),
     Kind.LINKED: [False, True],
