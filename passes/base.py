@@ -44,6 +44,9 @@ class Rough(Enum):
     """Only in a stage that keeps no special values anyway."""
 
 
+WORTH_STORING = "worth_storing"
+"""Marks a value that a rewrite made in order that it be spilled. The planner starts with that."""
+
 POSITION_TESTS = {"ilt": (1, 0), "ile": (1, 1), "igt": (-1, 0), "ige": (-1, 1)}
 """Each comparison of a and b as `sign * (a - b) < slack`."""
 POSITION_SUMS = {"iadd": 1, "isub": -1}

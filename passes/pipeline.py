@@ -46,6 +46,7 @@ from tkc.passes.tensor.forms import ChooseForms
 from tkc.passes.tensor.look_up import LookUp
 from tkc.passes.tensor.loops import RollLoops, SimplifyLoops
 from tkc.passes.tensor.partition import Partition
+from tkc.passes.tensor.rescale_sums import RescaleSums
 from tkc.passes.tensor.split_reductions import SplitReductions
 from tkc.passes.tiling import Tile
 
@@ -72,6 +73,7 @@ def pipeline(disabled: Collection[str] = (), l1_budget: int | None = None) -> li
         ChooseLayouts(),
         ArrangeAxes(),  # and these are the ones that are left.
         ChooseForms(),  # It follows values through the whole kernel, and sets the costs that plans have.
+        RescaleSums(),  # Its parts keep the forms that were chosen for the whole.
         RollLoops(),  # It leaves what they carry in memory, where no range could be followed.
         Plan(l1_budget, tuple(name for name in OPTIONAL if name in disabled)),
         SplitReductions(),  # Its partial results are values that `partition` may spill.

@@ -11,7 +11,7 @@ from xdsl.ir import Operation
 from tkc.base.schedule import Key, Kind
 from tkc.dialects import tile
 from tkc.dialects.base import label_of, ops_in, reached, tensor_of
-from tkc.passes.base import GENERATED, behind_views, producer, users
+from tkc.passes.base import GENERATED, WORTH_STORING, behind_views, producer, users
 from tkc.passes.tensor.look_up import transposed_table
 from tkc.passes.tensor.partition import Cut
 from tkc.passes.tensor.split_reductions import Reduction
@@ -68,6 +68,8 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
                 cuts.setdefault(spill(source), source in after_reduction or isinstance(source, tile.InsertOp))
         if isinstance(op, tile.MapOp) and _is_read_more_than_once(op) and _is_costly(op, cuts):
             cuts.setdefault(spill(op), False)
+        if WORTH_STORING in op.attributes:
+            cuts[spill(op)] = True
         if isinstance(op, tile.GatherOp) and (rows := transposed_table(op)) is not None:
             cuts[spill(rows)] = True
         if isinstance(op, tile.ViewOp) and _scatters(op):
@@ -164,7 +166,25 @@ def _scatters(view: tile.ViewOp) -> bool:
     """Whether a view is a reshape or a permutation whose tiles a data mover must put together."""
     result, source = tensor_of(view.result).shape, tensor_of(view.input).shape
     is_whole = len(result) > 1 and math.prod(result) == math.prod(source)
-    return is_whole and regrouping_cycles(view.index.data, result, source)[1]
+    return is_whole and not _is_never_made(view) and regrouping_cycles(view.index.data, result, source)[1]
+
+
+def _is_never_made(view: tile.ViewOp) -> bool:
+    """Whether demand passes through a view with no tiles of its shape: it only readies a broadcast, or what
+    is behind it is a reduction, or a function of smaller values that can be computed in any arrangement."""
+    result, source = tensor_of(view.result).shape, tensor_of(view.input).shape
+    is_widened = 1 in result[-2:] and [n for n in result if n > 1] == [n for n in source if n > 1]
+
+    def makers(op: Operation) -> Iterator[Operation]:
+        return filter(None, map(producer, op.operands if isinstance(op, tile.MapOp | tile.ViewOp) else ()))
+
+    leaves = (
+        op for op in reached([view], makers) if not isinstance(op, tile.MapOp | tile.ViewOp | GENERATED)
+    )
+    largest = max((math.prod(tensor_of(value).shape) for op in leaves for value in op.results), default=0)
+    return (
+        is_widened or isinstance(behind_views(view.input), tile.ReduceOp) or 2 * largest < math.prod(source)
+    )
 
 
 def cuts_for_length(kernel: tile.KernelOp, cuts: dict[Key, bool]) -> Iterator[Key]:

@@ -35,7 +35,7 @@ _FOLD = 3 * _VISIT + fold_cycles("add", Axis.COLS)
 """Reducing within a tile, and passing the result on."""
 _PIECE = 90
 """A data mover's read of one element, or of a face's row."""
-_WORTHWHILE = 1.5
+_WORTHWHILE = 1.25
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ def _is_unrolled_anyway(op: tile.ReduceOp) -> bool:
 def _better_lanes(op: tile.ReduceOp) -> tuple[int, int] | None:
     dims = tensor_of(op.input).dims
     usual, long = (len(dims) - 2, len(dims) - 1), [n for n, dim in enumerate(dims) if dim.size >= TILE]
-    if len(long) < 2 or all(n in long for n in usual) or _is_unrolled_anyway(op):
+    if len(long) < 2 or _is_unrolled_anyway(op):
         return None
     terms = _Terms(op)
 

@@ -71,18 +71,22 @@ class Rewrite:
         index = [along(order.index(n)) for n in range(len(dims))]
         return self.view(value, index, [dims[n] for n in order], what)
 
-    def finish(self, new: SSAValue | None) -> bool:
-        """The last op takes the old one's name. Nothing changes if the schedule names what would be lost."""
-        lost = [] if new is None else self._lost()
+    def is_allowed(self) -> bool:
+        """Once the new ops are there: whether the schedule names nothing that would be lost."""
         answers, label = schedule_of(tile.kernel_of(self.old)).answers, label_of(self.old)
         named = {name for key in answers for name in (key.stage, key.name)}
         is_split = any(key.kind is Kind.SPLIT and key.name == label for key in answers)
-        if new is None or is_split or named.intersection(map(label_of, lost[1:])):
+        return not is_split and named.isdisjoint(map(label_of, self._lost()[1:]))
+
+    def finish(self, new: SSAValue | None) -> bool:
+        """The last op takes the old one's name. Nothing changes unless that is allowed."""
+        if new is None or not self.is_allowed():
             for op in reversed(self._new):
                 erase(op)
             return False
         if (last := producer(new)) is not None and last in self._new:
-            set_label(last, label)
+            set_label(last, label_of(self.old))
+        lost = self._lost()
         self.old.results[0].replace_all_uses_with(new)
         for op in lost:
             erase(op)

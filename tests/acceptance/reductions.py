@@ -127,8 +127,29 @@ UNROLLED = {
     ),
 }
 
+
+def _masked(rng, shape):
+    """Whole parts of each row are minus infinity, and the rest lie far apart."""
+    return np.where(np.arange(shape[-1]) < 1000, -np.inf, rng.standard_normal(shape) * 20)
+
+
+RESCALED = {
+    "softmax of long rows": _case(
+        "(x: f32[3, 4100]) -> (y: f32[3, 4100])",
+        "y = softmax(x)",
+        lambda x: np.exp(_log_softmax(x)),
+        x=_masked,
+    ),
+    "logsumexp of long columns": _case(
+        "(x: bf16[4100, 5]) -> (y: f32[1, 5])",
+        "m = max(x, axis=0, keepdims=true); y = m + log(sum(exp(x - m), axis=0, keepdims=true))",
+        lambda x: np.log(np.exp(x).sum(0, keepdims=True)),
+    ),
+}
+
 REDUCTIONS = (
     SPLIT
+    | RESCALED
     | LOOKED_UP
     | UNROLLED
     | {

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from acceptance.case import Case, example
-from acceptance.reductions import LOOKED_UP, REDUCTIONS, SPLIT, UNROLLED
+from acceptance.reductions import LOOKED_UP, REDUCTIONS, RESCALED, SPLIT, UNROLLED
 from plan.plans import statements
 
 from tkc.backends.machine.timing.traffic import total, traffic_of
@@ -26,7 +26,7 @@ def test_result_on_sim(name):
     case.check(inputs, simulate(case.module, inputs, {}, seed=1).outputs)
 
 
-@pytest.mark.parametrize("name", ["two in one read", "labels outside", "distances"])
+@pytest.mark.parametrize("name", ["two in one read", "labels outside", "distances", "softmax of long rows"])
 def test_a_printed_plan_compiles_to_the_same_bytes(name):
     case = REDUCTIONS[name]
     assert emit(case.pinning(statements(case)).module) == emit(case.module)
@@ -40,6 +40,18 @@ def test_the_rows_under_a_final_reduction_go_to_every_core():
 def test_two_reductions_of_one_tensor_read_it_once():
     case = SPLIT["two in one read"]
     assert total(map(traffic_of, programs(case))).dram_read_bytes == 24 * 2 * 2048
+
+
+def test_a_long_row_is_read_once_for_its_maximum_and_its_sum():
+    reads = ops_in(RESCALED["logsumexp of long columns"].module, noc.ReadOp)
+    assert [op.tensor.data.symbol for op in reads].count("x") == 1
+
+
+def test_special_values_in_a_rescaled_sum():
+    case = RESCALED["softmax of long rows"]
+    x = np.zeros((3, 4100), np.float32)
+    x[0], x[1, 77], x[2, 4099] = -np.inf, np.inf, np.nan
+    assert np.isnan(simulate(case.module, {"x": x}, {}).outputs["y"]).all()
 
 
 def test_a_stage_that_the_schedule_names_stays_apart():

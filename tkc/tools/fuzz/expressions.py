@@ -206,6 +206,16 @@ def one_of_each_row(make: Maker, shape: Shape, kind: Kind) -> str | None:
     return f"sum(where(arange(260) == {at}[..., None], {rows}, 0), axis=-1)"
 
 
+def long_rows(make: Maker, shape: Shape, kind: Kind) -> str | None:
+    """The log of a sum of exponentials, of rows that are too long for any other rule."""
+    b, sizes = make.builder, whole_shape(shape)
+    if kind is not Kind.FLOAT or shape != sizes or len(sizes) > 1 or math.prod(sizes) > 32:
+        return None
+    x = b.input((*sizes, 4100), b.dice.pick(b.file.floats))
+    peak = f"max({x}, axis=-1, keepdims=true)"
+    return f"log(sum(exp({x} - {peak}), axis=-1)) + {peak}[..., 0]"
+
+
 def product_shapes(make: Maker, shape: Shape) -> Callable[[int | Block], tuple[Shape, Shape]]:
     """The operands' shapes for each length of the shared axis."""
     if len(shape) < 2:
@@ -368,5 +378,5 @@ EXPRESSIONS: list[Rule] = [
     *[reduction] * 4,
     *[transpose, sliced, rearranged] * 2,
     *(library, reshape, stencil, concatenate, gather, hadamard, constant, block_float),
-    *(pairwise_sum, one_of_each_row),
+    *(pairwise_sum, one_of_each_row, long_rows),
 ]
