@@ -65,15 +65,16 @@ TILE_ROUTINES = {
     "take_rows<1, 0, 1>(0, n)": _TAKE["call"] + _TAKE["at run time"],
     "spread_row<1, 0>(0, n)": _TAKE["spread"],
     "join_rows(0)": _TAKE["join"],
+    "join_rows_verbatim(0)": _TAKE["join"],
     "combine<tk::op::add, 1>(0)": routines.merge_cycles("add", 1),
     "combine<tk::op::maximum, 1, 2, 3>(0)": routines.merge_cycles("maximum", 3),
 }
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-LOOPS_OF = [
-    (name, dict[str, int]()) for name in ("softmax", "layernorm", "attention", "swiglu", "adamw", "saxpy")
+LOOPS_OF: list[tuple[str, dict[str, int]]] = [
+    *((name, {}) for name in ("softmax", "layernorm", "attention", "swiglu", "adamw", "saxpy")),
+    *(("layernorm", {"M": 1}), ("softmax", {"M": 12}), ("swiglu", {"M": 8}), ("layernorm", {"N": 10})),
 ]
-LOOPS_OF += [("layernorm", {"M": 1}), ("softmax", {"M": 12}), ("swiglu", {"M": 8}), ("layernorm", {"N": 10})]
 MOST_OPTIMISM = 0.02
 """How much longer a compiled loop may be than the model says."""
 MOST_PESSIMISM = 0.08

@@ -64,6 +64,8 @@ class Routine:
     """How many of its first operands it may overwrite, if not all."""
     is_one_mad: bool = False
     """A single multiply-add, whose second cycle any instruction that does not need its result can fill."""
+    is_guarded: bool = False
+    """Whether it ends by testing its operands for NaN, and writing a quiet one."""
 
     @property
     def least_cycles(self) -> float:
@@ -79,7 +81,7 @@ class Routine:
         for n in self.loses_nan:
             spelling = f"tk::or_nan({{{n}}}, {spelling})"
         cycles = self.cycles + _GUARD_CYCLES * len(self.loses_nan)
-        yield replace(self, spelling=spelling, cycles=cycles, loses_nan=(), pair=None)
+        yield replace(self, spelling=spelling, cycles=cycles, loses_nan=(), pair=None, is_guarded=True)
         yield replace(self, tag=f"{self.tag}.{UNGUARDED}".lstrip("."))
 
 

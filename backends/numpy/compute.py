@@ -177,6 +177,8 @@ def _take_rows(frame: ComputeFrame, op: dst.TakeRowsOp) -> None:
     dtype = DType.I32 if source.dtype == np.int32 else DType.F32
     others = tiles.rows_as_vectors(frame.register(op.register.data, dtype))
     taken = tiles.take_rows(op, source, others, frame.variables)
+    if op.verbatim is not None:
+        taken = truncate(taken, BF16_BITS)
     frame.registers[op.register.data] = tiles.rows_as_vectors(taken) if op.last is None else taken
 
 

@@ -116,7 +116,11 @@ def _matmul(op: dst.MatmulOp, out: KernelFile) -> None:
         out.call("matmul_block", *buffers, *corners, slot, _matmul_shape(op, out))
 
 
-_SPREADS = {(Axis.ROWS,): "ROW", (Axis.COLS,): "COL", (Axis.ROWS, Axis.COLS): "SCALAR"}
+_SPREADS: dict[tuple[Axis, ...], str] = {
+    (Axis.ROWS,): "ROW",
+    (Axis.COLS,): "COL",
+    (Axis.ROWS, Axis.COLS): "SCALAR",
+}
 
 
 def _pairwise_class(op: dst.PairwiseOp | dst.InitPairwiseOp, out: KernelFile) -> str:
@@ -213,7 +217,8 @@ def _take_rows(op: dst.TakeRowsOp, out: KernelFile) -> None:
         else:
             out.call(f"tk::take_rows<{slots}, {step}, /*Start=*/{start}>", slot)
         if op.last is not None:
-            out.call("tk::join_rows", slot + (op.register.data - lowest) * op.tiles)
+            join = "tk::join_rows" if op.verbatim is None else "tk::join_rows_verbatim"
+            out.call(join, slot + (op.register.data - lowest) * op.tiles)
 
 
 def _scan_rows(op: dst.ScanRowsOp, out: KernelFile) -> None:

@@ -83,9 +83,9 @@ def fold_cycles(function: str, axis: Axis, extent: Extent = WHOLE) -> int:
 
 
 def mask_cycles(step: MaskOp | ChooseOp, limit: Condition) -> int:
-    lanes = limit.variables & {ROW, COL}
+    rows, cols = ROW in limit.variables, COL in limit.variables
     loads = vector_loop.TILE_VECTORS * isinstance(step, ChooseOp)
-    return loads + MASK_CYCLES["rows" if lanes == {ROW} else "cols" if lanes == {COL} else "both"]
+    return loads + MASK_CYCLES["both" if rows == cols else "rows" if rows else "cols"]
 
 
 def merge_cycles(function: str, tiles: int, extent: Extent = WHOLE) -> int:
@@ -375,7 +375,7 @@ class TakeRowsOp(SfpuStep):
     """Row r of `register` becomes row `start + r * step` of `source`, if that has one.
 
     Until the `last` of these, `register` holds a row in each vector and is fit for nothing else.
-    `repeat` is as in `tile.slice`.
+    `repeat` is as in `tile.slice`, and `verbatim` as in `dst.store`.
     """
 
     name = "dst.take_rows"
@@ -385,12 +385,21 @@ class TakeRowsOp(SfpuStep):
     register = prop_def(RegisterAttr)
     last = opt_prop_def(UnitAttr)
     repeat = opt_prop_def(CountAttr)
+    verbatim = opt_prop_def(UnitAttr)
     assembly_format = (
-        "$source `from` $start `step` $step (`repeat` $repeat^)? `->` $register (`last` $last^)? attr-dict"
+        "$source `from` $start `step` $step (`repeat` $repeat^)? `->` $register (`last` $last^)? "
+        "(`verbatim` $verbatim^)? attr-dict"
     )
 
     def __init__(
-        self, source: int, start: Expr, step: Expr, register: int, last: bool, repeat: CountAttr | None
+        self,
+        source: int,
+        start: Expr,
+        step: Expr,
+        register: int,
+        last: bool,
+        repeat: CountAttr | None,
+        verbatim: bool = False,
     ) -> None:
         self.assemble(
             source=RegisterAttr(source),
@@ -399,6 +408,7 @@ class TakeRowsOp(SfpuStep):
             register=RegisterAttr(register),
             last=flag(last),
             repeat=repeat,
+            verbatim=flag(verbatim),
         )
 
     def own_variables(self) -> frozenset[str]:
@@ -408,10 +418,13 @@ class TakeRowsOp(SfpuStep):
         verify_walk(self.start.data, self.step.data, self.repeat)
         require(self.register != self.source, "the rows must go to another register")
         require(self.step.data.offset or self.last is not None, "a step of 0 fills the tile at once")
+        joins = self.last is not None and self.step.data != Expr()
+        require(joins or self.verbatim is None, "`verbatim` needs `last`, and a step other than 0")
 
     def touches(self) -> Touches:
         yield self, Touch.READS, self.source.data
-        yield self, Touch.SPOILS if self.last is None else Touch.WRITES, self.register.data
+        writes = Touch.WRITES if self.verbatim is None else Touch.WRITES_VERBATIM
+        yield self, Touch.SPOILS if self.last is None else writes, self.register.data
 
     def tile_cycles(self) -> float:
         each = TAKE_ROWS_CYCLES

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple, TypeVar
@@ -17,8 +17,10 @@ from tkc.base.formats import DType
 from tkc.dialects import tile
 from tkc.dialects.base import block_of, dtype_of
 from tkc.dialects.dst.vector_loop import VECTOR_REGISTERS
+from tkc.dialects.index import Expr
 from tkc.dialects.records import Shape
 from tkc.passes.base import GENERATED, ORDINARY, producer, users
+from tkc.passes.block.facts import is_exact_in_bf16
 
 ON_FPU = tile.MatmulOp | tile.PairwiseOp | tile.PoolOp
 FROM_BUFFERS = ON_FPU | tile.MultiplyOp | tile.FlipOp | tile.SliceOp | tile.CombineOp | tile.ScanRowsOp
@@ -59,6 +61,8 @@ class Apply:
     op: Operation
     register: int
     spares: Sequence[int] = ()
+    verbatim: bool = False
+    """Whether it leaves the register as bf16 for the packer."""
 
 
 @dataclass
@@ -140,6 +144,10 @@ def _needs(step: Step, register: Register) -> bool:
     return register in step.loads.values() if isinstance(step, Chain) else step.register == register
 
 
+def _can_be_verbatim(op: Operation) -> bool:
+    return isinstance(op, tile.SliceOp) and op.step.data != Expr() and is_exact_in_bf16(op.result)
+
+
 def _unpacked(value: SSAValue, members: Collection[Operation]) -> SSAValue:
     op = producer(value)
     return op.operands[0] if op is not None and is_pack(op) and op in members else value
@@ -188,9 +196,12 @@ class _Allocator:
         return Steps(_by_format(self.steps), results, [Unpack(*each) for each in self.preloaded.items()])
 
     def as_bf16(self, value: SSAValue, in_place: bool) -> int:
-        """A register for a verbatim pack. If it can, the chain that makes the value stores it that way."""
+        """A register for a verbatim pack. If it can, the step that makes the value stores it that way."""
         register = self.held[value]
-        for step in reversed(self.steps if in_place else ()):
+        for n, step in reversed(list(enumerate(self.steps)) if in_place else []):
+            if isinstance(step, Apply) and step.register == register.number and _can_be_verbatim(step.op):
+                self.steps[n] = replace(step, verbatim=True)
+                return register.number
             if isinstance(step, Chain) and any(number == register.number for _, number in step.stores):
                 step.verbatim.add(register.number)
                 return register.number

@@ -53,9 +53,8 @@ def _spread_late(program: tile.ProgramOp) -> None:
     upright, needed = set[Operation](maps), needed_lanes(program) if maps else {}
 
     def sources(op: Operation) -> list[Operation]:
-        return [
-            each for value in op.operands if (each := producer(value)) in upright and each.parent is op.parent
-        ]
+        made_by = (each for each in map(producer, op.operands) if each is not None)
+        return [each for each in made_by if each in upright and each.parent is op.parent]
 
     for op in maps:
         if upright.issuperset(users(op.result)):

@@ -84,6 +84,14 @@ WITH_STEP = {
     "a fast softmax": (_fast(_unplanned(_softmax.given(1e-2), "block M = 2, N = 4; keep x, e")), r"dst.pool"),
     "sums of block floats": (_unplanned(_SUMS), r"fidelity LoFi[^$]*dst.matmul"),
     "a rectified product": (_unplanned(_LAYERS), r"dst.pack d0 rectified[^$]*dst.rectify\n"),
+    "a guarded function": (
+        _binary("tanh(a + b)", lambda a, b: np.tanh(a + b), _BF16, _BF16, "bf16"),
+        r"tile.map carry",
+    ),
+    "a stored slice": (
+        _unplanned(Case("kernel k(x: bf16[70, 40]) -> (y: bf16[67, 40]) { y = x[3:] }", lambda x: x[3:])),
+        r"last verbatim[^%]*dst.pack",
+    ),
 }
 UNITS = {name: case for name, (case, _) in WITH_STEP.items()}
 

@@ -1,4 +1,4 @@
-"""`sim` gives the FPU's own bits for sums, differences and products, special values included."""
+"""`sim` gives the FPU's own bits, and the SFPU's shortcuts to bf16 keep special values."""
 
 import os
 
@@ -11,7 +11,7 @@ from tkc.backends.tensix import launch
 from tkc.backends.tensix.emit import emit
 from tkc.base.formats import DType, Precision
 from tkc.base.rounding import round_to
-from tkc.dialects import dst
+from tkc.dialects import dst, tile
 from tkc.dialects.base import ops_in
 from tkc.runtime.execution import device_options
 
@@ -45,3 +45,20 @@ def test_sim_has_the_chips_bits(dtype, precision):
     found = launch.Launcher(emit(module).__getitem__).run(inputs)
     for name, wanted in simulate(module, inputs, {}).outputs.items():
         np.testing.assert_array_equal(found[name], wanted, name)
+
+
+def test_rounding_by_a_carry_and_a_verbatim_slice_keep_special_values():
+    names = ("tanh", "erf", "sigmoid", "silu", "gelu", "exp")
+    results = ", ".join(f"y_{name}: bf16[32, 64]" for name in names)
+    body = "".join(f"    y_{name} = {name}(x)\n" for name in names)
+    source = f"kernel k(x: bf16[32, 64]) -> ({results}, cut: bf16[31, 64]) {{\n{body}    cut = x[1:]\n}}"
+    module = Case(source, None).using(disabled=("plan",), **device_options(None, None)).module
+    assert any(op.function.name == "carry" for op in ops_in(module, tile.MapOp))
+    assert any(op.verbatim is not None for op in ops_in(module, dst.TakeRowsOp))
+    x = np.linspace(-4.7, 4.7, 2048).reshape(32, 64) ** 3
+    x[1, : len(SPECIALS)] = SPECIALS
+    inputs = {"x": round_to(x, DType.BF16)}
+    found = launch.Launcher(emit(module).__getitem__).run(inputs)
+    for name, wanted in simulate(module, inputs, {}).outputs.items():
+        np.testing.assert_allclose(found[name], wanted, 2**-7, 2e-36, err_msg=name)
+        assert not found[name][1, 3] or wanted[1, 3], f"{name}(-inf) is exactly 0"

@@ -69,13 +69,19 @@ _SHARDED_SUM = {
 
 def test_a_profiled_op_keeps_its_formats_and_places():
     text = ttnn_ops.source(_SHARDED_SUM)
-    assert "y = relu(((a) + b))" in text and "place b = shards 1x2 on 11x10" in text and "a: bfp8[128, 64]" in text
+    assert (
+        "y = relu(((a) + b))" in text
+        and "place b = shards 1x2 on 11x10" in text
+        and "a: bfp8[128, 64]" in text
+    )
     assert ttnn_ops.DATASET.predict(_SHARDED_SUM) > 0 and ttnn_ops.stand_in(_SHARDED_SUM) is None
 
 
 def test_a_profiled_op_that_tkc_cannot_express_is_listed(tmp_path):
     rows = [_SHARDED_SUM | {"kernel_ns": "100"}, _SHARDED_SUM | {"config": "ATAN", "kernel_ns": "100"}]
-    (tmp_path / "ttnn_ops.csv").write_text("\n".join(map(",".join, [rows[0], *(row.values() for row in rows)])))
+    (tmp_path / "ttnn_ops.csv").write_text(
+        "\n".join(map(",".join, [rows[0], *(row.values() for row in rows)]))
+    )
     report = subprocess.check_output([sys.executable, SCRIPT, "--data", tmp_path], text=True)
     assert "ttnn_ops.csv:2: Binary takes" in report
     assert "ttnn_ops.csv:3: Binary is left out: the language has no atan" in report

@@ -22,6 +22,7 @@ void repeat_rows(uint32_t, int32_t) {}
 template <uint32_t From, uint32_t Into>
 void spread_row(uint32_t, uint32_t) {}
 inline void join_rows(uint32_t) {}
+inline void join_rows_verbatim(uint32_t) {}
 template <uint32_t Radix>
 void butterflies(uint32_t) {}
 
@@ -99,17 +100,26 @@ __attribute__((noipa, flatten)) void spread_row(uint32_t slot, uint32_t row) {
     });
 }
 
+template <typename Store>
+sfpi_inline void join_strips(Store store) {
+#pragma GCC unroll 8
+    for (uint32_t strip = 0; strip < STRIPS; ++strip) {
+        Bits a = read<Bits>(vector_of(strip, 0)), b = read<Bits>(vector_of(strip, 1));
+        Bits c = read<Bits>(vector_of(strip, 2)), d = read<Bits>(vector_of(strip, 3));
+        sfpi::subvec_transp(a, b, c, d);
+        store(vector_of(strip, 0), a), store(vector_of(strip, 1), b);
+        store(vector_of(strip, 2), c), store(vector_of(strip, 3), d);
+    }
+}
+
 // Turns a row in each vector back into a tile.
 __attribute__((noinline, flatten)) inline void join_rows(uint32_t slot) {
-    at_slot(slot, [] {
-#pragma GCC unroll 8
-        for (uint32_t strip = 0; strip < STRIPS; ++strip) {
-            Bits a = read<Bits>(vector_of(strip, 0)), b = read<Bits>(vector_of(strip, 1));
-            Bits c = read<Bits>(vector_of(strip, 2)), d = read<Bits>(vector_of(strip, 3));
-            sfpi::subvec_transp(a, b, c, d);
-            fill_strip(strip, a, b, c, d);
-        }
-    });
+    at_slot(slot, [] { join_strips([](uint32_t vector, Bits x) { write(vector, x); }); });
+}
+
+// The same for values that bf16 holds, and leaves them for tk::pack_verbatim.
+__attribute__((noinline, flatten)) inline void join_rows_verbatim(uint32_t slot) {
+    at_slot(slot, [] { join_strips([](uint32_t vector, Bits x) { store_verbatim(0, vector, as<vFloat>(x)); }); });
 }
 
 constexpr uint32_t row_vector(uint32_t row) { return vector_of(row / 4, row % 4); }

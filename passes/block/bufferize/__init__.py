@@ -94,7 +94,9 @@ class _Lowering:
         if op.within is None:
             clipped, pieces = self.is_clipped(op, source, shape), self.pieces(op)
             reads = [
-                noc.ReadOp(shape, source, window, clipped, None if pieces else op.route.data, *pieces or ())
+                noc.ReadOp(shape, source, window, clipped, None, *pieces)
+                if pieces
+                else noc.ReadOp(shape, source, window, clipped, op.route.data)
             ]
         else:
             parts = borders(shape, op.within.data, block_of(op.result).dtype)

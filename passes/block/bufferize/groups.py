@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from xdsl.ir import Operation, SSAValue
 
 from tkc.base.formats import TILE, DType
+from tkc.base.targets import Target
 from tkc.dialects import dst, tile
 from tkc.dialects.attributes import VectorType
 from tkc.dialects.base import Op, block_of, dtype_of, enclosing, set_label, substituted
@@ -121,7 +122,9 @@ def _apply(step: Apply, window: Window, extent: Extent) -> Iterator[Op]:
             for n, value in enumerate(op.inputs):
                 yield dst.UnpackOp(window(value), spare, op.flipped is not None)
                 start, is_last = op.start.data - n * TILE, n == len(op.inputs) - 1
-                yield dst.TakeRowsOp(spare, start, op.step.data, register, is_last, op.repeat)
+                yield dst.TakeRowsOp(
+                    spare, start, op.step.data, register, is_last, op.repeat, is_last and step.verbatim
+                )
         case tile.MultiplyOp():
             lhs, rhs = step.spares
             yield from (dst.UnpackOp(window(op.lhs), lhs), dst.UnpackOp(window(op.rhs), rhs))
@@ -211,14 +214,19 @@ def _contracted(ops: list[Operation]) -> list[Operation]:
     return ops
 
 
+def _gives_quiet_nans(op: tile.MapOp, target: Target) -> bool:
+    if op.routine.is_guarded:
+        return len(op.inputs) == 1 and not op.function.is_partial
+    return op.routine.is_one_mad and target.has_quiet_nans
+
+
 def _rounded_by_carry(ops: list[Operation], group: tile.GroupOp) -> list[Operation]:
-    """Where arithmetic gives only quiet NaNs, adding half a bf16 place to its bits rounds and keeps them."""
-    if not tile.kernel_of(group).target.has_quiet_nans:
-        return ops
+    """If a value's NaNs are all quiet, adding half a bf16 place to its bits rounds it and keeps them."""
+    target = tile.kernel_of(group).target
     for op in [op for op in ops if isinstance(op, tile.MapOp) and op.function.name == "round_away"]:
         source, store = producer(op.inputs[0]), op.result.get_user_of_unique_use()
         is_stored = isinstance(store, dst.StoreOp) and store.verbatim is not None
-        if is_stored and isinstance(source, tile.MapOp) and source.routine.is_one_mad:
+        if is_stored and isinstance(source, tile.MapOp) and _gives_quiet_nans(source, target):
             half = tile.ConstantOp(HALF_BF16_PLACE, VectorType(DType.I32)).at(op)
             carried = inherit(tile.MapOp("carry", [source.result, half.result], op.result.type), op)
             op.result.replace_all_uses_with(carried.results[0])
