@@ -126,11 +126,13 @@ def users(value: SSAValue) -> list[Operation]:
 
 def is_only_multiplied(value: SSAValue) -> bool:
     """Whether it goes only to the FPU, which takes it as bf16."""
-    return all(
-        (isinstance(user, tile.MatmulOp) and user.pieces is None and user.on_sfpu is None)
-        or (isinstance(user, tile.ViewOp | tile.PickOp) and is_only_multiplied(user.result))
-        for user in users(value)
-    )
+    return all(map(only_multiplies, users(value)))
+
+
+def only_multiplies(user: Operation) -> bool:
+    if isinstance(user, tile.MatmulOp):
+        return user.pieces is None and user.on_sfpu is None
+    return isinstance(user, tile.ViewOp | tile.PickOp) and is_only_multiplied(user.result)
 
 
 def tensors_of(stage: Operation) -> list[str]:

@@ -27,6 +27,7 @@ from tkc.passes.block.unroll_sums import UnrollSums
 from tkc.passes.block.write_strips import WriteStrips
 from tkc.passes.device.allocate import Allocate
 from tkc.passes.device.batch_multicast import BatchMulticast
+from tkc.passes.device.batch_reads import BatchReads
 from tkc.passes.device.check import Check
 from tkc.passes.device.double_buffer import DoubleBuffer
 from tkc.passes.device.insert_inits import InsertInits
@@ -60,6 +61,7 @@ OPTIONAL = (
     "write-strips",
     "overlap-streams",
     "use-shards",
+    "batch-reads",
     "join-stages",
 )
 """The optimisations: without any of them a program is slower, and still right."""
@@ -100,6 +102,7 @@ def pipeline(disabled: Collection[str] = (), l1_budget: int | None = None) -> li
         Multicast(),  # One handshake a tile,
         BatchMulticast(),  # then one a block,
         OverlapStreams(),  # and only whole blocks' handshakes can be interleaved.
+        BatchReads(),  # Those that are left plain.
         DoubleBuffer(),  # Last, since it sizes the buffers that the others have settled.
         JoinStages(l1_budget),  # Its barriers need the one order of a program that has no threads yet.
         SplitThreads(),

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator
 
 from xdsl.ir import Operation
 
-from tkc.base.schedule import Key, Kind
+from tkc.base.schedule import Key, Kind, Schedule
 from tkc.dialects import tile
 from tkc.dialects.base import label_of, ops_in, reached, tensor_of
+from tkc.dialects.records import Role
 from tkc.passes.base import GENERATED, WORTH_STORING, behind_views, producer, users
 from tkc.passes.tensor.look_up import transposed_table
+from tkc.passes.tensor.operands import is_shared_with_products, may_round_operands, operand_label
 from tkc.passes.tensor.partition import Cut
 from tkc.passes.tensor.split_reductions import Reduction
 from tkc.passes.tensor.ties import ties_of
@@ -32,6 +34,9 @@ _LONG_ROW = 64
 
 _COSTLY = 12
 """Cycles of the SFPU for a vector. Fewer are hidden behind reading it from DRAM."""
+
+_LARGE_OPERAND = 64
+"""Tiles. A smaller one is sent in less time than its copy takes to store."""
 
 _FREE = tile.LoadOp | tile.ViewOp | GENERATED
 
@@ -84,6 +89,19 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
     always = set(map(spill, (*ties_of(kernel).stored, *ops_in(kernel, tile.ConvertOp))))
     shared = {spill(op) for op in values_of(kernel) if _products_of(op) > 1}
     return {key: start or key in shared for key, start in cuts.items() if key not in always}
+
+
+def operand_copies(kernel: tile.KernelOp, cuts: Container[Key], pins: Schedule) -> Iterator[Key]:
+    """The values that may be in memory, and that products could take in bf16. A schedule that says more of
+    one than that it is spilled means the value itself."""
+    named = {key.name for key in pins.answers if key.kind is not Kind.SPILL}
+    if not may_round_operands(kernel) or any(key.stage for key in pins.answers):
+        return
+    for op in values_of(kernel):
+        is_state = isinstance(op, tile.LoadOp) and kernel.tensors[op.tensor.data].role.data is Role.TEMPORARY
+        is_shared = (is_state or spill(op) in cuts) and is_shared_with_products(op.results[0])
+        if is_shared and tensor_of(op.results[0]).tiles >= _LARGE_OPERAND and label_of(op) not in named:
+            yield Key("", Kind.SPILL, operand_label(op))
 
 
 def _is_needed_by_other_cores(op: Reduction, end: Operation, cores: int) -> bool:

@@ -18,17 +18,18 @@ from tkc.passes.plan.cuts import (
     cuts_for_length,
     fused_together,
     natural_cuts,
+    operand_copies,
     redone,
     slides,
     spill,
     values_of,
 )
+from tkc.passes.plan.homes import likely_places
 from tkc.passes.plan.reasons import compared
 from tkc.passes.plan.search import StageSearch
 from tkc.passes.plan.splits import splits
 from tkc.passes.plan.trial import Lowering, Trial, Trials
 from tkc.passes.tensor.partition import Cut
-from tkc.passes.tensor.split_reductions import parts_label
 from tkc.passes.tensor.staging import Stage, Stager
 from tkc.passes.tiling import Obstacle
 from tkc.passes.tiling.outline import Answers, Outline
@@ -42,9 +43,6 @@ _TOO_CLOSE, _MINOR = 0.15, 0.4
 than this share of the kernel."""
 _BRIEF_LAUNCHES = 7
 """A stage that takes no longer than so many launches gains nothing by becoming two."""
-
-_LARGE_TEMPORARY = 512
-"""Tiles."""
 
 _Ways = Mapping[Key, Sequence[Answers]]
 """For each choice, the ways to change it."""
@@ -126,12 +124,11 @@ class Staging:
         cycles = sum(self.best(s.found).cost / s.found.trials.stage.times for s in self.having[label])
         return cycles < _BRIEF_LAUNCHES * self.cut.graph.kernel.target.compute.launch_cycles
 
-    def may_speed_up(self, split: Key) -> bool:
-        """Whether the parts of a reduction read a large temporary. While that is in DRAM a few cores are as
-        quick as many, but it may yet be placed in L1."""
-        stages, cut = self.having[parts_label(split.name)][:1], self.cut
-        loaded = (cut.storages[name] for each in stages for name in each.tensors if name not in cut.arguments)
-        return any(each.pages > _LARGE_TEMPORARY for each in loaded)
+    def unheeded(self, pins: Schedule) -> int:
+        """How many pins are about a tensor that their stage does not move."""
+        tensors = {stage.name: stage.tensors for stage in self.stages}
+        named = (key for key in pins.answers if key.stage and key.kind in (Kind.MOVER, Kind.DEPTH))
+        return sum(key.name not in tensors.get(key.stage, ()) for key in named)
 
     def situation(self, key: Key) -> Hashable:
         """Equal for the same value in stages of the same form, as in each layer of a stack."""
@@ -152,6 +149,7 @@ class KernelSearch:
     def cut(self) -> Staging:
         """Start from separate products and split reductions. Try to change each cut and split in turn."""
         cuts = natural_cuts(self.kernel)
+        cuts |= dict.fromkeys(operand_copies(self.kernel, cuts, self.pins), True)
         pinned = {key: value is True for key, value in self.pins.answers.items() if key.kind is Kind.SPILL}
         long = dict.fromkeys(cuts_for_length(self.kernel, cuts | pinned), True)
         self.reasons |= dict.fromkeys(long, "a core has no room for the code of a longer stage")
@@ -177,7 +175,7 @@ class KernelSearch:
             flips |= (more := {key: [{key: True}] for key in again})
             best = self._round(best, more)
         # A fusion changes what bounds a stage, and so how many parts suit it.
-        best = self._round(best, {key: ways for key, ways in parts.items() if not best.may_speed_up(key)})
+        best = self._round(best, parts)
         self.reasons |= best.forced
         return best
 
@@ -226,6 +224,9 @@ class KernelSearch:
         if other.answers[key] == present.answers[key]:
             self.reasons[key] = other.forced.get(key, "")
             return present
+        if (own := present.unheeded(self.pins)) != (its := other.unheeded(self.pins)):
+            self.reasons[key] = "the schedule's stages need it so"
+            return present if own < its else other
         first, second = sorted((present, other), key=lambda staging: staging.cost)
         if only_clear and _is_close(first, second, _CLEAR):
             return present
@@ -243,16 +244,23 @@ class KernelSearch:
 
     def stage(self, answers: Answers) -> Staging:
         """Cut the kernel as asked, and in the middle of each stage that is then too big."""
-        staging = uncut = self.as_asked(answers)
+        staging = uncut = self.as_asked(answers, presumes=True)
         while halves := [k for each in staging.stages if (k := self._middle(staging, each)) is not None]:
-            staging = self.as_asked(staging.answers | dict.fromkeys(halves, True)).after(staging)
+            staging = self.as_asked(staging.answers | dict.fromkeys(halves, True), presumes=True).after(
+                staging
+            )
             staging.forced |= dict.fromkeys(halves, "the stage would not fit on a core otherwise")
             staging.uncut = uncut
         return staging
 
-    def as_asked(self, answers: Answers, ignored_when_idle: Collection[str] = ()) -> Staging:
-        """The stages, even if they do not fit. The tensors named take L1 only from their own users."""
-        cut, stages, forced, blocked = self._stager.cut(answers)
+    def as_asked(
+        self, answers: Answers, ignored_when_idle: Collection[str] = (), presumes: bool = False
+    ) -> Staging:
+        """The stages, even if they do not fit. The tensors named take L1 only from their own users. If it
+        `presumes`, each temporary is where it is likely to end up."""
+        cut, stages, forced, blocked = self._stager.cut(
+            answers, lambda cut: likely_places(cut, self.pins, self.l1_budget) if presumes else {}
+        )
         if blocked is not None:
             raise self._refusal(blocked)
         target, storages, uses = self.kernel.target, dict(cut.storages), _uses(cut, stages)

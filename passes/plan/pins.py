@@ -14,8 +14,9 @@ from tkc.dialects.attributes import TensorType
 from tkc.dialects.base import label_of, ops_in
 from tkc.passes.plan.cuts import values_of
 from tkc.passes.plan.kernel_search import Staging
+from tkc.passes.tensor.operands import SUFFIX
 from tkc.passes.tensor.split_reductions import Reduction
-from tkc.passes.tiling.context import panel_label
+from tkc.passes.tiling.context import other_way_label, panel_label
 
 _ALWAYS_STORED = (
     "it is a temporary in memory, as a loop's result and a block float that is used again must be"
@@ -86,6 +87,7 @@ def _stale(pins: Schedule, kernel: tile.KernelOp, staging: Staging) -> Iterator[
     loops |= {each.renaming.loop(name) for each in staging.stages for name in each.found.space.survey.blocked}
     loops = loops.union(*stages.values())
     reductions = {label_of(op) for op in values_of(kernel) if isinstance(op, Reduction)}
+    movers = {*map(other_way_label, tensors), *map(label_of, ops_in(kernel, tile.GatherOp))}
     for key, span in pins.spans.items():
         missing = partial(_missing, span)
         if key.stage and key.stage not in stages:
@@ -103,9 +105,9 @@ def _stale(pins: Schedule, kernel: tile.KernelOp, staging: Staging) -> Iterator[
             if key.name not in reductions:
                 yield missing("product or reduction", key.name, reductions)
         elif key.kind in (Kind.KEEP, Kind.SPILL):
-            if key.name not in values:
+            if key.name not in values and key.name.removesuffix(SUFFIX) not in values:
                 yield missing("value", key.name, values - {""})
-        elif key.kind is Kind.MOVER and key.name in map(label_of, ops_in(kernel, tile.GatherOp)):
+        elif key.kind is Kind.MOVER and key.name in movers:
             continue
         elif key.name and key.name not in tensors and key.kind is not Kind.ARRANGE:
             yield missing("tensor in memory called", key.name, tensors)

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
-from dataclasses import replace
 
-from tkc.backends.machine.engine.memory import lifetimes, map_l1, tensor_l1_bytes
-from tkc.base.formats import ceil_div
-from tkc.base.placement import Memory, Shards
+from tkc.backends.machine.engine.memory import lifetimes, tensor_l1_bytes
+from tkc.base.placement import Memory
 from tkc.base.residency import Infeasible, Item, Option, Point, solve
-from tkc.base.schedule import Choices, Key, Kind
-from tkc.dialects.records import Storage
+from tkc.passes.plan.homes import held_by, in_shards, place
 from tkc.passes.plan.kernel_search import KernelSearch, Staging
 from tkc.passes.plan.reasons import compared
 from tkc.passes.plan.trial import Trial
@@ -20,30 +17,27 @@ _LARGEST_SHARE = 0.5
 """A tensor that takes more of L1 than this starves its stages' buffers."""
 _HARMLESS_SHARE = 0.1
 """If all of them together take no more than this, there is nothing to trade."""
+_CLEARLY = 0.85
+"""Nor is there if they take more, and leave no more than this share of the time."""
 
 
-def place_temporaries(search: KernelSearch, in_dram: Staging) -> Staging:
+def place_temporaries(search: KernelSearch, presumed: Staging) -> Staging:
     """Searches the stages in full too. Each offers its plans, large and fast or small and slow, and each
     temporary can stay or go. The answer is applied, and tightened while the real allocation is over."""
-    cut, target = in_dram.cut, search.kernel.target
-    grid = Choices(search.pins).peek(Kind.GRID, "", target.grid)
-    sharded: dict[str, Storage] = {}
-    multiplied = {name for each in in_dram.stages if each.found.space.has_products for name in each.tensors}
-    for name, storage in cut.storages.items():
-        if name not in cut.arguments and name not in cut.twins and search.is_open(_place(name)):
-            search.reasons[_place(name)] = "it would leave too little L1 for buffers"
-            storage = replace(storage, memory=_sharded(storage, grid, name in multiplied))
-            if tensor_l1_bytes(storage, target) <= _LARGEST_SHARE * search.l1_budget:
-                sharded[name] = storage
-    candidates = {_place(name): storage.memory for name, storage in sharded.items()}
-    twins = {second: sharded[first] for second, first in cut.twins.items() if first in sharded}
-    held = max(map_l1(sharded | twins, (), in_dram.uses, target).held, default=0)
-    if candidates and held <= _HARMLESS_SHARE * search.l1_budget:
-        in_l1 = search.as_asked(in_dram.answers | candidates)
-        if in_l1.cost < in_dram.cost:
-            search.reasons |= dict.fromkeys(candidates, compared(in_l1.cost, in_dram.cost, "DRAM"))
-            in_l1.improve()
-            return in_l1
+    cut, target = presumed.cut, search.kernel.target
+    every = in_shards(cut, search.pins)
+    search.reasons |= dict.fromkeys(map(place, every), "it would leave too little L1 for buffers")
+    largest = _LARGEST_SHARE * search.l1_budget
+    sharded = {name: each for name, each in every.items() if tensor_l1_bytes(each, target) <= largest}
+    candidates = {place(name): storage.memory for name, storage in sharded.items()}
+    twins = [second for second, first in cut.twins.items() if first in sharded]
+    in_dram = search.as_asked(presumed.answers | dict.fromkeys(map(place, every), Memory()))
+    is_harmless = held_by(cut, sharded) <= _HARMLESS_SHARE * search.l1_budget
+    is_better = presumed.cost < (1 if is_harmless else _CLEARLY) * in_dram.cost
+    if is_better and candidates.items() <= presumed.answers.items():
+        search.reasons |= dict.fromkeys(candidates, compared(presumed.cost, in_dram.cost, "DRAM"))
+        presumed.improve()
+        return presumed
     in_dram.improve()
     if not candidates or in_dram.cost == float("inf"):
         return in_dram
@@ -52,7 +46,7 @@ def place_temporaries(search: KernelSearch, in_dram: Staging) -> Staging:
     in_l1.improve()
     groups = defaultdict[Hashable, list[str]](list)
     for name in sharded:
-        groups[in_dram.situation(_place(name))].append(name)
+        groups[in_dram.situation(place(name))].append(name)
     sizes = {name: tensor_l1_bytes(storage, target) for name, storage in sharded.items()}
     savings = _savings(in_dram, in_l1, [*sharded, *twins])
     for second in twins:
@@ -67,7 +61,7 @@ def place_temporaries(search: KernelSearch, in_dram: Staging) -> Staging:
         except Infeasible:
             return in_dram
         staying = (names[: int(chosen[f"tensor {names[0]}"])] for names in groups.values())
-        kept = {_place(name): sharded[name].memory for names in staying for name in names}
+        kept = {place(name): sharded[name].memory for names in staying for name in names}
         applied = search.as_asked(in_dram.answers | kept)
         applied.improve()
         if applied.cost < float("inf"):
@@ -83,21 +77,6 @@ def place_temporaries(search: KernelSearch, in_dram: Staging) -> Staging:
         )
         search.reasons[key] = reason
     return best
-
-
-def _sharded(storage: Storage, grid: tuple[int, int], meets_products: bool) -> Memory:
-    """By blocks, by rows or by columns: whichever gives the smallest shards. Only products want blocks."""
-    (x, y), width = grid, storage.tile_grid[-1]
-    height = storage.pages // width
-    shapes = [
-        (ceil_div(height, down), ceil_div(width, across))
-        for down, across in ((y, x) if meets_products else (x * y, 1), (y, x), (x, y), (x * y, 1), (1, x * y))
-    ]
-    return Memory(True, Shards(min(shapes, key=lambda shape: shape[0] * shape[1]), grid))
-
-
-def _place(name: str) -> Key:
-    return Key("", Kind.PLACE, name)
 
 
 def _savings(in_dram: Staging, in_l1: Staging, names: Collection[str]) -> dict[str, float]:

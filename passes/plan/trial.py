@@ -14,7 +14,7 @@ from tkc.base.schedule import Choices, Key, Schedule
 from tkc.dialects import tile
 from tkc.passes.base import ProgramPass, collect_remarks
 from tkc.passes.device.code_size import is_too_long
-from tkc.passes.device.join_stages import inputs_of, looping_alone
+from tkc.passes.device.join_stages import looping_alone
 from tkc.passes.plan.estimate import Estimate, estimate
 from tkc.passes.tiling import Obstacle, Survey, try_tiling
 from tkc.passes.tiling.outline import Answers
@@ -121,7 +121,7 @@ class Trials:
         if trial.simulated is not None:
             return 0
         if trial.program.rounds and trial.program.threaded is None:
-            trial.program = looping_alone(trial.program, inputs_of(self.kernel))
+            trial.program = looping_alone(trial.program)
         self._lower(trial.program, self.lowering.to_threads if trial.program.threaded is None else ())
         shortening = Shortening(trial.program, _ENGINE_STEPS)
         if shortening.steps <= most_steps:

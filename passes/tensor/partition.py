@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from xdsl.dialects.builtin import UnitAttr
@@ -11,7 +11,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tkc.base.formats import DType, Precision
 from tkc.base.placement import Layout, Memory
-from tkc.base.schedule import Choices, Kind
+from tkc.base.schedule import Choices, Key, Kind
 from tkc.dialects import tile
 from tkc.dialects.attributes import AccessAttr, TensorType
 from tkc.dialects.base import Names, dtype_of, label_of, ops_in, reached, set_label, tensor_of
@@ -31,6 +31,13 @@ from tkc.passes.base import (
 )
 from tkc.passes.tensor.layouts import Layouts
 from tkc.passes.tensor.one_read import same_pass
+from tkc.passes.tensor.operands import (
+    SUFFIX,
+    add_operand,
+    is_shared_with_products,
+    may_round_operands,
+    remove_operand,
+)
 from tkc.passes.tensor.split_reductions import Reduction, Split
 from tkc.passes.tensor.ties import ties_of
 
@@ -108,6 +115,7 @@ class Graph:
     def __init__(self, kernel: tile.KernelOp, choices: Choices) -> None:
         self.kernel, self.tensors = kernel, kernel.tensors
         self._replaced: dict[Operation, tuple[int, list[Operation]]] = {}
+        self.operand_copies: dict[str, tile.MapOp] = {}
         self._replaceable = [op for op in kernel.work if isinstance(op, Reduction | tile.ConvertOp)]
         self.layouts = Layouts(kernel)
         for store in [op for op in kernel.body.ops if isinstance(op, tile.StoreOp)]:
@@ -131,9 +139,28 @@ class Graph:
             if wanted != self._replaced.get(op, (1,))[0]:
                 self._replace(op, wanted)
                 has_changed = True
-        if has_changed:
+        if self._copy_operands(choices) or has_changed:
             self._survey()
         return Cut(self, choices)
+
+    def _copy_operands(self, choices: Choices) -> bool:
+        """Whether that changed anything. Only a value that is in memory itself gets a copy."""
+        spills = {
+            key.name for key, value in choices.schedule.answers.items() if key.kind is Kind.SPILL and value
+        }
+        asked = {name.removesuffix(SUFFIX) for name in spills if name.endswith(SUFFIX)}
+        wanted, before = asked & (spills | self.tensors.keys()), set(self.operand_copies)
+        for name in before - wanted:
+            remove_operand(self.operand_copies.pop(name))
+        for op in self.kernel.work if wanted - before else ():
+            name = label_of(op)
+            if (
+                name in wanted
+                and name not in self.operand_copies
+                and any(map(is_shared_with_products, op.results))
+            ):
+                self.operand_copies[name] = add_operand(op)
+        return before != self.operand_copies.keys()
 
     def _replace(self, op: Reduction | tile.ConvertOp, count: int) -> None:
         if op in self._replaced:
@@ -159,7 +186,9 @@ class Graph:
             return
         temporary = self.tensors[load.tensor.data]
         loads = [op for op in ops_in(self.kernel, tile.LoadOp) if op.tensor.data == load.tensor.data]
-        if temporary.role.data is not Role.TEMPORARY or len(loads) > 1:
+        states = (pair for op in ops_in(self.kernel, tile.RoundsOp) for pair in op.rounds[0].swaps)
+        is_state = any(load.tensor.data in pair for pair in states)
+        if temporary.role.data is not Role.TEMPORARY or len(loads) > 1 or is_state:
             return
         for inner in ops_in(self.kernel, tile.StoreOp):
             if inner.destination.data.symbol == load.tensor.data:
@@ -169,7 +198,7 @@ class Graph:
 
 
 class Cut:
-    """One way to cut a kernel: its stages, and how each tensor is stored. It changes nothing."""
+    """One way to cut a kernel: its stages, and how each tensor is stored. It leaves the kernel alone."""
 
     def __init__(self, graph: Graph, choices: Choices) -> None:
         self.graph, self.choices = graph, choices
@@ -178,8 +207,7 @@ class Cut:
         self.spilled: dict[SSAValue, str] = {}
         self._origins: dict[str, Operation | None] = dict(graph.tensors)
         self._names = Names([*self.types, *graph.kernel.parameters])
-        written = [op for op in graph.tensors.values() if op.role.data in (Role.OUTPUT, Role.INOUT)]
-        self._wants_f32 = any(op.type.data.dtype.is_32_bit for op in written)
+        self._may_round = may_round_operands(graph.kernel)
         loops = (op for op in graph.order if isinstance(op, tile.RoundsOp))
         self.twins = {second: first for op in loops for first, second in op.rounds[0].swaps}
         """Each tensor that a round leaves its state in, and the one that it takes it from."""
@@ -210,7 +238,7 @@ class Cut:
                 parts.append(self.loop_stage(op))
             elif op.results and self.is_spilled(op):
                 ops, name = self.sources(op.operands), self.temporary(op.results[0], label_of(op) or "value")
-                reader = same_pass(op, ops, self.spilled, parts)
+                reader = self.maker_of_copied(op, parts) or same_pass(op, ops, self.spilled, parts)
                 if reader and len(reader.stores) < _MOST_STORES and not self.choices.schedule.has_stage(name):
                     reader.stores.append((op.results[0], name, op))
                     reader.ops |= {op, *ops}
@@ -226,6 +254,13 @@ class Cut:
         for part in done if rounds else ():
             part.rounds, part.changing = part.rounds or rounds, part.changing or written
         return done
+
+    def maker_of_copied(self, op: Operation, parts: list[Part]) -> Part | None:
+        """The stage that stores a value also stores its copy for the products."""
+        copied = op.operands[0] if op in self.graph.operand_copies.values() else None
+        return next(
+            (p for p in parts if not p.loop and any(value is copied for value, _, _ in p.stores)), None
+        )
 
     def must_precede(self, store: tile.StoreOp, op: Operation) -> bool:
         name = store.destination.data.symbol
@@ -295,7 +330,7 @@ class Cut:
         dtype, precision = dtype_of(value), self.graph.kernel.precision.data
         if dtype.is_block_float and not isinstance(value.owner, tile.ConvertOp):
             return DType.BF16
-        if dtype is not DType.F32 or self._wants_f32 or precision is Precision.EXACT:
+        if dtype is not DType.F32 or not self._may_round:
             return dtype
         may_round = precision is Precision.FAST and value.owner not in self.graph.ties.unrounded
         return DType.BF16 if may_round or is_only_multiplied(value) else dtype
@@ -370,22 +405,29 @@ class Cut:
 
         return reached(makers(values), lambda op: makers(self.graph.operands[op]))
 
+    def tensors_of(self, part: Part) -> list[str]:
+        ops = sorted(part.ops, key=lambda op: self.graph.order.get(op, 0))
+        names = [name for _, name, _ in part.stores]
+        names += [self.spilled[value] for value in self._values_of(part, ops) if value in self.spilled]
+        return names + [
+            name for op in ops if isinstance(op, tile.LoadOp | tile.LoopOp) for name in tensors_of(op)
+        ]
+
+    def _values_of(self, part: Part, ops: Iterable[Operation]) -> tuple[SSAValue, ...]:
+        return *(v for op in ops for v in self.graph.operands.get(op, ())), *(v for v, _, _ in part.stores)
+
     def identity(self, part: Part) -> Hashable:
         """Equal for two cuts of one graph only if they would build the same stage, on the same tensors."""
-        ops = sorted(part.ops, key=lambda op: self.graph.order.get(op, 0))
-        values = [
-            *(v for op in ops for v in self.graph.operands.get(op, ())),
-            *(v for v, _, _ in part.stores),
-        ]
-        names = [name for _, name, _ in part.stores] + [self.spilled[v] for v in values if v in self.spilled]
-        names += [name for op in ops if isinstance(op, tile.LoadOp | tile.LoopOp) for name in tensors_of(op)]
-        return (
-            part.name,
-            part.rounds,
-            tuple(ops),
-            tuple(values),
-            tuple((name, self.storages[name]) for name in names),
-        )
+        ops = tuple(sorted(part.ops, key=lambda op: self.graph.order.get(op, 0)))
+        storages = tuple((name, self.storages[name]) for name in self.tensors_of(part))
+        return part.name, part.rounds, ops, self._values_of(part, ops), storages
+
+    def move(self, places: Mapping[str, Memory]) -> None:
+        """As if the schedule had given these temporaries those places."""
+        self.choices.made |= {Key("", Kind.PLACE, name): memory for name, memory in places.items()}
+        for name, storage in self.storages.items():
+            if (memory := places.get(self.twins.get(name, name))) is not None:
+                self.storages[name] = replace(storage, memory=memory)
 
     def build(self, stage: Part) -> tile.StageOp:
         ops = sorted(stage.ops, key=lambda op: self.graph.order.get(op, 0))

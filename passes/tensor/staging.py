@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
+from tkc.base.placement import Memory
 from tkc.base.schedule import Choices, Key, Kind, Schedule
 from tkc.dialects import tile
 from tkc.dialects.base import ops_in
@@ -53,12 +54,15 @@ class Stager(Generic[T]):
         self._first: dict[Hashable, tuple[Outline, T | Obstacle]] = {}
         self._stages: dict[Hashable, Stage[T] | Obstacle] = {}
 
-    def cut(self, answers: Answers) -> Staged[T]:
-        """As the pins and then `answers` say, and wherever else it must be."""
+    def cut(
+        self, answers: Answers, places: Callable[[Cut], Mapping[str, Memory]] = lambda _: {}
+    ) -> Staged[T]:
+        """As the pins and then `answers` say, and wherever else it must be. `places` has the last word."""
         forced: dict[Key, Obstacle] = {}
         while True:
             asked = self._pins.over({**answers, **dict.fromkeys(forced, True)})
             cut = self._graph.cut(Choices(asked))
+            cut.move(places(cut))
             verdicts = [self._stage(cut, part) for part in cut.parts]
             obstacles = [each for each in verdicts if isinstance(each, Obstacle)]
             spills = {Key("", Kind.SPILL, each.label): each for each in obstacles if not each.loops}

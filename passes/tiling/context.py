@@ -34,6 +34,11 @@ def panel_label(tensor: str) -> str:
     return f"{tensor}.panel"
 
 
+def other_way_label(tensor: str) -> str:
+    """Names the mover of a tensor that is both operands of a product, for the one that is read second."""
+    return f"{tensor}.other"
+
+
 class NeedsSpill(Exception):
     """An op is wanted in an arrangement that only reading it back from memory can give."""
 
@@ -105,6 +110,7 @@ class StageContext:
         self.timeline: Timeline | None = None
         self.changing = frozenset(op.tensor.data for op in ops_in(stage, tile.LoadOp) if op.changing)
         self.emissions = Counter[object]()
+        self._first_shared: dict[str, Thread] = {}
         self._default_blocks: dict[str, int] = {}
         self._default_subblock: tuple[int, int] | None = None
         self._has_products = bool(ops_in(stage, tile.MatmulOp))
@@ -191,7 +197,7 @@ class StageContext:
             name for name, size in axes if index is not None and size > 1 and name not in variables_in(index)
         ]
         usual = Thread.WRITER if self._has_products and CORE_X in shared else Thread.READER
-        mover = mover or ask(Kind.MOVER, tensor, self.survey.usual_movers.setdefault(tensor, usual))
+        mover = mover or self._mover(tensor, usual, is_shared=bool(shared))
         depth = ask(Kind.DEPTH, tensor, 2)
         if not shared:
             return Route(mover, depth)
@@ -203,6 +209,15 @@ class StageContext:
         return Route(
             mover, depth, sender, self._if_given(Kind.BATCH, tensor, 0), ask(Kind.LINKED, tensor, True)
         )
+
+    def _mover(self, tensor: str, usual: Thread, is_shared: bool) -> Thread:
+        choices, other = self.choices, other_way_label(tensor)
+        if not is_shared or self._first_shared.setdefault(tensor, usual) is usual:
+            return choices.ask(Kind.MOVER, tensor, self.survey.usual_movers.setdefault(tensor, usual))
+        if choices.span(Kind.MOVER, tensor) and not choices.span(Kind.MOVER, other):
+            return choices.ask(Kind.MOVER, tensor, usual)
+        self.survey.usual_movers[other] = usual
+        return choices.ask(Kind.MOVER, other, choices.peek(Kind.MOVER, tensor, usual))
 
     def write_route(self, tensor: str, block: Shape) -> Route:
         if self._has_products:

@@ -70,7 +70,9 @@ def test_cores_cannot_share_a_row_that_is_transformed_in_place():
 
 def test_a_table_in_l1_is_read_once_and_is_not_padded():
     table, indices = 3 * TILE_BYTES, 4 * 2 * TILE_BYTES
-    assert traffic(GATHERS["elements from L1"].pinning("keep t; turns false")).dram_read_bytes == table + indices
+    assert (
+        traffic(GATHERS["elements from L1"].pinning("keep t; turns false")).dram_read_bytes == table + indices
+    )
 
 
 def test_rows_are_read_as_rows():

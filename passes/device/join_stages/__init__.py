@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -11,13 +11,12 @@ from tkc.backends.machine.engine.memory import l1_map_of
 from tkc.dialects import dst, semaphore, tile
 from tkc.dialects.attributes import RoundsAttr
 from tkc.dialects.base import ops_in
-from tkc.dialects.records import Role
 from tkc.dialects.tile.launches import rounds_of
 from tkc.passes.base import KernelPass, remark
 from tkc.passes.device.code_size import is_too_long
 from tkc.passes.device.join_stages.sequence import joined, round_of
 
-__all__ = ["JoinStages", "inputs_of", "looping_alone", "round_of"]
+__all__ = ["JoinStages", "looping_alone", "round_of"]
 
 
 @dataclass(frozen=True)
@@ -39,10 +38,7 @@ class JoinStages(KernelPass):
 
     def _join(self, programs: Sequence[tile.ProgramOp], loops: bool) -> bool:
         kernel, names = tile.kernel_of(programs[0]), ", ".join(f"`{each.symbol.data}`" for each in programs)
-        block, program = (
-            kernel.body.block,
-            joined([each.clone() for each in programs], inputs_of(kernel), loops),
-        )
+        block, program = kernel.body.block, joined([each.clone() for each in programs], loops)
         block.insert_op_before(program, programs[0])
         for each in programs:
             each.detach()
@@ -65,15 +61,11 @@ class JoinStages(KernelPass):
         return ""
 
 
-def inputs_of(kernel: tile.KernelOp) -> set[str]:
-    return {name for name, op in kernel.tensors.items() if op.role.data is Role.INPUT}
-
-
-def looping_alone(program: tile.ProgramOp, inputs: Container[str]) -> tile.ProgramOp:
+def looping_alone(program: tile.ProgramOp) -> tile.ProgramOp:
     """For timing one stage of a loop without the others."""
     *outer, rounds = program.rounds
     program.repeats = RoundsAttr((*outer, rounds._replace(swaps=())))
-    return joined([program], inputs, loops=True)
+    return joined([program], loops=True)
 
 
 def _difference(programs: Sequence[tile.ProgramOp]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Container, Sequence
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from xdsl.ir import Operation
 
@@ -28,17 +28,17 @@ def round_of(program: tile.ProgramOp) -> tile.ForOp | None:
     return next((loop for loop in loops if loop.variable.data == EACH_ROUND), None)
 
 
-def joined(programs: Sequence[tile.ProgramOp], inputs: Container[str], loops: bool) -> tile.ProgramOp:
-    """It takes the programs apart. If it `loops`, it does all of their innermost rounds.
-
-    Nothing writes the `inputs`, so a stage may read those before its barrier.
-    """
+def joined(programs: Sequence[tile.ProgramOp], loops: bool) -> tile.ProgramOp:
+    """It takes the programs apart. If it `loops`, it does all of their innermost rounds."""
     grid = Shape(*map(max, zip(*(program.grid.data for program in programs), strict=True)))
     fidelity, last, rounds = fidelity_of(programs), programs[-1], programs[-1].rounds
     signals = _merge_semaphores(programs)
     barriers = Barriers(grid, {each.symbol.data for each in signals})
     declarations = [*merge_buffers(programs, sys.maxsize), *signals, *barriers.declarations]
-    stages = [_Stage(program, grid, inputs, loops) for program in programs]
+    shared = _shared_tensors(programs) | {
+        name for each in rounds[-1:] for pair in each.swaps for name in pair
+    }
+    stages = [_Stage(program, grid, shared, loops) for program in programs]
     # The last stage of a round hands over to the first of the next.
     number = Expr.of(rounds[-1].variable if loops else 0)
     has_earlier = [Condition(Expr(), "<", number)]
@@ -47,7 +47,12 @@ def joined(programs: Sequence[tile.ProgramOp], inputs: Container[str], loops: bo
     for n, stage in enumerate(stages):
         waits, arrives = has_earlier * (n == 0), has_later * (stage is stages[-1])
         gathered = _when(waits, [barriers.gather(stages[n - 1].arrivals)])
-        work = [*_when(waits, barriers.relay()), *stage.work, *_when(arrives, barriers.arrive(stage.writers))]
+        work = [
+            *_when(waits, barriers.relay()),
+            *stage.work,
+            *_when(arrives, barriers.arrive(stage.writers)),
+            *stage.late,
+        ]
         body += [*stage.on_its_cores(stage.early), *gathered, *stage.on_its_cores(work, is_named=True)]
     if loops:
         body = [loop := tile.ForOp(rounds[-1].variable, rounds[-1].stop, tile.region(body))]
@@ -63,8 +68,16 @@ def joined(programs: Sequence[tile.ProgramOp], inputs: Container[str], loops: bo
     return program
 
 
+def _shared_tensors(programs: Sequence[tile.ProgramOp]) -> set[str]:
+    """Those that are both read and written."""
+    uses = [(isinstance(op, noc.WriteOp), name) for each in programs for op, name, _ in tensor_uses(each)]
+    return {name for is_write, name in uses if is_write} & {name for is_write, name in uses if not is_write}
+
+
 class _Stage:
-    def __init__(self, program: tile.ProgramOp, grid: Shape, inputs: Container[str], loops: bool) -> None:
+    """Only its transfers of `shared` tensors need a barrier. Others may come `early`, or `late`."""
+
+    def __init__(self, program: tile.ProgramOp, grid: Shape, shared: Container[str], loops: bool) -> None:
         self._program, self.writers = program, writers_of(program)
         self.arrivals = len(program.cores) * len(self.writers)
         sides = zip(coordinates(grid), program.grid.data, grid, strict=True)
@@ -77,8 +90,14 @@ class _Stage:
         if each is not None:
             self.before, self.after = ops[: ops.index(each)], ops[ops.index(each) + 1 :]
             ops = take_ops(each.body.block)
-        waiting = (n for n, op in enumerate(ops) if any(name not in inputs for _, name, _ in tensor_uses(op)))
-        first = next(waiting, 0)
+
+        def waits(op: Operation) -> bool:
+            return any(name in shared for _, name, _ in tensor_uses(op))
+
+        last = list(takewhile(_is_a_write, reversed(ops)))[::-1]
+        self.late = [op for op in last if not waits(op)] if any(map(waits, last)) else []
+        ops = [op for op in ops if op not in self.late]
+        first = next((n for n, op in enumerate(ops) if waits(op)), 0)
         self.early, self.work = ops[:first], ops[first:]
 
     def on_its_cores(self, ops: Sequence[Operation], is_named: bool = False) -> list[Operation]:
@@ -86,6 +105,10 @@ class _Stage:
             return _when(self._is_member, ops)
         set_label(branch := tile.IfOp(self._is_member, ops).at(self._program), self._program.symbol.data)
         return [branch]
+
+
+def _is_a_write(op: Operation) -> bool:
+    return isinstance(op, tile.ThreadOp) and bool(ops_in(op, noc.WriteOp))
 
 
 def _when(conditions: Sequence[Condition], ops: Sequence[Operation]) -> list[Operation]:

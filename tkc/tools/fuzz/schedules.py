@@ -23,6 +23,7 @@ from tkc.passes.plan.space import Space
 from tkc.passes.plan.trial import Lowering, Trials
 from tkc.passes.tensor.choose_layouts import ChooseLayouts, key_of, moves_of, regions_in
 from tkc.passes.tensor.loops.whole import sets_a_length
+from tkc.passes.tensor.operands import is_shared_with_products, may_round_operands, operand_label
 from tkc.passes.tensor.split_reductions import Reduction, parts_label
 from tkc.passes.tensor.staging import cut_where_forced
 from tkc.passes.tiling import Obstacle, Survey, tile_stage, try_tiling
@@ -122,6 +123,9 @@ def _for_temporaries(dice: Dice, kernel: tile.KernelOp, grid: tuple[int, int]) -
 def _for_values(dice: Dice, kernel: tile.KernelOp, wants_streams: bool) -> Answers:
     cuts = natural_cuts(kernel)
     answers: Answers = {key: dice.one_in(3) for key in cuts}
+    for op in values_of(kernel) if may_round_operands(kernel) else ():
+        if answers.get(spill(op)) and is_shared_with_products(op.results[0]) and dice.one_in(2):
+            answers[Key("", Kind.SPILL, operand_label(op))] = True
     values = list(values_of(kernel))
     spill_every = max(16, len(values)) // (5 if wants_streams else 1)
     for op in values:
