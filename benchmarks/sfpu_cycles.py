@@ -20,6 +20,7 @@ from tkc.base.formats import DType
 from tkc.dialects import dst
 from tkc.dialects.base import label_of, ops_in
 from tkc.dialects.dst import routines
+from tkc.dialects.dst.scans import SCAN_CYCLES
 from tkc.dialects.dst.vector_loop import ENTRY_CYCLES, LANE_CYCLES, Extent
 from tkc.dialects.forms import Function, Routine
 from tkc.dialects.functions import FORMS
@@ -205,6 +206,23 @@ def compare_multiply(sfpi: Path) -> bool:
     return counted == routines.MULTIPLY_CYCLES
 
 
+def compare_scan(sfpi: Path) -> bool:
+    """A running sum, in which each row has a load, an addition and a store. A second state adds a copy."""
+    step = "vFloat next = state + tk::load(0, row); tk::store(0, row, next); state = next;"
+    loop = f"tk::for_each_row(n, [&](uint32_t row) {{ {step} }});"
+    (listing,) = assemble(sfpi, WORMHOLE, [f"tk::in_rows(0, [&] {{ vFloat state = tk::load(1); {loop} }});"])
+    start = next(n for n, line in enumerate(listing) if line.startswith("loop"))
+    end = max(n for n, line in enumerate(listing) if line.endswith(listing[start].split()[1]))
+    counted = ENTRY_CYCLES + cycles(listing[:start]), cycles(listing[start : end + 1])
+    stated = (
+        SCAN_CYCLES["call"],
+        SCAN_CYCLES["row"] + 2 * SCAN_CYCLES["move"] + FORMS["add"].routine.cycles,
+    )
+    for part, table, count in zip(("call", "row"), stated, counted, strict=True):
+        print(f"{f'scan, each {part}':36}{table:7}{count:9}")
+    return counted == stated
+
+
 def main(sfpi: Path) -> int:
     rows = {name: (form.function, form.routine) for name, form in FORMS.items()}
     dying = assemble(sfpi, WORMHOLE, [probe(*row, keep=False) for row in rows.values()])
@@ -224,7 +242,14 @@ def main(sfpi: Path) -> int:
     agree &= min(
         [
             each(sfpi)
-            for each in (compare_pairs, compare_lanes, compare_butterflies, compare_multiply, compare_loops)
+            for each in (
+                compare_pairs,
+                compare_lanes,
+                compare_butterflies,
+                compare_multiply,
+                compare_scan,
+                compare_loops,
+            )
         ]
     )
     crowded = [probe(f, r, keep=True, bystanders=REGISTERS - r.registers) for f, r in rows.values()]

@@ -17,7 +17,7 @@ from tkc.dialects.functions import FORMS
 from tkc.dialects.index import Expr
 from tkc.dialects.recurrences import Recurrence
 
-SCAN_CYCLES = {"call": 20, "row": 12, "move": 4}
+SCAN_CYCLES = {"call": 21, "row": 14, "move": 2}
 """Each row's address is worked out as the kernel runs, and so is each instruction that loads or stores."""
 
 
@@ -82,5 +82,5 @@ class ScanRowsOp(SfpuStep):
         return (
             each["call"]
             + turning
-            + TILE * (each["row"] + moves * each["move"] + maths + len(recurrence.updates))
+            + TILE * (each["row"] + moves * each["move"] + maths + len(recurrence.updates) - 1)
         )

@@ -245,6 +245,19 @@ _JOINED = {
         1e-6,
         "loop k = rolled",
     ).using(grid=(2, 2)),
+    "products of the state with itself, an odd number of times": Case(
+        """
+        kernel orthogonal(g: bf16[40, 70]) -> (y: bf16[40, 70]) {
+            x = g / 16
+            for t in 5 {
+                a = x @ x.mT
+                x = 1.25 * x - (0.5 * a - 0.25 * (a @ a)) @ x
+            }
+            y = x
+        }""",
+        lambda g: repeated(lambda x, _: 1.25 * x - (0.5 * (a := x @ x.T) - 0.25 * a @ a) @ x, g / 16, 5),
+        pins="loop t = rolled; spill a, a.operand, x.state.operand",
+    ).using(grid=(2, 2)),
     "one inside another": Case(
         """
         kernel nested(inout x: bf16[40, 64], w: bf16[64, 64]) {

@@ -1,12 +1,16 @@
 """Rolled loops are right, and are compiled once however many rounds they have."""
 
+import re
+
 import pytest
 from acceptance.loops import LOOPS, ROUNDS, SCANS, stencil
+from engine.programs import deletions, refusal
 
 from tkc.backends import numpy as numpy_backend
 from tkc.backends.sim import simulate
 from tkc.base.diagnostics import KernelError
-from tkc.dialects import dst, noc, tile
+from tkc.base.formats import DType
+from tkc.dialects import dst, noc, semaphore, tile
 from tkc.dialects.base import enclosing, ops_in
 from tkc.dialects.text import parse_ir, print_ir
 from tkc.runtime.driver import compile_job
@@ -38,6 +42,25 @@ def test_a_thousand_rounds_are_as_many_ops_as_twenty():
     few, many = (tile.kernel_of(stencil(rounds).module) for rounds in (20, 1000))
     assert [program.times for program in many.programs] == [1, 1, 1]
     assert len(list(many.walk())) <= 1.5 * len(list(few.walk()))
+
+
+def test_no_signal_of_a_barrier_can_be_left_out():
+    module = stencil(40).module.clone()
+    signals = semaphore.WaitOp | semaphore.IncrementOp | semaphore.BroadcastOp
+    verdicts = [refusal(module) for op in deletions(module) if isinstance(op, signals)]
+    assert len(verdicts) >= 6 and all(verdicts)
+
+
+def test_rounds_without_their_barrier_race():
+    module = stencil(40).module.clone()
+    for op in ops_in(module, semaphore.WaitOp | semaphore.IncrementOp | semaphore.BroadcastOp):
+        op.detach()
+    assert re.search("a race|before it is written", refusal(module))
+
+
+def test_products_take_the_narrow_copy_of_a_value():
+    kernel = tile.kernel_of(ROUNDS["products of the state with itself, an odd number of times"].module)
+    assert [kernel.tensors[name].type.data.dtype for name in ("a", "a.operand")] == [DType.F32, DType.BF16]
 
 
 def test_weights_are_read_once_for_all_rounds():

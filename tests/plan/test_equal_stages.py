@@ -16,6 +16,17 @@ from tkc.dialects.text import parse_ir, print_ir
 from tkc.dialects.tile import kernel_of, launches_of, without_launches
 from tkc.passes.plan import trial
 
+STACK = Case(
+    """
+    dim L
+    kernel k(x: bf16[128, 128], w: bf16[L, 128, 128]) -> (y: bf16[128, 128]) {
+        r = x
+        for l in L { r = cast(r @ w[l], bfp8) }
+        y = r
+    }""",
+    None,
+).using(grid=(2, 2))
+
 
 @pytest.fixture
 def lowered(monkeypatch, tmp_path):
@@ -44,14 +55,15 @@ def test_each_launch_reads_its_own_tensors_and_slices(name):
     case.check(inputs, numpy_backend.run(module, inputs, {}))
 
 
-def test_more_layers_need_no_more_candidates_and_no_more_files(lowered):
-    body = "r = x; for l in L { r = cast(r @ w[l], bfp8) }; y = r"
-    stack = Case(
-        f"dim L\nkernel k(x: bf16[128, 128], w: bf16[L, 128, 128]) -> (y: bf16[128, 128]) {{ {body} }}", None
-    )
-    few, many = (stack.sized(L=count).using(grid=(2, 2)) for count in (6, 20))
+@pytest.mark.parametrize("way", ["rolled", "unrolled"])
+def test_more_layers_need_no_more_candidates_and_no_more_files(way, lowered):
+    few, many = (STACK.sized(L=count).pinning(f"loop l = {way}") for count in (6, 20))
     assert lowered(many) <= 1.2 * lowered(few)
     assert len(sources(many)) == len(sources(few))
+
+
+def test_the_layer_of_an_unrolled_loop_is_a_runtime_argument():
+    many = STACK.sized(L=20).pinning("loop l = unrolled")
     launches = json.loads(emit(many.module)["manifest.json"])["programs"]
     arguments = [each for launch in launches for kernel in launch["kernels"] for each in kernel["arguments"]]
     assert {each["formula"]["number"] for each in arguments if each["kind"] == "i32"} >= set(range(2, 19))
