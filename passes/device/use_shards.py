@@ -24,6 +24,7 @@ from tkc.dialects.base import Op, accesses_of, enclosing, ops_in
 from tkc.dialects.index import CORE_X, CORE_Y, TILE_COL, TILE_K, TILE_ROW, Expr, delinearise, linearise
 from tkc.dialects.records import Access, Role, Shape, Storage
 from tkc.passes.base import ProgramPass, ancestor_in, erase, remark
+from tkc.passes.tensor.split_reductions import is_parts
 from tkc.passes.tiling.lanes import row_major
 
 
@@ -46,7 +47,10 @@ class UseShards(ProgramPass):
         if not any(tensors[name].memory.data.shards for name in uses):
             remark(program, f"no tensor of `{program.symbol.data}` is sharded")
         for name, ops in uses.items():
-            if tensors[name].storage.has_plain_shards and name not in sliced_tensors(program):
+            # Other cores read partial results in the same launch.
+            if tensors[name].storage.has_plain_shards and not (
+                is_parts(name) or name in sliced_tensors(program)
+            ):
                 _use_in_place(program, tensors[name], ops)
 
 

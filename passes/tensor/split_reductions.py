@@ -44,6 +44,10 @@ def parts_label(label: str) -> str:
     return f"{label}.parts"
 
 
+def is_parts(label: str) -> bool:
+    return label.endswith(parts_label(""))
+
+
 def reduced_steps(op: Reduction) -> dict[int, int]:
     """How many tiles lie along each axis of the first operand that is reduced."""
     shape = tensor_of(op.operands[0]).shape

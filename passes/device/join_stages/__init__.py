@@ -5,16 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import cast
 
 from tkc.backends.machine.engine.limits import buffer_bytes
 from tkc.backends.machine.engine.memory import l1_map_of
-from tkc.dialects import dst, semaphore, tile
+from tkc.dialects import cb, dst, semaphore, tile
 from tkc.dialects.attributes import RoundsAttr
 from tkc.dialects.base import ops_in
 from tkc.dialects.tile.launches import rounds_of
 from tkc.passes.base import KernelPass, remark
 from tkc.passes.device.code_size import is_too_long
 from tkc.passes.device.join_stages.sequence import joined, round_of
+from tkc.passes.device.streams.graph import reads_of, writes_of
+from tkc.passes.tensor.split_reductions import is_parts
 
 __all__ = ["JoinStages", "looping_alone", "round_of"]
 
@@ -22,7 +25,8 @@ __all__ = ["JoinStages", "looping_alone", "round_of"]
 @dataclass(frozen=True)
 class JoinStages(KernelPass):
     """The stages of a rolled loop become one launch for all its rounds, and what does not change between
-    rounds is read once. Stages that do not fit a core together stay a launch each, in every round."""
+    rounds is read once. So do the two stages of a split reduction, whose partial results then go from core to
+    core. Stages that do not fit a core together stay a launch each, in every round."""
 
     name = "join-stages"
 
@@ -35,8 +39,15 @@ class JoinStages(KernelPass):
                 programs = [op for op in ops if isinstance(op, tile.ProgramOp) and len(op.rounds) == depth]
                 if len(programs) == len(ops) and not any(program.threaded for program in programs):
                     self._join(programs, loops=True)
+        shared = {op.program for op in ops_in(kernel, tile.LaunchOp)}
+        has_streams = any(op.memory.data.is_stream for op in kernel.tensors.values())
+        for second in [] if has_streams else kernel.programs:
+            first = second.prev_op
+            is_pair = isinstance(first, tile.ProgramOp) and shared.isdisjoint([first.symbol, second.symbol])
+            if is_pair and _hands_over_parts(first := cast(tile.ProgramOp, first), second):
+                self._join([first, second], loops=False)
 
-    def _join(self, programs: Sequence[tile.ProgramOp], loops: bool) -> bool:
+    def _join(self, programs: Sequence[tile.ProgramOp], loops: bool) -> None:
         kernel, names = tile.kernel_of(programs[0]), ", ".join(f"`{each.symbol.data}`" for each in programs)
         block, program = kernel.body.block, joined([each.clone() for each in programs], loops)
         block.insert_op_before(program, programs[0])
@@ -48,7 +59,6 @@ class JoinStages(KernelPass):
         remark(
             programs[0], f"{names} cannot be one launch: {problem}" if problem else f"one launch does {names}"
         )
-        return not problem
 
     def _excess(self, program: tile.ProgramOp) -> str:
         kernel = tile.kernel_of(program)
@@ -66,6 +76,16 @@ def looping_alone(program: tile.ProgramOp) -> tile.ProgramOp:
     *outer, rounds = program.rounds
     program.repeats = RoundsAttr((*outer, rounds._replace(swaps=())))
     return joined([program], loops=True)
+
+
+def _hands_over_parts(first: tile.ProgramOp, second: tile.ProgramOp) -> bool:
+    if first.rounds or second.rounds or first.threaded or second.threaded:
+        return False
+    tensors, written = tile.kernel_of(first).tensors, writes_of(first)
+    lying = {op.shard.data for each in (first, second) for op in cb.buffers_of(each).values() if op.shard}
+    both = {*reads_of(first), *written} & {*reads_of(second), *writes_of(second)}
+    are_near = (is_parts(name) and tensors[name].memory.data.in_l1 and name in both for name in written)
+    return all(are_near) and lying.isdisjoint(both)
 
 
 def _difference(programs: Sequence[tile.ProgramOp]) -> str:
