@@ -87,6 +87,9 @@ class Moves:
                 self.key(Kind.MOVER, name): mover for name, mover in self.trial.survey.usual_movers.items()
             }
             yield {self.key(Kind.MOVER, key.name): Thread.WRITER for key in self.senders if self.spread.all}
+            if self.spread.all and len(self.senders) > 1 and self.trial.estimate.cycles < _SHORT_CYCLES:
+                # A bias need not wait its turn behind the weights.
+                yield {self.key(Kind.MOVER, next(reversed(self.senders)).name): Thread.WRITER}
         yield from ({key: not value} for key, value in self._of(Kind.TURNS, bool).items())
         if self.trial.estimate.cycles < _SHORT_CYCLES:
             yield from ({key: Sender.EACH} for key in self.senders)
