@@ -15,7 +15,7 @@ from tkc.backends.machine.engine.instances import Flags, Integers, by_core, iter
 from tkc.backends.machine.timing.compute import products_cycles
 from tkc.backends.machine.timing.cost import Compute, Costs, Move, Multicast
 from tkc.backends.machine.timing.pages import histogram, home
-from tkc.backends.machine.timing.routes import Core
+from tkc.backends.machine.timing.routes import Core, busiest_link
 from tkc.backends.machine.timing.transfer_time import (
     Flow,
     steady_cycles,
@@ -30,9 +30,6 @@ from tkc.passes.device.join_stages.barriers import barrier_cycles
 from tkc.passes.plan.timeline import Await, Hand, Loop, Step, Work, finish_time
 
 Cores = tuple[Core, ...]
-
-_SHARING = 2
-"""About how many transfers between cores' L1s want each link at once, if each has a source of its own."""
 
 _OVERLAP = 8
 """Two limits that are close are seldom overlapped perfectly: they add up as this norm."""
@@ -221,7 +218,12 @@ class _Estimator:
         alone = move.cycles(core, tuple((each, count * per_tile) for each, count in homes or ((core, 1),)))
         own = int(is_remote[furthest].sum())
         queue = np.bincount((y * self.target.max_grid[0] + x)[is_remote], minlength=1).max()
-        waiting = max(queue, min(_SHARING, len(where.cores)) * own) - own
+        ends = (
+            (x[is_remote], y[is_remote]),
+            tuple(np.broadcast_to(a, x.shape)[is_remote] for a in (own_x, own_y)),
+        )
+        crossing = busiest_link(self.target, move.noc, *ends[:: 1 if move.direction == "read" else -1])
+        waiting = max(queue, crossing, own) - own
         return alone + float(waiting * per_tile * move.packet_bytes / rates.link_bytes * rates.flit_cycles)
 
     def first_pages(self, move: Move, op: noc.TransferOp, where: _Where) -> tuple[Integers, Flags]:

@@ -1,6 +1,8 @@
 import random
+from collections import Counter
 from itertools import pairwise
 
+import numpy as np
 import pytest
 
 from tkc.backends.machine.timing import routes
@@ -183,3 +185,17 @@ def test_closed_forms_agree_with_the_network(target, direction):
         flows = [Flow(core, noc, direction, 20 * target.dram_banks * PAGE) for core in cores_of(target)]
         loaded = finish(target, all_cores(target, noc, direction))
         assert steady_cycles(target, flows) == pytest.approx(loaded, rel=0.12)
+
+
+@pytest.mark.parametrize("noc", [0, 1])
+@pytest.mark.parametrize("name", ["n150", "p150"])
+def test_the_busiest_link_is_that_of_the_routes(name, noc):
+    target, rng = TARGETS[name], np.random.default_rng(0)
+    for count in (1, 5, 200):
+        ends = [tuple(rng.integers(size, size=count) for size in target.grid) for _ in range(2)]
+        sources, destinations = (
+            [routes.position(target, core) for core in zip(*end, strict=True)] for end in ends
+        )
+        ways = (routes.route(target, noc, *pair) for pair in zip(sources, destinations, strict=True))
+        loads = Counter(link for way in ways for link in way)
+        assert routes.busiest_link(target, noc, *ends) == max(loads.values(), default=0)

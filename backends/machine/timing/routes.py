@@ -4,6 +4,9 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tkc.base.targets import Position, Target
 
 Core = tuple[int, int]
@@ -14,6 +17,9 @@ Endpoint = int | Core
 
 Rect = tuple[int, int, int, int]
 """The cores from (x0, y0) to (x1, y1), inclusive."""
+
+Places = tuple[NDArray[np.int64], NDArray[np.int64]]
+"""The x and the y of many cores."""
 
 NOCS = (0, 1)
 _X, _Y = 0, 1
@@ -57,6 +63,27 @@ def hops(target: Target, noc: int, source: Position, destination: Position) -> i
 def round_trip_hops(target: Target, here: Position, there: Position) -> int:
     """A reply uses the same one-way rings, so a round trip circles each axis that it moves along."""
     return sum(target.noc.torus[axis] for axis in (_X, _Y) if here[axis] != there[axis])
+
+
+def busiest_link(target: Target, noc: int, sources: Places, destinations: Places) -> int:
+    """The most packets that cross one link, if one goes from each of those cores to its counterpart."""
+    lines = np.array(target.noc.worker_columns), np.array(target.noc.worker_rows)
+    starts, ends = (
+        [line[each] for line, each in zip(lines, side, strict=True)] for side in (sources, destinations)
+    )
+    most = 0
+    for axis, size in enumerate(target.noc.torus):
+        is_first_leg = axis == (_X if noc == 0 else _Y)
+        ring = (starts if is_first_leg else ends)[1 - axis]
+        first, last = (_heading(noc) * each[axis] % size for each in (starts, ends))
+        # Along each ring, the load rises where packets join it, and falls where they leave.
+        links = target.noc.torus[1 - axis] * size
+        changes = np.bincount(ring * size + first, minlength=links) - np.bincount(
+            ring * size + last, minlength=links
+        )
+        wrapping = np.bincount(ring[last < first], minlength=links // size)
+        most = max(most, int((changes.reshape(-1, size).cumsum(axis=1).max(axis=1) + wrapping).max()))
+    return most
 
 
 def multicast_tree(target: Target, noc: int, sender: Core, rect: Rect) -> Tree:
