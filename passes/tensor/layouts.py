@@ -16,6 +16,7 @@ from tkc.dialects import tile
 from tkc.dialects.base import Op, dtype_of, ops_in, tensor_of
 from tkc.dialects.records import Role, Storage, Tensor
 from tkc.passes.base import producer, users
+from tkc.passes.tensor.split_reductions import is_matrix
 
 
 class Layouts:
@@ -84,7 +85,7 @@ def _is_table(value: SSAValue, spilled: Container[SSAValue]) -> bool:
 
 def _is_on_matrices(op: Op) -> bool:
     if isinstance(op, tile.MapOp | tile.GatherOp):
-        return sum(not dim.is_unit for dim in tensor_of(op.result).dims) > 1
+        return is_matrix(tensor_of(op.result))
     return isinstance(op, tile.LoopOp | tile.MatmulOp | tile.ScanOp)
 
 

@@ -20,6 +20,7 @@ from tkc.passes.base import KernelPass, inherit, producer, remark, replace_op, s
 
 Reduction = tile.MatmulOp | tile.ReduceOp
 
+_PARTS = "parts"
 _FEWEST_PACKED = 4
 """Parts. Fewer are sooner read as whole tiles, though each fills only one row."""
 _NEARLY_EVEN = 1.1
@@ -48,6 +49,11 @@ def is_parts(label: str) -> bool:
     return label.endswith(parts_label(""))
 
 
+def is_matrix(tensor: Tensor) -> bool:
+    """A vector that is cut into parts is none, and may stay flat."""
+    return sum(not dim.is_unit and dim.name != _PARTS for dim in tensor.dims) > 1
+
+
 def reduced_steps(op: Reduction) -> dict[int, int]:
     """How many tiles lie along each axis of the first operand that is reduced."""
     shape = tensor_of(op.operands[0]).shape
@@ -69,8 +75,8 @@ def _per_tile(op: Reduction, n: int) -> int:
     if (rank := len(tensor_of(op.operands[0]).dims)) > 1:
         return TILE if n >= rank - 2 else 1
     behind = reached(list[Operation]([op]), lambda each: filter(None, map(producer, each.operands)))
-    shapes = (tensor_of(each.result).shape for each in behind if isinstance(each, tile.LoadOp | tile.MapOp))
-    return TILE if any(sum(size > 1 for size in shape) > 1 for shape in shapes) else TILE * TILE
+    values = (tensor_of(each.result) for each in behind if isinstance(each, tile.LoadOp | tile.MapOp))
+    return TILE if any(map(is_matrix, values)) else TILE * TILE
 
 
 def _shares(steps: tuple[int, ...], parts: int) -> Iterator[tuple[int, ...]]:
@@ -99,7 +105,7 @@ class Split:
         }
         """One part of each axis that is cut, by its position from the end."""
         self.counts = [ceil_div(dims[n].size, piece.size) for n, piece in self.pieces.items()]
-        self.parts = Dim(math.prod(self.counts), "parts")
+        self.parts = Dim(math.prod(self.counts), _PARTS)
 
     def add(self, op: Op, label: str) -> SSAValue:
         set_label(inherit(op, self.op), label)

@@ -140,6 +140,9 @@ RESCALED = {
         lambda x: np.exp(_log_softmax(x)),
         x=_masked,
     ),
+    "softmax of a flat vector": _case(
+        "(x: bf16[131100]) -> (y: f32[131100])", "y = softmax(x)", lambda x: np.exp(_log_softmax(x))
+    ),
     "logsumexp of long columns": _case(
         "(x: bf16[4100, 5]) -> (y: f32[1, 5])",
         "m = max(x, axis=0, keepdims=true); y = m + log(sum(exp(x - m), axis=0, keepdims=true))",

@@ -47,6 +47,10 @@ def test_a_long_row_is_read_once_for_its_maximum_and_its_sum():
     assert [op.tensor.data.symbol for op in reads].count("x") == 1
 
 
+def test_a_vector_whose_sum_is_rescaled_stays_flat():
+    assert tile.kernel_of(RESCALED["softmax of a flat vector"].module).tensors["x"].storage.pages == 129
+
+
 def test_special_values_in_a_rescaled_sum():
     case = RESCALED["softmax of long rows"]
     x = np.zeros((3, 4100), np.float32)

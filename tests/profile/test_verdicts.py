@@ -120,7 +120,8 @@ def test_fast_is_advised_only_if_it_is_faster(body, dtype):
 )
 def test_tile_padding_is_named_when_it_is_the_cause(shape, body, grid, words):
     text = f"kernel k(x: bf16[{shape}], w: bf16[512, 512]) -> (y: bf16[{shape}]) {{ y = {body} }}"
-    text += "\nschedule k { keep w }" * ("w" in body)
+    unfolded = "; arrange y = written" * (shape == "8, 8, 512")
+    text += f"\nschedule k {{ keep w{unfolded} }}" * ("w" in body)
     (program,) = profile_of(compiled(text, grid=grid), Mode.ROOFLINE).summary.programs
     said = [each.text for each in program.findings if each.cause is Cause.PADDING]
     assert (words in said[0] and f"[{shape}]" in said[0]) if words else not said
