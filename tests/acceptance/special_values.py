@@ -205,6 +205,9 @@ EXAMPLES = {
     "a large angle": _example("sin(x)", "f32", [0.999], 1e-6, x=("f32", [1.7e9])),
     "a NaN that is tested": _example("where(x != x, 0, x)", "bf16", [0, INF, 1], x=("bf16", [NAN, INF, 1])),
     "a NaN that saturates": _example("mean(tanh(x) + sigmoid(x))", "f32", NAN, x=("f32", [0, NAN, 0, 0])),
+    "a NaN that one factor keeps": _example(
+        "(x + 1) * (2 + tanh(x))", "bf16", [NAN, NAN, 2, INF], x=("bf16", [NAN, -NAN, 0, INF])
+    ),
     "a NaN that is clipped": _example(
         "minimum(maximum(x, -1), 1)", "bf16", [NAN, NAN, 1], x=("bf16", [NAN, -NAN, INF])
     ),

@@ -16,7 +16,7 @@ from tkc.dialects.functions import FORMS
 from tkc.dialects.tile.fpu import PAIRWISE
 from tkc.passes.base import ORDINARY, ROUGH, KernelPass, Rough, remark, remove_dead_values, users
 from tkc.passes.tensor.forms.facts import Facts, facts_of
-from tkc.passes.tensor.forms.needs import Need, Needs, is_nan_hidden
+from tkc.passes.tensor.forms.needs import Need, Needs, is_nan_covered, is_nan_hidden
 from tkc.passes.tensor.forms.powers import rewrite_powers
 from tkc.passes.tensor.forms.quotients import must_round_correctly, rewrite_quotients
 
@@ -39,13 +39,15 @@ class ChooseForms(KernelPass):
         rewrite_quotients(kernel, facts, Needs(kernel, facts))
         remove_dead_values(kernel)
         facts = facts_of(kernel)
-        needs = Needs(kernel, facts)
+        needs, settled = Needs(kernel, facts), set[Op]()
         for op in ops_in(kernel, Op):
             if len(values := op.operands if isinstance(op, tile.StoreOp) else op.results) != 1:
                 continue
             need, operands = needs[values[0]], [facts[value] for value in op.operands]
             if isinstance(op, tile.MapOp):
-                op.function_name = WordAttr(_cheapest(op.function, need, operands).name)
+                own = need & ~Need.NAN if is_nan_covered(op, settled) else need
+                op.function_name = WordAttr(_cheapest(op.function, own, operands).name)
+                settled.add(op)
                 if op.function.name in PAIRWISE and not need & Need.ACCURACY:
                     _mark_rough(op, operands)
             elif isinstance(op, tile.ReduceOp):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from enum import Flag, auto
 from typing import cast
 
@@ -17,7 +17,7 @@ from tkc.dialects.forms import Use
 from tkc.dialects.functions import FORMS
 from tkc.dialects.index import along
 from tkc.dialects.records import Role
-from tkc.passes.base import users
+from tkc.passes.base import producer, users
 from tkc.passes.tensor.forms.facts import BF16_DIGITS, Facts
 
 EITHER_WAY = "either_way"
@@ -25,6 +25,9 @@ EITHER_WAY = "either_way"
 
 _SHORT = 8
 """Up to so many terms, the SFPU multiplies about as fast as DRAM takes the result."""
+
+_LONGEST_WAY = 4
+"""How many functions a NaN is followed through."""
 
 
 class Need(Flag):
@@ -184,6 +187,36 @@ def is_nan_hidden(extreme: tile.ReduceOp, facts: Mapping[SSAValue, Facts]) -> bo
             exposed.add(op.result)
     made = exposed | throughout
     return all(user.results and user.results[0] in made for value in exposed for user in users(value))
+
+
+def is_nan_covered(op: tile.MapOp, settled: Container[Operation | None]) -> bool:
+    """Whether a NaN in its one operand gets by another way to all that it goes into, as in `x * sigmoid(x)`.
+
+    That way can only lead through `settled` ops, whose forms are chosen.
+    """
+
+    def carries(value: SSAValue, steps: int) -> bool:
+        if value is op.inputs[0]:
+            return True
+        source = producer(value)
+        if not (steps and source in settled and isinstance(source, tile.MapOp) and _passes_nan(source)):
+            return False
+        kept = (each for n, each in enumerate(source.inputs) if n not in source.routine.loses_nan)
+        return any(carries(each, steps - 1) for each in kept)
+
+    value = op.result
+    while len(op.inputs) == 1 and isinstance(user := value.get_user_of_unique_use(), tile.MapOp):
+        if not _passes_nan(user):
+            break
+        if any(carries(each, _LONGEST_WAY) for each in user.inputs if each is not value):
+            return True
+        value = user.result
+    return False
+
+
+def _passes_nan(op: tile.MapOp) -> bool:
+    """`quotient` has its divisor's NaN only from the inverse."""
+    return op.function.spreads_nan and op.function.name != "quotient"
 
 
 def _is_squeeze(op: Operation) -> bool:
