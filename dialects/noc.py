@@ -163,7 +163,7 @@ class GatherOp(Op):
 
     They come from `table`, an awaited window that holds all the tensor's pages, or else from the tensor
     itself through `scratch`, a buffer that is never pushed. `lookups` are awaited i32 windows. They, `sizes`,
-    `by_row` and `lanes` are as in `tile.read_elements`.
+    `by_row`, `by_tile` and `lanes` are as in `tile.read_elements`.
     """
 
     name = "noc.gather"
@@ -175,10 +175,11 @@ class GatherOp(Op):
     lookups = opt_prop_def(AccessesAttr)
     sizes = opt_prop_def(CountsAttr)
     by_row = opt_prop_def(UnitAttr)
+    by_tile = opt_prop_def(UnitAttr)
     lanes = opt_prop_def(ShapeAttr)
     assembly_format = (
         "$shape $tensor (`in` $table^)? (`with` $lookups^)? (`below` $sizes^)? (`by_row` $by_row^)? "
-        "(`lanes` $lanes^)? `->` $window (`through` $scratch^)? attr-dict"
+        "(`by_tile` $by_tile^)? (`lanes` $lanes^)? `->` $window (`through` $scratch^)? attr-dict"
     )
 
     def __init__(
@@ -191,6 +192,7 @@ class GatherOp(Op):
         sizes: Sequence[int] = (),
         by_row: bool = False,
         lanes: Shape = WHOLE_TILE,
+        by_tile: bool = False,
     ) -> None:
         self.assemble(
             shape=ShapeAttr(shape),
@@ -201,6 +203,7 @@ class GatherOp(Op):
             lookups=AccessesAttr(tuple(lookups)) if lookups else None,
             sizes=CountsAttr(tuple(sizes)) if sizes else None,
             by_row=flag(by_row),
+            by_tile=flag(by_tile),
             lanes=None if lanes == WHOLE_TILE else ShapeAttr(lanes),
         )
 
@@ -219,7 +222,7 @@ class GatherOp(Op):
     def plan(self) -> GatherPlan:
         kernel, lanes = kernel_of(self), WHOLE_TILE if self.lanes is None else self.lanes.data
         storage, (rows, cols) = kernel.tensors[self.tensor.data.symbol].storage, lanes
-        if self.lookups is not None:
+        if self.lookups is not None and self.by_tile is None:
             rows, cols = 1, 1 if self.by_row is None else cols
         if self.table is not None:
             rows = 1
@@ -234,7 +237,9 @@ class GatherOp(Op):
         piece_bytes = run.piece_elements * storage.element_bytes
         way = Way.THROUGH if piece_bytes % read_alignment(storage, kernel.target) else Way.ALIGNED
         if self.table is not None:
-            is_dense = self.lookups is not None and self.by_row is None and lanes == WHOLE_TILE
+            is_dense = (
+                self.lookups is not None and self.by_row is self.by_tile is None and lanes == WHOLE_TILE
+            )
             way = Way.ELEMENTS if is_dense else Way.FROM_L1
         return GatherPlan(way, run, run.count(lanes), piece_bytes)
 

@@ -54,6 +54,7 @@ def gathered(
 ) -> Array:
     """The block that `op` fills from `pages`. `locate` gives coordinates from each `lookup.n`."""
     found = [(values if op.by_row is None else values[..., :1]).astype(np.int64) for values in lookups]
+    found = [values if op.by_tile is None else values[..., :1, :1] for values in found]
     in_range = np.True_
     for n, size in enumerate(op.sizes.data if op.sizes else ()):
         in_range = in_range & (found[n] >= -size) & (found[n] < size)

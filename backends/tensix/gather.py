@@ -34,7 +34,11 @@ def gather(op: noc.GatherOp, out: KernelFile) -> None:
         }
         arguments = [*_source(op, plan.way, place, out), tile_address("reserved", window, place, out)]
         position = "position" if op.by_row is None else "tk::place_in_tile(tk::row_at(position), 0)"
-        function, parameters = f"tk::gather_{plan.way}<{runs}>", "uint32_t position"
+        position = position if op.by_tile is None else "0"
+        function, parameters = (
+            f"tk::gather_{plan.way}<{runs}>",
+            "[[maybe_unused]] " * (op.by_tile is not None) + "uint32_t position",
+        )
         found = {n: f"tk::lookup({address}, {position})" for n, address in indices.items()}
         if plan.way is noc.Way.ELEMENTS:
             function, parameters = (

@@ -141,9 +141,10 @@ class ReadOp(Op):
 class ReadElementsOp(Op):
     """Single elements of a tensor, by their stored coordinates: the slow way, for when tiles do not line up.
 
-    `lookup.n` is the matching element of operand n, or with `by_row` the first in its row of the tile. With
-    `sizes`, a negative one counts from the end of its size, and one that is still outside reads nothing:
-    the element is NaN, or the least i32.
+    `lookup.n` is the matching element of operand n, or with `by_row` the first in its row of the tile, or with
+    `by_tile` too the tile's first.
+    With `sizes`, a negative one counts from the end of its size, and one that is still outside reads
+    nothing: the element is NaN, or the least i32.
     With `held`, the last operand has all the tensor's pages, and the elements come from there.
     With `lanes`, only so many rows and columns of each tile are filled.
     """
@@ -153,6 +154,7 @@ class ReadElementsOp(Op):
     inputs = var_operand_def()
     sizes = opt_prop_def(CountsAttr)
     by_row = opt_prop_def(UnitAttr)
+    by_tile = opt_prop_def(UnitAttr)
     lanes = opt_prop_def(ShapeAttr)
     held = opt_prop_def(UnitAttr)
     route = prop_def(RouteAttr)
@@ -160,7 +162,8 @@ class ReadElementsOp(Op):
     traits = traits_def(MemoryReadEffect())
     assembly_format = (
         "$source (`held` $held^)? (`with` $inputs^ `:` type($inputs))? (`below` $sizes^)? "
-        "(`by_row` $by_row^)? (`lanes` $lanes^)? `via` $route attr-dict `->` type($result)"
+        "(`by_row` $by_row^)? (`by_tile` $by_tile^)? (`lanes` $lanes^)? `via` $route "
+        "attr-dict `->` type($result)"
     )
 
     def __init__(
@@ -173,6 +176,7 @@ class ReadElementsOp(Op):
         by_row: bool = False,
         lanes: Shape = WHOLE_TILE,
         table: SSAValue | None = None,
+        by_tile: bool = False,
     ) -> None:
         self.assemble(
             lookups if table is None else [*lookups, table],
@@ -181,6 +185,7 @@ class ReadElementsOp(Op):
             route=RouteAttr(route),
             sizes=CountsAttr(tuple(sizes)) if sizes else None,
             by_row=flag(by_row),
+            by_tile=flag(by_tile),
             lanes=None if lanes == WHOLE_TILE else ShapeAttr(lanes),
             held=flag(table is not None),
         )

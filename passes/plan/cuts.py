@@ -77,6 +77,8 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
             cuts[spill(op)] = True
         if isinstance(op, tile.GatherOp) and (rows := transposed_table(op)) is not None:
             cuts[spill(rows)] = True
+        if isinstance(op, tile.ViewOp) and _spreads_statistics(op):
+            cuts.setdefault(spill(op), True)
         if isinstance(op, tile.ViewOp) and _scatters(op):
             # Fused, every tensor behind it would be gathered, and again for each sweep that uses it.
             if isinstance(source := behind_views(op.input), tile.MapOp):
@@ -202,6 +204,17 @@ def _is_never_made(view: tile.ViewOp) -> bool:
     largest = max((math.prod(tensor_of(value).shape) for op in leaves for value in op.results), default=0)
     return (
         is_widened or isinstance(behind_views(view.input), tile.ReduceOp) or 2 * largest < math.prod(source)
+    )
+
+
+def _spreads_statistics(view: tile.ViewOp) -> bool:
+    """Whether a data mover must lay a few computed numbers along a tile, for many tiles that share it."""
+    result, source = tensor_of(view.result), tensor_of(view.input)
+    wide = (tensor_of(user.result).tiles for user in users(view.result) if isinstance(user, tile.MapOp))
+    if isinstance(producer(view.input), _FREE) or max(wide, default=0) < _LONG_ROW * result.tiles:
+        return False
+    return (
+        max((1, *result.shape[-2:])) > 1 and regrouping_cycles(view.index.data, result.shape, source.shape)[1]
     )
 
 

@@ -86,7 +86,8 @@ def scattered(
     ways = _ways(context.target.name, context.storage[name], ranges)
     wanted = ways.trimmed(coordinates, shape, lanes)
     way = ways.best(wanted)
-    if way.panel is not None and not context.choices.ask(Kind.KEEP, label, True):
+    has_choice = way.panel is not None and not context.storage[name].memory.is_stream
+    if has_choice and not context.choices.ask(Kind.KEEP, label, True):
         way = ways.direct(wanted)
     return _emit(way, context, maths, name)
 

@@ -49,6 +49,7 @@ def gather(
         [Maths(scope, op).flip_if(is_flipped, block) for block in lookups],
         sizes,
         by_row=COL not in variables_in(outer),
+        by_tile=variables_in(outer).isdisjoint({ROW, COL}),
         lanes=distinct_lanes(variables_in(index)),
         table=_copy_in_l1(context, table, maths, mover),
     )

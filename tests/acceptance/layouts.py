@@ -59,6 +59,14 @@ ARRANGED = {
     "groups of channels": ("split", group_norm([2, 6, 19, 41], [2, 2, 3 * 19 * 41], [2])),
     "heads": ("split", group_norm([70, 288], [70, 3, 96], [2], "arrange total = split; block y.1.by1 = 2")),
     "groups of the last axis": ("merged", group_norm([2, 150, 60], [2, 150, 6, 10], [1, 3])),
+    "small images": (
+        "folded",
+        Case(
+            "kernel pool(x: bf16[2, 37, 5, 7]) -> (y: f32[2, 37]) { y = max(x, axis=[2, 3]) }",
+            lambda x: x.max((2, 3)),
+            tolerance=EXACT,
+        ).using(grid=(1, 1)),
+    ),
     "one token": ("folded", tokens(1)),
     "three tokens": ("folded", tokens(3)),
     "queries that share their keys": (
@@ -90,6 +98,13 @@ LAYOUTS |= {
         {"i": integers(-300, 300)},
         EXACT,
         "keep t; block i.1 = 3; turns true",
+    ).using(grid=(2, 1)),
+    "whole tiles looked up": Case(
+        "kernel pick(t: bf16[5, 40, 50], i: i32[3]) -> (y: bf16[3, 40, 50]) { y = t[i] }",
+        lambda t, i: t[i],
+        {"i": integers(-5, 5)},
+        EXACT,
+        "recompute t",
     ).using(grid=(2, 1)),
     "without a panel": SHUFFLES["channels last"].pinning("recompute x.panel"),
 }

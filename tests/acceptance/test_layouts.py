@@ -52,6 +52,11 @@ def test_a_block_of_a_flattened_axis_is_whole_periods():
     assert {op.shape.data.cols for op in ops_in(case.module, noc.WriteOp)} == {7}
 
 
+def test_a_tile_with_one_index_is_read_in_whole_faces():
+    gathers = ops_in(LAYOUTS["whole tiles looked up"].module, noc.GatherOp)
+    assert {op.plan().run for op in gathers if op.lookups is not None} == {(16, 32)}
+
+
 def arrangements(case):
     schedule = tile.kernel_of(case.module).schedule.data
     return {value for key, value in schedule.answers.items() if key.kind is Kind.ARRANGE}

@@ -141,6 +141,7 @@ class _Lowering:
             () if op.sizes is None else op.sizes.data,
             op.by_row is not None,
             WHOLE_TILE if op.lanes is None else op.lanes.data,
+            op.by_tile is not None,
         )
 
     def shuffle(self, op: tile.ShuffleOp) -> noc.ShuffleOp:

@@ -107,7 +107,7 @@ def _work(op: Member, move: Move) -> float:
         return tiles_in(move.shape(value) if op in move.ops else tensor_of(value).shape)
 
     if isinstance(op, tile.MapOp):
-        return tiles(op.result) * op.routine.cycles * TILE_VECTORS
+        return tiles(op.result) * min(form.routine.cycles for form in op.function.forms) * TILE_VECTORS
     if isinstance(op, tile.MatmulOp):
         return tiles(op.result) * ceil_div(op.reduced[0].size, TILE) * _PRODUCT_CYCLES
     if op not in move.ops:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tkc.base.formats import TILE
 from tkc.base.schedule.choices import Arrangement
 from tkc.dialects.builder.values import Dims
 from tkc.dialects.index import Expr, along, axis, delinearise, linearise
@@ -103,12 +104,14 @@ class Frame:
 
 
 def folded(space: Dims) -> Iterator[Frame]:
-    """Batch axes join the rows, all of them first."""
+    """Batch axes join the rows, or become the rows once both of a small matrix's axes are the columns."""
     whole = [Digit(n) for n in range(len(space))]
     for first in range(len(space) - 2):
         if not space[first].is_unit:
             groups = *((digit,) for digit in whole[:first]), tuple(whole[first:-1]), (whole[-1],)
             yield Frame(Arrangement.FOLDED, groups)
+    if len(space) > 2 and all(1 < dim.size < TILE for dim in space[-2:]):
+        yield Frame(Arrangement.FOLDED, (*((digit,) for digit in whole[:-2]), tuple(whole[-2:])))
 
 
 def like_other_side(index: Index, result: Dims, source: Dims, is_into: bool) -> Iterator[Frame]:
