@@ -16,7 +16,7 @@ from tkc.dialects import tile
 from tkc.dialects.attributes import ScheduleAttr
 from tkc.dialects.base import label_of, tensor_of
 from tkc.dialects.dst.vector_loop import TILE_VECTORS
-from tkc.passes.base import GENERATED, KernelPass, producer, remark, remove_dead_values, schedule_of
+from tkc.passes.base import GENERATED, KernelPass, producer, remark, remove_dead_values, schedule_of, users
 from tkc.passes.tensor.choose_layouts.moving import Move, View
 from tkc.passes.tensor.choose_layouts.regions import Member, Region, regions_of, space_of
 from tkc.passes.tensor.rewriting import labels_in
@@ -98,34 +98,39 @@ def _is_named(region: Region, pins: Schedule) -> bool:
 
 
 def _cycles(move: Move, launch: float) -> float:
+    """Computing and streaming overlap, though not perfectly. A data mover's regrouping comes on top."""
     work = sum(_work(op, move) for op in move.region.ops)
-    return 1 + work + sum(_reading(view, launch) for view in {*move.crossings()})
+    costs = [_reading(view, launch) for view in {*move.crossings()}]
+    results = (op.result for op in move.region.ops)
+    written = sum(tensor_of(v).tiles for v in results if any(isinstance(op, tile.StoreOp) for op in users(v)))
+    memory = written * MEMORY_CYCLES + sum(streaming for _, streaming in costs)
+    return 1 + max(work, memory) + min(work, memory) / 2 + sum(moving for moving, _ in costs)
 
 
 def _work(op: Member, move: Move) -> float:
-    def tiles(value: SSAValue) -> int:
-        return tiles_in(move.shape(value) if op in move.ops else tensor_of(value).shape)
-
+    shape = move.result_shape(op)
     if isinstance(op, tile.MapOp):
-        return tiles(op.result) * min(form.routine.cycles for form in op.function.forms) * TILE_VECTORS
+        return _vectors(shape) * min(form.routine.cycles for form in op.function.forms)
     if isinstance(op, tile.MatmulOp):
-        return tiles(op.result) * ceil_div(op.reduced[0].size, TILE) * _PRODUCT_CYCLES
-    if op not in move.ops:
-        return tiles(op.input) * _VISIT_CYCLES + tiles(op.result) * _FOLD_CYCLES
-    return tiles(op.input) * _VISIT_CYCLES + tiles_in(move.result_shape(op)) * _FOLD_CYCLES * (
-        1 + 2 * move.is_partial(op)
-    )
+        return tiles_in(shape) * ceil_div(op.reduced[0].size, TILE) * _PRODUCT_CYCLES
+    terms = move.shape(op.input) if op in move.ops else tensor_of(op.input).shape
+    return tiles_in(terms) * _VISIT_CYCLES + tiles_in(shape) * _FOLD_CYCLES * (1 + 2 * move.is_partial(op))
 
 
-def _reading(view: View, launch: float) -> float:
-    """A computed value is stored first if a data mover must regroup it, which takes a stage."""
+def _vectors(shape: tuple[int, ...]) -> float:
+    """The SFPU skips those of a short tile that hold only padding. A vector spans four rows."""
+    return tiles_in(shape) * TILE_VECTORS * ceil_div(min(shape[-2], TILE), 4) * 4 / TILE
+
+
+def _reading(view: View, launch: float) -> tuple[float, float]:
+    """To regroup it, and to stream it. A computed value is stored first if a data mover must regroup it."""
     source, shape, op = view.source_shape, tuple(dim.size for dim in view.dims), producer(view.source)
     if isinstance(op, GENERATED):
-        return 0
+        return 0, 0
     cycles, is_moved = regrouping_cycles(view.at, shape, source)
     is_stored = isinstance(op, tile.LoadOp)
     if is_moved and not is_stored:
-        return cycles + launch + tiles_in(source) * MEMORY_CYCLES
+        return cycles + launch, tiles_in(source) * MEMORY_CYCLES
     # A data mover leaves out the padding.
     read = math.prod(source) / TILE**2 if is_moved else tiles_in(source)
-    return cycles + is_stored * min(read, tiles_in(shape)) * MEMORY_CYCLES
+    return cycles, is_stored * min(read, tiles_in(shape)) * MEMORY_CYCLES
