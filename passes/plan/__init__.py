@@ -21,8 +21,8 @@ from tkc.passes.plan.trial import Lowering, Trial
 
 Trials = Mapping[StageSearch, Trial]
 
-_UNTRIED = {Kind.PLACE: "where the caller has it", Kind.LAYOUT: "flat, if the kernel has only vectors"}
 _BEFORE_STAGES = (Kind.LOOP, Kind.ARRANGE, Kind.SPILL, Kind.SPLIT)
+_UNTRIED = {Kind.PLACE: "where the caller has it", Kind.LAYOUT: "flat, if long or among vectors only"}
 _TAKE_ROOM = (Kind.BLOCK, Kind.KEEP, Kind.DEPTH, Kind.PLACE)
 
 

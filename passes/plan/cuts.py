@@ -19,6 +19,7 @@ from tkc.passes.tensor.partition import Cut
 from tkc.passes.tensor.split_reductions import Reduction
 from tkc.passes.tensor.ties import ties_of
 from tkc.passes.tensor.view_costs import regrouping_cycles
+from tkc.passes.tiling.vectors import is_long_vector, is_only_repeated
 
 _LONGEST_STAGE = 64
 """Ops. A core has little room for code, and tiling recurses through them."""
@@ -60,7 +61,9 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
         follows = any(producer(value) in after_reduction for value in op.operands)
         if isinstance(op, tile.ReduceOp) or (follows and not isinstance(op, tile.MatmulOp)):
             after_reduction.add(op)
-        if isinstance(op, Reduction) and not _is_result(end := _end_of_epilogue(op)):
+        if isinstance(op, Reduction) and (vector := _as_long_vector(_end_of_epilogue(op))):
+            cuts[spill(vector)] = True
+        elif isinstance(op, Reduction) and not _is_result(end := _end_of_epilogue(op)):
             last = len(tensor_of(op.operands[0]).dims) - 1
             along_rows = isinstance(op, tile.ReduceOp) and op.axes.data == (last,)
             if not (along_rows and last > 0 and tensor_of(op.results[0]).tiles > 1):
@@ -278,6 +281,14 @@ def _end_of_epilogue(op: Operation) -> Operation:
             break
         op = user
     return op
+
+
+def _as_long_vector(op: Operation) -> Operation | None:
+    """The view that makes a reduction's results a vector, if that goes on flat. Stored, it is a row."""
+    view, *others = users(op.results[0])
+    is_vector = not others and isinstance(view, tile.ViewOp) and is_long_vector(tensor_of(view.result))
+    is_squeeze = is_vector and max(tensor_of(op.results[0]).shape) == tensor_of(view.results[0]).shape[0]
+    return view if is_squeeze and not is_only_repeated(view.results[0]) else None
 
 
 def _is_result(op: Operation) -> bool:

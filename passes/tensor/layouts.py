@@ -13,25 +13,28 @@ from tkc.base.placement import Layout, Memory
 from tkc.base.schedule import Choices, Kind
 from tkc.base.targets import Target
 from tkc.dialects import tile
-from tkc.dialects.base import Op, dtype_of, ops_in, tensor_of
+from tkc.dialects.base import Op, dtype_of, enclosing, ops_in, tensor_of
 from tkc.dialects.records import Role, Storage, Tensor
 from tkc.passes.base import producer, users
 from tkc.passes.tensor.split_reductions import is_matrix
+from tkc.passes.tiling.vectors import can_fill_tiles, is_long_vector, is_only_repeated
 
 
 class Layouts:
-    """A kernel of nothing but vectors stores them flat, and so fills its tiles. So does any table."""
+    """A kernel of nothing but vectors stores them flat, and so fills its tiles. So does any table, and
+    a long vector that is more than a row or column to broadcast."""
 
     def __init__(self, kernel: tile.KernelOp) -> None:
         self._target, self._tensors = kernel.target, kernel.tensors
         self._loads = ops_in(kernel, tile.LoadOp)
+        self._stores = ops_in(kernel, tile.StoreOp)
         self._has_matrices = any(map(_is_on_matrices, ops_in(kernel, Op)))
 
     def of_vector(self, op: tile.TensorOp, choices: Choices) -> Layout | None:
         """Only vectors can differ in the tiles that they are made of."""
         if len(op.type.data.dims) != 1:
             return None
-        flat = self._flat({name: each.type.data for name, each in self._tensors.items()}, (), choices)
+        flat = self._flat({name: each.type.data for name, each in self._tensors.items()}, {}, choices)
         return choices.peek(
             Kind.LAYOUT, op.symbol.data, Layout.FLAT if op.symbol.data in flat else Layout.TILED
         )
@@ -56,7 +59,9 @@ class Layouts:
     def _is_argument(self, name: str) -> bool:
         return name in self._tensors and self._tensors[name].role.data is not Role.TEMPORARY
 
-    def _flat(self, types: Mapping[str, Tensor], spilled: Container[SSAValue], choices: Choices) -> set[str]:
+    def _flat(
+        self, types: Mapping[str, Tensor], spilled: Mapping[SSAValue, str], choices: Choices
+    ) -> set[str]:
         long = {
             name for name, tensor in types.items() if len(tensor.dims) == 1 and tensor.dims[0].size > TILE
         }
@@ -70,7 +75,28 @@ class Layouts:
             for name, tensor in types.items()
         )
         pinned_tiled = any(choices.peek(Kind.LAYOUT, name, Layout.FLAT) == Layout.TILED for name in long)
-        return long & tables if has_matrices or pinned_tiled else long
+        if not (has_matrices or pinned_tiled):
+            return long
+        # Shards that a schedule gives are counted in the usual tiles.
+        free = long - {
+            name
+            for name in long
+            if self._is_argument(name) and choices.peek(Kind.PLACE, name, Memory()).shards
+        }
+        return (long & tables).union(
+            name for name in free if is_long_vector(types[name]) and self._is_better_flat(name, spilled)
+        )
+
+    def _is_better_flat(self, name: str, spilled: Mapping[SSAValue, str]) -> bool:
+        """A temporary is flat if its stage can make it so. An output is worth a stage to pack it."""
+        stores = [op for op in self._stores if op.destination.data.symbol == name]
+        if any(enclosing(op, tile.LoopOp) or not is_long_vector(tensor_of(op.value)) for op in stores):
+            return False
+        if not self._is_argument(name):
+            values = [*(op.value for op in stores), *(v for v, own in spilled.items() if own == name)]
+            return all(can_fill_tiles(value, spilled) for value in values)
+        loads = (op for op in self._loads if op.tensor.data == name)
+        return bool(stores) or not all(is_only_repeated(op.result) for op in loads)
 
 
 def _is_table(value: SSAValue, spilled: Container[SSAValue]) -> bool:

@@ -17,6 +17,7 @@ from tkc.dialects.functions import REDUCERS
 from tkc.dialects.index import Expr, along, delinearise
 from tkc.dialects.records import Dim, Tensor
 from tkc.passes.base import KernelPass, inherit, producer, remark, replace_op, schedule_of
+from tkc.passes.tiling.vectors import is_long_vector
 
 Reduction = tile.MatmulOp | tile.ReduceOp
 
@@ -71,9 +72,11 @@ def split_reductions(kernel: tile.KernelOp, choices: Choices) -> None:
 
 
 def _per_tile(op: Reduction, n: int) -> int:
-    """The elements of one tile along an axis. A vector is flat unless it is made from matrices."""
+    """The elements of one tile along an axis. A vector is flat unless it is short and made from matrices."""
     if (rank := len(tensor_of(op.operands[0]).dims)) > 1:
         return TILE if n >= rank - 2 else 1
+    if is_long_vector(tensor_of(op.operands[0])):
+        return TILE * TILE
     behind = reached(list[Operation]([op]), lambda each: filter(None, map(producer, each.operands)))
     values = (tensor_of(each.result) for each in behind if isinstance(each, tile.LoadOp | tile.MapOp))
     return TILE if any(map(is_matrix, values)) else TILE * TILE

@@ -24,6 +24,7 @@ from tkc.passes.tiling.lanes import ACROSS, DOWN, Index, Lane, transposed, varia
 from tkc.passes.tiling.maths import Maths
 from tkc.passes.tiling.nest import Scope
 from tkc.passes.tiling.products import product
+from tkc.passes.tiling.vectors import LONG_VECTOR, can_fill_tiles
 
 Demand = Callable[[SSAValue, Sequence[Expr], Shape, Scope], SSAValue]
 
@@ -178,8 +179,10 @@ def _reduction_lanes(context: StageContext, op: tile.ReduceOp, used: frozenset[s
     lanes = dict.fromkeys(op.axes.data, Lane.NONE)
     free = [lane for lane, variables in ((Lane.COLS, ACROSS), (Lane.ROWS, DOWN)) if not used & variables]
     in_tiles = [n for n in sorted(lanes, reverse=True) if n >= len(dims) - 2 and not dims[n].is_unit]
-    if len(free) == 2 and len(in_tiles) == 1 and context.reads_flat and not dims[in_tiles[0]].is_block:
-        return lanes | {in_tiles[0]: Lane.FLAT}
+    if len(free) == 2 and len(in_tiles) == 1 and not dims[n := in_tiles[0]].is_block:
+        is_long = dims[n].size >= TILE * TILE and math.prod(dim.size for dim in dims) >= LONG_VECTOR
+        if context.reads_flat or (is_long and n == len(dims) - 1 and can_fill_tiles(op.input)):
+            return lanes | {n: Lane.FLAT}
     for own_only in (True, False):
         for n in in_tiles:
             own = Lane.COLS if n == len(dims) - 1 else Lane.ROWS

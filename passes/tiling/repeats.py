@@ -14,6 +14,7 @@ from tkc.dialects import tile
 from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Apply, Expr
 from tkc.dialects.records import Shape
 from tkc.dialects.tile.values import LANES
+from tkc.passes.tiling.boxes import parted
 from tkc.passes.tiling.lanes import ACROSS, DOWN, Index, Lane
 from tkc.passes.tiling.maths import Maths
 from tkc.passes.tiling.reductions import Demand
@@ -37,12 +38,17 @@ def repeated(demand: Demand, value: SSAValue, index: Index, shape: Shape, maths:
     for (lane, element, place, variables), tiles in zip(_LANES, shape, strict=True):
         along = [n for n, expr in enumerate(index) if variables & expr.variables]
         own = Expr.of(place if tiles > 1 else 0)
-        if len(along) != 1 or (found := _as_repeated(index[along[0]], element, own)) is None:
+        if len(along) != 1:
+            continue
+        # In a flat vector, the block's other side moves along the same axis.
+        moving, aside = parted(index[along[0]], variables)
+        aside, fixed = parted(aside, LANES)
+        if (found := _as_repeated(moving + fixed, element, own)) is None:
             continue
         (n,), (times, first, shift), ranges = along, found, maths.scope.lane_ranges(shape)
         skipped = (first % times).simplify(ranges)
         sources = (skipped.bounds(ranges)[1] + tiles - 1) // times + 1
-        coordinate = lane.element(Expr(), sources) + (first // times).simplify(ranges) * TILE + shift
+        coordinate = lane.element(Expr(), sources) + (first // times).simplify(ranges) * TILE + shift + aside
         fewer = lane.widen(shape, sources)
         panel = maths.expand(
             demand(value, (*index[:n], coordinate, *index[n + 1 :]), fewer, maths.scope), fewer

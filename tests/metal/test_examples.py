@@ -21,6 +21,7 @@ from acceptance.row_major import ROW_MAJOR
 from acceptance.shards import SHARDS
 from acceptance.streams import STREAMS
 from acceptance.units import UNITS
+from acceptance.vectors import VECTORS
 
 from tkc.backends.tensix import launch
 from tkc.backends.tensix.emit import emit
@@ -53,6 +54,7 @@ EVERYTHING = (
     | PITFALLS
     | IRREGULAR
     | {f"layout: {name}": case for name, case in LAYOUTS.items()}
+    | {f"vector: {name}": case for name, case in VECTORS.items()}
     | LOOPS
     | STREAMS
     | ROW_MAJOR

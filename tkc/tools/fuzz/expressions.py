@@ -15,6 +15,7 @@ from tkc.base.formats import DType
 from tkc.dialects.functions import FUNCTIONS
 from tkc.dialects.numbers import Kind
 from tkc.frontends.tk.builtins import BUILTINS
+from tkc.passes.tiling.vectors import LONG_VECTOR
 from tkc.tools.fuzz.builder import Block, Builder, Shape, Variable, fits, whole_shape
 
 _UNARY = [row for name, row in FUNCTIONS.items() if name in BUILTINS and len(row.operands) == 1]
@@ -216,6 +217,19 @@ def long_rows(make: Maker, shape: Shape, kind: Kind) -> str | None:
     return f"log(sum(exp({x} - {peak}), axis=-1)) + {peak}[..., 0]"
 
 
+def with_a_long_vector(make: Maker, shape: Shape, kind: Kind) -> str | None:
+    """It is long enough to be flat, whatever else the kernel has."""
+    b = make.builder
+    if kind is not Kind.FLOAT or b.loops or not b.dice.one_in(3):
+        return None
+    rows = LONG_VECTOR // 128 + b.dice.below(3)
+    form, own = b.dice.pick(
+        [("{}", (rows * 128,)), ("reshape({}, [-1])", (rows, 128)), ("max({}, axis=1)", (rows * 128, 9))]
+    )
+    first, second = (b.input(each, b.dice.pick([DType.BF16, DType.F32])) for each in (own, (rows * 128,)))
+    return f"{make(shape)} + {b.dice.pick(['mean', 'max'])}({form.format(first)} * {second})"
+
+
 def product_shapes(make: Maker, shape: Shape) -> Callable[[int | Block], tuple[Shape, Shape]]:
     """The operands' shapes for each length of the shared axis."""
     if len(shape) < 2:
@@ -378,5 +392,5 @@ EXPRESSIONS: list[Rule] = [
     *[reduction] * 4,
     *[transpose, sliced, rearranged] * 2,
     *(library, reshape, stencil, concatenate, gather, hadamard, constant, block_float),
-    *(pairwise_sum, one_of_each_row, long_rows),
+    *(pairwise_sum, one_of_each_row, long_rows, with_a_long_vector),
 ]
