@@ -141,10 +141,9 @@ class ReadOp(Op):
 class ReadElementsOp(Op):
     """Single elements of a tensor, by their stored coordinates: the slow way, for when tiles do not line up.
 
-    `lookup.n` is the matching element of operand n, or with `by_row` the first in its row of the tile, or with
-    `by_tile` too the tile's first.
-    With `sizes`, a negative one counts from the end of its size, and one that is still outside reads
-    nothing: the element is NaN, or the least i32.
+    `lookup.n` is the matching element of operand n, or the first in its row with `by_row`, or in its tile
+    with `by_tile`. With `sizes`, a negative one counts from the end of its size, and one that is still
+    outside reads nothing: the element is NaN, or the least i32.
     With `held`, the last operand has all the tensor's pages, and the elements come from there.
     With `lanes`, only so many rows and columns of each tile are filled.
     """

@@ -52,13 +52,16 @@ def tokens(rows):
         h = x @ w * b
         return x + (h - h.max(-1, keepdims=True)) @ w
 
-    return Case(text, answer, {"w": weights}).using(grid=(1, 1))
+    return Case(text, answer, {"w": weights}, pins="arrange h.matmul = folded").using(grid=(1, 1))
 
 
 ARRANGED = {
     "groups of channels": ("split", group_norm([2, 6, 19, 41], [2, 2, 3 * 19 * 41], [2])),
     "heads": ("split", group_norm([70, 288], [70, 3, 96], [2], "arrange total = split; block y.1.by1 = 2")),
-    "groups of the last axis": ("merged", group_norm([2, 150, 60], [2, 150, 6, 10], [1, 3])),
+    "groups of the last axis": (
+        "merged",
+        group_norm([2, 150, 60], [2, 150, 6, 10], [1, 3], "arrange total = merged"),
+    ),
     "small images": (
         "folded",
         Case(

@@ -2,7 +2,7 @@
 
 import pytest
 from acceptance.irregular import moved
-from acceptance.layouts import ARRANGED, LAYOUTS, SHUFFLES
+from acceptance.layouts import ARRANGED, LAYOUTS, SHUFFLES, group_norm
 
 from tkc.backends.machine.timing.traffic import traffic_of
 from tkc.backends.sim import simulate
@@ -12,6 +12,8 @@ from tkc.base.schedule import Kind, write_schedule
 from tkc.dialects import noc, tile
 from tkc.dialects.base import ops_in
 from tkc.dialects.text import print_ir
+from tkc.passes.base import schedule_of
+from tkc.passes.tensor.choose_layouts import ChooseLayouts
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
@@ -66,6 +68,21 @@ def arrangements(case):
 def test_ops_work_in_the_shape_that_suits_their_tiles(name):
     wanted, case = ARRANGED[name]
     assert arrangements(case) == {wanted}
+
+
+@pytest.mark.parametrize(
+    ("case", "wanted"),
+    [
+        (group_norm([2, 320, 56, 56], [2, 32, 31360], [2]), {"split"}),
+        (group_norm([2048, 2048], [2048, 16, 128], [2]), {"split"}),
+        (group_norm([2, 4096, 320], [2, 4096, 32, 10], [1, 3]), {"merged"}),
+        (group_norm([8, 256, 14, 14], [8, 256, 14, 14], [2, 3]), set()),
+    ],
+)
+def test_the_choice_at_a_real_size(case, wanted):
+    kernel = tile.kernel_of(case.using(grid=(8, 8)).job.module.clone())
+    ChooseLayouts().rewrite(kernel)
+    assert {way for key, way in schedule_of(kernel).answers.items() if key.kind is Kind.ARRANGE} == wanted
 
 
 def test_a_group_norm_moves_whole_tiles_and_reads_each_once():

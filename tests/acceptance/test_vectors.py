@@ -3,12 +3,9 @@
 import pytest
 from acceptance.vectors import IN_ROWS, LONG, LONG_VECTORS, VECTORS
 
-from tkc.backends.machine.checks.form import check_form
 from tkc.backends.sim import simulate
-from tkc.base.diagnostics import KernelError
 from tkc.base.placement import Layout
 from tkc.dialects import noc, tile
-from tkc.dialects.attributes import CountAttr, CountsAttr
 from tkc.dialects.base import ops_in
 from tkc.dialects.records import Role
 
@@ -39,5 +36,3 @@ def test_a_long_row_is_reduced_in_full_tiles():
     module = IN_ROWS["as ttnn has it"].module
     assert any(op.tensor.data.symbol == "x" for op in ops_in(module, noc.GatherOp))
     assert all(op.tensor.data.symbol != "x" for op in ops_in(module, noc.ReadOp))
-
-

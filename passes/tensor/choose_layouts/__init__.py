@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from functools import partial
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation
 
 from tkc.base.diagnostics import did_you_mean, error
 from tkc.base.formats import TILE, ceil_div
