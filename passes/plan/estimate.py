@@ -218,11 +218,10 @@ class _Estimator:
         alone = move.cycles(core, tuple((each, count * per_tile) for each, count in homes or ((core, 1),)))
         own = int(is_remote[furthest].sum())
         queue = np.bincount((y * self.target.max_grid[0] + x)[is_remote], minlength=1).max()
-        ends = (
-            (x[is_remote], y[is_remote]),
-            tuple(np.broadcast_to(a, x.shape)[is_remote] for a in (own_x, own_y)),
-        )
-        crossing = busiest_link(self.target, move.noc, *ends[:: 1 if move.direction == "read" else -1])
+        homes_of = x[is_remote], y[is_remote]
+        users = np.broadcast_to(own_x, x.shape)[is_remote], np.broadcast_to(own_y, y.shape)[is_remote]
+        ends = (homes_of, users) if move.direction == "read" else (users, homes_of)
+        crossing = busiest_link(self.target, move.noc, *ends)
         waiting = max(queue, crossing, own) - own
         return alone + float(waiting * per_tile * move.packet_bytes / rates.link_bytes * rates.flit_cycles)
 

@@ -114,7 +114,7 @@ class _Roller:
     def load(self, name: str, tensor: Tensor, value: SSAValue) -> list[Op]:
         """Ops whose result takes the place of `value`."""
         set_label(load := tile.LoadOp(name, tensor).at(self.loop), name)
-        ops = [load, *self.reshaped(load.result, tensor_of(value).dims, name)]
+        ops: list[Op] = [load, *self.reshaped(load.result, tensor_of(value).dims, name)]
         value.replace_all_uses_with(ops[-1].results[0])
         _retype_views(ops[-1].results[0])
         return ops
