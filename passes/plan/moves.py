@@ -23,7 +23,7 @@ _MOST_STRIPS = 16
 _READER_SHARES = 0.25, 0.36
 """About NoC 0's part of what both NoCs can write, on the two kinds of chip."""
 _SHORT_CYCLES = 30_000
-"""In a shorter program, handshakes may take longer than the reads that they save."""
+"""In a shorter program or round, handshakes may take longer than the reads that they save."""
 
 
 class Moves:
@@ -91,7 +91,7 @@ class Moves:
                 # A bias need not wait its turn behind the weights.
                 yield {self.key(Kind.MOVER, next(reversed(self.senders)).name): Thread.WRITER}
         yield from ({key: not value} for key, value in self._of(Kind.TURNS, bool).items())
-        if self.trial.estimate.cycles < _SHORT_CYCLES:
+        if self.trial.estimate.cycles < _SHORT_CYCLES * self.space.trials.stage.times:
             yield from ({key: Sender.EACH} for key in self.senders)
 
     def diagonal(self) -> Changes:
