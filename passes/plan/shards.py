@@ -39,7 +39,7 @@ def _following(space: Space, storage: Storage, largest: int) -> Answers | None:
     across = _loop_of(space, storage, -1) if width > 1 else None
     outer = tuple(name for name in loops if name not in space.survey.blocked or name == down)
     bands, strips = ceil_div(math.prod(batch) * height, rows), ceil_div(width, cols)
-    if (strips > 1 and across not in loops) or (bands > 1 and not outer):
+    if (strips > 1 and across not in loops) or (bands > 1 and not outer) or across in outer:
         return None
     last = (across,) if across is not None else ()
     spread = Spread(all=outer) if strips == 1 else Spread(all=last) if bands == 1 else Spread(x=last, y=outer)
