@@ -77,10 +77,11 @@ def moves_of(region: Region) -> list[Move]:
 
 
 def regions_in(kernel: tile.KernelOp) -> list[Region]:
+    """None is in a local loop, where the views around it could not be spilled."""
     blocks = (
         region.block
         for op in kernel.walk()
-        if isinstance(op, tile.KernelOp | tile.LoopOp)
+        if isinstance(op, tile.KernelOp) or (isinstance(op, tile.LoopOp) and op.rolled)
         for region in op.regions
     )
     return [region for block in list(blocks) for region in regions_of(block)]

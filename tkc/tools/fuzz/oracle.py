@@ -76,7 +76,7 @@ def _is_whole(x: Any) -> bool:
 
 def _integer(x: Array) -> Array:
     """Beyond 32 bits it has wrapped, by how much is not known."""
-    return looser(x, lost=size_of(x) > 2.0**31).astype(DOUBTFUL_INTEGER)
+    return looser(x, lost=size_of(x) >= 2.0**31).astype(DOUBTFUL_INTEGER)
 
 
 def _logic(name: str, *operands: Any) -> Any:
