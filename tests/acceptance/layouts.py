@@ -1,5 +1,7 @@
 """Reshapes and permutations that take each of the ways to a block, at ragged sizes."""
 
+from functools import reduce
+
 import numpy as np
 from acceptance.case import EXACT, Case, integers, weights
 from acceptance.irregular import moved
@@ -68,6 +70,20 @@ ARRANGED = {
             "kernel pool(x: bf16[2, 37, 5, 7]) -> (y: f32[2, 37]) { y = max(x, axis=[2, 3]) }",
             lambda x: x.max((2, 3)),
             tolerance=EXACT,
+        ).using(grid=(1, 1)),
+    ),
+    "a token that a loop carries": (
+        "folded",
+        Case(
+            """kernel step(x: bf16[5, 1, 40], w: bf16[40, 40]) -> (y: bf16[5, 1, 40]) {
+                h = x
+                for n in 3 { g = h @ w; h = h + tanh(g) }
+                y = h
+            }""",
+            lambda x, w: reduce(lambda h, _: h + np.tanh(h @ w), range(3), x),
+            {"w": weights},
+            1e-2,
+            "loop n = rolled; arrange g = folded",
         ).using(grid=(1, 1)),
     ),
     "one token": ("folded", tokens(1)),

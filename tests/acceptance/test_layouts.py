@@ -92,6 +92,11 @@ def test_a_group_norm_moves_whole_tiles_and_reads_each_once():
     assert not ops_in(program, noc.GatherOp | noc.ShuffleOp)
 
 
+def test_a_loop_carries_its_value_folded():
+    tensors = tile.kernel_of(ARRANGED["a token that a loop carries"][1].module).tensors
+    assert {op.type.data.shape for name, op in tensors.items() if name not in "xyw"} == {(5, 40)}
+
+
 def test_a_plan_gives_its_arrangement_back():
     _, case = ARRANGED["three tokens"]
     text = write_schedule(tile.kernel_of(case.module).schedule.data, "tokens")

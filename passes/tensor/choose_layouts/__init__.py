@@ -14,9 +14,10 @@ from tkc.base.schedule import Choices, Key, Kind, Schedule, Spread
 from tkc.base.schedule.choices import Arrangement
 from tkc.dialects import tile
 from tkc.dialects.attributes import ScheduleAttr
-from tkc.dialects.base import label_of, tensor_of
+from tkc.dialects.base import enclosing, label_of, tensor_of
 from tkc.dialects.dst.vector_loop import TILE_VECTORS
 from tkc.passes.base import GENERATED, KernelPass, producer, remark, remove_dead_values, schedule_of, users
+from tkc.passes.tensor.choose_layouts.carried import carry_as_computed, is_carried
 from tkc.passes.tensor.choose_layouts.moving import Move, View
 from tkc.passes.tensor.choose_layouts.regions import Member, Region, regions_of, space_of
 from tkc.passes.tensor.rewriting import labels_in
@@ -59,10 +60,13 @@ class ChooseLayouts(KernelPass):
             if best is None or (pin is None and cycles(Move(region, None)) < _WORTHWHILE * cycles(best)):
                 continue
             remark(region.ops[0], f"`{key.name}` and the ops on its shape are {best.arrangement}")
+            loops = enclosing(region.ops[0], tile.LoopOp)[::-1]
             if pin is None:
                 chosen.answers[key] = best.arrangement
                 chosen.reasons[key] = "`written` takes more tiles, or more moves"
             best.apply(labels)
+            for loop in loops:
+                carry_as_computed(loop, labels)
             remove_dead_values(kernel)
         if chosen.answers != pins.answers:
             kernel.schedule = ScheduleAttr(chosen)
@@ -126,7 +130,7 @@ def _vectors(shape: tuple[int, ...]) -> float:
 def _reading(view: View, launch: float) -> tuple[float, float]:
     """To regroup it, and to stream it. A computed value is stored first if a data mover must regroup it."""
     source, shape, op = view.source_shape, tuple(dim.size for dim in view.dims), producer(view.source)
-    if isinstance(op, GENERATED):
+    if isinstance(op, GENERATED) or is_carried(view.source):
         return 0, 0
     cycles, is_moved = regrouping_cycles(view.at, shape, source)
     is_stored = isinstance(op, tile.LoadOp)

@@ -131,7 +131,7 @@ class Move:
         return self.frame.outward(tensor_of(op.result).dims), tensor_of(op.result).dims
 
     def crossings(self) -> Iterator[View]:
-        """The views by which values would come and go."""
+        """The views by which values would come and go. A loop will carry a value in any shape."""
         own = set[Operation | None](self.region.ops)
         for op in self.region.ops:
             for n, value in enumerate(op.operands):
@@ -147,7 +147,7 @@ class Move:
                     yield View.of(
                         op.result, through(index, user.index.data), tensor_of(user.result).dims, shape
                     )
-                elif user not in self.ops or self.is_partial(op):
+                elif (user not in self.ops and not isinstance(user, tile.YieldOp)) or self.is_partial(op):
                     yield View.of(op.result, index, dims, shape)
 
     def apply(self, labels: Names) -> None:
