@@ -6,62 +6,237 @@
 #include "tk_sfpu.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_centred_mean = 0;  // 2 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_centred_mean_2 = 1;  // 2 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_variance_mean = 2;  // 2 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_y_rsqrt = 3;  // 2 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_gamma = 4;  // 2 bf16 tiles
-    constexpr uint32_t cb_gamma_2 = 5;  // 2 bf16 tiles
-    constexpr uint32_t cb_beta = 6;  // 2 bf16 tiles
-    constexpr uint32_t cb_beta_2 = 7;  // 2 bf16 tiles
-    constexpr uint32_t cb_x = 8;  // 4 bf16 tiles
-    constexpr uint32_t cb_y = 9;  // 4 bf16 tiles
+    constexpr uint32_t cb_centred_sum_parts_sum = 0;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_x = 1;  // 2 bf16 tiles
+    constexpr uint32_t cb_x_2 = 2;  // 2 bf16 tiles
+    constexpr uint32_t cb_centred_sum_parts = 3;  // 1 f32 tile
+    constexpr uint32_t cb_centred_sum_parts_in_variance_sum_parts = 4;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_centred_mean = 5;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_variance_sum_parts_sum = 6;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_x_in_variance_sum_parts = 7;  // 2 bf16 tiles
+    constexpr uint32_t cb_x_2_in_variance_sum_parts = 8;  // 2 bf16 tiles
+    constexpr uint32_t cb_variance_sum_parts = 9;  // 1 f32 tile
+    constexpr uint32_t cb_centred_sum_parts_in_y = 11;  // 2 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_centred_mean_in_y = 12;  // 2 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_variance_sum_parts_in_y = 13;  // 2 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_y_rsqrt = 14;  // 2 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_gamma = 15;  // 2 bf16 tiles
+    constexpr uint32_t cb_gamma_2 = 16;  // 2 bf16 tiles
+    constexpr uint32_t cb_beta = 17;  // 2 bf16 tiles
+    constexpr uint32_t cb_beta_2 = 18;  // 2 bf16 tiles
+    constexpr uint32_t cb_x_in_y = 19;  // 4 bf16 tiles
+    constexpr uint32_t cb_y = 20;  // 4 bf16 tiles
     const uint32_t eps_bits = get_common_arg_val<uint32_t>(0);
 
-    compute_kernel_hw_startup(cb_centred_mean, cb_centred_mean, cb_centred_mean_2);
+    compute_kernel_hw_startup(cb_x, cb_x, cb_centred_sum_parts_sum);
 
-    // centred_mean_2 = centred_mean  (batchnorm.tk:5)
-    cb_wait_front(cb_centred_mean, 2);
-    cb_reserve_back(cb_centred_mean_2, 2);
-    tile_regs_acquire();
-    tk::copy_init(cb_centred_mean);
-    tk::copy_tiles<1, 2>(cb_centred_mean, 0, 0);
+    // Loop over b, for centred.sum.parts  (batchnorm.tk:5)
+    cb_reserve_back(cb_centred_sum_parts_sum, 1);
+    tk::copy_init(cb_x);
     tk::sfpu_init();
-    for (int32_t tile = 0; tile < 2; ++tile) tk::spread_rows(tile);
+    for (int32_t b = 0; b < 2; ++b) {
+        // centred_sum_parts_sum += mask(x, 0) + mask(x_2, 0)  (batchnorm.tk:5)
+        cb_wait_front(cb_x, 1);
+        cb_wait_front(cb_x_2, 1);
+        pack_reconfig_l1_acc(b > 0);
+        tile_regs_acquire();
+        tk::copy_tile(cb_x, 0, 0);
+        tk::mask<1, 0>(0, 14, 0);
+        tk::copy_tile(cb_x_2, 0, 1);
+        tk::mask<1, 0>(1, 14, 0);
+        MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
+            vFloat x_masked_a = tk::load(0, 0), x_masked_b = tk::load(0, 1);
+            vFloat x_masked_c = tk::load(0, 8), x_masked_d = tk::load(0, 9);
+            vFloat x_masked_a_2 = tk::load(1, 0), x_masked_b_2 = tk::load(1, 1);
+            vFloat x_masked_c_2 = tk::load(1, 8), x_masked_d_2 = tk::load(1, 9);
+            vFloat centred_sum_parts_a = x_masked_a + x_masked_a_2, centred_sum_parts_b = x_masked_b + x_masked_b_2;
+            vFloat centred_sum_parts_c = x_masked_c + x_masked_c_2, centred_sum_parts_d = x_masked_d + x_masked_d_2;
+            tk::store(0, 0, centred_sum_parts_a); tk::store(0, 1, centred_sum_parts_b);
+            tk::store(0, 8, centred_sum_parts_c); tk::store(0, 9, centred_sum_parts_d);
+        })));
+        tile_regs_commit();
+        tile_regs_wait();
+        pack_tile<true>(0, cb_centred_sum_parts_sum, 0);
+        tile_regs_release();
+        pack_reconfig_l1_acc(false);
+        cb_pop_front(cb_x, 1);
+        cb_pop_front(cb_x_2, 1);
+    }
+    cb_push_back(cb_centred_sum_parts_sum, 1);
+
+    // centred_sum_parts = mask(sum(centred_sum_parts_sum), 0)  (batchnorm.tk:5)
+    cb_wait_front(cb_centred_sum_parts_sum, 1);
+    cb_reserve_back(cb_centred_sum_parts, 1);
+    tile_regs_acquire();
+    reconfig_data_format_srca(cb_centred_sum_parts_sum);
+    tk::copy_init(cb_centred_sum_parts_sum);
+    tk::copy_tile(cb_centred_sum_parts_sum, 0, 0);
+    tk::fold_rows<tk::op::add>(0);
+    tk::mask<1, 0>(0, 1, 0);
     tile_regs_commit();
     tile_regs_wait();
-    tk::pack_tiles<1, 2>(0, cb_centred_mean_2, 0);
+    pack_tile<true>(0, cb_centred_sum_parts, 0);
     tile_regs_release();
-    cb_push_back(cb_centred_mean_2, 2);
-    cb_pop_front(cb_centred_mean, 2);
+    cb_push_back(cb_centred_sum_parts, 1);
+    cb_pop_front(cb_centred_sum_parts_sum, 1);
 
-    // y_rsqrt = rsqrt(variance_mean + eps)  (batchnorm.tk:7)
-    cb_wait_front(cb_variance_mean, 2);
-    cb_reserve_back(cb_y_rsqrt, 2);
+    // centred_mean = sum(mask(centred_sum_parts_in_variance_sum_parts, 0)) / 784  (batchnorm.tk:5)
+    cb_wait_front(cb_centred_sum_parts_in_variance_sum_parts, 1);
+    cb_reserve_back(cb_centred_mean, 1);
     tile_regs_acquire();
-    tk::copy_tiles<1, 2>(cb_variance_mean, 0, 0);
-    for (int32_t tile = 0; tile < 2; ++tile) tk::spread_rows(tile);
+    tk::copy_tile(cb_centred_sum_parts_in_variance_sum_parts, 0, 0);
+    tk::mask<1, 0>(0, 14, 0);
+    tk::fold_rows<tk::op::add>(0);
+    MATH((tk::for_lanes</*Rows=*/16, /*Cols=*/32, /*Width=*/2, 4>(0, [&](uint32_t) {
+        vFloat centred_sum_total_a = tk::load(0, 0), centred_sum_total_b = tk::load(0, 1);
+        vFloat constant = tk::constant(784.0f);
+        vFloat constant_2 = tk::constant(0.0012755102f);
+        vFloat centred_mean_a = tk::quotient(centred_sum_total_a, constant, constant_2);
+        vFloat centred_mean_b = tk::quotient(centred_sum_total_b, constant, constant_2);
+        tk::store(0, 0, centred_mean_a); tk::store(0, 1, centred_mean_b);
+    })));
+    tile_regs_commit();
+    tile_regs_wait();
+    pack_tile<true>(0, cb_centred_mean, 0);
+    tile_regs_release();
+    cb_push_back(cb_centred_mean, 1);
+    cb_pop_front(cb_centred_sum_parts_in_variance_sum_parts, 1);
+
+    // Loop over b, for variance.sum.parts  (batchnorm.tk:6)
+    cb_wait_front(cb_centred_mean, 1);
+    cb_reserve_back(cb_variance_sum_parts_sum, 1);
+    for (int32_t b = 0; b < 2; ++b) {
+        // centred = x_in_variance_sum_parts - centred_mean
+        // centred = x_2_in_variance_sum_parts - centred_mean
+        // variance_sum_parts_sum += mask(centred * centred, 0) + mask(centred * centred, 0)  (batchnorm.tk:6)
+        cb_wait_front(cb_x_in_variance_sum_parts, 1);
+        cb_wait_front(cb_x_2_in_variance_sum_parts, 1);
+        pack_reconfig_l1_acc(b > 0);
+        tile_regs_acquire();
+        reconfig_data_format_srca(cb_centred_mean);
+        tk::copy_init(cb_centred_mean);
+        tk::copy_tile(cb_centred_mean, 0, 1);
+        reconfig_data_format_srca(cb_x_in_variance_sum_parts);
+        tk::copy_init(cb_x_in_variance_sum_parts);
+        tk::copy_tile(cb_x_in_variance_sum_parts, 0, 0);
+        MATH((tk::for_lanes</*Rows=*/16, /*Cols=*/32, /*Width=*/4, 4>(0, [&](uint32_t) {
+            vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
+            vFloat x_c = tk::load(0, 8), x_d = tk::load(0, 9);
+            vFloat centred_mean_a = tk::load(1, 0), centred_mean_b = tk::load(1, 1);
+            vFloat centred_mean_c = tk::load(1, 8), centred_mean_d = tk::load(1, 9);
+            vFloat centred_a = tk::sub(x_a, centred_mean_a), centred_b = tk::sub(x_b, centred_mean_b);
+            vFloat centred_c = tk::sub(x_c, centred_mean_c), centred_d = tk::sub(x_d, centred_mean_d);
+            vFloat variance_mul_a = tk::mul(centred_a, centred_a), variance_mul_b = tk::mul(centred_b, centred_b);
+            vFloat variance_mul_c = tk::mul(centred_c, centred_c), variance_mul_d = tk::mul(centred_d, centred_d);
+            tk::store(0, 0, variance_mul_a); tk::store(0, 1, variance_mul_b);
+            tk::store(0, 8, variance_mul_c); tk::store(0, 9, variance_mul_d);
+        })));
+        tk::mask<1, 0>(0, 14, 0);
+        tk::copy_tile(cb_x_2_in_variance_sum_parts, 0, 2);
+        MATH((tk::for_lanes</*Rows=*/16, /*Cols=*/32, /*Width=*/4, 4>(0, [&](uint32_t) {
+            vFloat x_a = tk::load(2, 0), x_b = tk::load(2, 1);
+            vFloat x_c = tk::load(2, 8), x_d = tk::load(2, 9);
+            vFloat centred_mean_a = tk::load(1, 0), centred_mean_b = tk::load(1, 1);
+            vFloat centred_mean_c = tk::load(1, 8), centred_mean_d = tk::load(1, 9);
+            vFloat centred_a = tk::sub(x_a, centred_mean_a), centred_b = tk::sub(x_b, centred_mean_b);
+            vFloat centred_c = tk::sub(x_c, centred_mean_c), centred_d = tk::sub(x_d, centred_mean_d);
+            vFloat variance_mul_a = tk::mul(centred_a, centred_a), variance_mul_b = tk::mul(centred_b, centred_b);
+            vFloat variance_mul_c = tk::mul(centred_c, centred_c), variance_mul_d = tk::mul(centred_d, centred_d);
+            tk::store(1, 0, variance_mul_a); tk::store(1, 1, variance_mul_b);
+            tk::store(1, 8, variance_mul_c); tk::store(1, 9, variance_mul_d);
+        })));
+        tk::mask<1, 0>(1, 14, 0);
+        MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
+            vFloat variance_mul_masked_a = tk::load(0, 0), variance_mul_masked_b = tk::load(0, 1);
+            vFloat variance_mul_masked_c = tk::load(0, 8), variance_mul_masked_d = tk::load(0, 9);
+            vFloat variance_mul_masked_a_2 = tk::load(1, 0), variance_mul_masked_b_2 = tk::load(1, 1);
+            vFloat variance_mul_masked_c_2 = tk::load(1, 8), variance_mul_masked_d_2 = tk::load(1, 9);
+            vFloat variance_sum_parts_a = variance_mul_masked_a + variance_mul_masked_a_2;
+            vFloat variance_sum_parts_b = variance_mul_masked_b + variance_mul_masked_b_2;
+            vFloat variance_sum_parts_c = variance_mul_masked_c + variance_mul_masked_c_2;
+            vFloat variance_sum_parts_d = variance_mul_masked_d + variance_mul_masked_d_2;
+            tk::store(0, 0, variance_sum_parts_a); tk::store(0, 1, variance_sum_parts_b);
+            tk::store(0, 8, variance_sum_parts_c); tk::store(0, 9, variance_sum_parts_d);
+        })));
+        tile_regs_commit();
+        tile_regs_wait();
+        pack_tile<true>(0, cb_variance_sum_parts_sum, 0);
+        tile_regs_release();
+        pack_reconfig_l1_acc(false);
+        cb_pop_front(cb_x_in_variance_sum_parts, 1);
+        cb_pop_front(cb_x_2_in_variance_sum_parts, 1);
+    }
+    cb_push_back(cb_variance_sum_parts_sum, 1);
+    cb_pop_front(cb_centred_mean, 1);
+
+    // variance_sum_parts = mask(sum(variance_sum_parts_sum), 0)  (batchnorm.tk:6)
+    cb_wait_front(cb_variance_sum_parts_sum, 1);
+    cb_reserve_back(cb_variance_sum_parts, 1);
+    tile_regs_acquire();
+    reconfig_data_format_srca(cb_variance_sum_parts_sum);
+    tk::copy_init(cb_variance_sum_parts_sum);
+    tk::copy_tile(cb_variance_sum_parts_sum, 0, 0);
+    tk::fold_rows<tk::op::add>(0);
+    tk::mask<1, 0>(0, 1, 0);
+    tile_regs_commit();
+    tile_regs_wait();
+    pack_tile<true>(0, cb_variance_sum_parts, 0);
+    tile_regs_release();
+    cb_push_back(cb_variance_sum_parts, 1);
+    cb_pop_front(cb_variance_sum_parts_sum, 1);
+
+    // centred_mean_in_y = sum(mask(centred_sum_parts_in_y, 0)) / 784  (batchnorm.tk:5)
+    cb_wait_front(cb_centred_sum_parts_in_y, 2);
+    cb_reserve_back(cb_centred_mean_in_y, 2);
+    tile_regs_acquire();
+    tk::copy_tiles<1, 2>(cb_centred_sum_parts_in_y, 0, 0);
+    for (int32_t tile = 0; tile < 2; ++tile) tk::mask<1, 0>(tile, 14, 0);
+    for (int32_t tile = 0; tile < 2; ++tile) tk::fold_rows<tk::op::add>(tile);
     for (int32_t tile = 0; tile < 2; ++tile) {
-        MATH((tk::for_each_strip(tile, [&](uint32_t) {
-            vFloat variance_mean_a = tk::load(0, 0), variance_mean_b = tk::load(0, 1);
-            vFloat variance_mean_c = tk::load(0, 8), variance_mean_d = tk::load(0, 9);
-            vFloat eps = tk::scalar(eps_bits);
-            vFloat y_add_a = variance_mean_a + eps, y_add_b = variance_mean_b + eps;
-            vFloat y_add_c = variance_mean_c + eps, y_add_d = variance_mean_d + eps;
-            vFloat y_rsqrt_a = tk::or_nan(y_add_a, tk::rsqrt_fine(y_add_a));
-            vFloat y_rsqrt_b = tk::or_nan(y_add_b, tk::rsqrt_fine(y_add_b));
-            vFloat y_rsqrt_c = tk::or_nan(y_add_c, tk::rsqrt_fine(y_add_c));
-            vFloat y_rsqrt_d = tk::or_nan(y_add_d, tk::rsqrt_fine(y_add_d));
-            tk::store(0, 0, y_rsqrt_a); tk::store(0, 1, y_rsqrt_b);
-            tk::store(0, 8, y_rsqrt_c); tk::store(0, 9, y_rsqrt_d);
+        MATH((tk::for_lanes</*Rows=*/16, /*Cols=*/32, /*Width=*/2, 4>(tile, [&](uint32_t) {
+            vFloat centred_sum_total_a = tk::load(0, 0), centred_sum_total_b = tk::load(0, 1);
+            vFloat constant = tk::constant(784.0f);
+            vFloat constant_2 = tk::constant(0.0012755102f);
+            vFloat centred_mean_a = tk::quotient(centred_sum_total_a, constant, constant_2);
+            vFloat centred_mean_b = tk::quotient(centred_sum_total_b, constant, constant_2);
+            tk::store(0, 0, centred_mean_a); tk::store(0, 1, centred_mean_b);
         })));
     }
+    tile_regs_commit();
+    tile_regs_wait();
+    tk::pack_tiles<1, 2>(0, cb_centred_mean_in_y, 0);
+    tile_regs_release();
+    cb_push_back(cb_centred_mean_in_y, 2);
+    cb_pop_front(cb_centred_sum_parts_in_y, 2);
+
+    // y_rsqrt = rsqrt(sum(mask(variance_sum_parts_in_y, 0)) / 784 + eps)  (batchnorm.tk:7)
+    cb_wait_front(cb_variance_sum_parts_in_y, 2);
+    cb_reserve_back(cb_y_rsqrt, 2);
+    tile_regs_acquire();
+    tk::copy_tiles<1, 2>(cb_variance_sum_parts_in_y, 0, 0);
+    for (int32_t tile = 0; tile < 2; ++tile) tk::mask<1, 0>(tile, 14, 0);
+    for (int32_t tile = 0; tile < 2; ++tile) tk::fold_rows<tk::op::add>(tile);
+    for (int32_t tile = 0; tile < 2; ++tile) {
+        MATH((tk::for_lanes</*Rows=*/4, /*Cols=*/32, /*Width=*/2, 1>(tile, [&](uint32_t) {
+            vFloat variance_sum_total_a = tk::load(0, 0), variance_sum_total_b = tk::load(0, 1);
+            vFloat constant = tk::constant(784.0f);
+            vFloat constant_2 = tk::constant(0.0012755102f);
+            vFloat variance_mean_a = tk::quotient(variance_sum_total_a, constant, constant_2);
+            vFloat variance_mean_b = tk::quotient(variance_sum_total_b, constant, constant_2);
+            vFloat eps = tk::scalar(eps_bits);
+            vFloat y_add_a = variance_mean_a + eps, y_add_b = variance_mean_b + eps;
+            vFloat y_rsqrt_a = tk::or_nan(y_add_a, tk::rsqrt_fine(y_add_a));
+            vFloat y_rsqrt_b = tk::or_nan(y_add_b, tk::rsqrt_fine(y_add_b));
+            tk::store(0, 0, y_rsqrt_a); tk::store(0, 1, y_rsqrt_b);
+        })));
+    }
+    for (int32_t tile = 0; tile < 2; ++tile) tk::spread_rows(tile);
     tile_regs_commit();
     tile_regs_wait();
     tk::pack_tiles<1, 2>(0, cb_y_rsqrt, 0);
     tile_regs_release();
     cb_push_back(cb_y_rsqrt, 2);
-    cb_pop_front(cb_variance_mean, 2);
+    cb_pop_front(cb_variance_sum_parts_in_y, 2);
 
     // gamma_2 = gamma  (batchnorm.tk:4)
     cb_wait_front(cb_gamma, 2);
@@ -72,7 +247,7 @@ void kernel_main() {
     tk::copy_tiles<1, 2>(cb_gamma, 0, 0);
     for (int32_t tile = 0; tile < 2; ++tile) tk::spread_rows(tile);
     for (int32_t tile = 0; tile < 2; ++tile) {
-        MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
+        MATH((tk::for_lanes</*Rows=*/16, /*Cols=*/32, /*Width=*/4, 4>(tile, [&](uint32_t) {
             vFloat gamma_a = tk::load(0, 0), gamma_b = tk::load(0, 1);
             vFloat gamma_c = tk::load(0, 8), gamma_d = tk::load(0, 9);
             tk::store_verbatim(0, 0, gamma_a); tk::store_verbatim(0, 1, gamma_b);
@@ -94,7 +269,7 @@ void kernel_main() {
     tk::copy_tiles<1, 2>(cb_beta, 0, 0);
     for (int32_t tile = 0; tile < 2; ++tile) tk::spread_rows(tile);
     for (int32_t tile = 0; tile < 2; ++tile) {
-        MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
+        MATH((tk::for_lanes</*Rows=*/16, /*Cols=*/32, /*Width=*/4, 4>(tile, [&](uint32_t) {
             vFloat beta_a = tk::load(0, 0), beta_b = tk::load(0, 1);
             vFloat beta_c = tk::load(0, 8), beta_d = tk::load(0, 9);
             tk::store_verbatim(0, 0, beta_a); tk::store_verbatim(0, 1, beta_b);
@@ -108,27 +283,27 @@ void kernel_main() {
     cb_push_back(cb_beta_2, 2);
     cb_pop_front(cb_beta, 2);
 
-    cb_wait_front(cb_centred_mean_2, 2);
+    cb_wait_front(cb_centred_mean_in_y, 2);
     cb_wait_front(cb_y_rsqrt, 2);
     cb_wait_front(cb_gamma_2, 2);
     cb_wait_front(cb_beta_2, 2);
     for (int32_t h = 0; h < 2; ++h) {
-        // centred = x - centred_mean_2
+        // centred = x_in_y - centred_mean_in_y
         // y = centred * y_rsqrt * gamma_2 + beta_2
         // y = mask(y, 0)  (batchnorm.tk:7)
-        cb_wait_front(cb_x, 2);
+        cb_wait_front(cb_x_in_y, 2);
         cb_reserve_back(cb_y, 2);
         for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
             tile_regs_acquire();
-            reconfig_data_format_srca(cb_centred_mean_2);
-            tk::copy_init(cb_centred_mean_2);
-            tk::copy_tile(cb_centred_mean_2, sub_c, 1);
+            reconfig_data_format_srca(cb_centred_mean_in_y);
+            tk::copy_init(cb_centred_mean_in_y);
+            tk::copy_tile(cb_centred_mean_in_y, sub_c, 1);
             tk::copy_tile(cb_y_rsqrt, sub_c, 2);
-            reconfig_data_format_srca(cb_x);
-            tk::copy_init(cb_x);
-            tk::copy_tile(cb_x, sub_c, 0);
+            reconfig_data_format_srca(cb_x_in_y);
+            tk::copy_init(cb_x_in_y);
+            tk::copy_tile(cb_x_in_y, sub_c, 0);
             tk::copy_tile(cb_gamma_2, sub_c, 3);
-            MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
+            MATH((tk::for_lanes</*Rows=*/16, /*Cols=*/32, /*Width=*/4, 4>(0, [&](uint32_t) {
                 vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
                 vFloat x_c = tk::load(0, 8), x_d = tk::load(0, 9);
                 vFloat centred_mean_a = tk::load(1, 0), centred_mean_b = tk::load(1, 1);
@@ -147,7 +322,7 @@ void kernel_main() {
                 tk::store(0, 8, y_mul_2_c); tk::store(0, 9, y_mul_2_d);
             })));
             tk::copy_tile(cb_beta_2, sub_c, 1);
-            MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
+            MATH((tk::for_lanes</*Rows=*/16, /*Cols=*/32, /*Width=*/4, 4>(0, [&](uint32_t) {
                 vFloat y_mul_2_a = tk::load(0, 0), y_mul_2_b = tk::load(0, 1);
                 vFloat y_mul_2_c = tk::load(0, 8), y_mul_2_d = tk::load(0, 9);
                 vFloat beta_a = tk::load(1, 0), beta_b = tk::load(1, 1);
@@ -166,9 +341,9 @@ void kernel_main() {
             tile_regs_release();
         }
         cb_push_back(cb_y, 2);
-        cb_pop_front(cb_x, 2);
+        cb_pop_front(cb_x_in_y, 2);
     }
-    cb_pop_front(cb_centred_mean_2, 2);
+    cb_pop_front(cb_centred_mean_in_y, 2);
     cb_pop_front(cb_y_rsqrt, 2);
     cb_pop_front(cb_gamma_2, 2);
     cb_pop_front(cb_beta_2, 2);

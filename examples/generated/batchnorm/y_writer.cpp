@@ -4,11 +4,46 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_y = 9;  // 4 bf16 tiles
-    constexpr auto y_args = TensorAccessorArgs<0>();
-    const auto y = TensorAccessor(y_args, get_common_arg_val<uint32_t>(0));  // bf16[4, 14, 14, 64]
+    constexpr uint32_t cb_centred_sum_parts = 3;  // 1 f32 tile
+    constexpr uint32_t cb_variance_sum_parts = 9;  // 1 f32 tile
+    constexpr uint32_t cb_y = 20;  // 4 bf16 tiles
+    constexpr auto centred_sum_parts_args = TensorAccessorArgs<0>();
+    // f32[14, 1, 1, 1, 64]
+    const auto centred_sum_parts = TensorAccessor(centred_sum_parts_args, get_common_arg_val<uint32_t>(0));
+    constexpr auto variance_sum_parts_args = TensorAccessorArgs<centred_sum_parts_args.next_compile_time_args_offset()>();
+    // f32[14, 1, 1, 1, 64]
+    const auto variance_sum_parts = TensorAccessor(variance_sum_parts_args, get_common_arg_val<uint32_t>(1));
+    constexpr auto y_args = TensorAccessorArgs<variance_sum_parts_args.next_compile_time_args_offset()>();
+    const auto y = TensorAccessor(y_args, get_common_arg_val<uint32_t>(2));  // bf16[4, 14, 14, 64]
+    constexpr tk::Grid grid{/*x_table=*/3, /*y_table=*/11};
+    tk::Semaphore arrived{0};
+    tk::Semaphore relay{2};
+    tk::Semaphore arrived_2{3};
+    tk::Semaphore relay_2{4};
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
+
+    // Write a tile of centred.sum.parts
+    cb_wait_front(cb_centred_sum_parts, 1);
+    if (core_y * 4 + (core_x / 2) < 14) {
+        noc_async_write_page(core_y * 8 + core_x, centred_sum_parts, tk::awaited(cb_centred_sum_parts, 0));
+    }
+    noc_async_writes_flushed();
+    cb_pop_front(cb_centred_sum_parts, 1);
+    noc_async_write_barrier();
+    arrived.increment(grid.core(0, 0));
+    relay.wait(1);
+
+    // Write a tile of variance.sum.parts
+    cb_wait_front(cb_variance_sum_parts, 1);
+    if (core_y * 4 + (core_x / 2) < 14) {
+        noc_async_write_page(core_y * 8 + core_x, variance_sum_parts, tk::awaited(cb_variance_sum_parts, 0));
+    }
+    noc_async_writes_flushed();
+    cb_pop_front(cb_variance_sum_parts, 1);
+    noc_async_write_barrier();
+    arrived_2.increment(grid.core(0, 0));
+    relay_2.wait(1);
 
     for (int32_t h = 0; h < 2; ++h) {
         // Write 1x2 tiles of y
@@ -22,4 +57,5 @@ void kernel_main() {
         cb_pop_front(cb_y, 2);
     }
     noc_async_write_barrier();
+    noc_async_atomic_barrier();
 }

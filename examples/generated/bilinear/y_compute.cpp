@@ -58,11 +58,11 @@ void kernel_main() {
         vFloat cols = tk::load(1);
         vFloat inside_maximum_2 = tk::maximum(cols, tk::constant(0.0f));
         vFloat inside_2 = tk::minimum(inside_maximum_2, tk::constant(159.0f));
-        vFloat down = tk::sub(inside, before);
+        vFloat down_2 = tk::sub(inside, before);
         vInt lower_iadd = r + tk::integer(1);
         tk::store_int(0, r);
         tk::store(1, inside_2);
-        tk::store(2, down);
+        tk::store(2, down_2);
         tk::store_int(3, lower_iadd);
     })));
     tile_regs_commit();

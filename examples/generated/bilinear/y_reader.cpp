@@ -8,13 +8,13 @@
 void kernel_main() {
     constexpr uint32_t cb_rows = 0;  // 1 f32 tile, unpacked straight to DST
     constexpr uint32_t cb_cols = 1;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_r = 3;  // 1 i32 tile
-    constexpr uint32_t cb_lower_iadd = 6;  // 1 i32 tile
-    constexpr uint32_t cb_c = 8;  // 1 i32 tile
-    constexpr uint32_t cb_c_2 = 11;  // 1 i32 tile
-    constexpr uint32_t cb_image = 13;  // 20 bf16 tiles
-    constexpr uint32_t cb_image_2 = 14;  // 1 bf16 tile
-    constexpr uint32_t cb_image_5 = 17;  // 1 bf16 tile
+    constexpr uint32_t cb_r_2 = 4;  // 1 i32 tile
+    constexpr uint32_t cb_lower_iadd_2 = 7;  // 1 i32 tile
+    constexpr uint32_t cb_upper_iadd = 10;  // 1 i32 tile
+    constexpr uint32_t cb_upper_iadd_2 = 12;  // 1 i32 tile
+    constexpr uint32_t cb_image_3 = 15;  // 20 bf16 tiles
+    constexpr uint32_t cb_image_4 = 16;  // 1 bf16 tile
+    constexpr uint32_t cb_image_6 = 18;  // 1 bf16 tile
     constexpr auto rows_args = TensorAccessorArgs<0>();
     const auto rows = TensorAccessor(rows_args, get_common_arg_val<uint32_t>(0));  // f32[4096]
     constexpr auto cols_args = TensorAccessorArgs<rows_args.next_compile_time_args_offset()>();
@@ -22,76 +22,75 @@ void kernel_main() {
     constexpr auto image_args = TensorAccessorArgs<cols_args.next_compile_time_args_offset()>();
     const auto image = TensorAccessor(image_args, get_common_arg_val<uint32_t>(2));  // bf16[120, 160]
     constexpr tk::Grid grid{/*x_table=*/3, /*y_table=*/7};
-    tk::Semaphore reader_row_ready{0};
-    tk::Semaphore reader_row_sent{1};
+    tk::Semaphore reader_row_ready{2};
+    tk::Semaphore reader_row_sent{3};
     const int32_t core_x = get_absolute_logical_x();
 
     // Read a tile of rows
     cb_reserve_back(cb_rows, 1);
     noc_async_read_page(core_x, rows, tk::reserved(cb_rows, 0));
-    noc_async_read_barrier();
-    cb_push_back(cb_rows, 1);
 
     // Read a tile of cols
     cb_reserve_back(cb_cols, 1);
     noc_async_read_page(core_x, cols, tk::reserved(cb_cols, 0));
     noc_async_read_barrier();
+    cb_push_back(cb_rows, 1);
     cb_push_back(cb_cols, 1);
 
     // Read 20x1 tiles of image on one core of each group, which multicasts to the rest
-    cb_reserve_back(cb_image, 20);
+    cb_reserve_back(cb_image_3, 20);
     if (core_x == 0) {
-        for (int32_t tr = 0; tr < 20; ++tr) noc_async_read_page(tr, image, tk::reserved(cb_image, tr));
+        for (int32_t tr = 0; tr < 20; ++tr) noc_async_read_page(tr, image, tk::reserved(cb_image_3, tr));
         noc_async_read_barrier();
         reader_row_ready.wait(3);
         noc_async_write_barrier();
         const auto receivers = grid.group(1, 0, 3, 0, /*count=*/3);
-        tk::multicast(cb_image, 0, /*tiles=*/20, receivers, /*linked=*/true);
+        tk::multicast(cb_image_3, 0, /*tiles=*/20, receivers, /*linked=*/true);
         reader_row_sent.broadcast(receivers);
         noc_async_writes_flushed();
     } else {
         reader_row_ready.increment(grid.core(0, 0));
         reader_row_sent.wait(1);
     }
-    cb_push_back(cb_image, 20);
+    cb_push_back(cb_image_3, 20);
 
     // Gather a tile of image
-    cb_wait_front(cb_image, 20);
-    cb_wait_front(cb_r, 1);
-    cb_wait_front(cb_c, 1);
-    cb_reserve_back(cb_image_2, 1);
-    const uint32_t indices = tk::awaited(cb_r, 0);
-    const uint32_t indices_2 = tk::awaited(cb_c, 0);
-    tk::gather_from_l1<tk::Runs<uint16_t, 1>>(tk::awaited(cb_image, 0), tk::reserved(cb_image_2, 0), [=](uint32_t position) {
-        int32_t index = tk::lookup(indices, position);
+    cb_wait_front(cb_image_3, 20);
+    cb_wait_front(cb_r_2, 1);
+    cb_wait_front(cb_upper_iadd, 1);
+    cb_reserve_back(cb_image_4, 1);
+    const uint32_t indices = tk::awaited(cb_r_2, 0);
+    const uint32_t indices_2 = tk::awaited(cb_upper_iadd, 0);
+    tk::gather_elements<uint16_t>(tk::awaited(cb_image_3, 0), tk::reserved(cb_image_4, 0), {indices, indices_2}, [=]([[maybe_unused]] uint32_t position, const int32_t* found) {
+        int32_t index = found[0];
         if (!tk::wrap<120>(index)) return tk::MISSING_BF16;
-        int32_t index_2 = tk::lookup(indices_2, position);
+        int32_t index_2 = found[1];
         if (!tk::wrap<160>(index_2)) return tk::MISSING_BF16;
         return tk::Found{uint32_t((index / 32) * 5 + (index_2 / 32)), tk::place_in_tile(index, index_2)};
     });
-    tk::await_stores(tk::reserved(cb_image_2, 0));
-    cb_push_back(cb_image_2, 1);
-    cb_pop_front(cb_r, 1);
-    cb_pop_front(cb_c, 1);
+    tk::await_stores(tk::reserved(cb_image_4, 0));
+    cb_push_back(cb_image_4, 1);
+    cb_pop_front(cb_r_2, 1);
+    cb_pop_front(cb_upper_iadd, 1);
 
     // Gather a tile of image
-    cb_wait_front(cb_lower_iadd, 1);
-    cb_wait_front(cb_c_2, 1);
-    cb_reserve_back(cb_image_5, 1);
-    const uint32_t indices_3 = tk::awaited(cb_lower_iadd, 0);
-    const uint32_t indices_4 = tk::awaited(cb_c_2, 0);
-    tk::gather_from_l1<tk::Runs<uint16_t, 1>>(tk::awaited(cb_image, 0), tk::reserved(cb_image_5, 0), [=](uint32_t position) {
-        int32_t index = tk::lookup(indices_3, position);
+    cb_wait_front(cb_lower_iadd_2, 1);
+    cb_wait_front(cb_upper_iadd_2, 1);
+    cb_reserve_back(cb_image_6, 1);
+    const uint32_t indices_3 = tk::awaited(cb_lower_iadd_2, 0);
+    const uint32_t indices_4 = tk::awaited(cb_upper_iadd_2, 0);
+    tk::gather_elements<uint16_t>(tk::awaited(cb_image_3, 0), tk::reserved(cb_image_6, 0), {indices_3, indices_4}, [=]([[maybe_unused]] uint32_t position, const int32_t* found) {
+        int32_t index = found[0];
         if (!tk::wrap<120>(index)) return tk::MISSING_BF16;
-        int32_t index_2 = tk::lookup(indices_4, position);
+        int32_t index_2 = found[1];
         if (!tk::wrap<160>(index_2)) return tk::MISSING_BF16;
         return tk::Found{uint32_t((index / 32) * 5 + (index_2 / 32)), tk::place_in_tile(index, index_2)};
     });
-    tk::await_stores(tk::reserved(cb_image_5, 0));
-    cb_push_back(cb_image_5, 1);
-    cb_pop_front(cb_lower_iadd, 1);
-    cb_pop_front(cb_c_2, 1);
-    cb_pop_front(cb_image, 20);
+    tk::await_stores(tk::reserved(cb_image_6, 0));
+    cb_push_back(cb_image_6, 1);
+    cb_pop_front(cb_lower_iadd_2, 1);
+    cb_pop_front(cb_upper_iadd_2, 1);
+    cb_pop_front(cb_image_3, 20);
     noc_async_write_barrier();
     noc_async_atomic_barrier();
 }

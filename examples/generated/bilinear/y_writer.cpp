@@ -6,83 +6,83 @@
 #include "tk_gather.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_r_2 = 4;  // 1 i32 tile
-    constexpr uint32_t cb_lower_iadd_2 = 7;  // 1 i32 tile
-    constexpr uint32_t cb_upper_iadd = 10;  // 1 i32 tile
-    constexpr uint32_t cb_upper_iadd_2 = 12;  // 1 i32 tile
-    constexpr uint32_t cb_image_3 = 15;  // 20 bf16 tiles
-    constexpr uint32_t cb_image_4 = 16;  // 1 bf16 tile
-    constexpr uint32_t cb_image_6 = 18;  // 1 bf16 tile
+    constexpr uint32_t cb_r = 3;  // 1 i32 tile
+    constexpr uint32_t cb_lower_iadd = 6;  // 1 i32 tile
+    constexpr uint32_t cb_c = 8;  // 1 i32 tile
+    constexpr uint32_t cb_c_2 = 11;  // 1 i32 tile
+    constexpr uint32_t cb_image = 13;  // 20 bf16 tiles
+    constexpr uint32_t cb_image_2 = 14;  // 1 bf16 tile
+    constexpr uint32_t cb_image_5 = 17;  // 1 bf16 tile
     constexpr uint32_t cb_y = 19;  // 1 bf16 tile
     constexpr auto image_args = TensorAccessorArgs<0>();
     const auto image = TensorAccessor(image_args, get_common_arg_val<uint32_t>(0));  // bf16[120, 160]
     constexpr auto y_args = TensorAccessorArgs<image_args.next_compile_time_args_offset()>();
     const auto y = TensorAccessor(y_args, get_common_arg_val<uint32_t>(1));  // bf16[4096]
     constexpr tk::Grid grid{/*x_table=*/2, /*y_table=*/6};
-    tk::Semaphore writer_row_ready{2};
-    tk::Semaphore writer_row_sent{3};
+    tk::Semaphore writer_row_ready{0};
+    tk::Semaphore writer_row_sent{1};
     const int32_t core_x = get_absolute_logical_x();
 
     // Read 20x1 tiles of image on one core of each group, which multicasts to the rest
-    cb_reserve_back(cb_image_3, 20);
+    cb_reserve_back(cb_image, 20);
     if (core_x == 0) {
-        for (int32_t tr = 0; tr < 20; ++tr) noc_async_read_page(tr, image, tk::reserved(cb_image_3, tr));
+        for (int32_t tr = 0; tr < 20; ++tr) noc_async_read_page(tr, image, tk::reserved(cb_image, tr));
         noc_async_read_barrier();
         writer_row_ready.wait(3);
         noc_async_write_barrier();
         const auto receivers = grid.group(1, 0, 3, 0, /*count=*/3);
-        tk::multicast(cb_image_3, 0, /*tiles=*/20, receivers, /*linked=*/true);
+        tk::multicast(cb_image, 0, /*tiles=*/20, receivers, /*linked=*/true);
         writer_row_sent.broadcast(receivers);
         noc_async_writes_flushed();
     } else {
         writer_row_ready.increment(grid.core(0, 0));
         writer_row_sent.wait(1);
     }
-    cb_push_back(cb_image_3, 20);
+    cb_push_back(cb_image, 20);
 
     // Gather a tile of image
-    cb_wait_front(cb_image_3, 20);
-    cb_wait_front(cb_r_2, 1);
-    cb_wait_front(cb_upper_iadd, 1);
-    cb_reserve_back(cb_image_4, 1);
-    const uint32_t indices = tk::awaited(cb_r_2, 0);
-    const uint32_t indices_2 = tk::awaited(cb_upper_iadd, 0);
-    tk::gather_from_l1<tk::Runs<uint16_t, 1>>(tk::awaited(cb_image_3, 0), tk::reserved(cb_image_4, 0), [=](uint32_t position) {
-        int32_t index = tk::lookup(indices, position);
+    cb_wait_front(cb_image, 20);
+    cb_wait_front(cb_r, 1);
+    cb_wait_front(cb_c, 1);
+    cb_reserve_back(cb_image_2, 1);
+    const uint32_t indices = tk::awaited(cb_r, 0);
+    const uint32_t indices_2 = tk::awaited(cb_c, 0);
+    tk::gather_elements<uint16_t>(tk::awaited(cb_image, 0), tk::reserved(cb_image_2, 0), {indices, indices_2}, [=]([[maybe_unused]] uint32_t position, const int32_t* found) {
+        int32_t index = found[0];
         if (!tk::wrap<120>(index)) return tk::MISSING_BF16;
-        int32_t index_2 = tk::lookup(indices_2, position);
+        int32_t index_2 = found[1];
         if (!tk::wrap<160>(index_2)) return tk::MISSING_BF16;
         return tk::Found{uint32_t((index / 32) * 5 + (index_2 / 32)), tk::place_in_tile(index, index_2)};
     });
-    tk::await_stores(tk::reserved(cb_image_4, 0));
-    cb_push_back(cb_image_4, 1);
-    cb_pop_front(cb_r_2, 1);
-    cb_pop_front(cb_upper_iadd, 1);
+    tk::await_stores(tk::reserved(cb_image_2, 0));
+    cb_push_back(cb_image_2, 1);
+    cb_pop_front(cb_r, 1);
+    cb_pop_front(cb_c, 1);
 
     // Gather a tile of image
-    cb_wait_front(cb_lower_iadd_2, 1);
-    cb_wait_front(cb_upper_iadd_2, 1);
-    cb_reserve_back(cb_image_6, 1);
-    const uint32_t indices_3 = tk::awaited(cb_lower_iadd_2, 0);
-    const uint32_t indices_4 = tk::awaited(cb_upper_iadd_2, 0);
-    tk::gather_from_l1<tk::Runs<uint16_t, 1>>(tk::awaited(cb_image_3, 0), tk::reserved(cb_image_6, 0), [=](uint32_t position) {
-        int32_t index = tk::lookup(indices_3, position);
+    cb_wait_front(cb_lower_iadd, 1);
+    cb_wait_front(cb_c_2, 1);
+    cb_reserve_back(cb_image_5, 1);
+    const uint32_t indices_3 = tk::awaited(cb_lower_iadd, 0);
+    const uint32_t indices_4 = tk::awaited(cb_c_2, 0);
+    tk::gather_elements<uint16_t>(tk::awaited(cb_image, 0), tk::reserved(cb_image_5, 0), {indices_3, indices_4}, [=]([[maybe_unused]] uint32_t position, const int32_t* found) {
+        int32_t index = found[0];
         if (!tk::wrap<120>(index)) return tk::MISSING_BF16;
-        int32_t index_2 = tk::lookup(indices_4, position);
+        int32_t index_2 = found[1];
         if (!tk::wrap<160>(index_2)) return tk::MISSING_BF16;
         return tk::Found{uint32_t((index / 32) * 5 + (index_2 / 32)), tk::place_in_tile(index, index_2)};
     });
-    tk::await_stores(tk::reserved(cb_image_6, 0));
-    cb_push_back(cb_image_6, 1);
-    cb_pop_front(cb_lower_iadd_2, 1);
-    cb_pop_front(cb_upper_iadd_2, 1);
+    tk::await_stores(tk::reserved(cb_image_5, 0));
+    cb_push_back(cb_image_5, 1);
+    cb_pop_front(cb_lower_iadd, 1);
+    cb_pop_front(cb_c_2, 1);
 
     // Write a tile of y
     cb_wait_front(cb_y, 1);
     noc_async_write_page(core_x, y, tk::awaited(cb_y, 0));
     noc_async_writes_flushed();
     cb_pop_front(cb_y, 1);
-    cb_pop_front(cb_image_3, 20);
+    cb_pop_front(cb_image, 20);
     noc_async_write_barrier();
     noc_async_atomic_barrier();
 }

@@ -6,107 +6,27 @@
 #include "tk_sfpu.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_loss_sum_parts_sum = 0;  // 4 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_picked_sum_parts_sum = 1;  // 4 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_loss_sum_parts = 2;  // 8 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_picked_sum_parts = 3;  // 8 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_loss_sum_2 = 4;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_loss = 5;  // 1 f32 tile
+    constexpr uint32_t cb_loss_sum_2_parts_2 = 1;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_loss = 2;  // 1 f32 tile
 
-    compute_kernel_hw_startup(cb_loss_sum_parts, cb_loss_sum_parts, cb_loss_sum_parts_sum);
+    compute_kernel_hw_startup(cb_loss_sum_2_parts_2, cb_loss_sum_2_parts_2, cb_loss);
 
-    // Loop over parts, for picked.sum.total  (cross_entropy.tk:5)
-    cb_reserve_back(cb_loss_sum_parts_sum, 4);
-    cb_reserve_back(cb_picked_sum_parts_sum, 4);
-    tk::sfpu_init();
-    for (int32_t parts = 0; parts < 13; ++parts) {
-        // loss_sum_parts_sum += loss_sum_parts.mT  (cross_entropy.tk:6)
-        cb_wait_front(cb_loss_sum_parts, 4);
-        pack_reconfig_l1_acc(parts > 0);
-        tile_regs_acquire();
-        tk::transpose_init(cb_loss_sum_parts);
-        for (int32_t tile = 0; tile < 4; ++tile) tk::transpose_tile(cb_loss_sum_parts, tile, tile);
-        for (int32_t tile = 0; tile < 4; ++tile) tk::spread_rows(tile);
-        tile_regs_commit();
-        tile_regs_wait();
-        tk::pack_tiles<1, 4>(0, cb_loss_sum_parts_sum, 0);
-        tile_regs_release();
-        pack_reconfig_l1_acc(false);
-        cb_pop_front(cb_loss_sum_parts, 4);
-
-        // picked_sum_parts_sum += picked_sum_parts.mT  (cross_entropy.tk:5)
-        cb_wait_front(cb_picked_sum_parts, 4);
-        pack_reconfig_l1_acc(parts > 0);
-        tile_regs_acquire();
-        tk::transpose_init(cb_picked_sum_parts);
-        for (int32_t tile = 0; tile < 4; ++tile) tk::transpose_tile(cb_picked_sum_parts, tile, tile);
-        for (int32_t tile = 0; tile < 4; ++tile) tk::spread_rows(tile);
-        tile_regs_commit();
-        tile_regs_wait();
-        tk::pack_tiles<1, 4>(0, cb_picked_sum_parts_sum, 0);
-        tile_regs_release();
-        pack_reconfig_l1_acc(false);
-        cb_pop_front(cb_picked_sum_parts, 4);
-    }
-    cb_push_back(cb_loss_sum_parts_sum, 4);
-    cb_push_back(cb_picked_sum_parts_sum, 4);
-
-    // loss_sum_2 += mask((log(loss_sum_parts_sum) - picked_sum_parts_sum) * 0.0078125, 0)  (cross_entropy.tk:6)
-    cb_wait_front(cb_loss_sum_parts_sum, 4);
-    cb_wait_front(cb_picked_sum_parts_sum, 4);
-    cb_reserve_back(cb_loss_sum_2, 1);
-    tk::copy_init(cb_loss_sum_parts_sum);
-    for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
-        tile_regs_acquire();
-        tk::copy_tiles<1, 2>(cb_loss_sum_parts_sum, sub_c * 2, 0);
-        tk::copy_tiles<1, 2>(cb_picked_sum_parts_sum, sub_c * 2, 2);
-        for (int32_t tile = 0; tile < 2; ++tile) {
-            MATH((tk::for_each_strip(tile, [&](uint32_t) {
-                vFloat loss_sum_parts_sum_a = tk::load(0, 0), loss_sum_parts_sum_b = tk::load(0, 1);
-                vFloat loss_sum_parts_sum_c = tk::load(0, 8), loss_sum_parts_sum_d = tk::load(0, 9);
-                vFloat loss_log_a = tk::log<true>(loss_sum_parts_sum_a);
-                vFloat loss_log_b = tk::log<true>(loss_sum_parts_sum_b);
-                vFloat loss_log_c = tk::log<true>(loss_sum_parts_sum_c);
-                vFloat loss_log_d = tk::log<true>(loss_sum_parts_sum_d);
-                vFloat picked_sum_parts_sum_a = tk::load(2, 0), picked_sum_parts_sum_b = tk::load(2, 1);
-                vFloat picked_sum_parts_sum_c = tk::load(2, 8), picked_sum_parts_sum_d = tk::load(2, 9);
-                vFloat loss_sub_a = tk::sub(loss_log_a, picked_sum_parts_sum_a);
-                vFloat loss_sub_b = tk::sub(loss_log_b, picked_sum_parts_sum_b);
-                vFloat loss_sub_c = tk::sub(loss_log_c, picked_sum_parts_sum_c);
-                vFloat loss_sub_d = tk::sub(loss_log_d, picked_sum_parts_sum_d);
-                vFloat constant = tk::constant(0.0078125f);
-                vFloat loss_mul_a = tk::mul(loss_sub_a, constant), loss_mul_b = tk::mul(loss_sub_b, constant);
-                vFloat loss_mul_c = tk::mul(loss_sub_c, constant), loss_mul_d = tk::mul(loss_sub_d, constant);
-                tk::store(0, 0, loss_mul_a); tk::store(0, 1, loss_mul_b);
-                tk::store(0, 8, loss_mul_c); tk::store(0, 9, loss_mul_d);
-            })));
-        }
-        for (int32_t tile = 0; tile < 2; ++tile) tk::mask<0, 1>(tile, 100 - tile * 32 - sub_c * 64, 0);
-        tile_regs_commit();
-        tile_regs_wait();
-        for (int32_t tile = 0; tile < 2; ++tile) {
-            pack_reconfig_l1_acc(sub_c * 2 + tile > 0);
-            pack_tile<true>(tile, cb_loss_sum_2, 0);
-        }
-        pack_reconfig_l1_acc(false);
-        tile_regs_release();
-    }
-    cb_push_back(cb_loss_sum_2, 1);
-    cb_pop_front(cb_loss_sum_parts_sum, 4);
-    cb_pop_front(cb_picked_sum_parts_sum, 4);
-
-    // loss = mask(sum(loss_sum_2) / 0.78125, 0)  (cross_entropy.tk:6)
-    cb_wait_front(cb_loss_sum_2, 1);
+    // loss = mask(sum(mask(loss_sum_2_parts_2, 0)) / 0.78125, 0)  (cross_entropy.tk:6)
+    cb_wait_front(cb_loss_sum_2_parts_2, 1);
     cb_reserve_back(cb_loss, 1);
     tile_regs_acquire();
-    tk::copy_tile(cb_loss_sum_2, 0, 0);
-    tk::fold_cols<tk::op::add>(0);
-    MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
-        vFloat loss_sum_2 = tk::load(0, 0);
+    tk::copy_init(cb_loss_sum_2_parts_2);
+    tk::copy_tile(cb_loss_sum_2_parts_2, 0, 0);
+    tk::sfpu_init();
+    tk::mask<1, 0>(0, 4, 0);
+    tk::fold_rows<tk::op::add>(0);
+    MATH((tk::for_lanes</*Rows=*/4, /*Cols=*/16, /*Width=*/2, 1>(0, [&](uint32_t) {
+        vFloat loss_sum_2_total_a = tk::load(0, 0), loss_sum_2_total_b = tk::load(0, 1);
         vFloat constant = tk::constant(0.78125f);
-        vFloat loss_mean = tk::quotient(loss_sum_2, constant, tk::constant(1.28f));
-        tk::store(0, 0, loss_mean); tk::store(0, 1, loss_mean);
-        tk::store(0, 8, loss_mean); tk::store(0, 9, loss_mean);
+        vFloat constant_2 = tk::constant(1.28f);
+        vFloat loss_mean_a = tk::quotient(loss_sum_2_total_a, constant, constant_2);
+        vFloat loss_mean_b = tk::quotient(loss_sum_2_total_b, constant, constant_2);
+        tk::store(0, 0, loss_mean_a); tk::store(0, 1, loss_mean_b);
     })));
     tk::mask<1, 0>(0, 1, 0);
     tk::mask<0, 1>(0, 1, 0);
@@ -115,5 +35,5 @@ void kernel_main() {
     pack_tile<true>(0, cb_loss, 0);
     tile_regs_release();
     cb_push_back(cb_loss, 1);
-    cb_pop_front(cb_loss_sum_2, 1);
+    cb_pop_front(cb_loss_sum_2_parts_2, 1);
 }

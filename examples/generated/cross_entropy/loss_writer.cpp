@@ -4,7 +4,7 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_loss = 5;  // 1 f32 tile
+    constexpr uint32_t cb_loss = 2;  // 1 f32 tile
     constexpr auto loss_args = TensorAccessorArgs<0>();
     const auto loss = TensorAccessor(loss_args, get_common_arg_val<uint32_t>(0));  // f32[]
 

@@ -6,68 +6,27 @@
 #include "tk_sfpu.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_y_sum = 0;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_x = 1;  // 32 bf16 tiles
-    constexpr uint32_t cb_x_2 = 2;  // 16 bf16 tiles
-    constexpr uint32_t cb_w = 3;  // 32 bfp8 tiles
-    constexpr uint32_t cb_y = 4;  // 1 bf16 tile
+    constexpr uint32_t cb_x = 0;  // 32 bf16 tiles
+    constexpr uint32_t cb_w = 1;  // 32 bfp8 tiles
+    constexpr uint32_t cb_y = 2;  // 1 bf16 tile
 
-    compute_kernel_hw_startup(cb_x, cb_x_2, cb_x_2);
+    compute_kernel_hw_startup(cb_w, cb_x, cb_y);
 
-    // Loop over k, for y  (decode_matmul.tk:5)
-    cb_reserve_back(cb_y_sum, 1);
-    tk::sfpu_init();
-    for (int32_t k = 0; k < 2; ++k) {
-        // x_2 = x  (decode_matmul.tk:4)
-        cb_wait_front(cb_x, 16);
-        cb_reserve_back(cb_x_2, 16);
-        reconfig_data_format_srca(cb_x);
-        tk::copy_init(cb_x);
-        pack_reconfig_data_format(cb_x_2);
-        for (int32_t sub_c = 0; sub_c < 4; ++sub_c) {
-            tile_regs_acquire();
-            tk::copy_tiles<1, 4>(cb_x, sub_c * 4, 0);
-            for (int32_t tile = 0; tile < 4; ++tile) tk::spread_rows(tile);
-            tile_regs_commit();
-            tile_regs_wait();
-            tk::pack_tiles<1, 4>(0, cb_x_2, sub_c * 4);
-            tile_regs_release();
-        }
-        cb_push_back(cb_x_2, 16);
-        cb_pop_front(cb_x, 16);
-
-        // y_sum += x_2 @ w  (decode_matmul.tk:5)
-        cb_wait_front(cb_x_2, 16);
-        cb_wait_front(cb_w, 16);
-        pack_reconfig_l1_acc(k > 0);
-        tile_regs_acquire();
-        reconfig_data_format_srca(cb_w);
-        tk::matmul_init(cb_x_2, cb_w, /*transpose=*/false, /*cols=*/1, /*rows=*/1, /*stride=*/1);
-        for (int32_t kt = 0; kt < 16; ++kt) matmul_block(cb_x_2, cb_w, kt, kt, 0, false, 1, 1, 1);
-        pack_reconfig_data_format(cb_y_sum);
-        tile_regs_commit();
-        tile_regs_wait();
-        pack_tile<true>(0, cb_y_sum, 0);
-        tile_regs_release();
-        pack_reconfig_l1_acc(false);
-        cb_pop_front(cb_x_2, 16);
-        cb_pop_front(cb_w, 16);
-    }
-    cb_push_back(cb_y_sum, 1);
-
-    // y = mask(y_sum, 0)  (decode_matmul.tk:5)
-    cb_wait_front(cb_y_sum, 1);
+    // y = x @ w
+    // y = mask(y, 0)  (decode_matmul.tk:5)
+    cb_wait_front(cb_x, 32);
+    cb_wait_front(cb_w, 32);
     cb_reserve_back(cb_y, 1);
     tile_regs_acquire();
-    reconfig_data_format_srca(cb_y_sum);
-    tk::copy_init(cb_y_sum);
-    tk::copy_tile(cb_y_sum, 0, 0);
+    tk::matmul_init(cb_x, cb_w, /*transpose=*/false, /*cols=*/1, /*rows=*/1, /*stride=*/1);
+    for (int32_t kt = 0; kt < 32; ++kt) matmul_block(cb_x, cb_w, kt, kt, 0, false, 1, 1, 1);
+    tk::sfpu_init();
     tk::mask<1, 0>(0, 1, 0);
-    pack_reconfig_data_format(cb_y);
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_y, 0);
     tile_regs_release();
     cb_push_back(cb_y, 1);
-    cb_pop_front(cb_y_sum, 1);
+    cb_pop_front(cb_x, 32);
+    cb_pop_front(cb_w, 32);
 }

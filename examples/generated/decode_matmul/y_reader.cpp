@@ -4,20 +4,15 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_w = 3;  // 32 bfp8 tiles
+    constexpr uint32_t cb_w = 1;  // 32 bfp8 tiles
     constexpr auto w_args = TensorAccessorArgs<0>();
     const auto w = TensorAccessor(w_args, get_common_arg_val<uint32_t>(0));  // bfp8[1024, 1024]
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
-    // Loop over k, for y  (decode_matmul.tk:5)
-    for (int32_t k = 0; k < 2; ++k) {
-        // Read 16x1 tiles of w
-        cb_reserve_back(cb_w, 16);
-        for (int32_t tr = 0; tr < 16; ++tr) {
-            noc_async_read_page(k * 512 + tr * 32 + core_y * 8 + core_x, w, tk::reserved(cb_w, tr));
-        }
-        noc_async_read_barrier();
-        cb_push_back(cb_w, 16);
-    }
+    // Read 32x1 tiles of w
+    cb_reserve_back(cb_w, 32);
+    for (int32_t tr = 0; tr < 32; ++tr) noc_async_read_page(tr * 32 + core_y * 8 + core_x, w, tk::reserved(cb_w, tr));
+    noc_async_read_barrier();
+    cb_push_back(cb_w, 32);
 }

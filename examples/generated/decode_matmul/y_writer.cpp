@@ -4,8 +4,8 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_x = 1;  // 32 bf16 tiles
-    constexpr uint32_t cb_y = 4;  // 1 bf16 tile
+    constexpr uint32_t cb_x = 0;  // 32 bf16 tiles
+    constexpr uint32_t cb_y = 2;  // 1 bf16 tile
     constexpr auto x_args = TensorAccessorArgs<0>();
     const auto x = TensorAccessor(x_args, get_common_arg_val<uint32_t>(0));  // bf16[1, 1024]
     constexpr auto y_args = TensorAccessorArgs<x_args.next_compile_time_args_offset()>();
@@ -16,25 +16,22 @@ void kernel_main() {
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
-    // Loop over k, for y  (decode_matmul.tk:5)
-    for (int32_t k = 0; k < 2; ++k) {
-        // Read 1x16 tiles of x on one core of each group, which multicasts to the rest
-        cb_reserve_back(cb_x, 16);
-        if (core_x == 0 && core_y == 0) {
-            for (int32_t tile = 0; tile < 16; ++tile) noc_async_read_page(k * 16 + tile, x, tk::reserved(cb_x, tile));
-            noc_async_read_barrier();
-            writer_grid_ready.wait(31);
-            noc_async_write_barrier();
-            const auto receivers = grid.group(0, 0, 7, 3, /*count=*/32, /*loopback=*/true);
-            tk::multicast(cb_x, 0, /*tiles=*/16, receivers, /*linked=*/true);
-            writer_grid_sent.broadcast(receivers);
-            noc_async_write_barrier();
-        } else {
-            writer_grid_ready.increment(grid.core(0, 0));
-            writer_grid_sent.wait(1);
-        }
-        cb_push_back(cb_x, 16);
+    // Read 1x32 tiles of x on one core of each group, which multicasts to the rest
+    cb_reserve_back(cb_x, 32);
+    if (core_x == 0 && core_y == 0) {
+        for (int32_t tile = 0; tile < 32; ++tile) noc_async_read_page(tile, x, tk::reserved(cb_x, tile));
+        noc_async_read_barrier();
+        writer_grid_ready.wait(31);
+        noc_async_write_barrier();
+        const auto receivers = grid.group(0, 0, 7, 3, /*count=*/32, /*loopback=*/true);
+        tk::multicast(cb_x, 0, /*tiles=*/32, receivers, /*linked=*/true);
+        writer_grid_sent.broadcast(receivers);
+        noc_async_write_barrier();
+    } else {
+        writer_grid_ready.increment(grid.core(0, 0));
+        writer_grid_sent.wait(1);
     }
+    cb_push_back(cb_x, 32);
 
     // Write a tile of y
     cb_wait_front(cb_y, 1);

@@ -72,8 +72,7 @@ void kernel_main() {
             tk::copy_tile(cb_top_in_left, 0, 0);
             MATH((tk::for_each_pair<2>(0, [&](uint32_t) {
                 vFloat top_a = tk::load(0, 0), top_b = tk::load(0, 1);
-                vFloat y_3_a = tk::or_nan(top_a, tk::tanh_coarse(top_a));
-                vFloat y_3_b = tk::or_nan(top_b, tk::tanh_coarse(top_b));
+                vFloat y_3_a = tk::tanh_coarse(top_a), y_3_b = tk::tanh_coarse(top_b);
                 vFloat y_3_bf16_a = tk::round_away(y_3_a), y_3_bf16_b = tk::round_away(y_3_b);
                 tk::store_verbatim(0, 0, y_3_bf16_a); tk::store_verbatim(0, 1, y_3_bf16_b);
             })));
@@ -109,8 +108,9 @@ void kernel_main() {
                 vFloat y_4_b = tk::or_nan(y_mul_b, tk::sigmoid_coarse(y_mul_b));
                 vFloat y_4_c = tk::or_nan(y_mul_c, tk::sigmoid_coarse(y_mul_c));
                 vFloat y_4_d = tk::or_nan(y_mul_d, tk::sigmoid_coarse(y_mul_d));
-                vFloat y_4_bf16_a = tk::round_away(y_4_a), y_4_bf16_b = tk::round_away(y_4_b);
-                vFloat y_4_bf16_c = tk::round_away(y_4_c), y_4_bf16_d = tk::round_away(y_4_d);
+                vInt constant_2 = tk::integer(32768);
+                vFloat y_4_bf16_a = tk::carry(y_4_a, constant_2), y_4_bf16_b = tk::carry(y_4_b, constant_2);
+                vFloat y_4_bf16_c = tk::carry(y_4_c, constant_2), y_4_bf16_d = tk::carry(y_4_d, constant_2);
                 tk::store_verbatim(0, 0, y_4_bf16_a); tk::store_verbatim(0, 1, y_4_bf16_b);
                 tk::store_verbatim(0, 8, y_4_bf16_c); tk::store_verbatim(0, 9, y_4_bf16_d);
             })));

@@ -16,27 +16,13 @@ void kernel_main() {
     const auto table = TensorAccessor(table_args, get_common_arg_val<uint32_t>(1));  // bf16[4000, 384]
     constexpr auto positions_args = TensorAccessorArgs<table_args.next_compile_time_args_offset()>();
     const auto positions = TensorAccessor(positions_args, get_common_arg_val<uint32_t>(2));  // bf16[256, 384]
-    constexpr tk::Grid grid{/*x_table=*/3, /*y_table=*/11};
-    tk::Semaphore reader_column_ready{0};
-    tk::Semaphore reader_column_sent{1};
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
-    // Read a tile of tokens on one core of each group, which multicasts to the rest
+    // Read the edge of a tile of tokens
     cb_reserve_back(cb_tokens, 1);
-    if (core_y == 0) {
-        noc_async_read_page(core_x, tokens, tk::reserved(cb_tokens, 0));
-        noc_async_read_barrier();
-        reader_column_ready.wait(5);
-        noc_async_write_barrier();
-        const auto receivers = grid.group(core_x, 1, core_x, 5, /*count=*/5);
-        tk::multicast(cb_tokens, 0, /*tiles=*/1, receivers, /*linked=*/true);
-        reader_column_sent.broadcast(receivers);
-        noc_async_writes_flushed();
-    } else {
-        reader_column_ready.increment(grid.core(core_x, 0));
-        reader_column_sent.wait(1);
-    }
+    tk::read_pieces</*Bytes=*/64, 0, 1024>((core_y * 8 + core_x) / 6, tokens, tk::reserved(cb_tokens, 0));
+    noc_async_read_barrier();
     cb_push_back(cb_tokens, 1);
 
     // Gather 1x2 tiles of table
@@ -44,13 +30,14 @@ void kernel_main() {
     cb_reserve_back(cb_table, 2);
     for (int32_t tile = 0; tile < 2; ++tile) {
         const uint32_t indices = tk::awaited(cb_tokens_2, 0);
-        tk::gather_aligned<tk::Runs<uint16_t, 32>>(table, tk::reserved(cb_table, tile), [=](uint32_t position) {
+        tk::gather_aligned<tk::Runs<uint16_t, 1, 32>>(table, tk::reserved(cb_table, tile), [=](uint32_t position) {
             const int32_t col = tk::col_at(position);
             int32_t index = tk::lookup(indices, tk::place_in_tile(tk::row_at(position), 0));
             if (!tk::wrap<4000>(index)) return tk::MISSING_BF16;
-            return tk::Found{uint32_t((index / 32) * 12 + core_y * 2 + tile), tk::place_in_tile(index, core_y * 64 + tile * 32 + col)};
+            return tk::Found{uint32_t((index / 32) * 12 + ((core_y * 8 + core_x) % 6) * 2 + tile), tk::place_in_tile(index, ((core_y * 8 + core_x) % 6) * 64 + tile * 32 + col)};
         });
     }
+    noc_async_read_barrier();
     tk::await_stores(tk::reserved(cb_table, 0));
     cb_push_back(cb_table, 2);
     cb_pop_front(cb_tokens_2, 1);
@@ -58,10 +45,8 @@ void kernel_main() {
     // Read 1x2 tiles of positions
     cb_reserve_back(cb_positions, 2);
     for (int32_t tile = 0; tile < 2; ++tile) {
-        noc_async_read_page(core_x * 12 + core_y * 2 + tile, positions, tk::reserved(cb_positions, tile));
+        noc_async_read_page(core_y * 16 + core_x * 2 + tile, positions, tk::reserved(cb_positions, tile));
     }
     noc_async_read_barrier();
     cb_push_back(cb_positions, 2);
-    noc_async_write_barrier();
-    noc_async_atomic_barrier();
 }

@@ -13,7 +13,7 @@ void kernel_main() {
     // Write 1x2 tiles of y
     cb_wait_front(cb_y, 2);
     for (int32_t tile = 0; tile < 2; ++tile) {
-        noc_async_write_page(core_x * 12 + core_y * 2 + tile, y, tk::awaited(cb_y, tile));
+        noc_async_write_page(core_y * 16 + core_x * 2 + tile, y, tk::awaited(cb_y, tile));
     }
     noc_async_writes_flushed();
     cb_pop_front(cb_y, 2);

@@ -8,21 +8,21 @@
 void kernel_main() {
     constexpr uint32_t cb_t = 0;  // 1 bf16 tile
     constexpr uint32_t cb_table_2 = 3;  // 1 bf16 tile
-    constexpr uint32_t cb_table_3 = 5;  // 1 bf16 tile
-    constexpr uint32_t cb_y = 6;  // 1 bf16 tile
+    constexpr uint32_t cb_table_4 = 6;  // 1 bf16 tile
+    constexpr uint32_t cb_y = 7;  // 1 bf16 tile
 
     compute_kernel_hw_startup(cb_t, cb_t, cb_y);
 
-    // y = (1 - t) * table_2 + t * table_3  (gather.tk:5)
+    // y = (1 - t) * table_2 + t * table_4  (gather.tk:5)
     cb_wait_front(cb_t, 1);
     cb_wait_front(cb_table_2, 1);
-    cb_wait_front(cb_table_3, 1);
+    cb_wait_front(cb_table_4, 1);
     cb_reserve_back(cb_y, 1);
     tile_regs_acquire();
     tk::copy_init(cb_t);
     tk::copy_tile(cb_t, 0, 0);
     tk::copy_tile(cb_table_2, 0, 1);
-    tk::copy_tile(cb_table_3, 0, 2);
+    tk::copy_tile(cb_table_4, 0, 2);
     tk::sfpu_init();
     MATH((tk::for_each_pair<8>(0, [&](uint32_t) {
         vFloat constant = tk::constant(1.0f);
@@ -44,5 +44,5 @@ void kernel_main() {
     cb_push_back(cb_y, 1);
     cb_pop_front(cb_t, 1);
     cb_pop_front(cb_table_2, 1);
-    cb_pop_front(cb_table_3, 1);
+    cb_pop_front(cb_table_4, 1);
 }

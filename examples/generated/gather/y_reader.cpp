@@ -8,85 +8,53 @@
 void kernel_main() {
     constexpr uint32_t cb_t = 0;  // 1 bf16 tile
     constexpr uint32_t cb_left = 1;  // 1 i32 tile
-    constexpr uint32_t cb_table = 2;  // 5 bf16 tiles
-    constexpr uint32_t cb_table_2 = 3;  // 1 bf16 tile
     constexpr uint32_t cb_right = 4;  // 1 i32 tile
-    constexpr uint32_t cb_table_3 = 5;  // 1 bf16 tile
+    constexpr uint32_t cb_table_3 = 5;  // 5 bf16 tiles
+    constexpr uint32_t cb_table_4 = 6;  // 1 bf16 tile
     constexpr auto t_args = TensorAccessorArgs<0>();
     const auto t = TensorAccessor(t_args, get_common_arg_val<uint32_t>(0));  // bf16[4096]
     constexpr auto left_args = TensorAccessorArgs<t_args.next_compile_time_args_offset()>();
     const auto left = TensorAccessor(left_args, get_common_arg_val<uint32_t>(1));  // i32[4096]
-    constexpr auto table_args = TensorAccessorArgs<left_args.next_compile_time_args_offset()>();
-    const auto table = TensorAccessor(table_args, get_common_arg_val<uint32_t>(2));  // bf16[5000]
-    constexpr auto right_args = TensorAccessorArgs<table_args.next_compile_time_args_offset()>();
-    const auto right = TensorAccessor(right_args, get_common_arg_val<uint32_t>(3));  // i32[4096]
-    constexpr tk::Grid grid{/*x_table=*/4, /*y_table=*/8};
-    tk::Semaphore reader_row_ready{0};
-    tk::Semaphore reader_row_sent{1};
+    constexpr auto right_args = TensorAccessorArgs<left_args.next_compile_time_args_offset()>();
+    const auto right = TensorAccessor(right_args, get_common_arg_val<uint32_t>(2));  // i32[4096]
+    constexpr auto table_args = TensorAccessorArgs<right_args.next_compile_time_args_offset()>();
+    const auto table = TensorAccessor(table_args, get_common_arg_val<uint32_t>(3));  // bf16[5000]
     const int32_t core_x = get_absolute_logical_x();
 
     // Read a tile of t
     cb_reserve_back(cb_t, 1);
     noc_async_read_page(core_x, t, tk::reserved(cb_t, 0));
-    noc_async_read_barrier();
-    cb_push_back(cb_t, 1);
 
     // Read a tile of left
     cb_reserve_back(cb_left, 1);
     noc_async_read_page(core_x, left, tk::reserved(cb_left, 0));
     noc_async_read_barrier();
+    cb_push_back(cb_t, 1);
     cb_push_back(cb_left, 1);
-
-    // Read 5x1 tiles of table on one core of each group, which multicasts to the rest
-    cb_reserve_back(cb_table, 5);
-    if (core_x == 0) {
-        for (int32_t tr = 0; tr < 5; ++tr) noc_async_read_page(tr, table, tk::reserved(cb_table, tr));
-        noc_async_read_barrier();
-        reader_row_ready.wait(3);
-        noc_async_write_barrier();
-        const auto receivers = grid.group(1, 0, 3, 0, /*count=*/3);
-        tk::multicast(cb_table, 0, /*tiles=*/5, receivers, /*linked=*/true);
-        reader_row_sent.broadcast(receivers);
-        noc_async_writes_flushed();
-    } else {
-        reader_row_ready.increment(grid.core(0, 0));
-        reader_row_sent.wait(1);
-    }
-    cb_push_back(cb_table, 5);
-
-    // Gather a tile of table
-    cb_wait_front(cb_table, 5);
-    cb_wait_front(cb_left, 1);
-    cb_reserve_back(cb_table_2, 1);
-    const uint32_t indices = tk::awaited(cb_left, 0);
-    tk::gather_from_l1<tk::Runs<uint16_t, 1>>(tk::awaited(cb_table, 0), tk::reserved(cb_table_2, 0), [=](uint32_t position) {
-        int32_t index = tk::lookup(indices, position);
-        if (!tk::wrap<5000>(index)) return tk::MISSING_BF16;
-        return tk::Found{uint32_t((index / 32) / 32), tk::place_in_tile(index / 32, index % 32)};
-    });
-    tk::await_stores(tk::reserved(cb_table_2, 0));
-    cb_push_back(cb_table_2, 1);
-    cb_pop_front(cb_left, 1);
 
     // Read a tile of right
     cb_reserve_back(cb_right, 1);
     noc_async_read_page(core_x, right, tk::reserved(cb_right, 0));
+
+    // Read 5x1 tiles of table
+    cb_reserve_back(cb_table_3, 5);
+    for (int32_t tr = 0; tr < 5; ++tr) noc_async_read_page(tr, table, tk::reserved(cb_table_3, tr));
     noc_async_read_barrier();
     cb_push_back(cb_right, 1);
+    cb_push_back(cb_table_3, 5);
 
     // Gather a tile of table
+    cb_wait_front(cb_table_3, 5);
     cb_wait_front(cb_right, 1);
-    cb_reserve_back(cb_table_3, 1);
-    const uint32_t indices_2 = tk::awaited(cb_right, 0);
-    tk::gather_from_l1<tk::Runs<uint16_t, 1>>(tk::awaited(cb_table, 0), tk::reserved(cb_table_3, 0), [=](uint32_t position) {
-        int32_t index = tk::lookup(indices_2, position);
+    cb_reserve_back(cb_table_4, 1);
+    const uint32_t indices = tk::awaited(cb_right, 0);
+    tk::gather_elements<uint16_t>(tk::awaited(cb_table_3, 0), tk::reserved(cb_table_4, 0), {indices}, [=]([[maybe_unused]] uint32_t position, const int32_t* found) {
+        int32_t index = found[0];
         if (!tk::wrap<5000>(index)) return tk::MISSING_BF16;
         return tk::Found{uint32_t((index / 32) / 32), tk::place_in_tile(index / 32, index % 32)};
     });
-    tk::await_stores(tk::reserved(cb_table_3, 0));
-    cb_push_back(cb_table_3, 1);
+    tk::await_stores(tk::reserved(cb_table_4, 0));
+    cb_push_back(cb_table_4, 1);
     cb_pop_front(cb_right, 1);
-    cb_pop_front(cb_table, 5);
-    noc_async_write_barrier();
-    noc_async_atomic_barrier();
+    cb_pop_front(cb_table_3, 5);
 }

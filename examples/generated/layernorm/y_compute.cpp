@@ -6,130 +6,200 @@
 #include "tk_sfpu.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_centred_sum_parts = 0;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_centred_sum_parts_2 = 1;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_centred_mean = 2;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_variance_mul_sum = 3;  // 2 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_x = 4;  // 4 bf16 tiles
-    constexpr uint32_t cb_y_rsqrt = 5;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_x_2 = 6;  // 4 bf16 tiles
-    constexpr uint32_t cb_gamma = 7;  // 4 bf16 tiles
-    constexpr uint32_t cb_beta = 8;  // 4 bf16 tiles
-    constexpr uint32_t cb_y = 9;  // 4 bf16 tiles
+    constexpr uint32_t cb_x = 0;  // 4 bf16 tiles
+    constexpr uint32_t cb_x_masked = 1;  // 4 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_centred_sum_parts = 2;  // 1 f32 tile
+    constexpr uint32_t cb_centred_sum_parts_in_variance_sum_parts = 3;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_centred_mean = 4;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_variance_mul_sum = 5;  // 2 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_x_in_variance_sum_parts = 6;  // 4 bf16 tiles
+    constexpr uint32_t cb_variance_sum_parts = 7;  // 1 f32 tile
+    constexpr uint32_t cb_centred_sum_parts_in_y = 9;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_variance_sum_parts_in_y = 10;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_centred_mean_in_y = 11;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_y_rsqrt = 12;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_x_in_y = 13;  // 4 bf16 tiles
+    constexpr uint32_t cb_gamma = 14;  // 4 bf16 tiles
+    constexpr uint32_t cb_beta = 15;  // 4 bf16 tiles
+    constexpr uint32_t cb_y = 16;  // 4 bf16 tiles
     const uint32_t eps_bits = get_common_arg_val<uint32_t>(0);
     const int32_t core_y = get_absolute_logical_y();
 
-    compute_kernel_hw_startup(cb_centred_sum_parts, cb_centred_sum_parts, cb_centred_mean);
+    compute_kernel_hw_startup(cb_x, cb_x, cb_x_masked);
 
-    // centred_mean = (centred_sum_parts + centred_sum_parts_2) / 1000  (layernorm.tk:4)
-    cb_wait_front(cb_centred_sum_parts, 1);
-    cb_wait_front(cb_centred_sum_parts_2, 1);
+    // x_masked = mask(x.mT, 0)  (layernorm.tk:4)
+    cb_wait_front(cb_x, 4);
+    cb_reserve_back(cb_x_masked, 4);
+    tile_regs_acquire();
+    tk::transpose_init(cb_x);
+    for (int32_t tr = 0; tr < 4; ++tr) tk::transpose_tile(cb_x, tr, tr);
+    tk::sfpu_init();
+    for (int32_t tr = 0; tr < 4; ++tr) tk::mask<1, 0>(tr, 1000 - tr * 32 - core_y * 128, 0);
+    tile_regs_commit();
+    tile_regs_wait();
+    tk::pack_tiles<4, 1>(0, cb_x_masked, 0);
+    tile_regs_release();
+    cb_push_back(cb_x_masked, 4);
+    cb_pop_front(cb_x, 4);
+
+    // centred_sum_parts = mask(sum(x_masked), 0)  (layernorm.tk:4)
+    cb_wait_front(cb_x_masked, 4);
+    cb_reserve_back(cb_centred_sum_parts, 1);
+    tile_regs_acquire();
+    reconfig_data_format_srca(cb_x_masked);
+    tk::copy_init(cb_x_masked);
+    tk::copy_tile(cb_x_masked, 0, 0);
+    tk::copy_tile(cb_x_masked, 1, 1);
+    tk::copy_tile(cb_x_masked, 2, 2);
+    tk::copy_tile(cb_x_masked, 3, 3);
+    tk::combine<tk::op::add, 1, 2, 3>(0);
+    tk::fold_rows<tk::op::add>(0);
+    tk::mask<1, 0>(0, 1, 0);
+    tile_regs_commit();
+    tile_regs_wait();
+    pack_tile<true>(0, cb_centred_sum_parts, 0);
+    tile_regs_release();
+    cb_push_back(cb_centred_sum_parts, 1);
+    cb_pop_front(cb_x_masked, 4);
+
+    // centred_mean = sum(mask(centred_sum_parts_in_variance_sum_parts, 0)) / 1000  (layernorm.tk:4)
+    cb_wait_front(cb_centred_sum_parts_in_variance_sum_parts, 1);
     cb_reserve_back(cb_centred_mean, 1);
     tile_regs_acquire();
-    tk::copy_init(cb_centred_sum_parts);
-    tk::copy_tile(cb_centred_sum_parts, 0, 0);
-    tk::sfpu_init();
-    tk::spread_cols(0);
-    tk::copy_tile(cb_centred_sum_parts_2, 0, 1);
-    tk::spread_cols(1);
-    MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
-        vFloat centred_sum_parts = tk::load(0, 0);
-        vFloat centred_sum_parts_2 = tk::load(1, 0);
-        vFloat centred_sum_total = centred_sum_parts + centred_sum_parts_2;
+    tk::copy_tile(cb_centred_sum_parts_in_variance_sum_parts, 0, 0);
+    tk::mask<1, 0>(0, 8, 0);
+    tk::fold_rows<tk::op::add>(0);
+    MATH((tk::for_lanes</*Rows=*/4, /*Cols=*/32, /*Width=*/2, 1>(0, [&](uint32_t) {
+        vFloat centred_sum_total_a = tk::load(0, 0), centred_sum_total_b = tk::load(0, 1);
         vFloat constant = tk::constant(1000.0f);
-        vFloat centred_mean = tk::quotient(centred_sum_total, constant, tk::constant(0.001f));
-        tk::store(0, 0, centred_mean); tk::store(0, 1, centred_mean);
-        tk::store(0, 8, centred_mean); tk::store(0, 9, centred_mean);
+        vFloat constant_2 = tk::constant(0.001f);
+        vFloat centred_mean_a = tk::quotient(centred_sum_total_a, constant, constant_2);
+        vFloat centred_mean_b = tk::quotient(centred_sum_total_b, constant, constant_2);
+        tk::store(0, 0, centred_mean_a); tk::store(0, 1, centred_mean_b);
     })));
+    tk::spread_rows(0);
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_centred_mean, 0);
     tile_regs_release();
     cb_push_back(cb_centred_mean, 1);
-    cb_pop_front(cb_centred_sum_parts, 1);
-    cb_pop_front(cb_centred_sum_parts_2, 1);
+    cb_pop_front(cb_centred_sum_parts_in_variance_sum_parts, 1);
 
-    // Loop over n, for variance.sum  (layernorm.tk:5)
+    // Loop over n, for variance.sum.columns  (layernorm.tk:5)
     cb_wait_front(cb_centred_mean, 1);
     cb_reserve_back(cb_variance_mul_sum, 2);
-    for (int32_t n = 0; n < 16; ++n) {
-        // centred = x - centred_mean
+    for (int32_t n = 0; n < 2; ++n) {
+        // centred = x_in_variance_sum_parts.mT - centred_mean
         // variance_mul_sum += mask(centred * centred, 0)  (layernorm.tk:5)
-        cb_wait_front(cb_x, 2);
+        cb_wait_front(cb_x_in_variance_sum_parts, 2);
         pack_reconfig_l1_acc(n > 0);
         tile_regs_acquire();
-        reconfig_data_format_srca(cb_x);
-        tk::copy_init(cb_x);
-        tk::copy_tiles<1, 2>(cb_x, 0, 0);
+        reconfig_data_format_srca(cb_x_in_variance_sum_parts);
+        tk::transpose_init(cb_x_in_variance_sum_parts);
+        for (int32_t tr = 0; tr < 2; ++tr) tk::transpose_tile(cb_x_in_variance_sum_parts, tr, tr);
         reconfig_data_format_srca(cb_centred_mean);
         tk::copy_init(cb_centred_mean);
         tk::copy_tile(cb_centred_mean, 0, 3);
-        MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
-            vFloat centred_mean = tk::load(3, 0);
-            tk::for_each_tile<2>([&](uint32_t slot) {
-                vFloat x_a = tk::load(slot, 0), x_b = tk::load(slot, 1);
-                vFloat x_c = tk::load(slot, 8), x_d = tk::load(slot, 9);
-                vFloat centred_a = tk::sub(x_a, centred_mean), centred_b = tk::sub(x_b, centred_mean);
-                vFloat centred_c = tk::sub(x_c, centred_mean), centred_d = tk::sub(x_d, centred_mean);
+        for (int32_t tile = 0; tile < 2; ++tile) {
+            MATH((tk::for_each_strip<4>(tile, [&, tile = tk::opaque(tile)](uint32_t) {
+                vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
+                vFloat x_c = tk::load(0, 8), x_d = tk::load(0, 9);
+                vFloat centred_mean_a = tk::load(3 - tile, 0), centred_mean_b = tk::load(3 - tile, 1);
+                vFloat centred_mean_c = tk::load(3 - tile, 8), centred_mean_d = tk::load(3 - tile, 9);
+                vFloat centred_a = tk::sub(x_a, centred_mean_a), centred_b = tk::sub(x_b, centred_mean_b);
+                vFloat centred_c = tk::sub(x_c, centred_mean_c), centred_d = tk::sub(x_d, centred_mean_d);
                 vFloat variance_mul_a = tk::mul(centred_a, centred_a), variance_mul_b = tk::mul(centred_b, centred_b);
                 vFloat variance_mul_c = tk::mul(centred_c, centred_c), variance_mul_d = tk::mul(centred_d, centred_d);
-                tk::store(slot, 0, variance_mul_a); tk::store(slot, 1, variance_mul_b);
-                tk::store(slot, 8, variance_mul_c); tk::store(slot, 9, variance_mul_d);
-            });
-        })));
-        for (int32_t tile = 0; tile < 2; ++tile) tk::mask<0, 1>(tile, 1000 - tile * 32 - n * 64, 0);
+                tk::store(0, 0, variance_mul_a); tk::store(0, 1, variance_mul_b);
+                tk::store(0, 8, variance_mul_c); tk::store(0, 9, variance_mul_d);
+            })));
+        }
+        for (int32_t tr = 0; tr < 2; ++tr) tk::mask<1, 0>(tr, 1000 - tr * 32 - n * 64 - core_y * 128, 0);
         tile_regs_commit();
         tile_regs_wait();
-        tk::pack_tiles<1, 2>(0, cb_variance_mul_sum, 0);
+        tk::pack_tiles<2, 1>(0, cb_variance_mul_sum, 0);
         tile_regs_release();
         pack_reconfig_l1_acc(false);
-        cb_pop_front(cb_x, 2);
+        cb_pop_front(cb_x_in_variance_sum_parts, 2);
     }
     cb_push_back(cb_variance_mul_sum, 2);
+    cb_pop_front(cb_centred_mean, 1);
 
-    // variance = sum(variance_mul_sum) / 1000
-    // y_rsqrt = rsqrt(variance + eps)  (layernorm.tk:6)
+    // variance_sum_parts = mask(sum(variance_mul_sum), 0)  (layernorm.tk:5)
     cb_wait_front(cb_variance_mul_sum, 2);
-    cb_reserve_back(cb_y_rsqrt, 1);
+    cb_reserve_back(cb_variance_sum_parts, 1);
     tile_regs_acquire();
     tk::copy_tile(cb_variance_mul_sum, 0, 0);
     tk::copy_tile(cb_variance_mul_sum, 1, 1);
     tk::combine<tk::op::add, 1>(0);
+    tk::fold_rows<tk::op::add>(0);
+    tk::mask<1, 0>(0, 1, 0);
+    tile_regs_commit();
+    tile_regs_wait();
+    pack_tile<true>(0, cb_variance_sum_parts, 0);
+    tile_regs_release();
+    cb_push_back(cb_variance_sum_parts, 1);
+    cb_pop_front(cb_variance_mul_sum, 2);
+
+    // centred_mean_in_y = sum(mask(centred_sum_parts_in_y.mT, 0)) / 1000
+    // variance = sum(mask(variance_sum_parts_in_y.mT, 0)) / 1000
+    // y_rsqrt = rsqrt(variance + eps)  (layernorm.tk:6)
+    cb_wait_front(cb_centred_sum_parts_in_y, 1);
+    cb_wait_front(cb_variance_sum_parts_in_y, 1);
+    cb_reserve_back(cb_centred_mean_in_y, 1);
+    cb_reserve_back(cb_y_rsqrt, 1);
+    tile_regs_acquire();
+    tk::transpose_init(cb_centred_sum_parts_in_y);
+    tk::transpose_tile(cb_centred_sum_parts_in_y, 0, 0);
+    tk::mask<0, 1>(0, 8, 0);
     tk::fold_cols<tk::op::add>(0);
-    MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
-        vFloat variance_sum = tk::load(0, 0);
+    tk::transpose_init(cb_variance_sum_parts_in_y);
+    tk::transpose_tile(cb_variance_sum_parts_in_y, 0, 1);
+    tk::mask<0, 1>(1, 8, 0);
+    tk::fold_cols<tk::op::add>(1);
+    MATH((tk::for_each_strip<2>(0, [&](uint32_t) {
+        vFloat centred_sum_total = tk::load(0, 0);
         vFloat constant = tk::constant(1000.0f);
-        vFloat variance = tk::quotient(variance_sum, constant, tk::constant(0.001f));
+        vFloat centred_mean = tk::quotient(centred_sum_total, constant, tk::constant(0.001f));
+        vFloat variance_sum_total = tk::load(1, 0);
+        vFloat constant_2 = tk::constant(1000.0f);
+        vFloat variance = tk::quotient(variance_sum_total, constant_2, tk::constant(0.001f));
         vFloat y_add = variance + tk::scalar(eps_bits);
         vFloat y_rsqrt = tk::or_nan(y_add, tk::rsqrt_fine(y_add));
-        tk::store(0, 0, y_rsqrt); tk::store(0, 1, y_rsqrt);
-        tk::store(0, 8, y_rsqrt); tk::store(0, 9, y_rsqrt);
+        tk::store(0, 0, centred_mean); tk::store(0, 1, centred_mean);
+        tk::store(0, 8, centred_mean); tk::store(0, 9, centred_mean);
+        tk::store(1, 0, y_rsqrt); tk::store(1, 1, y_rsqrt);
+        tk::store(1, 8, y_rsqrt); tk::store(1, 9, y_rsqrt);
     })));
     tile_regs_commit();
     tile_regs_wait();
-    pack_tile<true>(0, cb_y_rsqrt, 0);
+    pack_tile<true>(0, cb_centred_mean_in_y, 0);
+    pack_tile<true>(1, cb_y_rsqrt, 0);
     tile_regs_release();
+    cb_push_back(cb_centred_mean_in_y, 1);
     cb_push_back(cb_y_rsqrt, 1);
-    cb_pop_front(cb_variance_mul_sum, 2);
+    cb_pop_front(cb_centred_sum_parts_in_y, 1);
+    cb_pop_front(cb_variance_sum_parts_in_y, 1);
 
+    cb_wait_front(cb_centred_mean_in_y, 1);
     cb_wait_front(cb_y_rsqrt, 1);
     tk::pack_verbatim(cb_y);
     for (int32_t n = 0; n < 2; ++n) {
-        // centred = x_2 - centred_mean
+        // centred = x_in_y - centred_mean_in_y
         // y = centred * y_rsqrt * gamma + beta
         // y = mask(y, 0)  (layernorm.tk:6)
-        cb_wait_front(cb_x_2, 2);
+        cb_wait_front(cb_x_in_y, 2);
         cb_wait_front(cb_gamma, 2);
         cb_wait_front(cb_beta, 2);
         cb_reserve_back(cb_y, 2);
         tile_regs_acquire();
-        reconfig_data_format_srca(cb_centred_mean);
-        tk::copy_init(cb_centred_mean);
-        tk::copy_tile(cb_centred_mean, 0, 3);
+        reconfig_data_format_srca(cb_centred_mean_in_y);
+        tk::copy_init(cb_centred_mean_in_y);
+        tk::copy_tile(cb_centred_mean_in_y, 0, 3);
         tk::copy_tile(cb_y_rsqrt, 0, 2);
-        reconfig_data_format_srca(cb_x_2);
-        tk::copy_init(cb_x_2);
-        tk::copy_tiles<1, 2>(cb_x_2, 0, 0);
+        reconfig_data_format_srca(cb_x_in_y);
+        tk::copy_init(cb_x_in_y);
+        tk::copy_tiles<1, 2>(cb_x_in_y, 0, 0);
         MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
             vFloat centred_mean = tk::load(3, 0);
             vFloat y_rsqrt = tk::load(2, 0);
@@ -180,10 +250,10 @@ void kernel_main() {
         tk::pack_tiles<1, 2>(0, cb_y, 0);
         tile_regs_release();
         cb_push_back(cb_y, 2);
-        cb_pop_front(cb_x_2, 2);
+        cb_pop_front(cb_x_in_y, 2);
         cb_pop_front(cb_gamma, 2);
         cb_pop_front(cb_beta, 2);
     }
-    cb_pop_front(cb_centred_mean, 1);
+    cb_pop_front(cb_centred_mean_in_y, 1);
     cb_pop_front(cb_y_rsqrt, 1);
 }

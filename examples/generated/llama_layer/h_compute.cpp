@@ -19,6 +19,7 @@ void kernel_main() {
     compute_kernel_hw_startup(cb_residual, cb_z, cb_z_sum);
 
     // z_sum += residual * residual  (llama_layer.tk:23)
+    cb_reserve_back(cb_h, 2);
     cb_wait_front(cb_residual, 8);
     cb_reserve_back(cb_z_sum, 1);
     tk::copy_init(cb_residual);
@@ -120,7 +121,6 @@ void kernel_main() {
     cb_wait_front(cb_z, 8);
     cb_wait_front(cb_w1, 16);
     cb_wait_front(cb_w3, 16);
-    cb_reserve_back(cb_h, 2);
     tile_regs_acquire();
     tk::matmul_init(cb_z, cb_w1, /*transpose=*/false, /*cols=*/2, /*rows=*/1, /*stride=*/1);
     for (int32_t kt = 0; kt < 8; ++kt) matmul_block(cb_z, cb_w1, kt, kt * 2, 0, false, 2, 1, 1);
@@ -136,10 +136,10 @@ void kernel_main() {
     }
     tile_regs_commit();
     tile_regs_wait();
-    tk::pack_tiles<1, 2>(0, cb_h, 0);
+    for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_h, tile);
     tile_regs_release();
-    cb_push_back(cb_h, 2);
     cb_pop_front(cb_z, 8);
     cb_pop_front(cb_w1, 16);
     cb_pop_front(cb_w3, 16);
+    cb_push_back(cb_h, 2);
 }

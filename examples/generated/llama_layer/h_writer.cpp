@@ -11,9 +11,7 @@ void kernel_main() {
     const auto residual = TensorAccessor(residual_args, get_common_arg_val<uint32_t>(0));  // f32[128, 256]
     constexpr auto mlp_gain_args = TensorAccessorArgs<residual_args.next_compile_time_args_offset()>();
     const auto mlp_gain = TensorAccessor(mlp_gain_args, get_common_arg_val<uint32_t>(1));  // bf16[256]
-    constexpr auto h_args = TensorAccessorArgs<mlp_gain_args.next_compile_time_args_offset()>();
-    const auto h = TensorAccessor(h_args, get_common_arg_val<uint32_t>(2));  // bf16[128, 512]
-    constexpr tk::Grid grid{/*x_table=*/3, /*y_table=*/11};
+    constexpr tk::Grid grid{/*x_table=*/2, /*y_table=*/10};
     tk::Semaphore writer_row_ready{0};
     tk::Semaphore writer_row_sent{1};
     tk::Semaphore writer_grid_ready{2};
@@ -57,11 +55,8 @@ void kernel_main() {
     }
     cb_push_back(cb_mlp_gain, 8);
 
-    // Write 1x2 tiles of h
+    // Use this core's shard of h where it lies
     cb_wait_front(cb_h, 2);
-    for (int32_t tile = 0; tile < 2; ++tile) {
-        noc_async_write_page(core_y * 16 + core_x * 2 + tile, h, tk::awaited(cb_h, tile));
-    }
     noc_async_writes_flushed();
     cb_pop_front(cb_h, 2);
     noc_async_write_barrier();

@@ -3,19 +3,181 @@
 
 #include "api/compute/common.h"
 #include "tk_dst.h"
+#include "tk_sfpu.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_weights = 0;  // 4 bf16 tiles
-    constexpr uint32_t cb_v_matmul = 1;  // 8 bf16 tiles
-    constexpr uint32_t cb_mixed_matmul = 2;  // 2 bf16 tiles
+    constexpr uint32_t cb_weights_max = 0;  // 2 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_weights_where = 1;  // 4 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_weights_where_2 = 2;  // 4 f32 tiles, unpacked straight to DST
+    // 1 f32 tile, unpacked straight to DST; holds weights_max_2, weights_recip in turn
+    constexpr uint32_t cb_shared = 3;
+    constexpr uint32_t cb_e = 4;  // 4 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_e_sum = 5;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_weights = 6;  // 4 bf16 tiles
+    constexpr uint32_t cb_v_matmul = 7;  // 8 bf16 tiles
+    constexpr uint32_t cb_mixed_matmul = 8;  // 2 bf16 tiles
 
-    compute_kernel_hw_startup(cb_v_matmul, cb_weights, cb_mixed_matmul);
+    compute_kernel_hw_startup(cb_weights_max, cb_weights, cb_weights_max);
+
+    // weights_max = -inf  (llama_layer.tk:19)
+    cb_reserve_back(cb_weights_max, 1);
+    tile_regs_acquire();
+    tk::sfpu_init();
+    MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
+        vFloat constant = tk::scalar(0xff800000 /* -inf */);
+        tk::store(0, 0, constant); tk::store(0, 1, constant);
+        tk::store(0, 8, constant); tk::store(0, 9, constant);
+    })));
+    tile_regs_commit();
+    tile_regs_wait();
+    pack_tile<true>(0, cb_weights_max, 0);
+    tile_regs_release();
+    cb_push_back(cb_weights_max, 1);
+
+    // Loop over s, for weights.max  (llama_layer.tk:19)
+    tk::copy_init(cb_weights_max);
+    for (int32_t s = 0; s < 4; ++s) {
+        // weights_max = maximum(weights_max, weights_where)  (llama_layer.tk:19)
+        cb_wait_front(cb_weights_where, s + 1);
+        cb_wait_front(cb_weights_max, 1);
+        cb_reserve_back(cb_weights_max, 1);
+        tile_regs_acquire();
+        tk::copy_tile(cb_weights_max, 0, 0);
+        tk::copy_tile(cb_weights_where, s, 1);
+        MATH((tk::for_each_pair<8>(0, [&](uint32_t) {
+            vFloat weights_max_a = tk::load(0, 0), weights_max_b = tk::load(0, 1);
+            vFloat weights_where_a = tk::load(1, 0), weights_where_b = tk::load(1, 1);
+            vFloat weights_max_a_2 = tk::larger(weights_max_a, weights_where_a);
+            vFloat weights_max_b_2 = tk::larger(weights_max_b, weights_where_b);
+            tk::store(0, 0, weights_max_a_2); tk::store(0, 1, weights_max_b_2);
+        })));
+        tile_regs_commit();
+        tile_regs_wait();
+        pack_tile<true>(0, cb_weights_max, 0);
+        tile_regs_release();
+        cb_push_back(cb_weights_max, 1);
+        cb_pop_front(cb_weights_max, 1);
+    }
+
+    // weights_max_2 = max(weights_max)  (llama_layer.tk:19)
+    cb_wait_front(cb_weights_max, 1);
+    cb_reserve_back(cb_shared, 1);
+    tile_regs_acquire();
+    tk::copy_tile(cb_weights_max, 0, 0);
+    tk::fold_cols<tk::op::maximum_unguarded>(0);
+    tile_regs_commit();
+    tile_regs_wait();
+    pack_tile<true>(0, cb_shared, 0);
+    tile_regs_release();
+    cb_push_back(cb_shared, 1);
+    cb_pop_front(cb_weights_max, 1);
+
+    // e = exp(weights_where_2 - weights_max_2)  (llama_layer.tk:19)
+    cb_wait_front(cb_weights_where_2, 4);
+    cb_wait_front(cb_shared, 1);
+    cb_reserve_back(cb_e, 4);
+    for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
+        tile_regs_acquire();
+        tk::copy_tiles<1, 2>(cb_weights_where_2, sub_c * 2, 0);
+        tk::copy_tile(cb_shared, 0, 3);
+        MATH((tk::for_each_pair<2>(0, [&](uint32_t) {
+            vFloat weights_max = tk::load(3, 0);
+            tk::for_each_tile<2>([&](uint32_t slot) {
+                vFloat weights_where_a = tk::load(slot, 0), weights_where_b = tk::load(slot, 1);
+                vFloat weights_sub_a = tk::sub(weights_where_a, weights_max);
+                vFloat weights_sub_b = tk::sub(weights_where_b, weights_max);
+                auto [e_a, e_b] = tk::exp_coarse(weights_sub_a, weights_sub_b);
+                tk::store(slot, 0, e_a); tk::store(slot, 1, e_b);
+            });
+        })));
+        tile_regs_commit();
+        tile_regs_wait();
+        tk::pack_tiles<1, 2>(0, cb_e, sub_c * 2);
+        tile_regs_release();
+    }
+    cb_push_back(cb_e, 4);
+    cb_pop_front(cb_weights_where_2, 4);
+
+    // Loop over s, for weights.sum  (llama_layer.tk:19)
+    cb_reserve_back(cb_e_sum, 1);
+    for (int32_t s = 0; s < 4; ++s) {
+        // e_sum += exp(weights_where - weights_max_2)  (llama_layer.tk:19)
+        pack_reconfig_l1_acc(s > 0);
+        tile_regs_acquire();
+        tk::copy_tile(cb_weights_where, s, 0);
+        tk::copy_tile(cb_shared, 0, 1);
+        MATH((tk::for_each_pair<4>(0, [&](uint32_t) {
+            vFloat weights_where_a = tk::load(0, 0), weights_where_b = tk::load(0, 1);
+            vFloat weights_max = tk::load(1, 0);
+            vFloat weights_sub_a = tk::sub(weights_where_a, weights_max);
+            vFloat weights_sub_b = tk::sub(weights_where_b, weights_max);
+            auto [e_a, e_b] = tk::exp_coarse(weights_sub_a, weights_sub_b);
+            tk::store(0, 0, e_a); tk::store(0, 1, e_b);
+        })));
+        tile_regs_commit();
+        tile_regs_wait();
+        pack_tile<true>(0, cb_e_sum, 0);
+        tile_regs_release();
+        pack_reconfig_l1_acc(false);
+    }
+    cb_push_back(cb_e_sum, 1);
+    cb_pop_front(cb_weights_where, 4);
+    cb_pop_front(cb_shared, 1);
+
+    // weights_recip = recip(sum(e_sum))  (llama_layer.tk:19)
+    cb_wait_front(cb_e_sum, 1);
+    cb_reserve_back(cb_shared, 1);
+    tile_regs_acquire();
+    tk::copy_tile(cb_e_sum, 0, 0);
+    tk::fold_cols<tk::op::add>(0);
+    MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
+        vFloat weights_sum = tk::load(0, 0);
+        vFloat weights_recip = tk::recip<false>(weights_sum);
+        tk::store(0, 0, weights_recip); tk::store(0, 1, weights_recip);
+        tk::store(0, 8, weights_recip); tk::store(0, 9, weights_recip);
+    })));
+    tile_regs_commit();
+    tile_regs_wait();
+    pack_tile<true>(0, cb_shared, 0);
+    tile_regs_release();
+    cb_push_back(cb_shared, 1);
+    cb_pop_front(cb_e_sum, 1);
+
+    // weights = e * weights_recip  (llama_layer.tk:19)
+    cb_wait_front(cb_e, 4);
+    cb_wait_front(cb_shared, 1);
+    cb_reserve_back(cb_weights, 4);
+    pack_reconfig_data_format(cb_weights);
+    for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
+        tile_regs_acquire();
+        tk::copy_tiles<1, 2>(cb_e, sub_c * 2, 0);
+        tk::copy_tile(cb_shared, 0, 3);
+        MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
+            vFloat weights_recip = tk::load(3, 0);
+            tk::for_each_tile<2>([&](uint32_t slot) {
+                vFloat e_a = tk::load(slot, 0), e_b = tk::load(slot, 1);
+                vFloat e_c = tk::load(slot, 8), e_d = tk::load(slot, 9);
+                vFloat weights_a = tk::mul(e_a, weights_recip), weights_b = tk::mul(e_b, weights_recip);
+                vFloat weights_c = tk::mul(e_c, weights_recip), weights_d = tk::mul(e_d, weights_recip);
+                tk::store(slot, 0, weights_a); tk::store(slot, 1, weights_b);
+                tk::store(slot, 8, weights_c); tk::store(slot, 9, weights_d);
+            });
+        })));
+        tile_regs_commit();
+        tile_regs_wait();
+        tk::pack_tiles<1, 2>(0, cb_weights, sub_c * 2);
+        tile_regs_release();
+    }
+    cb_push_back(cb_weights, 4);
+    cb_pop_front(cb_e, 4);
+    cb_pop_front(cb_shared, 1);
 
     // mixed_matmul = weights @ v_matmul  (llama_layer.tk:20)
     cb_wait_front(cb_weights, 4);
     cb_wait_front(cb_v_matmul, 8);
     cb_reserve_back(cb_mixed_matmul, 2);
     tile_regs_acquire();
+    reconfig_data_format_srca(cb_v_matmul);
     tk::matmul_init(cb_weights, cb_v_matmul, /*transpose=*/false, /*cols=*/2, /*rows=*/1, /*stride=*/1);
     for (int32_t kt = 0; kt < 4; ++kt) matmul_block(cb_weights, cb_v_matmul, kt, kt * 2, 0, false, 2, 1, 1);
     tile_regs_commit();

@@ -4,30 +4,28 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_v_matmul = 1;  // 8 bf16 tiles
-    constexpr auto v_matmul_args = TensorAccessorArgs<0>();
-    const auto v_matmul = TensorAccessor(v_matmul_args, get_common_arg_val<uint32_t>(0));  // bf16[128, 128]
-    constexpr tk::Grid grid{/*x_table=*/1, /*y_table=*/9};
-    tk::Semaphore reader_row_ready{0};
-    tk::Semaphore reader_row_sent{1};
+    constexpr uint32_t cb_weights_where = 1;  // 4 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_weights_where_2 = 2;  // 4 f32 tiles, unpacked straight to DST
+    constexpr auto weights_where_args = TensorAccessorArgs<0>();
+    // f32[2, 2, 128, 128]
+    const auto weights_where = TensorAccessor(weights_where_args, get_common_arg_val<uint32_t>(0));
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
-    // Read 4x2 tiles of v.matmul on one core of each group, which multicasts to the rest
-    cb_reserve_back(cb_v_matmul, 8);
-    if (core_x == core_y * 2) {
-        tk::read_block<4, 2>(v_matmul, core_y * 2, /*row_stride=*/4, cb_v_matmul, 0);
+    // Loop over s, for weights.where  (llama_layer.tk:19)
+    for (int32_t s = 0; s < 4; ++s) {
+        // Read a tile of weights.where
+        cb_reserve_back(cb_weights_where, 1);
+        noc_async_read_page(core_y * 32 + core_x * 4 + s, weights_where, tk::reserved(cb_weights_where, 0));
         noc_async_read_barrier();
-        reader_row_ready.wait(7);
-        noc_async_write_barrier();
-        const auto receivers = grid.group(0, core_y, 7, core_y, /*count=*/8, /*loopback=*/true);
-        tk::multicast(cb_v_matmul, 0, /*tiles=*/8, receivers, /*linked=*/true);
-        reader_row_sent.broadcast(receivers);
-        noc_async_write_barrier();
-    } else {
-        reader_row_ready.increment(grid.core(core_y * 2, core_y));
-        reader_row_sent.wait(1);
+        cb_push_back(cb_weights_where, 1);
     }
-    cb_push_back(cb_v_matmul, 8);
-    noc_async_atomic_barrier();
+
+    // Read 1x4 tiles of weights.where
+    cb_reserve_back(cb_weights_where_2, 4);
+    for (int32_t tile = 0; tile < 4; ++tile) {
+        noc_async_read_page(core_y * 32 + core_x * 4 + tile, weights_where, tk::reserved(cb_weights_where_2, tile));
+    }
+    noc_async_read_barrier();
+    cb_push_back(cb_weights_where_2, 4);
 }

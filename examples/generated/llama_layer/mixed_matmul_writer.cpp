@@ -4,23 +4,21 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_weights = 0;  // 4 bf16 tiles
-    constexpr uint32_t cb_mixed_matmul = 2;  // 2 bf16 tiles
-    constexpr auto weights_args = TensorAccessorArgs<0>();
-    const auto weights = TensorAccessor(weights_args, get_common_arg_val<uint32_t>(0));  // bf16[2, 2, 128, 128]
-    constexpr auto mixed_matmul_args = TensorAccessorArgs<weights_args.next_compile_time_args_offset()>();
+    constexpr uint32_t cb_v_matmul = 7;  // 8 bf16 tiles
+    constexpr uint32_t cb_mixed_matmul = 8;  // 2 bf16 tiles
+    constexpr auto v_matmul_args = TensorAccessorArgs<0>();
+    const auto v_matmul = TensorAccessor(v_matmul_args, get_common_arg_val<uint32_t>(0));  // bf16[128, 128]
+    constexpr auto mixed_matmul_args = TensorAccessorArgs<v_matmul_args.next_compile_time_args_offset()>();
     // bf16[2, 2, 128, 64]
     const auto mixed_matmul = TensorAccessor(mixed_matmul_args, get_common_arg_val<uint32_t>(1));
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
-    // Read 1x4 tiles of weights
-    cb_reserve_back(cb_weights, 4);
-    for (int32_t tile = 0; tile < 4; ++tile) {
-        noc_async_read_page(core_y * 32 + core_x * 4 + tile, weights, tk::reserved(cb_weights, tile));
-    }
+    // Read 4x2 tiles of v.matmul
+    cb_reserve_back(cb_v_matmul, 8);
+    tk::read_block<4, 2>(v_matmul, core_y * 2, /*row_stride=*/4, cb_v_matmul, 0);
     noc_async_read_barrier();
-    cb_push_back(cb_weights, 4);
+    cb_push_back(cb_v_matmul, 8);
 
     // Write 1x2 tiles of mixed.matmul
     cb_wait_front(cb_mixed_matmul, 2);

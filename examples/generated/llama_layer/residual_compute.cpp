@@ -13,10 +13,10 @@ void kernel_main() {
     compute_kernel_hw_startup(cb_x, cb_mixed_matmul, cb_residual);
 
     // residual = x + mixed_matmul @ wo  (llama_layer.tk:21)
+    cb_reserve_back(cb_residual, 1);
     cb_wait_front(cb_x, 1);
     cb_wait_front(cb_mixed_matmul, 8);
     cb_wait_front(cb_wo, 8);
-    cb_reserve_back(cb_residual, 1);
     tile_regs_acquire();
     tk::copy_init(cb_x);
     tk::copy_tile(cb_x, 0, 0);
@@ -26,8 +26,8 @@ void kernel_main() {
     tile_regs_wait();
     pack_tile<true>(0, cb_residual, 0);
     tile_regs_release();
-    cb_push_back(cb_residual, 1);
     cb_pop_front(cb_x, 1);
     cb_pop_front(cb_mixed_matmul, 8);
     cb_pop_front(cb_wo, 8);
+    cb_push_back(cb_residual, 1);
 }

@@ -11,8 +11,8 @@ void kernel_main() {
     constexpr auto wo_args = TensorAccessorArgs<x_args.next_compile_time_args_offset()>();
     const auto wo = TensorAccessor(wo_args, get_common_arg_val<uint32_t>(1));  // bf16[256, 256]
     constexpr tk::Grid grid{/*x_table=*/2, /*y_table=*/10};
-    tk::Semaphore reader_column_ready{0};
-    tk::Semaphore reader_column_sent{1};
+    tk::Semaphore reader_column_ready{2};
+    tk::Semaphore reader_column_sent{3};
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 

@@ -9,24 +9,36 @@ void kernel_main() {
     constexpr auto mixed_matmul_args = TensorAccessorArgs<0>();
     // bf16[2, 2, 128, 64]
     const auto mixed_matmul = TensorAccessor(mixed_matmul_args, get_common_arg_val<uint32_t>(0));
-    constexpr auto residual_args = TensorAccessorArgs<mixed_matmul_args.next_compile_time_args_offset()>();
-    const auto residual = TensorAccessor(residual_args, get_common_arg_val<uint32_t>(1));  // f32[128, 256]
+    constexpr tk::Grid grid{/*x_table=*/1, /*y_table=*/9};
+    tk::Semaphore writer_row_ready{0};
+    tk::Semaphore writer_row_sent{1};
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
-    // Read 1x8 tiles of mixed.matmul
+    // Read 1x8 tiles of mixed.matmul on one core of each group, which multicasts to the rest
     cb_reserve_back(cb_mixed_matmul, 8);
-    for (int32_t tile = 0; tile < 8; ++tile) {
-        noc_async_read_page(
-            (tile / 2) * 8 + core_y * 2 + (tile % 2), mixed_matmul, tk::reserved(cb_mixed_matmul, tile));
+    if (core_x == (core_y / 2) * 2) {
+        for (int32_t tile = 0; tile < 8; ++tile) {
+            noc_async_read_page(
+                (tile / 2) * 8 + core_y * 2 + (tile % 2), mixed_matmul, tk::reserved(cb_mixed_matmul, tile));
+        }
+        noc_async_read_barrier();
+        writer_row_ready.wait(7);
+        noc_async_write_barrier();
+        const auto receivers = grid.group(0, core_y, 7, core_y, /*count=*/8, /*loopback=*/true);
+        tk::multicast(cb_mixed_matmul, 0, /*tiles=*/8, receivers, /*linked=*/true);
+        writer_row_sent.broadcast(receivers);
+        noc_async_write_barrier();
+    } else {
+        writer_row_ready.increment(grid.core((core_y / 2) * 2, core_y));
+        writer_row_sent.wait(1);
     }
-    noc_async_read_barrier();
     cb_push_back(cb_mixed_matmul, 8);
 
-    // Write a tile of residual
+    // Use this core's shard of residual where it lies
     cb_wait_front(cb_residual, 1);
-    noc_async_write_page(core_y * 8 + core_x, residual, tk::awaited(cb_residual, 0));
     noc_async_writes_flushed();
     cb_pop_front(cb_residual, 1);
     noc_async_write_barrier();
+    noc_async_atomic_barrier();
 }

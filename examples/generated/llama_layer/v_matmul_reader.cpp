@@ -4,16 +4,31 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_normed = 0;  // 8 bf16 tiles
-    constexpr auto normed_args = TensorAccessorArgs<0>();
-    const auto normed = TensorAccessor(normed_args, get_common_arg_val<uint32_t>(0));  // bf16[128, 256]
+    constexpr uint32_t cb_wv = 1;  // 8 bf16 tiles
+    constexpr auto wv_args = TensorAccessorArgs<0>();
+    const auto wv = TensorAccessor(wv_args, get_common_arg_val<uint32_t>(0));  // bf16[256, 128]
+    constexpr tk::Grid grid{/*x_table=*/1, /*y_table=*/5};
+    tk::Semaphore reader_column_ready{2};
+    tk::Semaphore reader_column_sent{3};
     const int32_t core_x = get_absolute_logical_x();
+    const int32_t core_y = get_absolute_logical_y();
 
-    // Read 1x8 tiles of normed
-    cb_reserve_back(cb_normed, 8);
-    for (int32_t tile = 0; tile < 8; ++tile) {
-        noc_async_read_page(core_x * 8 + tile, normed, tk::reserved(cb_normed, tile));
+    // Read 8x1 tiles of wv on one core of each group, which multicasts to the rest
+    cb_reserve_back(cb_wv, 8);
+    if (core_y == 0) {
+        for (int32_t tr = 0; tr < 8; ++tr) noc_async_read_page(tr * 4 + core_x, wv, tk::reserved(cb_wv, tr));
+        noc_async_read_barrier();
+        reader_column_ready.wait(3);
+        noc_async_write_barrier();
+        const auto receivers = grid.group(core_x, 1, core_x, 3, /*count=*/3);
+        tk::multicast(cb_wv, 0, /*tiles=*/8, receivers, /*linked=*/true);
+        reader_column_sent.broadcast(receivers);
+        noc_async_writes_flushed();
+    } else {
+        reader_column_ready.increment(grid.core(core_x, 0));
+        reader_column_sent.wait(1);
     }
-    noc_async_read_barrier();
-    cb_push_back(cb_normed, 8);
+    cb_push_back(cb_wv, 8);
+    noc_async_write_barrier();
+    noc_async_atomic_barrier();
 }

@@ -4,11 +4,11 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_wv = 1;  // 8 bf16 tiles
+    constexpr uint32_t cb_normed = 0;  // 8 bf16 tiles
     constexpr uint32_t cb_v_matmul = 2;  // 1 bf16 tile
-    constexpr auto wv_args = TensorAccessorArgs<0>();
-    const auto wv = TensorAccessor(wv_args, get_common_arg_val<uint32_t>(0));  // bf16[256, 128]
-    constexpr auto v_matmul_args = TensorAccessorArgs<wv_args.next_compile_time_args_offset()>();
+    constexpr auto normed_args = TensorAccessorArgs<0>();
+    const auto normed = TensorAccessor(normed_args, get_common_arg_val<uint32_t>(0));  // bf16[128, 256]
+    constexpr auto v_matmul_args = TensorAccessorArgs<normed_args.next_compile_time_args_offset()>();
     const auto v_matmul = TensorAccessor(v_matmul_args, get_common_arg_val<uint32_t>(1));  // bf16[128, 128]
     constexpr tk::Grid grid{/*x_table=*/2, /*y_table=*/6};
     tk::Semaphore writer_row_ready{0};
@@ -16,26 +16,28 @@ void kernel_main() {
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
-    // Read 8x1 tiles of wv on one core of each group, which multicasts to the rest
-    cb_reserve_back(cb_wv, 8);
+    // Read 1x8 tiles of normed on one core of each group, which multicasts to the rest
+    cb_reserve_back(cb_normed, 8);
     if (core_x == 0) {
-        for (int32_t tr = 0; tr < 8; ++tr) noc_async_read_page(tr * 4 + core_y, wv, tk::reserved(cb_wv, tr));
+        for (int32_t tile = 0; tile < 8; ++tile) {
+            noc_async_read_page(core_y * 8 + tile, normed, tk::reserved(cb_normed, tile));
+        }
         noc_async_read_barrier();
         writer_row_ready.wait(3);
         noc_async_write_barrier();
         const auto receivers = grid.group(1, core_y, 3, core_y, /*count=*/3);
-        tk::multicast(cb_wv, 0, /*tiles=*/8, receivers, /*linked=*/true);
+        tk::multicast(cb_normed, 0, /*tiles=*/8, receivers, /*linked=*/true);
         writer_row_sent.broadcast(receivers);
         noc_async_writes_flushed();
     } else {
         writer_row_ready.increment(grid.core(0, core_y));
         writer_row_sent.wait(1);
     }
-    cb_push_back(cb_wv, 8);
+    cb_push_back(cb_normed, 8);
 
     // Write a tile of v.matmul
     cb_wait_front(cb_v_matmul, 1);
-    noc_async_write_page(core_x * 4 + core_y, v_matmul, tk::awaited(cb_v_matmul, 0));
+    noc_async_write_page(core_y * 4 + core_x, v_matmul, tk::awaited(cb_v_matmul, 0));
     noc_async_writes_flushed();
     cb_pop_front(cb_v_matmul, 1);
     noc_async_write_barrier();

@@ -28,7 +28,7 @@ void kernel_main() {
     pack_tile<true>(0, cb_y, 0);
     tile_regs_release();
     cb_push_back(cb_y, 1);
-    cb_pop_front(cb_residual, 1);
     cb_pop_front(cb_h, 16);
     cb_pop_front(cb_w2, 16);
+    cb_pop_front(cb_residual, 1);
 }

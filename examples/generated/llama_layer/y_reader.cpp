@@ -6,19 +6,16 @@
 void kernel_main() {
     constexpr uint32_t cb_residual = 0;  // 1 f32 tile, unpacked straight to DST
     constexpr uint32_t cb_w2 = 2;  // 16 bf16 tiles
-    constexpr auto residual_args = TensorAccessorArgs<0>();
-    const auto residual = TensorAccessor(residual_args, get_common_arg_val<uint32_t>(0));  // f32[128, 256]
-    constexpr auto w2_args = TensorAccessorArgs<residual_args.next_compile_time_args_offset()>();
-    const auto w2 = TensorAccessor(w2_args, get_common_arg_val<uint32_t>(1));  // bf16[512, 256]
-    constexpr tk::Grid grid{/*x_table=*/2, /*y_table=*/10};
+    constexpr auto w2_args = TensorAccessorArgs<0>();
+    const auto w2 = TensorAccessor(w2_args, get_common_arg_val<uint32_t>(0));  // bf16[512, 256]
+    constexpr tk::Grid grid{/*x_table=*/1, /*y_table=*/9};
     tk::Semaphore reader_column_ready{2};
     tk::Semaphore reader_column_sent{3};
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
-    // Read a tile of residual
+    // Use this core's shard of residual where it lies
     cb_reserve_back(cb_residual, 1);
-    noc_async_read_page(core_y * 8 + core_x, residual, tk::reserved(cb_residual, 0));
     noc_async_read_barrier();
     cb_push_back(cb_residual, 1);
 

@@ -13,8 +13,8 @@ void kernel_main() {
 
     compute_kernel_hw_startup(cb_x, cb_x, cb_y);
 
-    // y_max = maximum(maximum(x[(0::2)], x[(1::2)]), maximum(x_2[(0::2)], x_2[(1::2)]))
-    // y = mask(y_max, 0)  (maxpool.tk:5)
+    // y_max_rest = maximum(maximum(x[(0::2)], x_2[(0::2)]), maximum(x[(1::2)], x_2[(1::2)]))
+    // y = mask(y_max_rest, 0)  (maxpool.tk:5)
     cb_wait_front(cb_x, 1);
     cb_wait_front(cb_x_2, 1);
     cb_reserve_back(cb_y, 1);
@@ -24,13 +24,13 @@ void kernel_main() {
     tk::sfpu_init();
     tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/2, /*Start=*/0>(0);
     tk::join_rows(0);
-    tk::copy_tile(cb_x, 0, 2);
-    tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/2, /*Start=*/1>(1);
+    tk::copy_tile(cb_x_2, 0, 2);
+    tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/2, /*Start=*/0>(1);
     tk::join_rows(1);
-    tk::copy_tile(cb_x_2, 0, 3);
-    tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/2, /*Start=*/0>(2);
+    tk::copy_tile(cb_x, 0, 3);
+    tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/2, /*Start=*/1>(2);
     tk::join_rows(2);
-    MATH((tk::for_each_pair<8>(0, [&](uint32_t) {
+    MATH((tk::for_lanes</*Rows=*/16, /*Cols=*/32, /*Width=*/2, 4>(0, [&](uint32_t) {
         vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
         vFloat x_a_2 = tk::load(1, 0), x_b_2 = tk::load(1, 1);
         vFloat y_max_a = tk::maximum(x_a, x_a_2), y_max_b = tk::maximum(x_b, x_b_2);
@@ -39,13 +39,13 @@ void kernel_main() {
     tk::copy_tile(cb_x_2, 0, 3);
     tk::take_rows</*From=*/2, /*Into=*/0, /*Step=*/2, /*Start=*/1>(1);
     tk::join_rows(1);
-    MATH((tk::for_each_pair<4>(0, [&](uint32_t) {
+    MATH((tk::for_lanes</*Rows=*/16, /*Cols=*/32, /*Width=*/2, 4>(0, [&](uint32_t) {
         vFloat x_a = tk::load(2, 0), x_b = tk::load(2, 1);
         vFloat x_a_2 = tk::load(1, 0), x_b_2 = tk::load(1, 1);
         vFloat y_max_a = tk::maximum(x_a, x_a_2), y_max_b = tk::maximum(x_b, x_b_2);
         vFloat y_max_a_2 = tk::load(0, 0), y_max_b_2 = tk::load(0, 1);
-        vFloat y_max_a_3 = tk::maximum(y_max_a_2, y_max_a), y_max_b_3 = tk::maximum(y_max_b_2, y_max_b);
-        tk::store_verbatim(0, 0, y_max_a_3); tk::store_verbatim(0, 1, y_max_b_3);
+        vFloat y_max_rest_a = tk::maximum(y_max_a_2, y_max_a), y_max_rest_b = tk::maximum(y_max_b_2, y_max_b);
+        tk::store_verbatim(0, 0, y_max_rest_a); tk::store_verbatim(0, 1, y_max_rest_b);
     })));
     tk::mask<1, 0>(0, 14, 0);
     tk::pack_verbatim(cb_y);

@@ -6,66 +6,44 @@
 #include "tk_sfpu.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_h1_matmul_sum = 0;  // 2 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_x = 1;  // 8 bf16 tiles
-    constexpr uint32_t cb_w1 = 2;  // 16 bf16 tiles
-    constexpr uint32_t cb_b1 = 3;  // 2 bf16 tiles
-    constexpr uint32_t cb_h1 = 4;  // 2 bf16 tiles
+    constexpr uint32_t cb_x = 0;  // 8 bf16 tiles
+    constexpr uint32_t cb_w1 = 1;  // 16 bf16 tiles
+    constexpr uint32_t cb_b1 = 2;  // 2 bf16 tiles
+    constexpr uint32_t cb_h1 = 3;  // 2 bf16 tiles
 
-    compute_kernel_hw_startup(cb_w1, cb_x, cb_h1_matmul_sum);
+    compute_kernel_hw_startup(cb_b1, cb_x, cb_h1);
 
-    // Loop over d, for h1.matmul  (mlp.tk:6)
-    cb_reserve_back(cb_h1_matmul_sum, 2);
-    tk::matmul_init(cb_x, cb_w1, /*transpose=*/false, /*cols=*/2, /*rows=*/1, /*stride=*/1);
-    for (int32_t d = 0; d < 2; ++d) {
-        // h1_matmul_sum += x @ w1  (mlp.tk:6)
-        cb_wait_front(cb_x, 4);
-        cb_wait_front(cb_w1, 8);
-        pack_reconfig_l1_acc(d > 0);
-        tile_regs_acquire();
-        for (int32_t kt = 0; kt < 4; ++kt) matmul_block(cb_x, cb_w1, kt, kt * 2, 0, false, 2, 1, 1);
-        tile_regs_commit();
-        tile_regs_wait();
-        tk::pack_tiles<1, 2>(0, cb_h1_matmul_sum, 0);
-        tile_regs_release();
-        pack_reconfig_l1_acc(false);
-        cb_pop_front(cb_x, 4);
-        cb_pop_front(cb_w1, 8);
-    }
-    cb_push_back(cb_h1_matmul_sum, 2);
-
-    // h1 = relu(h1_matmul_sum + b1)  (mlp.tk:6)
-    cb_wait_front(cb_h1_matmul_sum, 2);
-    cb_wait_front(cb_b1, 2);
+    // h1 = relu(x @ w1 + b1)  (mlp.tk:6)
     cb_reserve_back(cb_h1, 2);
+    cb_wait_front(cb_x, 8);
+    cb_wait_front(cb_w1, 16);
+    cb_wait_front(cb_b1, 2);
     tile_regs_acquire();
     tk::copy_init(cb_b1);
     tk::copy_tiles<1, 2>(cb_b1, 0, 0);
     tk::sfpu_init();
     for (int32_t tile = 0; tile < 2; ++tile) tk::spread_rows(tile);
-    reconfig_data_format_srca(cb_h1_matmul_sum);
-    tk::copy_init(cb_h1_matmul_sum);
-    tk::copy_tiles<1, 2>(cb_h1_matmul_sum, 0, 2);
+    tk::matmul_init(cb_x, cb_w1, /*transpose=*/false, /*cols=*/2, /*rows=*/1, /*stride=*/1);
+    for (int32_t kt = 0; kt < 8; ++kt) matmul_block(cb_x, cb_w1, kt, kt * 2, 2, false, 2, 1, 1);
     for (int32_t tile = 0; tile < 2; ++tile) {
         MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
-            vFloat h1_matmul_sum_a = tk::load(2, 0), h1_matmul_sum_b = tk::load(2, 1);
-            vFloat h1_matmul_sum_c = tk::load(2, 8), h1_matmul_sum_d = tk::load(2, 9);
+            vFloat h1_matmul_a = tk::load(2, 0), h1_matmul_b = tk::load(2, 1);
+            vFloat h1_matmul_c = tk::load(2, 8), h1_matmul_d = tk::load(2, 9);
             vFloat b1_a = tk::load(0, 0), b1_b = tk::load(0, 1);
             vFloat b1_c = tk::load(0, 8), b1_d = tk::load(0, 9);
-            vFloat h1_add_a = h1_matmul_sum_a + b1_a, h1_add_b = h1_matmul_sum_b + b1_b;
-            vFloat h1_add_c = h1_matmul_sum_c + b1_c, h1_add_d = h1_matmul_sum_d + b1_d;
-            vFloat h1_a = tk::larger(h1_add_a, 0.0f), h1_b = tk::larger(h1_add_b, 0.0f);
-            vFloat h1_c = tk::larger(h1_add_c, 0.0f), h1_d = tk::larger(h1_add_d, 0.0f);
-            tk::store(0, 0, h1_a); tk::store(0, 1, h1_b);
-            tk::store(0, 8, h1_c); tk::store(0, 9, h1_d);
+            vFloat h1_add_a = h1_matmul_a + b1_a, h1_add_b = h1_matmul_b + b1_b;
+            vFloat h1_add_c = h1_matmul_c + b1_c, h1_add_d = h1_matmul_d + b1_d;
+            tk::store(0, 0, h1_add_a); tk::store(0, 1, h1_add_b);
+            tk::store(0, 8, h1_add_c); tk::store(0, 9, h1_add_d);
         })));
     }
-    pack_reconfig_data_format(cb_h1);
+    pack_relu_config(ReluConfig::zero());
     tile_regs_commit();
     tile_regs_wait();
-    tk::pack_tiles<1, 2>(0, cb_h1, 0);
+    for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_h1, tile);
     tile_regs_release();
-    cb_push_back(cb_h1, 2);
-    cb_pop_front(cb_h1_matmul_sum, 2);
+    cb_pop_front(cb_x, 8);
+    cb_pop_front(cb_w1, 16);
     cb_pop_front(cb_b1, 2);
+    cb_push_back(cb_h1, 2);
 }

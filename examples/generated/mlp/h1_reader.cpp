@@ -4,8 +4,8 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_w1 = 2;  // 16 bf16 tiles
-    constexpr uint32_t cb_b1 = 3;  // 2 bf16 tiles
+    constexpr uint32_t cb_w1 = 1;  // 16 bf16 tiles
+    constexpr uint32_t cb_b1 = 2;  // 2 bf16 tiles
     constexpr auto w1_args = TensorAccessorArgs<0>();
     const auto w1 = TensorAccessor(w1_args, get_common_arg_val<uint32_t>(0));  // bf16[256, 512]
     constexpr auto b1_args = TensorAccessorArgs<w1_args.next_compile_time_args_offset()>();
@@ -16,41 +16,29 @@ void kernel_main() {
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
-    // Loop over d, for h1.matmul  (mlp.tk:6)
-    for (int32_t d = 0; d < 2; ++d) {
-        // Read 4x2 tiles of w1 on one core of each group, which multicasts to the rest
-        cb_reserve_back(cb_w1, 8);
-        if (core_y == 0) {
-            tk::read_block<4, 2>(w1, d * 64 + core_x * 2, /*row_stride=*/16, cb_w1, 0);
-            noc_async_read_barrier();
-            reader_column_ready.wait(7);
-            noc_async_write_barrier();
-            const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
-            tk::multicast(cb_w1, 0, /*tiles=*/8, receivers, /*linked=*/true);
-            reader_column_sent.broadcast(receivers);
-            noc_async_writes_flushed();
-        } else {
-            reader_column_ready.increment(grid.core(core_x, 0));
-            reader_column_sent.wait(1);
-        }
-        cb_push_back(cb_w1, 8);
-    }
-
-    // Read 1x2 tiles of b1 on one core of each group, which multicasts to the rest
-    cb_reserve_back(cb_b1, 2);
+    // Read 8x2 tiles of w1 on one core of each group, which multicasts to the rest
+    cb_reserve_back(cb_w1, 16);
     if (core_y == 0) {
-        for (int32_t tile = 0; tile < 2; ++tile) noc_async_read_page(core_x * 2 + tile, b1, tk::reserved(cb_b1, tile));
+        tk::read_block<8, 2>(w1, core_x * 2, /*row_stride=*/16, cb_w1, 0);
         noc_async_read_barrier();
         reader_column_ready.wait(7);
         noc_async_write_barrier();
         const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
-        tk::multicast(cb_b1, 0, /*tiles=*/2, receivers, /*linked=*/true);
+        tk::multicast(cb_w1, 0, /*tiles=*/16, receivers, /*linked=*/true);
         reader_column_sent.broadcast(receivers);
         noc_async_writes_flushed();
     } else {
         reader_column_ready.increment(grid.core(core_x, 0));
         reader_column_sent.wait(1);
     }
+    cb_push_back(cb_w1, 16);
+
+    // Read the edge of 1x2 tiles of b1
+    cb_reserve_back(cb_b1, 2);
+    for (int32_t tile = 0; tile < 2; ++tile) {
+        tk::read_pieces</*Bytes=*/64, 0, 512>(core_x * 2 + tile, b1, tk::reserved(cb_b1, tile));
+    }
+    noc_async_read_barrier();
     cb_push_back(cb_b1, 2);
     noc_async_write_barrier();
     noc_async_atomic_barrier();

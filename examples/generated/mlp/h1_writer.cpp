@@ -4,45 +4,35 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_x = 1;  // 8 bf16 tiles
-    constexpr uint32_t cb_h1 = 4;  // 2 bf16 tiles
+    constexpr uint32_t cb_x = 0;  // 8 bf16 tiles
+    constexpr uint32_t cb_h1 = 3;  // 2 bf16 tiles
     constexpr auto x_args = TensorAccessorArgs<0>();
     const auto x = TensorAccessor(x_args, get_common_arg_val<uint32_t>(0));  // bf16[256, 256]
-    constexpr auto h1_args = TensorAccessorArgs<x_args.next_compile_time_args_offset()>();
-    const auto h1 = TensorAccessor(h1_args, get_common_arg_val<uint32_t>(1));  // bf16[256, 512]
-    constexpr tk::Grid grid{/*x_table=*/2, /*y_table=*/10};
+    constexpr tk::Grid grid{/*x_table=*/1, /*y_table=*/9};
     tk::Semaphore writer_row_ready{0};
     tk::Semaphore writer_row_sent{1};
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
-    // Loop over d, for h1.matmul  (mlp.tk:6)
-    for (int32_t d = 0; d < 2; ++d) {
-        // Read 1x4 tiles of x on one core of each group, which multicasts to the rest
-        cb_reserve_back(cb_x, 4);
-        if (core_x == 0) {
-            for (int32_t tile = 0; tile < 4; ++tile) {
-                noc_async_read_page(core_y * 8 + d * 4 + tile, x, tk::reserved(cb_x, tile));
-            }
-            noc_async_read_barrier();
-            writer_row_ready.wait(7);
-            noc_async_write_barrier();
-            const auto receivers = grid.group(1, core_y, 7, core_y, /*count=*/7);
-            tk::multicast(cb_x, 0, /*tiles=*/4, receivers, /*linked=*/true);
-            writer_row_sent.broadcast(receivers);
-            noc_async_writes_flushed();
-        } else {
-            writer_row_ready.increment(grid.core(0, core_y));
-            writer_row_sent.wait(1);
-        }
-        cb_push_back(cb_x, 4);
+    // Read 1x8 tiles of x on one core of each group, which multicasts to the rest
+    cb_reserve_back(cb_x, 8);
+    if (core_x == 0) {
+        for (int32_t tile = 0; tile < 8; ++tile) noc_async_read_page(core_y * 8 + tile, x, tk::reserved(cb_x, tile));
+        noc_async_read_barrier();
+        writer_row_ready.wait(7);
+        noc_async_write_barrier();
+        const auto receivers = grid.group(1, core_y, 7, core_y, /*count=*/7);
+        tk::multicast(cb_x, 0, /*tiles=*/8, receivers, /*linked=*/true);
+        writer_row_sent.broadcast(receivers);
+        noc_async_writes_flushed();
+    } else {
+        writer_row_ready.increment(grid.core(0, core_y));
+        writer_row_sent.wait(1);
     }
+    cb_push_back(cb_x, 8);
 
-    // Write 1x2 tiles of h1
+    // Use this core's shard of h1 where it lies
     cb_wait_front(cb_h1, 2);
-    for (int32_t tile = 0; tile < 2; ++tile) {
-        noc_async_write_page(core_y * 16 + core_x * 2 + tile, h1, tk::awaited(cb_h1, tile));
-    }
     noc_async_writes_flushed();
     cb_pop_front(cb_h1, 2);
     noc_async_write_barrier();

@@ -15,6 +15,7 @@ void kernel_main() {
     compute_kernel_hw_startup(cb_w2, cb_h1, cb_h2_matmul_sum);
 
     // Loop over h_k, for h2.matmul  (mlp.tk:7)
+    cb_reserve_back(cb_h2, 2);
     cb_reserve_back(cb_h2_matmul_sum, 2);
     tk::matmul_init(cb_h1, cb_w2, /*transpose=*/false, /*cols=*/2, /*rows=*/1, /*stride=*/1);
     for (int32_t h_k = 0; h_k < 2; ++h_k) {
@@ -37,7 +38,6 @@ void kernel_main() {
     // h2 = relu(h2_matmul_sum + b2)  (mlp.tk:7)
     cb_wait_front(cb_h2_matmul_sum, 2);
     cb_wait_front(cb_b2, 2);
-    cb_reserve_back(cb_h2, 2);
     tile_regs_acquire();
     tk::copy_init(cb_b2);
     tk::copy_tiles<1, 2>(cb_b2, 0, 0);
@@ -54,18 +54,17 @@ void kernel_main() {
             vFloat b2_c = tk::load(0, 8), b2_d = tk::load(0, 9);
             vFloat h2_add_a = h2_matmul_sum_a + b2_a, h2_add_b = h2_matmul_sum_b + b2_b;
             vFloat h2_add_c = h2_matmul_sum_c + b2_c, h2_add_d = h2_matmul_sum_d + b2_d;
-            vFloat h2_a = tk::larger(h2_add_a, 0.0f), h2_b = tk::larger(h2_add_b, 0.0f);
-            vFloat h2_c = tk::larger(h2_add_c, 0.0f), h2_d = tk::larger(h2_add_d, 0.0f);
-            tk::store(0, 0, h2_a); tk::store(0, 1, h2_b);
-            tk::store(0, 8, h2_c); tk::store(0, 9, h2_d);
+            tk::store(0, 0, h2_add_a); tk::store(0, 1, h2_add_b);
+            tk::store(0, 8, h2_add_c); tk::store(0, 9, h2_add_d);
         })));
     }
     pack_reconfig_data_format(cb_h2);
+    pack_relu_config(ReluConfig::zero());
     tile_regs_commit();
     tile_regs_wait();
-    tk::pack_tiles<1, 2>(0, cb_h2, 0);
+    for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_h2, tile);
     tile_regs_release();
-    cb_push_back(cb_h2, 2);
     cb_pop_front(cb_h2_matmul_sum, 2);
     cb_pop_front(cb_b2, 2);
+    cb_push_back(cb_h2, 2);
 }

@@ -36,21 +36,12 @@ void kernel_main() {
         cb_push_back(cb_w2, 16);
     }
 
-    // Read 1x2 tiles of b2 on one core of each group, which multicasts to the rest
+    // Read the edge of 1x2 tiles of b2
     cb_reserve_back(cb_b2, 2);
-    if (core_y == 0) {
-        for (int32_t tile = 0; tile < 2; ++tile) noc_async_read_page(core_x * 2 + tile, b2, tk::reserved(cb_b2, tile));
-        noc_async_read_barrier();
-        reader_column_ready.wait(7);
-        noc_async_write_barrier();
-        const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
-        tk::multicast(cb_b2, 0, /*tiles=*/2, receivers, /*linked=*/true);
-        reader_column_sent.broadcast(receivers);
-        noc_async_writes_flushed();
-    } else {
-        reader_column_ready.increment(grid.core(core_x, 0));
-        reader_column_sent.wait(1);
+    for (int32_t tile = 0; tile < 2; ++tile) {
+        tk::read_pieces</*Bytes=*/64, 0, 512>(core_x * 2 + tile, b2, tk::reserved(cb_b2, tile));
     }
+    noc_async_read_barrier();
     cb_push_back(cb_b2, 2);
     noc_async_write_barrier();
     noc_async_atomic_barrier();

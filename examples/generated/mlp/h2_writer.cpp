@@ -8,9 +8,7 @@ void kernel_main() {
     constexpr uint32_t cb_h2 = 4;  // 2 bf16 tiles
     constexpr auto h1_args = TensorAccessorArgs<0>();
     const auto h1 = TensorAccessor(h1_args, get_common_arg_val<uint32_t>(0));  // bf16[256, 512]
-    constexpr auto h2_args = TensorAccessorArgs<h1_args.next_compile_time_args_offset()>();
-    const auto h2 = TensorAccessor(h2_args, get_common_arg_val<uint32_t>(1));  // bf16[256, 512]
-    constexpr tk::Grid grid{/*x_table=*/2, /*y_table=*/10};
+    constexpr tk::Grid grid{/*x_table=*/1, /*y_table=*/9};
     tk::Semaphore writer_row_ready{0};
     tk::Semaphore writer_row_sent{1};
     const int32_t core_x = get_absolute_logical_x();
@@ -38,11 +36,8 @@ void kernel_main() {
         cb_push_back(cb_h1, 8);
     }
 
-    // Write 1x2 tiles of h2
+    // Use this core's shard of h2 where it lies
     cb_wait_front(cb_h2, 2);
-    for (int32_t tile = 0; tile < 2; ++tile) {
-        noc_async_write_page(core_y * 16 + core_x * 2 + tile, h2, tk::awaited(cb_h2, tile));
-    }
     noc_async_writes_flushed();
     cb_pop_front(cb_h2, 2);
     noc_async_write_barrier();

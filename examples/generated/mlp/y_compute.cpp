@@ -6,36 +6,16 @@
 #include "tk_sfpu.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_y_matmul_sum = 0;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_h2 = 1;  // 16 bf16 tiles
-    constexpr uint32_t cb_w3 = 2;  // 16 bf16 tiles
-    constexpr uint32_t cb_b3 = 3;  // 1 bf16 tile
-    constexpr uint32_t cb_y = 4;  // 1 bf16 tile
+    constexpr uint32_t cb_h2 = 0;  // 16 bf16 tiles
+    constexpr uint32_t cb_w3 = 1;  // 16 bf16 tiles
+    constexpr uint32_t cb_b3 = 2;  // 1 bf16 tile
+    constexpr uint32_t cb_y = 3;  // 1 bf16 tile
 
-    compute_kernel_hw_startup(cb_w3, cb_h2, cb_y_matmul_sum);
+    compute_kernel_hw_startup(cb_b3, cb_h2, cb_y);
 
-    // Loop over h, for y.matmul  (mlp.tk:8)
-    cb_reserve_back(cb_y_matmul_sum, 1);
-    tk::matmul_init(cb_h2, cb_w3, /*transpose=*/false, /*cols=*/1, /*rows=*/1, /*stride=*/1);
-    for (int32_t h = 0; h < 2; ++h) {
-        // y_matmul_sum += h2 @ w3  (mlp.tk:8)
-        cb_wait_front(cb_h2, 8);
-        cb_wait_front(cb_w3, 8);
-        pack_reconfig_l1_acc(h > 0);
-        tile_regs_acquire();
-        for (int32_t kt = 0; kt < 8; ++kt) matmul_block(cb_h2, cb_w3, kt, kt, 0, false, 1, 1, 1);
-        tile_regs_commit();
-        tile_regs_wait();
-        pack_tile<true>(0, cb_y_matmul_sum, 0);
-        tile_regs_release();
-        pack_reconfig_l1_acc(false);
-        cb_pop_front(cb_h2, 8);
-        cb_pop_front(cb_w3, 8);
-    }
-    cb_push_back(cb_y_matmul_sum, 1);
-
-    // y = y_matmul_sum + b3  (mlp.tk:8)
-    cb_wait_front(cb_y_matmul_sum, 1);
+    // y = h2 @ w3 + b3  (mlp.tk:8)
+    cb_wait_front(cb_h2, 16);
+    cb_wait_front(cb_w3, 16);
     cb_wait_front(cb_b3, 1);
     cb_reserve_back(cb_y, 1);
     tile_regs_acquire();
@@ -43,25 +23,24 @@ void kernel_main() {
     tk::copy_tile(cb_b3, 0, 0);
     tk::sfpu_init();
     tk::spread_rows(0);
-    reconfig_data_format_srca(cb_y_matmul_sum);
-    tk::copy_init(cb_y_matmul_sum);
-    tk::copy_tile(cb_y_matmul_sum, 0, 1);
+    tk::matmul_init(cb_h2, cb_w3, /*transpose=*/false, /*cols=*/1, /*rows=*/1, /*stride=*/1);
+    for (int32_t kt = 0; kt < 16; ++kt) matmul_block(cb_h2, cb_w3, kt, kt, 1, false, 1, 1, 1);
     MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
-        vFloat y_matmul_sum_a = tk::load(1, 0), y_matmul_sum_b = tk::load(1, 1);
-        vFloat y_matmul_sum_c = tk::load(1, 8), y_matmul_sum_d = tk::load(1, 9);
+        vFloat y_matmul_a = tk::load(1, 0), y_matmul_b = tk::load(1, 1);
+        vFloat y_matmul_c = tk::load(1, 8), y_matmul_d = tk::load(1, 9);
         vFloat b3_a = tk::load(0, 0), b3_b = tk::load(0, 1);
         vFloat b3_c = tk::load(0, 8), b3_d = tk::load(0, 9);
-        vFloat y_a = y_matmul_sum_a + b3_a, y_b = y_matmul_sum_b + b3_b;
-        vFloat y_c = y_matmul_sum_c + b3_c, y_d = y_matmul_sum_d + b3_d;
+        vFloat y_a = y_matmul_a + b3_a, y_b = y_matmul_b + b3_b;
+        vFloat y_c = y_matmul_c + b3_c, y_d = y_matmul_d + b3_d;
         tk::store(0, 0, y_a); tk::store(0, 1, y_b);
         tk::store(0, 8, y_c); tk::store(0, 9, y_d);
     })));
-    pack_reconfig_data_format(cb_y);
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_y, 0);
     tile_regs_release();
     cb_push_back(cb_y, 1);
-    cb_pop_front(cb_y_matmul_sum, 1);
+    cb_pop_front(cb_h2, 16);
+    cb_pop_front(cb_w3, 16);
     cb_pop_front(cb_b3, 1);
 }

@@ -4,43 +4,38 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_w3 = 2;  // 16 bf16 tiles
-    constexpr uint32_t cb_b3 = 3;  // 1 bf16 tile
+    constexpr uint32_t cb_w3 = 1;  // 16 bf16 tiles
+    constexpr uint32_t cb_b3 = 2;  // 1 bf16 tile
     constexpr auto w3_args = TensorAccessorArgs<0>();
     const auto w3 = TensorAccessor(w3_args, get_common_arg_val<uint32_t>(0));  // bf16[512, 128]
     constexpr auto b3_args = TensorAccessorArgs<w3_args.next_compile_time_args_offset()>();
     const auto b3 = TensorAccessor(b3_args, get_common_arg_val<uint32_t>(1));  // bf16[128]
     constexpr tk::Grid grid{/*x_table=*/2, /*y_table=*/6};
-    tk::Semaphore reader_column_ready{0};
-    tk::Semaphore reader_column_sent{1};
+    tk::Semaphore reader_column_ready{2};
+    tk::Semaphore reader_column_sent{3};
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
-    // Loop over h, for y.matmul  (mlp.tk:8)
-    for (int32_t h = 0; h < 2; ++h) {
-        // Read 8x1 tiles of w3 on one core of each group, which multicasts to the rest
-        cb_reserve_back(cb_w3, 8);
-        if (core_y == 0) {
-            for (int32_t tr = 0; tr < 8; ++tr) {
-                noc_async_read_page(h * 32 + tr * 4 + core_x, w3, tk::reserved(cb_w3, tr));
-            }
-            noc_async_read_barrier();
-            reader_column_ready.wait(7);
-            noc_async_write_barrier();
-            const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
-            tk::multicast(cb_w3, 0, /*tiles=*/8, receivers, /*linked=*/true);
-            reader_column_sent.broadcast(receivers);
-            noc_async_writes_flushed();
-        } else {
-            reader_column_ready.increment(grid.core(core_x, 0));
-            reader_column_sent.wait(1);
-        }
-        cb_push_back(cb_w3, 8);
+    // Read 16x1 tiles of w3 on one core of each group, which multicasts to the rest
+    cb_reserve_back(cb_w3, 16);
+    if (core_y == 0) {
+        for (int32_t tr = 0; tr < 16; ++tr) noc_async_read_page(tr * 4 + core_x, w3, tk::reserved(cb_w3, tr));
+        noc_async_read_barrier();
+        reader_column_ready.wait(7);
+        noc_async_write_barrier();
+        const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
+        tk::multicast(cb_w3, 0, /*tiles=*/16, receivers, /*linked=*/true);
+        reader_column_sent.broadcast(receivers);
+        noc_async_writes_flushed();
+    } else {
+        reader_column_ready.increment(grid.core(core_x, 0));
+        reader_column_sent.wait(1);
     }
+    cb_push_back(cb_w3, 16);
 
-    // Read a tile of b3
+    // Read the edge of a tile of b3
     cb_reserve_back(cb_b3, 1);
-    noc_async_read_page(core_x, b3, tk::reserved(cb_b3, 0));
+    tk::read_pieces</*Bytes=*/576, 0>(core_x, b3, tk::reserved(cb_b3, 0));
     noc_async_read_barrier();
     cb_push_back(cb_b3, 1);
     noc_async_write_barrier();

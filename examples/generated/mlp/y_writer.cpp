@@ -4,25 +4,36 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_h2 = 1;  // 16 bf16 tiles
-    constexpr uint32_t cb_y = 4;  // 1 bf16 tile
+    constexpr uint32_t cb_h2 = 0;  // 16 bf16 tiles
+    constexpr uint32_t cb_y = 3;  // 1 bf16 tile
     constexpr auto h2_args = TensorAccessorArgs<0>();
     const auto h2 = TensorAccessor(h2_args, get_common_arg_val<uint32_t>(0));  // bf16[256, 512]
     constexpr auto y_args = TensorAccessorArgs<h2_args.next_compile_time_args_offset()>();
     const auto y = TensorAccessor(y_args, get_common_arg_val<uint32_t>(1));  // bf16[256, 128]
+    constexpr tk::Grid grid{/*x_table=*/2, /*y_table=*/6};
+    tk::Semaphore writer_row_ready{0};
+    tk::Semaphore writer_row_sent{1};
     const int32_t core_x = get_absolute_logical_x();
     const int32_t core_y = get_absolute_logical_y();
 
-    // Loop over h, for y.matmul  (mlp.tk:8)
-    for (int32_t h = 0; h < 2; ++h) {
-        // Read 1x8 tiles of h2
-        cb_reserve_back(cb_h2, 8);
-        for (int32_t tile = 0; tile < 8; ++tile) {
-            noc_async_read_page(core_y * 16 + h * 8 + tile, h2, tk::reserved(cb_h2, tile));
+    // Read 1x16 tiles of h2 on one core of each group, which multicasts to the rest
+    cb_reserve_back(cb_h2, 16);
+    if (core_x == 0) {
+        for (int32_t tile = 0; tile < 16; ++tile) {
+            noc_async_read_page(core_y * 16 + tile, h2, tk::reserved(cb_h2, tile));
         }
         noc_async_read_barrier();
-        cb_push_back(cb_h2, 8);
+        writer_row_ready.wait(3);
+        noc_async_write_barrier();
+        const auto receivers = grid.group(1, core_y, 3, core_y, /*count=*/3);
+        tk::multicast(cb_h2, 0, /*tiles=*/16, receivers, /*linked=*/true);
+        writer_row_sent.broadcast(receivers);
+        noc_async_writes_flushed();
+    } else {
+        writer_row_ready.increment(grid.core(0, core_y));
+        writer_row_sent.wait(1);
     }
+    cb_push_back(cb_h2, 16);
 
     // Write a tile of y
     cb_wait_front(cb_y, 1);
@@ -30,4 +41,5 @@ void kernel_main() {
     noc_async_writes_flushed();
     cb_pop_front(cb_y, 1);
     noc_async_write_barrier();
+    noc_async_atomic_barrier();
 }

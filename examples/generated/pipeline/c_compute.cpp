@@ -30,8 +30,7 @@ void kernel_main() {
         vFloat c_2_a = tk::mad(constant, a_a, b_a), c_2_b = tk::mad(constant, a_b, b_b);
         vFloat t_a = tk::or_nan(c_2_a, tk::round_bf16(c_2_a)), t_b = tk::or_nan(c_2_b, tk::round_bf16(c_2_b));
         vFloat c_tanh_a = tk::or_nan(t_a, tk::tanh_coarse(t_a)), c_tanh_b = tk::or_nan(t_b, tk::tanh_coarse(t_b));
-        vFloat c_sigmoid_a = tk::or_nan(t_a, tk::sigmoid_coarse(t_a));
-        vFloat c_sigmoid_b = tk::or_nan(t_b, tk::sigmoid_coarse(t_b));
+        vFloat c_sigmoid_a = tk::sigmoid_coarse(t_a), c_sigmoid_b = tk::sigmoid_coarse(t_b);
         vFloat c_3_a = tk::mul(c_tanh_a, c_sigmoid_a), c_3_b = tk::mul(c_tanh_b, c_sigmoid_b);
         vFloat c_3_bf16_a = tk::round_away(c_3_a), c_3_bf16_b = tk::round_away(c_3_b);
         tk::store_verbatim(0, 0, c_3_bf16_a); tk::store_verbatim(0, 1, c_3_bf16_b);

@@ -16,12 +16,11 @@ void kernel_main() {
     // Read a tile of a
     cb_reserve_back(cb_a, 1);
     noc_async_read_page(core_y * 8 + core_x, a, tk::reserved(cb_a, 0));
-    noc_async_read_barrier();
-    cb_push_back(cb_a, 1);
 
     // Read a tile of b
     cb_reserve_back(cb_b, 1);
     noc_async_read_page(core_y * 8 + core_x, b, tk::reserved(cb_b, 0));
     noc_async_read_barrier();
+    cb_push_back(cb_a, 1);
     cb_push_back(cb_b, 1);
 }

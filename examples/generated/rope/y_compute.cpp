@@ -3,7 +3,6 @@
 
 #include "api/compute/common.h"
 #include "tk_dst.h"
-#include "tk_iota.h"
 #include "tk_sfpu.h"
 
 void kernel_main() {
@@ -15,8 +14,7 @@ void kernel_main() {
 
     compute_kernel_hw_startup(cb_cos, cb_cos, cb_y);
 
-    // turned = position >= 0
-    // turned = where(turned, x, mask(neg(x), 0))
+    // turned = choose(x, mask(neg(x), 0))
     // y = turned * sin + x * cos
     // y = mask(y, 0)  (rope.tk:7)
     cb_wait_front(cb_x, 3);
@@ -31,36 +29,24 @@ void kernel_main() {
     tk::copy_tile(cb_x, 1, 0);
     tk::copy_tile(cb_x, 2, 2);
     tk::sfpu_init();
-    MATH((tk::for_each_pair<2>(0, [&](uint32_t vector) {
+    MATH((tk::for_each_pair<8>(0, [&](uint32_t) {
         vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
         vFloat cos_a = tk::load(1, 0), cos_b = tk::load(1, 1);
         vFloat y_mul_a = tk::mul(x_a, cos_a), y_mul_b = tk::mul(x_b, cos_b);
-        vInt turned_a = tk::iota<0, 1>(vector, (core_x % 2) * 32 - 32);
-        vInt turned_b = tk::iota<0, 1>(vector + 1, (core_x % 2) * 32 - 32);
-        vInt constant = tk::integer(0);
-        vFloat turned_a_2 = tk::le(constant, turned_a), turned_b_2 = tk::le(constant, turned_b);
         vFloat x_a_2 = tk::load(2, 0), x_b_2 = tk::load(2, 1);
         vFloat turned_neg_a = tk::negate(x_a_2), turned_neg_b = tk::negate(x_b_2);
         tk::store(0, 0, y_mul_a); tk::store(0, 1, y_mul_b);
-        tk::store(1, 0, turned_a_2); tk::store(1, 1, turned_b_2);
-        tk::store(2, 0, turned_neg_a); tk::store(2, 1, turned_neg_b);
+        tk::store(1, 0, turned_neg_a); tk::store(1, 1, turned_neg_b);
     })));
-    tk::mask<0, 1>(2, 32 - (core_x % 2) * 32, 0);
-    tk::copy_tile(cb_x, 0, 3);
-    MATH((tk::for_each_pair<8>(0, [&](uint32_t) {
-        vFloat turned_a = tk::load(1, 0), turned_b = tk::load(1, 1);
-        vFloat x_a = tk::load(3, 0), x_b = tk::load(3, 1);
-        vFloat turned_neg_masked_a = tk::load(2, 0), turned_neg_masked_b = tk::load(2, 1);
-        vFloat turned_a_2 = tk::where(turned_a, x_a, turned_neg_masked_a);
-        vFloat turned_b_2 = tk::where(turned_b, x_b, turned_neg_masked_b);
-        tk::store(1, 0, turned_a_2); tk::store(1, 1, turned_b_2);
-    })));
+    tk::mask<0, 1>(1, 32 - (core_x % 2) * 32, 0);
+    tk::copy_tile(cb_x, 0, 2);
+    tk::choose<0, -1, /*From=*/0, /*Into=*/1>(1, (core_x % 2) * 32 - 31);
     reconfig_data_format_srca(cb_sin);
     tk::copy_init(cb_sin);
-    tk::copy_tile(cb_sin, 0, 2);
+    tk::copy_tile(cb_sin, 0, 3);
     MATH((tk::for_each_pair<8>(0, [&](uint32_t) {
-        vFloat turned_a = tk::load(1, 0), turned_b = tk::load(1, 1);
-        vFloat sin_a = tk::load(2, 0), sin_b = tk::load(2, 1);
+        vFloat turned_a = tk::load(2, 0), turned_b = tk::load(2, 1);
+        vFloat sin_a = tk::load(3, 0), sin_b = tk::load(3, 1);
         vFloat y_mul_a = tk::load(0, 0), y_mul_b = tk::load(0, 1);
         vFloat y_a = tk::mad(turned_a, sin_a, y_mul_a), y_b = tk::mad(turned_b, sin_b, y_mul_b);
         vFloat y_bf16_a = tk::round_away(y_a), y_bf16_b = tk::round_away(y_b);

@@ -6,162 +6,27 @@
 #include "tk_sfpu.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_e_max = 0;  // 2 bf16 tiles
-    constexpr uint32_t cb_x = 1;  // 4 bf16 tiles
-    constexpr uint32_t cb_x_2 = 2;  // 32 bf16 tiles
-    constexpr uint32_t cb_x_masked = 3;  // 4 bf16 tiles
-    constexpr uint32_t cb_e_max_2 = 4;  // 1 bf16 tile
-    constexpr uint32_t cb_e = 5;  // 4 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_e_sum = 6;  // 4 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_y_recip = 7;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_y = 8;  // 4 bf16 tiles
-    const int32_t core_y = get_absolute_logical_y();
+    constexpr uint32_t cb_e = 0;  // 4 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_y_sum_parts = 1;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_y_recip = 2;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_y = 3;  // 4 bf16 tiles
+    const int32_t core_x = get_absolute_logical_x();
 
-    compute_kernel_hw_startup(cb_x_2, cb_x_2, cb_e_max);
+    compute_kernel_hw_startup(cb_y_sum_parts, cb_y_sum_parts, cb_y_recip);
 
-    // e_max = -inf  (softmax.tk:4)
-    cb_reserve_back(cb_e_max, 1);
-    tile_regs_acquire();
-    tk::sfpu_init();
-    MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
-        vFloat constant = tk::scalar(0xff800000 /* -inf */);
-        tk::store(0, 0, constant); tk::store(0, 1, constant);
-        tk::store(0, 8, constant); tk::store(0, 9, constant);
-    })));
-    tile_regs_commit();
-    tile_regs_wait();
-    pack_tile<true>(0, cb_e_max, 0);
-    tile_regs_release();
-    cb_push_back(cb_e_max, 1);
-
-    // Loop over n, for e.max  (softmax.tk:4)
-    tk::copy_init(cb_x_2);
-    for (int32_t n = 0; n < 8; ++n) {
-        // x_masked = mask(x_2, -inf)  (softmax.tk:4)
-        cb_wait_front(cb_x_2, n * 4 + 4);
-        cb_reserve_back(cb_x_masked, 4);
-        tile_regs_acquire();
-        tk::copy_tiles<1, 4>(cb_x_2, n * 4, 0);
-        for (int32_t tile = 0; tile < 4; ++tile) {
-            tk::mask<0, 1>(tile, 1000 - tile * 32 - n * 128, 0xff800000 /* -inf */);
-        }
-        tile_regs_commit();
-        tile_regs_wait();
-        tk::pack_tiles<1, 4>(0, cb_x_masked, 0);
-        tile_regs_release();
-        cb_push_back(cb_x_masked, 4);
-
-        // e_max = maximum(e_max, x_masked)  (softmax.tk:4)
-        cb_wait_front(cb_e_max, 1);
-        cb_wait_front(cb_x_masked, 4);
-        cb_reserve_back(cb_e_max, 1);
-        tile_regs_acquire();
-        tk::copy_tile(cb_x_masked, 0, 0);
-        tk::copy_tile(cb_x_masked, 1, 1);
-        tk::copy_tile(cb_x_masked, 2, 2);
-        tk::copy_tile(cb_x_masked, 3, 3);
-        tk::combine<tk::op::maximum_unguarded, 1, 2, 3>(0);
-        tk::copy_tile(cb_e_max, 0, 1);
-        MATH((tk::for_each_pair<8>(0, [&](uint32_t) {
-            vFloat e_max_a = tk::load(1, 0), e_max_b = tk::load(1, 1);
-            vFloat e_max_a_2 = tk::load(0, 0), e_max_b_2 = tk::load(0, 1);
-            vFloat e_max_a_3 = tk::larger(e_max_a, e_max_a_2), e_max_b_3 = tk::larger(e_max_b, e_max_b_2);
-            tk::store(0, 0, e_max_a_3); tk::store(0, 1, e_max_b_3);
-        })));
-        tile_regs_commit();
-        tile_regs_wait();
-        pack_tile<true>(0, cb_e_max, 0);
-        tile_regs_release();
-        cb_push_back(cb_e_max, 1);
-        cb_pop_front(cb_e_max, 1);
-        cb_pop_front(cb_x_masked, 4);
-    }
-
-    // e_max_2 = max(e_max)  (softmax.tk:4)
-    cb_wait_front(cb_e_max, 1);
-    cb_reserve_back(cb_e_max_2, 1);
-    tile_regs_acquire();
-    tk::copy_tile(cb_e_max, 0, 0);
-    tk::fold_cols<tk::op::maximum_unguarded>(0);
-    tile_regs_commit();
-    tile_regs_wait();
-    pack_tile<true>(0, cb_e_max_2, 0);
-    tile_regs_release();
-    cb_push_back(cb_e_max_2, 1);
-    cb_pop_front(cb_e_max, 1);
-
-    // e = exp(x - e_max_2)  (softmax.tk:4)
-    cb_wait_front(cb_x, 4);
-    cb_wait_front(cb_e_max_2, 1);
-    cb_reserve_back(cb_e, 4);
-    pack_reconfig_data_format(cb_e);
-    for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
-        tile_regs_acquire();
-        tk::copy_tiles<1, 2>(cb_x, sub_c * 2, 0);
-        tk::copy_tile(cb_e_max_2, 0, 3);
-        MATH((tk::for_each_pair<2>(0, [&](uint32_t) {
-            vFloat e_max = tk::load(3, 0);
-            tk::for_each_tile<2>([&](uint32_t slot) {
-                vFloat x_a = tk::load(slot, 0), x_b = tk::load(slot, 1);
-                vFloat e_sub_a = tk::sub(x_a, e_max), e_sub_b = tk::sub(x_b, e_max);
-                auto [e_a, e_b] = tk::decay(e_sub_a, e_sub_b);
-                tk::store(slot, 0, e_a); tk::store(slot, 1, e_b);
-            });
-        })));
-        tile_regs_commit();
-        tile_regs_wait();
-        tk::pack_tiles<1, 2>(0, cb_e, sub_c * 2);
-        tile_regs_release();
-    }
-    cb_push_back(cb_e, 4);
-    cb_pop_front(cb_x, 4);
-
-    // Loop over n, for y.sum  (softmax.tk:5)
-    cb_reserve_back(cb_e_sum, 4);
-    for (int32_t n = 0; n < 8; ++n) {
-        // e = exp(x_2 - e_max_2)
-        // e_sum += mask(e, 0)  (softmax.tk:5)
-        pack_reconfig_l1_acc(n > 0);
-        for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
-            tile_regs_acquire();
-            tk::copy_tiles<1, 2>(cb_x_2, n * 4 + sub_c * 2, 0);
-            tk::copy_tile(cb_e_max_2, 0, 3);
-            MATH((tk::for_each_pair<2>(0, [&](uint32_t) {
-                vFloat e_max = tk::load(3, 0);
-                tk::for_each_tile<2>([&](uint32_t slot) {
-                    vFloat x_a = tk::load(slot, 0), x_b = tk::load(slot, 1);
-                    vFloat e_sub_a = tk::sub(x_a, e_max), e_sub_b = tk::sub(x_b, e_max);
-                    auto [e_a, e_b] = tk::decay(e_sub_a, e_sub_b);
-                    tk::store(slot, 0, e_a); tk::store(slot, 1, e_b);
-                });
-            })));
-            for (int32_t tile = 0; tile < 2; ++tile) tk::mask<0, 1>(tile, 1000 - tile * 32 - sub_c * 64 - n * 128, 0);
-            tile_regs_commit();
-            tile_regs_wait();
-            tk::pack_tiles<1, 2>(0, cb_e_sum, sub_c * 2);
-            tile_regs_release();
-        }
-        pack_reconfig_l1_acc(false);
-    }
-    cb_push_back(cb_e_sum, 4);
-    cb_pop_front(cb_x_2, 32);
-    cb_pop_front(cb_e_max_2, 1);
-
-    // y_recip = recip(sum(e_sum))  (softmax.tk:5)
-    cb_wait_front(cb_e_sum, 4);
+    // y_recip = recip(sum(mask(y_sum_parts.mT, 0)))  (softmax.tk:5)
+    cb_wait_front(cb_e, 4);
+    cb_wait_front(cb_y_sum_parts, 1);
     cb_reserve_back(cb_y_recip, 1);
     tile_regs_acquire();
-    reconfig_data_format_srca(cb_e_sum);
-    tk::copy_init(cb_e_sum);
-    tk::copy_tile(cb_e_sum, 0, 0);
-    tk::copy_tile(cb_e_sum, 1, 1);
-    tk::copy_tile(cb_e_sum, 2, 2);
-    tk::copy_tile(cb_e_sum, 3, 3);
-    tk::combine<tk::op::add, 1, 2, 3>(0);
+    tk::transpose_init(cb_y_sum_parts);
+    tk::transpose_tile(cb_y_sum_parts, 0, 0);
+    tk::sfpu_init();
+    tk::mask<0, 1>(0, 8, 0);
     tk::fold_cols<tk::op::add>(0);
     MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
-        vFloat y_sum = tk::load(0, 0);
-        vFloat y_recip = tk::or_nan(y_sum, tk::recip<false>(y_sum));
+        vFloat y_sum_total = tk::load(0, 0);
+        vFloat y_recip = tk::or_nan(y_sum_total, tk::recip<false>(y_sum_total));
         tk::store(0, 0, y_recip); tk::store(0, 1, y_recip);
         tk::store(0, 8, y_recip); tk::store(0, 9, y_recip);
     })));
@@ -170,17 +35,17 @@ void kernel_main() {
     pack_tile<true>(0, cb_y_recip, 0);
     tile_regs_release();
     cb_push_back(cb_y_recip, 1);
-    cb_pop_front(cb_e_sum, 4);
+    cb_pop_front(cb_y_sum_parts, 1);
 
     // y = e * y_recip
     // y = mask(y, 0)  (softmax.tk:9)
-    cb_wait_front(cb_e, 4);
     cb_wait_front(cb_y_recip, 1);
     cb_reserve_back(cb_y, 4);
+    tk::copy_init(cb_e);
     tk::pack_verbatim(cb_y);
     for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
         tile_regs_acquire();
-        tk::copy_tiles<1, 2>(cb_e, sub_c * 2, 0);
+        for (int32_t tile = 0; tile < 2; ++tile) tk::copy_tile(cb_e, sub_c * 2 + tile, tile);
         tk::copy_tile(cb_y_recip, 0, 3);
         MATH((tk::for_each_strip<2>(0, [&](uint32_t) {
             vFloat y_recip = tk::load(3, 0);
@@ -195,13 +60,13 @@ void kernel_main() {
                 tk::store_verbatim(slot, 8, y_bf16_c); tk::store_verbatim(slot, 9, y_bf16_d);
             });
         })));
-        for (int32_t tile = 0; tile < 2; ++tile) tk::mask<0, 1>(tile, 1000 - tile * 32 - sub_c * 64 - core_y * 128, 0);
+        for (int32_t tile = 0; tile < 2; ++tile) tk::mask<0, 1>(tile, 1000 - tile * 32 - sub_c * 64 - core_x * 128, 0);
         tile_regs_commit();
         tile_regs_wait();
         tk::pack_tiles<1, 2>(0, cb_y, sub_c * 2);
         tile_regs_release();
     }
     cb_push_back(cb_y, 4);
-    cb_pop_front(cb_e, 4);
     cb_pop_front(cb_y_recip, 1);
+    cb_pop_front(cb_e, 4);
 }

@@ -4,7 +4,7 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_y = 8;  // 4 bf16 tiles
+    constexpr uint32_t cb_y = 3;  // 4 bf16 tiles
     constexpr auto y_args = TensorAccessorArgs<0>();
     const auto y = TensorAccessor(y_args, get_common_arg_val<uint32_t>(0));  // bf16[256, 1000]
     const int32_t core_x = get_absolute_logical_x();
@@ -13,7 +13,7 @@ void kernel_main() {
     // Write 1x4 tiles of y
     cb_wait_front(cb_y, 4);
     for (int32_t tile = 0; tile < 4; ++tile) {
-        noc_async_write_page(core_x * 32 + core_y * 4 + tile, y, tk::awaited(cb_y, tile));
+        noc_async_write_page(core_y * 32 + core_x * 4 + tile, y, tk::awaited(cb_y, tile));
     }
     noc_async_writes_flushed();
     cb_pop_front(cb_y, 4);

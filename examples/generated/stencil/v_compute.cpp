@@ -33,24 +33,12 @@ void kernel_main() {
             tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/1>(0);
             tk::transpose_tile(cb_u, sub_r * 3 + sub_c + 1, 1);
             tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/-31>(0);
-            tk::join_rows(0);
+            tk::join_rows_verbatim(0);
             tk::transpose_tile(cb_u, sub_r * 3 + sub_c, 2);
             tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/2>(1);
             tk::transpose_tile(cb_u, sub_r * 3 + sub_c + 1, 2);
             tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/-30>(1);
-            tk::join_rows(1);
-            MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
-                vFloat u_a = tk::load(0, 0), u_b = tk::load(0, 1);
-                vFloat u_c = tk::load(0, 8), u_d = tk::load(0, 9);
-                tk::store_verbatim(0, 0, u_a); tk::store_verbatim(0, 1, u_b);
-                tk::store_verbatim(0, 8, u_c); tk::store_verbatim(0, 9, u_d);
-            })));
-            MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
-                vFloat u_a = tk::load(1, 0), u_b = tk::load(1, 1);
-                vFloat u_c = tk::load(1, 8), u_d = tk::load(1, 9);
-                tk::store_verbatim(1, 0, u_a); tk::store_verbatim(1, 1, u_b);
-                tk::store_verbatim(1, 8, u_c); tk::store_verbatim(1, 9, u_d);
-            })));
+            tk::join_rows_verbatim(1);
             tile_regs_commit();
             tile_regs_wait();
             pack_tile<true>(0, cb_shared, sub_r * 2 + sub_c);

@@ -16,6 +16,7 @@ void kernel_main() {
     compute_kernel_hw_startup(cb_w1, cb_x, cb_h_silu);
 
     // h_silu = silu(x @ w1)  (swiglu.tk:5)
+    cb_reserve_back(cb_h, 4);
     cb_wait_front(cb_x, 12);
     cb_wait_front(cb_w1, 48);
     cb_reserve_back(cb_h_silu, 4);
@@ -54,7 +55,6 @@ void kernel_main() {
     // h = h_silu * h_matmul_2  (swiglu.tk:5)
     cb_wait_front(cb_h_silu, 4);
     cb_wait_front(cb_h_matmul_2, 4);
-    cb_reserve_back(cb_h, 4);
     reconfig_data_format_srca(cb_h_silu);
     tk::copy_init(cb_h_silu);
     pack_reconfig_data_format(cb_h);
@@ -76,10 +76,10 @@ void kernel_main() {
         }
         tile_regs_commit();
         tile_regs_wait();
-        tk::pack_tiles<1, 2>(0, cb_h, sub_c * 2);
+        for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_h, sub_c * 2 + tile);
         tile_regs_release();
     }
-    cb_push_back(cb_h, 4);
     cb_pop_front(cb_h_silu, 4);
     cb_pop_front(cb_h_matmul_2, 4);
+    cb_push_back(cb_h, 4);
 }

@@ -8,9 +8,7 @@ void kernel_main() {
     constexpr uint32_t cb_h = 5;  // 4 bf16 tiles
     constexpr auto x_args = TensorAccessorArgs<0>();
     const auto x = TensorAccessor(x_args, get_common_arg_val<uint32_t>(0));  // bf16[256, 384]
-    constexpr auto h_args = TensorAccessorArgs<x_args.next_compile_time_args_offset()>();
-    const auto h = TensorAccessor(h_args, get_common_arg_val<uint32_t>(1));  // bf16[256, 1024]
-    constexpr tk::Grid grid{/*x_table=*/2, /*y_table=*/10};
+    constexpr tk::Grid grid{/*x_table=*/1, /*y_table=*/9};
     tk::Semaphore writer_row_ready{0};
     tk::Semaphore writer_row_sent{1};
     const int32_t core_x = get_absolute_logical_x();
@@ -33,11 +31,8 @@ void kernel_main() {
     }
     cb_push_back(cb_x, 12);
 
-    // Write 1x4 tiles of h
+    // Use this core's shard of h where it lies
     cb_wait_front(cb_h, 4);
-    for (int32_t tile = 0; tile < 4; ++tile) {
-        noc_async_write_page(core_y * 32 + core_x * 4 + tile, h, tk::awaited(cb_h, tile));
-    }
     noc_async_writes_flushed();
     cb_pop_front(cb_h, 4);
     noc_async_write_barrier();
