@@ -6,11 +6,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tkc.base.formats import FACE, TILE, ceil_div
-from tkc.dialects.index import COL, ROW, Expr, Ranges
+from tkc.dialects.index import COL, ROW, Apply, Expr, Ranges
 from tkc.dialects.records import Shape
 
 L1_ALIGNMENT = 16
 """Bytes. The NoC copies within L1 between addresses that are equal modulo this."""
+
+_WORD_BYTES = 4
+_LONG_ROW = 4 * FACE
+"""Elements. Most runs of a face's width lie within one such row."""
 
 _START, _STEP = "run.start", "run.step"
 
@@ -58,12 +62,27 @@ class Shuffle(NamedTuple):
     by_noc: bool
     down: tuple[int, ...] = ()
     """What each run down a face adds to that place, if they are not evenly spaced."""
+    width: int = 0
+    """If not 0, the tile's rows go along rows of the source that are so long, at any alignment. Then a run
+    is a row of a face, which the data mover shifts into place, and `source` is over `row` and `col`."""
 
     @staticmethod
     def of(index: Sequence[Expr], held: Shape, lanes: Shape, element_bytes: int, ranges: Ranges) -> Shuffle:
         """`index` is a row and a column of a panel of the shape `held`."""
         run = longest_run(index, ranges, lanes)
         by_noc = run.piece_elements * element_bytes >= L1_ALIGNMENT
+        if (
+            run.piece_elements * element_bytes <= _WORD_BYTES
+            and (width := _width_of(index, ranges)) >= _LONG_ROW * run.cols
+        ):
+            return Shuffle(
+                Run(1, FACE),
+                Shape(lanes.rows, ceil_div(lanes.cols, FACE) * FACE),
+                (*index,),
+                False,
+                (),
+                width,
+            )
         # By itself it copies four rows at a time, and whole words.
         rows, cols = run if by_noc else (4, max(2, run.cols))
         lanes = Shape(ceil_div(lanes.rows, rows) * rows, ceil_div(lanes.cols, cols) * cols)
@@ -93,6 +112,23 @@ class Shuffle(NamedTuple):
         return {
             name: (0, count - 1) for name, count in zip((FACE_ROW, RUN_ROW, RUN_COL), counts, strict=True)
         }
+
+
+def _width_of(index: Sequence[Expr], ranges: Ranges) -> int:
+    """The length of the source's rows, if the next column is the next element in them."""
+    row, col = index
+    moving = [term for term in row.terms if COL in Expr((term,)).variables]
+    match moving:
+        case [(Apply("floordiv", _, _), 1)]:
+            widths = (
+                atom.rhs.offset * scale
+                for atom, scale in col.terms
+                if isinstance(atom, Apply) and atom.kind == "mod"
+            )
+            along = (width for width in widths if (row * width + col).simplify(ranges).stride(COL) == 1)
+            return next(along, 0)
+        case _:
+            return 0
 
 
 def power_of_two(count: int) -> int:

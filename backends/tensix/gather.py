@@ -12,7 +12,7 @@ from tkc.base.placement import Layout
 from tkc.dialects import noc
 from tkc.dialects.index import COL, ROW, Expr, linearise, lookup
 from tkc.dialects.records import Access, Shape
-from tkc.dialects.runs import FACE_ROW, RUN_COL, RUN_ROW, Run
+from tkc.dialects.runs import FACE_ROW, RUN_COL, RUN_ROW, Run, Shuffle
 from tkc.dialects.tile.blocks import WHOLE_TILE
 
 
@@ -63,6 +63,8 @@ def shuffle(op: noc.ShuffleOp, out: KernelFile) -> None:
     window, dtype = op.window.data, out.buffers[op.window.data.symbol].dtype.data
     plan, names = op.plan(dtype), {FACE_ROW: "face", RUN_ROW: "row", RUN_COL: "col"}
     runs = _runs(element_bits(op, dtype, out), plan.run, plan.lanes)
+    if plan.width:
+        return _shuffle_spans(op, plan, runs, out)
     function = f"tk::shuffle{'' if plan.by_noc else '_words'}<{runs}, /*Tiles=*/{op.held.data.tiles}>"
     out.includes.add("tk_shuffle.h")
     used = frozenset[str]().union(*(expr.variables for expr in plan.source))
@@ -88,6 +90,25 @@ def shuffle(op: noc.ShuffleOp, out: KernelFile) -> None:
             out.line(f"return {'down[row] + ' * bool(plan.down)}{found};")
     if plan.by_noc:
         out.call("noc_async_write_barrier")
+
+
+def _shuffle_spans(op: noc.ShuffleOp, plan: Shuffle, runs: str, out: KernelFile) -> None:
+    window, held = op.window.data, op.held.data
+    function = f"tk::shuffle_spans<{runs}, /*Tiles=*/{held.tiles}, /*Cols=*/{held.cols}>"
+    out.includes.add("tk_shuffle.h")
+    with out.each_tile(op.shape.data, [*plan.source, window.position]) as place:
+        ends = (
+            tile_address("awaited", op.panel.data, place, out),
+            tile_address("reserved", window, place, out),
+        )
+        with (
+            out.scope(
+                f"{function}({', '.join(ends)}, [=]([[maybe_unused]] int32_t row, int32_t col) {{", "});"
+            ),
+            out.define(ROW, ROW, 0, TILE - 1),
+            out.define(COL, COL, 0, TILE - 1),
+        ):
+            out.line(f"return tk::Spot{{{', '.join(out.expr(e.substitute(place)) for e in plan.source)}}};")
 
 
 def _runs(bits: str, run: Run, lanes: Shape) -> str:

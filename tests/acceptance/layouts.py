@@ -22,6 +22,8 @@ SHUFFLES = {
     "patches of faces": moved("bf16", (2, 48, 80), _PIXELS([2, 3, 16, 5, 16], [1, 3, 0, 2, 4], [15, 512])),
     "patches of words": moved("bf16", (2, 30, 42), _PIXELS([2, 5, 6, 7, 6], [1, 3, 0, 2, 4], [35, 72])),
     "another width": moved("bf16", (45, 77), "reshape(x, [63, 55])"),
+    "another width, in words": moved("f32", (35, 131), "reshape(x, [131, 35])"),
+    "narrow rows of another width": moved("bf16", (45, 21), "reshape(x, [35, 27])"),
     "backwards": moved("bf16", (21, 35, 40), "transpose(x[::-1, ::-1], axes=[1, 0, 2])"),
 }
 """Each is shuffled from a panel."""

@@ -7,6 +7,7 @@ from acceptance.layouts import ARRANGED, LAYOUTS, SHUFFLES, group_norm
 from tkc.backends.machine.timing.traffic import traffic_of
 from tkc.backends.sim import simulate
 from tkc.base.diagnostics import KernelError
+from tkc.base.formats import DType
 from tkc.base.placement import Thread
 from tkc.base.schedule import Kind, write_schedule
 from tkc.dialects import noc, tile
@@ -28,6 +29,11 @@ def test_memory_is_read_in_whole_rows_of_faces(name):
     module = SHUFFLES[name].module
     assert ops_in(module, noc.ShuffleOp)
     assert all(op.plan().way is noc.Way.ALIGNED for op in ops_in(module, noc.GatherOp))
+
+
+def test_long_rows_are_shifted_a_row_of_a_face_at_a_time():
+    shuffles = ops_in(SHUFFLES["another width"].module, noc.ShuffleOp)
+    assert {op.plan(DType.BF16).width for op in shuffles} == {77}
 
 
 def test_a_schedule_can_do_without_the_panel():

@@ -13,7 +13,7 @@ from tkc.backends.machine.timing.transfer_time import interleaved, transfer_cycl
 from tkc.base.formats import FACE, TILE, DType, ceil_div
 from tkc.base.targets import Target
 from tkc.dialects import noc
-from tkc.dialects.index import Apply, Expr
+from tkc.dialects.index import COL, ROW, Apply, Expr
 from tkc.dialects.runs import FACE_ROW, RUN_COL, RUN_ROW, Shuffle
 from tkc.dialects.tile import kernel_of
 from tkc.dialects.tile.blocks import TILES
@@ -27,6 +27,10 @@ _DIVISION_CYCLES, _REMAINDER_CYCLES = 5, 3  # by a constant that is no power of 
 _CALL_INSTRUCTIONS, _FACE_INSTRUCTIONS = 25, 12  # a shuffle's, for each tile and for each column of a face
 _PLACE_INSTRUCTIONS = 14  # from a row and a column to a place among the panel's faces
 _STEP_INSTRUCTIONS = 4  # adding a run's own step, from a table in local memory
+_SPAN_INSTRUCTIONS = (
+    24  # for a row of a face at any alignment: its loop, its place, and the tests of its ends
+)
+_SPAN_WORD_INSTRUCTIONS = 6  # choosing the face of each of its words, loading that, and shifting it
 _PACKETS_INSTRUCTIONS = 7  # its loop, its test of the panel's end, and the addresses of a run's packets
 _WORDS_INSTRUCTIONS = 5  # the same for a run that it copies itself
 _LOOKUP_INSTRUCTIONS = 2  # a load, and the test for an index to wrap or refuse
@@ -84,6 +88,12 @@ def shuffle_cycles(op: noc.ShuffleOp, dtype: DType) -> float:
 def shuffled_tile_cycles(target: Target, plan: Shuffle, element_bytes: int) -> float:
     run, rates, nbytes = plan.run, target.noc, plan.run.piece_elements * element_bytes
     runs, faces = run.count(plan.lanes), ceil_div(plan.lanes.rows, FACE) * plan.lanes.cols // run.cols
+    if plan.width:
+        finding, words = _index_cycles(plan.source, frozenset({ROW, COL})), nbytes // 4
+        whole = _SPAN_INSTRUCTIONS + 2 * (finding + _PLACE_INSTRUCTIONS) + _L1_LOAD_STALL
+        whole += words * (_SPAN_WORD_INSTRUCTIONS + _L1_STORE_CYCLES)
+        each = finding + _PLACE_INSTRUCTIONS + _WORDS_INSTRUCTIONS + _copy_cycles(element_bytes)
+        return _CALL_INSTRUCTIONS + runs * (whole + (FACE - 1) / plan.width * FACE * each)
     placing = _PLACE_INSTRUCTIONS * (len(plan.source) - 1) + _STEP_INSTRUCTIONS * bool(plan.down)
     finding = _index_cycles(plan.source, frozenset({RUN_ROW})) + placing
     # What does not change down a face is worked out once for that.

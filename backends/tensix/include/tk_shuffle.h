@@ -78,4 +78,54 @@ __attribute__((noinline)) void shuffle_words(uint32_t panel, uint32_t tile, Loca
     });
 }
 
+// A row and a column of a panel.
+struct Spot {
+    int32_t row, col;
+};
+
+// For a tile whose rows go along those of a panel `Cols` tiles wide, at any alignment. `locate(row, col)` finds an
+// element. Sixteen that lie in one row are in two faces at most, whose words are shifted into place.
+template <typename R, uint32_t Tiles, int32_t Cols, typename Locate>
+__attribute__((noinline)) void shuffle_spans(uint32_t panel, uint32_t tile, Locate given) {
+    using Bits = std::conditional_t<R::ELEMENT_BYTES == 2, uint16_t, uint32_t>;
+    constexpr uint32_t WORDS = R::WORDS, IS_HALF = R::ELEMENT_BYTES == 2;
+    const Locate locate = given;
+    invalidate_l1_cache();
+    asm volatile("" ::: "memory");
+    const auto address = [&](int32_t row, int32_t col) __attribute__((always_inline)) {
+        const uint32_t offset = place_in_panel<Cols>(row, col);
+        return panel + (offset < Tiles * TILE_ELEMENTS ? offset : 0) * R::ELEMENT_BYTES;
+    };
+#pragma GCC unroll 1
+    for (int32_t run = 0; run < R::ROWS * R::COLS / 16; ++run) {
+        const int32_t row = run / (R::COLS / 16), col = run % (R::COLS / 16) * 16;
+        const uint32_t to = tile + place_in_tile(row, col) * R::ELEMENT_BYTES;
+        const Spot first = locate(row, col);
+        if (first.row != locate(row, col + 15).row) {
+#pragma GCC unroll 1
+            for (int32_t n = 0; n < 16; ++n) {
+                const Spot each = locate(row, col + n);
+                elements_at<Bits>(to)[n] = *reinterpret_cast<const Bits*>(address(each.row, each.col));
+            }
+            continue;
+        }
+        const uint32_t skipped = (first.col & 15) >> IS_HALF;
+        const auto left = reinterpret_cast<const uint32_t*>(address(first.row, first.col & ~15)) + skipped;
+        const auto right = reinterpret_cast<const uint32_t*>(address(first.row, (first.col & ~15) + 16));
+        uint32_t words[WORDS + IS_HALF];
+#pragma GCC unroll 16
+        for (uint32_t n = 0; n < WORDS + IS_HALF; ++n) {
+            words[n] = (n + skipped < WORDS ? left : right + skipped - WORDS)[n];
+        }
+        if constexpr (IS_HALF) {
+            if (first.col & 1) {
+#pragma GCC unroll 8
+                for (uint32_t n = 0; n < WORDS; ++n) words[n] = words[n] >> 16 | words[n + 1] << 16;
+            }
+        }
+#pragma GCC unroll 16
+        for (uint32_t n = 0; n < WORDS; ++n) elements_at<uint32_t>(to)[n] = words[n];
+    }
+}
+
 }  // namespace tk
