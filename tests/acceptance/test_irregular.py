@@ -53,7 +53,8 @@ def test_a_stencil_reads_each_block_once_and_only_the_edge_of_its_neighbours():
 
 
 def test_the_halves_of_a_row_are_cut_from_the_row_that_is_read_anyway():
-    case = example("rope").sized(S=64, H=2, D=128).using(grid=(1, 1)).pinning("block D = 4; keep cos, sin")
+    case = example("rope").sized(S=64, H=2, D=128).using(grid=(1, 1))
+    case = case.pinning("spread H over all; block D = 4; keep cos, sin")
     assert traffic(case).dram_read_bytes == (2 * 8 + 2 * 2 * 4 * 2) * TILE_BYTES
 
 
