@@ -11,7 +11,7 @@ kernel k(x: bf16[32, 8960]) -> (y: bf16[32, 8960]) {
     b = cast(a * 2, bf16)
     y = b - max(b)
 }
-schedule k { spill a, b; place a = shards 1x280 on 1x1, b = shards 1x280 on 1x1 }
+schedule k { spill a, b; fuse y.max; place a = shards 1x280 on 1x1, b = shards 1x280 on 1x1 }
 """,
     lambda x: 2 * (x - x.max()),
 ).using(grid=(1, 1))

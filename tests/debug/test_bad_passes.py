@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support.command import tkc
 
-from tkc.dialects import cb, noc, tile
+from tkc.dialects import cb, dst, noc, tile
 from tkc.dialects.attributes import CountAttr, SymbolAttr, WordAttr
 from tkc.dialects.base import ops_in
 from tkc.passes.base import erase
@@ -37,6 +37,11 @@ def change_the_function(module):
     )
 
 
+def drop_the_packers_relu(module):
+    for op in ops_in(module, dst.PackOp):
+        op.rectified = None
+
+
 @pytest.fixture
 def plant(monkeypatch, tmp_path):
     def plant(name, spoil):
@@ -61,7 +66,7 @@ def test_a_sound_pipeline_has_no_bad_pass(source):
         ("batch-multicast", drop_a_barrier, "unsafe"),
         ("double-buffer", bloat, "too_big"),
         ("l1-accumulate", change_the_function, "changed"),
-        ("split-threads", change_the_function, "changed"),
+        ("split-threads", drop_the_packers_relu, "changed"),
     ],
 )
 def test_bisect_names_the_pass_and_the_fault(source, plant, name, spoil, fault):

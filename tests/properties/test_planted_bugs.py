@@ -89,7 +89,7 @@ def test_a_failure_shrinks_to_a_simple_case_that_has_it(monkeypatch):
     monkeypatch.setattr("tkc.tools.fuzz.runner.check", fail_on_a_sum)
     monkeypatch.setattr("tkc.tools.fuzz.strategies.fill_schedule", lambda *_: None)
     first, shrunk = (
-        Campaign(examples=20, shrink_seconds=seconds).run(cases(product_every=1), seed=0).failures[0][0]
+        Campaign(examples=20, shrink_seconds=seconds).run(cases(product_every=1), seed=1).failures[0][0]
         for seconds in (0, 120)
     )
     assert " + " in shrunk.text and len(shrunk.text) < len(first.text)

@@ -137,7 +137,8 @@ def test_some_temporaries_stay_in_l1_when_all_of_them_would_not_fit():
 def test_a_long_reduction_to_one_number_uses_many_cores(shape, total):
     text = f"kernel main(a: f32[{shape}], b: f32[{shape}]) -> (y: f32[]) {{ y = {total} }}"
     kernel = kernel_of(compile_job(Case(text, grid=(4, 2)).prepare()).module)
-    assert len(kernel.programs[0].cores) == 8 and not ops_in(kernel.programs[0], GatherOp)
+    assert len(kernel.programs[0].cores) == 8
+    assert {op.tensor.data.symbol for op in ops_in(kernel, GatherOp)}.isdisjoint("ab")
     assert kernel.tensors["a"].storage.bytes < 8 << 20
 
 

@@ -101,8 +101,11 @@ def at_corners(function: Callable[..., Any], *operands: Array) -> Array:
     return bounded(value, error, np.isinf(sum(error_of(x) for x in operands)))
 
 
-def block_float(x: Array, dtype: DType) -> Array:
-    """The host rounds, and the packer may cut short, to a step that the largest of 16 neighbours sets."""
+def block_float(x: Array, dtype: DType, by_bf16: Any = False) -> Array:
+    """The host rounds, and the packer may cut short, to a step that the largest of 16 neighbours sets.
+
+    What goes `by_bf16`, in 16-bit DST, is rounded twice, and may end at the step on either side of it.
+    """
     value, error = np.atleast_1d(value_of(x), error_of(x))
 
     def exponents(sizes: Array) -> Array:
@@ -111,10 +114,13 @@ def block_float(x: Array, dtype: DType) -> Array:
         return np.floor(np.log2(largest)).repeat(FACE, axis=-1)[..., : sizes.shape[-1]]
 
     # The packer first rounds to 7 bits, which may raise the exponent and moves a tie.
-    least, most = exponents(np.abs(value) - error), exponents((np.abs(value) + error) * (1 + 2.0**-7))
+    raised = (np.abs(value) + error) * (1 + 2.0**-7 + by_bf16 * 2.0**-8)
+    least, most = exponents(np.abs(value) - error), exponents(raised)
     step, nudge = 2.0 ** (most - (6 if dtype is DType.BFP8 else 2)), 2.0 ** (most - 7.5)
     low = np.minimum(np.trunc((value - error) / step), np.rint((value - error - nudge) / step)) * step
     high = np.maximum(np.trunc((value + error) / step), np.rint((value + error + nudge) / step)) * step
+    low = np.where(by_bf16, np.floor((value - error) / step) * step, low)
+    high = np.where(by_bf16, np.ceil((value + error) / step) * step, high)
     is_known = (least == most) & (step > LEAST_NORMAL)
     unknown = np.where(np.abs(value) + error == 0, 0, error + step + LEAST_NORMAL)
     return bounded(

@@ -321,9 +321,7 @@ class _Bounds:
             )
         x = self.load(given)
         if dtype.is_block_float:
-            # It may have been in 16-bit DST.
-            has_rounded = ~is_exact_in(x, DType.BF16) & (not self.is_exact)
-            return block_float(looser(x, np.where(has_rounded, _BF16 * size_of(x), 0)), dtype)
+            return block_float(x, dtype, by_bf16=~is_exact_in(x, DType.BF16) & (not self.is_exact))
         if dtype is DType.BF16:
             # A tie may go either way.
             x = looser(x, _F32 * size_of(x))
