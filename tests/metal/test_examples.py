@@ -61,7 +61,8 @@ EVERYTHING = (
     | SHARDS
     | {f"compute: {name}": case for name, case in (COMPUTE | UNITS).items()}
 )
-CASES = {"build-only": DEFAULT | ROW_MAJOR | COUNTERS, "wolfpine": TINY}.get(MODE, EVERYTHING)
+SOME_LOOPS = {name: LOOPS[name] for name in ("a scan back across columns", "a stencil, odd", "an LSTM")}
+CASES = {"build-only": DEFAULT | ROW_MAJOR | COUNTERS | SOME_LOOPS, "wolfpine": TINY}.get(MODE, EVERYTHING)
 
 
 def files_for_the_device(case):
