@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Container, Hashable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 
 from xdsl.ir import Operation
 
@@ -110,13 +110,23 @@ def operand_copies(kernel: tile.KernelOp, cuts: Container[Key], pins: Schedule) 
 
 
 def _is_needed_by_other_cores(op: Reduction, end: Operation, cores: int) -> bool:
-    """Whether a reduction of each row is broadcast to more than it read, or has too few rows to go round.
-    The cores that share a row would then each reduce it."""
+    """Whether a reduction of each row is broadcast to more than it read, has too few rows to go round, or
+    goes into a reduction of each column. The cores that share a row would then each reduce it."""
     source, rows = tensor_of(op.operands[0]), tensor_of(op.result).tiles
     near = reached([end], lambda each: users(each.results[0]) if _is_narrow(each, op) else ())
     sizes = (math.prod(tensor_of(each.result).shape) for each in near if isinstance(each, tile.MapOp))
     widest, read = max(sizes, default=0), math.prod(source.shape)
+    if widest == read and _goes_down_columns(end):
+        return True
     return widest > read or (widest == read and rows <= cores // 2 and source.tiles >= _LONG_ROW * rows)
+
+
+def _goes_down_columns(op: Operation) -> bool:
+    def following(each: Operation) -> Iterable[Operation]:
+        return users(each.results[0]) if each is op or isinstance(each, tile.MapOp | tile.ViewOp) else ()
+
+    reductions = (each for each in reached([op], following) if isinstance(each, tile.ReduceOp))
+    return any(len(tensor_of(each.input).dims) - 1 not in each.axes.data for each in reductions)
 
 
 def _is_narrow(op: Operation, reduction: Reduction) -> bool:

@@ -258,6 +258,9 @@ class KernelSearch:
     ) -> Staging:
         """The stages, even if they do not fit. The tensors named take L1 only from their own users. If it
         `presumes`, each temporary is where it is likely to end up."""
+        if presumes:
+            # Shards from another cut may not suit a temporary's new shape.
+            answers = {key: value for key, value in answers.items() if key.kind is not Kind.PLACE}
         cut, stages, forced, blocked = self._stager.cut(
             answers, lambda cut: likely_places(cut, self.pins, self.l1_budget) if presumes else {}
         )

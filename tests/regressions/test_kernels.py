@@ -131,6 +131,20 @@ def test_some_temporaries_stay_in_l1_when_all_of_them_would_not_fit():
     assert 0 < sum(tensors[name].storage.memory.shards is not None for name in "abcdef") < 6
 
 
+def test_the_parts_of_a_split_get_new_shards_when_their_number_changes():
+    text = """kernel main(a: bf16[10, 100000], b: bf16[100000, 100]) -> (y: bf16[10, 100], z: bf16[100]) {
+        y = a @ b
+        z = log(sum(exp(y), axis=0))
+    }"""
+    assert "y.parts" in kernel_of(compile_job(Case(text, grid=(8, 8)).prepare()).module).tensors
+
+
+def test_statistics_of_rows_may_be_stored_for_a_sum_down_the_columns():
+    text = "kernel main(x: bf16[512, 512]) -> (y: bf16[512]) { n = sum(x * x, axis=1, keepdims=true); "
+    text += "y = sum(x * n, axis=0) }"
+    assert Key("", Kind.SPILL, "n") in natural_cuts(kernel_of(Case(text).prepare().module))
+
+
 @pytest.mark.parametrize(
     ("shape", "total"), [("1000000", "sum(a * b)"), ("1000000", "a @ b"), ("16, 3, 100, 100", "sum(a * b)")]
 )
