@@ -19,12 +19,14 @@ from tkc.dialects.index import Condition, Expr
 def print_phases(ops: Iterable[Operation], out: KernelFile) -> None:
     """A phase's comment goes above the waits and the set-up that lead into it."""
     lead_in: list[Operation] = []
-    unprinted = deque(ops)
+    unprinted, last_title = deque(ops), list[str]()
     while unprinted:
         lead_in.append(op := unprinted.popleft())
         if isinstance(op, cb.WaitOp | cb.ReserveOp | dst.StateOp) and not isinstance(op, _ENDINGS):
             continue
-        title = _title(op, lead_in, out)
+        own = _title(op, lead_in, out)
+        # What the subblocks leave of a block is the same phase still.
+        title, last_title = [] if own == last_title and isinstance(op, dst.ComputeOp) else own, own
         if title or (isinstance(op, tile.ForOp) and not enclosing(op, tile.ForOp)):
             out.paragraph()
         for line in title:

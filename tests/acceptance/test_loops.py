@@ -38,12 +38,14 @@ def test_a_scan_within_tiles_moves_only_whole_tiles(name):
     assert not any(op.lanes is None for op in ops_in(module, noc.GatherOp))
 
 
+@pytest.mark.slow
 def test_a_thousand_rounds_are_as_many_ops_as_twenty():
     few, many = (tile.kernel_of(stencil(rounds).module) for rounds in (20, 1000))
     assert [program.times for program in many.programs] == [1, 1, 1]
     assert len(list(many.walk())) <= 1.5 * len(list(few.walk()))
 
 
+@pytest.mark.slow
 def test_no_signal_of_a_barrier_can_be_left_out():
     module = stencil(40).module.clone()
     signals = semaphore.WaitOp | semaphore.IncrementOp | semaphore.BroadcastOp

@@ -22,7 +22,9 @@ CASES |= STREAMS | ROW_MAJOR | SHARDS
 CASES |= {f"compute: {name}": case for name, case in (COMPUTE | UNITS).items()}
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * ("llama" in name)) for name in CASES]
+)
 def test_on_numpy_and_sim(name):
     case = CASES[name]
     inputs = case.inputs()

@@ -16,10 +16,10 @@ from tkc.dialects.base import ops_in
 from tkc.runtime.execution import device_options
 
 pytest.importorskip("ttnn")
-pytestmark = [
-    pytest.mark.metal,
-    pytest.mark.skipif(os.environ.get("TKC_RIG_MODE") in ("build-only", "wolfpine"), reason="needs ttsim"),
-]
+pytestmark = pytest.mark.metal
+
+IS_BUILD_ONLY = os.environ.get("TKC_RIG_MODE") == "build-only"
+"""Then the C++ must compile, and nothing runs."""
 
 SOURCE = """dim M = 64, N = 128
 kernel k(a: {0}[M, N], b: {0}[M, N]) -> (s: bf16[M, N], d: bf16[M, N], p: bf16[M, N]) {{
@@ -43,6 +43,8 @@ def test_sim_has_the_chips_bits(dtype, precision):
         a[:12, :12], b[:12, :12] = np.meshgrid(SPECIALS, SPECIALS)
     inputs = {"a": round_to(a, dtype), "b": round_to(b, dtype)}
     found = launch.Launcher(emit(module).__getitem__).run(inputs)
+    if IS_BUILD_ONLY:
+        return
     for name, wanted in simulate(module, inputs, {}).outputs.items():
         np.testing.assert_array_equal(found[name], wanted, name)
 
@@ -59,6 +61,8 @@ def test_rounding_by_a_carry_and_a_verbatim_slice_keep_special_values():
     x[1, : len(SPECIALS)] = SPECIALS
     inputs = {"x": round_to(x, DType.BF16)}
     found = launch.Launcher(emit(module).__getitem__).run(inputs)
+    if IS_BUILD_ONLY:
+        return
     for name, wanted in simulate(module, inputs, {}).outputs.items():
         np.testing.assert_allclose(found[name], wanted, 2**-7, 2e-36, err_msg=name)
         assert not found[name][1, 3] or wanted[1, 3], f"{name}(-inf) is exactly 0"
