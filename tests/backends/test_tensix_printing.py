@@ -203,7 +203,8 @@ def test_a_users_text_stays_text():
     for text in (text for name, text in files.items() if name.endswith("pp")):
         code = re.sub(r'//.*|"[^"\n]*"', "", text)
         assert "#error" not in code and "\\" not in code and "\\\n" not in text
-    declared = re.findall(r"^ {4}(?:const\w* \S+|tk::Semaphore) (\w+)", files["namespace_2_reader.cpp"], re.M)
+    lines = re.findall(r"^ {4}(?:const\w* \S+|tk::Semaphore) (.*?);", files["namespace_2_reader.cpp"], re.M)
+    declared = [name for line in lines for name in re.findall(r"(?:^|, )(\w+)(?: =|{)", line)]
     assert len(declared) == len(set(declared)) == 10
     assert not {"cb_wait_front", "noc_index", "v_endif", "tile"} & set(declared)
 
