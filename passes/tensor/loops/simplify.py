@@ -38,7 +38,7 @@ _FUSED_OPS = 48
 """A loop with no more ops in all its rounds is unrolled, since its rounds may then share a stage."""
 
 _FEW_PRODUCTS = 3
-"""With more rounds of products, planning each would take long and gain little."""
+"""With more rounds of products or reductions, planning each would take long and gain little."""
 
 _SHORT_NEST, _WIDE_VALUE = 32, 16
 """A nest of at most so many copies, with a value of at least so many tiles, is worth spreading out."""
@@ -123,8 +123,9 @@ class _Simplifier:
             return Looping.UNROLLED
         ops = sum(not isinstance(op, tile.ViewOp | tile.YieldOp) for op in loop.body.walk())
         is_short = loop.stop.data.constant is not None and loop.stop.data.offset * ops <= _FUSED_OPS
-        # Products end a stage anyway.
-        is_short &= not (ops_in(loop, tile.MatmulOp) and loop.stop.data.offset > _FEW_PRODUCTS)
+        # Products and reductions end a stage anyway.
+        reduces = any(op.reduced for op in ops_in(loop, tile.MathOp))
+        is_short &= not (reduces and loop.stop.data.offset > _FEW_PRODUCTS)
         stores_steps = ops_in(loop, tile.StoreOp) and is_recurrence(loop)
         return Looping.UNROLLED if is_short and not stores_steps else Looping.ROLLED
 
