@@ -62,6 +62,7 @@ def _tensor(op: tile.TensorOp, depth: range | None) -> Json:
         "stored_shape": list(stored_shape),
         "layout": (Layout.ROW_MAJOR if storage.row_major else storage.layout).value,
         "memory": _memory(storage.memory),
+        **({"const": True} if op.is_const else {}),
     } | ({} if depth is None else {"l1_depth": [depth.start, depth.stop]})
 
 

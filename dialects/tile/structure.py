@@ -51,7 +51,8 @@ def region(ops: Iterable[Operation] = (), argument_types: Sequence[Attribute] = 
 
 @irdl_op_definition
 class TensorOp(Op):
-    """Declares a tensor in device memory: an argument, or a temporary between two programs."""
+    """Declares a tensor in device memory: an argument, or a temporary between two programs. A `const` input
+    stays the same over many calls."""
 
     name = "tile.tensor"
     symbol = prop_def(SymbolAttr)
@@ -60,9 +61,12 @@ class TensorOp(Op):
     layout = prop_def(LayoutAttr)
     memory = prop_def(MemoryAttr)
     row_major = opt_prop_def(UnitAttr)
-    assembly_format = "$symbol $role $type $layout (`row_major` $row_major^)? `in` $memory attr-dict"
+    const = opt_prop_def(UnitAttr)
+    assembly_format = (
+        "$symbol $role (`const` $const^)? $type $layout (`row_major` $row_major^)? `in` $memory attr-dict"
+    )
 
-    def __init__(self, symbol: str, role: Role, storage: Storage) -> None:
+    def __init__(self, symbol: str, role: Role, storage: Storage, is_const: bool = False) -> None:
         self.assemble(
             symbol=SymbolAttr(symbol),
             role=RoleAttr(role),
@@ -70,7 +74,12 @@ class TensorOp(Op):
             layout=LayoutAttr(storage.layout),
             memory=MemoryAttr(storage.memory),
             row_major=flag(storage.row_major),
+            const=flag(is_const),
         )
+
+    @property
+    def is_const(self) -> bool:
+        return self.const is not None
 
     @property
     def storage(self) -> Storage:
@@ -79,6 +88,7 @@ class TensorOp(Op):
     def verify_(self) -> None:
         dims = self.type.data.dims
         require(all(dim.size > 0 and not dim.is_block for dim in dims), "a stored tensor has fixed sizes")
+        require(not self.is_const or self.role.data is Role.INPUT, "only an input can be const")
         require(self.layout.data != "flat" or len(dims) == 1, "only a vector can be flat")
         require(self.layout.data != "row_major", "write `tiled row_major` or `flat row_major`")
         has_rows = not self.type.data.dtype.is_block_float and self.memory.data.shards is None

@@ -323,8 +323,9 @@ class Cut:
         return name
 
     def declaration(self, name: str) -> tile.TensorOp:
-        role = self.graph.tensors[name].role.data if name in self.graph.tensors else Role.TEMPORARY
-        return tile.TensorOp(name, role, self.storages[name]).at(self._origins[name])
+        old = self.graph.tensors.get(name)
+        role, is_const = (Role.TEMPORARY, False) if old is None else (old.role.data, old.is_const)
+        return tile.TensorOp(name, role, self.storages[name], is_const).at(self._origins[name])
 
     def spill_format(self, value: SSAValue) -> DType:
         dtype, precision = dtype_of(value), self.graph.kernel.precision.data

@@ -123,7 +123,8 @@ class _Call:
             case s.Literal():
                 return e.value
             case s.Name():
-                scopes = (self.variables, self.dims, CONSTANTS, MARKERS)
+                dtypes = {name: each.value for name, each in self.source.dtypes.items()}
+                scopes = (self.variables, self.dims, dtypes, CONSTANTS, MARKERS)
                 return next(scope[e.text] for scope in scopes if e.text in scope)
             case s.Unary():
                 return self.meanings["neg" if e.operator == "-" else "~"](self.value(e.operand))

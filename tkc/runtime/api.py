@@ -15,8 +15,9 @@ from tkc.base.placement import Layout, Memory
 from tkc.base.schedule import Key, Kind
 from tkc.base.targets import TARGETS
 from tkc.dialects.records import Role
-from tkc.frontends.tk import SourceFile, read_text
+from tkc.frontends.tk import SourceFile, bind_dtypes, read_text
 from tkc.frontends.tk.dims import check_defines
+from tkc.frontends.tk.dtypes import dtype_called, dtypes_of
 from tkc.passes.pipeline import OPTIONAL
 from tkc.runtime import host_tensors
 from tkc.runtime.arguments import Arguments, bind_arguments
@@ -32,7 +33,7 @@ def load(
     /,
     kernel: str | None = None,
     *,
-    dims: Mapping[str, int] | None = None,
+    dims: Mapping[str, int | str] | None = None,
     backend: str | None = None,
     target: str | None = None,
     grid: tuple[int, int] | None = None,
@@ -42,8 +43,9 @@ def load(
     l1_budget: int | None = None,
 ) -> Kernel:
     """Read a `.tk` file. The keywords mean what the options of `tkc run` do, and `dims` is `-D`."""
-    source = read_source(path)
-    defines = {name: _integer(size, name) for name, size in (dims or {}).items()}
+    source, given = read_source(path), dims or {}
+    dtypes = {name: dtype_called(str(given[name])) for name in given if name in source.dtypes}
+    defines = {name: _integer(size, name) for name, size in given.items() if name not in dtypes}
     check_defines(source, defines)
     if schedule is not None:
         # It is read again for each new shape, perhaps from another working directory.
@@ -53,6 +55,7 @@ def load(
     options = Options(
         kernel=kernel,
         defines=defines,
+        dtypes=dtypes,
         grid=None if grid is None else _grid(grid),
         precision=Precision(_one_of(precision, list(Precision), "precision")),
         schedule=schedule,
@@ -66,9 +69,9 @@ class Kernel:
     """A kernel from `load`. It is compiled once for each set of shapes and placements it is called with."""
 
     def __init__(self, source: SourceFile, options: Options, backend: str | None, target: str | None) -> None:
-        self._source, self._options = source, options
+        self._source, self._options = bind_dtypes(source, options.dtypes), options
         self._backend, self._target = _backend_and_target(backend, target)
-        self._syntax = source.pick_kernel(options.kernel)
+        self._syntax = self._source.pick_kernel(options.kernel)
         self._parameters = {each.name: each for each in self._syntax.tensors}
         self._executables: dict[Hashable, Executable] = {}
 
@@ -178,19 +181,24 @@ class Kernel:
         layouts = {name: layout_of(tensor) for name, tensor in tensors.items()}
         # New outputs are row-major if every tensor given is. ttnn knows nothing of flat vectors.
         by_rows = Layout.TILED not in layouts.values()
-        for name, each in self._parameters.items():
+        stored = {name: storage_of(tensor, name) for name, tensor in tensors.items()}
+        dtypes = dtypes_of(self._syntax, {name: dtype for name, (dtype, *_) in stored.items()})
+        dtypes |= self._options.dtypes
+        kernel = bind_dtypes(self._source, dtypes).kernels[self._syntax.name]
+        parameters = {each.name: each for each in kernel.tensors}
+        for name, each in parameters.items():
             if by_rows and not each.dtype.is_block_float:
                 layouts.setdefault(name, Layout.ROW_MAJOR)
             elif len(each.shape) == 1:
                 layouts.setdefault(name, Layout.TILED)
         pins: dict[Key, Hashable] = {Key("", Kind.LAYOUT, name): each for name, each in layouts.items()}
-        for name, tensor in tensors.items():
-            dtype, shapes[name], places[name] = storage_of(tensor, name)
+        for name in tensors:
+            dtype, shapes[name], places[name] = stored[name]
             pins[Key("", Kind.PLACE, name)] = places[name]
-            if dtype is not (declared := self._parameters[name]).dtype:
+            if dtype is not (declared := parameters[name]).dtype:
                 message = f"`{name}` is declared {declared.dtype}, but was given {dtype}"
                 raise error(message, declared.span, "convert it with ttnn.typecast")
-        options = replace(self._options, **device_options(target, self._options.grid, device))
+        options = replace(self._options, dtypes=dtypes, **device_options(target, self._options.grid, device))
         return prepare(self._source, options, shapes, pins)
 
 

@@ -13,14 +13,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from tkc.base.diagnostics import KernelError, KernelWarning, Span, did_you_mean, error, quoting
-from tkc.base.formats import Precision
+from tkc.base.formats import DType, Precision
 from tkc.base.schedule import Key, Kind, Schedule, ScheduleBlock, read_schedules, select_schedule
 from tkc.dialects import tile
 from tkc.dialects.attributes import ScheduleAttr
 from tkc.dialects.base import span_of
 from tkc.dialects.records import Role
 from tkc.dialects.text import new_context, parse_ir
-from tkc.frontends.tk import Kernel, SourceFile, bind_dims, elaborate, parse, read_text
+from tkc.frontends.tk import Kernel, SourceFile, bind_dims, bind_dtypes, elaborate, parse, read_text
 from tkc.passes.base import schedule_of
 from tkc.passes.levels import passes_left
 from tkc.passes.pipeline import Plan, pipeline
@@ -34,6 +34,8 @@ AfterPass = Callable[[ModulePass, ModuleOp], None]
 class Options:
     kernel: str | None = None
     defines: Mapping[str, int] = field(default_factory=dict[str, int])
+    dtypes: Mapping[str, DType] = field(default_factory=dict[str, DType])
+    """The part of `-D` that names declared dtypes."""
     target: str = "n150"
     grid: tuple[int, int] | None = None
     """The most cores, x by y, that any stage may use."""
@@ -96,6 +98,7 @@ def prepare(
 ) -> Job:
     """`shapes` are those of the caller's tensors. `pins`, such as their places, override every schedule."""
     texts = {source.file: source.text}
+    source = bind_dtypes(source, options.dtypes) if options.dtypes else source
     with quoting(texts):
         kernel = source.pick_kernel(options.kernel)
         for scalar in kernel.scalars:

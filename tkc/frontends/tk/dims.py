@@ -32,6 +32,8 @@ def bind_dims(
 def check_defines(source: s.SourceFile, defines: Mapping[str, int]) -> None:
     with quoting({source.file: source.text}):
         for name, value in defines.items():
+            if name in source.dtypes:
+                raise error(f"`{name}` is a dtype, such as bf16, and not a size", source.dtypes[name].span)
             if name not in source.dims:
                 help = did_you_mean(name, source.dims) or f"its dims are: {', '.join(source.dims) or 'none'}"
                 raise error(f"{source.file} has no dim `{name}`", help=help)

@@ -11,13 +11,13 @@ from xdsl.dialects.builtin import ModuleOp
 from tkc.base.diagnostics import Diagnostic, KernelError, Span, did_you_mean, quoting
 from tkc.base.formats import Precision
 from tkc.dialects import tile
-from tkc.dialects.base import Names
+from tkc.dialects.base import Names, flag
 from tkc.dialects.builder import Builder, Value
 from tkc.dialects.builder.values import Argument, Block, Cut, Position, describe
 from tkc.dialects.index import Expr, stop_of
 from tkc.dialects.numbers import FUNCTION_OF, Number
 from tkc.dialects.records import Role
-from tkc.frontends.tk import calls, limits, loops, suggestions
+from tkc.frontends.tk import calls, dtypes, limits, loops, suggestions
 from tkc.frontends.tk import syntax as s
 from tkc.frontends.tk.builtins import BUILTINS, parameters_of
 from tkc.frontends.tk.dims import check_sizes
@@ -49,6 +49,7 @@ def as_written(
     b = Builder(tile.KernelOp(kernel.name, target, Precision(precision)).at(kernel.span), kernel.span)
     with quoting({source.file: source.text}):
         check_sizes(source, kernel)
+        dtypes.check_bound(source, kernel)
         _Elaborator(source, Frame(b, kernel, numbers, 0, Names())).run(kernel)
     return b
 
@@ -90,6 +91,7 @@ class _Elaborator:
             b.declare(name, parameter.role, calls.declare(self.frame, parameter))
         else:
             self.frame.bind(name, b.input(name, calls.declare(self.frame, parameter), parameter.role))
+            b.kernel.tensors[name].const = flag(parameter.is_const)
 
     @contextmanager
     def recovering(self, statement: s.Statement | None = None) -> Generator[None]:
@@ -221,6 +223,8 @@ class _Elaborator:
             return frame.read(text)
         if text in frame.dims:
             return frame.dims[text]
+        if text in self.source.dtypes:
+            return dtypes.value_of(self.source, name)
         if text in CONSTANTS:
             return Number(CONSTANTS[text])
         if text in MARKERS:
@@ -305,6 +309,7 @@ class _Elaborator:
         self, call: s.Call, kernel: s.Kernel, frame: Frame, arguments: dict[str, Argument]
     ) -> Argument:
         self.b.owner = self.b.owner or kernel.name
+        dtypes.check_bound(self.source, kernel)
         calls.pass_arguments(self.source, frame, kernel, arguments)
         with self.entering(frame):
             self.block(kernel.body)

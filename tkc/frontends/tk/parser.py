@@ -109,7 +109,7 @@ def _syntax_error(word: Word, statement: list[Word], accepted: set[str]) -> Kern
 
 def _expectation(accepted: set[str]) -> str:
     if "_KERNEL" in accepted:
-        return "`dim`, `fn`, `kernel` or `schedule`"
+        return "`dim`, `dtype`, `fn`, `kernel` or `schedule`"
     if "NUMBER" in accepted:
         return "a statement" if "FOR" in accepted else "an expression"
     names = {name: f"`{symbol}`" for symbol, name in _terminals().items()} | _WORDS
@@ -130,7 +130,7 @@ def _likely_fix(word: Word, statement: list[Word], accepted: set[str]) -> str | 
     if not word.text.isascii():
         return "outside comments, only ASCII is allowed"
     if "_KERNEL" in accepted:
-        return did_you_mean(word.text, ("dim", "fn", "kernel", "schedule"))
+        return did_you_mean(word.text, ("dim", "dtype", "fn", "kernel", "schedule"))
     if word.kind in _COMPARISONS and any(each.kind in _COMPARISONS for each in statement):
         return "comparisons do not chain, and `&` binds tighter: write `(a < b) & (b < c)`"
     if (word.text == "\n" and "NUMBER" in accepted) or (not statement and word.kind in ("*", "/", "@")):

@@ -50,7 +50,7 @@ def kernel_source(b: Builder, dims: Iterable[str] = ()) -> str:
         elif isinstance(op, tile.TensorOp):
             text = f"{op.symbol.data}: {op.type.data.dtype}{listed(op.type.data.dims)}"
             (given if op.role.data is Role.OUTPUT else taken).append(
-                "inout " * (op.role.data is Role.INOUT) + text
+                "inout " * (op.role.data is Role.INOUT) + "const " * op.is_const + text
             )
     lines = _wrapped(f"kernel {b.kernel.symbol.data}(", taken)
     if given:

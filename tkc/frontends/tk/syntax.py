@@ -134,12 +134,23 @@ class DimDeclaration:
 
 
 @_node
+class DTypeDeclaration:
+    name: str
+    value: DType | None
+    """Its default, until `bind_dtypes` gives it another."""
+    span: Span
+
+
+@_node
 class TensorParameter:
     name: str
     role: Role
     dtype: DType
     shape: tuple[Expression, ...]
     span: Span
+    is_const: bool = False
+    dtype_name: Name | None = None
+    """The declared `dtype` that it is written with, whose value `dtype` holds."""
 
 
 @_node
@@ -192,6 +203,7 @@ class SourceFile:
     file: str
     text: str
     dims: Mapping[str, DimDeclaration]
+    dtypes: Mapping[str, DTypeDeclaration]
     definitions: Mapping[str, Definition]
     schedules: tuple[tuple[str, Span], ...]
     """The text of each `schedule` block, and where it starts."""

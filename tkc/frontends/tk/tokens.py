@@ -27,7 +27,7 @@ _TOKEN = re.compile(
 )
 _SCHEDULE_PART = re.compile(r"\#[^\n]*|[{}]")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
-_KEYWORDS = {"dim": "_DIM", "fn": "_FN", "kernel": "_KERNEL"}
+_KEYWORDS = {"dim": "_DIM", "dtype": "_DTYPE", "fn": "_FN", "kernel": "_KERNEL"}
 DECLARATIONS = frozenset(_KEYWORDS.values())
 """The kinds of word that start one."""
 
@@ -84,8 +84,8 @@ def _classify(text: str, previous: Word, following: Word, inside: str) -> str:
             return text.upper()
         if text == "return" and following.kind not in ("=", ","):
             return "RETURN"
-    if text == "inout" and inside == "(" and following.kind == "NAME":
-        return "INOUT"
+    if text in ("inout", "const") and inside == "(" and following.kind == "NAME":
+        return text.upper()
     return "_IN" if text == "in" and previous.kind == "NAME" else "NAME"
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from lark import Token
@@ -14,6 +15,7 @@ from tkc.dialects.numbers import FUNCTION_OF, MAX_RANK, Number, apply
 from tkc.dialects.records import Role
 from tkc.frontends.tk import suggestions
 from tkc.frontends.tk import syntax as s
+from tkc.frontends.tk.dtypes import bind_dtypes, dtype_called
 from tkc.frontends.tk.limits import MAX_LOOP_DEPTH, MAX_NESTING
 from tkc.frontends.tk.tokens import Word
 
@@ -25,7 +27,7 @@ class _Return(NamedTuple):
 
 _Parameter = s.TensorParameter | s.ScalarParameter
 _Block = list[s.Statement | _Return]
-_Item = s.DimDeclaration | s.Definition | Word
+_Item = s.DimDeclaration | s.DTypeDeclaration | s.Definition | Word
 
 
 def _span(token: Token) -> Span:
@@ -45,6 +47,14 @@ class TreeBuilder:
     def dim(self, name: Token, default: s.Expression | None) -> s.DimDeclaration:
         _check_nesting([default] if default else [])
         return s.DimDeclaration(_declared(name), default, _span(name))
+
+    def dtype(self, name: Token, default: Token | None) -> s.DTypeDeclaration:
+        if name in (*DType, *suggestions.DTYPES):
+            raise error(
+                f"`{name}` names a format already", _span(name), "give yours another name, such as `W`"
+            )
+        value = None if default is None else dtype_called(str(default), _span(default))
+        return s.DTypeDeclaration(_declared(name), value, _span(name))
 
     def function(
         self, name: Token, parameters: tuple[s.Name, ...], body: _Block | s.Expression
@@ -81,18 +91,19 @@ class TreeBuilder:
 
     def parameter(
         self,
-        inout: Token | None,
+        qualifier: Token | None,
         name: Token,
         type: Token,
         shape: s.Items | None,
         default: s.Expression | None,
     ) -> _Parameter:
-        dtype = _dtype(type)
+        dtype_name = None if type in (*DType, *suggestions.DTYPES) else self.name(type)
+        dtype = DType.BF16 if dtype_name else dtype_called(str(type), _span(type))
         _check_nesting(part for part in (shape, default) if part)
         if shape is None:
-            if inout or dtype is not DType.F32:
-                help = f"a tensor has a shape, such as `{dtype}[N]` or `{dtype}[]`"
-                raise error("a scalar is `f32`, and never `inout`", _span(type), help)
+            if qualifier or dtype is not DType.F32:
+                help = f"a tensor has a shape, such as `{type}[N]` or `{type}[]`"
+                raise error(f"a scalar is `f32`, and never `{qualifier or 'inout'}`", _span(type), help)
             return s.ScalarParameter(
                 _declared(name), float(_constant(default)) if default else None, _span(name)
             )
@@ -100,8 +111,10 @@ class TreeBuilder:
             raise error("only a scalar can have a default", default.span)
         if len(shape.items) > MAX_RANK:
             raise error(f"`{name}` has {len(shape.items)} axes, and the limit is {MAX_RANK}", _span(name))
-        role = Role.INOUT if inout else Role.INPUT
-        return s.TensorParameter(_declared(name), role, dtype, shape.items, _span(name))
+        role = Role.INOUT if qualifier == "inout" else Role.INPUT
+        return s.TensorParameter(
+            _declared(name), role, dtype, shape.items, _span(name), qualifier == "const", dtype_name
+        )
 
     def block(self, *statements: s.Statement | _Return) -> _Block:
         return list(statements)
@@ -188,15 +201,18 @@ class TreeBuilder:
 def assemble(file: str, text: str, items: Sequence[_Item]) -> s.SourceFile:
     dims = [item for item in items if isinstance(item, s.DimDeclaration)]
     definitions = [item for item in items if isinstance(item, s.Definition)]
-    _check_unique((each.name, each.span) for each in dims)
+    dtypes = [item for item in items if isinstance(item, s.DTypeDeclaration)]
+    _check_unique((each.name, each.span) for each in (*dims, *dtypes))
     _check_unique((each.name, each.span) for each in definitions)
-    return s.SourceFile(
+    source = s.SourceFile(
         file,
         text,
         {each.name: each for each in dims},
+        {each.name: each for each in dtypes},
         {each.name: each for each in definitions},
         tuple((item.text, item.span) for item in items if isinstance(item, Word)),
     )
+    return bind_dtypes(source, {})
 
 
 def _declared(name: Token) -> str:
@@ -205,19 +221,13 @@ def _declared(name: Token) -> str:
     return str(name)
 
 
-def _dtype(name: Token) -> DType:
-    if name not in list(DType):
-        help = suggestions.DTYPES.get(name) or f"the dtypes are {', '.join(DType)}"
-        raise error(f"there is no dtype `{name}`", _span(name), help)
-    return DType(str(name))
-
-
 def _as_output(parameter: _Parameter) -> s.TensorParameter:
     if isinstance(parameter, s.ScalarParameter):
         raise error("an output is a tensor", parameter.span, "for a single number, write `f32[]`")
-    if parameter.role is Role.INOUT:
-        raise error("an output cannot be `inout`", parameter.span, "move it before the `->`")
-    return s.TensorParameter(parameter.name, Role.OUTPUT, parameter.dtype, parameter.shape, parameter.span)
+    if parameter.role is Role.INOUT or parameter.is_const:
+        word = "const" if parameter.is_const else "inout"
+        raise error(f"an output cannot be `{word}`", parameter.span, "move it before the `->`")
+    return replace(parameter, role=Role.OUTPUT)
 
 
 def _target(expression: s.Expression) -> s.Target:

@@ -20,10 +20,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> Report:
     from tkc.frontends.grad import backward_source
-    from tkc.frontends.tk import bind_dims
+    from tkc.frontends.tk import bind_dims, bind_dtypes
     from tkc.runtime.driver import read_source
 
-    defines, source = options.by_name(args.defines, "-D"), read_source(args.file)
+    defines = options.sizes_in(args.defines)
+    source = bind_dtypes(read_source(args.file), options.dtypes_in(args.defines))
     kernel = source.pick_kernel(args.kernel)
     text = backward_source(source, kernel, bind_dims(source, kernel, defines, {}), args.wrt, defines)
     return Report(text.rstrip("\n"), {"kernel": f"{kernel.name}_backward", "source": text})

@@ -12,7 +12,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tkc.base.diagnostics import did_you_mean, error
-from tkc.base.formats import Precision
+from tkc.base.formats import DType, Precision
 from tkc.base.targets import TARGETS
 from tkc.tools.cli import progress
 from tkc.tools.cli.report import UsageError, divert_native_output
@@ -29,7 +29,7 @@ def add_kernel_options(parser: ArgumentParser, file: str = "a .tk file", needs_f
     parser.add_argument("file", metavar="FILE", nargs=None if needs_file else "?", help=file)
     group = parser.add_argument_group("the kernel")
     group.add_argument("--kernel", metavar="NAME", help="default: the only kernel that no other calls")
-    group.add_argument("-D", dest="defines", help="set a dim", **named("INTEGER", int))
+    group.add_argument("-D", dest="defines", help="set a dim or a dtype", **named("INTEGER", size_or_dtype))
 
 
 def add_compile_options(parser: ArgumentParser) -> None:
@@ -63,7 +63,8 @@ def options_of(args: Namespace) -> Options:
 
     chosen = Options(
         kernel=args.kernel,
-        defines=by_name(args.defines, "-D"),
+        defines=sizes_in(args.defines),
+        dtypes=dtypes_in(args.defines),
         target=args.target or Options.target,
         grid=args.grid,
         precision=Precision(args.precision or Options.precision),
@@ -122,6 +123,18 @@ def by_name(pairs: Iterable[tuple[str, T]], option: str) -> dict[str, T]:
             raise UsageError(f"{option} gives `{name}` two values")
         values[name] = value
     return values
+
+
+def size_or_dtype(text: str) -> int | DType:
+    return DType(text) if text in list(DType) else int(text)
+
+
+def sizes_in(defines: Iterable[tuple[str, int | DType]]) -> dict[str, int]:
+    return {name: value for name, value in by_name(defines, "-D").items() if isinstance(value, int)}
+
+
+def dtypes_in(defines: Iterable[tuple[str, int | DType]]) -> dict[str, DType]:
+    return {name: value for name, value in by_name(defines, "-D").items() if isinstance(value, DType)}
 
 
 def check_outputs(args: Namespace, paths: Sequence[str], option: str) -> None:

@@ -98,12 +98,13 @@ def _definitions(
     args: Namespace, shapes: dict[str, tuple[int, ...]]
 ) -> tuple[Definition, Definition, Definition | None]:
     """The layer, at the sizes of the files that are given; the loss; the optimiser."""
-    from tkc.frontends.tk import bind_dims
+    from tkc.frontends.tk import bind_dims, bind_dtypes
     from tkc.runtime.driver import read_source
     from tkc.runtime.train.layers import Definition
     from tkc.runtime.train.samples import check_repeatable, squared_error
 
-    source, chosen = read_source(args.file), options.options_of(args)
+    chosen = options.options_of(args)
+    source, chosen = bind_dtypes(read_source(args.file), chosen.dtypes), replace(chosen, dtypes={})
     kernel = source.pick_kernel(chosen.kernel)
     by_name = {name.rpartition(".")[2]: shape for name, shape in shapes.items()}
     known = {each.name: by_name[each.name] for each in kernel.inputs if each.name in by_name}
