@@ -7,17 +7,17 @@ from itertools import count
 from typing import Self, TypeVar
 
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr, UnitAttr, UnknownLoc
-from xdsl.ir import Attribute, Operation, OpResult, Region, SSAValue, SSAValues
+from xdsl.ir import Attribute, Operation, Region, SSAValue, SSAValues
 from xdsl.irdl import IRDLOperation
 from xdsl.utils.exceptions import VerifyException
 
 from tkc.base.diagnostics import Span
 from tkc.base.formats import DType
+from tkc.dialects.accessors import NEXT_OP, QuickAccess, Result
 from tkc.dialects.attributes import (
     AccessAttr,
     AccessesAttr,
     BlockType,
-    Concrete,
     ConditionsAttr,
     ExprAttr,
     IndexAttr,
@@ -33,9 +33,10 @@ OpT = TypeVar("OpT", bound=Operation)
 _NOWHERE = UnknownLoc()
 
 
-class Op(IRDLOperation, metaclass=Concrete):
+class Op(IRDLOperation, metaclass=QuickAccess):
     # By identity, as xDSL's are, but with no call into Python.
     __eq__, __hash__ = object.__eq__, object.__hash__  # pyright: ignore[reportAssignmentType]
+    next_op = NEXT_OP  # pyright: ignore[reportIncompatibleMethodOverride]
 
     def assemble(
         self,
@@ -49,7 +50,7 @@ class Op(IRDLOperation, metaclass=Concrete):
         if operands:
             self.operands = operands
         if results:
-            self.results = SSAValues([OpResult(each, self, n) for n, each in enumerate(results)])
+            self.results = SSAValues([Result(each, self, n) for n, each in enumerate(results)])
         self.properties = {name: value for name, value in properties.items() if value is not None}
         self.attributes, self.location = {}, _NOWHERE
         for region in regions:

@@ -66,7 +66,7 @@ class Value:
 
     @property
     def op(self) -> Operation | None:
-        return self.ssa.op if type(self.ssa) is OpResult else None
+        return self.ssa.op if isinstance(self.ssa, OpResult) else None
 
     @property
     def written(self) -> tile.Written:

@@ -142,6 +142,7 @@ class KernelSearch:
         self.reasons: dict[Key, str] = {}
         self._stager = Stager[StageSearch](kernel, pins, self._new_search)
         self._forms: dict[Hashable, tuple[StageSearch, Outline]] = {}
+        self._namesakes: dict[str, StageSearch] = {}
 
     def is_open(self, key: Key) -> bool:
         return self.pins.find(key) is None
@@ -289,6 +290,7 @@ class KernelSearch:
         first, its = self._forms.setdefault(outline.form, (search, outline))
         if first is not search:
             search.follow(first, its.renaming_to(outline), self.l1_budget)
+        search.take_after(self._namesakes.setdefault(trials.name, search), self.l1_budget)
         return search
 
     def _refusal(self, obstacle: Obstacle) -> KernelError:

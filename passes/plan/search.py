@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import cast
 
 from tkc.base.placement import Sender
 from tkc.base.schedule import Kind, Spread
+from tkc.passes.plan.burden import Burdens
 from tkc.passes.plan.descent import NEARLY_FITS, Descent, shrink
 from tkc.passes.plan.effort import Effort, effort_for
 from tkc.passes.plan.moves import Moves
@@ -18,11 +21,19 @@ from tkc.passes.tiling.outline import Answers, Renaming
 _LIKELY_SPREADS = 3
 _SEED = 10
 """The longest side, in tiles, of the blocks that a search starts from."""
+_SIDES = _SEED, _SEED // 2, 2, 1
 _WHOLE_SHARE = 16
 """Blocks of up to this many tiles a side, with nothing kept, are the classic plan for a product. The
 engine times it, so that no error of the closed form can lose to it."""
 _HOPELESS = 2.0
 """If big blocks cost this many times the best plan, smaller ones are not tried."""
+
+_HEAVY = 1.6
+_TELLING_AT_A_GLANCE, _TELLING = 0.2, 0.4
+"""A start is skipped if it gives a core so many times the least work, and this share of the best time."""
+_SHORT_CYCLES = 40_000
+"""So short a program is mostly fixed costs. A glance tries a plane only one way round, and for another cut of
+the same stage only the spread that was best before."""
 
 _STARTS, _SECOND_START = 3, 1.25
 """How many starts are followed downhill, and how much more than the best start another may cost."""
@@ -56,6 +67,8 @@ class StageSearch:
         """The L1 budgets for which the closed-form search is done."""
         self._hints: list[Answers] = []
         self._is_following = False
+        self._precedent: Spread | None = None
+        self._glanced: dict[Hashable, Spread] = {}
         self._classics: list[Trial] = []
         self._local: list[Trial] = []
         """Plans in which cores share little. The closed form flatters those that crowd a few cores' L1."""
@@ -82,18 +95,37 @@ class StageSearch:
             if trial.cost < _SECOND_START * other.best(l1_budget).cost
         ]
 
+    def take_after(self, other: StageSearch, l1_budget: int) -> None:
+        """`other` stores the same value, with more or less fused in."""
+        is_alike = other.trials.done and other.space.has_products == self.space.has_products
+        if is_alike and (best := other.best(l1_budget)).fits(l1_budget) and best.cost < _SHORT_CYCLES:
+            self._precedent = _spread_of(best)
+
     def start(self, l1_budget: int, most: int) -> list[Trial]:
         """Some plans for each way of spreading the loops, best first. The unlikely stop at `most`."""
         found = list(filter(None, map(self.trials.attempt, self._hints)))
         is_glance = not self.improved
         limit, fewest_spreads = len(self.trials.done) + most, min(_LIKELY_SPREADS, most // 2)
-        for n, spread in enumerate(
-            [] if found and (self._is_following or is_glance) else self.space.spreads()
-        ):
+        spreads = [] if found and (self._is_following or is_glance) else self.space.spreads()
+        burdens = {spread: self._burdens.of(spread) if spreads[1:] else 0 for spread in spreads}
+        heavy = _HEAVY * min(burdens.values(), default=0)
+        # Less work than a launch says nothing.
+        unlikely = max(heavy, self.trials.target.compute.launch_cycles)
+        spreads.sort(key=lambda spread: burdens[spread] > unlikely)
+        if is_glance and any(each == self._precedent and burdens[each] <= unlikely for each in spreads):
+            spreads.sort(key=lambda spread: spread != self._precedent)
+            limit = fewest_spreads = 0
+        for n, spread in enumerate(spreads):
             is_enough = len(self.trials.done) >= limit and n >= fewest_spreads
             if is_enough and any(trial.fits(l1_budget) for trial in found):
                 break
-            found += self._seeds(spread, l1_budget)
+            is_mirrored = Spread(x=spread.y, y=spread.x) in spreads[:n]
+            if is_glance and is_mirrored and found and self.best(l1_budget).cost < _SHORT_CYCLES:
+                limit -= 1
+                continue
+            if not (sides := self._sides(spread, heavy if found else 0, l1_budget)):
+                continue
+            found += self._seeds(spread, sides, l1_budget)
             if self.space.has_products and spread.x and spread.y and not is_glance:
                 classic = list(filter(None, [self.trials.attempt(self.space.seed(spread, _WHOLE_SHARE))]))
                 self._classics += classic
@@ -107,10 +139,32 @@ class StageSearch:
         )
         return [shrink(self.space, found[0], l1_budget), *found]
 
-    def _seeds(self, spread: Spread, l1_budget: int) -> Iterator[Trial]:
+    @cached_property
+    def _burdens(self) -> Burdens:
+        return Burdens(self.space)
+
+    def _sides(self, spread: Spread, heavy: float, l1_budget: int) -> Sequence[int]:
+        """Those of the starts that are worth a trial. Large blocks may leave cores idle."""
+        if not heavy or not ((best := self.best(l1_budget)).fits(l1_budget) or best.is_too_long):
+            return _SIDES
+        most = max(heavy, (_TELLING if self.improved else _TELLING_AT_A_GLANCE) * best.cost)
+        # With smaller blocks a plain product would be as on a plane, but for the multicasts.
+        count = 1 if self.space.has_products and len(self.space.survey.parallel) == 2 else len(_SIDES)
+        light = (
+            n for n in range(count) if self._burdens.of(spread, self.space.seed(spread, _SIDES[n])) <= most
+        )
+        return _SIDES[next(light, len(_SIDES)) :]
+
+    def _seeds(self, spread: Spread, sides: Sequence[int], l1_budget: int) -> Iterator[Trial]:
         """Ever smaller blocks, until they fit with nothing computed twice."""
-        for largest in (_SEED, _SEED // 2, 2, 1):
+        for largest in sides:
             blocks = self.space.seed(spread, largest)
+            # A loop of one block is not spread, so a glance may have seen this plan under another name.
+            if (
+                self._glanced.setdefault(self._burdens.dealing(spread, blocks), spread) != spread
+                and not self.improved
+            ):
+                return
             answers = self.space.keeping(blocks, l1_budget * 2 // 3)
             if (trial := self.trials.attempt(answers)) is None:
                 return
@@ -226,8 +280,8 @@ def _distinct(trials: Iterable[Trial], kind: Callable[[Trial], Hashable]) -> lis
     return list(kinds.values())
 
 
-def _spread_of(trial: Trial) -> Hashable:
-    return next(value for key, value in trial.answers.items() if key.kind is Kind.SPREAD)
+def _spread_of(trial: Trial) -> Spread:
+    return next(cast(Spread, value) for key, value in trial.answers.items() if key.kind is Kind.SPREAD)
 
 
 def _sharing_of(trial: Trial) -> Hashable:
