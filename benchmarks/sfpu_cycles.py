@@ -45,6 +45,9 @@ inline void _llk_math_eltwise_sfpu_start_(uint32_t) {}
 inline void _llk_math_eltwise_sfpu_done_() {}
 enum class SfpuType { unused };
 template <SfpuType> void _llk_math_eltwise_unary_sfpu_init_() {}
+#define MATH(...) __VA_ARGS__
+#define PACK(...)
+#define ALWI inline
 """
 
 _TAKE = routines.TAKE_ROWS_CYCLES
@@ -86,7 +89,7 @@ MOST_CAUTION = 3
 
 def assemble(sfpi: Path, cpu: str, bodies: list[str]) -> list[list[str]]:
     """The instructions of each body, compiled as a function of its own."""
-    source = '#define TRISC_MATH\n#include "tk_math.h"\n#include "tk_rearrange.h"\n#include "tk_product.h"\n'
+    source = '#include "tk_math.h"\n#include "tk_rearrange.h"\n#include "tk_product.h"\n'
     source += "using sfpi::vFloat, sfpi::vInt;\n" + "".join(
         f'extern "C" void probe{index}(uint32_t n) {{ {body} }}\n' for index, body in enumerate(bodies)
     )
@@ -151,7 +154,7 @@ def compare_loops(sfpi: Path) -> bool:
         )
         module = compile_job(job).module
         sources = "".join(text for path, text in emit(module).items() if "compute" in path)
-        loops = re.findall(r"MATH\(\((tk::for_.*?\}\))\)\);", sources, re.DOTALL)
+        loops = re.findall(r"(?:MATH|PACK)\(\((tk::for_.*?\}\))\)\);", sources, re.DOTALL)
         for op, loop in zip(ops_in(module, dst.SfpuOp), loops, strict=True):
             body = re.sub(r"\b(tile|tr|tc|\w+_bits)\b", "n", loop) + ";"
             rows[body] = f"{name}: {label_of(op)}", op.tile_cycles() * op.loop.tiles

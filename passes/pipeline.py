@@ -15,6 +15,7 @@ from tkc.passes.block.assign_dst import AssignDst
 from tkc.passes.block.bufferize import Bufferize
 from tkc.passes.block.bypass_dst import BypassDst
 from tkc.passes.block.defer_scales import DeferScales
+from tkc.passes.block.finish_sums import FinishSums
 from tkc.passes.block.fuse_loops import FuseLoops
 from tkc.passes.block.insert_copies import InsertCopies
 from tkc.passes.block.l1_accumulate import L1Accumulate
@@ -34,6 +35,7 @@ from tkc.passes.device.insert_inits import InsertInits
 from tkc.passes.device.join_stages import JoinStages
 from tkc.passes.device.multicast import Multicast
 from tkc.passes.device.overlap_streams import OverlapStreams
+from tkc.passes.device.overlap_units import OverlapUnits
 from tkc.passes.device.share_buffers import ShareBuffers
 from tkc.passes.device.split_threads import SplitThreads
 from tkc.passes.device.streams import JoinStreams
@@ -63,6 +65,8 @@ OPTIONAL = (
     "use-shards",
     "batch-reads",
     "join-stages",
+    "finish-sums",
+    "overlap-units",
 )
 """The optimisations: without any of them a program is slower, and still right."""
 
@@ -91,12 +95,14 @@ def pipeline(disabled: Collection[str] = (), l1_budget: int | None = None) -> li
         DeferScales(),  # It moves the arithmetic whose formats the next two settle.
         BypassDst(),
         ChoosePrecision(),  # It needs the final users of each block.
+        FinishSums(),
         WriteStrips(),
         ChooseUnits(),  # The FPU takes only some formats.
         InsertCopies(),  # Once formats are known, a block that is needed in two gets a buffer for each.
         AssignDst(),
         Bufferize(),
         # On the device, as one thread that is right and slow.
+        OverlapUnits(),
         UseShards(),  # Each buffer still has one transfer.
         ShareBuffers(),  # Lifetimes are plain only until transfers overlap.
         Multicast(),  # One handshake a tile,

@@ -304,5 +304,6 @@ COMPUTE_MEANINGS: Meanings = {
     dst.InitPairwiseOp: nothing,
     dst.InitPoolOp: nothing,
     dst.InitSfpuOp: nothing,
+    dst.ReclaimSfpuOp: nothing,
     dst.RectifyOp: nothing,
 }

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from tkc.backends.tensix import control
 from tkc.backends.tensix.kernel_file import KernelFile, Spellings, cutting, lane_limit
 from tkc.backends.tensix.scans import print_scan
-from tkc.backends.tensix.vectors import LoopPrinter, bits_literal
+from tkc.backends.tensix.vectors import LoopPrinter, bits_literal, call_routine
 from tkc.base.formats import TILE, Fidelity
 from tkc.dialects import dst, tile
 from tkc.dialects.index import TILE_COL, TILE_K, TILE_ROW, Condition, Expr
@@ -21,18 +21,22 @@ _SUB_ROW, _SUB_COL, _ROUND = "own.sub_r", "own.sub_c", "own.round"
 
 def _compute(op: dst.ComputeOp, out: KernelFile) -> None:
     shape, subblock, body = op.shape.data, op.subblock.data, list(op.body.ops)
-    first_pack = next((n for n, step in enumerate(body) if isinstance(step, dst.PackOp)), len(body))
+    packing = [step for step in op.steps if step.is_on_pack_thread]
+    handover = body.index(packing[0]) if packing else len(body)
+    last_on_sfpu = [step for step in packing if step.unit is dst.Unit.SFPU][-1:]
     with (
         out.loop(_SUB_ROW, shape.rows // subblock.rows, name="sub_r"),
         out.loop(_SUB_COL, shape.cols // subblock.cols, name="sub_c"),
     ):
         out.call("tile_regs_acquire")
-        for step in body[:first_pack]:
+        for step in body[:handover]:
             out.print(step)
         out.call("tile_regs_commit")
         out.call("tile_regs_wait")
-        for step in body[first_pack:]:
+        for step in body[handover:]:
             out.print(step)
+            if step in last_on_sfpu:
+                out.call("tk::finish_sfpu")
         if op.preloads or op.preloaded:
             out.includes.add("tk_dst.h")
             visit = Expr.of(_SUB_ROW) * (shape.cols // subblock.cols) + Expr.of(_SUB_COL)
@@ -153,11 +157,6 @@ def _pool(op: dst.PoolOp, out: KernelFile) -> None:
         out.call(f"{pool}::last_tile", *buffers, position.substitute({TILE_K: last}), ones.position, slot)
 
 
-def _sfpu_routine(name: str, out: KernelFile) -> str:
-    out.includes.add("tk_sfpu.h")
-    return f"tk::{name}"
-
-
 def _reducer(op: dst.CombineOp | dst.FoldOp) -> str:
     return f"tk::op::{op.function.data.replace('.', '_')}"
 
@@ -175,7 +174,7 @@ def _combine(op: dst.CombineOp, out: KernelFile) -> None:
                 )
             name, lanes = ("combine", ()) if op.lanes is None else ("combine_lanes", op.lanes.data)
             arguments = ", ".join([*map(str, lanes), _reducer(op), *map(str, offsets)])
-            out.call(_sfpu_routine(f"{name}<{arguments}>", out), slot)
+            call_routine(op, out, f"{name}<{arguments}>", slot)
 
         out.call(copy, out.buffer(window.symbol), position.substitute({TILE_K: 0}), slot)
         if rounds:
@@ -188,13 +187,13 @@ def _combine(op: dst.CombineOp, out: KernelFile) -> None:
 def _fold(op: dst.FoldOp, out: KernelFile) -> None:
     with _each_slot(op, op.register.data, out) as (slot,):
         rows = "" if op.lanes is None else f", /*Rows=*/{op.lanes.data.rows}"
-        out.call(_sfpu_routine(f"fold_{op.axis.data}<{_reducer(op)}{rows}>", out), slot)
+        call_routine(op, out, f"fold_{op.axis.data}<{_reducer(op)}{rows}>", slot)
 
 
 def _spread(op: dst.SpreadOp, out: KernelFile) -> None:
     with _each_slot(op, op.register.data, out) as (slot,):
         rows = "" if op.lanes is None else f"</*Rows=*/{op.lanes.data.rows}>"
-        out.call(_sfpu_routine(f"spread_{op.axis.data}{rows}", out), slot)
+        call_routine(op, out, f"spread_{op.axis.data}{rows}", slot)
 
 
 def _from_and_into(op: dst.StepOp, source: int, into: int) -> tuple[int, str]:
@@ -208,17 +207,17 @@ def _take_rows(op: dst.TakeRowsOp, out: KernelFile) -> None:
     (lowest, slots), step = _from_and_into(op, op.source.data, op.register.data), f"/*Step=*/{op.step.data}"
     with _each_slot(op, lowest, out, [op.start.data]) as (slot, start):
         if op.step.data == Expr():
-            out.call(f"tk::spread_row<{slots}>", slot, start)
+            call_routine(op, out, f"spread_row<{slots}>", slot, start)
             return
         if op.repeat is not None:
-            out.call(f"tk::repeat_rows<{slots}, /*Times=*/{op.repeat.data}>", slot, start // TILE)
+            call_routine(op, out, f"repeat_rows<{slots}, /*Times=*/{op.repeat.data}>", slot, start // TILE)
         elif start.constant is None:
-            out.call(f"tk::take_rows<{slots}, {step}>", slot, start)
+            call_routine(op, out, f"take_rows<{slots}, {step}>", slot, start)
         else:
-            out.call(f"tk::take_rows<{slots}, {step}, /*Start=*/{start}>", slot)
+            call_routine(op, out, f"take_rows<{slots}, {step}, /*Start=*/{start}>", slot)
         if op.last is not None:
-            join = "tk::join_rows" if op.verbatim is None else "tk::join_rows_verbatim"
-            out.call(join, slot + (op.register.data - lowest) * op.tiles)
+            join = "join_rows" if op.verbatim is None else "join_rows_verbatim"
+            call_routine(op, out, join, slot + (op.register.data - lowest) * op.tiles)
 
 
 def _scan_rows(op: dst.ScanRowsOp, out: KernelFile) -> None:
@@ -230,28 +229,28 @@ def _butterflies(op: dst.ButterfliesOp, out: KernelFile) -> None:
     out.includes.add("tk_rearrange.h")
     tiles, radix = op.compute.subblock.data.tiles, op.radix.data
     with out.loop("own.tile", tiles // radix, name="tile"):
-        out.call(f"tk::butterflies<{radix}>", Expr.of("own.tile") * radix + op.register.data * tiles)
+        call_routine(op, out, f"butterflies<{radix}>", Expr.of("own.tile") * radix + op.register.data * tiles)
 
 
 def _multiply(op: dst.MultiplyOp, out: KernelFile) -> None:
     out.includes.add("tk_product.h")
     into, lhs, rhs = (register.data * op.tiles for register in (op.register, op.lhs, op.rhs))
     with _each_slot(op, 0, out) as (slot,):
-        out.call(f"tk::multiply</*Into=*/{into}, /*Lhs=*/{lhs}, /*Rhs=*/{rhs}>", slot, op.terms.data)
+        call_routine(op, out, f"multiply</*Into=*/{into}, /*Lhs=*/{lhs}, /*Rhs=*/{rhs}>", slot, op.terms.data)
 
 
 def _mask(op: dst.MaskOp, out: KernelFile) -> None:
     fill = bits_literal(op.fill.data, op.integers is not None)
     for steps, limit in map(lane_limit, cutting(op.keep.data, op.compute.shape.data, out)):
         with _each_slot(op, op.register.data, out, [limit]) as (slot, tile_limit):
-            out.call(_sfpu_routine(f"mask<{steps}>", out), slot, tile_limit, fill)
+            call_routine(op, out, f"mask<{steps}>", slot, tile_limit, fill)
 
 
 def _choose(op: dst.ChooseOp, out: KernelFile) -> None:
     lowest, slots = _from_and_into(op, op.other.data, op.register.data)
     for steps, limit in map(lane_limit, cutting(op.keep.data, op.compute.shape.data, out)):
         with _each_slot(op, lowest, out, [limit]) as (slot, tile_limit):
-            out.call(_sfpu_routine(f"choose<{steps}, {slots}>", out), slot, tile_limit)
+            call_routine(op, out, f"choose<{steps}, {slots}>", slot, tile_limit)
 
 
 def _sfpu(op: dst.SfpuOp, out: KernelFile) -> None:
@@ -319,7 +318,13 @@ def _rectify(op: dst.RectifyOp, out: KernelFile) -> None:
 
 
 def _init_sfpu(op: dst.InitSfpuOp, out: KernelFile) -> None:
-    out.call(_sfpu_routine("sfpu_init", out))
+    out.includes.add("tk_sfpu.h")
+    out.call("tk::sfpu_init")
+
+
+def _reclaim_sfpu(op: dst.ReclaimSfpuOp, out: KernelFile) -> None:
+    out.includes.add("tk_sfpu.h")
+    out.call("tk::reclaim_sfpu")
 
 
 SPELLINGS: Spellings = {
@@ -349,5 +354,6 @@ SPELLINGS: Spellings = {
     dst.InitPairwiseOp: _init_pairwise,
     dst.InitPoolOp: _init_pool,
     dst.InitSfpuOp: _init_sfpu,
+    dst.ReclaimSfpuOp: _reclaim_sfpu,
     dst.RectifyOp: _rectify,
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tkc.backends.tensix.kernel_file import KernelFile
-from tkc.backends.tensix.vectors import constant_text
+from tkc.backends.tensix.vectors import call_routine, constant_text, issuer
 from tkc.base.formats import TILE, DType
 from tkc.dialects import dst
 from tkc.dialects.functions import FORMS
@@ -41,8 +41,8 @@ def print_scan(op: dst.ScanRowsOp, slot: Expr, out: KernelFile) -> None:
         return _Vector(constant_text(value, dtype is DType.I32), dtype is DType.I32)
 
     for source in sources:
-        out.call("tk::split_rows", slot + source * op.tiles)
-    with out.scope(f"MATH((tk::in_rows({out.expr(slot)}, [&] {{", "})));"):
+        call_routine(op, out, "split_rows", slot + source * op.tiles)
+    with out.scope(f"{issuer(op)}((tk::in_rows({out.expr(slot)}, [&] {{", "})));"):
         far_end = f"tk::row_vector({0 if op.backwards else TILE - 1})"
         states = [declare("state", load(source, far_end)) for source in sources[-len(recurrence.updates) :]]
         direction = f"tk::for_each_row{'_backwards' * bool(op.backwards)}"
@@ -54,4 +54,4 @@ def print_scan(op: dst.ScanRowsOp, slot: Expr, out: KernelFile) -> None:
             out.call(f"tk::store{'_int' * given.is_integer}", sources[0] * op.tiles, row, given.text)
             for state, value in zip(states, updated, strict=True):
                 out.line(f"{state.text} = {value.text};")
-    out.call("tk::join_rows", slot + sources[0] * op.tiles)
+    call_routine(op, out, "join_rows", slot + sources[0] * op.tiles)

@@ -22,6 +22,16 @@ from tkc.dialects.index import COL, ROW, Expr
 _LOOPS = {1: "vector", 2: "pair", 4: "strip"}
 
 
+def issuer(step: dst.StepOp) -> str:
+    """The macro that compiles a step of the SFPU for its thread alone."""
+    return "PACK" if step.is_on_pack_thread else "MATH"
+
+
+def call_routine(step: dst.StepOp, out: KernelFile, routine: str, *arguments: Expr | int | str) -> None:
+    out.includes.add("tk_sfpu.h")
+    out.line(f"{issuer(step)}({out.spell_call(f'tk::{routine}', *arguments)});")
+
+
 class LoopPrinter:
     def __init__(
         self, op: dst.SfpuOp, slot: Expr, positions: Mapping[tile.IotaOp, Expr], out: KernelFile
@@ -40,7 +50,7 @@ class LoopPrinter:
             function = (
                 f"tk::for_lanes</*Rows=*/{rows}, /*Cols=*/{cols}, /*Width=*/{loop.width}, {loop.unroll}>"
             )
-        head = f"MATH(({function}({out.expr(self.slot)}, [{self._captures()}]({parameter}) {{"
+        head = f"{issuer(self.op)}(({function}({out.expr(self.slot)}, [{self._captures()}]({parameter}) {{"
         with out.scope(head, "})));"):
             if loop.tiles == 1:
                 return self._print(loop.statements)

@@ -43,7 +43,8 @@ class Plan(NamedTuple):
         Without the proof nothing holds it to L1's size. ttnn sums its products in the output's own shard, so
         its largest blocks fit there. Here shards go through buffers, as when the constants were fitted.
         """
-        options = Options(defines=self.dims, target=self.target, disabled=("plan", "check", "use-shards"))
+        disabled = "plan", "check", "use-shards", "finish-sums", "overlap-units"
+        options = Options(defines=self.dims, target=self.target, disabled=disabled)
         return compile_job(prepare(parse(self.text, "peer.tk"), options)).module
 
     def modelled_us(self) -> float:

@@ -27,6 +27,7 @@ from tkc.dialects.dst.setup import (
     InitSfpuOp,
     InitUnpackOp,
     OverwriteOp,
+    ReclaimSfpuOp,
     RectifyOp,
     StartupOp,
     StateOp,
@@ -39,7 +40,7 @@ __all__ += ["ButterfliesOp", "CombineOp", "ComputeOp", "FoldOp", "LoadOp", "Mask
 __all__ += ["MultiplyOp", "SfpuOp", "SpreadOp", "StepOp", "StoreOp", "TakeRowsOp", "UnpackOp"]
 __all__ += ["AccumulateOp", "FormatOp", "InitMatmulOp", "InitSfpuOp", "InitUnpackOp", "OverwriteOp"]
 __all__ += ["ScanRowsOp", "StartupOp", "StateOp"]
-__all__ += ["InitPairwiseOp", "InitPoolOp", "PairwiseOp", "PoolOp", "RectifyOp"]
+__all__ += ["InitPairwiseOp", "InitPoolOp", "PairwiseOp", "PoolOp", "ReclaimSfpuOp", "RectifyOp"]
 
 DST_DIALECT = Dialect(
     "dst",
@@ -49,6 +50,6 @@ DST_DIALECT = Dialect(
         *(MultiplyOp, ScanRowsOp, SfpuOp, LoadOp, StoreOp, PackOp),
         *(PairwiseOp, PoolOp),
         *(AccumulateOp, OverwriteOp, StartupOp, FormatOp, InitUnpackOp, InitMatmulOp, InitSfpuOp),
-        *(InitPairwiseOp, InitPoolOp, RectifyOp),
+        *(InitPairwiseOp, InitPoolOp, ReclaimSfpuOp, RectifyOp),
     ],
 )

@@ -10,6 +10,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from enum import Enum
+from itertools import dropwhile
 
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Operation
@@ -25,7 +26,7 @@ from xdsl.traits import HasParent, NoTerminator
 from tkc.dialects.attributes import (
     ShapeAttr,
 )
-from tkc.dialects.base import Op, flag, require, variables_of
+from tkc.dialects.base import Op, accesses_of, flag, require, variables_of
 from tkc.dialects.dst.rates import Cycles, Rates, Unit
 from tkc.dialects.dst.setup import StateOp
 from tkc.dialects.records import Shape
@@ -54,6 +55,9 @@ class ComputeOp(Op):
 
     One that `preloads` visits each half of DST, and leaves its shared registers there. The next is
     `preloaded`: it reads those in every subblock, and clears DST only after its last two.
+
+    In one that is `overlapped`, the pack thread issues the SFPU's steps. The SFPU is then that thread's until
+    `dst.reclaim_sfpu`.
     """
 
     name = "dst.compute"
@@ -61,11 +65,12 @@ class ComputeOp(Op):
     subblock = prop_def(ShapeAttr)
     preloads = opt_prop_def(UnitAttr)
     preloaded = opt_prop_def(UnitAttr)
+    overlapped = opt_prop_def(UnitAttr)
     body = region_def("single_block")
     traits = traits_def(NoTerminator())
     assembly_format = (
         "$shape `by` $subblock (`preloads` $preloads^)? (`preloaded` $preloaded^)? "
-        "attr-dict-with-keyword $body"
+        "(`overlapped` $overlapped^)? attr-dict-with-keyword $body"
     )
 
     def __init__(
@@ -105,12 +110,20 @@ class ComputeOp(Op):
     def steps(self) -> list[StepOp]:
         return [op for op in self.body.ops if isinstance(op, StepOp)]
 
+    @property
+    def can_overlap(self) -> bool:
+        """Whether it has steps of the SFPU, and they need nothing more of the math thread."""
+        steps = dropwhile(lambda step: step.unit is not Unit.SFPU, self.steps)
+        last = [step for step in steps if step.unit is not Unit.PACKER]
+        return bool(last) and not any(step.unit is not Unit.SFPU or [*accesses_of(step)] for step in last)
+
     def verify_(self) -> None:
         sides = zip(self.shape.data, self.subblock.data, strict=True)
         require(all(part > 0 and whole % part == 0 for whole, part in sides), "subblocks must fill the block")
         is_pack = [step.unit is Unit.PACKER for step in self.steps]
         require(is_pack == sorted(is_pack), "packs come after all other work")
         require(all(isinstance(op, StepOp | StateOp) for op in self.body.ops), "only dst ops belong here")
+        require(not self.overlapped or self.can_overlap, "`overlapped` SFPU steps come just before the packs")
         if self.preloads or self.preloaded:
             self._verify_preloading()
 
@@ -160,6 +173,10 @@ class StepOp(Op):
         parent = self.parent_op()
         assert isinstance(parent, ComputeOp)
         return parent
+
+    @property
+    def is_on_pack_thread(self) -> bool:
+        return self.unit is Unit.PACKER or (self.unit is Unit.SFPU and self.compute.overlapped is not None)
 
     @property
     def tiles(self) -> int:

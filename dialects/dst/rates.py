@@ -27,7 +27,7 @@ class Cycles(NamedTuple):
 
     @property
     def math(self) -> float:
-        """The first three take turns on the math thread."""
+        """The first three take turns on the math thread, unless the visit is `overlapped`."""
         return self.unpack + self.fpu + self.sfpu
 
 

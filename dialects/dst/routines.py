@@ -33,7 +33,7 @@ from tkc.dialects.base import flag, require
 from tkc.dialects.dst import vector_loop
 from tkc.dialects.dst.compute import ComputeOp, StepOp, Touch, Touches
 from tkc.dialects.dst.rates import Cycles, Rates, Unit
-from tkc.dialects.dst.setup import FormatOp, InitSfpuOp, InitUnpackOp, StateOp
+from tkc.dialects.dst.setup import FormatOp, InitSfpuOp, InitUnpackOp, ReclaimSfpuOp, StateOp
 from tkc.dialects.dst.vector_loop import WHOLE, Extent
 from tkc.dialects.dst.vectors import LoadOp, StoreOp
 from tkc.dialects.functions import FORMS, REDUCERS
@@ -104,7 +104,7 @@ class SfpuStep(StepOp):
         return Unit.SFPU
 
     def set_up(self) -> list[StateOp]:
-        return [InitSfpuOp()]
+        return [InitSfpuOp()] if self.is_on_pack_thread else [ReclaimSfpuOp(), InitSfpuOp()]
 
     def cycles(self, rates: Rates) -> Cycles:
         return Cycles(sfpu=self.tiles * self.tile_cycles())
@@ -237,7 +237,7 @@ class CombineOp(_PartialStep):
 
     def set_up(self) -> list[StateOp]:
         buffer = self.window.data.symbol
-        return [FormatOp("srca", buffer), InitUnpackOp(buffer, False), InitSfpuOp()]
+        return [FormatOp("srca", buffer), InitUnpackOp(buffer, False), *super().set_up()]
 
     def touches(self) -> Touches:
         yield self, Touch.WRITES, self.register.data

@@ -170,3 +170,14 @@ class InitSfpuOp(StateOp):
 
     def __init__(self) -> None:
         self.assemble()
+
+
+@irdl_op_definition
+class ReclaimSfpuOp(StateOp):
+    """The math thread waits until all that it has handed over is packed, and may then use the SFPU again."""
+
+    name = "dst.reclaim_sfpu"
+    assembly_format = "attr-dict"
+
+    def __init__(self) -> None:
+        self.assemble()

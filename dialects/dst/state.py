@@ -14,7 +14,8 @@ State = dict[str, Hashable]
 """The settings `srca`, `srcb`, `pack`, `relu`, `fpu`, `sfpu` and `replay`; None or absent if unknown.
 
 `replay` is the math thread's replay buffer. A matmul and a 32-bit transpose keep instructions there, and the
-compiler of the SFPU's code may put its own over them.
+compiler of the SFPU's code may put its own over them. `lent` is whether the pack thread may be using the
+SFPU, whose vector registers all threads share.
 """
 
 
@@ -27,7 +28,8 @@ def effect(op: Operation, buffers: Mapping[str, BufferOp]) -> State:
     match op:
         case dst.StartupOp():
             packed = buffers[op.pack.data].dtype.data, False
-            return {"srca": source(op.srca.data), "srcb": source(op.srcb.data), "pack": packed, "relu": False}
+            formats = {"srca": source(op.srca.data), "srcb": source(op.srcb.data), "pack": packed}
+            return formats | {"relu": False, "lent": False}
         case dst.FormatOp() if op.unit.data == "pack":
             return {"pack": (buffers[op.buffer.data].dtype.data, op.verbatim is not None)}
         case dst.FormatOp():
@@ -50,8 +52,12 @@ def effect(op: Operation, buffers: Mapping[str, BufferOp]) -> State:
             return {"relu": op.on is not None}
         case dst.InitSfpuOp():
             return {"sfpu": True}
+        case dst.ReclaimSfpuOp():
+            return {"lent": False}
+        case dst.StepOp() if op.unit is dst.Unit.SFPU:
+            return {"lent": True} if op.is_on_pack_thread else {"replay": None}
         case _:
-            return {"replay": None} if isinstance(op, dst.StepOp) and op.unit is dst.Unit.SFPU else {}
+            return {}
 
 
 def missing(step: Operation, state: State, buffers: Mapping[str, BufferOp]) -> list[dst.StateOp]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Block, Operation, SSAValue
@@ -13,7 +14,7 @@ from tkc.base.targets import Target
 from tkc.dialects import tile
 from tkc.dialects.attributes import ShapeAttr
 from tkc.dialects.base import block_of, dtype_of, enclosing, ops_in
-from tkc.dialects.dst.rates import unpack_cycles
+from tkc.dialects.dst.rates import matmul_cycles, unpack_cycles
 from tkc.dialects.dst.vector_loop import TILE_VECTORS
 from tkc.dialects.records import Shape
 from tkc.dialects.tile.blocks import shape_in_dst
@@ -32,8 +33,10 @@ from tkc.passes.base import (
 )
 from tkc.passes.block.dst_steps import (
     COMPUTED,
+    FROM_BUFFERS,
     Apply,
     Chain,
+    Step,
     Steps,
     Unpack,
     buffered_operands,
@@ -87,7 +90,7 @@ def _group_in(block: Block, program: tile.ProgramOp) -> None:
         if isinstance(op, COMPUTED):
             # Trying every op's slots in turn takes quadratic time, and most groups fit whole.
             members, fetches = _grow(op, _can_join)
-            if not _has_slots(members, slots):
+            if not _has_slots(members, slots) and not _narrow_products(members, program):
                 members, fetches = _grow(op, lambda ops: _can_join(ops) and _has_slots(ops, slots))
             op = _wrap(members, fetches, *_subblock(members, program))
         op = op.next_op
@@ -140,6 +143,54 @@ def _has_slots(members: Sequence[Operation], slots: int) -> bool:
     if len(parts) > 1 and any(isinstance(op, _ACROSS_TILES) for op in members):
         return False
     return all(plan_steps(members, outputs, part.subblock, slots) is not None for part in parts)
+
+
+def _narrow_products(members: Sequence[Operation], program: tile.ProgramOp) -> bool:
+    """Products give up some of their subblock to what follows them, if that costs them less than the SFPU's
+    work, which `overlap-units` can then hide behind them."""
+    products, slots = [op for op in members if isinstance(op, tile.MatmulOp)], program.dst_slots
+    if not products or (wanted := _fixed_subblock(members, slots)) is None or _radices(members):
+        return False
+    block, outputs = block_of(products[0].result).shape, _outputs(members)
+    gains = {
+        option: _gain_from_overlap(plan, option, wanted, block, program)
+        for option in subblocks_in(block, wanted.tiles // 2)
+        if fills(block, option) and (plan := plan_steps(members, outputs, option, slots)) is not None
+    }
+    if not gains or gains[best := max(gains, key=lambda each: (gains[each], each.cols))] <= 0:
+        return False
+    products[0].attributes["subblock"] = ShapeAttr(best)
+    return True
+
+
+def _gain_from_overlap(
+    plan: Steps, subblock: Shape, wanted: Shape, block: Shape, program: tile.ProgramOp
+) -> float:
+    """Roughly, for each tile, against products in subblocks of their own."""
+    target, filling = tile.kernel_of(program).target, list(takewhile(_fills_dst, plan.steps))
+    if any(map(_fills_dst, plan.steps[len(filling) :])):
+        return 0
+    products = [each.op for each in filling if isinstance(each, Apply) and isinstance(each.op, tile.MatmulOp)]
+
+    def multiplying(size: Shape) -> float:
+        each_step = (
+            block_of(op.lhs).shape.cols
+            * matmul_cycles(target, size, dtype_of(op.lhs), dtype_of(op.rhs), program.fidelity.data)
+            for op in products
+        )
+        return (sum(each_step) + target.compute.subblock_cycles) / size.tiles
+
+    math = multiplying(subblock) + _overhead(Steps(filling, [], []), subblock, target)
+    chains = [step for step in plan.steps if isinstance(step, Chain)]
+    sfpu = TILE_VECTORS * sum(
+        sum(op.routine.least_cycles for op in each.ops) + len(each.loads) + len(each.stores)
+        for each in chains
+    )
+    return multiplying(wanted) + sfpu - max(math, sfpu) - min(math, sfpu) * subblock.tiles / block.tiles
+
+
+def _fills_dst(step: Step) -> bool:
+    return isinstance(step, Unpack) or (isinstance(step, Apply) and isinstance(step.op, FROM_BUFFERS))
 
 
 def _related(members: list[Operation]) -> list[Operation]:

@@ -330,6 +330,13 @@ class _Allocator:
             (addend,) = (value for value in user.inputs if value is not op.result)
             if self.is_in_buffer(addend):
                 register = self.held[user.result] = self.copy(addend)
+                # Totals are unpacked together, so that the FPU is set up for products only once.
+                for n in reversed(range(1, len(self.steps))):
+                    earlier = self.steps[n - 1]
+                    is_product = isinstance(earlier, Apply) and isinstance(earlier.op, tile.MatmulOp)
+                    if not is_product or _needs(earlier, register):
+                        break
+                    self.steps[n - 1 : n + 1] = self.steps[n], earlier
                 self.steps.append(Apply(op, register.number))
                 return
         (register,) = self.free([False], untouched=True)

@@ -8,14 +8,13 @@ from xdsl.ir import Operation, SSAValue
 
 from tkc.base.placement import Thread
 from tkc.dialects import tile
-from tkc.dialects.attributes import BlockType, CountAttr, ExprAttr, RouteAttr
-from tkc.dialects.base import block_of, enclosing, fresh_name, label_of, ops_in, set_label, substituted
+from tkc.dialects.attributes import BlockType, RouteAttr
+from tkc.dialects.base import block_of, fresh_name, ops_in, substituted
 from tkc.dialects.index import TILE_ROW, Expr
 from tkc.dialects.records import Block, Route, Shape
 from tkc.passes.base import (
     GENERATED,
     ProgramPass,
-    block_around,
     inherit,
     producer,
     remark,
@@ -23,7 +22,7 @@ from tkc.passes.base import (
     replace_op,
     users,
 )
-from tkc.passes.block.bufferize.buffers import STREAM
+from tkc.passes.block.finish_sums import only_sums_products, peel
 from tkc.passes.tiling.lanes import row_major
 
 _BY_ROWS = tile.MapOp | tile.ConvertOp | tile.MaskOp | tile.ChooseOp | tile.SpreadOp | tile.MatmulOp
@@ -56,7 +55,7 @@ def _in_strips(write: tile.WriteOp) -> None:
     if count == 1:
         return
     if (loop := _last_product(write)) is not None:
-        _peel(loop)
+        peel(loop)
     assisted, epilogue = min(route.assist, count - 1), _epilogue(write)
     if not (epilogue or (assisted and isinstance(producer(write.value), tile.ForOp))):
         return
@@ -82,36 +81,15 @@ def _epilogue(write: tile.WriteOp) -> set[Operation]:
 
 
 def _last_product(write: tile.WriteOp) -> tile.ForOp | None:
-    """The loop before `write`, if all that it does is add up one product for it. Two would not fit DST
-    together, and so would be packed once more."""
+    """The loop before `write`, if all that it does is add up one product for it."""
     loop, following = write.prev_op, _epilogue(write) | {write}
     while loop is not None and not isinstance(loop, tile.ForOp):
         loop = loop.prev_op
-    if loop is None or (loop.count.data.constant or 0) < 2 or not len(loop.summed) == len(loop.outputs) == 1:
+    if loop is None or len(loop.outputs) != 1 or not only_sums_products(loop):
         return None
-    (term,), (total,) = tile.yielded(loop.body), loop.outputs
-    is_plain = not any(isinstance(op, tile.ForOp | tile.WriteOp) for op in loop.body.ops)
-    is_product = isinstance(producer(term), tile.MatmulOp) and term.has_one_use()
-    is_for_write = following.issuperset(users(total)) and block_of(term).shape == block_of(write.value).shape
-    return loop if is_plain and is_product and is_for_write else None
-
-
-def _peel(loop: tile.ForOp) -> None:
-    """Its last iteration follows it, and reads into the same buffers."""
-    loop.count = ExprAttr(loop.count.data - 1)
-    program, copies = enclosing(loop, tile.ProgramOp)[0], dict[SSAValue, SSAValue]()
-    for read in ops_in(loop, tile.ReadOp):
-        read.attributes[STREAM] = CountAttr(ops_in(program, tile.ReadOp).index(read))
-    *body, _ = loop.body.ops
-    last = [op.clone(copies) for op in body]
-    for op in last:
-        op.properties = substituted(op.properties, {loop.variable.data: loop.count.data})
-    (term,), (total,) = tile.yielded(loop.body), loop.outputs
-    whole = inherit(tile.MapOp("add", [total, copies[term]], total.type), producer(term) or loop)
-    if (product := producer(copies[term])) and label_of(product):
-        set_label(product, f"{label_of(product)}.last")
-    total.replace_uses_with_if(whole.results[0], lambda use: use.operation is not whole)
-    block_around(loop).insert_ops_after([*last, whole], loop)
+    (total,) = loop.outputs
+    is_for_write = following.issuperset(users(total)) and block_of(total).shape == block_of(write.value).shape
+    return loop if is_for_write else None
 
 
 class _Strips:

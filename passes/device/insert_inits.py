@@ -28,8 +28,10 @@ class InsertInits(ProgramPass):
             return
         threads = [op for op in program.threads.values() if op.is_ancestor(steps[0])]
         body, buffers = (threads[0] if threads else program).body.block, cb.buffers_of(program)
-        startup = _startup(steps).at(program)
-        body.insert_op_before(startup, next(op for op in body.ops if "symbol" not in op.properties))
+        # Later on, the SFPU would have to be reclaimed for its init.
+        lends = any(step.compute.overlapped for step in steps)
+        first = [op.at(program) for op in (_startup(steps), *[dst.InitSfpuOp()] * lends)]
+        body.insert_ops_before(first, next(op for op in body.ops if "symbol" not in op.properties))
         _set_up(body, {}, buffers)
 
 
@@ -80,7 +82,7 @@ def _set_up_loop(loop: tile.ForOp | dst.ComputeOp, state: State, buffers: Buffer
     entry = {unit: value for unit, value in state.items() if unit not in varying}
     end = _set_up(loop.body.block, entry, buffers)
     may_skip = isinstance(loop, tile.ForOp) and loop.count.data.bounds(tile.ranges_at(loop))[0] < 1
-    return entry if may_skip else end
+    return dict(entry.items() & end.items()) if may_skip else end
 
 
 def _insert_before(op: Operation, setting: Operation) -> None:

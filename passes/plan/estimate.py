@@ -176,9 +176,9 @@ class _Estimator:
                 block = cost.cycles(self.accumulating, cost.mean_edges(self.program))
                 products = (step for step in cost.op.body.ops if isinstance(step, dst.MatmulOp))
                 self.fpu_cycles += where.times * block.subblocks * sum(map(products_cycles, products))
-                is_fed_back = not self.accumulating and block.subblocks < 3
+                is_awaited = cost.op.overlapped or (not self.accumulating and block.subblocks < 3)
                 # The inits are not there yet, and most blocks will need one.
-                return (block.latency if is_fed_back else block.busy) + self.target.compute.init_cycles
+                return (block.latency if is_awaited else block.busy) + self.target.compute.init_cycles
             case Move():
                 return self.transfer(cost, where)
             case Multicast():

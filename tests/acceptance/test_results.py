@@ -6,6 +6,7 @@ Both backends fill an input's padding with NaN, and refuse an output whose paddi
 import pytest
 from acceptance.compute import COMPUTE
 from acceptance.examples import DEFAULT, EXTREME, RAGGED
+from acceptance.overlap import OVERLAP
 from acceptance.pitfalls import COMMUNICATION, PITFALLS
 from acceptance.row_major import ROW_MAJOR
 from acceptance.shards import SHARDS
@@ -18,7 +19,7 @@ from tkc.backends.tensix.emit import emit
 from tkc.dialects.text import verify_ir
 
 CASES = DEFAULT | {f"ragged {name}": case for name, case in RAGGED.items()} | EXTREME | PITFALLS
-CASES |= STREAMS | ROW_MAJOR | SHARDS
+CASES |= STREAMS | ROW_MAJOR | SHARDS | OVERLAP
 CASES |= {f"compute: {name}": case for name, case in (COMPUTE | UNITS).items()}
 
 

@@ -15,6 +15,7 @@ from acceptance.irregular import COUNTERS, IRREGULAR
 from acceptance.layouts import LAYOUTS
 from acceptance.loops import LOOPS
 from acceptance.optimisations import WITHOUT
+from acceptance.overlap import OVERLAP
 from acceptance.pitfalls import PITFALLS
 from acceptance.reductions import REDUCTIONS
 from acceptance.row_major import ROW_MAJOR
@@ -59,6 +60,7 @@ EVERYTHING = (
     | STREAMS
     | ROW_MAJOR
     | SHARDS
+    | OVERLAP
     | {f"compute: {name}": case for name, case in (COMPUTE | UNITS).items()}
 )
 SOME_LOOPS = {name: LOOPS[name] for name in ("a scan back across columns", "a stencil, odd", "an LSTM")}

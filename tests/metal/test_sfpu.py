@@ -121,7 +121,7 @@ def launch(device, cases, dtype):
     if dtype == ttnn.float32:
         config.unpack_to_dest_mode = [ttnn.UnpackToDestMode.UnpackToDestFp32] * 64
     codes = list(dict.fromkeys(case.code for case in cases))
-    switch = "".join(f"case {index}: {code} break;\n" for index, code in enumerate(codes))
+    switch = "".join(f"case {index}: MATH({code}) break;\n" for index, code in enumerate(codes))
     arguments = [1, len(cases), *(codes.index(case.code) for case in cases)]
     include = str(files("tkc.backends.tensix") / "include")
     kernels = [

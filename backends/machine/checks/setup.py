@@ -52,6 +52,8 @@ class SetupRules(Observer):
             raise fault(op, place, "`dst.startup` runs a second time", "use `dst.format` to change formats")
         if not isinstance(op, dst.StartupOp) and not state:
             raise fault(op, place, f"`{op.name}` runs before `dst.startup`", "run `insert-inits`")
+        if isinstance(op, dst.InitSfpuOp) and state["lent"]:
+            raise fault(op, place, "the pack thread may be using the SFPU", "put `dst.reclaim_sfpu` first")
         if lacking := missing(op, state, self._buffers):
             needed = " and ".join(f"`{print_ir(each).strip()}`" for each in lacking)
             raise fault(op, place, f"`{op.name}` needs {needed} first", "run `insert-inits`")

@@ -15,6 +15,7 @@ from tkc.backends.machine.engine.runtime import (
     Transfer,
     Worker,
 )
+from tkc.backends.machine.timing.compute import Halves
 from tkc.backends.machine.timing.cost import Compute, Costs, Move, Multicast, Work
 from tkc.backends.machine.timing.network import Network
 from tkc.backends.machine.timing.pages import PageFinder
@@ -29,7 +30,7 @@ class TimedClock(Clock):
     def start(self, machine: Machine) -> None:
         self.network = Network(machine.target)
         self._costs = Costs(machine.program)
-        self._packer_free = [0.0] * len(machine.workers)
+        self._packed: list[Halves] = [(0.0, 0.0)] * len(machine.workers)
         self._accumulating = [False] * len(machine.workers)
 
     def work(self, step: Step) -> Timer | None:
@@ -42,14 +43,16 @@ class TimedClock(Clock):
                 return self._switch(op.conditions.data, cycles)
             case dst.OverwriteOp(), Work(cycles=cycles):
                 return self._switch(None, cycles)
+            case dst.ReclaimSfpuOp(), Work(cycles=cycles):
+                return lambda worker, now: max(now, self._packed[worker.number][1]) + cycles
             case _, Work(cycles=cycles, per_edge=each, edges=edges) if cycles:
                 return lambda worker, now: now + cycles + (each * edges.at(worker.variables) if edges else 0)
             case _:
                 return None
 
     def push(self, step: Step) -> Timer | None:
-        packer_free = self._packer_free
-        return (lambda worker, now: packer_free[worker.number]) if step.thread is Thread.COMPUTE else None
+        packed = self._packed
+        return (lambda worker, now: packed[worker.number][1]) if step.thread is Thread.COMPUTE else None
 
     def send(self, step: Step) -> Courier:
         network, which = self.network, step.thread.noc
@@ -95,12 +98,14 @@ class TimedClock(Clock):
         return moments
 
     def _compute(self, cost: Compute) -> Timer:
-        packer_free, accumulating, edges = self._packer_free, self._accumulating, cost.edges
+        packed, accumulating, edges = self._packed, self._accumulating, cost.edges
+        reclaims = any(isinstance(op, dst.ReclaimSfpuOp) for op in cost.op.body.ops)
 
         def timer(worker: Worker, now: float) -> float:
             number = worker.number
             cycles = cost.cycles(accumulating[number], edges.at(worker.variables) if edges else 0)
-            free, packer_free[number] = cycles.ends(now, packer_free[number])
+            start = max(now, packed[number][1]) if reclaims else now
+            free, packed[number] = cycles.ends(start, packed[number])
             return free
 
         return timer
@@ -113,7 +118,8 @@ class TimedClock(Clock):
             self._accumulating[number] = conditions is not None and all(
                 c.evaluate(variables) for c in conditions
             )
-            self._packer_free[number] = max(now, self._packer_free[number]) + cycles
+            earlier, last = self._packed[number]
+            self._packed[number] = earlier, max(now, last) + cycles
             return now
 
         return timer

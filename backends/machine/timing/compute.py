@@ -1,6 +1,6 @@
 """What the compute thread's work costs, in closed form.
 
-Each step gives its own cycles. The packer empties one half of DST while the next subblock fills the other.
+Each step gives its own cycles. The pack thread empties one half of DST while the math thread fills the other.
 """
 
 from __future__ import annotations
@@ -12,13 +12,16 @@ from tkc.dialects.base import enclosing
 from tkc.dialects.dst.rates import Rates
 from tkc.dialects.tile import ProgramOp
 
+Halves = tuple[float, float]
+"""A time for each half of DST, first for the one that the math thread will take next."""
+
 
 class ComputeCost(NamedTuple):
     """The cycles of one `dst.compute`."""
 
     subblocks: int
     math: float  # for each subblock, from taking DST to handing it to the packer
-    pack: float  # for each subblock
+    pack: float  # for each subblock, on the pack thread
 
     @property
     def busy(self) -> float:
@@ -30,13 +33,14 @@ class ComputeCost(NamedTuple):
         """From its start on an idle core to the end of its last pack."""
         return self.busy + min(self.math, self.pack)
 
-    def ends(self, start: float, packer_free: float) -> tuple[float, float]:
-        """When the math thread may go on, and when the last pack ends."""
-        packed = max(start + self.latency, packer_free + self.subblocks * self.pack)
-        # The last subblock gets its half of DST once all but one of those before it are packed.
-        return max(
-            start + self.subblocks * self.math, packed - self.pack - max(0, self.pack - self.math)
-        ), packed
+    def ends(self, start: float, halves: Halves) -> tuple[float, Halves]:
+        """When the math thread may go on, and when each half of DST is free again."""
+        filled, period = max(start, halves[0]) + self.math, max(self.math, self.pack)
+        first_pack = max(filled, halves[1])
+        packed = first_pack + (self.subblocks - 1) * period + self.pack
+        if self.subblocks == 1:
+            return filled, (halves[1], packed)
+        return first_pack + (self.subblocks - 2) * period + self.math, (packed - period, packed)
 
 
 def compute_cycles(op: dst.ComputeOp, *, accumulating: bool = False, masking: int = 0) -> ComputeCost:
@@ -46,9 +50,13 @@ def compute_cycles(op: dst.ComputeOp, *, accumulating: bool = False, masking: in
     steps = [step.cycles(rates) for step in op.steps]
     settings = [_sets_up_packer(each) for each in op.body.ops if isinstance(each, dst.StateOp)]
     math = sum(step.math for step in steps) + settings.count(False) * constants.init_cycles
-    math += constants.subblock_cycles + masking / max(1, subblocks)
+    math += constants.subblock_cycles
     pack = sum(step.pack for step in steps) + settings.count(True) * constants.init_cycles
-    return ComputeCost(subblocks, math, pack)
+    masks = masking / max(1, subblocks)
+    if op.overlapped is None:
+        return ComputeCost(subblocks, math + masks, pack)
+    sfpu = sum(step.sfpu for step in steps)
+    return ComputeCost(subblocks, math - sfpu, pack + sfpu + masks)
 
 
 def products_cycles(step: dst.MatmulOp) -> float:

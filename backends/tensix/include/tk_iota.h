@@ -6,7 +6,7 @@
 
 #include "tk_sfpu.h"
 
-#ifdef TRISC_MATH
+#ifndef TRISC_UNPACK
 
 namespace tk {
 

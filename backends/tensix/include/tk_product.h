@@ -8,12 +8,7 @@
 
 namespace tk {
 
-#ifndef TRISC_MATH
-
-template <uint32_t Into, uint32_t Lhs, uint32_t Rhs>
-void multiply(uint32_t, uint32_t) {}
-
-#else
+#ifndef TRISC_UNPACK
 
 // Adds column k of `Lhs` times row k of `Rhs`.
 template <uint32_t Into, uint32_t Lhs, uint32_t Rhs>

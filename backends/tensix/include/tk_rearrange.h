@@ -11,22 +11,7 @@
 
 namespace tk {
 
-#ifndef TRISC_MATH
-
-template <uint32_t From, uint32_t Into, int32_t Step, int32_t Start>
-void take_rows(uint32_t) {}
-template <uint32_t From, uint32_t Into, int32_t Step>
-void take_rows(uint32_t, int32_t) {}
-template <uint32_t From, uint32_t Into, int32_t Times>
-void repeat_rows(uint32_t, int32_t) {}
-template <uint32_t From, uint32_t Into>
-void spread_row(uint32_t, uint32_t) {}
-inline void join_rows(uint32_t) {}
-inline void join_rows_verbatim(uint32_t) {}
-template <uint32_t Radix>
-void butterflies(uint32_t) {}
-
-#else
+#ifndef TRISC_UNPACK
 
 template <uint32_t Into, int32_t Step, int32_t Times>
 sfpi_inline void keep_if_taken(int32_t from_start, Bits row) {
@@ -166,9 +151,9 @@ __attribute__((noinline, flatten)) void butterflies(uint32_t slot) {
     });
 }
 
-#endif
-
 // Gives each row of a tile a vector of its own. Transposing is its own inverse.
 inline void split_rows(uint32_t slot) { join_rows(slot); }
+
+#endif
 
 }  // namespace tk

@@ -8,10 +8,10 @@
 //       ...
 //       tile_regs_acquire();
 //       ...               // copies or matmuls fill DST slots `first` and `first + 1`
-//       tk::mask<0, 1>(first, columns_left, 0xff800000);  // whole-tile routines take no MATH()
-//       tk::fold_cols<tk::op::maximum>(first);
-//       MATH((tk::for_each_vector(first, [&](uint32_t vector) {  // two brackets, because of the commas
-//           vFloat gate = tk::load(0);                           // slot `first + 0`
+//       MATH(tk::mask<0, 1>(first, columns_left, 0xff800000));
+//       MATH(tk::fold_cols<tk::op::maximum>(first));
+//       MATH((tk::for_each_vector(first, [&](uint32_t vector) {
+//           vFloat gate = tk::load(0);  // slot `first + 0`
 //           vFloat active = tk::silu_coarse(gate);
 //           vFloat up = tk::load(1);
 //           vFloat scale = tk::scalar(scale_bits);
@@ -19,6 +19,10 @@
 //           tk::store(0, result);
 //       })));
 //       tile_regs_commit();
+//
+// The same work may go in PACK() instead, between tile_regs_wait() and tk::finish_sfpu(). It then runs beside the
+// FPU's work on the next subblock. There is only one SFPU, so tk::reclaim_sfpu() must come before its next MATH().
+// The SFPU does not heed tile_regs_wait(), but each routine starts with a STALLWAIT, which queues behind that.
 //
 // In the body of for_each_vector, which runs once for each of a tile's 32 vectors:
 //   load(offset), load_int(offset), store(offset, v), store_int(offset, v)
@@ -47,21 +51,32 @@
 
 #include "api/compute/common.h"
 
-#ifdef TRISC_MATH
+#ifndef TRISC_UNPACK
 #include "tk_math.h"
+#include "tk_tile.h"
 
 using sfpi::vFloat;
 using sfpi::vInt;
 #endif
 
-#include "tk_tile.h"
-
 namespace tk {
 
 inline void sfpu_init() {
+    MATH(_llk_math_eltwise_unary_sfpu_init_<SfpuType::unused>());
+    MATH(set_shared_constants());
+    // Each thread has its own address modes and counters.
+    PACK(eltwise_unary_sfpu_configure_addrmod<SfpuType::unused>());
+    PACK(math::reset_counters(p_setrwc::SET_ABD_F));
+}
+
+// Between the pack thread's last SFPU work and its first pack.
+ALWI void finish_sfpu() { PACK(TTI_STALLWAIT(p_stall::STALL_PACK, p_stall::WAIT_SFPU)); }
+
+// The math thread waits until the pack thread holds neither half of DST, and so has done with the SFPU.
+inline void reclaim_sfpu() {
 #ifdef TRISC_MATH
-    _llk_math_eltwise_unary_sfpu_init_<SfpuType::unused>();
-    set_shared_constants();
+    tensix_sync();
+    while (semaphore_read(semaphore::MATH_PACK) > 0) {}
 #endif
 }
 

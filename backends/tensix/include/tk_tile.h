@@ -1,4 +1,4 @@
-// Routines on a whole tile, in place in DST. Only the math thread has anything to do.
+// Routines on a whole tile, in place in DST.
 //
 // A strip is four rows of the tile: four vectors, for the even and odd columns of two faces. A vector's
 // 32 lanes are 4 rows of 8. Lanes move along a row by rotation, and between rows by transposing four vectors.
@@ -9,33 +9,11 @@
 #include <initializer_list>
 #include <type_traits>
 
-#ifdef TRISC_MATH
 #include "tk_exact.h"
-#endif
 
 namespace tk {
 
 enum class op { add, maximum, minimum, maximum_unguarded, minimum_unguarded, iadd, imaximum, iminimum };
-
-#ifndef TRISC_MATH
-
-template <op Op>
-void fold_rows(uint32_t) {}
-template <op Op, uint32_t Rows = 32>
-void fold_cols(uint32_t) {}
-template <op Op, uint32_t... Offsets>
-void combine(uint32_t) {}
-template <uint32_t Rows, uint32_t Cols, op Op, uint32_t... Offsets>
-void combine_lanes(uint32_t) {}
-template <int RowStep, int ColStep>
-void mask(uint32_t, int32_t, uint32_t) {}
-template <int RowStep, int ColStep, uint32_t From, uint32_t Into>
-void choose(uint32_t, int32_t) {}
-inline void spread_rows(uint32_t) {}
-template <uint32_t Rows = 32>
-void spread_cols(uint32_t) {}
-
-#else
 
 constexpr uint32_t STRIPS = 8;
 
@@ -265,7 +243,5 @@ __attribute__((noinline)) void combine_lanes(uint32_t slot) {
         if constexpr (Cols == 32) combine_pair<Op, Offsets...>(8);
     });
 }
-
-#endif
 
 }  // namespace tk

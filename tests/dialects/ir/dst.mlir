@@ -13,6 +13,7 @@ builtin.module {
           dst.format srca @a
           dst.init_unpack @a flipped
           dst.unpack @a[tr * 2 + tc] flipped -> d1
+          dst.reclaim_sfpu
           dst.init_sfpu
           dst.combine maximum @a[tr * 4 + tk] depth 4 -> d2 using d3
           dst.fold maximum d2 over cols

@@ -125,3 +125,10 @@ dst.compute 1x2 by 1x1 preloads {
 dst.compute 1x4 by 1x2 preloaded {
   dst.unpack @b[tc] -> d0
 }
+
+// -----
+// ERR: error: {{.*}}`overlapped` SFPU steps come just before the packs
+dst.compute 1x4 by 1x1 overlapped {
+  dst.spread d0 over rows
+  dst.unpack @a[0] -> d1
+}

@@ -36,4 +36,24 @@ tile.kernel @k for n150 precision default {
       }
     }
   }
+
+  // The math thread takes the SFPU back only if it may have lent it.
+  // CHECK-LABEL: tile.program @lending
+  // CHECK: dst.startup
+  // CHECK-NEXT: dst.init_sfpu
+  // CHECK-NOT: {{dst.reclaim_sfpu|dst.init_sfpu}}
+  // CHECK: dst.spread d0 over rows
+  // CHECK: dst.reclaim_sfpu
+  // CHECK-NEXT: dst.spread d0 over cols
+  // CHECK-NOT: dst.reclaim_sfpu
+  tile.program @lending grid 2x1 fidelity HiFi2 dst bf16 threaded {
+    cb.buffer @a of 2 bf16
+    tile.thread compute {
+      tile.if (core_x eq 0) {
+        dst.compute 1x2 by 1x1 overlapped { dst.unpack @a[0] -> d0  dst.spread d0 over rows  dst.pack d0 -> @a[tc] }
+      }
+      dst.compute 1x1 by 1x1 { dst.unpack @a[0] -> d0  dst.spread d0 over cols  dst.pack d0 -> @a[0] }
+      dst.compute 1x1 by 1x1 { dst.unpack @a[0] -> d0  dst.spread d0 over cols  dst.pack d0 -> @a[0] }
+    }
+  }
 }

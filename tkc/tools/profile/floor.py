@@ -46,7 +46,7 @@ class Floor:
     serial_us: float
     """The rounds of a loop that must wait for each other, however little work each has."""
     math_us: float
-    """The FPU and the SFPU in turn, as one math thread drives them. Overlapping them could beat it."""
+    """The FPU and the SFPU in turn, which only a plan that overlaps them can beat."""
     flops: float
     """Of the tile products, and one for each element of each SFPU function."""
     dram_bytes: float

@@ -104,14 +104,16 @@ class Roofline:
     def _count_compute(self, compute: Compute, times: ByCore, adds_if: Sequence[Condition] | None) -> None:
         op, edges = compute.op, compute.mean_edges(self.program)
         adding = times * 0 if adds_if is None else by_core(self.program, _runs_where(op, adds_if))
+        rates = Rates(self.program)
+        # The SFPU counts with the other arithmetic, whichever thread issues its work.
+        lent = sum(step.cycles(rates).sfpu for step in op.steps if step.is_on_pack_thread)
         for count, accumulating in ((times - adding, False), (adding, True)):
             cost = compute.cycles(accumulating, edges)
-            self.math += count * cost.subblocks * cost.math
-            self.pack += count * cost.subblocks * cost.pack
+            self.math += count * cost.subblocks * (cost.math + lent)
+            self.pack += count * cost.subblocks * (cost.pack - lent)
             self._spend(op, count * cost.busy)
         tiles = times * op.shape.data.tiles
         product_cycles = self.program.fidelity.data.phases * self.target.compute.matmul_phase_cycles
-        rates = Rates(self.program)
         for step in op.steps:
             self.sfpu += tiles / step.tiles * step.cycles(rates).sfpu
             if isinstance(step, dst.MatmulOp):
