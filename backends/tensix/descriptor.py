@@ -207,6 +207,8 @@ def _program(
                 yield "program.pass_noc_tables();"
             else:
                 yield f"program.pass({argument['kind']}_bits({spell_formula(argument['formula'], scalars)}));"
+    if "crossed" in program:
+        yield f"program.cross({{{', '.join(map(str, program['crossed']))}}});"
     yield "return program.finish();"
 
 

@@ -90,7 +90,7 @@ def _program(launch: Launch, files: Mapping[str, KernelFile]) -> Json:
             }
             for name, file in files.items()
         ],
-    }
+    } | ({"crossed": list(op.crossed_columns)} if op.crossed else {})
 
 
 def _buffer(op: cb.BufferOp, launch: Launch) -> Json:

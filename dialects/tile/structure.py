@@ -24,6 +24,7 @@ from tkc.base.targets import TARGETS, Target
 from tkc.dialects.attributes import (
     ConditionsAttr,
     CountAttr,
+    CountsAttr,
     DTypeAttr,
     ExprAttr,
     FidelityAttr,
@@ -230,7 +231,8 @@ class ProgramOp(RepeatedOp):
     """One launch. Every core of the grid, x by y, runs the body; programs run one after another.
 
     A `threaded` program holds only declarations and up to three `tile.thread`s, which run side by side.
-    Any other runs on each core as one thread.
+    Any other runs on each core as one thread. In the `crossed` columns of cores, the reader uses NoC 1 and
+    the writer NoC 0.
     """
 
     name = "tile.program"
@@ -239,11 +241,12 @@ class ProgramOp(RepeatedOp):
     fidelity = prop_def(FidelityAttr)
     dst = prop_def(DTypeAttr)
     threaded = opt_prop_def(UnitAttr)
+    crossed = opt_prop_def(CountsAttr)
     body = region_def("single_block")
     traits = traits_def(NoTerminator())
     assembly_format = (
         "$symbol `grid` $grid `fidelity` $fidelity `dst` $dst (`threaded` $threaded^)? "
-        "(`rounds` $repeats^)? attr-dict-with-keyword $body"
+        "(`crossed` $crossed^)? (`rounds` $repeats^)? attr-dict-with-keyword $body"
     )
 
     def __init__(
@@ -255,10 +258,12 @@ class ProgramOp(RepeatedOp):
         ops: Iterable[Operation] = (),
         threaded: bool = False,
         rounds: Sequence[Rounds] = (),
+        crossed: Sequence[int] = (),
     ) -> None:
         self.assemble(
             regions=[region(ops)],
             symbol=SymbolAttr(symbol),
+            crossed=CountsAttr(tuple(crossed)) if crossed else None,
             grid=ShapeAttr(Shape(*grid)),
             fidelity=FidelityAttr(fidelity),
             dst=DTypeAttr(dst),
@@ -270,6 +275,10 @@ class ProgramOp(RepeatedOp):
     def cores(self) -> list[tuple[int, int]]:
         width, height = self.grid.data
         return [(x, y) for y in range(height) for x in range(width)]
+
+    @property
+    def crossed_columns(self) -> tuple[int, ...]:
+        return () if self.crossed is None else self.crossed.data
 
     @property
     def dst_slots(self) -> int:
@@ -286,6 +295,8 @@ class ProgramOp(RepeatedOp):
     def verify_(self) -> None:
         require(self.dst.data in (DType.F32, DType.BF16), "DST holds f32 or bf16")
         require(self.grid.data.tiles > 0, "the grid has no cores")
+        columns = set(range(self.grid.data[0]))
+        require(set(self.crossed_columns) < columns, "only some of the grid's columns can be crossed")
 
 
 @irdl_op_definition

@@ -15,7 +15,7 @@ from tkc.backends.machine.engine.instances import Flags, Integers, by_core, iter
 from tkc.backends.machine.timing.compute import products_cycles
 from tkc.backends.machine.timing.cost import Compute, Costs, Move, Multicast
 from tkc.backends.machine.timing.pages import histogram, home
-from tkc.backends.machine.timing.routes import Core, busiest_link
+from tkc.backends.machine.timing.routes import Core, busiest_link, noc_at
 from tkc.backends.machine.timing.transfer_time import (
     Flow,
     steady_cycles,
@@ -89,18 +89,18 @@ def _once(program: tile.ProgramOp, ops: Iterable[Operation]) -> Estimate:
         list(estimator.steps(ops, _Where(Thread.COMPUTE, tuple(program.cores), 1.0, variables)))
     )
     streams = estimator.streams
-    together = _steady(estimator.target.name, frozenset(streams.items())) if streams else 0.0
+    together = estimator.steady(streams.items()) if streams else 0.0
     cycles = (alone**_OVERLAP + together**_OVERLAP) ** (1 / _OVERLAP)
     dram_bytes = sum(len(stream.cores) * nbytes for stream, nbytes in streams.items())
     return Estimate(cycles + sustained_gap_cycles(estimator.target, estimator.fpu_cycles), dram_bytes)
 
 
 @lru_cache(maxsize=4096)
-def _steady(target: str, streams: frozenset[tuple[_Stream, int]]) -> float:
+def _steady(target: str, streams: frozenset[tuple[_Stream, int]], crossed: tuple[int, ...]) -> float:
     flows = [
-        Flow(core, stream.noc, "read" if stream.is_read else "write", nbytes, stream.page_bytes)
-        for stream, nbytes in sorted(streams)
-        for core in stream.cores
+        Flow(core, noc_at(core, usual, crossed), "read" if is_read else "write", nbytes, page_bytes)
+        for (cores, usual, is_read, page_bytes), nbytes in sorted(streams)
+        for core in cores
     ]
     return steady_cycles(TARGETS[target], flows)
 
@@ -114,6 +114,9 @@ class _Estimator:
         self.turn: list[_Move] = []
         self.fpu_cycles = 0.0
         self.accumulating = False
+
+    def steady(self, streams: Iterable[tuple[_Stream, int]]) -> float:
+        return _steady(self.target.name, frozenset(streams), self.program.crossed_columns)
 
     def steps(self, ops: Iterable[Operation], where: _Where) -> Iterator[Step]:
         for op in ops:
@@ -146,9 +149,7 @@ class _Estimator:
         target, moves = self.target, self.turn
         bank_rate = target.dram_peak_gb_s / target.clock_ghz / target.dram_banks
         busiest_bank = float(np.sum([move.bytes_by_bank for move in moves], axis=0).max()) / bank_rate
-        crowded = max(
-            _steady(target.name, frozenset((move.stream, move.nbytes) for move in moves)), busiest_bank
-        )
+        crowded = max(self.steady((move.stream, move.nbytes) for move in moves), busiest_bank)
         if len(moves) == 1:
             # The groups drift apart, so that some read while others send.
             return max(crowded, moves[0].alone + sending)

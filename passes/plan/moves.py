@@ -22,6 +22,8 @@ Changes = Mapping[Key, Hashable]
 _MOST_STRIPS = 16
 _READER_SHARES = 0.25, 0.36
 """About NoC 0's part of what both NoCs can write, on the two kinds of chip."""
+_BUSY_DRAM = 0.25
+"""A share of its peak. With less traffic, the links to it hold nothing up."""
 _SHORT_CYCLES = 30_000
 """In a shorter program or round, handshakes may take longer than the reads that they save."""
 
@@ -79,6 +81,7 @@ class Moves:
 
     def routes(self) -> Iterator[Changes]:
         """Changes to which thread and which core moves what."""
+        yield self.crossing()
         if len(set(self.movers.values())) > 1:
             yield {**dict.fromkeys(self.movers, Thread.READER), **(self.diagonal() if self.spread.x else {})}
             yield self.swapped() if self.spread.all else {}
@@ -93,6 +96,13 @@ class Moves:
         yield from ({key: not value} for key, value in self._of(Kind.TURNS, bool).items())
         if self.trial.estimate.cycles < _SHORT_CYCLES * self.space.trials.stage.times:
             yield from ({key: Sender.EACH} for key in self.senders)
+
+    def crossing(self) -> Changes:
+        key, target, estimate = self.key(Kind.CROSS), self.space.trials.target, self.trial.estimate
+        is_busy = (
+            estimate.dram_bytes / estimate.cycles * target.clock_ghz > _BUSY_DRAM * target.dram_peak_gb_s
+        )
+        return {key: key not in self.trial.answers} if is_busy else {}
 
     def diagonal(self) -> Changes:
         return {key: Sender.DIAGONAL for key, sender in self.senders.items() if sender is Sender.FIRST}

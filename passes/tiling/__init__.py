@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -96,9 +96,8 @@ def tile_stage(stage: tile.StageOp, choices: Choices) -> tuple[tile.ProgramOp, S
             shared = context.turns.busiest
         elif not halos.have_grown:
             break
-    program = tile.ProgramOp(
-        stage.symbol.data, context.grid, context.fidelity, context.dst, ops, rounds=stage.rounds
-    ).at(stage)
+    settings = stage.symbol.data, context.grid, context.fidelity, context.dst
+    program = tile.ProgramOp(*settings, ops, rounds=stage.rounds, crossed=_crossed(context)).at(stage)
     remove_dead_values(program)
     return program, context.survey
 
@@ -107,6 +106,12 @@ def _takes_turns(choices: Choices) -> bool:
     """By default they do, unless the schedule says who moves something."""
     given = (key for key in choices.schedule.answers if key.stage in ("", choices.stage))
     return choices.ask(Kind.TURNS, "", not any(key.kind is Kind.MOVER for key in given))
+
+
+def _crossed(context: StageContext) -> Sequence[int]:
+    """Every fourth. A NoC carries a third as much against its grain as with it, so both end together."""
+    is_crossed = not context.is_streamed and context.choices.peek(Kind.CROSS, "", False)
+    return range(1, context.grid[0], 4) if is_crossed and context.choices.ask(Kind.CROSS, "", True) else ()
 
 
 def _dst_format(stage: tile.StageOp, context: StageContext) -> DType:

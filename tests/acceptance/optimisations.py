@@ -17,3 +17,13 @@ WITHOUT = {
     for count in range(len(PASSES) + 1)
     for disabled in combinations(PASSES, count)
 }
+
+_product = example("matmul").sized(M=70, K=100, N=170).using(grid=(6, 2))
+_ON_A_PLANE = "cross true; spread N over x, M over y; block M = 1, K = 2, N = 1"
+
+CROSSED = {
+    "a softmax": example("softmax").sized(M=300, N=70).using(grid=(6, 2)).pinning("cross true"),
+    "senders in turn": _product.pinning(f"{_ON_A_PLANE}; sender a = rotate, b = rotate"),
+    "senders on a diagonal": _product.pinning(f"{_ON_A_PLANE}; sender a = diagonal, b = diagonal"),
+}
+"""Cores whose data movers have exchanged NoCs, among others that have not."""

@@ -3,10 +3,11 @@
 import re
 
 import pytest
-from acceptance.case import example
+from acceptance.case import Case, example
 from acceptance.examples import EXTREME
-from acceptance.optimisations import PASSES, WITHOUT
+from acceptance.optimisations import CROSSED, PASSES, WITHOUT
 
+from tkc.backends.machine.timing.run import time_kernel
 from tkc.backends.machine.timing.traffic import total, traffic_of
 from tkc.backends.sim import simulate
 from tkc.backends.tensix.emit import emit
@@ -74,3 +75,16 @@ def test_layer_norm_fetches_each_input_once():
 @pytest.mark.parametrize("name", [name for name in EXTREME if "56 cores" in name])
 def test_one_row_too_many_still_uses_every_core(name):
     assert [len(program.cores) for program in kernel_of(EXTREME[name].module).programs] == [56]
+
+
+@pytest.mark.parametrize("name", CROSSED)
+def test_crossed_columns_keep_the_answer(name):
+    case, inputs = CROSSED[name], CROSSED[name].inputs()
+    assert [program.crossed_columns for program in kernel_of(case.module).programs] == [(1, 5)]
+    case.check(inputs, simulate(case.module, inputs, {}).outputs)
+
+
+def test_a_long_sum_reads_faster_than_one_noc_can():
+    case = Case("kernel k(x: f32[2048, 2048]) -> (y: f32[2048]) { y = sum(x, axis=1) }", None)
+    timing = time_kernel(case.module)
+    assert timing.dram_read_bytes / timing.modelled_us > 200_000

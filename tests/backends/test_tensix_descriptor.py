@@ -26,7 +26,7 @@ kernel k(x: bf16[M, K], w: bf16[K, N], bias: bf16[N], alpha: f32, beta: f32 = 0.
 }
 schedule k {
     layout x = row_major, bias = tiled; place w = l1, h = dram, y = shards 1x2 on 3x1; spill h
-    stage h { grid 3x1; spread M over all; block M = 1, K = 1, N = 2; sender w = first }
+    stage h { grid 3x1; spread M over all; block M = 1, K = 1, N = 2; sender w = first; cross true }
     stage y { spread M over all; block M = 1, N = 2 }
 }"""
 ADDRESSES = {"x": 1000, "w": 2000, "bias": 3000, "y": 4000, "h": 5000}
@@ -60,9 +60,20 @@ def lines_of(program):
         yield f"buffer {cores} {buffer['number']} {dtype} {size} {size * buffer['tiles']}"
         yield from [f"on {ADDRESSES[buffer['shard']]}"] if "shard" in buffer else []
     yield from (f"semaphore {cores} {semaphore['number']}" for semaphore in program["semaphores"])
-    for kernel in program["kernels"]:
-        arguments = kernel["arguments"]
-        yield f"folder/{kernel['source']} {cores} {list(Thread).index(kernel['thread'])}"
+    twins = [
+        kernel for kernel in program["kernels"] if "crossed" in program and kernel["thread"] != "compute"
+    ]
+    for n, kernel in enumerate(program["kernels"] + twins):
+        arguments, number = kernel["arguments"], list(Thread).index(kernel["thread"])
+        if n < len(program["kernels"]):
+            yield f"folder/{kernel['source']} {cores} {number}"
+            yield from ["column 0", "column 2"] * (kernel in twins)
+        else:
+            yield from (
+                f"folder/{kernel['source']} 2 1 3",
+                "column 1",
+                f"processor {1 - number} noc {1 - number}",
+            )
         yield from ["define MM_THROTTLE 3"] * (kernel["thread"] == "compute")
         yield from (f"constant {ADDRESSES[each['tensor']] + 1}" for each in arguments if "tensor" in each)
         yield from (f"argument {word}" for each in arguments for word in words_of(each, program["grid"]))
@@ -73,7 +84,7 @@ def lines_of(program):
 
 def test_it_builds_the_manifests_programs(outcome):
     manifest, built, _ = outcome
-    assert len(manifest["programs"]) == 2 and {"semaphore", "direct", "on"} <= {
+    assert len(manifest["programs"]) == 2 and {"semaphore", "direct", "on", "processor"} <= {
         line.split()[0] for line in built
     }
     assert built == [line for program in manifest["programs"] for line in lines_of(program)]

@@ -14,7 +14,7 @@ from acceptance.examples import DEFAULT, EXTREME, FULL_SIZE, RAGGED
 from acceptance.irregular import COUNTERS, IRREGULAR
 from acceptance.layouts import LAYOUTS
 from acceptance.loops import LOOPS
-from acceptance.optimisations import WITHOUT
+from acceptance.optimisations import CROSSED, WITHOUT
 from acceptance.overlap import OVERLAP
 from acceptance.pitfalls import PITFALLS
 from acceptance.reductions import REDUCTIONS
@@ -52,6 +52,7 @@ EVERYTHING = (
     | EXTREME
     | {f"swiglu without {' '.join(names) or 'none'}": case for names, case in WITHOUT.items()}
     | {f"reduction: {name}": case for name, case in REDUCTIONS.items()}
+    | {f"crossed: {name}": case for name, case in CROSSED.items()}
     | PITFALLS
     | IRREGULAR
     | {f"layout: {name}": case for name, case in LAYOUTS.items()}

@@ -28,7 +28,7 @@ class TimedClock(Clock):
     """Times one program after another, each on an idle chip. `network` is that of the latest."""
 
     def start(self, machine: Machine) -> None:
-        self.network = Network(machine.target)
+        self.network = Network(machine.target, machine.program.crossed_columns)
         self._costs = Costs(machine.program)
         self._packed: list[Halves] = [(0.0, 0.0)] * len(machine.workers)
         self._accumulating = [False] * len(machine.workers)

@@ -6,6 +6,7 @@ Calls must come in order of `now`.
 """
 
 from collections import defaultdict
+from collections.abc import Container
 
 import numpy as np
 
@@ -27,10 +28,11 @@ class _Sender:
 
 
 class Network:
-    """One run's traffic on one chip. Cores are logical (x, y)."""
+    """One run's traffic on one chip. Cores are logical (x, y). Those in `crossed` columns use the other NoC
+    than the one that a call names."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, crossed: Container[int] = ()) -> None:
+        self.target, self._crossed = target, crossed
         self._fabric = fabric_of(target)
         self._idle_at = np.zeros(self._fabric.size)
         self._path_free_at = np.zeros(self._fabric.size)  # the multicast channel of each resource
@@ -41,6 +43,7 @@ class Network:
 
     def read(self, core: Core, noc: int, sources: Pages, page_bytes: int, now: float) -> Moments:
         """Fetches at least one page into the core's L1."""
+        noc = routes.noc_at(core, noc, self._crossed)
         demand = self._fabric.unicast(core, noc, "read", sources, page_bytes)
         cycles = demand.cycles
         if demand.reads_dram and now < self._dram_writes_end:
@@ -56,6 +59,7 @@ class Network:
 
     def write(self, core: Core, noc: int, destinations: Pages, page_bytes: int, now: float) -> Moments:
         """Sends at least one page from the core's L1."""
+        noc = routes.noc_at(core, noc, self._crossed)
         demand = self._fabric.unicast(core, noc, "write", destinations, page_bytes)
         sender = self._senders[core, noc]
         cycles = demand.cycles + self._turning(demand, now)
@@ -80,6 +84,7 @@ class Network:
         count: int = 1,
     ) -> Moments:
         """Makes `count` calls of `nbytes` each. If `linked`, the core's next one finds the path held."""
+        noc = routes.noc_at(core, noc, self._crossed)
         demand = self._fabric.multicast(core, noc, rect, nbytes, count, loopback)
         self._served[demand] += 1
         sender = self._senders[core, noc]
@@ -104,6 +109,7 @@ class Network:
 
     def increment(self, core: Core, noc: int, destination_core: Core, now: float) -> Moments:
         """Adds to a semaphore. Its one flit slips between the flits of longer packets, and joins no queue."""
+        noc = routes.noc_at(core, noc, self._crossed)
         demand = self._fabric.unicast(core, noc, "write", ((destination_core, 1),), 4)
         self._served[demand] += 1
         issued = now + demand.issue_cycles

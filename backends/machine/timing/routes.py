@@ -1,5 +1,6 @@
 """Where cores and banks sit on the torus, and which links a packet crosses."""
 
+from collections.abc import Container
 from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -38,6 +39,11 @@ class Tree(NamedTuple):
 
     links: list[Link]
     depth: int  # hops along its longest branch
+
+
+def noc_at(core: Core, usual: int, crossed: Container[int]) -> int:
+    """The NoC of a data mover that has the `usual` one outside the `crossed` columns."""
+    return usual ^ (core[0] in crossed)
 
 
 def position(target: Target, endpoint: Endpoint, noc: int = 0) -> Position:

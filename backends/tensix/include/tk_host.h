@@ -4,6 +4,7 @@
 #ifndef TK_HOST_H
 #define TK_HOST_H
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstdint>
@@ -176,6 +177,27 @@ public:
 
     void pass_noc_tables() {
         for (uint32_t coordinate : noc_tables) pass(coordinate);
+    }
+
+    // In these columns the data movers exchange NoCs, so each of them becomes two kernels.
+    void cross(const Words& columns) {
+        const CoreCoord last = cores.bounding_box().end_coord;
+        std::vector<CoreRange> usual, crossed;
+        for (size_t x = 0; x <= last.x; ++x) {
+            const bool is_crossed = std::find(columns.begin(), columns.end(), x) != columns.end();
+            (is_crossed ? crossed : usual).emplace_back(CoreCoord{x, 0}, CoreCoord{x, last.y});
+        }
+        for (size_t n = 0, count = descriptor.kernels.size(); n < count; ++n) {
+            KernelDescriptor twin = descriptor.kernels[n];
+            if (std::holds_alternative<ComputeConfigDescriptor>(twin.config)) continue;
+            const bool reads = std::holds_alternative<ReaderConfigDescriptor>(twin.config);
+            twin.core_ranges = CoreRangeSet(crossed);
+            twin.config = DataMovementConfigDescriptor{
+                .processor = reads ? DataMovementProcessor::RISCV_1 : DataMovementProcessor::RISCV_0,
+                .noc = reads ? NOC::NOC_1 : NOC::NOC_0};
+            descriptor.kernels[n].core_ranges = CoreRangeSet(usual);
+            descriptor.kernels.push_back(std::move(twin));
+        }
     }
 
     // The buffers start at the bottom of L1, and must end below its lowest tensor.

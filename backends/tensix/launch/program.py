@@ -36,8 +36,14 @@ class Program:
         self._noc_tables += [on_noc(ttnn.CoreCoord(0, y)).y for y in range(height)]
         level = throttle_level(arch_of(device), width * height)
         self._compute_defines = [("MM_THROTTLE", str(level))] if level else []
+        twins = [kernel for kernel in spec["kernels"] if "crossed" in spec and kernel["thread"] != "compute"]
+        self._kernels = [*spec["kernels"], *twins]
+        kernels = [self._kernel(kernel, read, tensors) for kernel in self._kernels]
+        for n, (kernel, descriptor) in enumerate(zip(self._kernels, kernels, strict=True)):
+            if kernel in twins:
+                _cross(descriptor, kernel["thread"], spec, is_twin=n >= len(spec["kernels"]))
         self._descriptor = ttnn.ProgramDescriptor(
-            kernels=[self._kernel(kernel, read, tensors) for kernel in spec["kernels"]],
+            kernels=kernels,
             semaphores=[
                 ttnn.SemaphoreDescriptor(id=semaphore["number"], core_ranges=self._cores, initial_value=0)
                 for semaphore in spec["semaphores"]
@@ -47,7 +53,7 @@ class Program:
         self._lies_on_shards = any("shard" in buffer for buffer in spec["buffers"])
 
     def launch(self, tensors: Mapping[str, Tensor], scalars: Mapping[str, float]) -> None:
-        for kernel, descriptor in zip(self._spec["kernels"], self._descriptor.kernels, strict=True):
+        for kernel, descriptor in zip(self._kernels, self._descriptor.kernels, strict=True):
             words = (self._words(argument, tensors, scalars) for argument in kernel["arguments"])
             descriptor.common_runtime_args = [word for some in words for word in some]
         if self._lies_on_shards:
@@ -102,6 +108,18 @@ class Program:
             mode.UnpackToDestFp32 if n in direct else mode.Default for n in range(_MOST_BUFFERS)
         ]
         return config
+
+
+def _cross(kernel: Any, thread: str, program: Json, is_twin: bool) -> None:
+    """A data mover keeps the usual columns. Its twin takes the crossed ones, on the other NoC."""
+    ttnn, (width, height) = load_ttnn(), program["grid"]
+    columns = (x for x in range(width) if (x in program["crossed"]) == is_twin)
+    ends = [(ttnn.CoreCoord(x, 0), ttnn.CoreCoord(x, height - 1)) for x in columns]
+    kernel.core_ranges = ttnn.CoreRangeSet([ttnn.CoreRange(*each) for each in ends])
+    if is_twin:
+        n = int(thread == "reader")
+        processor, noc = getattr(ttnn.DataMovementProcessor, f"RISCV_{n}"), getattr(ttnn.NOC, f"NOC_{n}")
+        kernel.config = ttnn.DataMovementConfigDescriptor(processor, noc)
 
 
 def tensors_of(kernels: list[Json]) -> list[str]:

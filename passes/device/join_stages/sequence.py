@@ -61,7 +61,8 @@ def joined(programs: Sequence[tile.ProgramOp], loops: bool) -> tile.ProgramOp:
     before = [op for stage in stages for op in stage.on_its_cores(stage.before)]
     after = [op for stage in stages for op in stage.on_its_cores(stage.after)]
     ops, outer = [*declarations, *before, *body, *after], rounds[:-1] if loops else rounds
-    program = tile.ProgramOp(last.symbol.data, grid, fidelity, last.dst.data, ops, rounds=outer).at(last)
+    settings, crossed = (last.symbol.data, grid, fidelity), max(each.crossed_columns for each in programs)
+    program = tile.ProgramOp(*settings, last.dst.data, ops, rounds=outer, crossed=crossed).at(last)
     for thread in (Thread.READER, Thread.WRITER):
         finish_with(program, thread, noc.WriteBarrierOp())
         finish_with(program, thread, noc.AtomicBarrierOp())

@@ -36,6 +36,10 @@ void print(const ProgramDescriptor& program) {
     for (const auto& semaphore : program.semaphores) line("semaphore", semaphore.core_ranges, semaphore.id);
     for (const auto& kernel : program.kernels) {
         line(kernel.kernel_source, kernel.core_ranges, kernel.config.index());
+        for (const auto& column : kernel.core_ranges.parts) printf("column %zu\n", column.start.x);
+        if (const auto* own = std::get_if<DataMovementConfigDescriptor>(&kernel.config)) {
+            printf("processor %d noc %d\n", static_cast<int>(own->processor), own->noc);
+        }
         for (const auto& [name, value] : kernel.defines) {
             if (name != "TKC_REVISION") printf("define %s %s\n", name.c_str(), value.c_str());
         }

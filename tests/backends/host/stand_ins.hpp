@@ -26,7 +26,14 @@ enum class UnpackToDestMode { Default, UnpackToDestFp32 };
 
 struct CoreCoord { size_t x, y; };
 struct CoreRange { CoreRange(CoreCoord start = {}, CoreCoord end = {}) : start(start), end(end) {} CoreCoord start, end; };
-using CoreRangeSet = CoreRange;
+struct CoreRangeSet : CoreRange {
+    CoreRangeSet(CoreCoord start = {}, CoreCoord end = {}) : CoreRange(start, end) {}
+    CoreRangeSet(CoreRange range) : CoreRange(range) {}
+    CoreRangeSet(const std::vector<CoreRange>& parts) : CoreRange(parts.front().start, parts.back().end), parts(parts) {}
+    struct Box { CoreCoord end_coord; };
+    Box bounding_box() const { return {end}; }
+    std::vector<CoreRange> parts;
+};
 
 enum class HalMemType { L1 };
 struct Allocator { uint64_t get_base_allocator_addr(HalMemType) const { return 100000; } };
@@ -110,6 +117,9 @@ struct CBDescriptor { uint32_t total_size; CoreRangeSet core_ranges; std::vector
 struct SemaphoreDescriptor { uint32_t id; CoreRangeSet core_ranges; };
 struct ReaderConfigDescriptor {};
 struct WriterConfigDescriptor {};
+enum class DataMovementProcessor { RISCV_0, RISCV_1 };
+enum NOC { NOC_0, NOC_1 };
+struct DataMovementConfigDescriptor { DataMovementProcessor processor; NOC noc; };
 struct ComputeConfigDescriptor {
     MathFidelity math_fidelity;
     bool fp32_dest_acc_en;
@@ -117,7 +127,7 @@ struct ComputeConfigDescriptor {
 };
 
 struct KernelDescriptor {
-    using ConfigDescriptor = std::variant<ReaderConfigDescriptor, WriterConfigDescriptor, ComputeConfigDescriptor>;
+    using ConfigDescriptor = std::variant<ReaderConfigDescriptor, WriterConfigDescriptor, ComputeConfigDescriptor, DataMovementConfigDescriptor>;
     std::string kernel_source;
     CoreRangeSet core_ranges;
     std::vector<std::pair<std::string, std::string>> defines;

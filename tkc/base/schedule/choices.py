@@ -38,6 +38,7 @@ class Kind(StrEnum):
     KEEP = "keep"
     MOVER = "mover"
     TURNS = "turns"
+    CROSS = "cross"
     DEPTH = "depth"
     STRIPS = "strips"
     ASSIST = "assist"

@@ -76,6 +76,7 @@ _PLAIN: dict[Kind, Callable[[str], Hashable]] = {
     Kind.CORES: _count,
     Kind.DEAL: _one_of(*Deal),
     Kind.TURNS: _truth,
+    Kind.CROSS: _truth,
     Kind.SUBBLOCK: _pair,
     Kind.FIDELITY: _one_of(*Fidelity),
     Kind.DST: _one_of(DType.F32, DType.BF16),

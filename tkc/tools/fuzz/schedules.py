@@ -184,6 +184,8 @@ def _for_stage(dice: Dice, stage: tile.StageOp, given: Answers, answers: Answers
     spread = dice.pick([Spread(all=tuple(loops[:end])), apart, apart])
     if spread != Spread():
         answers.setdefault(Key(name, Kind.SPREAD), spread)
+    if not is_streamed and dice.one_in(4):
+        answers.setdefault(Key(name, Kind.CROSS), True)
     is_partial = dice.one_in(8)
     _, asked = questions()
     stored = {op.destination.data.symbol for op in ops_in(stage, tile.StoreOp)}

@@ -13,6 +13,7 @@ from xdsl.ir import Operation
 from tkc.backends.machine.engine.instances import ByCore, Runs, by_core, runs_of
 from tkc.backends.machine.timing.cost import Compute, Costs, Move, Multicast, Work
 from tkc.backends.machine.timing.fabric import Direction
+from tkc.backends.machine.timing.routes import noc_at
 from tkc.backends.machine.timing.transfer_time import Flow, steady_cycles
 from tkc.dialects import dst
 from tkc.dialects.base import variables_of
@@ -71,8 +72,15 @@ class Roofline:
     @cached_property
     def fabric_cycles(self) -> float:
         """What the traffic to and from DRAM needs of the busiest link, port or bank."""
+        crossed = self.program.crossed_columns
         flows = [
-            Flow(core, each.noc, each.direction, float(each.nbytes[core]), each.page_bytes)
+            Flow(
+                core,
+                noc_at(core, each.noc, crossed),
+                each.direction,
+                float(each.nbytes[core]),
+                each.page_bytes,
+            )
             for each in self.streams
             for core in self.program.cores
             if each.in_dram and each.nbytes[core]

@@ -183,6 +183,7 @@ class _Judge:
             text += f": NoC {link.noc}, from router {link.source} to {link.destination}"
         less, advice = self.less_traffic()
         uphill = dict.fromkeys(s.tensor for s in streams if s.in_dram and s.direction == "read" and s.noc)
+        crossed = self.roofline.program.crossed_columns
         in_line = [
             name for name in self.roofline.group_sizes if self.knobs.chosen(Kind.SENDER, name) is Sender.FIRST
         ]
@@ -190,6 +191,7 @@ class _Judge:
             Cause.LINK,
             f"{text}. The DRAM banks are busy {self.busy.dram:.0%}. {less}",
             (self.knobs.setting(Kind.MOVER, uphill, Thread.READER), "reads on NoC 0, which suits DRAM."),
+            (self.knobs.setting(Kind.CROSS, [""] * (not crossed), True), "shares the load between the NoCs."),
             (self.knobs.setting(Kind.SENDER, in_line, Sender.DIAGONAL), "spreads the reads over more links."),
             *advice,
         )
