@@ -8,11 +8,13 @@ from collections.abc import Container, Hashable, Iterable, Iterator
 
 from xdsl.ir import Operation
 
+from tkc.base.placement import Memory
 from tkc.base.schedule import Key, Kind, Schedule
 from tkc.dialects import tile
 from tkc.dialects.base import label_of, ops_in, reached, tensor_of
 from tkc.dialects.records import Role
 from tkc.passes.base import GENERATED, WORTH_STORING, behind_views, producer, users
+from tkc.passes.plan.homes import LIKELY_SHARE
 from tkc.passes.tensor.look_up import transposed_table
 from tkc.passes.tensor.operands import is_shared_with_products, may_round_operands, operand_label
 from tkc.passes.tensor.partition import Cut
@@ -38,6 +40,9 @@ _COSTLY = 12
 
 _LARGE_OPERAND = 64
 """Tiles. A smaller one is sent in less time than its copy takes to store."""
+
+_FEWEST_COPIED = 8
+"""Tiles for each core. Fewer are read again in the time that a stage to copy them would add."""
 
 _FREE = tile.LoadOp | tile.ViewOp | GENERATED
 
@@ -169,6 +174,20 @@ def redone(cut: Cut) -> Iterator[Key]:
     return (
         spill(op) for op in cut.graph.order if op in again and op not in behind and _is_costly(op, stored)
     )
+
+
+def read_again(cut: Cut, l1_budget: int) -> Iterator[Key]:
+    """The large arguments that several stages read from DRAM, and that L1 has room for a copy of."""
+    counts = Counter(op for part in cut.parts for op in part.ops if isinstance(op, tile.LoadOp))
+    cores = math.prod(cut.graph.kernel.target.grid)
+    for op, count in counts.items():
+        storage = cut.storages[op.tensor.data]
+        is_worth_it = (
+            storage.pages >= _FEWEST_COPIED * cores and storage.bytes < LIKELY_SHARE * l1_budget * cores
+        )
+        is_plain = storage.memory == Memory() and not storage.tensor.dtype.is_block_float
+        if count > 1 and is_worth_it and is_plain and op.tensor.data in cut.arguments:
+            yield spill(op)
 
 
 def fused_together(kernel: tile.KernelOp, cuts: dict[Key, bool]) -> Iterator[list[Key]]:

@@ -14,7 +14,7 @@ from tkc.dialects.base import ops_in
 from tkc.dialects.records import Storage
 from tkc.passes.tensor.partition import Cut
 
-_LIKELY_SHARE = 0.4
+LIKELY_SHARE = 0.4
 """Temporaries that together take no more of L1 than this nearly always end up there."""
 
 
@@ -47,7 +47,7 @@ def likely_places(cut: Cut, pins: Schedule, l1_budget: int) -> dict[str, Memory]
     sizes, places = {n: tensor_l1_bytes(each, target) for n, each in sharded.items()}, dict[str, Memory]()
     for most in sorted(set(sizes.values()), reverse=True):
         small = {name: storage for name, storage in sharded.items() if sizes[name] <= most}
-        if held_by(cut, small) <= _LIKELY_SHARE * l1_budget:
+        if held_by(cut, small) <= LIKELY_SHARE * l1_budget:
             places = {name: storage.memory for name, storage in small.items()}
             break
     return dict.fromkeys(sharded, Memory()) | places

@@ -19,6 +19,7 @@ from tkc.passes.plan.cuts import (
     fused_together,
     natural_cuts,
     operand_copies,
+    read_again,
     redone,
     slides,
     spill,
@@ -175,6 +176,7 @@ class KernelSearch:
         while again := [key for key in redone(best.cut) if key not in flips]:
             flips |= (more := {key: [{key: True}] for key in again})
             best = self._round(best, more)
+        best = self._round(best, {key: [{key: True}] for key in read_again(best.cut, self.l1_budget)})
         # A fusion changes what bounds a stage, and so how many parts suit it.
         best = self._round(best, parts)
         self.reasons |= best.forced

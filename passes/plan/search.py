@@ -8,6 +8,9 @@ from typing import cast
 
 from tkc.base.placement import Sender
 from tkc.base.schedule import Kind, Spread
+from tkc.dialects import tile
+from tkc.dialects.base import ops_in
+from tkc.passes.base import behind_views
 from tkc.passes.plan.burden import Burdens
 from tkc.passes.plan.descent import NEARLY_FITS, Descent, shrink
 from tkc.passes.plan.effort import Effort, effort_for
@@ -98,6 +101,10 @@ class StageSearch:
     def take_after(self, other: StageSearch, l1_budget: int) -> None:
         """`other` stores the same value, with more or less fused in."""
         is_alike = other.trials.done and other.space.has_products == self.space.has_products
+        # What is fused before a product is done again by every core of a row, unless the spread changes.
+        is_alike = is_alike and (
+            not self.space.has_products or other.computed_operands == self.computed_operands
+        )
         if is_alike and (best := other.best(l1_budget)).fits(l1_budget) and best.cost < _SHORT_CYCLES:
             self._precedent = _spread_of(best)
 
@@ -138,6 +145,12 @@ class StageSearch:
             found or filter(None, [self.trials.attempt({})]), key=lambda trial: _rank(trial, l1_budget)
         )
         return [shrink(self.space, found[0], l1_budget), *found]
+
+    @cached_property
+    def computed_operands(self) -> int:
+        """Of its products."""
+        operands = (value for op in ops_in(self.trials.stage, tile.MatmulOp) for value in op.operands)
+        return sum(not isinstance(behind_views(value), tile.LoadOp) for value in operands)
 
     @cached_property
     def _burdens(self) -> Burdens:
@@ -224,6 +237,7 @@ class StageSearch:
         classics = sorted((t for t in self._classics if t in close), key=lambda trial: trial.cost)
         local = [t for t in self._local if t.fits(l1_budget) and t.cost < best.simulated]
         for trial in [
+            *filter(None, [self._uncrossed(best)]),
             *sorted(local, key=lambda trial: trial.cost)[:1],
             *classics[:1],
             *_distinct(close, _sharing_of)[:2],
@@ -234,6 +248,13 @@ class StageSearch:
         while (tuned := self._tuned(best, l1_budget)) is not best:
             best = tuned
         return best
+
+    def _uncrossed(self, best: Trial) -> Trial | None:
+        """The closed form does not see a multicast hold up the reads that crossing puts on its NoC."""
+        if (key := self.space.key(Kind.CROSS)) not in best.answers:
+            return None
+        other = self.trials.attempt(Moves(self.space, best).apply({key: False}))
+        return other if other is not None and other.cost < _CLOSE * best.best_known_cost else None
 
     def _tuned(self, best: Trial, l1_budget: int) -> Trial:
         for changes in Moves(self.space, best).fine():

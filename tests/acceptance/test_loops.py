@@ -2,7 +2,9 @@
 
 import re
 
+import numpy as np
 import pytest
+from acceptance.case import Case
 from acceptance.loops import LOOPS, ROUNDS, SCANS, stencil
 from engine.programs import deletions, refusal
 
@@ -87,3 +89,20 @@ def test_weights_are_read_once_for_all_rounds():
 def test_a_pin_is_obeyed_or_refused(pins, message):
     with pytest.raises(KernelError, match=message):
         _ = stencil(300).pinning(pins).module
+
+
+def test_a_few_long_blocks_are_spread_inside():
+    case = Case(
+        """
+        kernel totals(x: bf16[40, 2100]) -> (y: f32[40, 1]) {
+            parallel i in blocks(40) {
+                s = zeros([i, 1])
+                for j in blocks(2100) { s = s + sum(exp(x[i, j]), axis=1, keepdims=true) }
+                y[i, :] = s
+            }
+        }""",
+        lambda x: np.exp(x).sum(axis=1, keepdims=True),
+        tolerance=1e-5,
+    ).using(grid=(4, 2))
+    assert max(len(program.cores) for program in tile.kernel_of(case.module).programs) > 2
+    case.check(inputs := case.inputs(), simulate(case.module, inputs, {}).outputs)

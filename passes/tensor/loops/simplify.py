@@ -11,11 +11,11 @@ from xdsl.ir import Operation, SSAValue
 
 from tkc.base.diagnostics import KernelError, did_you_mean, error
 from tkc.base.formats import TILE, DType, ceil_div
-from tkc.base.schedule import Key, Kind
+from tkc.base.schedule import Choices, Key, Kind
 from tkc.base.schedule.choices import Looping
 from tkc.dialects import tile
 from tkc.dialects.attributes import ScheduleAttr
-from tkc.dialects.base import label_of, ops_in, reached, tensor_of, variables_of
+from tkc.dialects.base import enclosing, label_of, ops_in, reached, tensor_of, variables_of
 from tkc.passes.base import (
     KernelPass,
     block_around,
@@ -42,6 +42,8 @@ _FEW_PRODUCTS = 3
 
 _SHORT_NEST, _WIDE_VALUE = 32, 16
 """A nest of at most so many copies, with a value of at least so many tiles, is worth spreading out."""
+_LONG_ITERATION = 64
+"""Tiles of one value. A core takes longer over so many than a few more stages would add."""
 _CARRIED_COPIES = 6
 """A carried value takes two slots, and its operands and temporaries take room beside it."""
 
@@ -108,6 +110,8 @@ class _Simplifier:
             and (self.may_roll or copies_of_body(nest, (), {}) <= _SHORT_NEST)
         ):
             return "it has work for more cores than it has parallel iterations"
+        if is_tiled and self.may_roll and _has_few_long_blocks(nest):
+            return "it has too few blocks for the cores, and much work in each"
         only_scans = all(loop.blocks is None and is_recurrence(loop) for loop in loops if loop.initial)
         if self.may_roll and only_scans and not any(map(sets_a_length, loops)):
             if any(map(_moves_rows, loops)):
@@ -237,6 +241,28 @@ def _leaves_cores_idle(nest: tile.LoopOp) -> bool:
     values = (value for op in nest.walk() if not isinstance(op, tile.ViewOp) for value in op.results)
     is_wide = max(map(_tiles, values), default=0) >= _WIDE_VALUE
     return is_wide and 2 * iterations <= math.prod(tile.kernel_of(nest).target.grid)
+
+
+def _has_few_long_blocks(nest: tile.LoopOp) -> bool:
+    """No result depends on a block's size, so one block of everything will do. A length that varies would
+    then be the longest, and a schedule's names would be lost."""
+    loops, kernel = ops_in(nest, tile.LoopOp), tile.kernel_of(nest)
+    variables, pins = {loop.variable.data for loop in loops}, schedule_of(kernel)
+    is_pinned = any(key.stage or key.name in variables or key.kind is Kind.SPREAD for key in pins.answers)
+    if is_pinned or any(loop.stop.data.constant is None for loop in loops):
+        return False
+
+    def length(loop: tile.LoopOp) -> int:
+        return ceil_div(loop.stop.data.offset, 1 if loop.blocks is None else TILE)
+
+    parallel = list(takewhile(lambda loop: loop.parallel is not None, loops))
+    serial = (
+        _tiles(op.result)
+        * math.prod(length(each) for each in enclosing(op, tile.LoopOp) if each not in parallel)
+        for op in ops_in(nest, tile.MapOp)
+    )
+    cores = math.prod(Choices(pins).peek(Kind.GRID, "", kernel.target.grid))
+    return 2 * math.prod(map(length, parallel)) <= cores and max(serial, default=0) >= _LONG_ITERATION
 
 
 def _carried_bytes(nest: tile.LoopOp) -> int:

@@ -127,13 +127,15 @@ def _for_values(dice: Dice, kernel: tile.KernelOp, wants_streams: bool) -> Answe
         if answers.get(spill(op)) and is_shared_with_products(op.results[0]) and dice.one_in(2):
             answers[Key("", Kind.SPILL, operand_label(op))] = True
     values = list(values_of(kernel))
+    inputs = {name for name, op in kernel.tensors.items() if op.role.data is Role.INPUT}
     spill_every = max(16, len(values)) // (5 if wants_streams else 1)
     for op in values:
         if isinstance(op, Reduction):
             answers[Key("", Kind.SPLIT, label_of(op))] = parts = dice.pick([1, 1, 1, 1, 1, 1, 2, 3, 4, 6])
             if parts > 1:
                 answers[Key("", Kind.SPILL, parts_label(label_of(op)))] = not dice.one_in(4)
-        if isinstance(op, tile.MapOp | tile.ViewOp) and dice.one_in(spill_every):
+        is_copied = isinstance(op, tile.LoadOp) and label_of(op) in inputs and dice.one_in(3)
+        if (isinstance(op, tile.MapOp | tile.ViewOp) or is_copied) and dice.one_in(spill_every):
             answers[spill(op)] = True
     return answers | dict.fromkeys(cuts_for_length(kernel, {key: answers[key] is True for key in cuts}), True)
 
