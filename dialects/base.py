@@ -24,7 +24,7 @@ from tkc.dialects.attributes import (
     TensorType,
     VectorType,
 )
-from tkc.dialects.index import Condition, Expr
+from tkc.dialects.index import Condition, Expr, looked_up_among
 from tkc.dialects.records import Access, Block, Tensor
 
 T = TypeVar("T")
@@ -152,6 +152,11 @@ def expressions_of(op: Operation) -> Iterator[Expr]:
 
 def variables_of(op: Operation) -> frozenset[str]:
     return frozenset[str]().union(*(expr.variables for expr in expressions_of(op)))
+
+
+def looked_up_in(root: Operation) -> frozenset[str]:
+    """The run-time scalars and tensors in the expressions of an op, and of those inside it."""
+    return looked_up_among(name for op in ops_in(root, Op) for name in variables_of(op))
 
 
 def substituted(

@@ -113,6 +113,21 @@ class PopOp(QueueOp):
 
 
 @irdl_op_definition
+class IntegersOp(QueueOp):
+    """Blocks until the buffer is full. This thread then looks up the elements of `tensor` there.
+
+    Such a buffer is pushed once and never popped, so every thread of the core may do this.
+    """
+
+    name = "cb.integers"
+    tensor = prop_def(SymbolAttr)
+    assembly_format = "$tensor `in` $buffer `,` $tiles attr-dict"
+
+    def __init__(self, tensor: str, buffer: str, tiles: int) -> None:
+        self.assemble(tensor=SymbolAttr(tensor), buffer=SymbolAttr(buffer), tiles=ExprAttr(Expr.of(tiles)))
+
+
+@irdl_op_definition
 class ZeroPaddingOp(Op):
     """A data mover zeroes the elements of a reserved block that fail a condition."""
 
@@ -132,4 +147,4 @@ class ZeroPaddingOp(Op):
         verify_limits(self.keep.data)
 
 
-CB_DIALECT = Dialect("cb", [BufferOp, ReserveOp, PushOp, WaitOp, PopOp, ZeroPaddingOp])
+CB_DIALECT = Dialect("cb", [BufferOp, ReserveOp, PushOp, WaitOp, PopOp, IntegersOp, ZeroPaddingOp])

@@ -2,16 +2,21 @@
 
 An expression is kept as a sum of terms in one canonical order, so equal sums compare equal.
 Division and remainder round down, as in Python.
+
+An expression may look up run-time integers. Each scalar or tensor `x` that it does counts among its
+variables, as `@x`.
 """
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, Literal
+
+from tkc.dialects import run_time
 
 Ranges = Mapping[str, tuple[int, int]]
 """The least and greatest value of each variable."""
@@ -24,16 +29,39 @@ _SHORT_PERIOD = 2
 _REMEMBERED = 1 << 15
 """The planner lowers a stage many times, and most of its arithmetic is the same each time."""
 
-Kind = Literal["floordiv", "mod", "min", "max"]
+Kind = Literal["floordiv", "mod", "min", "max", "clamp", "within", "wrap", "scalar", "element"]
+_RANGED, _LOOK_UPS = ("clamp", "within"), ("scalar", "element")
 
 
 @dataclass(frozen=True)
 class Apply:
-    """A part of an expression that is not linear. A divisor is always a positive constant."""
+    """A part of an expression that is not linear. Only `min` and `max` have a right side that varies.
+
+    - `clamp` is the nearest value from `low` to `rhs`. So is `within`, for a value that the caller must
+      keep in that range.
+    - `wrap` is numpy's index into an axis of size `rhs`: from the end if negative, and `rhs` if outside.
+    - `scalar` is the run-time integer `symbol`.
+    - `element` is number `lhs` of the `rhs` elements of the i32 tensor `symbol`, or else the least i32.
+    """
 
     kind: Kind
     lhs: Expr
     rhs: Expr
+    low: int = 0
+    symbol: str = ""
+
+    @property
+    def variables(self) -> frozenset[str]:
+        own = self.lhs.variables | self.rhs.variables
+        return own | {f"@{self.symbol}"} if self.symbol else own
+
+    def on(self, lhs: Expr, rhs: Expr, ranges: Ranges | None = None) -> Expr:
+        """The same function of other operands."""
+        if self.kind in _LOOK_UPS:
+            return Expr(((Apply(self.kind, lhs, rhs, symbol=self.symbol), 1),))
+        if self.kind in _RANGED:
+            return confined(self.kind, lhs, self.low, rhs.offset, ranges)
+        return apply(self.kind, lhs, rhs, ranges)
 
 
 Atom = str | Apply
@@ -95,8 +123,24 @@ class Expr:
     def variables(self) -> frozenset[str]:
         names: set[str] = set()
         for atom, _ in self.terms:
-            names |= {atom} if isinstance(atom, str) else atom.lhs.variables | atom.rhs.variables
+            names |= {atom} if isinstance(atom, str) else atom.variables
         return frozenset(names)
+
+    @cached_property
+    def looked_up(self) -> frozenset[str]:
+        """The names of the run-time scalars and tensors in it."""
+        return looked_up_among(self.variables)
+
+    @property
+    def greatest(self) -> Expr:
+        """Over all values of the run-time integers, each of which must have a range."""
+        return _extreme(self, self.looked_up, 1)
+
+    def atoms(self) -> Iterator[Apply]:
+        """At any depth, outermost first."""
+        for atom, _ in self.terms:
+            if isinstance(atom, Apply):
+                yield from (atom, *atom.lhs.atoms(), *atom.rhs.atoms())
 
     def stride(self, name: str) -> int | None:
         """The step for each step of `name`, or None if the expression is not linear in it."""
@@ -135,7 +179,9 @@ class Expr:
     @cached_property
     def evaluate(self) -> Callable[[Mapping[str, Any]], Any]:
         """Computes the value from the variables' values, which may be ints or numpy arrays."""
-        return _compile(self.spell(_PYTHON))
+        if not self.looked_up:
+            return _compile(self.spell(_PYTHON))
+        return lambda values: _assuming(self, run_time.unknown_among(self.looked_up))(values)
 
     def spell(self, style: Style) -> str:
         text = ""
@@ -166,13 +212,23 @@ def infix(atom: Apply, lhs: str, symbol: str, rhs: str) -> str:
 
 
 def _spelling(symbols: Mapping[str, str]) -> Callable[[Apply, str, str], str]:
-    return lambda atom, lhs, rhs: (
-        infix(atom, lhs, symbols[atom.kind], rhs) if atom.kind in symbols else f"{atom.kind}({lhs}, {rhs})"
-    )
+    def spell(atom: Apply, lhs: str, rhs: str) -> str:
+        if atom.kind in _LOOK_UPS:
+            return symbols[atom.kind].format(atom.symbol, lhs, rhs)
+        if atom.kind in symbols:
+            return infix(atom, lhs, symbols[atom.kind], rhs)
+        return f"{atom.kind}({lhs}, {f'{atom.low}, ' * (atom.kind in _RANGED)}{rhs})"
+
+    return spell
 
 
-IR = Style(str, _spelling({"floordiv": "floordiv", "mod": "mod"}))
-_PYTHON = Style(lambda name: f"values[{name!r}]", _spelling({"floordiv": "//", "mod": "%"}))
+IR = Style(
+    str, _spelling({"floordiv": "floordiv", "mod": "mod", "scalar": "@{}", "element": "@{}[{} of {}]"})
+)
+_PYTHON = Style(
+    lambda name: f"values[{name!r}]",
+    _spelling({"floordiv": "//", "mod": "%", "scalar": "scalar({!r})", "element": "element({!r}, {})"}),
+)
 
 
 def _spell_atom(atom: Atom, style: Style) -> str:
@@ -192,7 +248,58 @@ def _greatest(a: Any, b: Any) -> Any:
 @lru_cache(maxsize=4096)
 def _compile(text: str) -> Callable[[Mapping[str, Any]], Any]:
     # The engine evaluates these millions of times. Names reach the text only as quoted strings.
-    return eval(f"lambda values: {text}", {"min": _least, "max": _greatest})
+    return eval(f"lambda values: {text}", {"min": _least, "max": _greatest, **run_time.FUNCTIONS})
+
+
+@lru_cache(maxsize=4096)
+def _assuming(value: Expr, unknown: frozenset[str]) -> Callable[[Mapping[str, Any]], Any]:
+    return _compile(_extreme(value, unknown, 1).spell(_PYTHON))
+
+
+@lru_cache(maxsize=4096)
+def _extreme(value: Expr, unknown: frozenset[str], sign: int) -> Expr:
+    """The worst case of what is `unknown`: each range at the end that makes the value greatest, or with a
+    `sign` of -1 least, and each element of a table different from its neighbours."""
+    total = Expr.of(value.offset)
+    for atom, scale in value.terms:
+        part, own = Expr(((atom, 1),)), sign if scale > 0 else -sign
+        if isinstance(atom, Apply) and part.looked_up & unknown:
+            lhs, rhs = _extreme(atom.lhs, unknown, own), _extreme(atom.rhs, unknown, own)
+            if atom.kind in _RANGED:
+                part = rhs if own > 0 else Expr.of(atom.low)
+            elif atom.symbol in unknown:
+                part = lhs
+            else:
+                part = lhs % rhs.offset if atom.kind == "wrap" else atom.on(lhs, rhs)
+        total += part * scale
+    return total
+
+
+def looked_up_among(variables: Iterable[str]) -> frozenset[str]:
+    return frozenset(name[1:] for name in variables if name[0] == "@")
+
+
+def scalar(symbol: str) -> Expr:
+    return Expr(((Apply("scalar", Expr(), Expr(), symbol=symbol), 1),))
+
+
+def element(symbol: str, position: Expr, count: int) -> Expr:
+    return Expr(((Apply("element", position, Expr.of(count), symbol=symbol), 1),))
+
+
+def confined(kind: Kind, value: Expr, low: int, high: int, ranges: Ranges | None = None) -> Expr:
+    """`clamp` or `within`. An offset moves outside, where it cannot overflow. So does a factor of a value
+    that must be in range, which shows that it is aligned."""
+    least, greatest = value.bounds(ranges or {})
+    if low <= least and greatest <= high:
+        return value
+    if not value.terms:
+        return Expr.of(min(max(value.offset, low), high))
+    offset, factor = value.offset, math.gcd(*(scale for _, scale in value.terms)) if kind == "within" else 1
+    factor = factor if -((offset - low) // factor) <= (high - offset) // factor else 1
+    inner = Expr(tuple((atom, scale // factor) for atom, scale in value.terms))
+    atom = Apply(kind, inner, Expr.of((high - offset) // factor), -((offset - low) // factor))
+    return Expr(((atom, factor),), offset)
 
 
 def _ranges_of(names: Iterable[str], ranges: Ranges) -> _SomeRanges:
@@ -226,7 +333,9 @@ def _substitute(value: Expr, given: frozenset[tuple[str, Expr]], known: _SomeRan
                 part = Expr.of(ranges[atom][0])
         else:
             lhs, rhs = atom.lhs.substitute(values, ranges), atom.rhs.substitute(values, ranges)
-            part = apply(atom.kind, lhs, rhs, ranges)
+            if renamed := values.get(f"@{atom.symbol}"):
+                atom = replace(atom, symbol=min(renamed.looked_up))
+            part = atom.on(lhs, rhs, ranges)
         terms += [(inner, inner_scale * scale) for inner, inner_scale in part.terms]
         offset += part.offset * scale
     return _rejoin(Expr.sum(terms, offset), ranges)
@@ -236,6 +345,11 @@ def apply(kind: Kind, lhs: Expr, rhs: Expr, ranges: Ranges | None = None) -> Exp
     ranges = ranges or {}
     if kind in ("floordiv", "mod"):
         return _divide(lhs, rhs.offset, ranges)[kind == "mod"]
+    if kind == "wrap":
+        (low, high), size = lhs.bounds(ranges), rhs.offset
+        if low >= 0 and high <= size:
+            return lhs
+        return lhs + size if -size <= low and high < 0 else Expr(((Apply(kind, lhs, rhs), 1),))
     low, high = (lhs - rhs).bounds(ranges)
     if high <= 0 or low >= 0:
         return lhs if (high <= 0) == (kind == "min") else rhs
@@ -284,6 +398,13 @@ def _atom_bounds(atom: Atom, ranges: Ranges) -> tuple[int, int]:
         return ranges.get(atom, (-_UNBOUNDED, _UNBOUNDED))
     if atom.kind == "mod":
         return 0, atom.rhs.offset - 1
+    if atom.kind in _LOOK_UPS:
+        return run_time.LEAST, run_time.GREATEST
+    if atom.kind == "wrap":
+        return 0, atom.rhs.offset
+    if atom.kind in _RANGED:
+        low, high = (min(max(end, atom.low), atom.rhs.offset) for end in atom.lhs.bounds(ranges))
+        return low, high
     (low, high), (other_low, other_high) = atom.lhs.bounds(ranges), atom.rhs.bounds(ranges)
     if atom.kind == "floordiv":
         return low // other_low, high // other_low
@@ -313,7 +434,11 @@ class Condition:
         return self.lhs.variables | self.rhs.variables
 
     def evaluate(self, values: Mapping[str, Any]) -> Any:
-        return _RELATIONS[self.relation](self.lhs.evaluate(values), self.rhs.evaluate(values))
+        """What is not known of the run-time integers lets as much through as it can."""
+        lhs = self.lhs
+        if lhs.looked_up:
+            lhs = _extreme(lhs, run_time.unknown_among(lhs.looked_up), -1)
+        return _RELATIONS[self.relation](lhs.evaluate(values), self.rhs.evaluate(values))
 
     def decided(self, ranges: Ranges) -> bool | None:
         """The truth of the condition, if it is the same all over `ranges`."""
@@ -358,7 +483,9 @@ UNIT = "stream.unit"
 EACH_ROUND = "each.round"
 """Names a loop of one trip, around what a program must do again in each of its innermost rounds."""
 
-RESERVED_VARIABLES = frozenset({CORE_X, CORE_Y, TILE_ROW, TILE_COL, TILE_K, ROW, COL, "min", "max", "mod"})
+RESERVED_VARIABLES = frozenset({CORE_X, CORE_Y, TILE_ROW, TILE_COL, TILE_K, ROW, COL}).union(
+    ("min", "max", "mod", "wrap", "clamp", "within")
+)
 
 
 def axis(number: int) -> str:

@@ -63,6 +63,10 @@ class Tensor:
         return tuple(dim.size for dim in self.dims)
 
     @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def tiles(self) -> int:
         """In the tiled layout."""
         return math.prod(self.shape[:-2]) * math.prod(ceil_div(size, TILE) for size in self.shape[-2:])

@@ -10,11 +10,13 @@ from typing import TypeVar, cast
 
 from xdsl.parser import AttrParser
 
-from tkc.dialects.index import Condition, Expr, Kind, apply
+from tkc.dialects.index import Condition, Expr, Kind, apply, confined, element, scalar
 from tkc.dialects.records import Dim, Formula, Scalar, Shape
 
 T = TypeVar("T")
 E = TypeVar("E", bound=StrEnum)
+
+_OPERANDS = {"min": 2, "max": 2, "wrap": 2, "clamp": 3, "within": 3}
 
 
 def parse_list(
@@ -59,15 +61,36 @@ def _factor(parser: AttrParser) -> Expr:
         value = parse_expr(parser)
         parser.parse_punctuation(")")
         return value
+    if symbol := parser.parse_optional_symbol_name():
+        return _look_up(parser, symbol.data)
     name = parser.parse_optional_identifier()
     if name is None:
         return Expr.of(parse_count(parser))
-    if name not in ("min", "max"):
+    if name not in _OPERANDS:
         return Expr.of(name)
-    operands = parse_list(parser, parser.Delimiter.PAREN, parse_expr)
-    if len(operands) != 2:
-        parser.raise_error(f"`{name}` takes two operands")
-    return apply(name, *operands)
+    value, *others = parse_list(parser, parser.Delimiter.PAREN, parse_expr) or (Expr(),)
+    if 1 + len(others) != _OPERANDS[name]:
+        parser.raise_error(f"`{name}` takes {'two' if _OPERANDS[name] == 2 else 'three'} operands")
+    if name in ("min", "max"):
+        return apply(name, value, others[0])
+    ends = [each.offset for each in others if not each.terms]
+    if len(ends) < len(others) or ends[-1] < (1 if name == "wrap" else ends[0]):
+        parser.raise_error(f"`{name}` takes a range of constants that is not empty")
+    return (
+        apply(name, value, others[0])
+        if name == "wrap"
+        else confined(cast(Kind, name), value, ends[0], ends[1])
+    )
+
+
+def _look_up(parser: AttrParser, symbol: str) -> Expr:
+    if not parser.parse_optional_punctuation("["):
+        return scalar(symbol)
+    position = parse_expr(parser)
+    parser.parse_keyword("of")
+    count = parse_count(parser)
+    parser.parse_punctuation("]")
+    return element(symbol, position, count)
 
 
 def parse_condition(parser: AttrParser) -> Condition:

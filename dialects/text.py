@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from io import StringIO
 
@@ -13,9 +14,10 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError, VerifyException
 
 from tkc.base.diagnostics import Span, did_you_mean, error
+from tkc.base.formats import DType
 from tkc.dialects import cb, dst, noc, semaphore, tile
 from tkc.dialects.attributes import SymbolAttr
-from tkc.dialects.base import Op, accesses_of, require, span_of, variables_of
+from tkc.dialects.base import Op, accesses_of, expressions_of, require, span_of, variables_of
 from tkc.dialects.functions import FUNCTIONS
 from tkc.dialects.records import Formula, Scalar
 
@@ -129,7 +131,17 @@ def _verify_names(op: Op, variables: frozenset[str], symbols: _Symbols) -> None:
             for operand in value.operands:
                 verify_scalar(operand)
 
-    unknown = variables_of(op) - variables - op.own_variables()
+    for atom in (
+        atom for expr in expressions_of(op) if expr.looked_up for atom in expr.atoms() if atom.symbol
+    ):
+        found = find("scalar" if atom.kind == "scalar" else "tensor", atom.symbol)
+        if isinstance(found, tile.TensorOp):
+            type = found.type.data
+            is_right = type.dtype is DType.I32 and math.prod(type.shape) == atom.rhs.offset
+            require(is_right, f"@{atom.symbol} is not {atom.rhs} elements of i32")
+        else:
+            require(isinstance(found, tile.ParameterOp) and found.range, f"@{atom.symbol} is not an i32")
+    unknown = {name for name in variables_of(op) - variables - op.own_variables() if name[0] != "@"}
     require(not unknown, f"`{min(unknown, default='')}` is not defined here")
     require(not op.inner_variables() & variables, "a loop around this one has the same variable")
     if isinstance(op, tile.ScalarOp):

@@ -20,7 +20,7 @@ from tkc.base.formats import DType
 from tkc.base.schedule import Schedule
 from tkc.dialects import tile
 from tkc.dialects.attributes import BlockType
-from tkc.dialects.base import Op, block_of, label_of, ops_in, set_label, span_of
+from tkc.dialects.base import Op, block_of, expressions_of, label_of, ops_in, set_label, span_of
 from tkc.dialects.records import Block as BlockValue
 from tkc.dialects.tile.values import ValueOp
 
@@ -135,9 +135,16 @@ def only_multiplies(user: Operation) -> bool:
     return isinstance(user, tile.ViewOp | tile.PickOp) and is_only_multiplied(user.result)
 
 
+def tables_of(root: Operation) -> list[str]:
+    """The tensors in the expressions of whole-tensor ops."""
+    ops = (op for op in ops_in(root, Op) if isinstance(op, tile.ViewOp | tile.LoopOp | tile.IotaOp))
+    exprs = (expr for op in ops for expr in expressions_of(op) if expr.looked_up)
+    return [atom.symbol for expr in exprs for atom in expr.atoms() if atom.kind == "element"]
+
+
 def tensors_of(stage: Operation) -> list[str]:
-    """Those that it loads or stores."""
-    loaded = [op.tensor.data for op in ops_in(stage, tile.LoadOp)]
+    """Those that it loads, looks up or stores."""
+    loaded = [op.tensor.data for op in ops_in(stage, tile.LoadOp)] + tables_of(stage)
     return list(dict.fromkeys(loaded + [op.destination.data.symbol for op in ops_in(stage, tile.StoreOp)]))
 
 

@@ -31,6 +31,7 @@ from tkc.passes.device.batch_multicast import BatchMulticast
 from tkc.passes.device.batch_reads import BatchReads
 from tkc.passes.device.check import Check
 from tkc.passes.device.double_buffer import DoubleBuffer
+from tkc.passes.device.fetch_integers import FetchIntegers
 from tkc.passes.device.insert_inits import InsertInits
 from tkc.passes.device.join_stages import JoinStages
 from tkc.passes.device.multicast import Multicast
@@ -115,6 +116,7 @@ def pipeline(disabled: Collection[str] = (), l1_budget: int | None = None) -> li
         InsertInits(),  # It follows the compute thread's state, so that must be a thread of its own.
         # On the whole kernel again.
         JoinStreams(),  # Each stage brings its own threads and inits.
+        FetchIntegers(),  # For all the stages that a program has by now.
         Allocate(),  # A pipeline's stages share their numbers and their L1.
         Check(),
     ]

@@ -8,8 +8,11 @@ from typing import Any
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tkc.backends.numpy.memory import Memory, share
+from tkc.base.diagnostics import KernelError, error
 from tkc.base.rounding import Array
 from tkc.dialects import tile
+from tkc.dialects.base import expressions_of, span_of
+from tkc.dialects.run_time import OutOfRange
 
 Meanings = Mapping[type[Operation], Callable[..., Array | list[Array] | None]]
 """For each kind of op, a function of the frame, the op and its operands that gives its results."""
@@ -34,7 +37,10 @@ class Frame:
         yielded: list[Array] = []
         for op, last_uses in self._steps[block]:
             operands = [self._operand(op, value, last_uses) for value in op.operands]
-            results = self.meanings[type(op)](self, op, *operands)
+            try:
+                results = self.meanings[type(op)](self, op, *operands)
+            except OutOfRange as wrong:
+                raise _out_of_range(op, wrong) from None
             if isinstance(op, tile.YieldOp):
                 yielded = [share(self._values[value]) for value in op.operands]
             elif results is not None:
@@ -54,6 +60,14 @@ class Frame:
     def pin(self, value: SSAValue) -> None:
         """Keep a value from being overwritten, because another one shares its memory."""
         share(self._values[value])
+
+
+def _out_of_range(op: Operation, wrong: OutOfRange) -> KernelError:
+    ranged = (atom for expr in expressions_of(op) for atom in expr.atoms() if atom.kind == "within")
+    atom = next(each for each in ranged if (each.low, each.rhs.offset) == (wrong.low, wrong.high))
+    names = " and ".join(f"`{name}`" for name in sorted(atom.lhs.looked_up))
+    message = f"the position {wrong.value}, from {names}, is out of range"
+    return error(message, span_of(op), f"here it must be from {wrong.low} to {wrong.high}")
 
 
 def _with_last_uses(block: Block) -> list[tuple[Operation, list[SSAValue]]]:

@@ -1,4 +1,4 @@
-"""Finds a gather's index that is out of range, by running just the ops that indices come from."""
+"""Finds an index or a position that is out of range, by running just the ops that indices come from."""
 
 from __future__ import annotations
 
@@ -16,25 +16,38 @@ from tkc.backends.numpy.memory import Memory, share
 from tkc.backends.numpy.tensors import TensorFrame, check_range
 from tkc.base.rounding import Array
 from tkc.dialects import tile
-from tkc.dialects.base import ops_in, reached
+from tkc.dialects.base import expressions_of, looked_up_in, ops_in, reached
+from tkc.dialects.run_time import integers_from
 
 
-def check_indices(source: ModuleOp, inputs: Mapping[str, Array], scalars: Mapping[str, float]) -> None:
+def check_indices(
+    source: ModuleOp | tile.KernelOp, inputs: Mapping[str, Array], scalars: Mapping[str, float]
+) -> None:
     """Raises what `run` would. `source` is the kernel on whole tensors."""
-    if not (gathers := ops_in(source, tile.GatherOp)):
+    gathers, tables = ops_in(source, tile.GatherOp), looked_up_in(source)
+    if not (gathers or tables):
         return
-    kernel, needed = tile.kernel_of(source), origins(index for op in gathers for index in op.indices)
+    stores = [op for op in ops_in(source, tile.StoreOp) if op.destination.data.symbol in tables]
+    indices = [*(index for op in gathers for index in op.indices), *(op.value for op in stores)]
+    kernel, needed = tile.kernel_of(source), {*origins(indices), *stores}
 
     def if_needed(meaning: Callable[..., Any], frame: Frame, op: Operation, *operands: Array) -> Any:
+        if isinstance(op, tile.ProgramOp):
+            return None
         if op in needed or op.regions:
             return meaning(frame, op, *operands)
+        for expr in (
+            each for each in expressions_of(op) if each.looked_up and isinstance(frame, TensorFrame)
+        ):
+            expr.evaluate(frame.variables | dict.fromkeys(expr.variables - frame.variables.keys(), 0))
         if isinstance(op, tile.GatherOp) and isinstance(frame, TensorFrame):
             check_range(frame, op, operands[1:])
         return [share(np.empty(0)) for _ in op.results]
 
     meanings = {kind: partial(if_needed, meaning) for kind, meaning in KERNEL_MEANINGS.items()}
-    with np.errstate(all="ignore"):
-        TensorFrame(meanings, Memory(kernel, inputs, scalars), BLOCK_SIZE).run(kernel.body)
+    memory = Memory(kernel, inputs, scalars)
+    with np.errstate(all="ignore"), integers_from(memory.integers, is_strict=True):
+        TensorFrame(meanings, memory, BLOCK_SIZE).run(kernel.body)
 
 
 def origins(

@@ -16,6 +16,7 @@ from tkc.backends.numpy.memory import Memory
 from tkc.backends.numpy.tensors import TENSOR_MEANINGS, TensorFrame
 from tkc.base.rounding import Array
 from tkc.dialects import tile
+from tkc.dialects.run_time import given_or_worst, integers_from
 
 BLOCK_SIZE = 256
 """Elements in a block of a loop over `blocks(...)`, unless the caller says otherwise."""
@@ -30,11 +31,12 @@ def run(
     """
     kernel = tile.kernel_of(tile.without_launches(module))
     memory = Memory(kernel, inputs, scalars)
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), integers_from(memory.integers, is_strict=True):
         TensorFrame(KERNEL_MEANINGS, memory, block_size).run(kernel.body)
         return memory.results()
 
 
+@given_or_worst()
 def _program(frame: Frame, program: tile.ProgramOp) -> None:
     if all(type(op) in BLOCK_MEANINGS for op in program.body.walk()):
         run_blocks(program, frame.memory)

@@ -75,6 +75,7 @@ class StoredTensor:
         self._array = None if given is None else share(np.asarray(given, host_type(self.dtype)).view())
         self._pages: Array | None = None
         self._needs_rounding = False
+        self._integers: Array | None = None
         self._keeps_padding = np.full(self.storage.pages, given is not None)
         """The pages that are still as they came in, whose padding may hold anything."""
         if given is not None and given.shape != self.storage.tensor.shape:
@@ -100,9 +101,17 @@ class StoredTensor:
                 self._pages, self._array = to_tiles(self.array, self.storage, padding), None
         return self._pages
 
+    @property
+    def integers(self) -> Array:
+        """Its elements in order, for index expressions to look up."""
+        if self._integers is None:
+            array = self.array if self._pages is None else from_tiles(self._pages, self.storage)
+            self._integers = array.astype(np.int64).reshape(-1)
+        return self._integers
+
     def store(self, value: Array, starts: Sequence[int]) -> None:
         """Write a slice. `value` is the tensor's own from then on, if it is writeable."""
-        shape = self.storage.tensor.shape
+        shape, self._integers = self.storage.tensor.shape, None
         if value.shape == shape:
             self._array, self._pages = value, None
         else:
@@ -120,7 +129,7 @@ class StoredTensor:
         return inside, np.broadcast_to(position, shape)[inside]
 
     def write_pages(self, numbers: Array, tiles: Array) -> None:
-        self.pages[numbers] = tiles
+        self.pages[numbers], self._integers = tiles, None
         self._keeps_padding[numbers] = False
 
     def elements(self, index: Sequence[Any], pages: Array) -> Array:
@@ -160,6 +169,9 @@ class Memory:
             name: scalars[name] if name in scalars or op.default is None else op.default.data
             for name, op in kernel.parameters.items()
         }
+
+    def integers(self, name: str) -> Array | float:
+        return self.scalars[name] if name in self.scalars else self.tensors[name].integers
 
     def results(self) -> dict[str, Array]:
         written = (Role.OUTPUT, Role.INOUT)

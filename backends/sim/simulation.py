@@ -17,17 +17,21 @@ from tkc.backends.sim.arithmetic import ChipArithmetic
 from tkc.base.diagnostics import error
 from tkc.base.rounding import Array
 from tkc.dialects import tile
-from tkc.dialects.base import span_of
+from tkc.dialects.base import looked_up_in, span_of
+from tkc.dialects.run_time import integers_from
 
 
 @dataclass(frozen=True)
 class SimResult:
     outputs: dict[str, Array]
     module: ModuleOp
+    integers: Mapping[str, Array | float]
+    """Those that the programs looked up, on which their time depends."""
 
     @cached_property
     def timing(self) -> Timing:
-        return time_kernel(self.module)
+        with integers_from(self.integers.get):
+            return time_kernel(self.module)
 
 
 def simulate(
@@ -42,8 +46,10 @@ def simulate(
         if not isinstance(op, tile.TensorOp | tile.ParameterOp | tile.ProgramOp):
             raise error(f"`{op.name}` cannot run on a core", span_of(op), "run the passes up to `bufferize`")
     memory = Memory(kernel, inputs, scalars)
+    integers: dict[str, Array | float] = {}
     clock = None if seed is None else RandomClock(seed)
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), integers_from(memory.integers):
         for program in kernel.programs:
+            integers |= {name: memory.integers(name) for name in looked_up_in(program)}
             Engine(program, clock, [DataObserver(memory, ChipArithmetic(program))]).run()
-    return SimResult(memory.results(), module)
+    return SimResult(memory.results(), module, integers)

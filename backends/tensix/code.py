@@ -187,11 +187,19 @@ class Code:
 
     def _apply(self, atom: Apply, lhs: str, rhs: str) -> str:
         self._check_width(atom.lhs)
+        if atom.symbol:
+            return self.integer(atom.symbol) + f"[{lhs}]" * (atom.kind == "element")
         if atom.kind in ("floordiv", "mod") and atom.lhs.bounds(self.ranges)[0] >= 0:
             return infix(atom, lhs, "/" if atom.kind == "floordiv" else "%", rhs)
         self.includes.add("tk_index.h")
         function = {"floordiv": "floor_div", "mod": "floor_mod"}.get(atom.kind, atom.kind)
+        if atom.kind in ("clamp", "within"):
+            return f"tk::clamp({lhs}, {atom.low}, {rhs})"
         return f"tk::{function}({lhs}, {rhs})"
+
+    def integer(self, symbol: str) -> str:
+        """The name of a run-time integer, or of a table of them."""
+        raise NotImplementedError
 
     def _check_width(self, value: Expr) -> None:
         # An index that comes from data may be anything, and is tested against the tensor's shape.

@@ -134,5 +134,6 @@ SPELLINGS: Spellings = {
     tile.ForOp: _for,
     tile.IfOp: _if,
     tile.YieldOp: _yield,
+    cb.IntegersOp: lambda op, out: out.open_table(op),
     **dict.fromkeys(_QUEUE_CALLS, _queue),
 }

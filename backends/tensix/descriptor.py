@@ -146,6 +146,12 @@ def _checks(manifest: Json, tensors: Mapping[str, str], scalars: Mapping[str, st
     yield from _tensor_checks(arguments, [], tensors)
     for name in (scalar["name"] for scalar in manifest["scalars"] if scalar["default"] is None):
         yield from _require(f"!std::isnan(scalars.{scalars[name]})", f"the scalar {name} is missing")
+    for name, (low, high) in (
+        (each["name"], each["range"]) for each in manifest["scalars"] if "range" in each
+    ):
+        field = f"scalars.{scalars[name]}"
+        test = f"{field} == std::floor({field}) && {field} >= {low}.0 && {field} <= {high}.0"
+        yield from _require(test, f"{name} must be a whole number from {low} to {high}")
 
 
 def _tensor_checks(new: list[Json], checked: list[Json], fields: Mapping[str, str]) -> Iterator[str]:

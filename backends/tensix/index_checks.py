@@ -15,7 +15,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tkc.base.formats import DType
 from tkc.dialects import tile
-from tkc.dialects.base import dtype_of, ops_in, tensor_of
+from tkc.dialects.base import dtype_of, looked_up_in, ops_in, tensor_of
 from tkc.dialects.index import axis, stop_of
 
 # fmt: off
@@ -90,6 +90,8 @@ class _Tracer:
         variables = self._variables | {axis(n): each for n, each in enumerate(at)}
         is_integer = dtype_of(value) is DType.I32
         match op := value.owner:
+            case tile.ViewOp() | tile.IotaOp() if looked_up_in(op):
+                raise _OnlyOnDevice
             case tile.ViewOp():
                 return self.element(op.input, [each.evaluate(variables) for each in op.index.data])
             case tile.LoadOp() if is_integer and not self._may_be_stored(op.tensor.data):

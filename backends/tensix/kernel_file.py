@@ -20,6 +20,7 @@ from tkc.dialects import cb, dst, noc, semaphore, tile
 from tkc.dialects.base import ops_in, span_of, variables_of
 from tkc.dialects.index import COL, CORE_X, CORE_Y, ROW, TILE_COL, TILE_ROW, Condition, Expr
 from tkc.dialects.records import Access, Scalar, Shape, Storage
+from tkc.dialects.tile.integers import table_of
 
 Spellings = Mapping[type[Operation], Callable[[Any, "KernelFile"], None]]
 """For each kind of op, the function that prints one."""
@@ -57,6 +58,11 @@ class Address:
 class ScalarBits:
     formula: Scalar
     is_integer: bool
+
+
+@dataclass(frozen=True)
+class Position(ScalarBits):
+    """An i32 scalar, as index expressions take it."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +106,7 @@ class KernelFile(Code):
         self._aliases: dict[str, str] = {}
         self._semaphore_names: dict[str, str] = {}
         self._uses_grid = False
+        self._tables: dict[str, str] = {}
         self.contents: dict[str, str] = {}
         """The value that each buffer was given by the last pack printed."""
         self.ranges |= tile.ranges_at(thread)
@@ -166,6 +173,24 @@ class KernelFile(Code):
         if bits not in self._arguments:
             self._arguments[bits] = self.outer_name(f"{wish}_bits")
         return self._arguments[bits]
+
+    def integer(self, symbol: str) -> str:
+        if symbol in self._tensors:
+            if symbol not in self._tables:
+                raise error(
+                    f"the {self.thread} thread has no copy of `{symbol}`", help="run `fetch-integers`"
+                )
+            return self._tables[symbol]
+        if (argument := Position(symbol, is_integer=True)) not in self._arguments:
+            self._arguments[argument] = self.outer_name(symbol)
+        return self._arguments[argument]
+
+    def open_table(self, op: cb.IntegersOp) -> None:
+        table = table_of(self.storage(op.tensor.data).tensor)
+        sizes = ", ".join(map(str, (table.tensor.elements, *table.shape[-2:])))
+        name = self._tables[op.tensor.data] = self.outer_name(f"{op.tensor.data}_at")
+        self.includes.add("tk_integers.h")
+        self.line(f"const tk::Integers<{sizes}> {name}({self.buffer(op.buffer.data)}, {op.tiles.data});")
 
     def grid(self) -> str:
         self._uses_grid = True
@@ -235,7 +260,7 @@ class KernelFile(Code):
                 note = f"{storage.tensor.dtype}{list(storage.tensor.shape)}"
                 yield from _noted(f"const auto {name} = TensorAccessor({layout}, {value});", note)
                 offset = f"{layout}.next_compile_time_args_offset()"
-            elif isinstance(argument, SliceNumber | RoundNumber):
+            elif isinstance(argument, SliceNumber | RoundNumber | Position):
                 yield f"[[maybe_unused]] const int32_t {name} = {value};"
             else:
                 note = "" if isinstance(argument.formula, str) else in_words(argument.formula)

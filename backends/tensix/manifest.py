@@ -41,6 +41,7 @@ def describe(kernel: tile.KernelOp, programs: Mapping[tile.ProgramOp, Mapping[st
         "tensors": [_tensor(op, l1.depths.get(name)) for name, op in kernel.tensors.items()],
         "scalars": [
             {"name": name, "default": None if op.default is None else _number(op.default.data)}
+            | ({} if op.range is None else {"dtype": "i32", "range": list(op.range)})
             for name, op in kernel.parameters.items()
         ],
         "programs": [_program(each, programs[each.program]) for each in tile.every_launch(kernel)],

@@ -103,6 +103,7 @@ class Arithmetic(Updates):
 
     def _positioned(self, expr: Expr) -> Number | Position:
         if len(str(expr)) > _LONGEST_POSITION or max(map(abs, self.bounds(expr))) > MAX_SIZE:
+            self.shorten_loops(expr + MAX_SIZE, 2 * MAX_SIZE)
             raise self.error("this arithmetic on loop variables is too long, or overflows an i32")
         return Position(expr) if expr.terms else Number(expr.offset)
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Generator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
@@ -34,6 +35,14 @@ class Loop:
     """The most that `stop` can be."""
     is_parallel: bool
     in_blocks: bool
+
+
+class TooLong(Exception):
+    """The loop's body must be written again, for this smaller extent."""
+
+    def __init__(self, loop: Loop, most: int) -> None:
+        super().__init__(loop.variable, most)
+        self.loop, self.most = loop, most
 
 
 def typed(dims: Dims, kind: Kind, dtype: DType | None = None) -> Tensor:
@@ -93,10 +102,10 @@ class Emitter:
         work = next((op for op in block.ops if not isinstance(op, tile.TensorOp | tile.ParameterOp)), None)
         self.cursor.insert(declaration.at(self.span), InsertPoint(block, work))
 
-    def scalar(self, name: str, default: float | None) -> Value:
+    def scalar(self, name: str, default: float | None, dtype: DType = DType.F32) -> Value:
         """Declares a runtime scalar."""
-        self._declare(tile.ParameterOp(name, default))
-        value = self.add(tile.ScalarOp(name, TensorType(Tensor(DType.F32, ()))), "scalar", name)
+        self._declare(tile.ParameterOp(name, default, dtype))
+        value = self.add(tile.ScalarOp(name, TensorType(Tensor(dtype, ()))), "scalar", name)
         value.name(name, 0)
         return value
 
@@ -146,9 +155,28 @@ class Emitter:
         low, high = expr.bounds(self.ranges)
         return max(low, -self._greatest(expr * -1)), min(high, self._greatest(expr))
 
-    def _greatest(self, expr: Expr) -> int:
+    def _greatest(self, expr: Expr, lengths: Mapping[Loop, int] = {}) -> int:
+        ranges = self.ranges
         for loop in reversed(self.loops):
-            for name, last in ((loop.variable, loop.stop - 1), (stop_of(loop.variable), loop.stop)):
+            stop = Expr.of(lengths.get(loop, loop.stop))
+            for name, last in ((loop.variable, stop - 1), (stop_of(loop.variable), stop)):
                 if (expr.stride(name) or 0) > 0:
                     expr = expr.substitute({name: last})
-        return expr.bounds(self.ranges)[1]
+                elif loop in lengths and name in ranges:
+                    ranges[name] = ranges[name][0], last.offset
+        return expr.bounds(ranges)[1]
+
+    def shorten_loops(self, expr: Expr, size: int) -> None:
+        """A loop of run-time length goes only as far as what it indexes. Raises TooLong if one must be
+        shorter for `expr` to stay from 0 up to `size`."""
+        for loop in (each for each in self.loops[::-1] if each.stop.looked_up):
+
+            def overruns(length: int, loop: Loop = loop) -> bool:
+                return (
+                    self._greatest(expr, {loop: length}) >= size
+                    or self._greatest(expr * -1, {loop: length}) > 0
+                )
+
+            most = bisect_left(range(1, loop.extent.size + 1), True, key=overruns)
+            if 0 < most < loop.extent.size:
+                raise TooLong(loop, most)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from tkc.dialects import tile
 from tkc.dialects.builder.emitter import typed
+from tkc.dialects.builder.positions import Positions
 from tkc.dialects.builder.values import (
     ALL,
     UNIT,
@@ -21,10 +22,11 @@ from tkc.dialects.builder.values import (
     show,
     whole,
 )
-from tkc.dialects.builder.views import Views, common_dims
-from tkc.dialects.index import Expr, along
+from tkc.dialects.builder.views import common_dims
+from tkc.dialects.index import Expr, along, stop_of
 from tkc.dialects.numbers import ONE, ZERO, Kind, Number, apply
 from tkc.dialects.records import Dim
+from tkc.dialects.tile.integers import Tracer
 
 Entries = Sequence[Argument]
 
@@ -50,7 +52,7 @@ def expanded(entries: Entries, rank: int) -> list[Argument]:
     return [*entries[:gap], *[ALL] * (rank - used), *entries[gap + 1 :]]
 
 
-class Indexing(Views):
+class Indexing(Positions):
     def index(self, x: Value, entries: Entries) -> Value:
         return self.read(x, self.select(x.dims, entries))
 
@@ -78,6 +80,8 @@ class Indexing(Views):
             first_pick = place if first_pick is None else first_pick
             if isinstance(entry, Value) and entry.kind in (Kind.INT, Kind.COUNT):
                 lookups[place] = self.tensor(entry, Kind.INT)
+                if not entry.dims and not self.loops and (own := Tracer(lambda _: None).at(entry.ssa, ())):
+                    self.limit_scalar(own, -dim.size, dim.size - 1)
                 index.append(along(place))
                 result.append(dim)
             else:
@@ -116,6 +120,7 @@ class Indexing(Views):
             return expr
         if -dim.size <= low and high < 0:
             return expr + dim.size
+        self.shorten_loops(expr, dim.size)
         reach = f"the index {low} is" if low == high else f"the index runs from {low} to {high},"
         raise self.error(f"{reach} outside an axis of size {dim.size}")
 
@@ -124,6 +129,7 @@ class Indexing(Views):
         if isinstance(entry, Block):
             name, size = entry.dim.name, entry.dim.size
             if size > dim.size:
+                self.shorten_loops(Expr.of(stop_of(name)) - 1, dim.size)
                 raise self.error(f"`{name}` runs up to {size}, outside an axis of size {dim.size}")
             return Expr.of(name) + along(place), entry.dim
         if entry == ALL:
@@ -131,11 +137,14 @@ class Indexing(Views):
         step = 1 if entry.step is None else whole(entry.step)
         if not step:
             raise self.error(f"a slice's step is a whole number other than 0, not {describe(entry.step)}")
+        entry = Cut(self.position(entry.start), self.position(entry.stop), entry.step)
         for bound in (entry.start, entry.stop):
             if bound is not None and index_expr(bound) is None:
                 help = "divide sizes with `//`" if getattr(bound, "kind", None) is Kind.FLOAT else None
                 raise self.error(f"a slice's bounds are whole numbers, not {describe(bound)}", help)
-        if isinstance(entry.start, Position) or isinstance(entry.stop, Position):
+        if any(isinstance(bound, Position) and bound.expr.looked_up for bound in (entry.start, entry.stop)):
+            start, length = self._run_time_window(entry, step, dim.size)
+        elif isinstance(entry.start, Position) or isinstance(entry.stop, Position):
             start, length = self._window(entry, step, dim.size)
         else:
             chosen = range(dim.size)[whole(entry.start) : whole(entry.stop) : step]
@@ -145,6 +154,23 @@ class Indexing(Views):
         name = getattr(entry.stop, "name", "") if whole(entry.stop) == length.value else ""
         length = replace(length, name=dim.name if length.value == dim.size else name)
         return start + along(place) * step, self.dim(length, place)
+
+    def _run_time_window(self, cut: Cut, step: int, size: int) -> tuple[Expr, Number]:
+        """The start and the length of a slice at a run-time position. It must lie inside its axis."""
+        start, stop = index_expr(cut.start), index_expr(cut.stop)
+        if start is None or stop is None or (span := (stop - start).constant) is None:
+            help = (
+                "write `x[p : p + 4]`; or take it all and mask it with `where`; or loop `for j in blocks(n)`"
+            )
+            raise self.error("the length of this slice depends on a run-time integer", help)
+        count = len(range(0, span, step))
+        if (reach := (count - 1) * abs(step)) >= size:
+            raise self.error(f"this slice spans {reach + 1} elements, of an axis of size {size}")
+        # A stop of -1 would count from the end.
+        low, high = (0, size - 1 - reach) if step > 0 else (-span, size - 1)
+        if not self.loops:
+            self.limit_scalar(start, low, high)
+        return self.required(start, min(low, high), high), Number(count)
 
     def _window(self, cut: Cut, step: int, size: int) -> tuple[Expr, Number]:
         """The start and the length of a slice that moves with a loop. It must have one length throughout."""
@@ -162,6 +188,9 @@ class Indexing(Views):
         def counts(stop: Expr) -> list[int]:
             return sorted(len(range(0, span, step)) for span in self.bounds(stop - start))
 
+        for bound in (cut.start, cut.stop):
+            if isinstance(bound, Position) and self.bounds(bound.expr)[1] > size:
+                self.shorten_loops(bound.expr, size + 1)
         start, stop = placed(cut.start, first), placed(cut.stop, end)
         # As in numpy, the slice ends at the edge of the axis if that comes before its stop.
         fewest, most = map(min, counts(stop), counts(Expr.of(size if step > 0 else -1)))

@@ -76,7 +76,7 @@ class Builder(Arithmetic):
             role = Role.INOUT if any(port.name == result.name for result in results) else Role.INPUT
             copies[port.value.ssa] = new.input(port.name, port.type, role).ssa
         for name, op in old.parameters.items():
-            copies[self.inputs[name].ssa] = new.scalar(name, op.default and op.default.data).ssa
+            copies[self.inputs[name].ssa] = new.scalar(name, op.default and op.default.data, op.dtype).ssa
         new.cursor.insert([x.op.clone(copies) for x in needed if x.op is not None and x.ssa not in copies])
         for port in results:
             new.span, new.owner = port.value.written.span, port.name

@@ -11,7 +11,8 @@ from xdsl.ir import Operation
 from xdsl.irdl import irdl_op_definition, prop_def
 
 from tkc.dialects.attributes import AccessAttr, AccessesAttr, SymbolAttr
-from tkc.dialects.base import Op, ops_in, require, substituted
+from tkc.dialects.base import Op, looked_up_in, ops_in, require, substituted
+from tkc.dialects.index import Expr
 from tkc.dialects.records import Access, Rounds
 from tkc.dialects.tile.structure import KernelOp, ProgramOp, RepeatedOp, StageOp, kernel_of
 
@@ -120,9 +121,11 @@ def _in_turns(
 def _written_out(op: RepeatedT, bindings: Mapping[Access, Access], numbers: Mapping[str, int]) -> RepeatedT:
     copy = op.clone()
     copy.repeats = None
+    tables = {f"@{old.symbol}": Expr.of(f"@{new.symbol}") for old, new in bindings.items()}
+    values = {**numbers, **(tables if looked_up_in(copy) else {})}
     for inner in ops_in(copy, Op):
-        if numbers:
-            inner.properties = substituted(inner.properties, numbers)
+        if values:
+            inner.properties = substituted(inner.properties, values)
         for name in _TENSOR_PROPERTIES:
             if isinstance(used := inner.properties.get(name), AccessAttr):
                 inner.properties[name] = AccessAttr(_bound(used.data, bindings))

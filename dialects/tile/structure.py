@@ -28,6 +28,7 @@ from tkc.dialects.attributes import (
     DTypeAttr,
     ExprAttr,
     FidelityAttr,
+    IndexAttr,
     LayoutAttr,
     MemoryAttr,
     NumberAttr,
@@ -44,6 +45,7 @@ from tkc.dialects.attributes import (
 from tkc.dialects.base import Op, block_of, enclosing, flag, require
 from tkc.dialects.index import CORE_X, CORE_Y, Condition, Expr
 from tkc.dialects.records import Role, Rounds, Shape, Storage
+from tkc.dialects.run_time import GREATEST, LEAST
 
 
 def region(ops: Iterable[Operation] = (), argument_types: Sequence[Attribute] = ()) -> Region:
@@ -98,15 +100,33 @@ class TensorOp(Op):
 
 @irdl_op_definition
 class ParameterOp(Op):
-    """Declares a runtime scalar, perhaps with its default value."""
+    """Declares a runtime scalar, perhaps with its default value. A launch checks an i32's range."""
 
     name = "tile.parameter"
     symbol = prop_def(SymbolAttr)
     default = opt_prop_def(NumberAttr)
-    assembly_format = "$symbol (`=` $default^)? attr-dict"
+    ends = opt_prop_def(IndexAttr)
+    assembly_format = "$symbol (`i32` $ends^)? (`=` $default^)? attr-dict"
 
-    def __init__(self, symbol: str, default: float | None) -> None:
-        self.assemble(symbol=SymbolAttr(symbol), default=None if default is None else NumberAttr(default))
+    def __init__(self, symbol: str, default: float | None, dtype: DType = DType.F32) -> None:
+        self.assemble(
+            symbol=SymbolAttr(symbol),
+            default=None if default is None else NumberAttr(default),
+            ends=IndexAttr((Expr.of(LEAST), Expr.of(GREATEST))) if dtype is DType.I32 else None,
+        )
+
+    @property
+    def dtype(self) -> DType:
+        return DType.F32 if self.ends is None else DType.I32
+
+    @property
+    def range(self) -> tuple[int, int] | None:
+        """The least and the greatest value of an i32."""
+        return None if self.ends is None else (self.ends.data[0].offset, self.ends.data[-1].offset)
+
+    def verify_(self) -> None:
+        ends = (Expr(), Expr()) if self.ends is None else self.ends.data
+        require([end.terms for end in ends] == [(), ()], "a range is two numbers")
 
 
 @irdl_op_definition

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from xdsl.ir import Operation
 
+from tkc.backends.machine.engine.limits import tables_to_fetch
 from tkc.base.placement import Thread
 from tkc.dialects import cb, dst, noc, tile
 from tkc.dialects.base import Op, ops_in
@@ -34,8 +35,10 @@ def is_too_long(program: tile.ProgramOp) -> bool:
         elif isinstance(op, dst.StepOp):
             instructions = loop_cost(op.body.ops).instructions if isinstance(op, dst.SfpuOp) else 0
             code[Thread.COMPUTE] += _STEP_CODE_BYTES + 6 * instructions
+    tables = len(tables_to_fetch(program))  # They may need scratch too.
+    code[Thread.READER] += tables * _CODE_BYTES[noc.GatherOp]
     return (
-        len(cb.buffers_of(program)) > target.max_buffers
+        len(cb.buffers_of(program)) + tables + bool(tables) > target.max_buffers
         or max(code[Thread.READER], code[Thread.WRITER]) > _MOVER_CODE_LIMIT
         or sum(code.values()) + _FIXED_CODE_BYTES > target.max_code_bytes
     )

@@ -26,6 +26,7 @@ from tkc.passes.base import (
     producer,
     replace_op,
     schedule_of,
+    tables_of,
     tensors_of,
     users,
 )
@@ -265,7 +266,7 @@ class Cut:
     def must_precede(self, store: tile.StoreOp, op: Operation) -> bool:
         name = store.destination.data.symbol
         is_loaded = isinstance(op, tile.RoundsOp) or (isinstance(op, tile.LoadOp) and op.tensor.data == name)
-        return is_loaded and name not in self.arguments
+        return name not in self.arguments and (is_loaded or name in tables_of(op))
 
     def take_sibling(
         self, op: Operation, ops: set[Operation], shared: set[Operation], parts: list[Part]
@@ -410,9 +411,8 @@ class Cut:
         ops = sorted(part.ops, key=lambda op: self.graph.order.get(op, 0))
         names = [name for _, name, _ in part.stores]
         names += [self.spilled[value] for value in self._values_of(part, ops) if value in self.spilled]
-        return names + [
-            name for op in ops if isinstance(op, tile.LoadOp | tile.LoopOp) for name in tensors_of(op)
-        ]
+        users = tile.LoadOp | tile.LoopOp | tile.ViewOp | tile.IotaOp
+        return names + [name for op in ops if isinstance(op, users) for name in tensors_of(op)]
 
     def _values_of(self, part: Part, ops: Iterable[Operation]) -> tuple[SSAValue, ...]:
         return *(v for op in ops for v in self.graph.operands.get(op, ())), *(v for v, _, _ in part.stores)

@@ -44,6 +44,7 @@ from tkc.passes.tiling.lanes import (
 )
 from tkc.passes.tiling.maths import Maths
 from tkc.passes.tiling.nest import Scope
+from tkc.passes.tiling.positions import compared
 from tkc.passes.tiling.reductions import multiply, reduce
 from tkc.passes.tiling.repeats import repeated
 from tkc.passes.tiling.scans import scan
@@ -142,6 +143,8 @@ class Demand:
                 )
             case tile.IotaOp():
                 return maths.iota(self.context.through([op.value.data], index)[0], shape)
+            case tile.MapOp() if test := compared(self.context, maths, op, index, shape):
+                return test
             case tile.MapOp():
                 inputs = [self(value, trailing(index, value), shape, scope) for value in op.inputs]
                 return maths.map(op.function_name.data, *inputs)

@@ -13,14 +13,14 @@ from typing import cast
 
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from tkc.base.formats import TILE, ceil_div
+from tkc.base.formats import TILE, DType, ceil_div
 from tkc.base.schedule import Key, Kind, Spread
 from tkc.dialects import tile
 from tkc.dialects.attributes import AccessAttr, ExprAttr, NumberAttr, ScalarAttr, SymbolAttr
 from tkc.dialects.base import Op, label_of, ops_in, tensor_of
 from tkc.dialects.records import Access, Dim, Storage
 from tkc.dialects.tile.launches import rounds_of
-from tkc.passes.base import outer_operands, users
+from tkc.passes.base import outer_operands, tables_of, users
 from tkc.passes.tiling.context import panel_label
 
 Answers = Mapping[Key, Hashable]
@@ -86,6 +86,8 @@ class Outline:
         self._form, self._details, self._sizes = list[Hashable](), list[Hashable](), list[Hashable]()
         for op in ops:
             self._add(op)
+        for name in dict.fromkeys(tables_of(root)):
+            self._add_tensor(Access(name, ()))
         stage = root.symbol.data if is_stage else ""
         self._details += self._value(stage), self._pins(answers, stage)
         self._form += (each[:2] for each in rounds_of(root))
@@ -193,7 +195,9 @@ def _sliced_axes(ops: list[Op]) -> dict[str, int]:
     counts = {op.destination.data.symbol: 0 for op in ops if isinstance(op, tile.StoreOp)}
     for load in (op for op in ops if isinstance(op, tile.LoadOp)):
         for user in users(load.result):
-            batch = user.index.data[:-2] if isinstance(user, tile.ViewOp) else ()
+            # An i32 may be looked up, by its place in the whole tensor.
+            is_sliced = isinstance(user, tile.ViewOp) and tensor_of(load.result).dtype is not DType.I32
+            batch = user.index.data[:-2] if is_sliced and isinstance(user, tile.ViewOp) else ()
             count = next((n for n, expr in enumerate(batch) if expr.constant is None), len(batch))
             counts[load.tensor.data] = min(count, counts.get(load.tensor.data, count))
     return {name: count for name, count in counts.items() if count}

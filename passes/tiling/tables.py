@@ -2,19 +2,33 @@
 
 from __future__ import annotations
 
+import math
+
 from xdsl.ir import SSAValue
 
+from tkc.base.formats import TILE, DType
 from tkc.base.placement import Thread
 from tkc.base.schedule import Kind
 from tkc.dialects import tile
 from tkc.dialects.base import label_of, tensor_of
-from tkc.dialects.index import COL, ROW, TILE_ROW, Expr, delinearise, lookup
+from tkc.dialects.index import COL, ROW, TILE_ROW, Condition, Expr, apply, delinearise, lookup
 from tkc.dialects.records import Access, Block, Shape
-from tkc.passes.base import producer
+from tkc.dialects.run_time import LEAST
+from tkc.dialects.tile.integers import in_32_bits
+from tkc.passes.base import is_only_multiplied, producer
 from tkc.passes.tiling.context import NeedsSpill, Repeat, StageContext
-from tkc.passes.tiling.lanes import Index, distinct_lanes, flipped, runs_down, trailing, variables_in
+from tkc.passes.tiling.lanes import (
+    Index,
+    as_whole_tiles,
+    distinct_lanes,
+    flipped,
+    runs_down,
+    trailing,
+    variables_in,
+)
 from tkc.passes.tiling.maths import Maths
 from tkc.passes.tiling.nest import Scope
+from tkc.passes.tiling.positions import position_of
 from tkc.passes.tiling.reductions import Demand
 
 _LOOK_UP_CYCLES = 20_000
@@ -32,6 +46,8 @@ def gather(
     if not isinstance(table, tile.LoadOp):
         raise NeedsSpill(table or op, "is a table, which must be in memory")
     name, storage = table.tensor.data, context.storage[table.tensor.data]
+    if (block := _whole_tiles(demand, context, op, table, at, index, shape, scope)) is not None:
+        return block
     if storage.tensor.dtype.is_block_float:
         raise NeedsSpill(table, "is a block float, so its elements can only be rearranged in a wider copy")
 
@@ -54,6 +70,40 @@ def gather(
         table=_copy_in_l1(context, table, maths, mover),
     )
     return maths.flip_if(is_flipped, maths.read_elements(read))
+
+
+def _whole_tiles(
+    demand: Demand,
+    context: StageContext,
+    op: tile.GatherOp,
+    table: tile.LoadOp,
+    at: Index,
+    index: Index,
+    shape: Shape,
+    scope: Scope,
+) -> SSAValue | None:
+    """If each tile has one index, as with a page table, the look-up is part of a plain read.
+
+    An index out of range reads the last entry, which is then masked. The FPU knows no NaN, so a product's
+    operand goes to it as it is."""
+    ranges, storage = scope.lane_ranges(shape), context.storage[table.tensor.data]
+    places, limits = dict[str, Expr](), list[Condition]()
+    for n, (value, size) in enumerate(zip(op.indices, tensor_of(op.table).shape, strict=False)):
+        place = position_of(context, value, index[: op.index_rank], ranges)
+        if (place := place and in_32_bits(place)) is None or place.variables & {ROW, COL}:
+            return None
+        place = apply("wrap", place, Expr.of(size), ranges)
+        places[lookup(n)] = apply("min", place, Expr.of(size - 1), ranges)
+        limits.append(Condition(Expr.of(ROW) + place // size * TILE, "<", Expr.of(TILE)))
+    at, dtype = tuple(expr.substitute(places, ranges) for expr in at), storage.tensor.dtype
+    whole = as_whole_tiles(storage.locate(at), ranges)
+    # A data mover fetches single rows with less, but cannot take a block float apart.
+    if not dtype.is_block_float and (whole is None or whole.spreads):
+        return None
+    block = demand(table.result, at, shape, scope)
+    if is_only_multiplied(op.result):
+        return block
+    return Maths(scope, op).mask(block, limits, LEAST if dtype is DType.I32 else math.nan, shape)
 
 
 def _mover(context: StageContext, op: tile.GatherOp, table: str, index: Index, shape: Shape) -> Thread:

@@ -62,7 +62,8 @@ class _Call:
             if isinstance(parameter, s.TensorParameter):
                 self.variables[parameter.name] = self.meanings["cast"](value, parameter.dtype)
             else:
-                self.variables[parameter.name] = float(value)
+                is_whole = parameter.dtype is DType.I32
+                self.variables[parameter.name] = np.int64(value) if is_whole else float(value)
         self.variables |= {output.name: 0 for output in kernel.outputs}
         self.results = {each.name: each for each in kernel.inouts + kernel.outputs}
         self.run(kernel.body)

@@ -8,13 +8,14 @@ from typing import Any, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
+from tkc.backends.tensix.launch.inputs import whole_within
 from tkc.base.diagnostics import Diagnostic, KernelError, did_you_mean, error
 from tkc.base.rounding import Array
 from tkc.dialects import tile
 from tkc.dialects.base import span_of
 from tkc.dialects.records import Role
 from tkc.frontends.tk import Kernel
-from tkc.runtime.arrays import as_argument, as_number
+from tkc.runtime.arrays import as_argument, as_number, refusals_at
 
 _OPTIONS = ("backend", "target", "out")
 
@@ -91,6 +92,13 @@ def check_names(
         raise KernelError(*problems)
 
 
+def check_integers(module: ModuleOp, scalars: Mapping[str, float]) -> None:
+    for name, op in tile.kernel_of(module).parameters.items():
+        if op.range and (value := scalars.get(name, op.default and op.default.data)) is not None:
+            with refusals_at(span_of(op)):
+                whole_within(float(value), name, *op.range)
+
+
 def given_data(
     module: ModuleOp, arrays: Mapping[str, Array], scalars: Mapping[str, float]
 ) -> tuple[dict[str, Array], dict[str, float]]:
@@ -101,6 +109,6 @@ def given_data(
         if array.shape != declared.shape:
             raise error(f"`{name}` should be {list(declared.shape)}, but was given {list(array.shape)}", span)
         tensors[name] = as_argument(array, name, declared.dtype, span)
-    return tensors, {
-        name: as_number(x, name, span_of(kernel.parameters[name])) for name, x in scalars.items()
-    }
+    numbers = {name: as_number(x, name, span_of(kernel.parameters[name])) for name, x in scalars.items()}
+    check_integers(module, numbers)
+    return tensors, numbers

@@ -13,6 +13,7 @@ from tkc.backends.sim import simulate
 from tkc.base.diagnostics import quoting
 from tkc.base.rounding import Array
 from tkc.base.targets import TARGETS
+from tkc.runtime.arguments import check_integers
 from tkc.runtime.driver import Compiled, Subject, compile_job
 
 if TYPE_CHECKING:
@@ -59,6 +60,7 @@ class Executable:
     def run(self, backend: str, tensors: Mapping[str, Array], scalars: Mapping[str, float]) -> Outcome:
         """`tensors` are rounded to their dtypes already."""
         with quoting(self.job.texts):
+            check_integers(self.job.module, scalars)
             if backend == "numpy":
                 return Outcome(numpy_backend.run(self.job.module, tensors, scalars))
             numpy_backend.check_indices(self.job.module, tensors, scalars)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from tkc.backends.tensix.device import DeviceKernel, default_device
 from tkc.backends.tensix.launch import load_ttnn
 from tkc.base.diagnostics import error
+from tkc.base.rounding import Array
 from tkc.runtime.driver import Compiled
 from tkc.runtime.host_memory import check_fits_host
 from tkc.runtime.random_inputs import random_inputs
@@ -42,12 +43,14 @@ def require_card() -> None:
         )
 
 
-def measured_us(compiled: Compiled) -> float:
+def measured_us(
+    compiled: Compiled, arrays: Mapping[str, Array] = {}, scalars: Mapping[str, float] = {}
+) -> float:
     """One launch among many, on random tensors that stay on the card. It includes the host's dispatch."""
     require_card()
     check_fits_host(compiled.job.module)
     device, kernel = default_device(), DeviceKernel(compiled.module)
-    sample = random_inputs(compiled.job.module, lambda tensors, scalars: {})
+    sample = random_inputs(compiled.job.module, lambda tensors, scalars: {}, 0, arrays, scalars)
     tensors = kernel.upload(sample.tensors, device)
     # The first launch builds the kernels, and allocates the outputs that the others use again.
     tensors |= kernel.launch(tensors, sample.scalars, device)

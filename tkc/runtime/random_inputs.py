@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import random
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, islice, product
 
@@ -17,14 +17,15 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from tkc.backends.numpy.indices import origins
+from tkc.backends.numpy.indices import check_indices, origins
 from tkc.base.diagnostics import KernelError
 from tkc.base.formats import DType
 from tkc.base.rounding import Array, round_to
 from tkc.dialects import noc, tile
 from tkc.dialects.attributes import TensorType
-from tkc.dialects.base import ops_in, tensor_of
+from tkc.dialects.base import Op, expressions_of, looked_up_in, ops_in, tensor_of
 from tkc.dialects.records import Role
+from tkc.dialects.run_time import GREATEST, MOST_ROUNDS
 
 Evaluate = Callable[[Mapping[str, Array], Mapping[str, float]], dict[str, Array]]
 """Runs the kernel on tensors and scalars."""
@@ -102,12 +103,16 @@ class _Drawer:
             for name, op in kernel.tensors.items()
             if op.role.data in (Role.INPUT, Role.INOUT) and name not in tensors
         }
-        self.unset = [
-            name for name, op in kernel.parameters.items() if not op.default and name not in scalars
-        ]
+        unset = {name: op for name, op in kernel.parameters.items() if not op.default and name not in scalars}
+        self.unset, self.integers = list(unset), {name: op.range for name, op in unset.items() if op.range}
         self.missing = [*self.types, *self.unset]
+        self.has_positions = bool(looked_up_in(kernel))
         self.fan_in = dict(_fan_ins(kernel))
         self.stops = {name: _SMALL_INTEGERS for name, type in self.types.items() if type.dtype is DType.I32}
+        self.stops |= {
+            name: high + 1 if high < GREATEST else _SMALL_INTEGERS
+            for name, (_, high) in self.integers.items()
+        }
         least_last = sorted(_index_ranges(kernel), key=lambda pair: -pair[1])
         self.stops |= {name: stop for name, stop in least_last if name in self.stops}
 
@@ -116,11 +121,15 @@ class _Drawer:
         scalars = {**self.scalars, **{name: round(value, 3) for name, value in scalars.items()}}
         while True:
             tensors = {**self.tensors, **{name: self.draw(name, intervals.get(name)) for name in self.types}}
+            for name, (low, high) in self.integers.items():
+                scalars[name] = int(np.clip(self.rng(name).integers(max(1, self.stops[name])), low, high))
             try:
+                if self.has_positions:
+                    check_indices(self.kernel, tensors, scalars)
                 return Sample(tensors, scalars, self.evaluate(tensors, scalars))
             except KernelError:
                 # An index that is computed, as in `table[2 * i + 1]`, leaves its table sooner.
-                if all(stop == 1 for stop in self.stops.values()):
+                if all(stop <= 1 for stop in self.stops.values()):
                     raise
                 self.stops = {name: max(1, stop // 2) for name, stop in self.stops.items()}
 
@@ -142,6 +151,11 @@ class _Drawer:
 
 def _loaded(ops: Iterable[Operation]) -> list[str]:
     return [op.tensor.data for op in ops if isinstance(op, tile.LoadOp)]
+
+
+def _integers(ops: Collection[Operation]) -> list[str]:
+    scalars = (op.formula.data for op in ops if isinstance(op, tile.ScalarOp))
+    return [*_loaded(ops), *(name for name in scalars if isinstance(name, str))]
 
 
 def _maps(kernel: tile.KernelOp, functions: set[str]) -> list[tile.MapOp]:
@@ -177,7 +191,11 @@ def _index_ranges(kernel: tile.KernelOp) -> Iterator[tuple[str, int]]:
         for index, size in zip(op.indices, tensor_of(op.table).shape, strict=False):
             behind = origins([index], up_to_a_lookup)
             tables = [each.table for each in behind if isinstance(each, tile.GatherOp)]
-            yield from ((name, size) for name in _loaded(behind | origins(tables, up_to_a_lookup)))
+            yield from ((name, size) for name in _integers(behind | origins(tables, up_to_a_lookup)))
+    exprs = (expr for op in ops_in(kernel, Op) for expr in expressions_of(op) if expr.looked_up)
+    for atom in (atom for expr in exprs for atom in expr.atoms() if atom.kind in ("within", "wrap")):
+        stop = atom.rhs.offset + (atom.kind == "within")
+        yield from product(atom.lhs.looked_up, [max(1, stop) if 2 * stop < MOST_ROUNDS else _SMALL_INTEGERS])
     # Lowered IR no longer shows which tensor is an index, so any may be.
     for read in (*ops_in(kernel, tile.ReadElementsOp), *ops_in(kernel, noc.GatherOp)):
         yield from product(kernel.tensors, read.sizes.data if read.sizes else ())
@@ -186,7 +204,7 @@ def _index_ranges(kernel: tile.KernelOp) -> Iterator[tuple[str, int]]:
             for iota in origins([counter], _only_moves):
                 if isinstance(iota, tile.IotaOp) and isinstance(iota.result.type, TensorType):
                     size = max(iota.result.type.data.shape, default=1)
-                    yield from ((name, size) for name in _loaded(origins([other])))
+                    yield from ((name, size) for name in _integers(origins([other])))
 
 
 def _divisors(kernel: tile.KernelOp) -> Iterator[str]:

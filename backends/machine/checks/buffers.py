@@ -17,7 +17,7 @@ from tkc.backends.machine.engine.runtime import Machine, Observer, Step, Watcher
 from tkc.backends.machine.engine.state import FLUSHES, READS, WRITES, Variables
 from tkc.base.formats import TILE
 from tkc.dialects import cb, dst, noc
-from tkc.dialects.base import accesses_of
+from tkc.dialects.base import accesses_of, ops_in
 from tkc.dialects.index import COL, ROW, TILE_COL, Expr
 from tkc.dialects.records import Access
 from tkc.dialects.tile import kernel_of
@@ -56,7 +56,8 @@ class BufferRules(Observer):
 
     def watch(self, step: Step) -> Watcher | None:
         if isinstance(step, steps.QueueStep):
-            return self._queue_op(step)
+            # `positions.py` shows that a buffer of integers never changes once it is full.
+            return None if isinstance(step.op, cb.IntegersOp) else self._queue_op(step)
         match op := step.op:
             case dst.ComputeOp():
                 return self._compute(op)
@@ -77,12 +78,14 @@ class BufferRules(Observer):
         for worker, switch in zip(machine.workers, self._accumulating, strict=True):
             if switch is not None:
                 raise fault(switch, worker.core.place, "accumulation is left on", "end with `dst.overwrite`")
+        kept = {op.buffer.data for op in ops_in(machine.program, cb.IntegersOp)}
         for name, by_core in self._windows.items():
             for core, windows in by_core.items():
                 if windows.reserved:
                     problem = f"{windows.reserved} reserved tiles of `{name}` are never pushed"
                     raise fault(windows.reserves[-1][2], core.place, problem, "add a `cb.push`")
-                if windows.last_push and (left := windows.queue.filled - windows.queue.pops.value):
+                left = windows.queue.filled - windows.queue.pops.value
+                if windows.last_push and left and name not in kept:
                     problem = f"{left} tiles pushed to `{name}` are never popped"
                     raise fault(windows.last_push, core.place, problem, "pushes and pops must balance")
 

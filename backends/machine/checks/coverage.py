@@ -73,6 +73,15 @@ class Coverage:
             self._uncontested[program] = _Proved(read, writes, {n: moving[n] for n in moving.keys() - read})
         return contests
 
+    def require_filled(self, uses: Mapping[str, TensorUse]) -> None:
+        """For tensors of which run-time integers choose the tiles."""
+        for name, op in uses.items():
+            if not self._filled[name].all():
+                first = tile_name(name, self._tensors[name].storage, int(self._filled[name].argmin()))
+                raise error(
+                    f"{first} has no value yet, and a run-time integer chooses among them", span_of(op)
+                )
+
     def repeat(self, launch: Launch) -> bool:
         """Adds a launch, if the first proof serves: it contests no tile and reads only full tensors."""
         proved = self._uncontested.get(launch.program)

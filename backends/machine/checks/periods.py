@@ -44,6 +44,12 @@ class Periods:
             return False
         return any(self._trips - period - len(self._changes_at(period)) >= 2 * period for period in periods)
 
+    def repeats_throughout(self, period: int) -> bool:
+        """From the second iteration on."""
+        return (
+            not any(table is None for table in self._tables) and self.repeats_until(1, period) == self._trips
+        )
+
     def repeats_until(self, first: int, period: int) -> int:
         """The end of the stretch, from iteration `first` on, that repeats with this period."""
         changes = self._changes_at(period)

@@ -24,6 +24,7 @@ _STEPS: dict[type[Operation], Callable[[Any], Step]] = {
     cb.PushOp: steps.Push,
     cb.WaitOp: steps.Wait,
     cb.PopOp: steps.Pop,
+    cb.IntegersOp: steps.Wait,
     cb.ZeroPaddingOp: Step,
     noc.ReadOp: steps.Read,
     noc.WriteOp: steps.Write,

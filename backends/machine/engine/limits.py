@@ -15,13 +15,16 @@ from tkc.backends.machine.engine.memory import (
     tensor_l1_bytes,
 )
 from tkc.base.diagnostics import Diagnostic, KernelError, error
+from tkc.base.formats import DType
 from tkc.base.placement import Thread
 from tkc.base.targets import Target
 from tkc.dialects import cb, dst, noc, semaphore
 from tkc.dialects.attributes import RegisterAttr
-from tkc.dialects.base import ops_in, span_of
+from tkc.dialects.base import looked_up_in, ops_in, span_of
 from tkc.dialects.dst.vector_loop import VECTOR_REGISTERS, vector_registers
+from tkc.dialects.records import Storage
 from tkc.dialects.tile import KernelOp, ProgramOp, ScalarOp, TensorOp, kernel_of, launches_of, thread_of
+from tkc.dialects.tile.integers import table_of
 
 _MOST_NOTES = 5
 
@@ -30,7 +33,17 @@ def buffer_bytes(program: ProgramOp) -> int:
     """The L1 that a core's buffers span."""
     buffers = cb.buffers_of(program).values()
     placed = max((op.offset.data + op.bytes for op in buffers if op.offset is not None), default=0)
-    return placed + sum(op.bytes for op in buffers if op.offset is None)
+    tables = sum(each.bytes for each in tables_to_fetch(program).values())
+    return placed + tables + sum(op.bytes for op in buffers if op.offset is None)
+
+
+def tables_to_fetch(program: ProgramOp) -> dict[str, Storage]:
+    """The copy of each tensor that it looks up, and has no buffer for yet."""
+    tensors = {name: op.type.data for name, op in kernel_of(program).tensors.items()}
+    if not any(tensor.dtype is DType.I32 for tensor in tensors.values()):
+        return {}
+    wanted = looked_up_in(program) - {op.tensor.data for op in ops_in(program, cb.IntegersOp)}
+    return {name: table_of(tensor) for name, tensor in tensors.items() if name in wanted}
 
 
 def l1_bytes(program: ProgramOp) -> int:
@@ -55,7 +68,8 @@ def runtime_arguments(program: ProgramOp, thread: Thread) -> int:
     tensors = {op.tensor.data.symbol for op in ops if isinstance(op, TensorUse)}
     scalars = {(op.formula.data, op.result.type) for op in ops if isinstance(op, ScalarOp)}
     signals = any(isinstance(op, noc.RectangleOp | semaphore.IncrementOp) for op in ops)
-    return len(tensors) + len(scalars) + signals * sum(program.grid.data)
+    integers = looked_up_in(program.threads.get(thread, program)) & kernel_of(program).parameters.keys()
+    return len(tensors) + len(scalars) + len(integers) + signals * sum(program.grid.data)
 
 
 def check_limits(kernel: KernelOp) -> None:

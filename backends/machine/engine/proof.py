@@ -5,7 +5,10 @@ docs/checker.md says what is proved, and why one run is enough.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import chain
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -13,8 +16,10 @@ from tkc.backends.machine.checks.buffers import BufferRules
 from tkc.backends.machine.checks.coverage import Contest, Coverage
 from tkc.backends.machine.checks.form import check_form
 from tkc.backends.machine.checks.launches import check_launches
+from tkc.backends.machine.checks.lengths import Lengths
 from tkc.backends.machine.checks.lockstep import Lockstep
 from tkc.backends.machine.checks.order import History
+from tkc.backends.machine.checks.positions import check_positions
 from tkc.backends.machine.checks.races import TensorRules
 from tkc.backends.machine.checks.setup import SetupRules
 from tkc.backends.machine.checks.shards import check_shards
@@ -22,6 +27,8 @@ from tkc.backends.machine.checks.signals import SignalRules
 from tkc.backends.machine.checks.transfers import TransferRules
 from tkc.backends.machine.engine.engine import Engine
 from tkc.backends.machine.engine.limits import check_limits
+from tkc.base.diagnostics import Diagnostic, KernelError
+from tkc.dialects.base import looked_up_in
 from tkc.dialects.tile import KernelOp, ProgramOp, every_launch, kernel_of
 
 
@@ -40,14 +47,38 @@ def prove_programs(kernel: KernelOp, inits: bool = True) -> None:
     coverage = Coverage(kernel)
     for launch in every_launch(kernel):
         if launch.op is launch.program and not any(launch.numbers.values()):
-            prove_program(launch.program, coverage.add(launch.program), inits)
+            _prove(launch.program, coverage, inits)
         elif not coverage.repeat(launch):
-            kernel.body.block.add_op(program := launch.written_out())
-            try:
-                prove_program(program, coverage.add(program), inits)
-            finally:
-                program.detach()
+            with _added(launch.written_out(), kernel) as program:
+                _prove(program, coverage, inits)
     coverage.finish()
+
+
+@contextmanager
+def _added(program: ProgramOp, kernel: KernelOp) -> Generator[ProgramOp]:
+    kernel.body.block.add_op(program)
+    try:
+        yield program
+    finally:
+        program.detach()
+
+
+def _prove(program: ProgramOp, coverage: Coverage, inits: bool) -> None:
+    if not looked_up_in(program):
+        return prove_program(program, coverage.add(program), inits)
+    check_positions(program)
+    with _added(program.clone(), kernel_of(program)) as copy:
+        lengths = Lengths(copy)
+        coverage.require_filled(lengths.unsure)
+        contests = coverage.add(copy)
+        for case in chain([""], lengths.shorter()):
+            try:
+                prove_program(copy, contests, inits)
+            except KernelError as failure:
+                first, *others = failure.diagnostics
+                notes = (*first.notes, *[Diagnostic(f"that is when, {case}")] * bool(case))
+                raise KernelError(replace(first, notes=notes), *others) from None
+            lengths.check_balance()
 
 
 def prove_program(program: ProgramOp, contests: Mapping[str, Contest], inits: bool = True) -> None:

@@ -97,7 +97,7 @@ class Edges:
     ) -> None:
         self._op, self._shape, self._limits, self._weights = op, shape, limits, weights or [1] * len(limits)
         used = frozenset[str]().union(*(condition.variables for each in limits for condition in each))
-        self._names = sorted(used - LANES - TILES)
+        self._names = sorted(name for name in used - LANES - TILES if name[0] != "@")
         self._known: dict[tuple[int, ...], int] = {}
 
     def at(self, variables: Mapping[str, int]) -> int:

@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from xdsl.ir import Region
 
 from tkc.backends.machine.engine.code import Skips, panel_pushes
-from tkc.backends.machine.engine.instances import by_core, iterations_of
+from tkc.backends.machine.engine.instances import by_core, iterations_of, runs_of
 from tkc.dialects import cb, noc
 from tkc.dialects.base import enclosing, ops_in, variables_of
 from tkc.dialects.index import Expr
+from tkc.dialects.run_time import given_or_worst
 from tkc.dialects.semaphore import WaitOp
 from tkc.dialects.tile import ForOp, IfOp, ProgramOp, kernel_of, ranges_at
 
@@ -32,6 +33,7 @@ _KEPT_AT_END = 1
 class Shortening:
     """How many iterations to keep of each loop, so that all runs together take about `budget` steps."""
 
+    @given_or_worst()
     def __init__(self, program: ProgramOp, budget: int) -> None:
         self._program = program
         self._loops = ops_in(program, ForOp)
@@ -111,7 +113,10 @@ def _length(body: Region) -> int:
 
 
 def _most_trips(loop: ForOp) -> int:
-    return loop.count.data.bounds(ranges_at(loop))[1]
+    count, ranges = loop.count.data, ranges_at(loop)
+    if count.looked_up:
+        return max((int(runs.column(count).max()) for runs in runs_of(loop, count.variables)), default=0)
+    return count.bounds(ranges)[1]
 
 
 def _can_shorten(copies: Sequence[ForOp]) -> bool:

@@ -59,6 +59,13 @@ def scalar_within_f32(value: Any, name: str) -> float:
     return float(number if is_plain else within_dtype(number, name, "f32"))
 
 
+def whole_within(value: float, name: str, low: int, high: int) -> float:
+    if not (low <= value <= high and value.is_integer()):
+        given = int(value) if value.is_integer() else value
+        raise LaunchError(f"`{name}` was given {given}", f"it must be a whole number from {low} to {high}")
+    return value
+
+
 def _refuse(array: NDArray[Any], is_wrong: NDArray[Any], fact: str, fix: str) -> None:
     if is_wrong.any():
         place: list[int] = np.argwhere(is_wrong)[0].tolist()

@@ -17,7 +17,7 @@ from tkc.backends.tensix.launch.devices import (
     grid_of,
     load_ttnn,
 )
-from tkc.backends.tensix.launch.inputs import check_index, scalar_within_f32
+from tkc.backends.tensix.launch.inputs import check_index, scalar_within_f32, whole_within
 from tkc.backends.tensix.launch.memory import NoRoom, allocate_within, free_l1_bytes
 from tkc.backends.tensix.launch.program import Program, tensors_used
 from tkc.backends.tensix.launch.scalars import Json
@@ -138,7 +138,11 @@ class Launcher:
     def _scalar_values(self, given: Mapping[str, float]) -> dict[str, float]:
         defaults = {scalar["name"]: scalar["default"] for scalar in self.manifest["scalars"]}
         check_names("scalar", given, [name for name in defaults if defaults[name] is None], list(defaults))
-        return {name: scalar_within_f32(given.get(name, default), name) for name, default in defaults.items()}
+        values = {name: scalar_within_f32(given.get(name, usual), name) for name, usual in defaults.items()}
+        for scalar in self.manifest["scalars"]:
+            if "range" in scalar:
+                whole_within(values[scalar["name"]], scalar["name"], *scalar["range"])
+        return values
 
     def _check_device(self, device: Device) -> None:
         if device.id() in self._checked_devices:

@@ -11,7 +11,7 @@ from tkc.backends.machine.engine.limits import buffer_bytes
 from tkc.backends.machine.engine.memory import l1_map_of
 from tkc.dialects import cb, dst, semaphore, tile
 from tkc.dialects.attributes import RoundsAttr
-from tkc.dialects.base import ops_in
+from tkc.dialects.base import looked_up_in, ops_in
 from tkc.dialects.tile.launches import rounds_of
 from tkc.passes.base import KernelPass, remark
 from tkc.passes.device.code_size import is_too_long
@@ -91,4 +91,7 @@ def _hands_over_parts(first: tile.ProgramOp, second: tile.ProgramOp) -> bool:
 def _difference(programs: Sequence[tile.ProgramOp]) -> str:
     fidelities = {each.fidelity for each in programs if ops_in(each, dst.MatmulOp)}
     is_mixed = len(fidelities) > 1 or len({each.dst for each in programs}) > 1
+    written = {name for each in programs for name in writes_of(each)}
+    if any(written & looked_up_in(each) for each in programs):
+        return "a program cannot write the positions that it looks up"
     return "a program has one fidelity and one DST format" * is_mixed

@@ -11,7 +11,7 @@ from xdsl.rewriter import Rewriter
 
 from tkc.dialects import tile
 from tkc.dialects.attributes import TensorType
-from tkc.dialects.base import Names, Op, ops_in, reached, set_label, tensor_of
+from tkc.dialects.base import Names, Op, looked_up_in, ops_in, reached, set_label, tensor_of
 from tkc.dialects.builder import Value
 from tkc.dialects.records import Role
 
@@ -57,7 +57,8 @@ def remove_dead(kernel: tile.KernelOp) -> None:
     results = [
         op for name, op in stores.items() if name in tensors and tensors[name].role.data is not Role.TEMPORARY
     ]
-    pattern = _RemoveDead(reached(results, sources))
+    tables = [each[name] for name in looked_up_in(kernel) & stores.keys() for each in (stores, tensors)]
+    pattern = _RemoveDead(reached([*results, *tables], sources))
     walker = PatternRewriteWalker(
         pattern, walk_regions_first=True, apply_recursively=False, walk_reverse=True
     )

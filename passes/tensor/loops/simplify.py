@@ -26,6 +26,7 @@ from tkc.passes.base import (
     remove_dead_values,
     schedule_of,
 )
+from tkc.passes.tensor.loops.predicate import has_run_time_length, run_to_the_end
 from tkc.passes.tensor.loops.scans import is_recurrence
 from tkc.passes.tensor.loops.stored import predates_rolling
 from tkc.passes.tensor.loops.whole import copies_of_body, sets_a_length, to_whole_tensors
@@ -102,6 +103,8 @@ class _Simplifier:
 
     def waste(self, nest: tile.LoopOp) -> str:
         loops = ops_in(nest, tile.LoopOp)
+        if has_run_time_length(nest):
+            return ""  # Anywhere else it would take the time of its greatest length.
         # A loop over blocks is the author's own tiling.
         is_tiled = any(loop.blocks is not None for loop in loops)
         if (
@@ -134,6 +137,7 @@ class _Simplifier:
         return Looping.UNROLLED if is_short and not stores_steps else Looping.ROLLED
 
     def remove(self, nest: tile.LoopOp, reason: str) -> bool:
+        run_to_the_end(nest, reason)
         ways = {loop.variable.data: self.way(loop) for loop in _named(nest)}
         rolled = [name for name, way in ways.items() if way is Looping.ROLLED]
         is_too_long = copies_of_body(nest, rolled, {}) > _MOST_UNROLLED

@@ -9,7 +9,7 @@ from tkc.base.diagnostics import did_you_mean, error, quoting
 from tkc.base.formats import DType, Precision
 from tkc.base.targets import TARGETS
 from tkc.dialects import tile
-from tkc.dialects.base import span_of
+from tkc.dialects.base import looked_up_in, span_of
 from tkc.dialects.builder import Builder, Port
 from tkc.dialects.numbers import Kind, Number
 from tkc.frontends.grad.reverse import sweep
@@ -25,6 +25,9 @@ class Backward:
 
     def __init__(self, b: Builder, wrt: Sequence[str] | None = None) -> None:
         self.b, kernel, chosen = b, b.kernel, _chosen(b, wrt)
+        for x in (x for x in b.values if isinstance(x.op, tile.ViewOp) and looked_up_in(x.op)):
+            help = "multiply by a one-hot mask, such as `arange(T) == (p + arange(4))[:, None]`"
+            raise error("a slice at a run-time position cannot be differentiated yet", x.written.span, help)
         self.seeds: list[Port] = []
         """The gradient of each result of floats."""
         for name in (name for name in b.results if kernel.tensors[name].type.data.dtype is not DType.I32):

@@ -107,6 +107,11 @@ def pass_arguments(
         value = b.numeric(arguments.get(scalar.name, Number(scalar.default or 0.0)))
         if dims_of(value):
             raise b.error(f"`{scalar.name}` takes a scalar, not {describe(value)}")
+        if scalar.dtype is DType.I32:
+            if scalar.name in arguments and value.kind is Kind.FLOAT:
+                raise b.error(f"`{scalar.name}` takes an i32, not a float", "convert with `cast(x, i32)`")
+            frame.bind(scalar.name, b.cast(value, DType.I32))
+            continue
         frame.bind(
             scalar.name, value if value.kind is Kind.FLOAT else b.elementwise("mul", value, Number(1.0))
         )

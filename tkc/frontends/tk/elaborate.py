@@ -86,7 +86,7 @@ class _Elaborator:
     def declare(self, parameter: s.TensorParameter | s.ScalarParameter) -> None:
         b, name = self.at(parameter.span), parameter.name
         if isinstance(parameter, s.ScalarParameter):
-            self.frame.bind(name, b.scalar(name, parameter.default))
+            self.frame.bind(name, b.scalar(name, parameter.default, parameter.dtype))
         elif parameter.role is Role.OUTPUT:
             b.declare(name, parameter.role, calls.declare(self.frame, parameter))
         else:
@@ -128,8 +128,13 @@ class _Elaborator:
         self.b.owner = loop.variable
         stop = self.evaluate(loop.stop)
         rebound = rebound_in(loop, self.source, self.frame.definition)
-        self.at(loop.stop.span)
-        loops.run_loop(self.frame, loop, stop, rebound, self.loop_names, lambda: self.block(loop.body))
+        stop, depth = self.at(loop.stop.span).position(stop), self.depth
+
+        def run_body() -> None:
+            self.depth = depth
+            self.block(loop.body)
+
+        loops.run_loop(self.frame, loop, stop, rebound, self.loop_names, run_body)
 
     def assign(self, statement: s.Assign) -> None:
         targets, frame = statement.targets, self.frame

@@ -9,12 +9,13 @@ from xdsl.rewriter import Rewriter
 from tkc.base.diagnostics import error
 from tkc.dialects.base import Names
 from tkc.dialects.builder import Builder, Value
-from tkc.dialects.builder.emitter import Loop, typed
+from tkc.dialects.builder.emitter import Loop, TooLong, typed
 from tkc.dialects.builder.values import Argument, Block, Dims, Position, describe, index_expr, show
 from tkc.dialects.builder.views import common_dims, same_shape
 from tkc.dialects.index import RESERVED_VARIABLES, Expr
 from tkc.dialects.numbers import MAX_SIZE, Kind, Number
 from tkc.dialects.records import Dim
+from tkc.dialects.run_time import MOST_ROUNDS
 from tkc.frontends.tk import syntax as s
 from tkc.frontends.tk.limits import MAX_LOOP_DEPTH
 from tkc.frontends.tk.variables import Frame
@@ -31,9 +32,35 @@ def run_loop(
     names: Names,
     run_body: Callable[[], None],
 ) -> None:
+    """A loop of run-time length is written again until it fits all that it indexes."""
+    b, span, taken = frame.b, frame.b.span, set(names.taken)
+    most = MOST_ROUNDS
+    if syntax.in_blocks:
+        most = min(most, max(op.type.data.elements for op in b.kernel.tensors.values()))
+    while True:
+        loop = _open(frame, syntax, stop, names, most)
+        try:
+            _run(frame, syntax, loop, rebound, names, run_body)
+            break
+        except TooLong as excess:
+            if excess.loop is not loop:
+                raise
+            b.span, most = span, excess.most
+            names.rewind(taken)
+    if not b.loops and isinstance(stop, Position):
+        b.limit_scalar(stop.expr, 0, loop.extent.size)
+
+
+def _run(
+    frame: Frame,
+    syntax: s.Loop,
+    loop: Loop,
+    rebound: Mapping[str, s.Target | s.Name],
+    names: Names,
+    run_body: Callable[[], None],
+) -> None:
     """A carried value's type covers its first value and the body's, so the body may be run again."""
     b = frame.b
-    loop = _open(frame, syntax, stop, names)
     span, block = b.span, Dim(loop.extent.size, loop.variable, is_block=True)
     initial = _initial_values(frame, syntax, rebound)
     types = {name: (value.dims, value.kind) for name, value in initial.items()}
@@ -54,6 +81,10 @@ def run_loop(
                 b.span = span
                 if not loop.is_parallel:
                     b.carry(lasts)
+        except TooLong:
+            Rewriter.erase_op(b.cursor.insertion_point.block.last_op or b.kernel)
+            frame.forget(loop)
+            raise
         finally:
             inner, frame.variables = frame.variables, outer
             frame.expired |= inner.keys() - outer.keys()
@@ -74,10 +105,12 @@ def run_loop(
         frame.apply_deferred()
 
 
-def _open(frame: Frame, syntax: s.Loop, stop: Argument, names: Names) -> Loop:
+def _open(frame: Frame, syntax: s.Loop, stop: Argument, names: Names, longest: int) -> Loop:
     b, expr = frame.b, index_expr(stop)
     if expr is None:
-        raise b.error(f"a loop's length is made of dims and loop variables, not {describe(stop)}")
+        raise b.error(f"a loop's length is one whole number, not {describe(stop)}")
+    if expr.looked_up:
+        expr = b.required(expr, 0, longest)
     most = b.bounds(expr)[1]
     if not 1 <= most <= MAX_SIZE:
         raise b.error(f"a loop's length is from 1 to {MAX_SIZE}, not {most}")

@@ -46,7 +46,8 @@ def kernel_source(b: Builder, dims: Iterable[str] = ()) -> str:
     taken, given = list[str](), list[str]()
     for op in b.kernel.body.ops:
         if isinstance(op, tile.ParameterOp):
-            taken.append(f"{op.symbol.data}: f32" + ("" if op.default is None else f" = {op.default.data!r}"))
+            default = op.default and (int(op.default.data) if op.range else op.default.data)
+            taken.append(f"{op.symbol.data}: {op.dtype}" + ("" if default is None else f" = {default!r}"))
         elif isinstance(op, tile.TensorOp):
             text = f"{op.symbol.data}: {op.type.data.dtype}{listed(op.type.data.dims)}"
             (given if op.role.data is Role.OUTPUT else taken).append(

@@ -158,6 +158,7 @@ class ScalarParameter:
     name: str
     default: float | None
     span: Span
+    dtype: DType = DType.F32
 
 
 @_node

@@ -101,12 +101,13 @@ class TreeBuilder:
         dtype = DType.BF16 if dtype_name else dtype_called(str(type), _span(type))
         _check_nesting(part for part in (shape, default) if part)
         if shape is None:
-            if qualifier or dtype is not DType.F32:
+            if qualifier or not dtype.is_32_bit:
                 help = f"a tensor has a shape, such as `{type}[N]` or `{type}[]`"
-                raise error(f"a scalar is `f32`, and never `{qualifier or 'inout'}`", _span(type), help)
-            return s.ScalarParameter(
-                _declared(name), float(_constant(default)) if default else None, _span(name)
-            )
+                raise error(
+                    f"a scalar is `f32` or `i32`, and never `{qualifier or 'inout'}`", _span(type), help
+                )
+            value = float(_constant(default)) if default else None
+            return s.ScalarParameter(_declared(name), value, _span(name), dtype)
         if default:
             raise error("only a scalar can have a default", default.span)
         if len(shape.items) > MAX_RANK:

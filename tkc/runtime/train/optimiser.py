@@ -47,7 +47,7 @@ def update_for(
     inner = as_written(source, optimiser, sizes, options.target, options.precision)
     b, wanted = inner.sibling(f"{optimiser.name}_update"), inner.inputs
     dims = tuple(b.dim(Number(size), n, weight.name) for n, size in enumerate(shape))
-    arguments = {each.name: b.scalar(each.name, each.default) for each in optimiser.scalars}
+    arguments = {each.name: b.scalar(each.name, each.default, each.dtype) for each in optimiser.scalars}
     for each in optimiser.inputs:
         b.owner = each.name
         given = b.input(

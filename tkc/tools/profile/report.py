@@ -16,8 +16,9 @@ from tkc.backends.machine.timing.wall import fpu_cycles_of, sustained_gap_cycles
 from tkc.base.diagnostics import quoting
 from tkc.base.placement import Thread
 from tkc.dialects import tile
-from tkc.dialects.base import ops_in
+from tkc.dialects.base import looked_up_in, ops_in
 from tkc.dialects.records import Role
+from tkc.dialects.run_time import given_or_worst, unknown_among
 from tkc.dialects.tile.launches import Launch
 from tkc.passes.device.check import Check
 from tkc.runtime.driver import Compiled, Subject, compile_job
@@ -103,6 +104,8 @@ class Summary:
     mode: Mode
     modelled_us: float
     extrapolated: bool
+    worst_case_of: list[str]
+    """The run-time integers that were not given."""
     floor: Floor | None
     """None for IR past `tile`, which no longer says what work is needed."""
     bound: Cause | None
@@ -142,6 +145,7 @@ def compile_unproved(job: Subject) -> Compiled:
     return Compiled(job, module)
 
 
+@given_or_worst()
 def profile_of(compiled: Compiled, mode: Mode = Mode.ENGINE, measured_us: float | None = None) -> Profile:
     kernel, stages = tile.kernel_of(compiled.module), stages_of(compiled)
     target = kernel.target
@@ -168,6 +172,7 @@ def profile_of(compiled: Compiled, mode: Mode = Mode.ENGINE, measured_us: float 
         mode=mode,
         modelled_us=total.modelled_us,
         extrapolated=any(each.extrapolated for each in timings),
+        worst_case_of=sorted(unknown_among(looked_up_in(kernel))),
         floor=None if ops_in(compiled.job.module, tile.ProgramOp) else kernel_floor(compiled),
         bound=slowest.findings[0].cause if slowest else None,
         dram_read_bytes=total.dram_read_bytes,

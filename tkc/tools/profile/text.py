@@ -57,6 +57,9 @@ def _overview(summary: Summary) -> Iterator[str]:
         yield from _field("measured", f"{duration(summary.measured_us)} a launch, warm")
     method = "by the closed-form roofline" if summary.mode is Mode.ROOFLINE else "by the timed engine"
     method += ", extrapolated from shortened loops" * summary.extrapolated
+    if summary.worst_case_of:
+        names = " and ".join(f"`{name}`" for name in summary.worst_case_of)
+        method += f"; the worst case of {names}, which --in and --set can give"
     yield from _field(
         "modelled", f"{duration(summary.modelled_us)} on {plural(summary.cores, 'core')}, {method}"
     )
