@@ -1,6 +1,6 @@
 """The run-time integers that index expressions look up, while a kernel is being run or timed.
 
-Nothing has them while a kernel is compiled, so a pass that evaluates such an expression fails loudly.
+Unless somebody gives them they take their worst case, which is what the planner times.
 """
 
 from __future__ import annotations
@@ -34,7 +34,11 @@ class OutOfRange(Exception):
         self.value, self.low, self.high = value, low, high
 
 
-_run: ContextVar[_Run] = ContextVar("run-time integers")
+def worst_case(_: str) -> None:
+    return None
+
+
+_run = ContextVar("run-time integers", default=_Run(worst_case, False))  # noqa: B039 (immutable)
 
 
 @contextmanager
@@ -45,17 +49,6 @@ def integers_from(source: Source, is_strict: bool = False) -> Generator[None]:
         yield
     finally:
         _run.reset(token)
-
-
-def worst_case(_: str) -> None:
-    return None
-
-
-@contextmanager
-def given_or_worst() -> Generator[None]:
-    """For what needs no data, but takes any that a caller has given."""
-    with integers_from(_run.get(_Run(worst_case, False)).source):
-        yield
 
 
 def unknown_among(symbols: Iterable[str]) -> frozenset[str]:

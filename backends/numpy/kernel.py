@@ -16,7 +16,7 @@ from tkc.backends.numpy.memory import Memory
 from tkc.backends.numpy.tensors import TENSOR_MEANINGS, TensorFrame
 from tkc.base.rounding import Array
 from tkc.dialects import tile
-from tkc.dialects.run_time import given_or_worst, integers_from
+from tkc.dialects.run_time import integers_from
 
 BLOCK_SIZE = 256
 """Elements in a block of a loop over `blocks(...)`, unless the caller says otherwise."""
@@ -36,12 +36,12 @@ def run(
         return memory.results()
 
 
-@given_or_worst()
 def _program(frame: Frame, program: tile.ProgramOp) -> None:
-    if all(type(op) in BLOCK_MEANINGS for op in program.body.walk()):
-        run_blocks(program, frame.memory)
-    else:
-        Engine(program, observers=[DataObserver(frame.memory, Arithmetic(program))]).run()
+    with integers_from(frame.memory.integers):
+        if all(type(op) in BLOCK_MEANINGS for op in program.body.walk()):
+            run_blocks(program, frame.memory)
+        else:
+            Engine(program, observers=[DataObserver(frame.memory, Arithmetic(program))]).run()
 
 
 KERNEL_MEANINGS = {**TENSOR_MEANINGS, tile.ProgramOp: _program}

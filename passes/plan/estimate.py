@@ -25,7 +25,6 @@ from tkc.base.placement import Thread
 from tkc.base.targets import TARGETS
 from tkc.dialects import cb, dst, noc, tile
 from tkc.dialects.index import CORE_X, CORE_Y, EACH_ROUND, TILE_COL, TILE_ROW, Condition
-from tkc.dialects.run_time import given_or_worst
 from tkc.passes.device.join_stages import round_of
 from tkc.passes.device.join_stages.barriers import barrier_cycles
 from tkc.passes.plan.timeline import Await, Hand, Loop, Step, Work, finish_time
@@ -69,7 +68,6 @@ class _Where(NamedTuple):
         return {**self.variables, CORE_X: core[0], CORE_Y: core[1]}
 
 
-@given_or_worst()
 def estimate(program: tile.ProgramOp) -> Estimate:
     """Follows one core that is every stream's sender, slowed by all the cores that do the same at once."""
     launch, ops = tile.kernel_of(program).target.compute.launch_cycles, list(program.body.ops)

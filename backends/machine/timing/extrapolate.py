@@ -18,7 +18,6 @@ from tkc.backends.machine.engine.instances import by_core, iterations_of, runs_o
 from tkc.dialects import cb, noc
 from tkc.dialects.base import enclosing, ops_in, variables_of
 from tkc.dialects.index import Expr
-from tkc.dialects.run_time import given_or_worst
 from tkc.dialects.semaphore import WaitOp
 from tkc.dialects.tile import ForOp, IfOp, ProgramOp, kernel_of, ranges_at
 
@@ -33,7 +32,6 @@ _KEPT_AT_END = 1
 class Shortening:
     """How many iterations to keep of each loop, so that all runs together take about `budget` steps."""
 
-    @given_or_worst()
     def __init__(self, program: ProgramOp, budget: int) -> None:
         self._program = program
         self._loops = ops_in(program, ForOp)

@@ -17,7 +17,6 @@ from tkc.backends.machine.timing.trace import Intervals, Tracer
 from tkc.backends.machine.timing.traffic import Traffic, total, traffic_of
 from tkc.backends.machine.timing.wall import fpu_cycles_of, throttling_us, wall_us
 from tkc.base.diagnostics import KernelError
-from tkc.dialects.run_time import given_or_worst
 from tkc.dialects.tile import ProgramOp, kernel_of, launches_of
 
 STEP_BUDGET = 300_000
@@ -80,12 +79,10 @@ def timing_of(programs: Sequence[ProgramTiming]) -> Timing:
     )
 
 
-@given_or_worst()
 def time_program(program: ProgramOp, *, trace: bool = False, budget: int = STEP_BUDGET) -> ProgramTiming:
     return program_timing(program, *_run(program, Shortening(program, budget), trace))
 
 
-@given_or_worst()
 def launched_cycles(program: ProgramOp, shortening: Shortening) -> float:
     """Only the time that a host waits, which is all that the planner needs."""
     target, (cycles, _, _) = kernel_of(program).target, _run(program, shortening, trace=False)
@@ -114,7 +111,6 @@ def _run(program: ProgramOp, shortening: Shortening, trace: bool) -> tuple[float
     return cycles, bool(skips), recorded
 
 
-@given_or_worst()
 def program_timing(
     program: ProgramOp, cycles: float, extrapolated: bool = False, trace: Trace | None = None
 ) -> ProgramTiming:

@@ -19,7 +19,6 @@ from tkc.dialects.forms import Use
 from tkc.dialects.functions import FUNCTIONS
 from tkc.dialects.index import Expr, axis, lookup, stop_of
 from tkc.dialects.records import Dim, Formula, Role, Scalar
-from tkc.dialects.run_time import integers_from, worst_case
 
 Draw = Callable[[np.random.Generator, tuple[int, ...]], Array]
 Point = Mapping[str, Any]
@@ -58,8 +57,7 @@ class StandIn:
 
     def run(self) -> dict[Operation, Array]:
         """The results, each carried value's last, and what meets a threshold, which could hide a change."""
-        with integers_from(worst_case):
-            return _Run(self).seen
+        return _Run(self).seen
 
 
 class _Run:

@@ -18,7 +18,7 @@ from tkc.base.placement import Thread
 from tkc.dialects import tile
 from tkc.dialects.base import looked_up_in, ops_in
 from tkc.dialects.records import Role
-from tkc.dialects.run_time import given_or_worst, unknown_among
+from tkc.dialects.run_time import unknown_among
 from tkc.dialects.tile.launches import Launch
 from tkc.passes.device.check import Check
 from tkc.runtime.driver import Compiled, Subject, compile_job
@@ -145,7 +145,6 @@ def compile_unproved(job: Subject) -> Compiled:
     return Compiled(job, module)
 
 
-@given_or_worst()
 def profile_of(compiled: Compiled, mode: Mode = Mode.ENGINE, measured_us: float | None = None) -> Profile:
     kernel, stages = tile.kernel_of(compiled.module), stages_of(compiled)
     target = kernel.target
