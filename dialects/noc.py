@@ -20,6 +20,7 @@ from tkc.dialects.attributes import (
     AccessesAttr,
     CountAttr,
     CountsAttr,
+    ExprAttr,
     IndexAttr,
     RouteAttr,
     ShapeAttr,
@@ -72,15 +73,19 @@ class ReadOp(TransferOp):
     """Starts reading tiles into a reserved window. `route` is for the multicast passes, which drop it.
 
     With `pieces` it reads only `piece_bytes` from each of those places in a tile. The rest holds anything.
+    With `readers`, the x and y of each, the tensor is packed, and this is block `turn` of the core's own.
     """
 
     name = "noc.read"
     route = opt_prop_def(RouteAttr)
     pieces = opt_prop_def(CountsAttr)
     piece_bytes = opt_prop_def(CountAttr)
+    turn = opt_prop_def(ExprAttr)
+    readers = opt_prop_def(CountsAttr)
     assembly_format = (
         "$shape $tensor (`clipped` $clipped^)? (`pieces` $pieces^)? (`bytes` $piece_bytes^)? `->` $window "
-        "(`in_place` $in_place^)? (`through` $scratch^)? (`via` $route^)? attr-dict"
+        "(`in_place` $in_place^)? (`through` $scratch^)? (`via` $route^)? "
+        "(`turn` $turn^)? (`readers` $readers^)? attr-dict"
     )
 
     def __init__(
@@ -110,6 +115,8 @@ class ReadOp(TransferOp):
 
     def verify_(self) -> None:
         require((self.pieces is None) == (self.piece_bytes is None), "`pieces` and `bytes` go together")
+        require((self.turn is None) == (self.readers is None), "`turn` and `readers` go together")
+        require(self.readers is None or len(self.readers.data) % 2 == 0, "each reader has an x and a y")
 
 
 @irdl_op_definition

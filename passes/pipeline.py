@@ -37,6 +37,7 @@ from tkc.passes.device.join_stages import JoinStages
 from tkc.passes.device.multicast import Multicast
 from tkc.passes.device.overlap_streams import OverlapStreams
 from tkc.passes.device.overlap_units import OverlapUnits
+from tkc.passes.device.pack_weights import PackWeights
 from tkc.passes.device.share_buffers import ShareBuffers
 from tkc.passes.device.split_threads import SplitThreads
 from tkc.passes.device.streams import JoinStreams
@@ -65,6 +66,7 @@ OPTIONAL = (
     "overlap-streams",
     "use-shards",
     "batch-reads",
+    "pack-weights",
     "join-stages",
     "finish-sums",
     "overlap-units",
@@ -110,6 +112,7 @@ def pipeline(disabled: Collection[str] = (), l1_budget: int | None = None) -> li
         BatchMulticast(),  # then one a block,
         OverlapStreams(),  # and only whole blocks' handshakes can be interleaved.
         BatchReads(),  # Those that are left plain.
+        PackWeights(),  # It needs to know which cores read.
         DoubleBuffer(),  # Last, since it sizes the buffers that the others have settled.
         JoinStages(l1_budget),  # Its barriers need the one order of a program that has no threads yet.
         SplitThreads(),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from xdsl.ir import Operation
 
+from tkc.backends.machine.engine.packing import Seating
 from tkc.backends.tensix import control
 from tkc.backends.tensix.code import substitute
 from tkc.backends.tensix.gather import gather, shuffle
@@ -16,6 +17,7 @@ from tkc.backends.tensix.kernel_file import (
     lane_limit,
     tile_address,
 )
+from tkc.backends.tensix.packed import read_packed
 from tkc.backends.tensix.rows import move_rows
 from tkc.dialects import cb, noc, semaphore
 from tkc.dialects.index import TILE_COL, TILE_ROW, Condition, Expr
@@ -88,6 +90,8 @@ def _clipped_row(op: noc.TransferOp, page: Expr, tests: list[Condition], out: Ke
 
 
 def _read(op: noc.ReadOp, out: KernelFile) -> None:
+    if (seating := Seating.of(op)) is not None:
+        return read_packed(op, seating, out)
     function = "noc_async_read_page"
     if op.pieces is not None and op.piece_bytes is not None:
         function = f"tk::read_pieces</*Bytes=*/{op.piece_bytes.data}, {', '.join(map(str, op.pieces.data))}>"

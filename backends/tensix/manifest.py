@@ -8,6 +8,7 @@ from typing import Any
 
 from tkc.backends.machine.engine.limits import buffer_bytes
 from tkc.backends.machine.engine.memory import l1_map_of
+from tkc.backends.machine.engine.packing import packings_of
 from tkc.backends.tensix.kernel_file import (
     Address,
     Argument,
@@ -18,6 +19,7 @@ from tkc.backends.tensix.kernel_file import (
     number_of,
 )
 from tkc.backends.tensix.launch import FORMAT
+from tkc.backends.tensix.packed import described
 from tkc.base.formats import TILE, DType
 from tkc.base.placement import Layout, Memory
 from tkc.dialects import cb, semaphore, tile
@@ -32,13 +34,14 @@ def describe(kernel: tile.KernelOp, programs: Mapping[tile.ProgramOp, Mapping[st
     """`programs` has each program's source files, by name."""
     l1, launches = l1_map_of(kernel), tile.launches_of(kernel)
     needs = (buffer_bytes(each.program) + held for each, held in zip(launches, l1.held, strict=True))
+    orders = {name: described(packing) for name, packing in packings_of(kernel).items()}
     return {
-        "format": FORMAT if any(op.shard for op in ops_in(kernel, cb.BufferOp)) else 1,
+        "format": FORMAT if orders or any(op.shard for op in ops_in(kernel, cb.BufferOp)) else 1,
         "kernel": kernel.symbol.data,
         "target": kernel.target.name,
         "arch": kernel.target.arch,
         "l1_bytes": max(needs, default=l1.arguments) - l1.arguments,
-        "tensors": [_tensor(op, l1.depths.get(name)) for name, op in kernel.tensors.items()],
+        "tensors": [_tensor(op, l1.depths.get(n)) | orders.get(n, {}) for n, op in kernel.tensors.items()],
         "scalars": [
             {"name": name, "default": None if op.default is None else _number(op.default.data)}
             | ({} if op.range is None else {"dtype": "i32", "range": list(op.range)})

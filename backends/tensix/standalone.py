@@ -9,7 +9,17 @@ import sys
 from collections import defaultdict
 from functools import cache
 
-_OWN_MODULES = "devices", "scalars", "inputs", "tensors", "memory", "program", "launcher", "command"
+_OWN_MODULES = (
+    "devices",
+    "scalars",
+    "inputs",
+    "packing",
+    "tensors",
+    "memory",
+    "program",
+    "launcher",
+    "command",
+)
 _MODULES = "tkc.base.replacing", *(f"tkc.backends.tensix.launch.{name}" for name in _OWN_MODULES)
 """Each after those that it imports."""
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from xdsl.ir import Operation
 
 from tkc.backends.machine.engine.instances import Flags, Integers, by_core, iterations_of, locate
+from tkc.backends.machine.engine.packing import Seating
 from tkc.backends.machine.timing.compute import products_cycles
 from tkc.backends.machine.timing.cost import Compute, Costs, Move, Multicast
 from tkc.backends.machine.timing.pages import histogram, home
@@ -45,6 +46,7 @@ class _Stream(NamedTuple):
     noc: int
     is_read: bool
     page_bytes: int
+    seating: Seating | None
 
 
 class _Move(NamedTuple):
@@ -98,11 +100,16 @@ def _once(program: tile.ProgramOp, ops: Iterable[Operation]) -> Estimate:
 @lru_cache(maxsize=4096)
 def _steady(target: str, streams: frozenset[tuple[_Stream, int]], crossed: tuple[int, ...]) -> float:
     flows = [
-        Flow(core, noc_at(core, usual, crossed), "read" if is_read else "write", nbytes, page_bytes)
-        for (cores, usual, is_read, page_bytes), nbytes in sorted(streams)
+        Flow(core, noc_at(core, usual, crossed), "read" if is_read else "write", nbytes, page_bytes, banks)
+        for (cores, usual, is_read, page_bytes, seating), nbytes in sorted(streams, key=_in_order)
         for core in cores
+        if (banks := seating.in_a_lap(core) if seating else ()) or not seating
     ]
     return steady_cycles(TARGETS[target], flows)
+
+
+def _in_order(each: tuple[_Stream, int]) -> tuple[object, ...]:
+    return *each[0][:-1], each[1]
 
 
 class _Estimator:
@@ -193,7 +200,7 @@ class _Estimator:
     def transfer(self, move: Move, where: _Where) -> float:
         """0 for whole tiles of DRAM, which are costed with the rest of the turn."""
         nbytes, op = move.packets * move.packet_bytes, move.op
-        stream = _Stream(where.cores, move.noc, move.direction == "read", move.packet_bytes)
+        stream = _Stream(where.cores, move.noc, move.direction == "read", move.packet_bytes, move.seating)
         if nbytes and not move.storage.memory.in_l1:
             self.streams[stream] += round(where.times * nbytes)
         if move.held is not None or not isinstance(op, noc.TransferOp):
@@ -203,6 +210,7 @@ class _Estimator:
         pages, _ = self.first_pages(move, op, where)
         banks = self.target.dram_banks
         by_bank = np.bincount(pages.ravel() % banks, minlength=banks) * (nbytes // op.shape.data.tiles)
+        by_bank *= move.seating is None
         self.turn.append(_Move(stream, nbytes, by_bank, move.cycles(where.cores[0])))
         return 0.0
 

@@ -24,6 +24,8 @@ _READER_SHARES = 0.25, 0.36
 """About NoC 0's part of what both NoCs can write, on the two kinds of chip."""
 _BUSY_DRAM = 0.25
 """A share of its peak. With less traffic, the links to it hold nothing up."""
+_PILED, _WHOLE_PANEL = 16, 4096
+"""Blocks of a stream, and more tiles than L1 holds."""
 _SHORT_CYCLES = 30_000
 """In a shorter program or round, handshakes may take longer than the reads that they save."""
 
@@ -97,12 +99,30 @@ class Moves:
         if self.trial.estimate.cycles < _SHORT_CYCLES * self.space.trials.stage.times:
             yield from ({key: Sender.EACH} for key in self.senders)
 
+    @property
+    def _is_dram_busy(self) -> bool:
+        target, estimate = self.space.trials.target, self.trial.estimate
+        return estimate.dram_bytes / estimate.cycles * target.clock_ghz > _BUSY_DRAM * target.dram_peak_gb_s
+
+    def ahead_of_streams(self) -> Changes:
+        """What all cores share comes at once, while the blocks that each has for itself pile up."""
+        tensors, shared = self.space.trials.kernel.tensors, {key.name for key in self.senders}
+        if not (
+            self.spread.all and self.space.has_products and self._is_dram_busy and shared <= tensors.keys()
+        ):
+            return {}
+        nbytes = sum(tensors[name].storage.bytes for name in shared)
+        if not 0 < nbytes < self.space.trials.target.l1_bytes * 2 // 3:
+            return {}
+        own = (key for key in self.depths if key not in self.written and key.name not in shared)
+        changes: dict[Key, Hashable] = dict.fromkeys(own, _PILED)
+        for name in shared:
+            changes |= {self.key(Kind.KEEP, name): True, self.key(Kind.BATCH, name): _WHOLE_PANEL}
+        return changes
+
     def crossing(self) -> Changes:
-        key, target, estimate = self.key(Kind.CROSS), self.space.trials.target, self.trial.estimate
-        is_busy = (
-            estimate.dram_bytes / estimate.cycles * target.clock_ghz > _BUSY_DRAM * target.dram_peak_gb_s
-        )
-        return {key: key not in self.trial.answers} if is_busy else {}
+        key = self.key(Kind.CROSS)
+        return {key: key not in self.trial.answers} if self._is_dram_busy else {}
 
     def diagonal(self) -> Changes:
         return {key: Sender.DIAGONAL for key, sender in self.senders.items() if sender is Sender.FIRST}

@@ -25,6 +25,7 @@ _UNTRIED = {
     Kind.ASSIST: "NoC 0 is idle once the operands have arrived",
     Kind.SENDER: "the edge core needs no loopback",
     Kind.TURNS: "one data mover would do most of the work",
+    Kind.BATCH: "its sender waits for the banks only once",
     Kind.CROSS: "one NoC alone would be slower than DRAM",
     Kind.LINKED: "the flag follows the data on one path",
 }

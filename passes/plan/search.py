@@ -234,8 +234,12 @@ class StageSearch:
         if best.simulated is None:
             # With no time for a second run there is nothing to compare.
             return best
+        ahead = self.trials.attempt((moves := Moves(self.space, best)).apply(moves.ahead_of_streams()))
+        if ahead is not None:
+            ahead = shrink(self.space, ahead, l1_budget)
+            best = self._faster(ahead, best) if ahead.fits(l1_budget) else best
         classics = sorted((t for t in self._classics if t in close), key=lambda trial: trial.cost)
-        local = [t for t in self._local if t.fits(l1_budget) and t.cost < best.simulated]
+        local = [t for t in self._local if t.fits(l1_budget) and t.cost < best.best_known_cost]
         for trial in [
             *filter(None, [self._uncrossed(best)]),
             *sorted(local, key=lambda trial: trial.cost)[:1],

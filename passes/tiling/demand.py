@@ -44,6 +44,7 @@ from tkc.passes.tiling.lanes import (
 )
 from tkc.passes.tiling.maths import Maths
 from tkc.passes.tiling.nest import Scope
+from tkc.passes.tiling.panels import read_at_once
 from tkc.passes.tiling.positions import compared
 from tkc.passes.tiling.reductions import multiply, reduce
 from tkc.passes.tiling.repeats import repeated
@@ -121,6 +122,10 @@ class Demand:
         self, op: Operation, index: Index, shape: Shape, loops: list[Scope], scope: Scope
     ) -> SSAValue:
         """A panel of `op`'s blocks for every iteration of `loops`."""
+        if isinstance(op, tile.LoadOp) and (
+            panel := read_at_once(self.context, op, index, shape, loops, scope)
+        ):
+            return panel
         scopes = [scope]
         for loop in loops:
             scopes.append(scopes[-1].open(loop.variable, loop.count, is_sweep=True))

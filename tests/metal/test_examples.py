@@ -23,6 +23,7 @@ from acceptance.shards import SHARDS
 from acceptance.streams import STREAMS
 from acceptance.units import UNITS
 from acceptance.vectors import VECTORS
+from acceptance.weights import PACKED
 
 from tkc.backends.tensix import launch
 from tkc.backends.tensix.emit import emit
@@ -53,6 +54,7 @@ EVERYTHING = (
     | {f"swiglu without {' '.join(names) or 'none'}": case for names, case in WITHOUT.items()}
     | {f"reduction: {name}": case for name, case in REDUCTIONS.items()}
     | {f"crossed: {name}": case for name, case in CROSSED.items()}
+    | {f"packed: {name}": case for name, case in PACKED.items()}
     | PITFALLS
     | IRREGULAR
     | {f"layout: {name}": case for name, case in LAYOUTS.items()}

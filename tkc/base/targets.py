@@ -46,6 +46,7 @@ class Noc:
     dram_read_cycles: float  # a bank's latency beyond an L1's [fitted]
     dram_write_cycles: float  # [fitted]
     dram_request_cycles: float  # the least that a read occupies a bank [fitted]
+    requests_by_noc: bool  # that is at its endpoint on one NoC, and the other's goes on [tt-metal 55898]
     dram_short_write_bytes: int  # writes up to this size are slow, as if read, modified and written [fitted]
     dram_short_write_cycles: float  # what such a write occupies a bank [fitted; cause unconfirmed]
     dram_turnaround: float  # bank time lost per cycle of writing among reads [fitted; cause unconfirmed]
@@ -154,6 +155,7 @@ _N150 = Target(
         dram_read_cycles=85.2,
         dram_write_cycles=123.4,
         dram_request_cycles=9.6,
+        requests_by_noc=False,
         dram_short_write_bytes=64,
         dram_short_write_cycles=65.6,
         dram_turnaround=0.9,
@@ -233,6 +235,7 @@ _P150 = Target(
         dram_read_cycles=115.3,
         dram_write_cycles=18.4,
         dram_request_cycles=17.0,
+        requests_by_noc=True,
         dram_short_write_bytes=0,
         dram_short_write_cycles=0.0,
         dram_turnaround=0.4,

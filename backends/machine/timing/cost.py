@@ -15,6 +15,7 @@ import numpy as np
 from xdsl.ir import Operation
 
 from tkc.backends.machine.engine.instances import ByCore, Runs, by_core, locate, runs_of, tile_runs_of
+from tkc.backends.machine.engine.packing import Seating
 from tkc.backends.machine.timing.compute import ComputeCost, compute_cycles
 from tkc.backends.machine.timing.fabric import Direction, Pages
 from tkc.backends.machine.timing.mover import (
@@ -30,7 +31,7 @@ from tkc.backends.machine.timing.rows import element_runs_of, row_move
 from tkc.backends.machine.timing.transfer_time import multicast_cycles, transfer_cycles
 from tkc.base.formats import TILE
 from tkc.dialects import cb, dst, noc, semaphore, tile
-from tkc.dialects.base import Op, ops_in
+from tkc.dialects.base import Op, ops_in, variables_of
 from tkc.dialects.dst.routines import mask_cycles
 from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition
 from tkc.dialects.records import Shape
@@ -167,10 +168,12 @@ class Move:
         self.direction: Direction = "write" if isinstance(op, noc.WriteOp) else "read"
         self.held: float | None = None
         """For how long it keeps its data mover, if that must put the packets' contents in their places."""
-        tiles = op.shape.data.tiles
+        self.seating, tiles = Seating.of(op), op.shape.data.tiles
         if isinstance(op, noc.GatherOp):
             per_tile, self.packet_bytes = pieces_of(op)
             self.packets, self.held = tiles * per_tile, gather_cycles(op) + AWAIT_STORES_CYCLES
+        elif self.seating is not None:
+            self.packets, self.packet_bytes = 1, tiles * storage.tensor.dtype.tile_bytes
         elif storage.row_major:
             self.packets, self.packet_bytes, self.held = row_move(op, storage)
         else:
@@ -198,6 +201,9 @@ class Move:
             each = 0
         elif isinstance(op, noc.TransferOp) and storage.row_major:
             tables, each = element_runs_of(op, storage), storage.element_bytes
+        elif isinstance(op, noc.TransferOp) and self.seating is not None:
+            corner, blocks = {TILE_ROW: 0, TILE_COL: 0}, runs_of(op, variables_of(op))
+            tables = (runs.select(locate(op, storage, {**runs.values, **corner})[1]) for runs in blocks)
         elif isinstance(op, noc.TransferOp) and op.clipped is not None:
             tables = (runs.select(locate(op, storage, runs.values)[1]) for runs in tile_runs_of(op))
             each //= op.shape.data.tiles

@@ -119,6 +119,9 @@ class Fabric:
             sent = count * packets_per_page
             load[path.resources] += sent * wire
             load[path.resources[0 if reading else -1]] += sent * (far_end - wire)
+            if is_bank and reading and rates.requests_by_noc:
+                load[self._port(endpoint, noc, sending=True)] += sent * rates.dram_request_cycles
+                far_end = max(far_end, rates.dram_request_cycles)
             packets += sent
             banks += is_bank
             packet_cycles = max(packet_cycles, wire, far_end)
@@ -198,8 +201,8 @@ class Fabric:
             routes.round_trip_hops(target, here, there),
         )
 
-    def _port(self, core: Core, noc: int, *, sending: bool) -> int:
-        return self._port_numbers[noc, routes.position(self.target, core), sending]
+    def _port(self, endpoint: Endpoint, noc: int, *, sending: bool) -> int:
+        return self._port_numbers[noc, routes.position(self.target, endpoint, noc), sending]
 
     def _split(self, nbytes: int) -> tuple[int, float]:
         """The packets that one call makes, and their mean length in flits, with the header."""
@@ -212,7 +215,7 @@ class Fabric:
         peak_bytes_per_cycle = target.dram_peak_gb_s / target.dram_banks / target.clock_ghz
         streaming = packet_bytes / (peak_bytes_per_cycle * rates.dram_efficiency)
         if direction == "read":
-            return max(streaming, rates.dram_request_cycles)
+            return max(streaming, 0 if rates.requests_by_noc else rates.dram_request_cycles)
         return rates.dram_short_write_cycles if packet_bytes <= rates.dram_short_write_bytes else streaming
 
     def _issue_cycles(self, direction: Direction, banks: int) -> float:

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from tkc.backends.machine.engine.instances import pages_moved
+from tkc.backends.machine.engine.packing import Seating
 from tkc.backends.machine.engine.state import Variables
 from tkc.backends.machine.timing.fabric import Pages
 from tkc.backends.machine.timing.routes import Endpoint
 from tkc.backends.machine.timing.transfer_time import interleaved
 from tkc.base.targets import Target
 from tkc.dialects import noc
-from tkc.dialects.index import TILE_COL, TILE_ROW
+from tkc.dialects.index import CORE_X, CORE_Y, TILE_COL, TILE_ROW, Expr
 from tkc.dialects.records import Storage
 
 
@@ -49,6 +50,8 @@ class PageFinder:
     def __init__(self, op: noc.TransferOp, storage: Storage, target: Target) -> None:
         self._op, self._storage, self._target = op, storage, target
         self._known: dict[int, Pages] = {}
+        self._seating = Seating.of(op)
+        self._turn = op.turn.data if isinstance(op, noc.ReadOp) and op.turn is not None else Expr()
         memory = storage.memory
         interleaving = math.prod(target.grid) if memory.in_l1 else target.dram_banks
         self._period = storage.pages if memory.shards else interleaving
@@ -64,6 +67,11 @@ class PageFinder:
         ]
 
     def __call__(self, variables: Variables) -> Pages:
+        if (seating := self._seating) is not None:
+            if any(first(variables) >= size for first, size, _, _ in self._axes):
+                return ()
+            seat = seating.seats[variables[CORE_X], variables[CORE_Y]]
+            return ((seating.bank(seat, self._turn.evaluate(variables)), 1),)
         page, is_whole = 0, self._is_rigid
         for evaluate, size, low, high in self._axes:
             coordinate = evaluate(variables)

@@ -5,19 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tkc.backends.machine.timing.fabric import Direction, Pages, fabric_of
+from tkc.backends.machine.timing.fabric import Direction, Pages, UnicastDemand, fabric_of
 from tkc.backends.machine.timing.routes import Core, Rect
 from tkc.base.targets import Target
 
 
 class Flow(NamedTuple):
-    """One core's stream to or from DRAM, spread evenly over all banks."""
+    """One core's stream to or from DRAM, spread evenly over all banks unless it has its own `banks`."""
 
     core: Core
     noc: int
     direction: Direction
     nbytes: float
     page_bytes: int = 2048
+    banks: Pages = ()
 
 
 def interleaved(target: Target, pages: int, first_page: int = 0) -> Pages:
@@ -54,12 +55,12 @@ def multicast_cycles(
 
 def steady_cycles(target: Target, flows: Iterable[Flow]) -> float:
     """What concurrent flows need at the busiest link, port or bank, without latency or issue time."""
-    fabric, banks = fabric_of(target), target.dram_banks
-    one_round = interleaved(target, banks)
-    streams = [
-        (fabric.unicast(core, noc, direction, one_round, page_bytes), nbytes / page_bytes / banks)
-        for core, noc, direction, nbytes, page_bytes in flows
-    ]
+    fabric, every_bank = fabric_of(target), interleaved(target, target.dram_banks)
+    streams: list[tuple[UnicastDemand, float]] = []
+    for core, noc, direction, nbytes, page_bytes, banks in flows:
+        pages = sum(count for _, count in banks) or target.dram_banks
+        demand = fabric.unicast(core, noc, direction, banks or every_bank, page_bytes)
+        streams.append((demand, nbytes / page_bytes / pages))
     reads, writes = np.zeros((2, fabric.size))
     for demand, rounds in streams:
         (reads if demand.reads_dram else writes)[demand.resources] += rounds * demand.cycles

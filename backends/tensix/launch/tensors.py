@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tkc.backends.tensix.launch.devices import Device, LaunchError, core_rectangle, grid_of, load_ttnn
 from tkc.backends.tensix.launch.inputs import within_dtype
+from tkc.backends.tensix.launch.packing import packed
 from tkc.backends.tensix.launch.scalars import Json, to_int
 
 Tensor = Any
@@ -19,7 +20,7 @@ _RETILE = "make it again from its values, without `tile=`"
 
 def device_shape(spec: Json) -> list[int]:
     """A flat vector lives on the device folded into rows of 32."""
-    return spec["stored_shape" if spec["layout"] == "flat" else "shape"]
+    return spec["stored_shape" if spec["layout"] in ("flat", "packed") else "shape"]
 
 
 def dtype_in_ttnn(spec: Json) -> Any:
@@ -174,6 +175,10 @@ def check_storage(tensor: Tensor, spec: Json) -> None:
     resize = "compile for that size with -D"
     if spec["layout"] == "flat" and found["shape"] == spec["shape"]:
         resize = f"fold it into rows of 32, or {pin} `layout {name} = tiled`"
+    if spec["layout"] == "packed":
+        resize = (
+            "a `const` is stored in an order of its own: bind its values, or put them there with `upload`"
+        )
     require("dtype", found["dtype"], spec["dtype"], "convert it with ttnn.typecast")
     require("shape", found["shape"], device_shape(spec), resize)
     layout = "row_major" if spec["layout"] == "row_major" else "tiled"
@@ -195,8 +200,16 @@ def upload(array: NDArray[Any], spec: Json, device: Device, pad_value: float = 0
     """Puts an array where the kernel expects the tensor `spec`, with `pad_value` in its padding."""
     array, is_integer = checked_array(array, spec), spec["dtype"] == "i32"
     pad_value = float(to_int(pad_value) if is_integer else pad_value)
-    stored = np.full(device_shape(spec), pad_value, np.int32 if is_integer else np.float32)
-    stored.reshape(-1)[: array.size] = array.reshape(-1)
+    if spec["layout"] == "packed":
+        if (banks := device.dram_grid_size().x) != spec["stored_shape"][1]:
+            fault = (
+                f"`{spec['name']}` is for {spec['stored_shape'][1]} DRAM banks, but the device has {banks}"
+            )
+            raise LaunchError(fault, "compile it for that --target")
+        stored = packed(array.astype(np.float32, copy=False), spec, pad_value)
+    else:
+        stored = np.full(device_shape(spec), pad_value, np.int32 if is_integer else np.float32)
+        stored.reshape(-1)[: array.size] = array.reshape(-1)
     host = load_ttnn().Tensor(stored, dtype_in_ttnn(spec), None, layout_in_ttnn(spec), pad_value=pad_value)
     return host.to(device, memory_in_ttnn(spec))
 

@@ -163,7 +163,8 @@ class Builder:
 
     def finish(self, name: str, inouts: Sequence[Parameter], outputs: Sequence[Parameter]) -> None:
         declare = self.file.declaration
-        parameters = [*map(declare, self.inputs), *(f"inout {declare(each)}" for each in inouts)]
+        parameters = ["const " * (sum(each.shape) % 2) + declare(each) for each in self.inputs]
+        parameters += [f"inout {declare(each)}" for each in inouts]
         parameters += [f"{scalar}: f32" + self.dice.pick(["", " = 0.75"]) for scalar in self.scalars]
         results = f" -> ({', '.join(map(declare, outputs))})" if outputs else ""
         heading = f"kernel {name}({', '.join(parameters)}){results} {{"

@@ -195,7 +195,7 @@ def _for_stage(dice: Dice, stage: tile.StageOp, given: Answers, answers: Answers
         if key.kind in _OPTIONS and key not in answers and not (is_partial and dice.one_in(2)):
             answers[key] = dice.pick([asked[key], *_OPTIONS[key.kind]])
         if key.kind is Kind.SENDER and dice.one_in(2):
-            answers[key._replace(kind=Kind.BATCH)] = dice.between(1, 3)
+            answers[key._replace(kind=Kind.BATCH)] = dice.pick([1, 2, 3, 4096])
         is_written = key.kind is Kind.DEPTH and key._replace(kind=Kind.MOVER) not in asked
         is_stored = key.kind is Kind.DEPTH and key.name in stored
         if (is_written or is_stored) and dice.one_in(2):

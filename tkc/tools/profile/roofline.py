@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,9 +11,10 @@ import numpy as np
 from xdsl.ir import Operation
 
 from tkc.backends.machine.engine.instances import ByCore, Runs, by_core, runs_of
+from tkc.backends.machine.engine.packing import Seating
 from tkc.backends.machine.timing.cost import Compute, Costs, Move, Multicast, Work
 from tkc.backends.machine.timing.fabric import Direction
-from tkc.backends.machine.timing.routes import noc_at
+from tkc.backends.machine.timing.routes import Core, noc_at
 from tkc.backends.machine.timing.transfer_time import Flow, steady_cycles
 from tkc.dialects import dst
 from tkc.dialects.base import variables_of
@@ -33,6 +34,11 @@ class Stream:
     noc: int
     page_bytes: int
     nbytes: ByCore
+    seating: Seating | None
+
+    def flow(self, core: Core, crossed: Container[int]) -> Flow:
+        which, banks = noc_at(core, self.noc, crossed), self.seating.in_a_lap(core) if self.seating else ()
+        return Flow(core, which, self.direction, float(self.nbytes[core]), self.page_bytes, banks)
 
 
 class Roofline:
@@ -72,15 +78,8 @@ class Roofline:
     @cached_property
     def fabric_cycles(self) -> float:
         """What the traffic to and from DRAM needs of the busiest link, port or bank."""
-        crossed = self.program.crossed_columns
         flows = [
-            Flow(
-                core,
-                noc_at(core, each.noc, crossed),
-                each.direction,
-                float(each.nbytes[core]),
-                each.page_bytes,
-            )
+            each.flow(core, self.program.crossed_columns)
             for each in self.streams
             for core in self.program.cores
             if each.in_dram and each.nbytes[core]
@@ -133,7 +132,9 @@ class Roofline:
         """A transfer that the tensor's edge cuts short takes its share of the time."""
         nbytes, name = move.bytes_by_core(self.program), move.op.tensor.data.symbol
         in_dram = not move.storage.memory.in_l1
-        self.streams.append(Stream(name, move.direction, in_dram, move.noc, move.packet_bytes, nbytes))
+        self.streams.append(
+            Stream(name, move.direction, in_dram, move.noc, move.packet_bytes, nbytes, move.seating)
+        )
         runs = times if move.held is not None else nbytes / (move.packets * move.packet_bytes)
         self._spend(move.op, runs * move.cycles((0, 0)))
 

@@ -54,7 +54,8 @@ def _read(op: tile.LoadOp, storage: Storage, needs: Needs, target: Target) -> fl
         return storage.bytes if share == 1 else share * _unpadded(storage)
     *batch, rows, cols = storage.shape
     rate = target.dram_peak_gb_s * target.noc.dram_efficiency / target.dram_banks / target.clock_ghz
-    shortest, face_row = target.noc.dram_request_cycles * rate, FACE * storage.element_bytes
+    nocs = 1 + target.noc.requests_by_noc
+    shortest, face_row = target.noc.dram_request_cycles / nocs * rate, FACE * storage.element_bytes
     last = max(shortest, rows % FACE * face_row) if rows % FACE else 0
     down = min(rows // FACE * FACE * face_row + last, ceil_div(rows, FACE) * FACE * face_row)
     whole = math.prod(batch) * down * ceil_div(cols, FACE)
