@@ -59,15 +59,16 @@ TILE_ROUTINES = {
     },
     **{f"spread_{axis}(0)": cycles for axis, cycles in routines.SPREAD_CYCLES.items()},
     "fold_cols<tk::op::add, 4>(0)": routines.fold_cycles("add", Axis.COLS, Extent(1)),
-    "mask<1, 0>(0, n, 0)": routines.MASK_CYCLES["rows"],
-    "mask<0, 1>(0, n, 0)": routines.MASK_CYCLES["cols"],
+    "mask<1, 0>(0, 1 + n % 32, 0)": routines.MASK_CYCLES["rows"],
+    "mask<0, 1>(0, 1 + n % 32, 0)": routines.MASK_CYCLES["cols"],
     "choose<1, 0, 1, 0>(0, n)": routines.MASK_CYCLES["rows"] + 32,
     "choose<0, 1, 1, 0>(0, n)": routines.MASK_CYCLES["cols"] + 32,
-    "mask<32, 1>(0, n, 0)": routines.MASK_CYCLES["both"],
+    "mask<32, 1>(0, 1 + n % 32, 0)": routines.MASK_CYCLES["both"],
     "take_rows<1, 0, 1, 0>(0)": _TAKE["call"] + 8 * _TAKE["strip"] + 32 * _TAKE["row"],
     "take_rows<1, 0, 2, 9>(0)": _TAKE["call"] + 6 * _TAKE["strip"] + 12 * _TAKE["row"],
     "take_rows<1, 0, 1>(0, n)": _TAKE["call"] + _TAKE["at run time"],
     "spread_row<1, 0>(0, n)": _TAKE["spread"],
+    "fill(0, n)": routines.FILL_CYCLES,
     "join_rows(0)": _TAKE["join"],
     "join_rows_verbatim(0)": _TAKE["join"],
     "combine<tk::op::add, 1>(0)": routines.merge_cycles("add", 1),
@@ -154,7 +155,7 @@ def compare_loops(sfpi: Path) -> bool:
         )
         module = compile_job(job).module
         sources = "".join(text for path, text in emit(module).items() if "compute" in path)
-        loops = re.findall(r"(?:MATH|PACK)\(\((tk::for_.*?\}\))\)\);", sources, re.DOTALL)
+        loops = re.findall(r"(?:MATH|PACK)\(\((tk::for_.*?\}(?:, \S+f)*\))\)\);", sources, re.DOTALL)
         for op, loop in zip(ops_in(module, dst.SfpuOp), loops, strict=True):
             body = re.sub(r"\b(tile|tr|tc|\w+_bits)\b", "n", loop) + ";"
             rows[body] = f"{name}: {label_of(op)}", op.tile_cycles() * op.loop.tiles
@@ -169,12 +170,13 @@ def compare_loops(sfpi: Path) -> bool:
 def compare_pairs(sfpi: Path) -> bool:
     pairs = [form.routine.pair for form in FORMS.values() if form.routine.pair]
     body = "auto [a, b] = {}; tk::write(0, a); tk::write(1, b);"
-    probes = [body.format(pair.spelling.format("tk::load(0)", "tk::load(1)")) for pair in pairs]
+    loads = [f"tk::load({slot})" for slot in range(4)]
+    probes = [body.format(pair.spelling.format(*loads)) for pair in pairs]
     agree = True
     for pair, listing in zip(pairs, assemble(sfpi, WORMHOLE, probes), strict=True):
-        counted, needed = cycles(listing) - 4, registers(listing)
+        counted, needed = cycles(listing) - pair.spelling.count("{") - 2, registers(listing)
         agree &= counted == pair.cycles and needed <= pair.registers
-        print(f"{pair.spelling.format('a', 'b'):36}{pair.cycles:7}{counted:9}{pair.registers:7}{needed:9}")
+        print(f"{pair.spelling.format(*'abcd'):36}{pair.cycles:7}{counted:9}{pair.registers:7}{needed:9}")
     return agree
 
 

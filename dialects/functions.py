@@ -38,6 +38,10 @@ def _nonpositive(x: Range) -> bool:
     return x.is_nonpositive
 
 
+def _falls(x: Range, rate: Range) -> bool:
+    return x.is_nonpositive and rate.is_finite and _positive(rate)
+
+
 def _positive(x: Range) -> bool:
     return x.low >= LEAST_NORMAL and not x.minus_infinity
 
@@ -107,8 +111,15 @@ _TABLE = (
            pair=_R("tk::decay_fine({0}, {1})", 43, 7)),
         _R("tk::exp_coarse({0})", 16, 5, 1.4e-4, tag="coarse", loses_nan=_FIRST,
            pair=_R("tk::exp_coarse({0}, {1})", 27, 7)),
+        _R("tk::exp_falling({0})", 14, 5, 1.4e-4, tag="falling", only_if=_nonpositive, loses_nan=_FIRST,
+           pair=_R("tk::exp_falling({0}, {1})", 21, 7)),
         _R("tk::decay({0})", 20, 5, 1.4e-4, tag="decay", only_if=_nonpositive,
            pair=_R("tk::decay({0}, {1})", 31, 7))], derivative=lambda f, g, y, x: [g * y]),
+    Function("exp_at_rate", (_F, _F), _F, m.exp_at_rate, _MAGNIFIES, [
+        _R("tk::exp_at_rate({0}, {1})", 22, 7, 1.4e-4),
+        _R("tk::fall_at_rate({0}, {1})", 14, 6, 1.4e-4, tag=UNGUARDED, only_if=_falls, loses_nan=(0, 1),
+           overwrites=1, pair=_R("tk::fall_at_rate({0}, {1}, {2}, {3})", 21, 7, overwrites=1))],
+        is_internal=True),
     Function("log", (_F,), _F, np.log, _MAGNIFIES, [
         _R("tk::log<true>({0})", 54, 5, 2e-7),
         _R("tk::log<false>({0})", 42, 5, 7e-5, tag="coarse")], derivative=lambda f, g, y, x: [g / x]),

@@ -109,3 +109,11 @@ def relu(x: Array) -> Array:
 def carry(x: Array, half: Array) -> Array:
     """Only the top half of its bits count, as a verbatim store takes them. `half` is half of their last."""
     return round_ties_away(np.broadcast_arrays(x, half)[0])
+
+
+HALVINGS = 256
+"""What a rate of 1 means to `exp_at_rate`. The SFPU's routine wants it so."""
+
+
+def exp_at_rate(x: Array, rate: Array) -> Array:
+    return np.exp2(x * rate * HALVINGS)

@@ -38,6 +38,10 @@ ROUGH = "rough"
 """Marks a sum, difference or product in which no result could tell the FPU's work from the SFPU's."""
 
 
+ROUNDS_TERMS = "rounds_terms"
+"""Marks a reduction whose terms could be rounded to bf16 and added by the FPU, and no result could tell."""
+
+
 class Rough(Enum):
     ALWAYS = StringAttr("always")
     IN_16_BITS = StringAttr("in 16 bits")
@@ -104,6 +108,8 @@ def inherit(op: Op, origin: Operation) -> Op:
         op.attributes[ORDINARY] = origin.attributes[ORDINARY]
     if ROUGH in origin.attributes and isinstance(op, tile.MapOp):
         op.attributes[ROUGH] = origin.attributes[ROUGH]
+    if ROUNDS_TERMS in origin.attributes and isinstance(op, tile.FoldOp | tile.ReduceOp):
+        op.attributes[ROUNDS_TERMS] = origin.attributes[ROUNDS_TERMS]
     if label := label_of(origin):
         set_label(op, label)
     return op.at(origin)

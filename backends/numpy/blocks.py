@@ -175,6 +175,10 @@ def _rectify(frame: Frame, op: tile.RectifyOp, input: Array) -> Array:
     return round_to(FUNCTIONS["relu"].meaning(input), dtype_of(op.result))
 
 
+def _onto(frame: Frame, op: tile.OntoOp, input: Array, base: Array) -> Array:
+    return input + base
+
+
 BLOCK_MEANINGS: Meanings = {
     tile.YieldOp: nothing,
     tile.ForOp: _for,
@@ -190,6 +194,7 @@ BLOCK_MEANINGS: Meanings = {
     tile.PoolOp: _pool,
     tile.ConvertOp: _convert,
     tile.RectifyOp: _rectify,
+    tile.OntoOp: _onto,
     tile.ReadOp: _read,
     tile.ReadElementsOp: _read_elements,
     tile.ShuffleOp: _shuffle,

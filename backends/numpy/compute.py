@@ -216,8 +216,12 @@ def _choose(frame: ComputeFrame, op: dst.ChooseOp) -> None:
 
 def _sfpu(frame: ComputeFrame, op: dst.SfpuOp) -> None:
     frame.run(op.body)
-    for store in (each for each in op.body.ops if isinstance(each, dst.StoreOp)) if op.lanes else ():
-        frame.registers[store.register.data] = _within(op.lanes, frame.register(store.register.data))
+    is_partial = op.lanes or op.only_if
+    for store in (each for each in op.body.ops if isinstance(each, dst.StoreOp)) if is_partial else ():
+        block = frame.register(store.register.data)
+        if op.only_if is not None:
+            block = tiles.mask(block, op.only_if.data, 0, frame.shape, frame.variables)
+        frame.registers[store.register.data] = _within(op.lanes, block)
 
 
 def _load(frame: ComputeFrame, op: dst.LoadOp) -> Array:
@@ -247,6 +251,10 @@ def _pack(frame: ComputeFrame, op: dst.PackOp) -> None:
     block = frame.register(op.register.data, dtype)
     if op.rectified is not None:
         block = frame.arithmetic.compute(f"relu.{UNGUARDED}", FORMS["relu"].function.meaning, block)
+    if op.merged is not None:
+        cols = op.compute.subblock.data.cols
+        terms = np.stack([block[:, col::cols] for col in range(cols)])
+        block, slots = frame.arithmetic.combine(op.merged.data, terms, cols), slots[:, ::cols]
     if op.verbatim is not None:
         buffer[slots] = block
     elif op.summed is not None:

@@ -11,6 +11,7 @@ from tkc.backends.tensix.scans import print_scan
 from tkc.backends.tensix.vectors import LoopPrinter, bits_literal, call_routine
 from tkc.base.formats import TILE, Fidelity
 from tkc.dialects import dst, tile
+from tkc.dialects.attributes import WordAttr
 from tkc.dialects.index import TILE_COL, TILE_K, TILE_ROW, Condition, Expr
 from tkc.dialects.records import Axis
 
@@ -157,8 +158,8 @@ def _pool(op: dst.PoolOp, out: KernelFile) -> None:
         out.call(f"{pool}::last_tile", *buffers, position.substitute({TILE_K: last}), ones.position, slot)
 
 
-def _reducer(op: dst.CombineOp | dst.FoldOp) -> str:
-    return f"tk::op::{op.function.data.replace('.', '_')}"
+def _reducer(function: WordAttr) -> str:
+    return f"tk::op::{function.data.replace('.', '_')}"
 
 
 def _combine(op: dst.CombineOp, out: KernelFile) -> None:
@@ -173,7 +174,7 @@ def _combine(op: dst.CombineOp, out: KernelFile) -> None:
                     copy, out.buffer(window.symbol), position.substitute({TILE_K: first + n}), slot + offset
                 )
             name, lanes = ("combine", ()) if op.lanes is None else ("combine_lanes", op.lanes.data)
-            arguments = ", ".join([*map(str, lanes), _reducer(op), *map(str, offsets)])
+            arguments = ", ".join([*map(str, lanes), _reducer(op.function), *map(str, offsets)])
             call_routine(op, out, f"{name}<{arguments}>", slot)
 
         out.call(copy, out.buffer(window.symbol), position.substitute({TILE_K: 0}), slot)
@@ -187,7 +188,7 @@ def _combine(op: dst.CombineOp, out: KernelFile) -> None:
 def _fold(op: dst.FoldOp, out: KernelFile) -> None:
     with _each_slot(op, op.register.data, out) as (slot,):
         rows = "" if op.lanes is None else f", /*Rows=*/{op.lanes.data.rows}"
-        call_routine(op, out, f"fold_{op.axis.data}<{_reducer(op)}{rows}>", slot)
+        call_routine(op, out, f"fold_{op.axis.data}<{_reducer(op.function)}{rows}>", slot)
 
 
 def _spread(op: dst.SpreadOp, out: KernelFile) -> None:
@@ -257,11 +258,32 @@ def _sfpu(op: dst.SfpuOp, out: KernelFile) -> None:
     if op.loop.tiles > 1:
         return LoopPrinter(op, Expr(), {}, out).print()
     iotas = [inner for inner in op.body.ops if isinstance(inner, tile.IotaOp)]
-    with _each_slot(op, 0, out, [iota.value.data for iota in iotas]) as (slot, *positions):
-        LoopPrinter(op, slot, dict(zip(iotas, positions, strict=True)), out).print()
+    margins = [each.rhs - each.lhs for each in (op.only_if.data if op.only_if else ())]
+    with _each_slot(op, 0, out, [*(iota.value.data for iota in iotas), *margins]) as (slot, *indices):
+        conditions = out.undecided([Condition(Expr(), "<", margin) for margin in indices[len(iotas) :]])
+        with out.when(conditions):
+            LoopPrinter(op, slot, dict(zip(iotas, indices, strict=False)), out).print()
+            if conditions:
+                out.otherwise()
+                (store,) = (each for each in op.body.ops if isinstance(each, dst.StoreOp))
+                call_routine(op, out, "fill", slot + store.register.data * op.tiles, 0)
+
+
+def _pack_merged(op: dst.PackOp, function: WordAttr, out: KernelFile) -> None:
+    window, (rows, cols) = op.window.data, op.compute.subblock.data
+    combine = f"combine<{', '.join([_reducer(function), *map(str, range(1, cols))])}>"
+    with out.loop(TILE_ROW, rows, name="tr"):
+        slot = Expr.of(TILE_ROW) * cols + op.register.data * op.tiles
+        out.call("tk::finish_packs")
+        call_routine(op, out, combine, slot)
+        out.call("tk::finish_sfpu")
+        position = _in_subblock(op, window.position).substitute({TILE_COL: 0})
+        out.call("pack_tile<true>", slot, out.buffer(window.symbol), position)
 
 
 def _pack(op: dst.PackOp, out: KernelFile) -> None:
+    if op.merged is not None:
+        return _pack_merged(op, op.merged, out)
     if op.summed is None and _as_a_whole(op, out):
         return
     window, col = op.window.data, [Expr.of(TILE_COL)] * (op.summed is not None)

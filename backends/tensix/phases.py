@@ -158,6 +158,9 @@ def computed_by(op: dst.ComputeOp, contents: Mapping[str, str], is_added: bool) 
             case dst.PackOp():
                 term = registers.get(step.register.data, _atom("0"))
                 term = term if step.rectified is None else _apply("relu", term)
+                term = (
+                    term if step.merged is None else _apply(f"partial_{step.merged.data.split('.')[0]}", term)
+                )
                 packs.append((content_of(step), term, "+=" if is_added or step.summed is not None else "="))
             case _:
                 pass

@@ -50,8 +50,16 @@ class LoopPrinter:
             function = (
                 f"tk::for_lanes</*Rows=*/{rows}, /*Cols=*/{cols}, /*Width=*/{loop.width}, {loop.unroll}>"
             )
+        numbers = ""
+        for each in loop.held:
+            assert isinstance(each.op, tile.ConstantOp)
+            name = self.texts[each.results[0]] = out.outer_name("constant")
+            parameter, numbers = (
+                f"{parameter}, vFloat {name}",
+                f"{numbers}, {_float32(each.op.value.data)!s}f",
+            )
         head = f"{issuer(self.op)}(({function}({out.expr(self.slot)}, [{self._captures()}]({parameter}) {{"
-        with out.scope(head, "})));"):
+        with out.scope(head, f"}}{numbers})));"):
             if loop.tiles == 1:
                 return self._print(loop.statements)
             self._print([each for each in loop.statements if is_common(each.op)])

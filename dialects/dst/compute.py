@@ -175,6 +175,10 @@ class StepOp(Op):
         return parent
 
     @property
+    def uses_sfpu(self) -> bool:
+        return self.unit is Unit.SFPU
+
+    @property
     def is_on_pack_thread(self) -> bool:
         return self.unit is Unit.PACKER or (self.unit is Unit.SFPU and self.compute.overlapped is not None)
 

@@ -13,11 +13,14 @@ from tkc.dialects.attributes import (
     AccessAttr,
     CountAttr,
     RegisterAttr,
+    WordAttr,
 )
 from tkc.dialects.base import flag, require
 from tkc.dialects.dst.compute import StepOp, Touch, Touches
 from tkc.dialects.dst.rates import Cycles, Rates, Unit
-from tkc.dialects.dst.setup import FormatOp, InitMatmulOp, InitUnpackOp, RectifyOp, StateOp
+from tkc.dialects.dst.routines import merge_cycles
+from tkc.dialects.dst.setup import FormatOp, InitMatmulOp, InitSfpuOp, InitUnpackOp, RectifyOp, StateOp
+from tkc.dialects.functions import REDUCERS
 from tkc.dialects.index import TILE_COL, TILE_K, TILE_ROW
 from tkc.dialects.records import Access
 from tkc.dialects.tile.blocks import TILES
@@ -130,6 +133,9 @@ class PackOp(StepOp):
 
     Rounding turns NaN into infinity, and subnormals and -0 into 0. A `verbatim` pack instead takes the bf16
     that a `verbatim` store left. A `rectified` one makes 0 of what is negative.
+
+    In one that is `merged`, the pack thread first has the SFPU reduce each row of the subblock to one tile.
+    So it can follow a plain pack of the same register, which it spoils.
     """
 
     name = "dst.pack"
@@ -138,9 +144,10 @@ class PackOp(StepOp):
     summed = opt_prop_def(UnitAttr)
     verbatim = opt_prop_def(UnitAttr)
     rectified = opt_prop_def(UnitAttr)
+    merged = opt_prop_def(WordAttr)
     assembly_format = (
-        "$register (`verbatim` $verbatim^)? (`rectified` $rectified^)? `->` $window (`summed` $summed^)? "
-        "attr-dict"
+        "$register (`verbatim` $verbatim^)? (`rectified` $rectified^)? (`merged` $merged^)? `->` $window "
+        "(`summed` $summed^)? attr-dict"
     )
 
     def __init__(
@@ -150,6 +157,7 @@ class PackOp(StepOp):
         summed: bool = False,
         verbatim: bool = False,
         rectified: bool = False,
+        merged: WordAttr | None = None,
     ) -> None:
         self.assemble(
             register=RegisterAttr(register),
@@ -157,12 +165,27 @@ class PackOp(StepOp):
             summed=flag(summed),
             verbatim=flag(verbatim),
             rectified=flag(rectified),
+            merged=merged,
         )
 
     def verify_(self) -> None:
         is_one_tile = TILE_COL not in self.window.data.position.variables
         require(self.summed is None or is_one_tile, "each row of a sum goes to one tile")
         require(None in (self.verbatim, self.rectified), "a `verbatim` pack cannot rectify")
+        if self.merged is not None:
+            require(self.merged.data in REDUCERS, f"the function must be one of {', '.join(REDUCERS)}")
+            require(
+                not (self.summed or self.verbatim or self.rectified), "a `merged` pack is otherwise plain"
+            )
+            cols = self.compute.subblock.data.cols
+            places = {self.window.data.position.substitute({TILE_COL: col}) for col in range(cols)}
+            require(cols > 1 == len(places), "each row of a subblock is several tiles, and goes to one")
+            is_own = all(step.is_on_pack_thread for step in self.compute.steps if step.uses_sfpu)
+            require(is_own, "only one thread can use the SFPU: make the `dst.compute` `overlapped`")
+
+    @property
+    def uses_sfpu(self) -> bool:
+        return self.merged is not None
 
     @property
     def unit(self) -> Unit:
@@ -170,12 +193,19 @@ class PackOp(StepOp):
 
     def set_up(self) -> list[StateOp]:
         buffer = self.window.data.symbol
-        return [FormatOp("pack", buffer, self.verbatim is not None), RectifyOp(self.rectified is not None)]
+        packer = FormatOp("pack", buffer, self.verbatim is not None), RectifyOp(self.rectified is not None)
+        return [InitSfpuOp(), *packer] if self.merged else [*packer]
 
     def touches(self) -> Touches:
         yield self, Touch.READS if self.verbatim is None else Touch.READS_VERBATIM, self.register.data
+        if self.merged is not None:
+            yield self, Touch.SPOILS, self.register.data
 
     def cycles(self, rates: Rates) -> Cycles:
+        if self.merged is not None:
+            rows, cols = self.compute.subblock.data
+            merging = merge_cycles(self.merged.data, cols - 1)
+            return Cycles(sfpu=rows * merging, pack=rows * rates.pack(self.window.data, False))
         sums = self.summed is not None
         switches = sums * (self.tiles + 1) * rates.target.compute.init_cycles
         return Cycles(pack=self.tiles * rates.pack(self.window.data, sums) + switches)

@@ -67,6 +67,9 @@ BUTTERFLIES_CYCLES = {2: 245, 4: 565}
 MASK_CYCLES = {"rows": 81, "cols": 74, "both": 134}
 """For a tile that crosses a limit on these. Vectors with the same rows, or the same columns, share a test."""
 
+FILL_CYCLES = 56
+"""For a tile that lies wholly past a limit."""
+
 MULTIPLY_CYCLES = {"call": 75, "term": 371}
 
 
@@ -150,12 +153,16 @@ class _AlongAxisStep(_PartialStep, _InPlaceStep):
 
 @irdl_op_definition
 class SfpuOp(_PartialStep):
-    """One loop over the vectors of each tile, in which values stay in the SFPU's own registers."""
+    """One loop over the vectors of each tile, in which values stay in the SFPU's own registers.
+
+    With `only_if`, it has one store, and a tile that fails a condition gets zeros there instead.
+    """
 
     name = "dst.sfpu"
+    only_if = opt_prop_def(ConditionsAttr)
     body = region_def("single_block")
     traits = traits_def(HasParent(ComputeOp), NoTerminator())
-    assembly_format = "(`lanes` $lanes^)? attr-dict-with-keyword $body"
+    assembly_format = "(`lanes` $lanes^)? (`only_if` $only_if^)? attr-dict-with-keyword $body"
 
     def __init__(self, ops: Iterable[Operation]) -> None:
         self.assemble(regions=[region(ops)])
@@ -170,6 +177,11 @@ class SfpuOp(_PartialStep):
         slots = (self.compute.slots(op, op.register.data) for op in self.body.ops if isinstance(op, StoreOp))
         is_spoilt = any(op.register.data in stored for stored in slots for op in shared)
         require(not is_spoilt, "the store for one tile would overwrite what the next one shares")
+        if self.only_if is not None:
+            stores = [op for op in self.body.ops if isinstance(op, StoreOp)]
+            require(len(stores) == 1 and not stores[0].verbatim, "`only_if` needs one plain store")
+            is_by_tile = all(c.relation == "<" and not c.variables & {ROW, COL} for c in self.only_if.data)
+            require(is_by_tile, "`only_if` has limits on whole tiles")
 
     def touches(self) -> Touches:
         for op in self.body.ops:
@@ -180,10 +192,14 @@ class SfpuOp(_PartialStep):
 
     @property
     def loop(self) -> vector_loop.VectorLoop:
-        return vector_loop.vector_loop(self.body.ops, self.tiles, self.extent)
+        return vector_loop.vector_loop(self.body.ops, self._tiles_at_once, self.extent)
 
     def tile_cycles(self) -> float:
-        return vector_loop.loop_cost(self.body.ops, self.tiles, self.extent).cycles
+        return vector_loop.loop_cost(self.body.ops, self._tiles_at_once, self.extent).cycles
+
+    @property
+    def _tiles_at_once(self) -> int:
+        return self.tiles if self.only_if is None else 1
 
 
 @irdl_op_definition

@@ -54,7 +54,7 @@ def effect(op: Operation, buffers: Mapping[str, BufferOp]) -> State:
             return {"sfpu": True}
         case dst.ReclaimSfpuOp():
             return {"lent": False}
-        case dst.StepOp() if op.unit is dst.Unit.SFPU:
+        case dst.StepOp() if op.uses_sfpu:
             return {"lent": True} if op.is_on_pack_thread else {"replay": None}
         case _:
             return {}

@@ -7,19 +7,19 @@ multiplier's latency, and whatever is the same all along a row is done once for 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
-from tkc.base.formats import FACE, TILE, ceil_div
+from tkc.base.formats import FACE, GREATEST_FLOAT, TILE, ceil_div
 from tkc.dialects.dst.vectors import LoadOp, StoreOp
 from tkc.dialects.forms import Routine
 from tkc.dialects.index import COL, ROW
 from tkc.dialects.records import Shape
-from tkc.dialects.tile.values import IotaOp, MapOp, ScalarOp
+from tkc.dialects.tile.values import ConstantOp, IotaOp, MapOp, ScalarOp
 
 VECTOR_REGISTERS = 8
 TILE_VECTORS = 32
@@ -84,6 +84,11 @@ class Statement(NamedTuple):
         routine = self.op.routine
         return routine.pair if len(self.places) == 2 else routine
 
+    def may_overwrite(self, vector: Vector) -> bool:
+        routine, operands = self.routine, self.operands[: len(self.op.operands)]
+        is_kept = routine and (routine.is_one_mad or vector not in operands[: routine.overwrites])
+        return vector in operands and not is_kept
+
 
 @dataclass(frozen=True)
 class VectorLoop:
@@ -93,11 +98,13 @@ class VectorLoop:
     tiles: int = 1
     """Those that take turns in each round, and so share its loads of shared, level registers."""
     extent: Extent = WHOLE
+    held: tuple[Statement, ...] = ()
+    """Constants that are loaded before the loop, and keep a register throughout."""
 
     @cached_property
     def registers(self) -> int:
         """The most that are in use at once."""
-        live: set[Vector] = set()
+        live = {vector for each in self.held for vector in each.results}
         most = 0
         for statement in reversed(self.statements):
             survivors = live.difference(statement.results)
@@ -141,7 +148,12 @@ class VectorLoop:
     def cycles(self) -> int:
         """For one tile."""
         rounds = self.extent.vectors // self.width
-        overhead = ENTRY_CYCLES + rounds + rounds // self.unroll * _BRANCH_CYCLES
+        overhead = (
+            ENTRY_CYCLES
+            + _IMMEDIATE_CYCLES * len(self.held)
+            + rounds
+            + rounds // self.unroll * _BRANCH_CYCLES
+        )
         if self.extent != WHOLE:
             runs = ceil_div(self.extent.strips, 4) * (1 if self.width == len(STRIP) else self.extent.faces)
             overhead += _SKIP_CYCLES * runs * (runs > 1)
@@ -164,9 +176,22 @@ def vector_loop(body: Iterable[Operation], tiles: int = 1, extent: Extent = WHOL
         VectorLoop(width, list(_statements(ops, width)), 1, extent) for width in (4, 2, 1)[2 - extent.faces :]
     )
     loop = next(each for each in loops if each.width == 1 or each.fits)
+    alone = _holding_constants(loop) if loop.width < len(STRIP) and extent == WHOLE else loop
     if tiles > 1 and any(map(is_common, ops)) and not any(isinstance(op, IotaOp) for op in ops):
         joint = _across_tiles(loop, tiles)
-        return joint if joint.fits and joint.cycles < loop.cycles else loop
+        return joint if joint.fits and joint.cycles < alone.cycles else alone
+    return alone
+
+
+def _holding_constants(loop: VectorLoop) -> VectorLoop:
+    """A narrow loop would load each many times over."""
+    for constant in loop.statements:
+        if not isinstance(constant.op, ConstantOp) or not abs(constant.op.value.data) <= GREATEST_FLOAT:
+            continue
+        if not any(each.may_overwrite(constant.results[0]) for each in loop.statements):
+            rest = [each for each in loop.statements if each is not constant]
+            tried = replace(loop, statements=rest, held=(*loop.held, constant))
+            loop = tried if tried.registers <= VECTOR_REGISTERS and tried.cycles < loop.cycles else loop
     return loop
 
 

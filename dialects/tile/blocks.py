@@ -66,6 +66,12 @@ def verify_limits(
         require(is_limit and steps in allowed, f"`{condition}` is not a limit on the lanes")
 
 
+def somewhere(limit: Condition) -> Condition:
+    """Whether any element of a tile meets a limit on the lanes."""
+    corner = {lane: (TILE - 1) * ((limit.lhs.stride(lane) or 0) < 0) for lane in (ROW, COL)}
+    return Condition(limit.lhs.substitute(corner), "<", limit.rhs)
+
+
 def verify_elements(sizes: CountsAttr | None, lookups: int, lanes: ShapeAttr | None) -> None:
     sides = () if lanes is None else lanes.data
     require(all(side and TILE % side == 0 for side in sides), f"each side of `lanes` divides {TILE}")

@@ -99,3 +99,20 @@ class RectifyOp(ValueOp):
 
     def verify_(self) -> None:
         require(block_of(self.input).shape == block_of(self.result).shape, "the shape stays the same")
+
+
+@irdl_op_definition
+class OntoOp(ValueOp):
+    """`input + base`, by the packer. `base` is computed for this alone, and becomes the result in place."""
+
+    name = "tile.onto"
+    input = operand_def()
+    base = operand_def()
+    assembly_format = "$input `,` $base attr-dict `:` type($input) `,` type($base) `->` type($result)"
+
+    def __init__(self, input: SSAValue, base: SSAValue) -> None:
+        self.assemble([input, base], [base.type])
+
+    def verify_(self) -> None:
+        require(self.input.type == self.base.type == self.result.type, "all three have one type")
+        require(self.base.has_one_use(), "nothing else can use the base")

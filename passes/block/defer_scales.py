@@ -17,15 +17,14 @@ from tkc.dialects.base import block_of, ops_in
 from tkc.dialects.functions import FORMS
 from tkc.dialects.records import Block
 from tkc.passes.base import ProgramPass, inherit, producer, remark, replace_op, users
-
-_SAFE_CONSTANTS = (2.0**-64, 2.0**64)
-"""Within these, a constant is neither zero nor infinite in fp32."""
+from tkc.passes.block.decay_rates import SAFE_CONSTANTS, fold_rates
 
 
 @dataclass(frozen=True)
 class DeferScales(ProgramPass):
     """A positive scale or a shift keeps order, so `max(c * x + d)` is `c * max(x) + d` to the last bit. That
-    saves `x` a vector loop, and whatever else uses it does the arithmetic in a loop that it runs anyway."""
+    saves `x` a vector loop, and whatever else uses it does the arithmetic in a loop that it runs anyway.
+    An `exp` of the distance from that maximum takes the scale into its own first multiply."""
 
     name = "defer-scales"
 
@@ -35,6 +34,7 @@ class DeferScales(ProgramPass):
             for op in ops_in(program, tile.MapOp)[::-1]:
                 if (source := _ordered_by(op)) is not None and _saves_a_loop(source):
                     _defer(op, source)
+            fold_rates(program)
 
 
 def _ordered_by(op: Operation | None) -> SSAValue | None:
@@ -42,7 +42,7 @@ def _ordered_by(op: Operation | None) -> SSAValue | None:
     if not isinstance(op, tile.MapOp) or not op.routine.is_one_mad:
         return None
     known = [each.value.data if isinstance(each := producer(x), tile.ConstantOp) else None for x in op.inputs]
-    least, most = _SAFE_CONSTANTS
+    least, most = SAFE_CONSTANTS
     if known.count(None) != 1 or not all(each is None or least < abs(each) < most for each in known):
         return None
     source, ends = op.inputs[known.index(None)], np.array([-math.inf, math.inf])

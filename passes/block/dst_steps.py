@@ -29,6 +29,7 @@ COMPUTED = (
     | tile.MapOp
     | tile.ConvertOp
     | tile.RectifyOp
+    | tile.OntoOp
     | tile.MaskOp
     | tile.ChooseOp
     | tile.SpreadOp
@@ -93,13 +94,19 @@ class _Full(Exception):
 
 def buffered_operands(op: Operation) -> Sequence[SSAValue]:
     """The operands that `op` can only take from a buffer."""
+    if isinstance(op, tile.OntoOp):
+        return [op.base]
     return op.operands if isinstance(op, FROM_BUFFERS) and not is_pack(op) else ()
 
 
 def is_pack(op: Operation | None) -> bool:
     """Whether the op is only a pack of its operand's register, so that its result is never in DST."""
     is_summed = isinstance(op, tile.CombineOp) and op.packed is not None
-    return is_summed or isinstance(op, tile.ConvertOp | tile.RectifyOp)
+    return is_summed or isinstance(op, tile.ConvertOp | tile.RectifyOp | tile.OntoOp)
+
+
+def is_sum(op: Operation | None) -> bool:
+    return isinstance(op, tile.MapOp) and op.function.name == "add"
 
 
 def is_verbatim(output: SSAValue) -> bool:
@@ -321,15 +328,10 @@ class _Allocator:
     def add_product(self, op: tile.MatmulOp) -> None:
         """`x + a @ b` is the product on top of `x`, if that comes from a buffer."""
         user, *others = users(op.result)
-        if (
-            not others
-            and user in self.members
-            and isinstance(user, tile.MapOp)
-            and user.function.name == "add"
-        ):
-            (addend,) = (value for value in user.inputs if value is not op.result)
+        if not others and user in self.members and is_sum(user):
+            (addend,) = (value for value in user.operands if value is not op.result)
             if self.is_in_buffer(addend):
-                register = self.held[user.result] = self.copy(addend)
+                register = self.held[user.results[0]] = self.copy(addend)
                 # Totals are unpacked together, so that the FPU is set up for products only once.
                 for n in reversed(range(1, len(self.steps))):
                     earlier = self.steps[n - 1]

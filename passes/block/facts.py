@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
-from tkc.base.formats import DType
+from tkc.base.formats import LEAST_NORMAL, DType
 from tkc.base.rounding import round_to
 from tkc.dialects import tile
-from tkc.dialects.base import dtype_of
+from tkc.dialects.base import block_of, dtype_of
 from tkc.dialects.forms import Use
 from tkc.dialects.functions import FORMS
-from tkc.dialects.index import COL, ROW
+from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition
 from tkc.dialects.ranges import MASK
 from tkc.dialects.records import Axis
+from tkc.dialects.tile.blocks import somewhere
 from tkc.passes.base import producer
 
 Rule = Callable[[Operation], Sequence[SSAValue] | None]
@@ -40,7 +42,7 @@ def repeats_along(value: SSAValue, axis: Axis) -> bool:
                 return None if lane in op.value.data.variables else ()
             case tile.ConstantOp() | tile.ScalarOp():
                 return ()
-            case tile.MapOp() | tile.ConvertOp() | tile.PickOp() | tile.CombineOp():
+            case tile.MapOp() | tile.ConvertOp() | tile.PickOp() | tile.CombineOp() | tile.OntoOp():
                 return op.operands
             case tile.MatmulOp():
                 return [op.rhs] if op.flipped is None and axis is Axis.COLS else None
@@ -98,3 +100,33 @@ def _holds(value: SSAValue, rule: Rule, of_sums: bool) -> bool:
         pending += (source for source in sources if source not in seen)
         seen.update(sources)
     return True
+
+
+def zero_unless(value: SSAValue) -> list[Condition]:
+    """Limits on whole tiles. A tile that fails one is an `exp` of nothing but the -inf of a mask."""
+    power = producer(value)
+    if not (isinstance(power, tile.MapOp) and power.function.name in ("exp", "exp_at_rate")):
+        return []
+    if not power.routine.loses_nan:
+        return []
+    value, shape = power.inputs[0], block_of(value).shape
+    while block_of(value).shape == shape:
+        op = producer(value)
+        if isinstance(op, tile.GroupOp):
+            value = tile.yielded(op.body)[op.outputs.index(value)]
+        elif isinstance(op, tile.MaskOp) and op.fill.data == -math.inf:
+            limits = map(somewhere, op.keep.data)
+            ranges = tile.ranges_at(op) | {TILE_ROW: (0, shape.rows - 1), TILE_COL: (0, shape.cols - 1)}
+            return [limit for limit in limits if not limit.decided(ranges)]
+        elif isinstance(op, tile.MapOp) and _keeps_minus_infinity(op):
+            value = op.inputs[0]
+        else:
+            break
+    return []
+
+
+def _keeps_minus_infinity(op: tile.MapOp) -> bool:
+    """In its first operand, unless it makes a NaN, of which that `exp` may make anything."""
+    factor = producer(op.inputs[-1])
+    is_positive = isinstance(factor, tile.ConstantOp) and factor.value.data >= LEAST_NORMAL
+    return op.function.name in ("add", "sub") or (op.function.name == "mul" and is_positive)

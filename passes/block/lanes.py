@@ -14,7 +14,7 @@ from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW
 from tkc.dialects.records import Axis, Shape
 from tkc.dialects.tile.blocks import WHOLE_TILE
 
-_BY_ELEMENTS = tile.ChooseOp | tile.MapOp | tile.PickOp | tile.CombineOp | tile.ButterfliesOp
+_BY_ELEMENTS = tile.ChooseOp | tile.MapOp | tile.PickOp | tile.CombineOp | tile.ButterfliesOp | tile.OntoOp
 
 
 def union(*lanes: Shape) -> Shape:

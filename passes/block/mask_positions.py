@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from tkc.dialects import tile
 from tkc.dialects.base import block_of, ops_in
@@ -14,11 +15,13 @@ from tkc.passes.base import (
     POSITION_SUMS,
     POSITION_TESTS,
     ProgramPass,
+    block_around,
     inherit,
     producer,
     remark,
     remove_dead_values,
     replace_op,
+    users,
 )
 
 _FAR = 1 << 29
@@ -27,7 +30,9 @@ _FAR = 1 << 29
 
 @dataclass(frozen=True)
 class MaskPositions(ProgramPass):
-    """`where(rows >= cols, x, -inf)` then costs nothing away from the diagonal."""
+    """`where(rows >= cols, x, -inf)` then costs nothing away from the diagonal.
+
+    A computed block is also masked in place, and not in a copy, if its other users ignore those elements."""
 
     name = "mask-positions"
 
@@ -37,6 +42,27 @@ class MaskPositions(ProgramPass):
             _to_mask(op)
         if selections:
             remove_dead_values(program)
+        for mask in ops_in(program, tile.MaskOp):
+            _mask_for_all(mask)
+
+
+def _mask_for_all(mask: tile.MaskOp) -> None:
+    value, source = mask.input, producer(mask.input)
+    if not isinstance(source, tile.MapOp | tile.MaskOp | tile.MatmulOp) or source.parent is not mask.parent:
+        return
+
+    @cache
+    def ignores(op: Operation) -> bool:
+        if not isinstance(op, tile.MapOp | tile.MaskOp) or op.result.type != value.type:
+            return False
+        is_end = isinstance(op, tile.MaskOp) and set(op.keep.data).issuperset(mask.keep.data)
+        return is_end or all(map(ignores, users(op.result)))
+
+    others = [op for op in users(value) if op is not mask]
+    if others and mask.result.type == value.type and all(map(ignores, others)):
+        mask.detach()
+        block_around(source).insert_op_after(mask, source)
+        value.replace_uses_with_if(mask.result, lambda use: use.operation is not mask)
 
 
 def _position(value: SSAValue) -> Expr | None:

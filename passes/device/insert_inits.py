@@ -29,7 +29,7 @@ class InsertInits(ProgramPass):
         threads = [op for op in program.threads.values() if op.is_ancestor(steps[0])]
         body, buffers = (threads[0] if threads else program).body.block, cb.buffers_of(program)
         # Later on, the SFPU would have to be reclaimed for its init.
-        lends = any(step.compute.overlapped for step in steps)
+        lends = any(step.uses_sfpu and step.is_on_pack_thread for step in steps)
         first = [op.at(program) for op in (_startup(steps), *[dst.InitSfpuOp()] * lends)]
         body.insert_ops_before(first, next(op for op in body.ops if "symbol" not in op.properties))
         _set_up(body, {}, buffers)

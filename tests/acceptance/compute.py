@@ -55,7 +55,7 @@ COMPUTE = {
     "shared in 16 bits": _unplanned(_softmax.given(1e-2).using(precision=Precision.FAST), _SOFTMAX_PLAN),
     "two shared": _unplanned(_layernorm.sized(M=40, N=370), "block M = 1, N = 6"),
     "unrolled sum": _unplanned(_layernorm.sized(M=40, N=512), "block M = 1, N = 8; keep x"),
-    "summed pack": _unplanned(_attention.sized(B=1, S=250, D=64), "block i = 2, j = 4, D = 2"),
+    "summed pack": _unplanned(_softmax.sized(M=40, N=250), "block M = 1, N = 8"),
     "snake": _attention.sized(B=1, S=200, D=32)
     .pinning("grid 3x1; spread i over all; deal snake; block i = 1, j = 2")
     .using(disabled=("plan",)),

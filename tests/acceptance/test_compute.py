@@ -22,7 +22,6 @@ from tkc.dialects.text import print_ir
         ("two shared", r"dst.load d2 shared level"),
         ("unrolled sum", r"tile.map mad"),
         ("summed pack", r"dst.pack .* summed"),
-        ("summed pack", r"dst.matmul .* flipped .*\n\s*dst.mask"),
     ],
 )
 def test_the_program_has(name, pattern):

@@ -2,12 +2,14 @@
 
 import re
 
+import numpy as np
 import pytest
-from acceptance.overlap import WITH_PATTERN
+from acceptance.overlap import WITH_PATTERN, online
 
 from tkc.backends.machine.engine.proof import check_kernel
 from tkc.backends.machine.timing.compute import ComputeCost
 from tkc.backends.machine.timing.run import time_kernel
+from tkc.backends.sim import simulate
 from tkc.base.diagnostics import KernelError
 from tkc.dialects.text import parse_ir, print_ir
 
@@ -45,3 +47,10 @@ def test_the_closed_form_is_two_halves_taken_in_turn(subblocks, math, pack, halv
         now = max(now, mine) + math
         mine, other = other, max(now, other) + pack
     assert ComputeCost(subblocks, math, pack).ends(50, halves) == (now, (mine, other))
+
+
+def test_a_peak_of_minus_infinity_still_gives_nan():
+    case = online("-inf")
+    assert "exp.falling" not in (text := print_ir(case.module)) and "exp_at_rate" in text
+    is_nan = np.isnan(simulate(case.module, case.inputs(), {}).outputs["o"])
+    assert is_nan[128:].all() and not is_nan[:128].any()

@@ -34,6 +34,7 @@ def formulas_and_values():
     for function in FUNCTIONS.values():
         if DType.I32 not in function.operands and function.name not in (
             "mad",
+            "exp_at_rate",
             "quotient",
             "round_away",
             "truncate",

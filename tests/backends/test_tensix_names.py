@@ -25,7 +25,7 @@ def test_carried_values_and_shared_buffers():
     case = example("attention").sized(B=1, S=256, D=256).using(grid=(1, 1)).pinning("block i = 1, j = 8")
     text = source_of(case)
     assert {"cb_peak", "cb_total", "cb_acc"} <= set(re.findall(r"constexpr uint32_t (\w+)", text))
-    assert "// fade = exp(peak - new_peak)" in text
+    assert "// fade = exp((peak - new_peak) * 0.0625)" in text
     assert re.search(r"holds \w+, \w+", text) and "cb_shared" in text
     assert not re.search(r"//.*shared|vFloat (d\d|j_loop)", text)
 

@@ -23,6 +23,7 @@ SCALAR = {
         for n in ("pow", "floor", "exp", "log", "log1p", "sqrt", "tanh", "erf", "sin", "cos")
     },
     "mad": lambda a, b, c: a * b + c,
+    "exp_at_rate": lambda x, rate: 2 ** (256 * x * rate),
     "div": operator.truediv,
     "quotient": lambda a, b, inverse: a / b,
     "carry": lambda x, half: SCALAR["round_away"](x),
@@ -55,6 +56,7 @@ def operand(rng, name, dtype, width):
     if name in ("and", "or", "not", "where", "iwhere"):
         return rng.integers(0, 2, 200).astype(width)
     values = (rng.uniform(-9, 9, 200) * rng.choice([1, 1, 0.01, 1e-9], 200)).astype(np.float32).astype(width)
+    values /= 64 if name == "exp_at_rate" else 1
     return np.abs(values) if name in ("pow", "log", "log1p", "sqrt", "rsqrt") else values
 
 

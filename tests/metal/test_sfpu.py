@@ -177,6 +177,8 @@ def function_case(rng, form, part):
         tiles[0] = np.where(rng.random((32, 32)) < 0.9, np.abs(tiles[0]), tiles[0])
     if function.name == "carry":
         tiles = [np.where(np.isnan(tiles[0]), NANS[0], tiles[0]), np.full((32, 32), 0x8000, np.int32)]
+    if function.name == "exp_at_rate":
+        tiles = [-np.fmax(np.abs(tiles[0]), 0), np.float32(2.0 ** rng.uniform(-12, -6, (32, 32)))]
     if function.name == "quotient":
         tiles[1] = np.where(np.abs(tiles[1]) > 2.0**126, tiles[1] / 4, tiles[1])
         tiles[2] = 1 / tiles[1]
@@ -204,7 +206,8 @@ def form_cases(rng, form):
     with np.errstate(all="ignore"):
         cases = [function_case(rng, form, part) for part in range(PARTS * ROUNDS)]
     if pair := form.routine.pair:
-        call = pair.spelling.format("tk::load(0, 0)", "tk::load(0, 1)")
+        slots = range(len(form.function.operands))
+        call = pair.spelling.format(*(f"tk::load({slot}, {place})" for place in (0, 1) for slot in slots))
         body = f"auto [a, b] = {call}; tk::store(0, 0, a); tk::store(0, 1, b);"
         cases += [replace(case, code=loop(body, "pair")) for case in cases]
     return cases + list(exact_cases(form))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tkc.dialects import dst
 from tkc.dialects.base import enclosing
 from tkc.dialects.dst.rates import Rates
+from tkc.dialects.dst.routines import FILL_CYCLES
 from tkc.dialects.tile import ProgramOp
 
 Halves = tuple[float, float]
@@ -52,11 +53,20 @@ def compute_cycles(op: dst.ComputeOp, *, accumulating: bool = False, masking: in
     math = sum(step.math for step in steps) + settings.count(False) * constants.init_cycles
     math += constants.subblock_cycles
     pack = sum(step.pack for step in steps) + settings.count(True) * constants.init_cycles
+    lent = sum(cycles.sfpu for cycles, step in zip(steps, op.steps, strict=True) if step.is_on_pack_thread)
     masks = masking / max(1, subblocks)
     if op.overlapped is None:
-        return ComputeCost(subblocks, math + masks, pack)
-    sfpu = sum(step.sfpu for step in steps)
-    return ComputeCost(subblocks, math - sfpu, pack + sfpu + masks)
+        return ComputeCost(subblocks, math - lent + masks, pack + lent)
+    return ComputeCost(subblocks, math - lent, pack + lent + masks)
+
+
+def skipped_cycles(step: dst.SfpuOp) -> int:
+    """What a tile that fails its `only_if` saves, until the other thread is the limit."""
+    saved = step.tile_cycles() - FILL_CYCLES
+    if step.is_on_pack_thread:
+        whole = compute_cycles(step.compute)
+        saved = min(saved, max(0, whole.pack - whole.math) / step.tiles)
+    return int(saved)
 
 
 def products_cycles(step: dst.MatmulOp) -> float:

@@ -16,7 +16,7 @@ from xdsl.ir import Operation
 
 from tkc.backends.machine.engine.instances import ByCore, Runs, by_core, locate, runs_of, tile_runs_of
 from tkc.backends.machine.engine.packing import Seating
-from tkc.backends.machine.timing.compute import ComputeCost, compute_cycles
+from tkc.backends.machine.timing.compute import ComputeCost, compute_cycles, skipped_cycles
 from tkc.backends.machine.timing.fabric import Direction, Pages
 from tkc.backends.machine.timing.mover import (
     AWAIT_STORES_CYCLES,
@@ -32,10 +32,10 @@ from tkc.backends.machine.timing.transfer_time import multicast_cycles, transfer
 from tkc.base.formats import TILE
 from tkc.dialects import cb, dst, noc, semaphore, tile
 from tkc.dialects.base import Op, ops_in, variables_of
-from tkc.dialects.dst.routines import mask_cycles
+from tkc.dialects.dst.routines import FILL_CYCLES, mask_cycles
 from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Condition
 from tkc.dialects.records import Shape
-from tkc.dialects.tile.blocks import TILES
+from tkc.dialects.tile.blocks import TILES, somewhere
 from tkc.dialects.tile.values import LANES
 
 _WORD_BYTES = 4
@@ -144,9 +144,18 @@ class Compute:
     def __init__(self, op: dst.ComputeOp) -> None:
         steps = (step for step in op.body.ops if isinstance(step, dst.MaskOp | dst.ChooseOp))
         limits = [(step, limit) for step in steps for limit in step.keep.data]
-        masks = [[limit] for _, limit in limits], [mask_cycles(*each) for each in limits]
-        self.op, self.edges = op, Edges(op, op.shape.data, *masks) if limits else None
-        """It counts the cycles of the masks."""
+        keeps: list[Sequence[Condition]] = [[limit] for _, limit in limits]
+        weights = [mask_cycles(*each) for each in limits]
+        for step, limit in limits:
+            if isinstance(step, dst.MaskOp):
+                keeps.append([somewhere(limit)])
+                weights.append(FILL_CYCLES - mask_cycles(step, limit))
+        for step in op.body.ops:
+            if isinstance(step, dst.SfpuOp) and step.only_if is not None:
+                keeps.append(step.only_if.data)
+                weights.append(-skipped_cycles(step))
+        self.op, self.edges = op, Edges(op, op.shape.data, keeps, weights) if keeps else None
+        """It counts the cycles of the masks, less those of the loops that are skipped."""
 
         @cache
         def cycles(accumulating: bool, edges: int) -> ComputeCost:

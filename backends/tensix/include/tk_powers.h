@@ -49,14 +49,44 @@ sfpi_inline vFloat clamp_power(vFloat carried) { return larger(smaller(carried, 
 
 sfpi_inline vFloat exp_coarse(vFloat x) { return exp2_of(clamp_power(x * scaled_log2_e() + ZEROTH_POWER)); }
 
+sfpi_inline Pair exp2_of_fixed(vFloat a, vFloat b) {
+    Pair power = exp2_fraction(sfpi::setexp(a, 127), sfpi::setexp(b, 127));
+    return {sfpi::copyexp(power.a, a), sfpi::copyexp(power.b, b)};
+}
+
 sfpi_inline Pair exp_coarse(vFloat a, vFloat b) {
     vFloat bias = ZEROTH_POWER;
     a = mad(a, scaled_log2_e(), bias);
     b = mad(b, scaled_log2_e(), bias);
     a = fixed_point(clamp_power(a));
     b = fixed_point(clamp_power(b));
-    Pair power = exp2_fraction(sfpi::setexp(a, 127), sfpi::setexp(b, 127));
-    return {sfpi::copyexp(power.a, a), sfpi::copyexp(power.b, b)};
+    return exp2_of_fixed(a, b);
+}
+
+// 2^(256 * rate * x).
+sfpi_inline vFloat exp_at_rate(vFloat x, vFloat rate) {
+    vFloat carried = mad(x, rate, ZEROTH_POWER);
+    return or_nan(carried, exp2_of(clamp_power(carried)));
+}
+
+// The same for an exponent up to 0, which needs one clamp.
+sfpi_inline vFloat fall_at_rate(vFloat x, vFloat rate) {
+    return exp2_of(larger(mad(x, rate, ZEROTH_POWER), 1.0f));
+}
+
+sfpi_inline Pair fall_at_rate(vFloat a, vFloat rate_a, vFloat b, vFloat rate_b) {
+    vFloat bias = ZEROTH_POWER;
+    a = mad(a, rate_a, bias);
+    b = mad(b, rate_b, bias);
+    a = larger(a, 1.0f), b = larger(b, 1.0f);
+    b = fixed_point(b), a = fixed_point(a);  // in the other order SFPI 7.87 adds a move
+    return exp2_of_fixed(a, b);
+}
+
+sfpi_inline vFloat exp_falling(vFloat x) { return fall_at_rate(x, scaled_log2_e()); }
+
+sfpi_inline Pair exp_falling(vFloat a, vFloat b) {
+    return fall_at_rate(a, scaled_log2_e(), b, scaled_log2_e());
 }
 
 // |x| up to 88, with any NaN kept: the hardware's absolute value leaves a negative NaN below every number.

@@ -72,6 +72,9 @@ inline void sfpu_init() {
 // Between the pack thread's last SFPU work and its first pack.
 ALWI void finish_sfpu() { PACK(TTI_STALLWAIT(p_stall::STALL_PACK, p_stall::WAIT_SFPU)); }
 
+// Between a pack and SFPU work that overwrites what it reads.
+ALWI void finish_packs() { PACK(TTI_STALLWAIT(p_stall::STALL_SFPU, p_stall::PACK)); }
+
 // The math thread waits until the pack thread holds neither half of DST, and so has done with the SFPU.
 inline void reclaim_sfpu() {
 #ifdef TRISC_MATH

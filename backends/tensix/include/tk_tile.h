@@ -152,6 +152,15 @@ __attribute__((noinline, flatten)) void spread_cols(uint32_t slot) {
     });
 }
 
+// Every element becomes the float or integer with these bits.
+__attribute__((noipa, flatten)) inline void fill(uint32_t slot, uint32_t fill_bits) {
+    at_slot(slot, [=] {
+        Bits value = as<Bits>(vUInt(fill_bits));
+#pragma GCC unroll 32
+        for (uint32_t vector = 0; vector < TILE_VECTORS; ++vector) write(vector, value);
+    });
+}
+
 // Runs `body` for each vector, on the elements with row * RowStep + column * ColStep >= limit.
 template <int RowStep, int ColStep, typename Body>
 sfpi_inline void past_limit(int32_t limit, Body body) {
@@ -205,6 +214,7 @@ inline void if_any_past(int32_t limit, Cut cut) {
 // Elements with row * RowStep + column * ColStep >= limit become the float or integer with these bits.
 template <int RowStep, int ColStep>
 inline void mask(uint32_t slot, int32_t limit, uint32_t fill_bits) {
+    if (limit <= 31 * ((RowStep < 0) * RowStep + (ColStep < 0) * ColStep)) return fill(slot, fill_bits);
     if_any_past<RowStep, ColStep>(limit, [=](int32_t near) { fill_from<RowStep, ColStep>(slot, near, fill_bits); });
 }
 

@@ -107,18 +107,19 @@ sfpi_inline void at_slot(uint32_t slot, Work work) {
     _llk_math_eltwise_sfpu_done_();
 }
 
-template <int Unroll, uint32_t Step, typename Body>
-sfpi_inline void visit(uint32_t first, uint32_t count, Body body) {
+template <int Unroll, uint32_t Step, typename Body, typename... Vectors>
+sfpi_inline void visit(uint32_t first, uint32_t count, Body body, Vectors... held) {
 #pragma GCC unroll Unroll
     for (uint32_t n = 0; n < count; ++n) {
-        body(first + n * Step);
+        body(first + n * Step, held...);
         sfpi::dst_reg += Step;
     }
 }
 
-template <int Unroll = 1, typename Body>
-__attribute__((flatten)) inline void for_each_vector(uint32_t first_slot, Body body) {
-    at_slot(first_slot, [&] { visit<Unroll, 1>(0, TILE_VECTORS, body); });
+// Each of the `constants` is loaded once, holds a register throughout, and is passed to the body.
+template <int Unroll = 1, typename Body, typename... Floats>
+__attribute__((flatten)) inline void for_each_vector(uint32_t first_slot, Body body, Floats... constants) {
+    at_slot(first_slot, [&] { visit<Unroll, 1>(0, TILE_VECTORS, body, constant(constants)...); });
 }
 
 // Inside such a body, for each of the first tiles in turn. Its number is a constant there.
@@ -129,9 +130,9 @@ sfpi_inline void for_each_tile(Body body) {
 }
 
 // The body takes places 0 and 1: four rows of one face.
-template <int Unroll = 1, typename Body>
-__attribute__((flatten)) inline void for_each_pair(uint32_t first_slot, Body body) {
-    at_slot(first_slot, [&] { visit<Unroll, 2>(0, TILE_VECTORS / 2, body); });
+template <int Unroll = 1, typename Body, typename... Floats>
+__attribute__((flatten)) inline void for_each_pair(uint32_t first_slot, Body body, Floats... constants) {
+    at_slot(first_slot, [&] { visit<Unroll, 2>(0, TILE_VECTORS / 2, body, constant(constants)...); });
 }
 
 // One instruction steps over three vectors at most.

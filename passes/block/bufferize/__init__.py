@@ -68,9 +68,7 @@ class _Lowering:
             case tile.GroupOp():
                 adds_if = [self.buffers.homes[value].adds_if for value in op.outputs]
                 steps = lower_group(op, self.buffers.window, adds_if, self.slots, self.lanes)
-                return self.producing(
-                    op, steps, [n for n, condition in enumerate(adds_if) if condition is None]
-                )
+                return self.producing(op, steps, list(range(len(op.outputs))))
             case tile.ReadOp():
                 return [self.on(op.route.data.mover, op, self.producing(op, self.read(op), [0]))]
             case tile.ReadElementsOp():
@@ -162,13 +160,11 @@ class _Lowering:
         return inherit(tile.ThreadOp(thread, ops), origin)
 
     def producing(self, op: Operation, ops: list[Operation], results: list[int]) -> list[Operation]:
-        sizes = [
-            (self.buffers.homes[op.results[n]].buffer, block_of(op.results[n]).shape.tiles) for n in results
-        ]
+        homes = [(self.buffers.homes[op.results[n]], block_of(op.results[n]).shape.tiles) for n in results]
         return [
-            *(cb.ReserveOp(*size).at(op) for size in sizes),
+            *(cb.ReserveOp(home.buffer, tiles).at(op) for home, tiles in homes if home.reserves),
             *ops,
-            *(cb.PushOp(*size).at(op) for size in sizes),
+            *(cb.PushOp(home.buffer, tiles).at(op) for home, tiles in homes if home.pushes),
         ]
 
     def consuming(self, values: Sequence[SSAValue], ops: list[Operation]) -> list[Operation]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
@@ -22,6 +22,8 @@ from tkc.passes.tiling.lanes import row_major
 STREAM = "stream"
 """Marks reads whose blocks follow one another through one buffer, with a number that they share."""
 
+_ALWAYS = Condition(Expr(), "<", Expr.of(1))
+
 
 @dataclass(frozen=True)
 class Home:
@@ -30,6 +32,9 @@ class Home:
     buffer: str
     adds_if: Condition | None = None
     """For a term of a sum: the loop holds the reservation, and every term but the first is added."""
+    reserves: bool = True
+    pushes: bool = True
+    """A `tile.onto` pushes what its base reserved."""
 
 
 class Buffers:
@@ -73,6 +78,9 @@ class Buffers:
                 for n in op.carried:
                     home = self.homes[op.outputs[n]] = Home(self._new_buffer(op.outputs[n], slots=2))
                     self.homes |= dict.fromkeys((op.initial[n], op.body.block.args[n]), home)
+        for op in reversed(ops):
+            if isinstance(op, tile.GroupOp):
+                self._plan_ontos(op)
         order = {op: n for n, op in enumerate(ops)}
         for value in block.args:
             self._plan_consumption(value, block, order)
@@ -84,8 +92,16 @@ class Buffers:
             if isinstance(op, tile.ForOp):
                 not_first = Condition(Expr(), "<", Expr.of(op.variable.data))
                 for n, (value, result) in enumerate(zip(tile.yielded(op.body), op.outputs, strict=True)):
-                    self.homes[value] = Home(self.homes[result].buffer, not_first if n in op.summed else None)
+                    term = Home(self.homes[result].buffer, not_first, reserves=False, pushes=False)
+                    self.homes[value] = term if n in op.summed else Home(term.buffer)
                 self._plan(op.body.block)
+
+    def _plan_ontos(self, group: tile.GroupOp) -> None:
+        for value, op in zip(group.outputs, map(producer, tile.yielded(group.body)), strict=True):
+            if isinstance(op, tile.OntoOp):
+                home = self.homes.get(value) or self._home(value, None)
+                self.homes[op.base] = replace(home, pushes=False)
+                self.homes[value] = replace(home, adds_if=_ALWAYS, reserves=False)
 
     def _home(self, value: SSAValue, stream: Attribute | None) -> Home:
         if stream is None:
@@ -123,6 +139,8 @@ class Buffers:
                 self.pops[after].append(tile.ThreadOp(mover, [queue_op.at(source)]).at(source))
             return
         if any(isinstance(op, TAKEN_BY_MOVERS | tile.ForOp | tile.YieldOp) for op in consumers):
+            return
+        if not self.homes[value].pushes:
             return
         buffer, tiles = self.homes[value].buffer, block_of(value).shape.tiles
         statements = sorted(

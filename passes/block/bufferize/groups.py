@@ -9,7 +9,7 @@ from xdsl.ir import Operation, SSAValue
 from tkc.base.formats import TILE, DType
 from tkc.base.targets import Target
 from tkc.dialects import dst, tile
-from tkc.dialects.attributes import VectorType
+from tkc.dialects.attributes import ConditionsAttr, VectorType
 from tkc.dialects.base import Op, block_of, dtype_of, enclosing, set_label, substituted
 from tkc.dialects.dst.rates import pairwise_phases
 from tkc.dialects.dst.vector_loop import VECTOR_REGISTERS, WHOLE, Extent, vector_registers
@@ -20,7 +20,7 @@ from tkc.dialects.tile.blocks import shape_in_dst
 from tkc.passes.base import inherit, producer
 from tkc.passes.block.bufferize.names import name_of
 from tkc.passes.block.dst_steps import Apply, Chain, Unpack, is_verbatim, plan_steps
-from tkc.passes.block.facts import is_exact_in_bf16, is_level
+from tkc.passes.block.facts import is_exact_in_bf16, is_level, zero_unless
 from tkc.passes.block.lanes import union
 from tkc.passes.tiling.subblocks import Part, parts_of
 
@@ -67,6 +67,8 @@ def _lower_part(
         elif isinstance(step, Chain):
             extent = Extent.of(union(*(lanes[value] for value, _ in step.stores)))
             loop = dst.SfpuOp(_rounded_by_carry(_contracted(_vector_ops(step)), group)).within(extent)
+            if len(step.stores) == 1 and not step.verbatim and (limits := zero_unless(step.stores[0][0])):
+                loop.only_if = ConditionsAttr(tuple(limits))
             body.append(inherit(loop, step.ops[-1] if step.ops else group))
         else:
             body += [

@@ -17,7 +17,7 @@ from tkc.dialects.forms import UNGUARDED
 from tkc.dialects.records import Axis
 from tkc.dialects.tile.fpu import PAIRWISE
 from tkc.passes.base import GENERATED, ORDINARY, ROUGH, Rough, inherit, producer, remark, replace_op, users
-from tkc.passes.block.dst_steps import COMPUTED, FROM_BUFFERS, is_pack
+from tkc.passes.block.dst_steps import COMPUTED, FROM_BUFFERS, is_pack, is_sum
 from tkc.passes.block.facts import is_level
 
 
@@ -143,3 +143,27 @@ def try_packer(op: tile.MapOp, program: tile.ProgramOp) -> None:
             home.parent.insert_op_after(new, home)
             last.replace_uses_with_if(new.results[0], lambda use, taker=taker: use.operation is taker)
     replace_op(op, [], op.inputs)
+
+
+def try_adding_in_l1(op: tile.MapOp, program: tile.ProgramOp) -> None:
+    """In `carried = f(carried) + a @ b`, the first addend then need not be unpacked under the product."""
+    end, block = op.result.get_user_of_unique_use(), block_of(op.result)
+    if not is_sum(op) or not isinstance(end, tile.YieldOp) or block.dtype is not DType.F32:
+        return
+    loop = end.parent_op()
+    if not isinstance(loop, tile.ForOp) or end.operands.index(op.result) not in loop.carried:
+        return
+    for term, base in (op.inputs, op.inputs[::-1]):
+        product, maker = producer(term), producer(base)
+        if isinstance(product, tile.MapOp) and product.function.name == "copy" and term.has_one_use():
+            product = producer(product.inputs[0])
+        if not (isinstance(product, tile.MatmulOp) and isinstance(maker, tile.MapOp)):
+            continue
+        is_own = (each.result.has_one_use() and each.parent is op.parent for each in (product, maker))
+        if all(is_own) and block_of(product.result) == block_of(base) == block and block.shape.tiles > 1:
+            remark(op, f"the packer adds `{label_of(product)}` to `{label_of(maker)}`")
+            # Last in the round, it gives its operands most time to be packed.
+            product.detach()
+            onto = inherit(tile.OntoOp(product.result, base), op)
+            loop.body.block.insert_ops_before([product, onto], end)
+            return replace_op(op, [], onto.results)

@@ -19,8 +19,18 @@ from tkc.dialects.dst.routines import SPREAD_CYCLES, fold_cycles, merge_cycles
 from tkc.dialects.forms import UNGUARDED
 from tkc.dialects.index import Expr
 from tkc.dialects.records import Axis, Block, Shape
-from tkc.passes.base import ORDINARY, READS, inherit, producer, remark, replace_op, users
-from tkc.passes.block.dst_steps import COMPUTED, is_pack
+from tkc.passes.base import (
+    ORDINARY,
+    READS,
+    ROUNDS_TERMS,
+    inherit,
+    is_only_multiplied,
+    producer,
+    remark,
+    replace_op,
+    users,
+)
+from tkc.passes.block.dst_steps import COMPUTED, is_pack, is_sum
 
 _MAXIMUM = f"maximum.{UNGUARDED}"
 
@@ -157,13 +167,18 @@ def try_pooling(fold: tile.FoldOp, ones: Ones) -> bool:
 
 
 def try_summing(fold: tile.FoldOp, ones: Ones) -> None:
-    """A product with ones. Neighbours in a row of block floats share an exponent, so it loses no bit."""
+    """A product with ones. Neighbours in a row of block floats share an exponent, so it loses no bit. Other
+    terms must be allowed to round, and be rounded already for some other product."""
     program = ones.program
     if (fold.function.data, fold.axis.data, program.dst.data) != ("add", Axis.COLS, DType.F32):
         return
     tree = _tree(fold)
+    copies = {
+        term.value: _bf16_copy(term) if ROUNDS_TERMS in fold.attributes else None for term in tree.terms
+    }
     if not all(
-        _holds_block_floats(term.value) and block_of(term.value).shape.cols > 1 for term in tree.terms
+        copy or (_holds_block_floats(value) and block_of(value).shape.cols > 1)
+        for value, copy in copies.items()
     ):
         return
     remark(fold, f"the FPU adds up `{label_of(fold)}`")
@@ -172,10 +187,23 @@ def try_summing(fold: tile.FoldOp, ones: Ones) -> None:
 
     def times_ones(value: SSAValue, type: BlockType) -> list[Op]:
         column = tile.PickOp(ones.tile, Expr(), Shape(block_of(value).shape.cols, 1))
-        return [column, tile.MatmulOp(value, column.result, type)]
+        return [column, tile.MatmulOp(copies[value] or value, column.result, type)]
 
     _reduce_terms(fold, tree, times_ones)
-    replace_op(fold, [], [fold.input])
+    # On top of another addend, the FPU would lose that one's NaNs.
+    if any(is_sum(user) and ORDINARY not in user.attributes for user in users(fold.result)):
+        apart = inherit(tile.MapOp("copy", [fold.input], fold.result.type), fold)
+        replace_op(fold, [apart], apart.results)
+    else:
+        replace_op(fold, [], [fold.input])
+
+
+def _bf16_copy(term: _Term) -> SSAValue | None:
+    for op in users(term.value):
+        is_copy = isinstance(op, tile.ConvertOp) and dtype_of(op.result) is DType.BF16
+        if is_copy and op.parent is term.user.parent and op.is_before_in_block(term.user):
+            return op.results[0] if is_only_multiplied(op.results[0]) else None
+    return None
 
 
 def _holds_block_floats(value: SSAValue) -> bool:

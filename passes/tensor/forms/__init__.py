@@ -14,9 +14,20 @@ from tkc.dialects.base import Op, dtype_of, label_of, ops_in
 from tkc.dialects.forms import FINE_ERROR, Form, Function
 from tkc.dialects.functions import FORMS
 from tkc.dialects.tile.fpu import PAIRWISE
-from tkc.passes.base import ORDINARY, ROUGH, KernelPass, Rough, remark, remove_dead_values, users
+from tkc.passes.base import (
+    ORDINARY,
+    ROUGH,
+    ROUNDS_TERMS,
+    KernelPass,
+    Rough,
+    only_multiplies,
+    remark,
+    remove_dead_values,
+    users,
+)
+from tkc.passes.tensor.forms.decays import rewrite_decays
 from tkc.passes.tensor.forms.facts import Facts, facts_of
-from tkc.passes.tensor.forms.needs import Need, Needs, is_nan_covered, is_nan_hidden
+from tkc.passes.tensor.forms.needs import NAN_APART, Need, Needs, is_nan_covered, is_nan_hidden
 from tkc.passes.tensor.forms.powers import rewrite_powers
 from tkc.passes.tensor.forms.quotients import must_round_correctly, rewrite_quotients
 
@@ -36,7 +47,9 @@ class ChooseForms(KernelPass):
     def rewrite(self, kernel: tile.KernelOp) -> None:
         facts = facts_of(kernel)
         facts = facts_of(kernel) if rewrite_powers(kernel, facts) else facts
-        rewrite_quotients(kernel, facts, Needs(kernel, facts))
+        needs = Needs(kernel, facts)
+        rewrite_decays(kernel, facts, needs)
+        rewrite_quotients(kernel, facts, needs)
         remove_dead_values(kernel)
         facts = facts_of(kernel)
         needs, settled = Needs(kernel, facts), set[Op]()
@@ -55,6 +68,8 @@ class ChooseForms(KernelPass):
                 if function.selects and is_nan_hidden(op, facts):
                     need &= ~Need.NAN
                 op.function = WordAttr(_cheapest(function, need, operands * 2).name)
+                if function.name == "add" and _may_round_terms(op, need, operands[0]):
+                    op.attributes[ROUNDS_TERMS] = UnitAttr()
             elif isinstance(op, tile.MatmulOp):
                 _choose_product(op, needs.pieces(op))
             if not (Need.NAN in need and facts[values[0]].range.nan):
@@ -74,6 +89,18 @@ def _cheapest(function: Function, need: Need, operands: list[Facts]) -> Form:
         )
 
     return min(filter(serves, function.forms), key=lambda form: form.routine.least_cycles)
+
+
+def _may_round_terms(total: tile.ReduceOp, need: Need, terms: Facts) -> bool:
+    """Those of one sign, which a product rounds in any case."""
+    shows_nan = Need.NAN in need and terms.range.nan and NAN_APART not in total.attributes
+    is_plain = terms.is_approximate and terms.range.is_nonnegative and not terms.range.plus_infinity
+    return (
+        is_plain
+        and not shows_nan
+        and not need & Need.ACCURACY
+        and any(map(only_multiplies, users(total.input)))
+    )
 
 
 def _mark_rough(op: tile.MapOp, operands: list[Facts]) -> None:

@@ -23,6 +23,9 @@ from tkc.passes.tensor.forms.facts import BF16_DIGITS, Facts
 EITHER_WAY = "either_way"
 """Marks a comparison whose answer matters to no result where it is a close one."""
 
+NAN_APART = "nan_apart"
+"""Marks a sum whose NaNs reach its users by another way."""
+
 _SHORT = 8
 """Up to so many terms, the SFPU multiplies about as fast as DRAM takes the result."""
 
@@ -115,6 +118,7 @@ class Needs:
                     need &= ~Need.NEAR_ZERO
                 return _through(self._use(op, n), need if op.function.is_arithmetic else need & ~Need.DECIDED)
             case tile.ReduceOp():
+                need &= ~Need.NAN if NAN_APART in op.attributes else need
                 return need if FORMS[op.function.data].function.selects else need & ~Need.STORED
             case tile.MatmulOp():
                 pieces = self.pieces(op)

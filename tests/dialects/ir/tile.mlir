@@ -54,6 +54,8 @@ builtin.module {
       %30 = tile.multiply %29, %24 terms 32 : !tile.block<1x1 bf16>, !tile.block<1x2 bf16> -> !tile.block<1x2 f32>
       %sum = tile.pairwise add(%24, %29 rows cols) : !tile.block<1x2 bf16>, !tile.block<1x1 bf16> -> !tile.block<1x2 f32>
       %peak = tile.pool %24, %29 over cols : !tile.block<1x2 bf16>, !tile.block<1x1 bf16> -> !tile.block<1x1 f32>
+      %base = tile.flip %sum : !tile.block<1x2 f32> -> !tile.block<1x2 f32>
+      %more = tile.onto %sum, %base : !tile.block<1x2 f32>, !tile.block<1x2 f32> -> !tile.block<1x2 f32>
       %positive = tile.rectify %sum : !tile.block<1x2 f32> -> !tile.block<1x2 bf16>
       %31 = tile.shuffle %24[31 - row, tc * 32 + col] lanes 32x20 via (writer depth 2 first) : !tile.block<1x2 bf16> -> !tile.block<1x2 bf16>
       %32 = tile.scan_rows [@s0, (mul @s0 @x0)] of %18, %26 for 20 : !tile.block<1x2 f32>, !tile.block<1x2 f32> -> !tile.block<1x2 f32>

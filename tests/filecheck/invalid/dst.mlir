@@ -132,3 +132,10 @@ dst.compute 1x4 by 1x1 overlapped {
   dst.spread d0 over rows
   dst.unpack @a[0] -> d1
 }
+
+// -----
+// ERR: error: {{.*}}only one thread can use the SFPU
+dst.compute 1x4 by 1x2 {
+  dst.spread d0 over rows
+  dst.pack d0 merged maximum -> @b[tc floordiv 2]
+}

@@ -38,4 +38,24 @@ tile.kernel @k for n150 precision default {
       dst.pack d0 -> @b[tc]
     }
   }
+
+  // CHECK-LABEL: tile.program @largest
+  // CHECK: cb.reserve @s_maximum, 4
+  // CHECK: dst.pack d0 -> @s[tr * 8 + tc]
+  // CHECK-NEXT: dst.pack d0 merged maximum.unguarded -> @s_maximum[tr * 2 + (tc floordiv 4)]
+  // CHECK: cb.wait @s_maximum, 4
+  // CHECK: dst.combine maximum.unguarded @s_maximum[tr * 2 + tk] depth 2
+  tile.program @largest grid 1x1 fidelity HiFi3 dst f32 {
+    cb.buffer @a of 8 bf16
+    cb.buffer @s of 16 f32
+    cb.buffer @m of 2 f32
+    dst.compute 2x8 by 1x4 {
+      dst.matmul @a[tk], @a[tc] depth 4 -> d0
+      dst.pack d0 -> @s[tr * 8 + tc]
+    }
+    dst.compute 2x1 by 1x1 {
+      dst.combine maximum.unguarded @s[tr * 8 + tk] depth 8 -> d0 using d1 to d3
+      dst.pack d0 -> @m[tr]
+    }
+  }
 }
