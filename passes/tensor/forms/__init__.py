@@ -27,6 +27,7 @@ from tkc.passes.base import (
 )
 from tkc.passes.tensor.forms.decays import rewrite_decays
 from tkc.passes.tensor.forms.facts import Facts, facts_of
+from tkc.passes.tensor.forms.gates import share_gates
 from tkc.passes.tensor.forms.needs import NAN_APART, Need, Needs, is_nan_covered, is_nan_hidden
 from tkc.passes.tensor.forms.powers import rewrite_powers
 from tkc.passes.tensor.forms.quotients import must_round_correctly, rewrite_quotients
@@ -48,6 +49,9 @@ class ChooseForms(KernelPass):
         facts = facts_of(kernel)
         facts = facts_of(kernel) if rewrite_powers(kernel, facts) else facts
         needs = Needs(kernel, facts)
+        if share_gates(kernel, facts, needs):
+            facts = facts_of(kernel)
+            needs = Needs(kernel, facts)
         rewrite_decays(kernel, facts, needs)
         rewrite_quotients(kernel, facts, needs)
         remove_dead_values(kernel)
