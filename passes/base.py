@@ -19,7 +19,7 @@ from tkc.base.diagnostics import Diagnostic
 from tkc.base.formats import DType
 from tkc.base.schedule import Schedule
 from tkc.dialects import tile
-from tkc.dialects.attributes import BlockType
+from tkc.dialects.attributes import BlockType, TensorType
 from tkc.dialects.base import Op, block_of, expressions_of, label_of, ops_in, set_label, span_of
 from tkc.dialects.records import Block as BlockValue
 from tkc.dialects.tile.values import ValueOp
@@ -50,6 +50,12 @@ class Rough(Enum):
 
 WORTH_STORING = "worth_storing"
 """Marks a value that a rewrite made in order that it be spilled. The planner starts with that."""
+
+RUNNING = "running"
+"""Marks the ops from a maximum to the terms of the sums under it. Only those use them, and none is stored."""
+
+FADES = "fades"
+"""Marks such a sum with a degree d: its terms go with `exp(-d * maximum)`, or with `maximum ** -d`."""
 
 POSITION_TESTS = {"ilt": (1, 0), "ile": (1, 1), "igt": (-1, 0), "ige": (-1, 1)}
 """Each comparison of a and b as `sign * (a - b) < slack`."""
@@ -110,6 +116,10 @@ def inherit(op: Op, origin: Operation) -> Op:
         op.attributes[ROUGH] = origin.attributes[ROUGH]
     if ROUNDS_TERMS in origin.attributes and isinstance(op, tile.FoldOp | tile.ReduceOp):
         op.attributes[ROUNDS_TERMS] = origin.attributes[ROUNDS_TERMS]
+    if op.results and isinstance(op.results[0].type, TensorType) and type(op) is type(origin):
+        op.attributes |= {
+            name: origin.attributes[name] for name in (RUNNING, FADES) if name in origin.attributes
+        }
     if label := label_of(origin):
         set_label(op, label)
     return op.at(origin)

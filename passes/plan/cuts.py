@@ -13,14 +13,16 @@ from tkc.base.schedule import Key, Kind, Schedule
 from tkc.dialects import tile
 from tkc.dialects.base import label_of, ops_in, reached, tensor_of
 from tkc.dialects.records import Role
-from tkc.passes.base import GENERATED, WORTH_STORING, behind_views, producer, users
+from tkc.passes.base import GENERATED, RUNNING, WORTH_STORING, behind_views, producer, users
 from tkc.passes.plan.homes import LIKELY_SHARE
 from tkc.passes.tensor.look_up import transposed_table
 from tkc.passes.tensor.operands import is_shared_with_products, may_round_operands, operand_label
 from tkc.passes.tensor.partition import Cut
+from tkc.passes.tensor.scores import unstored_scores
 from tkc.passes.tensor.split_reductions import Reduction
 from tkc.passes.tensor.ties import ties_of
 from tkc.passes.tensor.view_costs import regrouping_cycles
+from tkc.passes.tiling.running import running_in
 from tkc.passes.tiling.vectors import is_long_vector, is_only_repeated
 
 _LONGEST_STAGE = 64
@@ -52,7 +54,20 @@ def spill(op: Operation) -> Key:
 
 
 def values_of(kernel: tile.KernelOp) -> list[Operation]:
-    return [op for op in kernel.work if op.results and not isinstance(op, tile.LoopOp) and label_of(op)]
+    values = (op for op in kernel.work if op.results and not isinstance(op, tile.LoopOp))
+    return [op for op in values if label_of(op) and RUNNING not in op.attributes]
+
+
+def never_stored(kernel: tile.KernelOp) -> set[Key]:
+    """Scores, and what would take a maximum and the sums under it to different stages."""
+    ops = {op for scores in unstored_scores(kernel) for op in scores.ops}
+    for group in running_in(kernel):
+        has_products = any(isinstance(op, tile.MatmulOp) for op in group.sums)
+        rows = (
+            [op for op in group.reductions if isinstance(op, tile.ReduceOp)] if has_products else [group.peak]
+        )
+        ops |= {*group.terms, *map(_end_of_epilogue, rows)}
+    return {spill(op) for op in ops if WORTH_STORING not in op.attributes}
 
 
 def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
@@ -98,7 +113,8 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
                 cuts.setdefault(spill(op), True)
     always = set(map(spill, (*ties_of(kernel).stored, *ops_in(kernel, tile.ConvertOp))))
     shared = {spill(op) for op in values_of(kernel) if _products_of(op) > 1}
-    return {key: start or key in shared for key, start in cuts.items() if key not in always}
+    decided = always | never_stored(kernel)
+    return {key: start or key in shared for key, start in cuts.items() if key not in decided}
 
 
 def operand_copies(kernel: tile.KernelOp, cuts: Container[Key], pins: Schedule) -> Iterator[Key]:

@@ -46,7 +46,7 @@ class Descent:
 
     def run(self) -> None:
         self.take_all(self.moves.routes())
-        if self.space.survey.has_source_loops or self.space.has_shards:
+        if self.space.survey.is_uneven or self.space.has_shards:
             self.take_all(self.moves.deals())
         while self.reshape() or (not self.space.has_products and self.take_all(self.moves.overlaps())):
             self.take_all(self.moves.routes())

@@ -18,6 +18,7 @@ from tkc.passes.plan.cuts import (
     cuts_for_length,
     fused_together,
     natural_cuts,
+    never_stored,
     operand_copies,
     read_again,
     redone,
@@ -173,7 +174,8 @@ class KernelSearch:
         best = self._round(best, {key: ways for key, ways in parts.items() if key not in split})
         best = self._round(best, flips, only_clear=True)
         best = self._round(best, flips)
-        while again := [key for key in redone(best.cut) if key not in flips]:
+        fused = never_stored(self.kernel)
+        while again := [key for key in redone(best.cut) if key not in flips and key not in fused]:
             flips |= (more := {key: [{key: True}] for key in again})
             best = self._round(best, more)
         best = self._round(best, {key: [{key: True}] for key in read_again(best.cut, self.l1_budget)})

@@ -133,7 +133,7 @@ class Moves:
 
     def deals(self) -> Iterator[Changes]:
         if (key := self.key(Kind.DEAL)) in self.trial.answers:
-            is_uneven = self.space.survey.has_source_loops
+            is_uneven = self.space.survey.is_uneven
             yield from ({key: deal} for deal in (Deal if is_uneven else (Deal.STRIDED, Deal.BAND)))
 
     def overlaps(self) -> Iterator[Changes]:

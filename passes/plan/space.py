@@ -50,7 +50,7 @@ class Space:
             # Each core then has all that its reductions need, as in a batch norm.
             reduced = {dim.name for op in ops_in(self.trials.stage, tile.ReduceOp) for dim in op.reduced}
             found[:0] = [Spread(all=kept)] if (kept := tuple(n for n in loops if n not in reduced)) else []
-        if self.survey.has_source_loops:
+        if self.survey.is_uneven:
             found.insert(0, Spread(all=loops[::-1]))
         return list(dict.fromkeys(found))
 

@@ -16,6 +16,7 @@ from tkc.dialects.base import label_of, reached, tensor_of
 from tkc.passes.base import producer
 from tkc.passes.plan.cuts import spill, values_of
 from tkc.passes.tensor.split_reductions import Reduction, parts_label, reduced_steps
+from tkc.passes.tiling.running import running_in
 
 _FEWEST_TILES = 4
 """That one part of a split reduction goes through."""
@@ -36,8 +37,14 @@ def splits(kernel: tile.KernelOp, cores: int, cuts: Mapping[Key, bool], fixed: C
     found = Splits({}, {})
     alike = defaultdict[Hashable, list[Key]](list)
     stored = {op for op in values_of(kernel) if cuts.get(spill(op))}
+    # `rescale-sums` has seen to these.
+    together = {op for group in running_in(kernel) for op in group.reductions}
     for op in values_of(kernel):
-        if not isinstance(op, Reduction) or (results := tensor_of(op.result).tiles) > cores // 2:
+        if (
+            op in together
+            or not isinstance(op, Reduction)
+            or (results := tensor_of(op.result).tiles) > cores // 2
+        ):
             continue
         key, partials = Key("", Kind.SPLIT, label_of(op)), Key("", Kind.SPILL, parts_label(label_of(op)))
         steps = math.prod(reduced_steps(op).values())
@@ -57,8 +64,8 @@ def splits(kernel: tile.KernelOp, cores: int, cuts: Mapping[Key, bool], fixed: C
             alike[tensor_of(op.input).shape, op.axes.data].append(key)
     # While one reduction of a row is whole, its stage is on few cores, whatever is done with the others.
     for first, *others in (keys for keys in alike.values() if len(keys) > 1):
-        together = {key: value for each in (first, *others) for key, value in found.ways[each][0].items()}
-        found.ways[first].append(together)
+        at_once = {key: value for each in (first, *others) for key, value in found.ways[each][0].items()}
+        found.ways[first].append(at_once)
     return found
 
 

@@ -21,6 +21,7 @@ from tkc.dialects.tile.values import Index, aligned
 from tkc.passes.base import GENERATED, KernelPass, producer, remark, users
 from tkc.passes.tensor.rewriting import Rewrite, labels_in, through
 from tkc.passes.tiling.reductions import LONGEST_BY_ELEMENTS
+from tkc.passes.tiling.running import running_in
 
 _MOST_PLANES = 4
 """Results along a short axis that are each written out, and so share their work."""
@@ -49,10 +50,10 @@ class ArrangeAxes(KernelPass):
     name = "arrange-axes"
 
     def rewrite(self, kernel: tile.KernelOp) -> None:
-        labels = labels_in(kernel)
+        labels, together = labels_in(kernel), {op for group in running_in(kernel) for op in group.reductions}
         for op in ops_in(kernel, tile.ReduceOp):
             dims, rewrite, label = tensor_of(op.input).dims, Rewrite(op, labels), label_of(op)
-            if len(dims) < 3 or any(dim.is_block for dim in dims):
+            if len(dims) < 3 or op in together or any(dim.is_block for dim in dims):
                 continue
             if (lanes := _better_lanes(op)) is not None:
                 if rewrite.finish(new := _unrolled(op, lanes, rewrite)):

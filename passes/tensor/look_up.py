@@ -17,6 +17,7 @@ from tkc.dialects.records import Dim, Tensor
 from tkc.dialects.tile.values import Index, aligned
 from tkc.passes.base import KernelPass, behind_views, producer, remark
 from tkc.passes.tensor.rewriting import Rewrite, labels_in, through
+from tkc.passes.tensor.scores import scores_around
 
 _SPARSE = 256
 """A data mover fetches one element in about the time that the SFPU selects among so many."""
@@ -30,6 +31,7 @@ class LookUp(KernelPass):
     """`sum(where(arange(V) == labels[:, None], x, 0), axis=-1)` becomes a gather of one element of each row.
 
     A gather from an elementwise function of tensors, as that one may be, becomes the function of gathers.
+    One from a product whose rows are reduced anyway becomes a one-hot sum, so that nothing is stored.
     A gather of columns, as in `x[:, idx]`, gets a transposed table, which is read in runs if it is spilled.
     """
 
@@ -110,7 +112,9 @@ def _gathered(op: tile.GatherOp, rewrite: Rewrite) -> SSAValue | None:
     kept, thinning = len(table.dims) - len(op.indices), math.prod(table.shape) / math.prod(result.shape)
     if thinning < (1 if kept else _SPARSE) or any(d.is_block for d in table.dims + result.dims):
         return None
-    if not isinstance(behind_views(op.table), tile.MapOp) or not _keeps_missing(op.table, table.shape):
+    if not isinstance(behind_views(op.table), tile.MapOp | tile.MatmulOp) or not _keeps_missing(
+        op.table, table.shape
+    ):
         return None
     ranges = {axis(n): (0, size - 1) for n, size in enumerate(result.shape[: op.index_rank])}
     places: list[Expr | SSAValue] = []
@@ -133,7 +137,15 @@ def _keeps_missing(value: SSAValue, shape: Sequence[int], depth: int = _MOST_OPS
         return False
     if isinstance(op, tile.MapOp) and op.function.spreads_nan:
         return any(_keeps_missing(each, shape, depth - 1) for each in dict.fromkeys(op.inputs))
-    return isinstance(behind_views(value), tile.LoadOp) and 1 not in shape
+    return isinstance(behind_views(value), tile.LoadOp | tile.MatmulOp) and 1 not in shape
+
+
+def _is_swept_anyway(product: tile.MatmulOp) -> bool:
+    """Whether all its rows are reduced, and it need never be stored."""
+    scores = scores_around(product.result)
+    last = (len(tensor_of(product.result).dims) - 1,)
+    sums = [op for op in scores.takers if isinstance(op, tile.ReduceOp) and op.axes.data == last]
+    return bool(sums) and all(op in sums or isinstance(op, tile.GatherOp) for op in scores.takers)
 
 
 def _positions(value: SSAValue, rank: int) -> Expr | None:
@@ -184,6 +196,8 @@ class _Picker:
             type = TensorType(Tensor(dtype_of(value), self.dims))
             is_whole = len(inputs) == len(op.inputs)
             return rewrite.add(tile.MapOp(op.function_name.data, inputs, type), "map") if is_whole else None
+        if isinstance(op, tile.MatmulOp):
+            return self._in_passing(value, index) if _is_swept_anyway(op) else None
         if not isinstance(op, tile.LoadOp) or dtype_of(value).is_block_float:
             return None
         first_kept, outer = len(self.table) - self.kept, self.dims[: len(self.dims) - self.kept]
@@ -194,3 +208,23 @@ class _Picker:
         indices = [rewrite.iota(each, outer) if isinstance(each, Expr) else each for each in places]
         self.gathers += 1
         return rewrite.add(tile.GatherOp(table, indices, Tensor(dtype_of(value), self.dims)), "gather")
+
+    def _in_passing(self, value: SSAValue, index: Index) -> SSAValue | None:
+        """One element of each row, by a one-hot sum."""
+        rewrite, own, (*rows, place) = self.rewrite, tensor_of(value).dims, self.places
+        is_gather = len(self.dims) < len(own)
+        in_order = rows == list(map(along, range(len(rows)))) and index == aligned(own, len(self.table))
+        if not in_order or isinstance(place, Expr) or own[:-1] != self.dims[: None if is_gather else -1]:
+            return None
+        columns, column = rewrite.iota(along(0), own[-1:]), (*own[:-1], Dim(1))
+        if is_gather:
+            # This counts a negative index from the end, and finds one that is outside.
+            place = rewrite.add(tile.GatherOp(columns, [place], tensor_of(place)), "columns")
+            place = rewrite.view(place, aligned(tensor_of(place).dims, len(self.dims)), column)
+        terms = rewrite.map("where", rewrite.map("ieq", columns, place), value, rewrite.constant(0))
+        found = rewrite.add(tile.ReduceOp("add", terms, [len(rows)], Tensor(DType.F32, column)), "sum")
+        if not is_gather:
+            return found
+        is_inside = rewrite.map("ige", place, rewrite.constant(0, DType.I32))
+        found = rewrite.map("where", is_inside, found, rewrite.constant(math.nan))
+        return rewrite.view(found, [*map(along, range(len(rows))), Expr()], self.dims)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
@@ -17,6 +18,7 @@ from tkc.dialects.attributes import AccessAttr, TensorType
 from tkc.dialects.base import Names, dtype_of, label_of, ops_in, reached, set_label, tensor_of
 from tkc.dialects.records import Access, Role, Rounds, Tensor
 from tkc.passes.base import (
+    RUNNING,
     KernelPass,
     block_around,
     erase,
@@ -246,6 +248,7 @@ class Cut:
                     continue
                 part = self.take_sibling(op, ops, ops & computed, parts) or Part(name, [])
                 part.stores.append((op.results[0], name, op))
+                part.stores.sort(key=lambda store: -math.prod(tensor_of(store[0]).shape))
                 part.ops |= {op, *ops}
                 parts.append(part)
                 computed.update(each for each in ops if isinstance(each, Reduction))
@@ -277,9 +280,9 @@ class Cut:
             return None
         for part in takewhile(lambda part: part.loop is None, parts[::-1]):
             roots = [root for _, _, root in part.stores]
-            is_alike = tensor_of(roots[0].results[0]).shape == shape and not isinstance(
-                roots[0], tile.ConvertOp
-            )
+            other = tensor_of(roots[0].results[0]).shape
+            is_alike = other == shape or (_is_beside(shape, other) and any(map(_is_peak, shared & part.ops)))
+            is_alike &= not isinstance(roots[0], tile.ConvertOp)
             is_needed_sooner = any(later.intersection(users(root.results[0])) for root in roots)
             if is_alike and shared & part.ops and not is_needed_sooner and len(roots) < _MOST_STORES:
                 parts.remove(part)
@@ -291,6 +294,8 @@ class Cut:
         if isinstance(op, tile.ConvertOp):
             # Only the packer can round to a block float, and it rounds along the rows as they are stored.
             return not all(self.rounds_alike(op, user) for user in users(op.result))
+        if RUNNING in op.attributes:
+            return False
         label = label_of(op)
         is_streamed = self.choices.peek(Kind.PLACE, label, _DRAM).is_stream and label not in self.types
         is_asked = self.choices.peek(Kind.SPILL, label, is_streamed) and op.results[0].first_use is not None
@@ -457,6 +462,15 @@ class Cut:
             load.changing = UnitAttr() if load.tensor.data in stage.changing else None
         _tidy(built)
         return built
+
+
+def _is_beside(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
+    """Whether one has a number for each row of the other."""
+    return a[:-1] == b[:-1] and 1 in (a[-1], b[-1])
+
+
+def _is_peak(op: Operation) -> bool:
+    return any(RUNNING in user.attributes and user.operands[0].owner is op for user in users(op.results[0]))
 
 
 def _views_down_from(value: SSAValue) -> Iterator[Operation | None]:

@@ -1,4 +1,4 @@
-"""`rescale-sums`: the maximum of a long row and the sum of exponentials under it take one pass."""
+"""`rescale-sums`: a maximum and the sums under it are taken in parts, on different cores, and merged."""
 
 from __future__ import annotations
 
@@ -6,60 +6,90 @@ import math
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import UnitAttr
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
-from tkc.base.formats import GREATEST_FLOAT, DType, ceil_div
+from tkc.base.formats import TILE, DType, ceil_div
 from tkc.dialects import tile
 from tkc.dialects.attributes import TensorType
-from tkc.dialects.base import Names, label_of, tensor_of
-from tkc.dialects.functions import FORMS
+from tkc.dialects.base import Names, Op, dtype_of, label_of, reached, tensor_of
+from tkc.dialects.functions import REDUCERS
 from tkc.dialects.index import Expr, along
 from tkc.dialects.records import Dim, Tensor
-from tkc.passes.base import WORTH_STORING, KernelPass, producer, remark
+from tkc.dialects.tile.values import aligned
+from tkc.passes.base import (
+    RUNNING,
+    WORTH_STORING,
+    KernelPass,
+    block_around,
+    producer,
+    remark,
+    remove_dead_values,
+    users,
+)
 from tkc.passes.tensor.rewriting import Rewrite, labels_in
+from tkc.passes.tensor.scores import SHALLOW, Scores, unstored_scores
 from tkc.passes.tensor.split_reductions import Split, reduced_steps
+from tkc.passes.tiling.running import Reduction, Running, products_behind, running_in
 
 _PART = 64
 """Tiles. L1 holds one such part while the next arrives."""
 
+_SHORTEST_PART = 8
+"""Tiles of scores. Fewer take less time than the stage that would merge them."""
+
+_ROWS_FOR_A_CORE = 4
+"""Tiles. With fewer, a core multiplies a tile of weights sooner than the next can arrive."""
+
 
 @dataclass(frozen=True)
 class RescaleSums(KernelPass):
-    """In `sum(exp(x - max(x)))`, each part of a row takes off its own maximum while it is in L1, and its sum
-    is rescaled afterwards. That saves a second read if a row is too long for L1, or goes to several cores.
+    """Where `carry-maxima` has left too few rows to go round, each part of a row takes off its own maximum,
+    and its sums are rescaled afterwards. Where scores are made again for further passes, as in attention's
+    backward, the numbers for each row are stored in between.
     """
 
     name = "rescale-sums"
 
     def rewrite(self, kernel: tile.KernelOp) -> None:
-        for op in [op for op in kernel.body.ops if isinstance(op, tile.ReduceOp)]:
-            if (peak := _peak_of(op)) is not None and (parts := _parts(peak)) > 1:
-                _rescale(op, peak, parts, labels_in(kernel))
+        labels = labels_in(kernel)
+        for scores in unstored_scores(kernel):
+            _store_statistics(scores, labels)
+        for reference in [group.reference for group in running_in(kernel)]:
+            # Splitting one group replaces values that the next may be made of.
+            group = next((each for each in running_in(kernel) if each.reference is reference), None)
+            if group and group.peak.parent_op() is kernel and (parts := _parts(group)) > 1:
+                _Parts(group, parts, labels).replace()
+                remove_dead_values(kernel)
 
 
-def _peak_of(total: tile.ReduceOp) -> tile.ReduceOp | None:
-    """The `max(x)` of `sum(exp(x - max(x)))`."""
-    power = producer(total.input)
-    if total.function.data != "add" or not isinstance(power, tile.MapOp) or power.function.name != "exp":
-        return None
-    shifted = producer(power.inputs[0])
-    if not isinstance(shifted, tile.MapOp) or shifted.function.name != "sub":
-        return None
-    peak = producer(shifted.inputs[1])
-    if not isinstance(peak, tile.ReduceOp) or FORMS[peak.function.data].function.name != "maximum":
-        return None
-    return peak if peak.input is shifted.inputs[0] and peak.axes == total.axes else None
+def has_long_rows(peak: tile.ReduceOp) -> bool:
+    """Too long for L1, or long and too few for the cores, however they may be folded."""
+    return _is_long(peak, ceil_div(math.prod(tensor_of(peak.result).shape), TILE))
 
 
-def _parts(peak: tile.ReduceOp) -> int:
-    """1 if the rows are better left whole. Otherwise as many as go round evenly, with the least padding."""
-    target, result = tile.kernel_of(peak).target, tensor_of(peak.result)
+def _is_long(peak: tile.ReduceOp, rows: int) -> bool:
+    target = tile.kernel_of(peak).target
     cores, steps = math.prod(target.grid), math.prod(reduced_steps(peak).values())
     is_too_long = steps * tensor_of(peak.input).dtype.tile_bytes > target.l1_bytes * 3 // 4
-    are_too_few = result.tiles <= cores // 2 and steps >= 2 * cores
-    if not (is_too_long or are_too_few) or 1 not in (1, 1, *result.shape)[-2:]:
+    return is_too_long or (rows <= cores // 2 and steps >= 2 * cores)
+
+
+def _parts(group: Running) -> int:
+    peak, grid = group.peak, tile.kernel_of(group.peak).target.grid
+    cores, steps = math.prod(grid), math.prod(reduced_steps(peak).values())
+    rows, depths = tensor_of(peak.result).tiles, [op.reduced[0].size for op in products_behind(peak)]
+    if _has_products(group):
+        # Merging a part costs about half as much as one tile of it, and few cores do that.
+        return min(cores // rows, steps // _SHORTEST_PART, math.isqrt(2 * steps))
+    if not group.sums or 1 not in (1, 1, *tensor_of(peak.result).shape)[-2:]:
         return 1
-    each = max(1, cores // result.tiles)
+    if depths:
+        # With a part for each column of cores, both operands are multicast.
+        is_starved = max(depths) > SHALLOW and rows < _ROWS_FOR_A_CORE * cores
+        return min(max(cores // rows, grid[0] * is_starved), steps // _SHORTEST_PART)
+    if not _is_long(peak, rows):
+        return 1
+    each = max(1, cores // rows)
     fewest = ceil_div(steps, each * _PART)
     return min(
         (each * rounds for rounds in range(fewest, fewest + fewest // 2 + 1)),
@@ -67,55 +97,148 @@ def _parts(peak: tile.ReduceOp) -> int:
     )
 
 
-def _rescale(total: tile.ReduceOp, peak: tile.ReduceOp, parts: int, labels: Names) -> None:
-    new, split, result = Rewrite(peak, labels), Split(peak, parts), tensor_of(peak.result)
-    power = producer(total.input)
-    assert isinstance(power, tile.MapOp)
-    added = max(0, 2 - len(result.dims))
-    *batch, rows, cols = dims = (*[Dim(1)] * added, *result.dims)
-    count, is_column, line = len(batch), not rows.is_unit, cols if rows.is_unit else rows
-    x = split.cut(peak.input, split.pieces, len(dims), -math.inf, "input")
-    for op in split.ops:
-        new.add(op, "input")
+def _has_products(group: Running) -> bool:
+    return any(isinstance(op, tile.MatmulOp) for op in group.sums)
 
-    def of_each_part(function: str, terms: SSAValue, what: str) -> SSAValue:
-        axes = [1 + added + n for n in peak.axes.data]
-        return new.add(tile.ReduceOp(function, terms, axes, Tensor(DType.F32, (split.parts, *dims))), what)
 
-    def together(partial: SSAValue, what: str) -> SSAValue:
-        """Each part is stored as a row, and read back as a row of one matrix."""
+def _stored(value: SSAValue) -> SSAValue:
+    assert isinstance(value.owner, Operation)
+    value.owner.attributes[WORTH_STORING] = UnitAttr()
+    return value
+
+
+def _store_statistics(scores: Scores, labels: Names) -> None:
+    """The scores take copies. No stored value then needs another, so one stage can make them all."""
+    sums = (op for op in scores.takers if isinstance(op, tile.ReduceOp))
+    small = reached(
+        list[Operation](sums), lambda op: (u for v in op.results for u in users(v) if u not in scores.ops)
+    )
+    maps = [op for op in scores.ops if isinstance(op, tile.MapOp) and RUNNING not in op.attributes]
+    for op in tile.kernel_of(next(iter(scores.ops))).body.ops:
+        if (
+            op in small
+            and RUNNING not in op.attributes
+            and op.results
+            and set(users(op.results[0])) & {*maps}
+        ):
+            copy = _stored(
+                Rewrite(op, labels).map(
+                    "icopy" if dtype_of(op.results[0]) is DType.I32 else "copy", op.results[0]
+                )
+            )
+            op.results[0].replace_uses_with_if(copy, lambda use: use.operation in maps)
+
+
+class _Parts:
+    def __init__(self, group: Running, parts: int, labels: Names) -> None:
+        self.group, self.labels, self.split = group, labels, Split(group.peak, parts)
+        self.rank = max(2, *(len(tensor_of(op.result).dims) for op in group.reductions))
+        self.is_packed = not _has_products(group)
+        self.copies: dict[SSAValue, SSAValue] = {}
+        self.cuts: dict[tuple[SSAValue, float], SSAValue] = {}
+
+    def replace(self) -> None:
+        group = self.group
+        rewrites = {op: Rewrite(op, self.labels) for op in group.reductions}
+        if not all(new.is_allowed() for new in rewrites.values()):
+            return
+        new = rewrites[group.peak]
+        least = self.copies[group.reference.inputs[1]] = new.constant(group.least)
+        peaks = self.copies[group.peak.result] = self.partial(group.peak, new)
+        peaks = self.together(peaks if self.is_packed else new.map("copy", peaks), new)
+        highest = self.total(group.peak.reducer, peaks, new)
+        reference = new.map(group.reference.function_name.data, highest, least)
+        results: dict[Reduction, SSAValue] = {group.peak: self.as_result(highest, group.peak, new)}
+        for op in [
+            op
+            for op in block_around(group.peak).ops
+            if isinstance(op, Reduction) and op in rewrites and op is not group.peak
+        ]:
+            new = rewrites[op]
+            parts = self.together(self.partial(op, new), new)
+            if op in group.sums:
+                parts = new.map("mul", parts, group.fade(new, group.sums[op], peaks, reference))
+            results[op] = self.as_result(self.total(op.reducer, parts, new), op, new)
+        remark(
+            group.peak,
+            f"`{label_of(group.peak)}` and the sums under it are taken in {self.split.parts.size} parts",
+        )
+        for op in reversed(results):
+            rewrites[op].finish(results[op])
+
+    def partial(self, op: Reduction, new: Rewrite) -> SSAValue:
+        result = tensor_of(op.result)
+        added = self.rank - len(result.dims)
+        dtype = DType.I32 if result.dtype is DType.I32 else DType.F32
+        type = Tensor(dtype, (self.split.parts, *[Dim(1)] * added, *result.dims))
+        if isinstance(op, tile.ReduceOp):
+            identity = REDUCERS[op.reducer] if self.group.is_shift or op is not self.group.peak else 0
+            terms = self.term(op.input, identity, new)
+            partial: Op = tile.ReduceOp(op.reducer, terms, [1 + added + n for n in op.axes.data], type)
+        else:
+            side, (piece,) = self.group.weights_of(op), self.split.pieces.values()
+            operands = [
+                self.term(op.operands[side], 0, new),
+                self.cut(op.operands[1 - side], {side - 2: piece}, 0, new),
+            ]
+            partial = op.create(operands=operands[:: -1 if side else 1], result_types=[TensorType(type)])
+            partial.properties |= op.properties
+        partial.attributes |= op.attributes
+        return new.add(partial, "part")
+
+    def term(self, value: SSAValue, padding: float, new: Rewrite) -> SSAValue:
+        """With a leading axis of parts. Past the end of the last, it is made of `padding`."""
+        op, whole = producer(value), tensor_of(self.group.peak.input).dims
+        if value in self.copies:
+            return self.copies[value]
+        if isinstance(op, tile.MapOp) and op in self.group.terms:
+            paddings = {"sub": (-math.inf, 0), "div": (0, 1)}.get(op.function.name, (0, 0, 0))
+            inputs = [self.term(*each, new) for each in zip(op.inputs, paddings, strict=False)]
+            self.copies[value] = copy = new.map(op.function_name.data, *inputs)
+            assert isinstance(copy.owner, Operation)
+            copy.owner.attributes = op.attributes | copy.owner.attributes
+            return copy
+        own = tensor_of(value).dims
+        if all(-n > len(own) or own[n].is_unit for n in self.split.pieces):
+            return value
+        if (value, padding) not in self.cuts or new.old in self.group.others:
+            dims = [
+                dim if n in self.split.pieces or -n > len(own) else own[n]
+                for n, dim in enumerate(whole, -len(whole))
+            ]
+            wide = new.view(value, aligned(own, len(dims)), dims)
+            cut = self.cut(wide, self.split.pieces, padding, new)
+            self.cuts.setdefault((value, padding), cut)
+            return cut
+        return self.cuts[value, padding]
+
+    def cut(self, value: SSAValue, pieces: dict[int, Dim], padding: float, new: Rewrite) -> SSAValue:
+        self.split.ops.clear()
+        cut = self.split.cut(value, pieces, self.rank, padding, "input")
+        for op in self.split.ops:
+            new.add(op, "input")
+        return cut
+
+    def together(self, partial: SSAValue, new: Rewrite) -> SSAValue:
+        """If packed, each part is stored as a row, and read back as a row of one matrix."""
+        if not self.is_packed:
+            return _stored(partial)
+        parts, *batch, rows, cols = tensor_of(partial).dims
+        count, line = len(batch), cols if rows.is_unit else rows
         outer, last = list(map(along, range(count + 1))), along(count + 2)
-        index = [*outer, *((last, Expr()) if is_column else (Expr(), last))]
-        stored = tile.ViewOp(partial, index, Tensor(DType.F32, (split.parts, *batch, Dim(1), line)))
-        stored.attributes[WORTH_STORING] = UnitAttr()
+        index = [*outer, *((Expr(), last) if rows.is_unit else (last, Expr()))]
+        stored = tile.ViewOp(partial, index, Tensor(dtype_of(partial), (parts, *batch, Dim(1), line)))
         index = [along(count), *outer[:-1], Expr(), along(count + 1)]
-        return new.view(new.add(stored, what), index, (*batch, split.parts, line))
+        return new.view(_stored(new.add(stored, "parts")), index, (*batch, parts, line))
 
-    def of_all(function: str, terms: SSAValue) -> SSAValue:
-        type = Tensor(DType.F32, (*batch, Dim(1), line))
-        return new.add(tile.ReduceOp(function, terms, [count], type), "total")
+    def total(self, function: str, parts: SSAValue, new: Rewrite) -> SSAValue:
+        n, dims = self.rank - 2 if self.is_packed else 0, list(tensor_of(parts).dims)
+        dims[n] = Dim(1)
+        return new.add(tile.ReduceOp(function, parts, [n], Tensor(dtype_of(parts), tuple(dims))), "total")
 
-    def as_result(value: SSAValue, rewrite: Rewrite) -> SSAValue:
-        index = [*[Expr()] * added, *map(along, range(len(result.dims)))]
-        index = [*index[:-2], index[-1], index[-2]] if is_column else index
-        return rewrite.add(tile.ViewOp(value, index, Tensor(DType.F32, result.dims)), "view")
-
-    def finite(peaks: SSAValue) -> SSAValue:
-        """A part that is all minus infinity must add 0, and not NaN."""
-        return new.map("maximum", peaks, new.constant(-GREATEST_FLOAT))
-
-    peaks = of_each_part(peak.function.data, x, "part")
-    shifted = new.map("sub", x, finite(peaks))
-    terms = new.add(tile.MapOp(power.function_name.data, [shifted], TensorType(tensor_of(shifted))), "exp")
-    sums = of_each_part("add", terms, "sum")
-    peaks, sums = together(peaks, "peaks"), together(sums, "sums")
-    highest = of_all(peak.function.data, peaks)
-    scales = new.map("exp", new.map("sub", finite(peaks), highest))
-    rescaled, later = of_all("add", new.map("mul", sums, scales)), Rewrite(total, labels)
-    if not (new.is_allowed() and later.is_allowed()):
-        new.finish(None)
-        return
-    remark(total, f"`{label_of(total)}` and its maximum take one pass, in {split.parts.size} parts")
-    later.finish(as_result(rescaled, later))
-    if peak.parent is not None:
-        new.finish(as_result(highest, new))
+    def as_result(self, value: SSAValue, op: Reduction, new: Rewrite) -> SSAValue:
+        dims = tensor_of(op.result).dims
+        index = [*[Expr()] * (len(tensor_of(value).dims) - len(dims)), *map(along, range(len(dims)))]
+        if self.is_packed and len(dims) > 1 and not dims[-2].is_unit:
+            index[-2:] = index[-1], index[-2]
+        return new.add(tile.ViewOp(value, index, Tensor(dtype_of(value), dims)), "view")

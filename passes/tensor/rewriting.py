@@ -11,7 +11,7 @@ from tkc.base.schedule import Kind
 from tkc.dialects import tile
 from tkc.dialects.attributes import TensorType
 from tkc.dialects.base import Names, Op, dtype_of, label_of, ops_in, set_label, tensor_of
-from tkc.dialects.functions import FUNCTIONS
+from tkc.dialects.functions import FORMS
 from tkc.dialects.index import Expr, along, axis
 from tkc.dialects.records import Dim, Tensor
 from tkc.dialects.tile.values import Index, ValueOp, aligned
@@ -54,7 +54,7 @@ class Rewrite:
             next((each[n] for each in shapes if len(each) >= -n and not each[n].is_unit), Dim(1))
             for n in range(-max(map(len, shapes)), 0)
         )
-        type = TensorType(Tensor(FUNCTIONS[function].result, dims))
+        type = TensorType(Tensor(FORMS[function].function.result, dims))
         return self.add(tile.MapOp(function, inputs, type), function)
 
     def view(

@@ -20,6 +20,7 @@ from tkc.passes.base import producer, tensors_of
 from tkc.passes.tiling.halos import Halos
 from tkc.passes.tiling.lanes import Index, Lane, variables_in
 from tkc.passes.tiling.nest import Scope
+from tkc.passes.tiling.running import running_in
 from tkc.passes.tiling.subblocks import fastest_subblock
 from tkc.passes.tiling.turns import Turns
 
@@ -69,6 +70,8 @@ class Survey:
     usual_movers: dict[str, Thread] = field(default_factory=dict[str, Thread])
     """The thread that reads each tensor unless the schedule says otherwise."""
     has_source_loops: bool = False
+    is_uneven: bool = False
+    """Whether some parallel iterations may have more to do than others."""
     reduced: frozenset[str] = frozenset()
     """The leading axes along which anything is reduced, by name."""
 
@@ -106,6 +109,10 @@ class StageContext:
         self.dst, self.fidelity = DType.F32, Fidelity.HIFI4
         self.gathers = ops_in(stage, tile.GatherOp)
         self.loops: dict[str, SourceLoop] = {}
+        self.running = {op: group for group in running_in(stage) for op in group.reductions}
+        self.floors: dict[SSAValue, int] = {}
+        """For each value that follows a running maximum, the depth of the loop that is open for that."""
+        self.has_positions = bool(ops_in(stage, tile.IotaOp))
         self.rounds = stage.rounds
         self.timeline: Timeline | None = None
         self.changing = frozenset(op.tensor.data for op in ops_in(stage, tile.LoadOp) if op.changing)
@@ -155,8 +162,8 @@ class StageContext:
 
     def floor(self, value: SSAValue) -> int:
         """The depth of the innermost loop of the source that `value` changes with."""
-        if not self.loops:
-            return 0
+        if value in self.floors or not self.loops:
+            return self.floors.get(value, 0)
         return max((self.loops[name].depth for name in self._changes_with(value)), default=0)
 
     def _changes_with(self, value: SSAValue) -> frozenset[str]:

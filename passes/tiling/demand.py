@@ -7,7 +7,8 @@ place in the block. A block whose index ignores the rows has equal rows, and lik
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
@@ -46,6 +47,7 @@ from tkc.passes.tiling.maths import Maths
 from tkc.passes.tiling.nest import Scope
 from tkc.passes.tiling.panels import read_at_once
 from tkc.passes.tiling.positions import compared
+from tkc.passes.tiling.online import online
 from tkc.passes.tiling.reductions import multiply, reduce
 from tkc.passes.tiling.repeats import repeated
 from tkc.passes.tiling.scans import scan
@@ -57,6 +59,19 @@ from tkc.passes.tiling.windows import Windows
 _ANY_INDEX = tile.ViewOp | tile.ConstantOp | tile.ScalarOp
 
 
+class Request(NamedTuple):
+    """A block in its simplest terms, and the outermost scope that can hold it."""
+
+    value: SSAValue
+    at: Index
+    shape: Shape
+    home: Scope
+
+    @property
+    def key(self) -> Hashable:
+        return self[:3]
+
+
 class Demand:
     def __init__(self, context: StageContext) -> None:
         self.context = context
@@ -65,17 +80,19 @@ class Demand:
 
     def __call__(self, value: SSAValue, index: Sequence[Expr], shape: Shape, scope: Scope) -> SSAValue:
         """The block of `value` at `index`. It may be smaller than `shape` along a side where it repeats."""
+        asked = self.request(value, index, shape, scope)
+        if asked.key not in asked.home.known:
+            asked.home.known[asked.key] = self.kept_or_computed(*asked)
+        return asked.home.known[asked.key]
+
+    def request(self, value: SSAValue, index: Sequence[Expr], shape: Shape, scope: Scope) -> Request:
         ranges, dims = scope.lane_ranges(shape), tensor_of(value).dims
         index = tuple(
             Expr() if dim.is_unit else e.simplify(ranges) for e, dim in zip(index, dims, strict=True)
         )
         variables = variables_in(index)
-        shape = narrowed(shape, variables)
         home = scope.outermost_with(variables, self.context.floor(value))
-        key = value, index, shape
-        if key not in home.known:
-            home.known[key] = self.kept_or_computed(value, index, shape, home)
-        return home.known[key]
+        return Request(value, index, narrowed(shape, variables), home)
 
     def kept_or_computed(self, value: SSAValue, index: Index, shape: Shape, scope: Scope) -> SSAValue:
         op = producer(value)
@@ -154,10 +171,11 @@ class Demand:
                 inputs = [self(value, trailing(index, value), shape, scope) for value in op.inputs]
                 return maths.map(op.function_name.data, *inputs)
             case tile.MatmulOp():
-                fast = transform(self, op, index, shape, scope)
-                return fast or multiply(self, self.context, op, index, shape, scope)
+                block = transform(self, op, index, shape, scope) or online(self, op, index, shape, scope)
+                return block or multiply(self, self.context, op, index, shape, scope)
             case tile.ReduceOp():
-                return reduce(self, self.context, op, index, shape, scope)
+                block = online(self, op, index, shape, scope)
+                return block or reduce(self, self.context, op, index, shape, scope)
             case tile.ScanOp():
                 return scan(self, self.context, op, index, shape, scope)
             case tile.InsertOp():

@@ -51,11 +51,15 @@ def distribute(
             scopes.append(scopes[-1].open("_".join(group), rounds, is_sweep))
             round_ = Expr.of(scopes[-1].variable)
         deal = context.choices.ask(Kind.DEAL, "", Deal.STRIDED) if rounds > 1 and size > 1 else Deal.STRIDED
-        if deal is Deal.SNAKE:
+        if deal in (Deal.SNAKE, Deal.BACKWARDS):
             turned = round_ % 2 * size
             core = apply("max", apply("max", core - turned, turned - core - 1), Expr())
         unit = core * rounds + round_ if deal is Deal.BAND else round_ * size + core
         index = delinearise(unit, (counts[member] for member in group))
+        if deal is Deal.BACKWARDS:
+            # An iteration past the end stays there.
+            last = counts[group[0]] - 1
+            index = apply("max", Expr.of(last) - index[0], (index[0] - last) * (last + 1)), *index[1:]
         numbers |= {
             member: expr.simplify(scopes[-1].ranges) for member, expr in zip(group, index, strict=True)
         }

@@ -10,7 +10,7 @@ from tkc.base.placement import Layout
 from tkc.base.schedule import Key, Kind
 from tkc.dialects import tile
 from tkc.dialects.base import fresh_name, tensor_of
-from tkc.dialects.index import TILE_ROW, Expr
+from tkc.dialects.index import TILE_COL, TILE_ROW, Expr
 from tkc.dialects.records import Dim, Shape
 from tkc.passes.tiling.context import StageContext
 from tkc.passes.tiling.lanes import Lane
@@ -32,6 +32,8 @@ class OutputAxis:
     """A block has a multiple of so many tiles."""
     part: range | None = None
     """Which tiles of each block are made, if not all."""
+    beside: int = 1
+    """If a block's rows of tiles go along both a batch axis and the rows, its tiles along the other."""
 
     @property
     def length(self) -> int:
@@ -46,12 +48,15 @@ class OutputAxis:
         part = self.part or range(self.tiles)
         first = (block * self.tiles + part.start) * self.lane.per_tile
         if self.is_stacked:
-            return first + Expr.of(TILE_ROW if len(part) > 1 else 0)
-        return first + self.lane.element(Expr(), len(part))
+            return first + Expr.of(TILE_ROW if len(part) > 1 else 0) // self.beside
+        within = self.lane.element(Expr(), len(part))
+        return first + (
+            within.substitute({TILE_ROW: Expr.of(TILE_ROW) % self.tiles}) if self.beside > 1 else within
+        )
 
     def widen(self, shape: Shape) -> Shape:
         lane, tiles = Lane.ROWS if self.is_stacked else self.lane, len(self.part or range(self.tiles))
-        return lane.widen(shape, tiles) if tiles > 1 else shape
+        return lane.widen(shape, tiles * self.beside) if tiles > 1 else shape
 
 
 def halves(axes: Sequence[OutputAxis]) -> list[list[OutputAxis]]:
@@ -72,6 +77,17 @@ def elements(axes: Sequence[OutputAxis], numbers: Mapping[str, Expr]) -> list[Ex
         first = index.pop() * axis.dim.size if axis.is_inner else Expr()
         index.append(first + axis.element(numbers[axis.name]))
     return index
+
+
+def narrowed_to(
+    store: tile.StoreOp, axes: Sequence[OutputAxis], index: Sequence[Expr]
+) -> tuple[Sequence[OutputAxis], Sequence[Expr]]:
+    """For a single column beside a wider value. All its blocks but the first lie past its edge."""
+    dims = tensor_of(store.value).dims
+    if len(dims) < 2 or not dims[-1].is_unit or axes[-1].dim.is_unit:
+        return axes, index
+    first = index[-1].substitute({TILE_COL: 0})
+    return [*axes[:-1], replace(axes[-1], dim=dims[-1], tiles=1, part=None)], [*index[:-1], first]
 
 
 def output_axes(
@@ -103,7 +119,7 @@ def output_axes(
         elif stack is not None and n == stack.axis:
             tiles = min(dim.size, stack.grain * context.block_tiles(name, ceil_div(dim.size, stack.grain), 1))
             axes.append(OutputAxis(name, dim, lane, tiles, Expr.of(ceil_div(dim.size, tiles)), stack.grain))
-        elif n == narrow or (stack is not None and lane is Lane.ROWS):
+        elif n == narrow or (stack is not None and lane is Lane.ROWS and not stack.has_rows):
             axes.append(OutputAxis(name, dim, lane, 1, Expr.of(ceil_div(dim.size, lane.per_tile))))
         elif periods and n in periods:
             length = ceil_div(dim.size, TILE)
@@ -114,4 +130,10 @@ def output_axes(
             )
         else:
             axes.append(OutputAxis(name, dim, lane, *context.steps(dim, lane, name)))
-    return axes[::-1]
+    axes.reverse()
+    if stack is not None and stack.has_rows:
+        outer, inner = stack.axis, -2
+        axes[outer], axes[inner] = (
+            replace(axes[n], beside=axes[k].tiles) for n, k in ((outer, inner), (inner, outer))
+        )
+    return axes

@@ -15,15 +15,17 @@ from tkc.dialects import tile
 from tkc.dialects.attributes import BlockType
 from tkc.dialects.base import block_of, dtype_of, reached, tensor_of
 from tkc.dialects.functions import FORMS, REDUCERS
-from tkc.dialects.index import TILE_COL, TILE_ROW, Condition, Expr
+from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Expr
 from tkc.dialects.index import axis as axis_variable
-from tkc.dialects.records import Axis, Block, Dim, Shape
-from tkc.passes.base import GENERATED, inherit, producer
+from tkc.dialects.records import Axis, Block, Shape
+from tkc.passes.base import GENERATED, ORDINARY, inherit, producer
 from tkc.passes.tiling.context import NeedsSpill, StageContext
-from tkc.passes.tiling.lanes import ACROSS, DOWN, Index, Lane, transposed, variables_in
+from tkc.passes.tiling.intervals import SWEPT
+from tkc.passes.tiling.lanes import ACROSS, DOWN, Index, Lane, trailing, transposed, variables_in
 from tkc.passes.tiling.maths import Maths
 from tkc.passes.tiling.nest import Scope
 from tkc.passes.tiling.products import product
+from tkc.passes.tiling.sweeps import Place, Sweep, Terms, bounded, own_sweep, sweep_of
 from tkc.passes.tiling.vectors import LONG_VECTOR, can_fill_tiles
 
 Demand = Callable[[SSAValue, Sequence[Expr], Shape, Scope], SSAValue]
@@ -40,111 +42,125 @@ _SHORT_ON_ITS_SIDE = 4
 """Tiles. Folding rows is cheaper than folding columns, which pays for flipping so many."""
 
 
-@dataclass(frozen=True)
-class _Sweep:
-    """A reduced axis, and how it is stepped through."""
-
-    name: str
-    lane: Lane
-    tiles: int
-    count: Expr
-    extent: Expr
-
-    def element(self, step: Expr) -> Expr:
-        return self.lane.element(step, self.tiles)
-
-    def limits(self, step: Expr) -> list[Condition]:
-        return [] if self.lane is Lane.NONE else [Condition(self.element(step), "<", self.extent)]
-
-
-def _sweep(context: StageContext, dim: Dim, lane: Lane, name: str) -> _Sweep:
-    return _Sweep(name, lane, *context.steps(dim, lane, name), context.extent(dim))
-
-
 def _loop_name(context: StageContext, axis: str) -> str:
     """A reduction steps as the results along its axis do, unless the schedule gives it blocks of its own."""
     return axis + REDUCED * bool(context.choices.peek(Kind.BLOCK, axis + REDUCED, 0))
 
 
+@dataclass(frozen=True)
+class Folding:
+    """A block of a `tile.reduce`, which goes along its `axes` in their order."""
+
+    demand: Demand
+    op: tile.ReduceOp
+    index: Index
+    shape: Shape
+    axes: Sequence[int]
+
+    def terms(self, outer: Sequence[Place], sweep: Sweep) -> Terms:
+        shape = self.widened([place.sweep for place in outer])
+        at = self.at([*(place.element for place in outer), Expr.of(SWEPT)])
+        return Terms([(self.op.input, at)], REDUCERS[self.op.reducer], shape)
+
+    def at(self, elements: Sequence[Expr]) -> Index:
+        places = dict(zip(self.axes, elements, strict=True))
+        return tuple(places.get(n, expr) for n, expr in enumerate(self.index))
+
+    def widened(self, sweeps: Sequence[Sweep]) -> Shape:
+        return fold_left(lambda shape, sweep: sweep.lane.widen(shape, sweep.tiles), sweeps, self.shape)
+
+    def term(self, places: Sequence[Place], scope: Scope) -> SSAValue:
+        shape = self.widened([place.sweep for place in places])
+        value = self.demand(self.op.input, self.at([place.element for place in places]), shape, scope)
+        limits = [limit for place in places for limit in place.limits]
+        return Maths(scope, self.op).mask(value, limits, REDUCERS[self.op.reducer], shape)
+
+    def combined(self, value: SSAValue, sweeps: Sequence[Sweep], scope: Scope) -> SSAValue:
+        """With one tile left along each swept side."""
+        for axis in _swept_sides(sweeps):
+            rows, cols = shape = block_of(value).shape
+            if (narrower := Shape(1, cols) if axis is Axis.ROWS else Shape(rows, 1)) != shape:
+                value = self._add(tile.CombineOp, value, axis, narrower, scope)
+        return value
+
+    def folded(self, value: SSAValue, sweeps: Sequence[Sweep], scope: Scope) -> SSAValue:
+        value = self.combined(value, sweeps, scope)
+        for axis in reversed(_swept_sides(sweeps)):
+            value = self._add(tile.FoldOp, value, axis, block_of(value).shape, scope)
+        return value
+
+    def _add(
+        self,
+        kind: type[tile.CombineOp | tile.FoldOp],
+        value: SSAValue,
+        axis: Axis,
+        shape: Shape,
+        scope: Scope,
+    ) -> SSAValue:
+        block = Block(FORMS[self.op.reducer].function.result, shape)
+        return Maths(scope, self.op).add(kind(self.op.reducer, value, axis, block))
+
+
+def _swept_sides(sweeps: Sequence[Sweep]) -> list[Axis]:
+    return sorted(axis for sweep in sweeps for axis in sweep.lane.axes)
+
+
 def _accumulate(
-    function: str,
-    sweeps: Sequence[_Sweep],
-    term: Callable[[list[Expr], Scope], SSAValue],
-    shape: Shape,
-    maths: Maths,
-    steps: Sequence[Expr] = (),
+    context: StageContext,
+    part: Folding | Multiplying,
+    sweeps: Sequence[Sweep],
+    scope: Scope,
+    places: Sequence[Place] = (),
 ) -> SSAValue:
-    """Combine, element by element, the blocks that `term` gives for every step of `sweeps`."""
+    """Combine, element by element, the terms for every step of `sweeps`."""
+    function, maths = part.op.reducer, Maths(scope, part.op)
+    # The packer keeps a sum for each tile of a block. Anything else is carried through DST, so it is narrow.
+    is_narrow = function != "add"
     if not sweeps:
-        return term(list(steps), maths.scope)
-    sweep, count = sweeps[0], sweeps[0].count.constant
+        term, swept = part.term(places, scope), [place.sweep for place in places]
+        return part.combined(term, swept, scope) if is_narrow and isinstance(part, Folding) else term
+    sweep, *inner = sweeps
+    sweep = sweep if inner else bounded(context, sweep, [part.terms(places, sweep)], scope)
 
-    def rest(step: Expr, maths: Maths) -> SSAValue:
-        return _accumulate(function, sweeps[1:], term, shape, maths, [*steps, step])
+    def rest(step: Expr, scope: Scope) -> SSAValue:
+        return _accumulate(context, part, inner, scope, [*places, sweep.place(step)])
 
+    count = sweep.count.constant
     if count == 1 or (count and count <= _UNROLLED_STEPS and sweep.lane is Lane.NONE and len(sweeps) <= 2):
-        terms = [rest(Expr.of(step), maths) for step in range(count)]
+        terms = [rest(Expr.of(step), scope) for step in range(count)]
         return fold_left(lambda total, value: maths.map(function, total, value), terms)
+    is_wide = isinstance(part, Folding) and not is_narrow
+    shape = part.widened([*(place.sweep for place in places), sweep, *inner]) if is_wide else part.shape
     total = BlockType(Block(FORMS[function].function.result, shape))
     initial = maths.constant(REDUCERS[function], total.data.dtype, shape)
-    body = Maths(maths.scope.open(sweep.name, sweep.count, is_sweep=True, carried=[total]), maths.origin)
-    updated = body.map(function, body.scope.block.args[0], rest(Expr.of(body.scope.variable), body))
-    return inherit(body.scope.close([updated], [initial], [total]), maths.origin).results[0]
+    body = Maths(scope.open(sweep.name, sweep.count, is_sweep=True, carried=[total]), part.op)
+    updated = body.map(function, body.scope.block.args[0], rest(Expr.of(body.scope.variable), body.scope))
+    return inherit(body.scope.close([updated], [initial], [total]), part.op).results[0]
 
 
 def reduce(
     demand: Demand, context: StageContext, op: tile.ReduceOp, index: Index, shape: Shape, scope: Scope
 ) -> SSAValue:
-    function, dims, maths = op.function.data, tensor_of(op.input).dims, Maths(scope, op)
-    lanes = _reduction_lanes(context, op, variables_in(index))
-    if variables_in(index) & (DOWN | ACROSS) and _is_on_its_side(op, lanes):
+    dims, maths = tensor_of(op.input).dims, Maths(scope, op)
+    lanes = reduction_lanes(context, op, variables_in(index))
+    if is_on_its_side(op, index, lanes):
         # Flipping the result is less work than flipping every term.
         other = Shape(shape.cols, shape.rows)
         upright = maths.expand(demand(op.result, transposed(index), other, scope), other)
         position = Expr.of(TILE_COL) * other.cols + Expr.of(TILE_ROW)
         return maths.pick(maths.add(tile.FlipOp(upright)), position, shape)
-    sweeps = {
-        n: _sweep(context, dims[n], lane, _loop_name(context, dims[n].name or f"axis{n}"))
+    sweeps = [
+        sweep_of(context, dims[n], lane, _loop_name(context, dims[n].name or f"axis{n}"))
         for n, lane in sorted(lanes.items())
-    }
-    for sweep in sweeps.values():
-        shape = sweep.lane.widen(shape, sweep.tiles)
-
-    axes, dtype = (
-        sorted(axis for sweep in sweeps.values() for axis in sweep.lane.axes),
-        FORMS[function].function.result,
-    )
-
-    def reduced(shape: Shape, axes: Sequence[Axis]) -> Shape:
-        return Shape(1 if Axis.ROWS in axes else shape.rows, 1 if Axis.COLS in axes else shape.cols)
-
-    def combined(value: SSAValue, maths: Maths) -> SSAValue:
-        for axis in axes:
-            if (narrower := reduced(block_of(value).shape, [axis])) != block_of(value).shape:
-                value = maths.add(tile.CombineOp(function, value, axis, Block(dtype, narrower)))
-        return value
-
-    # The packer keeps a sum for each tile of a block. Anything else is carried through DST, so it is narrow.
-    is_narrow = function != "add"
-
-    def term(steps: list[Expr], inner: Scope) -> SSAValue:
-        at, limits, maths = list(index), list[Condition](), Maths(inner, op)
-        for (n, sweep), step in zip(sweeps.items(), steps, strict=True):
-            at[n] = sweep.element(step)
-            limits += sweep.limits(step)
-        value = maths.mask(demand(op.input, at, shape, inner), limits, REDUCERS[function], shape)
-        return combined(value, maths) if is_narrow else value
-
-    carried = reduced(shape, axes) if is_narrow else shape
-    value = combined(_accumulate(function, list(sweeps.values()), term, carried, maths), maths)
-    for axis in reversed(axes):
-        value = maths.add(tile.FoldOp(function, value, axis, Block(dtype, block_of(value).shape)))
-    return value
+    ]
+    folding = Folding(demand, op, index, shape, sorted(lanes))
+    return folding.folded(_accumulate(context, folding, sweeps, scope), sweeps, scope)
 
 
-def _is_on_its_side(op: tile.ReduceOp, lanes: Mapping[int, Lane]) -> bool:
+def is_on_its_side(op: tile.ReduceOp, index: Index, lanes: Mapping[int, Lane]) -> bool:
     """Whether a long axis would be swept across the way that most of what is behind it lies in memory."""
-    if len(swept := [n for n, lane in lanes.items() if lane in (Lane.ROWS, Lane.COLS)]) != 1:
+    swept = [n for n, lane in lanes.items() if lane in (Lane.ROWS, Lane.COLS)]
+    if len(swept) != 1 or not variables_in(index) & (DOWN | ACROSS):
         return False
     dim = tensor_of(op.input).dims[swept[0]]
     is_long = not dim.is_block and dim.size > _SHORT_ON_ITS_SIDE * TILE
@@ -173,7 +189,7 @@ def _stored_lane(value: SSAValue, n: int) -> Lane:
     return {1: Lane.COLS, 2: Lane.ROWS}.get(max(ends, default=(0, 0))[1], Lane.NONE)
 
 
-def _reduction_lanes(context: StageContext, op: tile.ReduceOp, used: frozenset[str]) -> dict[int, Lane]:
+def reduction_lanes(context: StageContext, op: tile.ReduceOp, used: frozenset[str]) -> dict[int, Lane]:
     """The last two axes take the lanes that the result leaves free, their own if they can."""
     dims = tensor_of(op.input).dims
     lanes = dict.fromkeys(op.axes.data, Lane.NONE)
@@ -195,33 +211,53 @@ def _reduction_lanes(context: StageContext, op: tile.ReduceOp, used: frozenset[s
     return lanes
 
 
+class Multiplying:
+    """A block of a `tile.matmul`."""
+
+    def __init__(
+        self, demand: Demand, context: StageContext, op: tile.MatmulOp, index: Index, shape: Shape
+    ) -> None:
+        self.demand, self.context, self.op, self.index, self.shape = demand, context, op, index, shape
+        # A block may go along a batch axis that only one operand has.
+        pairs = (zip(self.place_of(n, Expr()), tensor_of(op.operands[n]).dims, strict=True) for n in (0, 1))
+        sides = [variables_in(expr for expr, dim in own if not dim.is_unit) for own in pairs]
+        self.is_upright = not (sides[0] & ACROSS or sides[1] & DOWN)
+        is_mixed = not self.is_upright and bool(sides[0] & DOWN or sides[1] & ACROSS)
+        if is_mixed or variables_in(index[:-2]) & {ROW, COL}:
+            raise NeedsSpill(op, "is a matrix product, but is wanted with its axes mixed within a block")
+
+    def place_of(self, n: int, k: Expr) -> Index:
+        *batch, row, col = self.index
+        return trailing((*batch, k, col) if n else (*batch, row, k), self.op.operands[n])
+
+    def lane_of(self, n: int) -> Lane:
+        """How the summed axis runs through a block of operand `n`."""
+        return Lane.COLS if self.is_upright != bool(n) else Lane.ROWS
+
+    def terms(self, outer: Sequence[Place], sweep: Sweep) -> Terms:
+        factors = [(value, self.place_of(n, Expr.of(SWEPT))) for n, value in enumerate(self.op.operands)]
+        # Zero times an infinity is not zero.
+        return Terms(factors, 0 if ORDINARY in self.op.attributes else math.nan, self.shape)
+
+    def term(self, places: Sequence[Place], scope: Scope) -> SSAValue:
+        op, maths, dim = self.op, Maths(scope, self.op), places[0].sweep.dim
+
+        def operand(n: int) -> SSAValue:
+            place = places[0].along(self.lane_of(n))
+            block = place.sweep.lane.widen(self.shape, place.sweep.tiles)
+            found = self.demand(op.operands[n], self.place_of(n, place.element), block, scope)
+            # Both sides are masked, since zero times a stray infinity is not zero.
+            return maths.mask(found, place.limits, 0, block)
+
+        # Wanted on its side, the product is (b.mT @ a.mT).mT.
+        left, right = map(operand, (0, 1) if self.is_upright else (1, 0))
+        formats = (dtype_of(each) if op.pieces is None else DType.BF16 for each in (left, right))
+        subblock, terms = self.context.subblock(self.shape, *formats), TILE if dim.is_block else dim.size
+        return product(maths, op, left, right, subblock, not self.is_upright, terms)
+
+
 def multiply(
     demand: Demand, context: StageContext, op: tile.MatmulOp, index: Index, shape: Shape, scope: Scope
 ) -> SSAValue:
-    *batch, row, col = index
-    is_upright = not (row.variables & ACROSS or col.variables & DOWN)
-    if variables_in(batch) & (DOWN | ACROSS) or not (
-        is_upright or not (row.variables & DOWN or col.variables & ACROSS)
-    ):
-        raise NeedsSpill(op, "is a matrix product, but is wanted with its axes mixed within a block")
-    dim = tensor_of(op.lhs).dims[-1]
-    name = dim.name or "k"
-    name += "_k" * (name in context.survey.parallel and not dim.is_block)
-    across, down = _sweep(context, dim, Lane.COLS, name), _sweep(context, dim, Lane.ROWS, name)
-
-    def operand(value: SSAValue, sweep: _Sweep, step: Expr, inner: Scope, is_lhs: bool) -> SSAValue:
-        k, block = sweep.element(step), sweep.lane.widen(shape, sweep.tiles)
-        at = (*batch, row, k) if is_lhs else (*batch, k, col)
-        found = demand(value, at[len(at) - len(tensor_of(value).dims) :], block, inner)
-        # Both sides are masked, since zero times a stray infinity is not zero.
-        return Maths(inner, op).mask(found, sweep.limits(step), 0, block)
-
-    def term(steps: list[Expr], inner: Scope) -> SSAValue:
-        # Wanted on its side, the product is (b.mT @ a.mT).mT.
-        left = operand(op.lhs if is_upright else op.rhs, across, steps[0], inner, is_upright)
-        right = operand(op.rhs if is_upright else op.lhs, down, steps[0], inner, not is_upright)
-        formats = (dtype_of(each) if op.pieces is None else DType.BF16 for each in (left, right))
-        subblock, terms = context.subblock(shape, *formats), TILE if dim.is_block else dim.size
-        return product(Maths(inner, op), op, left, right, subblock, not is_upright, terms)
-
-    return _accumulate("add", [across], term, shape, Maths(scope, op))
+    part = Multiplying(demand, context, op, index, shape)
+    return _accumulate(context, part, [own_sweep(context, op.reduced[0], Lane.COLS)], scope)

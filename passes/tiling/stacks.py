@@ -25,6 +25,7 @@ from tkc.dialects.records import Storage
 from tkc.passes.base import producer
 from tkc.passes.tiling.context import StageContext, panel_label
 from tkc.passes.tiling.lanes import Index, variables_in
+from tkc.passes.tiling.running import products_behind
 
 _BAND = 8
 """Rows of a face. DRAM reads so many at its full rate."""
@@ -41,6 +42,8 @@ class Stack(NamedTuple):
     axis: int
     grain: int
     """A block has a multiple of so many tiles along it."""
+    has_rows: bool = False
+    """Whether each of those stands for a block's rows, and not for one tile."""
 
 
 def stack_for(context: StageContext, values: Sequence[SSAValue]) -> Stack | None:
@@ -50,7 +53,7 @@ def stack_for(context: StageContext, values: Sequence[SSAValue]) -> Stack | None
     ends = [*_ends(context, values)] if rank > 2 else []
     loads = [(op.tensor.data, index) for op, index in ends if isinstance(op, tile.LoadOp)]
     if context.is_streamed or len(loads) < len(ends):
-        return None
+        return None if context.is_streamed else _under_one_mask(context, ends, shape)
     lanes, found = {axis(rank - 1), axis(rank - 2)}, list[tuple[float, Stack]]()
     for name, index in loads:
         storage = context.storage[name]
@@ -67,6 +70,22 @@ def stack_for(context: StageContext, values: Sequence[SSAValue]) -> Stack | None
     while stack.grain > 2 and stack.grain * _cores(context) > 2 * tensor.tiles:
         stack = stack._replace(grain=-(-stack.grain // 2))  # Or most cores would have no block.
     return stack
+
+
+def _under_one_mask(
+    context: StageContext, ends: Sequence[tuple[Operation | None, Index]], shape: tuple[int, ...]
+) -> Stack | None:
+    """A batch axis along which masked products have the same right operands. Rows from several of its
+    matrices share those reads just as more rows of one would, and need fewer of the mask's blocks."""
+    own = tuple(map(along, range(len(shape))))
+    lasts = [op for op, index in ends if isinstance(op, tile.MatmulOp) and index == own]
+    if not (context.has_positions and lasts):
+        return None
+    products = [*lasts, *(each for op in lasts for each in products_behind(op))]
+    rights = [(1,) * len(shape) + tensor_of(op.rhs).shape for op in products]
+    shared = (n for n in range(-3, -len(shape) - 1, -1) if shape[n] > 1 and all(r[n] == 1 for r in rights))
+    n = next(shared, None)
+    return None if n is None or len(products) == len(lasts) else Stack(len(shape) + n, 1, has_rows=True)
 
 
 def groups_for(context: StageContext, values: Sequence[SSAValue]) -> dict[int, int]:

@@ -24,7 +24,7 @@ from tkc.passes.tiling.distribute import distribute
 from tkc.passes.tiling.lanes import Lane, as_whole_tiles
 from tkc.passes.tiling.maths import Maths
 from tkc.passes.tiling.nest import Scope
-from tkc.passes.tiling.output_axes import OutputAxis, elements, halves, output_axes
+from tkc.passes.tiling.output_axes import OutputAxis, elements, halves, narrowed_to, output_axes
 from tkc.passes.tiling.scans import Timeline, may_take_several, scanned_axis
 from tkc.passes.tiling.stacks import Stack, groups_for, periods_for, stack_for
 
@@ -45,18 +45,20 @@ class StageTiler:
         if len(stores) == len(statements):
             scopes = self.spread_stores(stores)
         else:
-            self.context.survey.has_source_loops = True
+            self.context.survey.has_source_loops = self.context.survey.is_uneven = True
             scopes = self.spread_loops(stage.body.block)
         _close(scopes[1:], statements[0])
         return scopes[0].block
 
     def spread_stores(self, stores: Sequence[tile.StoreOp]) -> list[Scope]:
-        """Stores of one shape, whose axes are the parallel loops."""
+        """The axes of the first are the parallel loops. Another has its shape, or a number for each row."""
         if (scanned := scanned_axis(stores)) is not None:
             return self.spread_scan(stores, *scanned)
         values = [store.value for store in stores]
         groups, periods = groups_for(self.context, values), periods_for(self.context, values)
-        axes = output_axes(self.context, stores[0], stack_for(self.context, values), None, groups, periods)
+        stack = stack_for(self.context, values)
+        stack = None if stack and stack.has_rows and (groups or periods) else stack
+        axes = output_axes(self.context, stores[0], stack, None, groups, periods)
         parallel = [a for a in (axes[:-1] if _transforms_in_place(stores) else axes) if not a.is_inner]
         self.context.survey.parallel |= {a.name: a.length for a in parallel}
         counts = {axis.name: axis.count.offset for axis in axes}
@@ -180,13 +182,11 @@ class StageTiler:
         # Every value comes before any write, since an `inout` tensor may be among their sources.
         for (axes, index), turn in zip(parts, (Thread.WRITER, Thread.READER), strict=False):
             self.context.turns.start(turn)
-            shape, limits = (
-                reduce(lambda shape, axis: axis.widen(shape), axes, Shape(1, 1)),
-                self.limits(axes, index),
-            )
             for store in stores:
-                value = self.demand(store.value, index, shape, scope)
-                blocks.append((store, index, Maths(scope, store).mask(value, limits, 0, shape)))
+                own, at = narrowed_to(store, axes, index)
+                shape = reduce(lambda shape, axis: axis.widen(shape), own, Shape(1, 1))
+                value = self.demand(store.value, at, shape, scope)
+                blocks.append((store, at, Maths(scope, store).mask(value, self.limits(own, at), 0, shape)))
         for store, index, block in blocks:
             shape = block_of(block).shape
             name, bindings = store.destination.data.symbol, self.context.bindings()

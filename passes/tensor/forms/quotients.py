@@ -15,7 +15,7 @@ from tkc.dialects.attributes import TensorType
 from tkc.dialects.base import Op, fresh_name, label_of, ops_in, set_label, tensor_of
 from tkc.dialects.functions import FUNCTIONS, LARGEST_INVERTIBLE
 from tkc.dialects.records import Dim, Formula, Scalar, Tensor
-from tkc.passes.base import block_around, inherit, producer, remark, replace_op
+from tkc.passes.base import RUNNING, block_around, inherit, producer, remark, replace_op
 from tkc.passes.tensor.forms.facts import Facts
 from tkc.passes.tensor.forms.needs import EITHER_WAY, Need, Needs
 
@@ -52,6 +52,8 @@ class _Before:
         label = fresh_name(f"{label_of(self.origin).partition('.')[0]}.{what}", self.labels)
         self.labels.add(label)
         set_label(op.at(self.origin), label)
+        if any(RUNNING in maker.attributes for maker in map(producer, op.operands) if maker):
+            op.attributes[RUNNING] = UnitAttr()
         block_around(self.origin).insert_op_before(op, self.origin)
         return op.results[0]
 

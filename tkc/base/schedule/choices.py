@@ -59,6 +59,8 @@ class Deal(StrEnum):
     BAND = "band"
     SNAKE = "snake"
     """Strided, with every other round dealt backwards, which evens out iterations that grow."""
+    BACKWARDS = "backwards"
+    """A snake from the last iteration. If they grow, the round that is not full then has the shortest."""
 
 
 class Looping(StrEnum):
