@@ -180,7 +180,7 @@ class Expr:
     def evaluate(self) -> Callable[[Mapping[str, Any]], Any]:
         """Computes the value from the variables' values, which may be ints or numpy arrays."""
         if not self.looked_up:
-            return _compile(self.spell(_PYTHON))
+            return _compile(_in_python(self))
         return lambda values: _assuming(self, run_time.unknown_among(self.looked_up))(values)
 
     def spell(self, style: Style) -> str:
@@ -245,6 +245,19 @@ def _greatest(a: Any, b: Any) -> Any:
     return b + (a - b) * (a > b)
 
 
+def _in_python(value: Expr) -> str:
+    """Each part is worked out once."""
+    known: dict[Apply, str] = {}
+
+    def once(atom: Apply, lhs: str, rhs: str) -> str:
+        if atom in known:
+            return known[atom]
+        known[atom] = f"part{len(known)}"
+        return f"({known[atom]} := {_PYTHON.apply(atom, lhs, rhs)})"
+
+    return value.spell(Style(_PYTHON.variable, once))
+
+
 @lru_cache(maxsize=4096)
 def _compile(text: str) -> Callable[[Mapping[str, Any]], Any]:
     # The engine evaluates these millions of times. Names reach the text only as quoted strings.
@@ -253,7 +266,7 @@ def _compile(text: str) -> Callable[[Mapping[str, Any]], Any]:
 
 @lru_cache(maxsize=4096)
 def _assuming(value: Expr, unknown: frozenset[str]) -> Callable[[Mapping[str, Any]], Any]:
-    return _compile(_extreme(value, unknown, 1).spell(_PYTHON))
+    return _compile(_in_python(_extreme(value, unknown, 1)))
 
 
 @lru_cache(maxsize=4096)

@@ -49,7 +49,7 @@ class Rough(Enum):
 
 
 WORTH_STORING = "worth_storing"
-"""Marks a value that a rewrite made in order that it be spilled. The planner starts with that."""
+"""Marks a value that a rewrite made in order that it be spilled. Only a schedule can fuse it."""
 
 RUNNING = "running"
 """Marks the ops from a maximum to the terms of the sums under it. Only those use them, and none is stored."""
@@ -57,10 +57,14 @@ RUNNING = "running"
 FADES = "fades"
 """Marks such a sum with a degree d: its terms go with `exp(-d * maximum)`, or with `maximum ** -d`."""
 
+TAKES_SCORES = "takes_scores"
+"""Marks a product whose operand is never stored, so that each block of its columns would make that again."""
+
+FAR = 1 << 29
+"""A sum of larger positions may wrap round."""
+
 POSITION_TESTS = {"ilt": (1, 0), "ile": (1, 1), "igt": (-1, 0), "ige": (-1, 1)}
 """Each comparison of a and b as `sign * (a - b) < slack`."""
-POSITION_SUMS = {"iadd": 1, "isub": -1}
-"""The sign of each one's second operand."""
 
 
 @dataclass(frozen=True)
@@ -118,7 +122,9 @@ def inherit(op: Op, origin: Operation) -> Op:
         op.attributes[ROUNDS_TERMS] = origin.attributes[ROUNDS_TERMS]
     if op.results and isinstance(op.results[0].type, TensorType) and type(op) is type(origin):
         op.attributes |= {
-            name: origin.attributes[name] for name in (RUNNING, FADES) if name in origin.attributes
+            name: origin.attributes[name]
+            for name in (RUNNING, FADES, TAKES_SCORES)
+            if name in origin.attributes
         }
     if label := label_of(origin):
         set_label(op, label)

@@ -27,6 +27,8 @@ class Code:
         self.includes: set[str] = set()
         self.ranges: dict[str, tuple[int, int]] = {}
         self.variables: dict[str, str] = {}
+        self.named: dict[Apply, str] = {}
+        """The parts of indices that constants in scope hold."""
         self._scopes: list[dict[str, str]] = [dict.fromkeys(reserved, "")]
         """For each open scope, its names and the values that they hold."""
         self._every_name = set(self._scopes[0])
@@ -58,8 +60,12 @@ class Code:
         if self.lines and self.lines[-1] and not self.lines[-1].endswith("{"):
             self.lines.append("")
 
-    def mentions(self, name: str) -> bool:
-        return any(re.search(rf"\b{name}\b", line.partition("//")[0]) for line in self.lines)
+    def mentions(self, name: str, after: int = -1) -> bool:
+        return any(re.search(rf"\b{name}\b", line.partition("//")[0]) for line in self.lines[after + 1 :])
+
+    def forget_statement(self, start: int) -> None:
+        """It may have been wrapped."""
+        del self.lines[start : start + (1 if self.lines[start].endswith(";") else 2)]
 
     def call(self, function: str, *arguments: Expr | int | str) -> None:
         self.line(self.spell_call(function, *arguments) + ";")
@@ -186,6 +192,8 @@ class Code:
         return text[1:-1] if is_one_atom and text.startswith("(") else text
 
     def _apply(self, atom: Apply, lhs: str, rhs: str) -> str:
+        if atom in self.named:
+            return self.named[atom]
         self._check_width(atom.lhs)
         if atom.symbol:
             return self.integer(atom.symbol) + f"[{lhs}]" * (atom.kind == "element")

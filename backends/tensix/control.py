@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from xdsl.ir import Operation
 
 from tkc.backends.tensix.kernel_file import KernelFile, Spellings
+from tkc.backends.tensix.named_indices import naming_indices
 from tkc.backends.tensix.names import file_name
 from tkc.backends.tensix.phases import computed_by, content_of, moved_by
 from tkc.backends.tensix.rejoin import NO_SEQUEL, Sequel, take_sequel
@@ -89,7 +90,7 @@ def _for(op: tile.ForOp, out: KernelFile, sequel: Sequel = NO_SEQUEL) -> None:
     count = op.count.data + sequel.trips
     if count.simplify(out.ranges).bounds(out.ranges)[1] <= 0:
         return
-    with out.loop(op.variable.data, count):
+    with out.loop(op.variable.data, count), naming_indices(op, out):
         is_early = [Condition(Expr.of(op.variable.data), "<", op.count.data)]
         chosen = {
             own: out.constant(

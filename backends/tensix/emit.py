@@ -17,6 +17,7 @@ from tkc.backends.tensix.descriptor import descriptor_files
 from tkc.backends.tensix.index_checks import index_checks
 from tkc.backends.tensix.kernel_file import KernelFile
 from tkc.backends.tensix.launch import MANIFEST, OWN_INCLUDE
+from tkc.backends.tensix.named_indices import naming_indices
 from tkc.backends.tensix.names import identifier
 from tkc.backends.tensix.standalone import standalone_launcher
 from tkc.base.diagnostics import error
@@ -60,7 +61,8 @@ def _print_threads(program: tile.ProgramOp, slices: Collection[Access]) -> Itera
             printer = compute if thread is Thread.COMPUTE else dataflow
             file = KernelFile(program, op, printer.SPELLINGS, slices)
             file.includes.add(printer.HEADER)
-            print_phases(op.body.ops, file)
+            with naming_indices(op, file):
+                print_phases(op.body.ops, file)
             yield file
 
 

@@ -67,11 +67,11 @@ class Tracer:
                 return op.value.data.substitute(values)
             case ScalarOp() if isinstance(name := op.formula.data, str):
                 return scalar(name)
-            case MapOp() if op.function.name in _ARITHMETIC:
+            case MapOp() if op.function.name in ARITHMETIC:
                 first = self.at(op.inputs[0], index, depth)
                 is_one = first is None or op.inputs[-1] is op.inputs[0]
                 last = first if is_one else self.at(op.inputs[-1], index, depth)
-                return None if first is None or last is None else _ARITHMETIC[op.function.name](first, last)
+                return None if first is None or last is None else ARITHMETIC[op.function.name](first, last)
             case GatherOp():
                 return self._gathered(op, index, depth)
             case _:
@@ -103,9 +103,10 @@ def _product(a: Expr, b: Expr) -> Expr | None:
     return None if a.terms and b.terms else a * b.offset if a.terms else b * a.offset
 
 
-_ARITHMETIC: dict[str, Callable[[Expr, Expr], Expr | None]] = {
+ARITHMETIC: dict[str, Callable[[Expr, Expr], Expr | None]] = {
     "icopy": lambda a, _: a,
     "ineg": lambda a, _: a * -1,
+    "iabs": lambda a, _: apply("max", a, a * -1),
     "iadd": lambda a, b: a + b,
     "isub": lambda a, b: a - b,
     "imul": _product,

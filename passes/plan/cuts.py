@@ -13,8 +13,8 @@ from tkc.base.schedule import Key, Kind, Schedule
 from tkc.dialects import tile
 from tkc.dialects.base import label_of, ops_in, reached, tensor_of
 from tkc.dialects.records import Role
-from tkc.passes.base import GENERATED, RUNNING, WORTH_STORING, behind_views, producer, users
-from tkc.passes.plan.homes import LIKELY_SHARE
+from tkc.passes.base import GENERATED, RUNNING, TAKES_SCORES, WORTH_STORING, behind_views, producer, users
+from tkc.passes.plan.homes import LIKELY_SHARE, goes_through_scores
 from tkc.passes.tensor.look_up import transposed_table
 from tkc.passes.tensor.operands import is_shared_with_products, may_round_operands, operand_label
 from tkc.passes.tensor.partition import Cut
@@ -56,6 +56,17 @@ def spill(op: Operation) -> Key:
 def values_of(kernel: tile.KernelOp) -> list[Operation]:
     values = (op for op in kernel.work if op.results and not isinstance(op, tile.LoopOp))
     return [op for op in values if label_of(op) and RUNNING not in op.attributes]
+
+
+def stored_on_purpose(kernel: tile.KernelOp) -> set[Key]:
+    """What passes over scores hand on. Fused into a later stage, each would have fewer cores to go round."""
+    several = (
+        each
+        for each in unstored_scores(kernel)
+        if sum(TAKES_SCORES in op.attributes for op in each.takers) > 1
+    )
+    ends = (_end_of_epilogue(op) for each in several for op in each.takers if TAKES_SCORES in op.attributes)
+    return {*map(spill, ends), *(spill(op) for op in values_of(kernel) if WORTH_STORING in op.attributes)}
 
 
 def never_stored(kernel: tile.KernelOp) -> set[Key]:
@@ -194,7 +205,8 @@ def redone(cut: Cut) -> Iterator[Key]:
 
 def read_again(cut: Cut, l1_budget: int) -> Iterator[Key]:
     """The large arguments that several stages read from DRAM, and that L1 has room for a copy of."""
-    counts = Counter(op for part in cut.parts for op in part.ops if isinstance(op, tile.LoadOp))
+    parts = (part for part in cut.parts if not goes_through_scores(part))
+    counts = Counter(op for part in parts for op in part.ops if isinstance(op, tile.LoadOp))
     cores = math.prod(cut.graph.kernel.target.grid)
     for op, count in counts.items():
         storage = cut.storages[op.tensor.data]

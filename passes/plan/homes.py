@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -12,14 +13,23 @@ from tkc.base.schedule import Choices, Key, Kind, Schedule
 from tkc.dialects import tile
 from tkc.dialects.base import ops_in
 from tkc.dialects.records import Storage
-from tkc.passes.tensor.partition import Cut
+from tkc.passes.base import TAKES_SCORES
+from tkc.passes.tensor.partition import Cut, Part
 
 LIKELY_SHARE = 0.4
 """Temporaries that together take no more of L1 than this nearly always end up there."""
 
+_BESIDE_SCORES = 1 / 16
+"""The share of L1 that one temporary of a stage with scores may take."""
+
 
 def place(name: str) -> Key:
     return Key("", Kind.PLACE, name)
+
+
+def goes_through_scores(part: Part) -> bool:
+    """Such a stage does far more work for each byte than DRAM can hold up, and needs its L1 for blocks."""
+    return any(TAKES_SCORES in op.attributes for op in part.ops)
 
 
 def in_shards(cut: Cut, pins: Schedule) -> dict[str, Storage]:
@@ -27,10 +37,15 @@ def in_shards(cut: Cut, pins: Schedule) -> dict[str, Storage]:
     grid = Choices(pins).peek(Kind.GRID, "", cut.graph.kernel.target.grid)
     with_products = (part for part in cut.parts if any(ops_in(op, tile.MatmulOp) for op in part.ops))
     multiplied = {cut.twins.get(name, name) for part in with_products for name in cut.tensors_of(part)}
+    beside_scores = {name for part in filter(goes_through_scores, cut.parts) for name in cut.tensors_of(part)}
+    most = _BESIDE_SCORES * cut.graph.kernel.target.l1_bytes * math.prod(grid)
     return {
         name: replace(storage, memory=_sharded(storage, grid, name in multiplied))
         for name, storage in cut.storages.items()
-        if name not in cut.arguments and name not in cut.twins and pins.find(place(name)) is None
+        if name not in cut.arguments
+        and name not in cut.twins
+        and pins.find(place(name)) is None
+        and (name not in beside_scores or storage.bytes <= most)
     }
 
 

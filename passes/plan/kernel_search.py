@@ -24,6 +24,7 @@ from tkc.passes.plan.cuts import (
     redone,
     slides,
     spill,
+    stored_on_purpose,
     values_of,
 )
 from tkc.passes.plan.homes import likely_places
@@ -156,12 +157,17 @@ class KernelSearch:
         pinned = {key: value is True for key, value in self.pins.answers.items() if key.kind is Kind.SPILL}
         long = dict.fromkeys(cuts_for_length(self.kernel, cuts | pinned), True)
         self.reasons |= dict.fromkeys(long, "a core has no room for the code of a longer stage")
+        wanted = stored_on_purpose(self.kernel)
+        self.reasons |= dict.fromkeys(wanted, "other cores, or further passes, need it")
         grid = Choices(self.pins).peek(Kind.GRID, "", self.kernel.target.grid)
         parts, split = splits(self.kernel, math.prod(grid), cuts | long | pinned, self._unsplit(cuts | long))
         best = self.stage({key: value for key, value in (cuts | long | split).items() if self.is_open(key)})
         # Spills come before fusions, since a product is worth fusing once few stages need it.
+        settled = long.keys() | wanted
         flips = {
-            key: [{key: False}, {key: True}] for key in sorted(cuts, key=cuts.__getitem__) if key not in long
+            key: [{key: False}, {key: True}]
+            for key in sorted(cuts, key=cuts.__getitem__)
+            if key not in settled
         }
         for key, earlier in slides(self.kernel, cuts):
             if key in flips and all(each in flips and self.is_open(each) for each in earlier):

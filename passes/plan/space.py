@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from typing import cast
 
 from tkc.base.schedule import Key, Kind, Spread
+from tkc.base.schedule.choices import Deal
 from tkc.dialects import tile
 from tkc.dialects.base import ops_in
 from tkc.passes.base import tensors_of
@@ -50,8 +51,12 @@ class Space:
             # Each core then has all that its reductions need, as in a batch norm.
             reduced = {dim.name for op in ops_in(self.trials.stage, tile.ReduceOp) for dim in op.reduced}
             found[:0] = [Spread(all=kept)] if (kept := tuple(n for n in loops if n not in reduced)) else []
+        if self.survey.spanned:
+            found.insert(0, Spread(all=outer))
         if self.survey.is_uneven:
-            found.insert(0, Spread(all=loops[::-1]))
+            found.insert(
+                0, Spread(all=tuple(name for name in loops[::-1] if name not in self.survey.spanned))
+            )
         return list(dict.fromkeys(found))
 
     def sizes(self, name: str, spread: Spread) -> tuple[int, ...]:
@@ -74,6 +79,16 @@ class Space:
             is_reduced, length = name not in self.survey.parallel, self.survey.blocked[name]
             even = [size for size in sizes if is_reduced and length % size == 0 and 2 * size >= most]
             answers[self.key(Kind.BLOCK, name)] = max(even or sizes)
+        answers |= {
+            self.key(Kind.BLOCK, name): self.survey.blocked[name]
+            for name in self.survey.spanned & {*self.survey.blocked}
+        }
+        if self.survey.stacked and all(name in self.survey.blocked for name in self.survey.stacked):
+            outer, rows = self.survey.stacked
+            several = max(n for n in range(1, largest + 1) if self.survey.blocked[outer] % n == 0)
+            answers |= {self.key(Kind.BLOCK, outer): several, self.key(Kind.BLOCK, rows): largest // several}
+        if self.survey.is_uneven and not self.survey.has_source_loops:
+            answers[self.key(Kind.DEAL)] = Deal.BACKWARDS
         return answers
 
     def keeping(self, answers: Answers, room: int, only_reads: bool = False) -> Answers:

@@ -235,7 +235,20 @@ class _Factoring:
             return None
         gap = _marked(new.map("sub", self.peak.input, self.reference))
         gap = gap if slope == 1 else _marked(new.map("mul", gap, new.constant(slope)))
-        return _Factors(_marked(new.map("exp", gap)), slope, new.map("exp", self._at_peak(op.inputs[0], new)))
+        if self._is_plain_shift(op.inputs[0]):
+            # It is 1, or NaN if the peak is infinite.
+            row = new.map("add", new.map("sub", self.peak.result, self.peak.result), new.constant(1))
+        else:
+            row = new.map("exp", self._at_peak(op.inputs[0], new))
+        return _Factors(_marked(new.map("exp", gap)), slope, row)
+
+    def _is_plain_shift(self, value: SSAValue) -> bool:
+        """Whether it is `s - max(s)`, perhaps scaled."""
+        op = producer(value)
+        if not isinstance(op, tile.MapOp) or op.function.name == "sub":
+            return op is not None and tuple(op.operands) == (self.peak.input, self.peak.result)
+        others = [each for each in op.inputs if _number(each) is None]
+        return op.function.name in ("mul", "div") and len(others) == 1 and self._is_plain_shift(others[0])
 
     def _slope(self, value: SSAValue) -> float | None:
         """The `c` of `c * s + row`."""

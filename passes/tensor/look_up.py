@@ -165,10 +165,11 @@ class _Picker:
         table: Sequence[Dim],
         places: Sequence[Expr | SSAValue],
         dims: Sequence[Dim],
-        kept: int = 0,
+        kept: int | None = None,
     ) -> None:
         self.rewrite, self.table, self.places, self.dims = rewrite, table, places, tuple(dims)
-        self.kept, self.gathers = kept, 0
+        self.is_gather = kept is not None
+        self.kept, self.gathers = kept or 0, 0
         """The last axes, which the table and the result have in common, and the gathers made so far."""
         self.known: dict[tuple[SSAValue, Index], SSAValue | None] = {}
 
@@ -212,9 +213,13 @@ class _Picker:
     def _in_passing(self, value: SSAValue, index: Index) -> SSAValue | None:
         """One element of each row, by a one-hot sum."""
         rewrite, own, (*rows, place) = self.rewrite, tensor_of(value).dims, self.places
-        is_gather = len(self.dims) < len(own)
-        in_order = rows == list(map(along, range(len(rows)))) and index == aligned(own, len(self.table))
-        if not in_order or isinstance(place, Expr) or own[:-1] != self.dims[: None if is_gather else -1]:
+        is_gather = self.is_gather
+        in_order = (
+            len(self.dims) == len(own) - is_gather
+            and rows == list(map(along, range(len(rows))))
+            and index == aligned(own, len(self.table))
+        )
+        if not in_order or isinstance(place, Expr) or not all(map(Dim.matches, own[:-1], self.dims)):
             return None
         columns, column = rewrite.iota(along(0), own[-1:]), (*own[:-1], Dim(1))
         if is_gather:

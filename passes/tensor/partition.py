@@ -244,11 +244,11 @@ class Cut:
                 reader = self.maker_of_copied(op, parts) or same_pass(op, ops, self.spilled, parts)
                 if reader and len(reader.stores) < _MOST_STORES and not self.choices.schedule.has_stage(name):
                     reader.stores.append((op.results[0], name, op))
+                    reader.stores.sort(key=lambda store: -math.prod(tensor_of(store[0]).shape))
                     reader.ops |= {op, *ops}
                     continue
                 part = self.take_sibling(op, ops, ops & computed, parts) or Part(name, [])
                 part.stores.append((op.results[0], name, op))
-                part.stores.sort(key=lambda store: -math.prod(tensor_of(store[0]).shape))
                 part.ops |= {op, *ops}
                 parts.append(part)
                 computed.update(each for each in ops if isinstance(each, Reduction))
@@ -280,9 +280,9 @@ class Cut:
             return None
         for part in takewhile(lambda part: part.loop is None, parts[::-1]):
             roots = [root for _, _, root in part.stores]
-            other = tensor_of(roots[0].results[0]).shape
-            is_alike = other == shape or (_is_beside(shape, other) and any(map(_is_peak, shared & part.ops)))
-            is_alike &= not isinstance(roots[0], tile.ConvertOp)
+            is_alike = tensor_of(roots[0].results[0]).shape == shape and not isinstance(
+                roots[0], tile.ConvertOp
+            )
             is_needed_sooner = any(later.intersection(users(root.results[0])) for root in roots)
             if is_alike and shared & part.ops and not is_needed_sooner and len(roots) < _MOST_STORES:
                 parts.remove(part)
@@ -462,15 +462,6 @@ class Cut:
             load.changing = UnitAttr() if load.tensor.data in stage.changing else None
         _tidy(built)
         return built
-
-
-def _is_beside(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
-    """Whether one has a number for each row of the other."""
-    return a[:-1] == b[:-1] and 1 in (a[-1], b[-1])
-
-
-def _is_peak(op: Operation) -> bool:
-    return any(RUNNING in user.attributes and user.operands[0].owner is op for user in users(op.results[0]))
 
 
 def _views_down_from(value: SSAValue) -> Iterator[Operation | None]:

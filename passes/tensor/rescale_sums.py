@@ -17,7 +17,9 @@ from tkc.dialects.index import Expr, along
 from tkc.dialects.records import Dim, Tensor
 from tkc.dialects.tile.values import aligned
 from tkc.passes.base import (
+    FADES,
     RUNNING,
+    TAKES_SCORES,
     WORTH_STORING,
     KernelPass,
     block_around,
@@ -54,6 +56,9 @@ class RescaleSums(KernelPass):
         labels = labels_in(kernel)
         for scores in unstored_scores(kernel):
             _store_statistics(scores, labels)
+            for op in scores.takers:
+                op.attributes |= {TAKES_SCORES: UnitAttr()} if isinstance(op, tile.MatmulOp) else {}
+            _turn_alike(scores, labels)
         for reference in [group.reference for group in running_in(kernel)]:
             # Splitting one group replaces values that the next may be made of.
             group = next((each for each in running_in(kernel) if each.reference is reference), None)
@@ -114,19 +119,30 @@ def _store_statistics(scores: Scores, labels: Names) -> None:
         list[Operation](sums), lambda op: (u for v in op.results for u in users(v) if u not in scores.ops)
     )
     maps = [op for op in scores.ops if isinstance(op, tile.MapOp) and RUNNING not in op.attributes]
-    for op in tile.kernel_of(next(iter(scores.ops))).body.ops:
-        if (
-            op in small
-            and RUNNING not in op.attributes
-            and op.results
-            and set(users(op.results[0])) & {*maps}
-        ):
+    for op in scores.in_order(small):
+        if RUNNING not in op.attributes and op.results and set(users(op.results[0])) & {*maps}:
             copy = _stored(
                 Rewrite(op, labels).map(
                     "icopy" if dtype_of(op.results[0]) is DType.I32 else "copy", op.results[0]
                 )
             )
             op.results[0].replace_uses_with_if(copy, lambda use: use.operation in maps)
+
+
+def _turn_alike(scores: Scores, labels: Names) -> None:
+    """Products along the same axis of the scores can share a pass if their results lie the same way."""
+    products = [op for op in scores.takers if isinstance(op, tile.MatmulOp)]
+    for op in [
+        op for op in scores.in_order(products) if producer(op.lhs) not in scores.ops and len(products) > 1
+    ]:
+        new, (*batch, rows, cols) = Rewrite(op, labels), tensor_of(op.result).dims
+        if op.pieces is None and FADES not in op.attributes:
+            turned = tile.MatmulOp(
+                new.turned(op.rhs), new.turned(op.lhs), TensorType(Tensor(DType.F32, (*batch, cols, rows)))
+            )
+            turned.properties |= op.properties
+            turned.attributes |= op.attributes
+            new.finish(new.turned(new.add(turned, "turned")))
 
 
 class _Parts:

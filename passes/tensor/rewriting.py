@@ -71,6 +71,10 @@ class Rewrite:
         index = [along(order.index(n)) for n in range(len(dims))]
         return self.view(value, index, [dims[n] for n in order], what)
 
+    def turned(self, value: SSAValue) -> SSAValue:
+        rank = len(tensor_of(value).dims)
+        return self.permuted(value, [*range(rank - 2), rank - 1, rank - 2])
+
     def is_allowed(self) -> bool:
         """Once the new ops are there: whether the schedule names nothing that would be lost."""
         answers, label = schedule_of(tile.kernel_of(self.old)).answers, label_of(self.old)

@@ -7,15 +7,17 @@ again where it is needed, a block at a time, and is never stored.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Collection, Iterator
+from typing import NamedTuple, TypeVar, cast
 
 from xdsl.ir import Operation, SSAValue
 
 from tkc.dialects import tile
 from tkc.dialects.base import ops_in, reached, tensor_of
-from tkc.passes.base import GENERATED, producer, users
+from tkc.passes.base import GENERATED, block_around, producer, users
 from tkc.passes.tiling.running import running_in
+
+T = TypeVar("T", bound=Operation)
 
 _PLAIN = tile.MapOp | tile.ViewOp | tile.InsertOp
 
@@ -34,6 +36,10 @@ class Scores(NamedTuple):
     @property
     def products(self) -> list[tile.MatmulOp]:
         return [op for op in self.ops if isinstance(op, tile.MatmulOp)]
+
+    def in_order(self, ops: Collection[T]) -> list[T]:
+        """Those of them that stand in the same block as the scores."""
+        return [cast(T, op) for op in block_around(next(iter(self.ops))).ops if op in ops]
 
     @property
     def is_reduced_away(self) -> bool:
@@ -54,7 +60,8 @@ def scores_around(seed: SSAValue) -> Scores:
         return math.prod(tensor_of(value).shape)
 
     def is_large(op: Operation | None) -> bool:
-        return isinstance(op, _PLAIN | tile.MatmulOp) and 2 * count(op.result) > count(seed)
+        is_near = op is not None and op.parent is seed.owner.parent
+        return is_near and isinstance(op, _PLAIN | tile.MatmulOp) and 2 * count(op.result) > count(seed)
 
     def neighbours(op: Operation) -> Iterator[Operation]:
         makers = map(producer, op.operands) if isinstance(op, _PLAIN) else ()

@@ -72,6 +72,10 @@ class Survey:
     has_source_loops: bool = False
     is_uneven: bool = False
     """Whether some parallel iterations may have more to do than others."""
+    stacked: tuple[str, str] | None = None
+    """A batch axis and the rows, if a block's rows of tiles go along both."""
+    spanned: set[str] = field(default_factory=set[str])
+    """The loops for each of whose blocks some scores would be made again."""
     reduced: frozenset[str] = frozenset()
     """The leading axes along which anything is reduced, by name."""
 

@@ -21,9 +21,9 @@ from tkc.dialects.base import block_of, dtype_of, label_of, tensor_of
 from tkc.dialects.index import TILE_COL, TILE_ROW, Expr, linearise
 from tkc.dialects.records import Access, Axis, Block, Dim, Shape
 from tkc.dialects.tile.blocks import WHOLE_TILE
+from tkc.dialects.tile.integers import ARITHMETIC
 from tkc.passes.base import (
     GENERATED,
-    POSITION_SUMS,
     POSITION_TESTS,
     behind_views,
     inherit,
@@ -45,9 +45,9 @@ from tkc.passes.tiling.lanes import (
 )
 from tkc.passes.tiling.maths import Maths
 from tkc.passes.tiling.nest import Scope
+from tkc.passes.tiling.online import online
 from tkc.passes.tiling.panels import read_at_once
 from tkc.passes.tiling.positions import compared
-from tkc.passes.tiling.online import online
 from tkc.passes.tiling.reductions import multiply, reduce
 from tkc.passes.tiling.repeats import repeated
 from tkc.passes.tiling.scans import scan
@@ -315,7 +315,15 @@ class Demand:
 
 def _is_cheap(op: Operation) -> bool:
     """Never worth keeping. A test of positions costs nothing on most tiles, unless it is kept."""
-    if isinstance(op, tile.MapOp) and op.function.name in ("and", "or", *POSITION_TESTS, *POSITION_SUMS):
+    if isinstance(op, tile.MapOp) and op.function.name in (
+        "and",
+        "or",
+        "not",
+        "ieq",
+        "ine",
+        *POSITION_TESTS,
+        *ARITHMETIC,
+    ):
         return all(source is not None and _is_cheap(source) for source in map(behind_views, op.inputs))
     return isinstance(op, tile.ViewOp | GENERATED)
 

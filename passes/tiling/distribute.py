@@ -57,9 +57,7 @@ def distribute(
         unit = core * rounds + round_ if deal is Deal.BAND else round_ * size + core
         index = delinearise(unit, (counts[member] for member in group))
         if deal is Deal.BACKWARDS:
-            # An iteration past the end stays there.
-            last = counts[group[0]] - 1
-            index = apply("max", Expr.of(last) - index[0], (index[0] - last) * (last + 1)), *index[1:]
+            index = Expr.of(counts[group[0]] - 1) - index[0], *index[1:]
         numbers |= {
             member: expr.simplify(scopes[-1].ranges) for member, expr in zip(group, index, strict=True)
         }

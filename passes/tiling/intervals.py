@@ -11,6 +11,8 @@ from tkc.dialects.index import Apply, Atom, Expr, Kind, Ranges, apply
 SWEPT = "swept.element"
 """The variable that is solved for."""
 
+_RISING = ("floordiv", "min", "max", "clamp", "within")
+
 
 class Interval(NamedTuple):
     """Its ends are expressions of the loops around it. None is no limit."""
@@ -26,9 +28,10 @@ def extreme(value: Expr, free: Collection[str], ranges: Ranges, is_high: bool) -
         whole = Expr(((atom, 1),))
         if whole.variables.isdisjoint(free):
             return whole
-        if isinstance(atom, str) or atom.kind == "mod":
+        if isinstance(atom, str) or atom.kind not in _RISING:
             return Expr.of(whole.bounds(ranges)[is_high])
-        return apply(atom.kind, *(extreme(e, free, ranges, is_high) for e in (atom.lhs, atom.rhs)), ranges)
+        lhs, rhs = (extreme(each, free, ranges, is_high) for each in (atom.lhs, atom.rhs))
+        return atom.on(lhs, rhs, ranges)
 
     parts = (of_atom(atom, is_high == (scale > 0)) * scale for atom, scale in value.terms)
     return sum(parts, Expr.of(value.offset))
@@ -84,7 +87,7 @@ class Solver:
 
         if not isinstance(atom, Apply):
             return Interval(stop=edge) if is_below else Interval(start=edge)
-        if atom.kind in ("floordiv", "mod"):
+        if atom.kind not in ("min", "max"):
             return side(atom.lhs, edge * atom.rhs.offset) if atom.kind == "floordiv" else Interval()
         join = self.common if is_below == (atom.kind == "max") else self.hull
         return join(side(atom.lhs, edge), side(atom.rhs, edge))

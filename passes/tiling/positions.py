@@ -12,12 +12,11 @@ from tkc.dialects.base import dtype_of, enclosing, ops_in
 from tkc.dialects.index import COL, ROW, Expr, Ranges
 from tkc.dialects.records import Role, Shape
 from tkc.dialects.tile.integers import Tracer, kept_in
-from tkc.passes.base import POSITION_TESTS, producer
+from tkc.passes.base import FAR, POSITION_TESTS, producer
 from tkc.passes.tiling.boxes import parted
 from tkc.passes.tiling.context import StageContext
+from tkc.passes.tiling.intervals import SWEPT
 from tkc.passes.tiling.maths import Maths
-
-_FAR = 1 << 29
 
 
 def position_of(context: StageContext, value: SSAValue, index: Sequence[Expr], ranges: Ranges) -> Expr | None:
@@ -47,15 +46,25 @@ def compared(
     """A test of positions against a run-time integer, in the form that `mask-positions` knows."""
     if op.function.name not in POSITION_TESTS or dtype_of(op.inputs[0]) is not DType.I32:
         return None
-    ranges = maths.scope.lane_ranges(shape)
-    a, b = (position_of(context, value, index, ranges) for value in op.inputs)
-    if a is None or b is None or not (a - b).looked_up:
+    found = difference_of(context, op, index, maths.scope.lane_ranges(shape))
+    if found is None or not found.looked_up or not found.variables & {ROW, COL}:
         return None
+    return maths.map(op.function_name.data, maths.iota(found, shape), maths.constant(0, DType.I32))
+
+
+def difference_of(
+    context: StageContext, op: tile.MapOp, index: Sequence[Expr], ranges: Ranges
+) -> Expr | None:
+    """Something that compares with 0 as the first operand does with the second, and cannot overflow."""
+    a, b = (position_of(context, value, index, ranges) for value in op.inputs)
+    if a is None or b is None:
+        return None
+    if not (a - b).looked_up:
+        return a - b if all(abs(end) <= FAR for each in (a, b) for end in each.bounds(ranges)) else None
     given, known = parted(a - b, frozenset(f"@{name}" for name in (a - b).looked_up))
     low, high = known.bounds(ranges)
-    if given.variables & {ROW, COL} or not known.variables & {ROW, COL} or max(-low, high) > _FAR:
+    if given.variables & {ROW, COL, SWEPT} or max(-low, high) > FAR:
         return None
     # Beyond the positions, one value compares as any other does.
-    if (limit := kept_in(given * -1, low - 1, high + 1, ranges)) is None:
-        return None
-    return maths.map(op.function_name.data, maths.iota(known - limit, shape), maths.constant(0, DType.I32))
+    limit = kept_in(given * -1, low - 1, high + 1, ranges)
+    return limit and known - limit

@@ -17,7 +17,7 @@ from tkc.dialects.attributes import BlockType
 from tkc.dialects.base import block_of, dtype_of, enclosing, ops_in, tensor_of
 from tkc.dialects.index import COL, ROW, Condition, Expr, apply, stop_of
 from tkc.dialects.records import Access, Block, Shape
-from tkc.passes.base import block_around, inherit
+from tkc.passes.base import TAKES_SCORES, block_around, inherit
 from tkc.passes.tiling.context import NeedsSpill, SourceLoop, StageContext
 from tkc.passes.tiling.demand import Demand
 from tkc.passes.tiling.distribute import distribute
@@ -25,6 +25,7 @@ from tkc.passes.tiling.lanes import Lane, as_whole_tiles
 from tkc.passes.tiling.maths import Maths
 from tkc.passes.tiling.nest import Scope
 from tkc.passes.tiling.output_axes import OutputAxis, elements, halves, narrowed_to, output_axes
+from tkc.passes.tiling.running import products_behind
 from tkc.passes.tiling.scans import Timeline, may_take_several, scanned_axis
 from tkc.passes.tiling.stacks import Stack, groups_for, periods_for, stack_for
 
@@ -61,6 +62,14 @@ class StageTiler:
         axes = output_axes(self.context, stores[0], stack, None, groups, periods)
         parallel = [a for a in (axes[:-1] if _transforms_in_place(stores) else axes) if not a.is_inner]
         self.context.survey.parallel |= {a.name: a.length for a in parallel}
+        if stack and stack.has_rows:
+            self.context.survey.stacked = axes[stack.axis].name, axes[-2].name
+        ops = block_around(stores[0]).ops
+        takers = (op for op in ops if isinstance(op, tile.MatmulOp) and TAKES_SCORES in op.attributes)
+        if any(
+            tensor_of(op.result).shape == tensor_of(values[0]).shape and products_behind(op) for op in takers
+        ):
+            self.context.survey.spanned.add(axes[-1].name)
         counts = {axis.name: axis.count.offset for axis in axes}
         across = next((axis.name for axis in axes if axis.lane is Lane.COLS and len(axes) > 1), None)
         default = Spread(all=tuple(a.name for a in axes if a.name != across and not a.is_inner))
@@ -70,7 +79,6 @@ class StageTiler:
         turns, parts = self.context.turns, halves(axes)
         parts = parts if parts and turns.shared is not None else [axes]
         self.write(stores, [(part, elements(part, numbers)) for part in parts], scopes[-1])
-        ops = block_around(stores[0]).ops
         is_plain = not self.context.is_streamed and not any(
             isinstance(op, tile.MathOp) and op.reduced for op in ops
         )

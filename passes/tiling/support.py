@@ -15,10 +15,10 @@ from tkc.dialects import tile
 from tkc.dialects.base import dtype_of, reached, tensor_of
 from tkc.dialects.index import Expr
 from tkc.passes.base import ORDINARY, POSITION_TESTS, RUNNING, producer
-from tkc.passes.positions import combined_positions
 from tkc.passes.tiling.context import StageContext
 from tkc.passes.tiling.intervals import SWEPT, Interval, Solver
 from tkc.passes.tiling.lanes import Index
+from tkc.passes.tiling.positions import difference_of
 
 _Known = dict[float, Interval]
 """For some numbers, where a value may be anything else."""
@@ -119,25 +119,12 @@ class Support:
                 yield number, reduce(solver.hull, (where for _, where in choice))
 
     def _compared(self, op: tile.MapOp, index: Index) -> Iterator[tuple[float, Interval]]:
-        a, b = (self.position(*each) for each in self._operands(op.result, index))
-        if a is None or b is None:
+        if (gap := difference_of(self.context, op, index, self.solver.ranges)) is None:
             return
         name, negative = op.function.name, self.solver.negative
         if name in POSITION_TESTS:
             sign, slack = POSITION_TESTS[name]
-            margin = (a - b) * sign - slack
+            margin = gap * sign - slack
             yield from ((0, negative(margin)), (1, negative(margin * -1 - 1)))
         else:
-            yield int(name == "ine"), self.solver.common(negative(a - b - 1), negative(b - a - 1))
-
-    def position(self, value: SSAValue, index: Index) -> Expr | None:
-        """An integer that is made of positions and constants alone."""
-        op, ranges = producer(value), self.solver.ranges
-        if isinstance(op, tile.ConstantOp):
-            return Expr.of(int(op.value.data))
-        if isinstance(op, tile.IotaOp):
-            return self.context.through([op.value.data], index)[0].simplify(ranges)
-        if not isinstance(op, tile.ViewOp | tile.MapOp) or DType.F32 in map(dtype_of, op.operands):
-            return None
-        operands = [self.position(*each) for each in self._operands(value, index)]
-        return operands[0] if isinstance(op, tile.ViewOp) else combined_positions(op, operands, ranges)
+            yield int(name == "ine"), self.solver.common(negative(gap - 1), negative(gap * -1 - 1))

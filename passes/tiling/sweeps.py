@@ -10,7 +10,6 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from tkc.base.formats import ceil_div
-from tkc.dialects.base import tensor_of
 from tkc.dialects.index import CORE_X, CORE_Y, Condition, Expr, apply
 from tkc.dialects.records import Dim, Shape
 from tkc.passes.tiling.context import StageContext
@@ -18,6 +17,9 @@ from tkc.passes.tiling.intervals import SWEPT, Interval, Solver, extreme
 from tkc.passes.tiling.lanes import Index, Lane, variables_in
 from tkc.passes.tiling.nest import Scope
 from tkc.passes.tiling.support import Support
+
+_NARROW = 3
+"""A band that fits into the axis so many times is seldom cut short by its ends."""
 
 
 @dataclass(frozen=True)
@@ -92,20 +94,10 @@ def bounded(context: StageContext, sweep: Sweep, sums: Sequence[Terms], scope: S
         shared = {core for core in (CORE_X, CORE_Y) if any(SWEPT in v and core not in v for v in read)}
         ends = zip(needed, (False, True), strict=True)
         needed = Interval(*(end and extreme(end, shared, ranges, is_high) for end, is_high in ends))
-    return _over(context, sweep, needed, _inside(solver, *sums[0].factors[0]), scope)
+    return _over(context, sweep, needed, scope)
 
 
-def _inside(solver: Solver, value: SSAValue, index: Index) -> list[Expr]:
-    """Each is below 1 for a block past the end of the work, which a core may get in its last round."""
-    lefts = (
-        Expr.of(dim.size) - solver.lowest(expr)
-        for expr, dim in zip(index, tensor_of(value).dims, strict=True)
-        if not dim.is_block and SWEPT not in expr.variables
-    )
-    return [left for left in lefts if left.bounds(solver.ranges)[0] < 1]
-
-
-def _over(context: StageContext, sweep: Sweep, needed: Interval, inside: list[Expr], scope: Scope) -> Sweep:
+def _over(context: StageContext, sweep: Sweep, needed: Interval, scope: Scope) -> Sweep:
     def least(a: Expr, b: Expr | int) -> Expr:
         return apply("min", a, Expr.of(b), scope.ranges)
 
@@ -120,17 +112,17 @@ def _over(context: StageContext, sweep: Sweep, needed: Interval, inside: list[Ex
     low = divided(needed.start or Expr(), each)
     high = divided(needed.stop or Expr.of(sweep.dim.size), each, upwards=True)
     widest = max(1, (high - low).bounds(scope.ranges)[1])
-    is_band = None not in needed and widest < length
-    if is_band:
-        # A band starts at any tile, and its blocks are just large enough to cover it.
-        tiles = ceil_div(widest, ceil_div(widest, tiles))
-    first = most(low, 0) if is_band else least(divided(most(low, 0), tiles), sweep.count - 1) * tiles
-    count = divided(least(high, length) - first, tiles, upwards=True)
-    if count.constant is None:
-        context.survey.is_uneven = True
-        count = reduce(least, (least(most(left, 0), 1) * ceil_div(length, tiles) for left in inside), count)
-    count = most(count, 1)
-    fits = ceil_div(widest, tiles) * tiles <= length if is_band else length % tiles == 0
-    first = most(least(first, Expr.of(length) - count * tiles), 0) if is_band else first
-    extent = None if fits and sweep.dim.size % each == 0 else sweep.extent
-    return replace(sweep, tiles=tiles, count=count, extent=extent, first=first)
+    is_whole = sweep.dim.size % each == 0
+    if None not in needed and _NARROW * widest <= length:
+        # Every band has the same few blocks, which start at any tile and are just large enough.
+        count = ceil_div(widest, tiles)
+        tiles = ceil_div(widest, count)
+        first = least(most(low, 0), length - count * tiles)
+        return replace(
+            sweep, tiles=tiles, count=Expr.of(count), extent=None if is_whole else sweep.extent, first=first
+        )
+    skipped = least(most(divided(low, tiles), 0), sweep.count - 1)
+    steps = most(least(divided(high, tiles, upwards=True), sweep.count) - skipped, 1)
+    context.survey.is_uneven |= steps.constant is None
+    extent = None if is_whole and length % tiles == 0 else sweep.extent
+    return replace(sweep, count=steps, extent=extent, first=skipped * tiles)

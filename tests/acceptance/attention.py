@@ -12,7 +12,7 @@ BACK = np.arange(S)[:, None] + (T - S) - np.arange(T)
 _SIZES = f"dim KV = 2, G = 2, S = {S}, T = {T}, E = {E}, V = 1100\n"
 _HEADS = "q: bf16[KV, G, S, E], k: bf16[KV, 1, T, E], v: bf16[KV, 1, T, E]"
 _START = "back = arange(S)[:, None] + (T - S) - arange(T); s = q @ k.mT / sqrt(E)"
-_BLOCKS = "spread (S, G, KV) over all; block E = 2, S = 2, T = 2"
+_BLOCKS = "spread (S, G, KV) over all; block E = 2, E_k = 2, S = 2, T = 2; subblock 2x2; cross false"
 
 
 def _case(signature, body, answer, pins="", tolerance=5e-3, **draws):
@@ -20,7 +20,7 @@ def _case(signature, body, answer, pins="", tolerance=5e-3, **draws):
     return Case(text, answer, draws, tolerance, pins, Options(grid=(3, 2)))
 
 
-def _heads(body, answer, more="", pins=_BLOCKS, **draws):
+def _heads(body, answer, more="", pins=f"{_BLOCKS}; block G = 1; deal snake", **draws):
     """`answer` takes the scores, the values and any further inputs."""
     return _case(
         f"({_HEADS}{more}) -> (o: bf16[KV, G, S, E])",
@@ -65,7 +65,7 @@ MASKS = {
 }
 
 ATTENTION = {name: masked(*mask) for name, mask in MASKS.items()} | {
-    "heads in one block": masked(*MASKS["window"], pins=f"{_BLOCKS}, G = 2; deal backwards"),
+    "heads in one block": masked(*MASKS["window"], pins=f"{_BLOCKS}; block G = 2; deal backwards"),
     "large scores": masked(
         *MASKS["causal"], q=lambda rng, shape: rng.integers(-9, 9, shape) * 8, k=integers(-3, 4)
     ),
@@ -102,6 +102,37 @@ ATTENTION = {name: masked(*mask) for name, mask in MASKS.items()} | {
         lambda q, k, v: softmax(q @ k.T / np.sqrt(E)) @ v,
     ),
 }
+
+
+def up_to_positions(positions):
+    return _case(
+        "(q: bf16[4, 3, E], k: bf16[4, T, E], v: bf16[4, T, E], pos: i32[4]) -> (o: bf16[4, 3, E])",
+        "o = softmax(where(arange(T) <= pos[:, None, None], q @ k.mT / sqrt(E), -inf)) @ v",
+        lambda q, k, v, pos: (
+            softmax(np.where(np.arange(T) <= pos[:, None, None], q @ k.swapaxes(1, 2) / np.sqrt(E), -np.inf))
+            @ v
+        ),
+        "block T = 2",
+        pos=lambda rng, shape: np.array(positions),
+    )
+
+
+def _gradients(q, k, v, d_o):
+    p = softmax(np.where(BACK >= 0, q @ k.T / np.sqrt(E), -np.inf))
+    d_p = d_o @ v.T
+    d_s = p * (d_p - (p * d_p).sum(-1, keepdims=True)) / np.sqrt(E)
+    return d_s @ k, d_s.T @ q, p.T @ d_o
+
+
+BACKWARD = _case(
+    """(q: bf16[S, E], k: bf16[T, E], v: bf16[T, E], d_o: bf16[S, E])
+    -> (d_q: bf16[S, E], d_k: bf16[T, E], d_v: bf16[T, E])""",
+    f"""{_START}; p = softmax(where(back >= 0, s, -inf)); d_v = p.mT @ d_o; d_p = d_o @ v.mT
+    d_s = where(back >= 0, p * (d_p - sum(p * d_p, axis=-1, keepdims=true)) / sqrt(E), 0)
+    d_q = d_s @ k; d_k = (q.mT @ d_s).mT""",
+    _gradients,
+    "block E = 2, E_k = 2, S = 2, T = 2, S_k = 2, T_k = 2",
+)
 
 _LOGITS = "x: bf16[70, E], w: bf16[E, V]"
 

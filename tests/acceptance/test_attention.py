@@ -1,15 +1,49 @@
 """The one-pass form is derived from plain maths, and masks bound its loop."""
 
+import numpy as np
 import pytest
-from acceptance.attention import ATTENTION, CHAINED
+from acceptance.attention import ATTENTION, BACKWARD, CHAINED, E, T, masked, up_to_positions
 
+from tkc.backends.machine.timing.traffic import total, traffic_of
 from tkc.backends.sim import simulate
+from tkc.dialects import tile
+from tkc.dialects.records import Role
 
-CASES = ATTENTION | CHAINED
+CASES = ATTENTION | CHAINED | {"backward": BACKWARD}
+QUICK = (
+    "window",
+    "heads in one block",
+    "sink, and rows with no keys",
+    "one query, in parts",
+    "least in a band",
+)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_result_on_sim(name):
+@pytest.mark.parametrize(
+    "name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in CASES]
+)
+def test_result_on_sim_with_no_scores_in_memory(name):
     case = CASES[name]
     inputs = case.inputs()
     case.check(inputs, simulate(case.module, inputs, {}, seed=1).outputs)
+    temporaries = (
+        op for op in tile.kernel_of(case.module).tensors.values() if op.role.data is Role.TEMPORARY
+    )
+    assert all(min((1, *op.type.data.shape)[-2:]) <= E for op in temporaries)
+
+
+def test_masked_blocks_are_not_read():
+    def read(case):
+        return total(map(traffic_of, tile.kernel_of(case.module).programs)).dram_read_bytes
+
+    assert read(ATTENTION["window"]) < 0.75 * read(masked("back < 1000", True))
+
+
+def test_keys_beyond_a_run_time_position_may_hold_anything():
+    case = up_to_positions([0, 31, 32, T - 1])
+    inputs = case.inputs()
+    spoilt = {
+        **inputs,
+        "k": np.where(np.arange(T)[:, None] <= inputs["pos"][:, None, None], inputs["k"], np.nan),
+    }
+    case.check(inputs, simulate(case.module, {**spoilt, "k": spoilt["k"].astype(np.float32)}, {}).outputs)

@@ -8,6 +8,7 @@ import os
 
 import numpy as np
 import pytest
+from acceptance.attention import ATTENTION, BACKWARD, CHAINED
 from acceptance.case import example
 from acceptance.compute import COMPUTE
 from acceptance.examples import DEFAULT, EXTREME, FULL_SIZE, RAGGED
@@ -64,6 +65,7 @@ EVERYTHING = (
     | ROW_MAJOR
     | SHARDS
     | OVERLAP
+    | {f"attention: {name}": case for name, case in (ATTENTION | CHAINED | {"backward": BACKWARD}).items()}
     | {f"compute: {name}": case for name, case in (COMPUTE | UNITS).items()}
 )
 SOME_LOOPS = {name: LOOPS[name] for name in ("a scan back across columns", "a stencil, odd", "an LSTM")}

@@ -10,9 +10,11 @@ from tkc.dialects import tile
 from tkc.dialects.attributes import TensorType
 from tkc.dialects.builder import Value
 from tkc.dialects.builder.views import same_shape
-from tkc.dialects.index import axis
+from tkc.dialects.index import along, axis
 from tkc.dialects.numbers import MAX_MULTIPLIED_POWER, Kind, Number, apply
 from tkc.dialects.records import Formula, Scalar
+from tkc.dialects.tile.integers import Tracer
+from tkc.passes.base import FAR, POSITION_TESTS
 from tkc.passes.tensor.canonicalise.patterns import Rule
 
 _LARGEST_FORMULA = 64
@@ -128,6 +130,27 @@ def _axes(x: Value) -> int:
     return sum(not dim.is_unit for dim in x.dims)
 
 
+def _settled_test(x: Value) -> Value | None:
+    """A condition on positions that always holds, such as a window as long as its axis, is left out."""
+    if x.function != "and":
+        return None
+    pairs = (x.operands, x.operands[::-1])
+    return next(
+        (kept for kept, other in pairs if same_shape(kept.dims, x.dims) and _always_holds(other)), None
+    )
+
+
+def _always_holds(test: Value) -> bool:
+    if test.function not in POSITION_TESTS:
+        return False
+    own, (sign, slack) = tuple(map(along, range(len(test.dims)))), POSITION_TESTS[test.function]
+    ranges = {axis(n): (0, dim.size - 1) for n, dim in enumerate(test.dims)}
+    a, b = (Tracer(lambda _: None).at(each.ssa, own) for each in test.operands)
+    if a is None or b is None or any(abs(end) > FAR for each in (a, b) for end in each.bounds(ranges)):
+        return False
+    return ((a - b) * sign).bounds(ranges)[1] < slack
+
+
 def _rounded_constant(x: Value) -> Value | None:
     if isinstance(x.op, tile.ConvertOp) and x.type.dtype is DType.F32 and x.operands[0].literal is not None:
         return x.builder.constant(Number(float(round_to(x.operands[0].literal, DType.F32))), x.dims)
@@ -148,5 +171,14 @@ def _cast(x: Value) -> Value | None:
     return source if held is dtype and not isinstance(source.op, tile.ViewOp) else None
 
 
-EARLY: list[Rule] = [_copy, on_host, _rounded_constant, _view, _whole_insert, _power, _division]
+EARLY: list[Rule] = [
+    _copy,
+    on_host,
+    _rounded_constant,
+    _view,
+    _whole_insert,
+    _power,
+    _division,
+    _settled_test,
+]
 LATE: list[Rule] = [_cast, _view]

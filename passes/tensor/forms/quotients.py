@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 from xdsl.dialects.builtin import UnitAttr
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, SSAValue
 
 from tkc.base.formats import GREATEST_FLOAT, DType, Precision
 from tkc.dialects import tile
@@ -18,6 +18,8 @@ from tkc.dialects.records import Dim, Formula, Scalar, Tensor
 from tkc.passes.base import RUNNING, block_around, inherit, producer, remark, replace_op
 from tkc.passes.tensor.forms.facts import Facts
 from tkc.passes.tensor.forms.needs import EITHER_WAY, Need, Needs
+
+_Inverses = dict[tuple[SSAValue, Block | None], SSAValue]
 
 
 def must_round_correctly(need: Need, operands: list[Facts]) -> bool:
@@ -37,9 +39,10 @@ def rewrite_quotients(kernel: tile.KernelOp, facts: Mapping[SSAValue, Facts], ne
         if Need.STORED in need or kernel.precision.data is Precision.EXACT:
             _average_without_overflow(op, facts, _Before(op, labels))
     # These replace their ops, and nothing is known of the new ones, so they come second.
+    inverses: _Inverses = {}
     for op, need, operands in plans:
         if op.function.name == "div" and not must_round_correctly(need, operands):
-            _by_reciprocal(op, need, operands, _Before(op, labels))
+            _by_reciprocal(op, need, operands, _Before(op, labels), inverses)
 
 
 class _Before:
@@ -86,7 +89,9 @@ def _scalar(value: SSAValue | float) -> Scalar | None:
     return op.formula.data if isinstance(op, tile.ScalarOp) else None
 
 
-def _by_reciprocal(op: tile.MapOp, need: Need, operands: list[Facts], before: _Before) -> None:
+def _by_reciprocal(
+    op: tile.MapOp, need: Need, operands: list[Facts], before: _Before, inverses: _Inverses
+) -> None:
     (a, b), dims = op.inputs, tensor_of(op.result).dims
     sides = [sum(not dim.is_unit for dim in each) for each in (tensor_of(b).dims, dims)]
     if _scalar(a) == 1 and tensor_of(b).shape == tensor_of(op.result).shape:
@@ -98,7 +103,7 @@ def _by_reciprocal(op: tile.MapOp, need: Need, operands: list[Facts], before: _B
                 test.attributes[EITHER_WAY] = UnitAttr()
             scale = before.map("where", is_large, 0.25, 1.0)
             a, b = before.map("mul", a, scale, dims=dims), before.map("mul", b, scale)
-        inverse = before.map("recip", b)
+        inverse = inverses[b, op.parent] = inverses.get((b, op.parent)) or before.map("recip", b)
         # A whole number divided by its factor is whole again only if the product is put right.
         shows = Need.WIDE in need or (Need.CANCELLED in need and not operands[0].is_approximate)
         function, inputs = ("quotient", [a, b, inverse]) if shows else ("mul", [a, inverse])
