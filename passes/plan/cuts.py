@@ -113,6 +113,8 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
             cuts[spill(rows)] = True
         if isinstance(op, tile.ViewOp) and _spreads_statistics(op):
             cuts.setdefault(spill(op), True)
+        if isinstance(op, tile.ViewOp) and _flattens_a_function(op):
+            cuts.setdefault(spill(behind_views(op.input) or op), False)
         if isinstance(op, tile.ViewOp) and _scatters(op):
             # Fused, every tensor behind it would be gathered, and again for each sweep that uses it.
             if isinstance(source := behind_views(op.input), tile.MapOp):
@@ -189,14 +191,17 @@ def _is_costly(op: Operation, cuts: dict[Key, bool]) -> bool:
 
 
 def redone(cut: Cut) -> Iterator[Key]:
-    """The last of the values that several stages compute, if a reduction or much work is behind them."""
-    counts = Counter(op for part in cut.parts for op in part.ops if isinstance(op, tile.MathOp))
+    """The values that more stages compute than any of their users, if much work is behind them."""
+    counts = Counter[Operation](op for part in cut.parts for op in part.ops if isinstance(op, tile.MathOp))
     again = {op for op, count in counts.items() if count > 1 and not isinstance(op, _FREE)}
 
     def makers(op: Operation) -> Iterator[Operation]:
         return filter(None, (producer(value) for value in op.operands if value not in cut.spilled))
 
-    behind = reached((maker for op in again for maker in makers(op)), makers)
+    def as_often(op: Operation) -> Iterator[Operation]:
+        return (maker for maker in makers(op) if counts[maker] <= counts[op] or maker not in again)
+
+    behind = reached((maker for op in again for maker in as_often(op)), as_often)
     stored = {spill(op): True for op in map(producer, cut.spilled) if op}
     return (
         spill(op) for op in cut.graph.order if op in again and op not in behind and _is_costly(op, stored)
@@ -247,6 +252,13 @@ def _scatters(view: tile.ViewOp) -> bool:
     result, source = tensor_of(view.result).shape, tensor_of(view.input).shape
     is_whole = len(result) > 1 and math.prod(result) == math.prod(source)
     return is_whole and not _is_never_made(view) and regrouping_cycles(view.index.data, result, source)[1]
+
+
+def _flattens_a_function(view: tile.ViewOp) -> bool:
+    """Whether a computed matrix becomes a long vector, for which each operand would be shuffled."""
+    result, source = tensor_of(view.result), tensor_of(view.input).shape
+    is_whole = is_long_vector(result) and max(source, default=0) < math.prod(source) == result.shape[0]
+    return is_whole and isinstance(behind_views(view.input), tile.MapOp) and not _is_never_made(view)
 
 
 def _is_never_made(view: tile.ViewOp) -> bool:

@@ -67,6 +67,13 @@ def place_temporaries(search: KernelSearch, presumed: Staging) -> Staging:
         if applied.cost < float("inf"):
             break
         budget -= search.l1_budget // 16
+    # A large tensor loses if few cores hold what a stage reads at once, and that hides the others' gain.
+    small = {
+        key: home for key, home in kept.items() if sizes[key.name] <= _HARMLESS_SHARE * search.l1_budget / 4
+    }
+    if applied.cost >= in_dram.cost and 0 < len(small) < len(kept):
+        applied, kept = search.as_asked(in_dram.answers | small), small
+        applied.improve()
     best = min(applied, in_dram, key=lambda staging: staging.cost)
     for key in candidates:
         is_kept = best is applied and key in kept

@@ -19,6 +19,7 @@ from tkc.passes.base import (
     block_around,
     erase,
     is_only_multiplied,
+    only_multiplies,
     producer,
     remark,
     remove_dead_values,
@@ -101,10 +102,15 @@ class _Roller:
     def state_type(self, carried: SSAValue, last: SSAValue) -> Tensor:
         """A vector beside stores is a row, as they are, so that one stage can write both."""
         tensor = tensor_of(carried)
-        is_narrow = is_only_multiplied(carried) and is_only_multiplied(last)
+        is_narrow = is_only_multiplied(carried) and all(map(self.takes_bf16, users(last)))
         dtype = DType.I32 if tensor.dtype is DType.I32 else DType.BF16 if is_narrow else DType.F32
         padding = max(0, 2 - len(tensor.dims)) * bool(ops_in(self.loop, tile.StoreOp))
         return Tensor(dtype, (Dim(1),) * padding + tensor.dims)
+
+    def takes_bf16(self, user: Operation) -> bool:
+        if isinstance(user, tile.StoreOp):
+            return self.kernel.tensors[user.destination.data.symbol].type.data.dtype is DType.BF16
+        return only_multiplies(user)
 
     def declare(self, wanted: str, tensor: Tensor) -> str:
         declaration = tile.TensorOp(name := self.names.fresh(wanted), Role.TEMPORARY, Storage(tensor))
