@@ -16,8 +16,9 @@ from tkc.dialects.index import Expr, along, axis
 from tkc.dialects.records import Dim, Tensor
 from tkc.dialects.tile.values import Index, aligned
 from tkc.passes.base import KernelPass, behind_views, producer, remark
-from tkc.passes.tensor.rewriting import Rewrite, labels_in, through
+from tkc.passes.tensor.rewriting import Rewrite, labels_in, source_of, through
 from tkc.passes.tensor.scores import scores_around
+from tkc.passes.tensor.shifted_rows import slice_after_gathers
 
 _SPARSE = 256
 """A data mover fetches one element in about the time that the SFPU selects among so many."""
@@ -49,6 +50,7 @@ class LookUp(KernelPass):
         for op in ops_in(kernel, tile.GatherOp):
             rewrite = Rewrite(op, labels)
             rewrite.finish(_from_rows(op, rewrite))
+        slice_after_gathers(kernel, labels)
 
 
 def transposed_table(op: tile.GatherOp) -> tile.ViewOp | None:
@@ -66,10 +68,7 @@ def _swapped(rank: int) -> list[int]:
 
 
 def _from_rows(op: tile.GatherOp, rewrite: Rewrite) -> SSAValue | None:
-    value, dims = op.table, tensor_of(op.table).dims
-    index = aligned(dims, len(dims))
-    while isinstance(view := producer(value), tile.ViewOp):
-        value, index = view.input, through(view.index.data, index)
+    (value, index), dims = source_of(op.table), tensor_of(op.table).dims
     if len(index) < 2 or transposed_table(op) or any(d.is_block for d in dims + tensor_of(value).dims):
         return None
     kept = [along(n) for n in range(len(op.indices), len(dims)) if dims[n].size >= FACE]

@@ -28,6 +28,14 @@ def through(exprs: Sequence[Expr], index: Index) -> Index:
     return tuple(expr.substitute(values) for expr in exprs)
 
 
+def source_of(value: SSAValue) -> tuple[SSAValue, Index]:
+    """What is behind its views, and where in that each of its elements is."""
+    index = aligned(dims := tensor_of(value).dims, len(dims))
+    while isinstance(view := producer(value), tile.ViewOp):
+        value, index = view.input, through(view.index.data, index)
+    return value, index
+
+
 class Rewrite:
     """New ops go after the old one, and are named after it."""
 

@@ -31,6 +31,7 @@ from tkc.passes.base import (
     producer,
 )
 from tkc.passes.tiling.context import NeedsSpill, Repeat, StageContext
+from tkc.passes.tiling.in_place import unsliced
 from tkc.passes.tiling.lanes import (
     Index,
     Lane,
@@ -209,7 +210,7 @@ class Demand:
         block, whole = Block(storage.tensor.dtype, shape), as_whole_tiles(coordinates, ranges)
         if whole is None or self.context.has_offsets:
             windows, is_flat = Windows(self.context, maths, name, shape), storage.layout is Layout.FLAT
-            if window := windows.of_flat(index[0]) if is_flat else windows.of_matrix(coordinates):
+            if window := windows.of_flat(index[0]) if is_flat else windows.of_matrix(coordinates, lanes.rows):
                 return window
         if whole is not None:
             route = self.context.read_route(name, whole.tiles)
@@ -232,11 +233,14 @@ class Demand:
                 return self(op.base, index, shape, scope)
             if low < 0 < start:
                 inside.append(maths.map("ige", maths.iota(offset, shape), maths.constant(0, DType.I32)))
-            if high > last and start + last + 1 < whole.size:
+            if high > last and start + last + step < whole.size:
                 inside.append(maths.map("ile", maths.iota(offset, shape), maths.constant(last, DType.I32)))
             if (offset % step).simplify(ranges) != Expr():
-                inside.append(maths.divides(step, maths.iota(offset, shape)))
-        piece = self.piece(op, inner, shape, scope)
+                # Without its whole steps, the test is often the same for every tile.
+                phase = Expr.sum(((atom, by) for atom, by in offset.terms if by % step), offset.offset % step)
+                inside.append(maths.divides(step, maths.iota(phase, shape)))
+        piece = unsliced(op, index, scope, lambda value, at: self(value, at, shape, scope))
+        piece = piece or self.piece(op, inner, shape, scope)
         if not inside:
             return piece
         chosen = inside[0]

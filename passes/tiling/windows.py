@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from xdsl.ir import SSAValue
 
-from tkc.base.formats import TILE
+from tkc.base.formats import FACE, TILE
 from tkc.dialects import tile
 from tkc.dialects.base import block_of
 from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Expr, Ranges
@@ -82,8 +82,9 @@ class Windows:
         self.storage = context.storage[tensor]
         self.ranges = maths.scope.lane_ranges(shape)
 
-    def of_matrix(self, coordinates: Index) -> SSAValue | None:
-        """None if the block is no window, or is just whole tiles that no other slice shares."""
+    def of_matrix(self, coordinates: Index, rows: int = TILE) -> SSAValue | None:
+        """None if the block is no window, or is just whole tiles that no other slice shares. Only so many
+        `rows` of each tile are wanted."""
         *batch, row, col = coordinates
         down, across = _walk(row, self.shape, self.ranges), _walk(col, self.shape, self.ranges)
         if down is None or across is None or variables_in(batch) & LANES:
@@ -93,8 +94,12 @@ class Windows:
             return None
         if self.shape.tiles != down.tiles * across.tiles:
             return None
-        if down.lane is across.lane is None and not self.storage.tensor.dtype.is_block_float:
-            return None  # A data mover fetches a single element in less time and code.
+        is_single = down.lane is across.lane is None
+        is_strip = across.lane == COL and across.is_aligned and rows <= FACE and down.start.constant is None
+        if (is_single or (is_strip and down.step == 1)) and not self.storage.tensor.dtype.is_block_float:
+            return (
+                None  # A data mover fetches an element, or a few rows from anywhere in a tile, in less time.
+            )
         own, halo = self.areas(batch, down, across)
         if down.is_aligned and across.is_aligned and own == halo:
             return None

@@ -79,6 +79,13 @@ SLICES = {
         dict.fromkeys("ab", integers(-(2**24), 2**24)),
         EXACT,
     ).using(grid=(2, 1)),
+    "a function of the slice that it replaces": Case(
+        """kernel halve(x: f32[70, 75]) -> (y: f32[70, 75]) {
+            c = x; c[1::3, 4:60:2] = x[1::3, 4:60:2] * 0.5; y = c
+        }""",
+        lambda x: x * (1 - 0.5 * np.outer(np.arange(70) % 3 == 1, np.isin(np.arange(75), range(4, 60, 2)))),
+        tolerance=EXACT,
+    ).using(grid=(2, 1)),
     "block floats": Case(
         "kernel widen(x: bfp8[70, 80]) -> (y: bf16[69, 78]) { y = x[1:, 2:] }", lambda x: x[1:, 2:], {}, EXACT
     ).using(grid=(2, 1)),
@@ -106,6 +113,7 @@ COUNTERS = {
 SHORT_AXES = {
     "4x32": moved("bf16", (3, 37, 2), "x[:, :, 1]", "recompute x.panel"),
     "32x8": moved("f32", (37, 5, 3), "transpose(x, axes=[2, 0, 1])", "recompute x.panel"),
+    "8x32": moved("bf16", (72, 40), "reshape(x, [9, 8, 40])", "recompute x.panel"),
     "2x16": moved("i32", (2, 9, 3, 3), "x[:, :, 2, 1]", "recompute x.panel"),
 }
 """By the lanes of each tile that a gather has to fill."""
@@ -141,6 +149,7 @@ _LOOK_UPS = {
     "elements": ("bf16", (3000,), (37, 40), "t[i]"),
     "rows of bf16": ("bf16", (70, 75), (37,), "t[i]"),
     "rows of f32 at an offset": ("f32", (70, 75), (37,), "t[:, 4:][i]"),
+    "shifted rows": ("bf16", (70, 75), (37,), "t[:, 1:][i]"),
     "columns": ("i32", (40, 70), (37,), "t[:, i]"),
     "one for each row": ("f32", (37, 75), (37,), "t[arange(37), i][:, None]"),
 }

@@ -187,7 +187,8 @@ def patched(make: Maker, shape: Shape, kind: Kind) -> str | None:
             index.append(f"{start}:{stop}:{step}")
     name, base, value = b.file.name("c"), make(shape, kind), make(make.narrower(tuple(piece)), kind)
     b.say(f"{name} = {base}")
-    b.say(f"{name}[{', '.join(index)}] = {value}")
+    place = f"{name}[{', '.join(index)}]"
+    b.say(f"{place} = {f'-{place}' if b.dice.one_in(4) else value}")
     return name
 
 
