@@ -18,6 +18,7 @@ from tkc.tools.fuzz.builder import (
 )
 from tkc.tools.fuzz.case import KERNEL
 from tkc.tools.fuzz.expressions import EXPRESSIONS, Maker, Rule, product_shapes
+from tkc.tools.fuzz.scores import reduced_scores
 
 _SIZES = (32, 64, 33, 40, 96, 70, 31, 17, 5, 65, 8)
 _LARGER_SIZES = (128, 100, 160, 200, 256)
@@ -219,7 +220,16 @@ def called(make: Maker, shape: Shape, kind: Kind) -> str | None:
     return updated if is_inout else call
 
 
-_RULES: list[Rule] = [*EXPRESSIONS, carried, stepped, accumulated, assembled, patched, called]
+_RULES: list[Rule] = [
+    *EXPRESSIONS,
+    *[reduced_scores] * 2,
+    carried,
+    stepped,
+    accumulated,
+    assembled,
+    patched,
+    called,
+]
 
 
 def _result_shape(file: File) -> tuple[int, ...]:
