@@ -58,7 +58,7 @@ FADES = "fades"
 """Marks such a sum with a degree d: its terms go with `exp(-d * maximum)`, or with `maximum ** -d`."""
 
 TAKES_SCORES = "takes_scores"
-"""Marks a product whose operand is never stored, so that each block of its columns would make that again."""
+"""Marks a reduction or a product of a value that is made again wherever it is needed, and never stored."""
 
 FAR = 1 << 29
 """A sum of larger positions may wrap round."""

@@ -13,7 +13,7 @@ from tkc.base.schedule import Key, Kind, Schedule
 from tkc.dialects import tile
 from tkc.dialects.base import label_of, ops_in, reached, tensor_of
 from tkc.dialects.records import Role
-from tkc.passes.base import GENERATED, RUNNING, TAKES_SCORES, WORTH_STORING, behind_views, producer, users
+from tkc.passes.base import GENERATED, RUNNING, WORTH_STORING, behind_views, producer, users
 from tkc.passes.plan.homes import LIKELY_SHARE, goes_through_scores
 from tkc.passes.tensor.look_up import transposed_table
 from tkc.passes.tensor.operands import is_shared_with_products, may_round_operands, operand_label
@@ -60,12 +60,8 @@ def values_of(kernel: tile.KernelOp) -> list[Operation]:
 
 def stored_on_purpose(kernel: tile.KernelOp) -> set[Key]:
     """What passes over scores hand on. Fused into a later stage, each would have fewer cores to go round."""
-    several = (
-        each
-        for each in unstored_scores(kernel)
-        if sum(TAKES_SCORES in op.attributes for op in each.takers) > 1
-    )
-    ends = (_end_of_epilogue(op) for each in several for op in each.takers if TAKES_SCORES in op.attributes)
+    takers = ([op for op in each.takers if isinstance(op, tile.MatmulOp)] for each in unstored_scores(kernel))
+    ends = (_end_of_epilogue(op) for products in takers if len(products) > 1 for op in products)
     return {*map(spill, ends), *(spill(op) for op in values_of(kernel) if WORTH_STORING in op.attributes)}
 
 

@@ -23,9 +23,10 @@ from tkc.passes.base import (
     remove_dead_values,
     users,
 )
+from tkc.passes.tensor.joined_scores import take_apart
 from tkc.passes.tensor.operands import may_round_operands
 from tkc.passes.tensor.rescale_sums import has_long_rows
-from tkc.passes.tensor.rewriting import Rewrite, labels_in
+from tkc.passes.tensor.rewriting import Rewrite, labels_in, transposed_from
 from tkc.passes.tensor.scores import is_narrow, scores_around
 from tkc.passes.tiling.running import Reduction, products_behind, sweeps_alike
 
@@ -46,9 +47,19 @@ class CarryMaxima(KernelPass):
     def rewrite(self, kernel: tile.KernelOp) -> None:
         labels = labels_in(kernel)
         for peak in ops_in(kernel, tile.ReduceOp):
+            if peak.parent is not None and peak.reducer == "maximum":
+                take_apart(peak, labels)
+        for peak in ops_in(kernel, tile.ReduceOp):
             is_done = any(RUNNING in user.attributes for user in users(peak.result))
             is_fixed = peak.reduced and not any(dim.is_block for dim in peak.reduced)
-            if peak.reducer == "maximum" and is_fixed and not is_done and _is_worthwhile(peak):
+            if (
+                peak.parent
+                and peak.reducer == "maximum"
+                and is_fixed
+                and not is_done
+                and _is_worthwhile(peak)
+            ):
+                _turn_products(peak, labels)
                 if products_behind(peak):
                     _take_out_shifts(peak, labels)
                 _Factoring(peak, labels).run()
@@ -69,6 +80,18 @@ def _is_row(value: SSAValue, peak: tile.ReduceOp) -> bool:
     """Whether it is the same all along the axes that `peak` reduces."""
     dims, rank = tensor_of(value).dims, len(tensor_of(peak.input).dims)
     return all(rank - n > len(dims) or dims[n - rank].is_unit for n in peak.axes.data)
+
+
+def _turn_products(peak: tile.ReduceOp, labels: Names) -> None:
+    """`p.mT @ v` becomes `(v.mT @ p).mT`, if that sums along the peak's axis."""
+    later, rank = _following(peak), len(tensor_of(peak.input).dims)
+    for op in [op for op in block_around(peak).ops if isinstance(op, tile.MatmulOp) and op in later]:
+        for n, value in enumerate(op.operands):
+            source = transposed_from(value)
+            if source and producer(source) in later and peak.axes.data == (rank - 2 + n,):
+                new = Rewrite(op, labels)
+                new.finish(new.turned_product(op))
+                break
 
 
 def _take_out_shifts(peak: tile.ReduceOp, labels: Names) -> None:

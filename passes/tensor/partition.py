@@ -19,6 +19,7 @@ from tkc.dialects.base import Names, dtype_of, label_of, ops_in, reached, set_la
 from tkc.dialects.records import Access, Role, Rounds, Tensor
 from tkc.passes.base import (
     RUNNING,
+    TAKES_SCORES,
     KernelPass,
     block_around,
     erase,
@@ -77,6 +78,12 @@ class Part:
     rounds: tuple[Rounds, ...] = ()
     changing: Collection[str] = ()
     """The tensors that the innermost of those write."""
+
+    def add(self, value: SSAValue, tensor: str, origin: Operation, ops: set[Operation]) -> None:
+        """The widest value comes first, since its axes are the stage's loops."""
+        self.stores.append((value, tensor, origin))
+        self.stores.sort(key=lambda store: -math.prod(tensor_of(store[0]).shape))
+        self.ops |= ops
 
 
 def partition(kernel: tile.KernelOp, choices: Choices) -> None:
@@ -243,21 +250,41 @@ class Cut:
                 ops, name = self.sources(op.operands), self.temporary(op.results[0], label_of(op) or "value")
                 reader = self.maker_of_copied(op, parts) or same_pass(op, ops, self.spilled, parts)
                 if reader and len(reader.stores) < _MOST_STORES and not self.choices.schedule.has_stage(name):
-                    reader.stores.append((op.results[0], name, op))
-                    reader.stores.sort(key=lambda store: -math.prod(tensor_of(store[0]).shape))
-                    reader.ops |= {op, *ops}
+                    reader.add(op.results[0], name, op, {op, *ops})
                     continue
                 part = self.take_sibling(op, ops, ops & computed, parts) or Part(name, [])
                 part.stores.append((op.results[0], name, op))
                 part.ops |= {op, *ops}
                 parts.append(part)
                 computed.update(each for each in ops if isinstance(each, Reduction))
+        stores = [store for store in stores if not self.joins_a_pass(store, parts)]
         done += [*parts, *self.output_stages(stores)]
         written = {name for part in done for _, name, _ in part.stores}
         written |= {self.twins[name] for name in written & self.twins.keys()}
         for part in done if rounds else ():
             part.rounds, part.changing = part.rounds or rounds, part.changing or written
         return done
+
+    def joins_a_pass(self, store: tile.StoreOp, parts: list[Part]) -> bool:
+        """An output is stored by the stage that goes through its scores anyway."""
+        op, name = producer(store.value), store.destination.data.symbol
+        is_output = self.graph.tensors[name].role.data is Role.OUTPUT and store.value not in self.spilled
+        if (
+            op is None
+            or not is_output
+            or not any(TAKES_SCORES in each.attributes for part in parts for each in part.ops)
+        ):
+            return False
+        ops = self.sources([store.value])
+        part = (
+            same_pass(op, ops, self.spilled, parts)
+            if any(TAKES_SCORES in each.attributes for each in ops)
+            else None
+        )
+        if part is None or len(part.stores) >= _MOST_STORES or self.choices.schedule.has_stage(name):
+            return False
+        part.add(store.value, name, store, ops)
+        return True
 
     def maker_of_copied(self, op: Operation, parts: list[Part]) -> Part | None:
         """The stage that stores a value also stores its copy for the products."""

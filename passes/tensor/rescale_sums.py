@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import UnitAttr
@@ -57,14 +58,18 @@ class RescaleSums(KernelPass):
         for scores in unstored_scores(kernel):
             _store_statistics(scores, labels)
             for op in scores.takers:
-                op.attributes |= {TAKES_SCORES: UnitAttr()} if isinstance(op, tile.MatmulOp) else {}
+                op.attributes[TAKES_SCORES] = UnitAttr()
             _turn_alike(scores, labels)
         for reference in [group.reference for group in running_in(kernel)]:
             # Splitting one group replaces values that the next may be made of.
             group = next((each for each in running_in(kernel) if each.reference is reference), None)
-            if group and group.peak.parent_op() is kernel and (parts := _parts(group)) > 1:
+            if not group or group.peak.parent_op() is not kernel:
+                continue
+            if (parts := _parts(group)) > 1:
                 _Parts(group, parts, labels).replace()
                 remove_dead_values(kernel)
+            elif products_behind(group.peak):
+                _store_what_leaves(group, labels)
 
 
 def has_long_rows(peak: tile.ReduceOp) -> bool:
@@ -113,7 +118,6 @@ def _stored(value: SSAValue) -> SSAValue:
 
 
 def _store_statistics(scores: Scores, labels: Names) -> None:
-    """The scores take copies. No stored value then needs another, so one stage can make them all."""
     sums = (op for op in scores.takers if isinstance(op, tile.ReduceOp))
     small = reached(
         list[Operation](sums), lambda op: (u for v in op.results for u in users(v) if u not in scores.ops)
@@ -121,28 +125,46 @@ def _store_statistics(scores: Scores, labels: Names) -> None:
     maps = [op for op in scores.ops if isinstance(op, tile.MapOp) and RUNNING not in op.attributes]
     for op in scores.in_order(small):
         if RUNNING not in op.attributes and op.results and set(users(op.results[0])) & {*maps}:
-            copy = _stored(
-                Rewrite(op, labels).map(
-                    "icopy" if dtype_of(op.results[0]) is DType.I32 else "copy", op.results[0]
-                )
-            )
-            op.results[0].replace_uses_with_if(copy, lambda use: use.operation in maps)
+            _store_for(op, maps, labels)
 
 
 def _turn_alike(scores: Scores, labels: Names) -> None:
     """Products along the same axis of the scores can share a pass if their results lie the same way."""
     products = [op for op in scores.takers if isinstance(op, tile.MatmulOp)]
+    for op in scores.in_order(products) if len(products) > 1 else ():
+        if producer(op.lhs) not in scores.ops and FADES not in op.attributes:
+            new = Rewrite(op, labels)
+            new.finish(new.turned_product(op))
+
+
+def _store_what_leaves(group: Running, labels: Names) -> None:
+    """Numbers for each row that are wanted in another shape, as a log-sum-exp is, would take a new pass."""
+    rows = tensor_of(group.peak.result).shape
+
+    def following(op: Operation) -> Iterator[Operation]:
+        maps = (each for each in users(op.results[0]) if isinstance(each, tile.MapOp))
+        return (each for each in maps if tensor_of(each.result).shape == rows and each not in group.terms)
+
+    def leaves(user: Operation) -> bool:
+        if isinstance(user, tile.MapOp) or not _has_products(group):
+            return isinstance(user, tile.ViewOp) and len(tensor_of(user.result).dims) > 1
+        return True
+
+    found = reached(
+        list[Operation](op for op in group.reductions if isinstance(op, tile.ReduceOp)), following
+    )
     for op in [
-        op for op in scores.in_order(products) if producer(op.lhs) not in scores.ops and len(products) > 1
+        op for op in block_around(group.peak).ops if op in found and WORTH_STORING not in op.attributes
     ]:
-        new, (*batch, rows, cols) = Rewrite(op, labels), tensor_of(op.result).dims
-        if op.pieces is None and FADES not in op.attributes:
-            turned = tile.MatmulOp(
-                new.turned(op.rhs), new.turned(op.lhs), TensorType(Tensor(DType.F32, (*batch, cols, rows)))
-            )
-            turned.properties |= op.properties
-            turned.attributes |= op.attributes
-            new.finish(new.turned(new.add(turned, "turned")))
+        if others := list(filter(leaves, users(op.results[0]))):
+            _store_for(op, others, labels)
+
+
+def _store_for(op: Operation, takers: Collection[Operation], labels: Names) -> None:
+    """They take a copy. No stored value then needs another, so one stage can make them all."""
+    (value,) = op.results
+    copy = _stored(Rewrite(op, labels).map("icopy" if dtype_of(value) is DType.I32 else "copy", value))
+    value.replace_uses_with_if(copy, lambda use: use.operation in takers)
 
 
 class _Parts:

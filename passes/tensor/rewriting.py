@@ -9,7 +9,7 @@ from xdsl.ir import Operation, SSAValue
 from tkc.base.formats import DType
 from tkc.base.schedule import Kind
 from tkc.dialects import tile
-from tkc.dialects.attributes import TensorType
+from tkc.dialects.attributes import CountsAttr, TensorType
 from tkc.dialects.base import Names, Op, dtype_of, label_of, ops_in, set_label, tensor_of
 from tkc.dialects.functions import FORMS
 from tkc.dialects.index import Expr, along, axis
@@ -34,6 +34,16 @@ def source_of(value: SSAValue) -> tuple[SSAValue, Index]:
     while isinstance(view := producer(value), tile.ViewOp):
         value, index = view.input, through(view.index.data, index)
     return value, index
+
+
+def transposed_from(value: SSAValue) -> SSAValue | None:
+    """The `x` of `x.mT`."""
+    if not isinstance(op := producer(value), tile.ViewOp) or len(dims := tensor_of(value).dims) < 2:
+        return None
+    *batch, row, col = aligned(dims, len(dims))
+    shape = tensor_of(value).shape
+    is_whole = tensor_of(op.input).shape == (*shape[:-2], shape[-1], shape[-2])
+    return op.input if is_whole and op.index.data == (*batch, col, row) else None
 
 
 class Rewrite:
@@ -81,7 +91,18 @@ class Rewrite:
 
     def turned(self, value: SSAValue) -> SSAValue:
         rank = len(tensor_of(value).dims)
-        return self.permuted(value, [*range(rank - 2), rank - 1, rank - 2])
+        return transposed_from(value) or self.permuted(value, [*range(rank - 2), rank - 1, rank - 2])
+
+    def turned_product(self, op: tile.MatmulOp) -> SSAValue:
+        """`a @ b` as `(b.mT @ a.mT).mT`."""
+        *batch, rows, cols = tensor_of(op.result).dims
+        type = TensorType(Tensor(dtype_of(op.result), (*batch, cols, rows)))
+        turned = tile.MatmulOp(self.turned(op.rhs), self.turned(op.lhs), type)
+        turned.properties |= op.properties | (
+            {"pieces": CountsAttr(op.pieces.data[::-1])} if op.pieces else {}
+        )
+        turned.attributes |= op.attributes
+        return self.turned(self.add(turned, "turned"))
 
     def is_allowed(self) -> bool:
         """Once the new ops are there: whether the schedule names nothing that would be lost."""

@@ -81,6 +81,17 @@ ATTENTION = {name: masked(*mask) for name, mask in MASKS.items()} | {
         _with_sink,
         ", sink: bf16[KV, G, 1, 1]",
     ),
+    "sink as a column": _heads(
+        """both = concatenate([where(back >= 70, s, -inf), zeros([KV, G, S, 1]) + sink], axis=-1)
+        o = softmax(both)[..., :T] @ v""",
+        _with_sink,
+        ", sink: bf16[KV, G, 1, 1]",
+    ),
+    "transposed scores": _heads(
+        "e = exp(s.mT - max(s.mT, axis=-2, keepdims=true)); o = (e / sum(e, axis=-2, keepdims=true)).mT @ v",
+        lambda s, v: softmax(s) @ v,
+        pins="block E = 2, E_k = 2, S = 2, T = 2",
+    ),
     "temperature after the shift": _heads(
         "e = exp((s - max(s, axis=-1)[..., None]) / 0.7); o = (e @ v) / sum(e, axis=-1)[..., None]",
         lambda s, v: softmax(s / 0.7) @ v,
@@ -142,6 +153,13 @@ CHAINED = {
         f"""{_START}; s = where(back >= 0, s, -inf); m = max(s, axis=-1)
         o = m + log(sum(exp(s - m[..., None]), axis=-1))""",
         lambda q, k, v: logsumexp(np.where(BACK >= 0, q @ k.swapaxes(-1, -2) / np.sqrt(E), -np.inf)),
+    ),
+    "attention with its logsumexp": _case(
+        f"({_HEADS}) -> (o: bf16[KV, G, S, E], lse: bf16[KV, G, S])",
+        f"""{_START}; m = max(s, axis=-1); e = exp(s - m[..., None]); total = sum(e, axis=-1)
+        o = e / total[..., None] @ v; lse = m + log(total)""",
+        lambda q, k, v: (softmax(s := q @ k.swapaxes(-1, -2) / np.sqrt(E)) @ v, logsumexp(s)),
+        "block T = 2, S = 2",
     ),
     "cross-entropy by a one-hot sum": _case(
         f"({_LOGITS}, labels: i32[70]) -> (loss: f32[])",

@@ -6,7 +6,8 @@ from acceptance.attention import ATTENTION, BACKWARD, CHAINED, E, T, masked, up_
 
 from tkc.backends.machine.timing.traffic import total, traffic_of
 from tkc.backends.sim import simulate
-from tkc.dialects import tile
+from tkc.dialects import noc, tile
+from tkc.dialects.base import ops_in
 from tkc.dialects.records import Role
 
 CASES = ATTENTION | CHAINED | {"backward": BACKWARD}
@@ -30,6 +31,13 @@ def test_result_on_sim_with_no_scores_in_memory(name):
         op for op in tile.kernel_of(case.module).tensors.values() if op.role.data is Role.TEMPORARY
     )
     assert all(min((1, *op.type.data.shape)[-2:]) <= E for op in temporaries)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sink as a column", "transposed scores", "attention with its logsumexp"])
+def test_each_score_is_made_once(name):
+    reads = [op.tensor.data.symbol for op in ops_in(CASES[name].module, noc.ReadOp)]
+    assert reads.count("k") == 1
 
 
 def test_masked_blocks_are_not_read():
