@@ -22,7 +22,7 @@ def load(tmp_path):
 
 
 def test_the_public_names():
-    assert tkc.__all__ == ["Kernel", "KernelError", "Stack", "__version__", "load"]
+    assert tkc.__all__ == ["Kernel", "KernelError", "Stack", "__version__", "load", "loads"]
     assert not hasattr(tkc, "Options")
     assert all(getattr(tkc, name) for name in tkc.__all__)
 
@@ -165,3 +165,51 @@ def test_what_is_not_finite_or_not_masked_goes_through(load):
     b = np.ma.masked_array([np.inf, -np.inf, np.nan, 0, 1], mask=False)
     np.testing.assert_array_equal(load("axpy")(0 * X, b)[0], b.data)
     assert (load("axpy")(1 + X, B, alpha=-np.inf) == -np.inf).all()
+
+
+BOUND = """dim M = 2, K = 3, N = 4
+dtype W = f32
+kernel k(const w: W[K, N], x: f32[M, K], const bias: f32[N], alpha: f32 = 1) -> (y: f32[M, N]) {
+    y = alpha * x @ w + bias
+}"""
+
+
+def test_bind_holds_copies_and_the_call_takes_the_rest():
+    w, x, bias = np.arange(15.0).reshape(3, 5), np.ones((2, 3)), np.arange(5.0)
+    kernel, wanted = tkc.loads(BOUND, backend="numpy"), x @ w + bias
+    half = kernel.bind(w=w)
+    whole = half.bind(bias=bias)
+    np.testing.assert_array_equal(kernel(w, x, bias), wanted)
+    w[:] = 0
+    np.testing.assert_array_equal(half(x, bias), wanted)
+    np.testing.assert_array_equal(whole(x, 2), 2 * wanted - bias)
+    np.testing.assert_array_equal(whole.bind(w=w)(x), [bias, bias])
+    assert repr(whole) == "<tkc.Kernel k(x, alpha) from <string>>"
+    assert len(kernel._executables) == 3
+
+
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [
+        (lambda k: k.bind(x=np.ones((2, 3))), "only a `const` can be bound"),
+        (lambda k: k.bind(bais=np.ones(4)), "did you mean `bias`"),
+        (lambda k: k.bind(w=np.ones((3, 4)), bias=np.ones(5)), r"`bias` should be \[4\]"),
+        (lambda k: k.bind(bias="text"), "not a tensor of real numbers"),
+        (lambda k: k.bind(w=np.ones((3, 4)))(np.ones((2, 3)), np.ones(4), w=1), "`w` is bound already"),
+        (lambda k: k(np.ones((3, 4)), np.ones((2, 2, 3)), np.ones(4)), "declared with rank 2"),
+        (lambda k: k(np.ones((3, 4)), np.ones((2, 3)), np.ones(4), memory_config=1), "back to the host"),
+        (lambda k: tkc.loads(b"kernel"), "takes source text"),
+        (lambda k: tkc.loads("kernel k() -> (y: f32[2]) { y = z }")(), r"<string>:1:33"),
+    ],
+)
+def test_misuse_of_bind_and_loads(use, message):
+    with pytest.raises(tkc.KernelError, match=message):
+        use(tkc.loads(BOUND, backend="numpy"))
+
+
+def test_results_get_the_extra_leading_axes_of_the_arguments():
+    kernel, x = tkc.loads(BOUND, backend="numpy").bind(w=np.ones((1, 1, 3, 4))), np.ones((2, 3))
+    assert kernel(x, np.zeros(4)).shape == (2, 4)
+    assert kernel(x[None, None], np.zeros((1, 1, 1, 4))).shape == (1, 1, 2, 4)
+    out = np.zeros((1, 2, 4))
+    assert kernel(x, np.ones(4), out=out) is out and (out == 4).all()

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 from tkc.base.diagnostics import KernelError
 
 if TYPE_CHECKING:
-    from tkc.runtime.api import Kernel, load
+    from tkc.runtime.api import Kernel, load, loads
     from tkc.runtime.stack import Stack
 
 # In a checkout, `dialects`, `passes` and `backends` lie beside this folder rather than in it.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 __version__ = "0.1.0"
-__all__ = ["Kernel", "KernelError", "Stack", "__version__", "load"]
+__all__ = ["Kernel", "KernelError", "Stack", "__version__", "load", "loads"]
 
 
 def __getattr__(name: str) -> object:

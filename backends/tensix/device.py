@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Hashable, Mapping
+from collections.abc import Callable, Generator, Hashable, Mapping
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
@@ -20,6 +21,9 @@ from tkc.base.targets import TARGETS
 from tkc.dialects.tile import kernel_of
 
 Arrays = Mapping[str, NDArray[Any]]
+Tensors = Mapping[str, Tensor]
+Queue = Callable[[Tensors, Mapping[str, float]], dict[str, Tensor]]
+T = TypeVar("T")
 
 
 class OutOfL1(KernelError):
@@ -48,18 +52,20 @@ class DeviceKernel:
         self._launcher = launch.Launcher(emit(module).__getitem__)
         self._l1_bytes = self._launcher.manifest["l1_bytes"] + l1_map_of(kernel_of(module)).arguments
 
-    @contextmanager
-    def _launching(self) -> Generator[None]:
-        with as_kernel_errors():
-            try:
-                yield
-            except launch.NoRoom as refusal:
-                raise OutOfL1(refusal, self._l1_bytes - refusal.shortage) from None
+    def _launching(self, work: Callable[..., T], *arguments: Any) -> T:
+        try:
+            return work(*arguments)
+        except launch.NoRoom as refusal:
+            raise OutOfL1(refusal, self._l1_bytes - refusal.shortage) from None
+        except (launch.LaunchError, RuntimeError):
+            with as_kernel_errors():  # Entered only now, since this runs on every call.
+                raise
 
-    def run(self, inputs: Arrays, scalars: Mapping[str, float] | None = None) -> dict[str, NDArray[Any]]:
+    def run(
+        self, inputs: Arrays, scalars: Mapping[str, float] | None = None, uploaded: Tensors | None = None
+    ) -> dict[str, NDArray[Any]]:
         """Runs on the default device, and returns the outputs and inouts."""
-        with self._launching():
-            return self._launcher.run(inputs, scalars)
+        return self._launching(self._launcher.run, inputs, scalars, None, uploaded)
 
     def run_padded(self, inputs: Arrays, scalars: Mapping[str, float], pad_value: float) -> Arrays:
         """The inputs' padding holds `pad_value`, and the results keep their stored shape and padding."""
@@ -77,8 +83,15 @@ class DeviceKernel:
         self, tensors: Mapping[str, Tensor], scalars: Mapping[str, float] | None = None, device: Device = None
     ) -> dict[str, Tensor]:
         """Queues the programs on device tensors. Outputs that are not among `tensors` are allocated."""
-        with self._launching():
-            return self._launcher.launch(tensors, scalars, device)
+        return self._launching(self._launcher.launch, tensors, scalars, device)
+
+    def prepare(self, tensors: Tensors, device: Device) -> Queue:
+        """`launch` for any tensors that are stored like these, which it does not check again."""
+        prepared = self._launching(self._launcher.prepare, tensors, device)
+        return partial(self._launching, self._launcher.queue, prepared)
+
+    def spec_of(self, name: str) -> launch.Json:
+        return self._launcher.tensors[name]
 
 
 def default_device() -> Device:
@@ -100,7 +113,7 @@ def layout_of(tensor: Tensor) -> Layout:
 
 
 def signature_of(tensor: Tensor) -> Hashable:
-    """All that a kernel is specialised to. It is quick enough for every call, as `storage_of` is not."""
+    """All that a kernel is specialised to."""
     return tuple(tensor.shape), tensor.dtype, tensor.layout, tensor.memory_config()
 
 

@@ -16,6 +16,7 @@ _OWN_MODULES = (
     "packing",
     "tensors",
     "memory",
+    "memo",
     "program",
     "launcher",
     "command",

@@ -138,7 +138,7 @@ def test_a_warm_call_only_allocates_and_queues(source, monkeypatch):
             for transfer in ("cpu", "to", "to_numpy", "__init__"):
                 patch.setattr(ttnn.Tensor, transfer, None)
             for work in (
-                "tkc.runtime.api.prepare",
+                "tkc.runtime.device_calls.prepare",
                 "tkc.runtime.driver.run_passes",
                 "tkc.backends.tensix.device.emit",
             ):

@@ -54,7 +54,7 @@ def test_temporaries_keep_out_of_the_models_holes(monkeypatch):
     ttnn.deallocate(gap)
     monkeypatch.setattr(
         "tkc.backends.tensix.launch.program.Program.launch",
-        lambda self, tensors, _: addresses.update(
+        lambda self, tensors, *_: addresses.update(
             {name: each.buffer_address() for name, each in tensors.items()}
         ),
     )

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, cast
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -17,47 +16,58 @@ from tkc.dialects.records import Role
 from tkc.frontends.tk import Kernel
 from tkc.runtime.arrays import as_argument, as_number, refusals_at
 
-_OPTIONS = ("backend", "target", "out")
+_OPTIONS = ("backend", "target", "out", "memory_config")
 
 
-@dataclass(frozen=True)
-class Arguments:
+class Arguments(NamedTuple):
     tensors: dict[str, Any]
     """The inputs, and the outputs that `out` gives."""
     scalars: dict[str, float]
     values: dict[str, Any]
     """The kernel's parameters, as they were given."""
-    backend: Any
-    target: Any
+    options: dict[str, Any]
 
 
-def bind_arguments(kernel: Kernel, positional: Sequence[Any], keywords: Mapping[str, Any]) -> Arguments:
-    """A keyword is the kernel's own parameter if it can be. `out_` and the like are always the options."""
-    names = [each.name for each in kernel.parameters]
-    takes = f"it takes {', '.join(names) or 'nothing'}"
-    if len(positional) > len(names):
-        raise error(f"`{kernel.name}` was given {len(positional)} arguments, too many", kernel.span, takes)
-    values, options = dict(zip(names, positional, strict=False)), dict[str, Any]()
-    for name, value in keywords.items():
-        if name in names and name not in values:
-            values[name] = value
-        elif (option := name.rstrip("_")) in _OPTIONS and option not in options:
-            options[option] = value
-        elif name in values or option in options:
-            raise error(f"`{kernel.name}` was given `{name}` twice", kernel.span)
-        else:
-            help = did_you_mean(name, [*names, *_OPTIONS]) or takes
-            raise error(f"`{kernel.name}` has no parameter `{name}`", kernel.span, help)
-    for each in kernel.parameters:
-        if each.name not in values and getattr(each, "default", None) is None:
-            raise error(f"`{kernel.name}` needs a value for `{each.name}`", each.span, takes)
-    tensors = {each.name: values[each.name] for each in kernel.inputs} | _outputs(kernel, options.get("out"))
-    scalars = {
-        each.name: as_number(values[each.name], each.name, each.span)
-        for each in kernel.scalars
-        if each.name in values
-    }
-    return Arguments(tensors, scalars, values, options.get("backend"), options.get("target"))
+class Signature:
+    """What a call gives: a kernel's parameters, but for those that are `bound`."""
+
+    def __init__(self, kernel: Kernel, bound: Collection[str]) -> None:
+        self._kernel, self._bound = kernel, bound
+        self._parameters = [each for each in kernel.parameters if each.name not in bound]
+        self.names = [each.name for each in self._parameters]
+        self._scalars, self._takes = kernel.scalars, f"it takes {', '.join(self.names) or 'nothing'}"
+
+    def match(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> Arguments:
+        """A keyword is the kernel's own parameter if it can be. `out_` and the like are always options."""
+        kernel, names, takes = self._kernel, self.names, self._takes
+        if len(positional) > len(names):
+            message = f"`{kernel.name}` was given {len(positional)} arguments, too many"
+            raise error(message, kernel.span, takes)
+        values = dict(zip(names, positional, strict=False))
+        options: dict[str, Any] = {}
+        for name, value in keywords.items():
+            if name in names and name not in values:
+                values[name] = value
+            elif (option := name.rstrip("_")) in _OPTIONS and option not in options:
+                options[option] = value
+            elif name in values or option in options:
+                raise error(f"`{kernel.name}` was given `{name}` twice", kernel.span)
+            elif name in self._bound:
+                raise error(f"`{name}` is bound already", kernel.span, "leave it out, or bind another value")
+            else:
+                help = did_you_mean(name, [*names, *_OPTIONS]) or takes
+                raise error(f"`{kernel.name}` has no parameter `{name}`", kernel.span, help)
+        for each in self._parameters if len(values) < len(names) else ():
+            if each.name not in values and getattr(each, "default", None) is None:
+                raise error(f"`{kernel.name}` needs a value for `{each.name}`", each.span, takes)
+        tensors = values.copy() if not keywords else {name: values[name] for name in names if name in values}
+        scalars: dict[str, float] = {}
+        for each in self._scalars:
+            if each.name in values:
+                scalars[each.name] = as_number(tensors.pop(each.name), each.name, each.span)
+        if options:
+            tensors |= _outputs(kernel, options.get("out"))
+        return Arguments(tensors, scalars, values, options)
 
 
 def _outputs(kernel: Kernel, out: object) -> dict[str, Any]:

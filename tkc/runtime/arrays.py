@@ -57,6 +57,8 @@ def as_argument(array: Array, name: str, dtype: DType, span: Span | None) -> Arr
 
 
 def as_number(value: Any, name: str, span: Span | None) -> float:
+    if type(value) in (int, float) and abs(value) <= 2**53:  # This runs on every call.
+        return float(value)
     is_complex = "complex" in str(getattr(value, "dtype", ""))
     kind = type(value).__name__
     with suppress(TypeError, ValueError, OverflowError), refusals_at(span):

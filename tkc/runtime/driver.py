@@ -44,6 +44,8 @@ class Options:
     """A file of schedules, which override those beside the kernel."""
     disabled: tuple[str, ...] = ()
     l1_budget: int | None = None
+    unbound: frozenset[str] = frozenset()
+    """The `const` inputs that each call gives, which are stored like any other."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,8 @@ def prepare(
             as_number(scalar.default or 0, scalar.name, scalar.span)
         dims = bind_dims(source, kernel, options.defines, shapes or {})
         module = elaborate(source, kernel, dims, options.target, options.precision)
+        for name in options.unbound:
+            tile.kernel_of(module).tensors[name].const = None
         written = list(source.schedules)
         if options.schedule is not None:
             file = os.fspath(options.schedule)

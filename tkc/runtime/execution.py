@@ -52,20 +52,30 @@ class Executable:
         try:
             return launch(self.on_device)
         except OutOfL1 as shortage:
-            options = replace(self.job.options, l1_budget=max(shortage.budget, 1))
-        smaller = Executable(replace(self.job, options=options), self._compile)
-        self.job, self.compiled, self.on_device = smaller.job, smaller.compiled, smaller.on_device
+            budget = shortage.budget
+        self.plan_within(budget)
         return launch(self.on_device)
 
-    def run(self, backend: str, tensors: Mapping[str, Array], scalars: Mapping[str, float]) -> Outcome:
-        """`tensors` are rounded to their dtypes already."""
+    def plan_within(self, l1_budget: int) -> None:
+        options = replace(self.job.options, l1_budget=max(l1_budget, 1))
+        smaller = Executable(replace(self.job, options=options), self._compile)
+        self.job, self.compiled, self.on_device = smaller.job, smaller.compiled, smaller.on_device
+
+    def run(
+        self,
+        backend: str,
+        tensors: Mapping[str, Array],
+        scalars: Mapping[str, float],
+        uploaded: Callable[[DeviceKernel], Mapping[str, Any]] = lambda _: {},
+    ) -> Outcome:
+        """`tensors` are rounded to their dtypes already. Some may have been `uploaded` for good."""
         with quoting(self.job.texts):
             check_integers(self.job.module, scalars)
             if backend == "numpy":
                 return Outcome(numpy_backend.run(self.job.module, tensors, scalars))
             numpy_backend.check_indices(self.job.module, tensors, scalars)
             if backend == "ttnn":
-                return Outcome(self.with_room(lambda kernel: kernel.run(tensors, scalars)))
+                return Outcome(self.with_room(lambda kernel: kernel.run(tensors, scalars, uploaded(kernel))))
             simulated = simulate(self.compiled.module, tensors, scalars)
             return Outcome(simulated.outputs, simulated.timing)
 

@@ -6,7 +6,7 @@ Neither torch nor ttnn is imported here: whoever has one of their tensors has do
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from tkc.base.diagnostics import error
 from tkc.base.formats import DType
 from tkc.base.rounding import Array
 from tkc.frontends.tk import TensorParameter
+from tkc.frontends.tk.dims import Shapes
 from tkc.runtime.arrays import refusals_at
 
 _FLOATS = "float32", "float64", "float128"
@@ -50,6 +51,17 @@ def to_array(value: Any, parameter: TensorParameter) -> Array:
         reason = str(failure).partition("\n")[0]
     help = "pass a numpy, torch or ttnn tensor"
     raise error(f"`{parameter.name}` is not a tensor of real numbers: {reason}", parameter.span, help)
+
+
+def declared_shapes(shapes: Shapes, parameters: Mapping[str, TensorParameter]) -> dict[str, tuple[int, ...]]:
+    """Without extra leading axes of size 1."""
+    return {
+        name: each[launch.extra_axes(each, len(parameters[name].shape)) :] for name, each in shapes.items()
+    }
+
+
+def extra_axes_of_results(shapes: Shapes, parameters: Mapping[str, TensorParameter]) -> int:
+    return launch.extra_axes_of_results((each, len(parameters[name].shape)) for name, each in shapes.items())
 
 
 def from_array(array: Array, dtype: DType, arguments: Sequence[Any]) -> Any:

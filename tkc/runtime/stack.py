@@ -142,6 +142,10 @@ def _definition(kernel: object) -> Definition:
     if kernel._options.schedule is not None:
         message = "a schedule does not apply to the kernels that a step derives"
         raise error(message, help="load it without one")
+    if kernel._bound:
+        raise error(
+            "a stack holds its layers' weights itself", help="give them in `parameters`, and bind none"
+        )
     return Definition(kernel._source, kernel._options)
 
 

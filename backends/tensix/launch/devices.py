@@ -4,6 +4,7 @@ import atexit
 import gc
 import importlib
 import os
+import sys
 from functools import cache
 from typing import Any
 
@@ -25,7 +26,7 @@ def reason_of(failure: Exception) -> str:
 
 def load_ttnn() -> Any:
     try:
-        return importlib.import_module("ttnn")
+        return sys.modules.get("ttnn") or importlib.import_module("ttnn")
     except ImportError as failure:
         fix = "install it with `pip install ttnn==0.81.1`"
         raise LaunchError(f"cannot import ttnn ({failure})", fix) from None

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tkc.backends.tensix.launch.devices import (
@@ -18,6 +20,7 @@ from tkc.backends.tensix.launch.devices import (
     load_ttnn,
 )
 from tkc.backends.tensix.launch.inputs import check_index, scalar_within_f32, whole_within
+from tkc.backends.tensix.launch.memo import Memo
 from tkc.backends.tensix.launch.memory import NoRoom, allocate_within, free_l1_bytes
 from tkc.backends.tensix.launch.program import Program, tensors_used
 from tkc.backends.tensix.launch.scalars import Json
@@ -29,16 +32,36 @@ from tkc.backends.tensix.launch.tensors import (
     device_shape,
     download,
     dtype_in_ttnn,
+    extra_axes_of_results,
     layout_in_ttnn,
     memory_in_ttnn,
     memory_in_use,
-    quirks_of,
     upload,
 )
 
 FORMAT = 2
 """The latest. Format 1 has no buffer on a shard, and is written where that is so."""
 MANIFEST = "manifest.json"
+
+
+class Prepared(NamedTuple):
+    """What a first launch works out."""
+
+    device: Device
+    allocations: dict[str, tuple[Any, ...]]
+    outputs: list[str]
+    """Those that are not given."""
+    rivals: list[tuple[str, int, str, int]]
+    """Each written tensor with each other in its memory, and how much they have of a bank."""
+    programs: dict[int, Program]
+
+
+class _Step(NamedTuple):
+    """The temporaries that begin and end with a program, and a tensor of it that is no input, if possible."""
+
+    new: list[str]
+    freed: list[str]
+    last: str | None
 
 
 class Launcher:
@@ -50,17 +73,12 @@ class Launcher:
             raise LaunchError(f"this launcher reads manifests up to format {FORMAT} only", "compile it again")
         self.tensors: dict[str, Json] = {spec["name"]: spec for spec in self.manifest["tensors"]}
         self._read = read
-        self._uses = [tensors_used(program) for program in self.manifest["programs"]]
-        last_use = {name: n for n, names in enumerate(self._uses) for name in names}
-        self._freed = [
-            {name for name in names if last_use[name] == n and self.tensors[name]["role"] == "temporary"}
-            for n, names in enumerate(self._uses)
-        ]
-        # What the first launch works out, so that later ones are quick.
+        self._defaults = {scalar["name"]: scalar["default"] for scalar in self.manifest["scalars"]}
+        self._ranges = {each["name"]: each["range"] for each in self.manifest["scalars"] if "range" in each}
+        self._required = {name for name, default in self._defaults.items() if default is None}
+        self._results, self._steps = self.names("output", "inout"), self._schedule()
         self._programs: dict[tuple[Any, ...], Program] = {}
-        self._checked_devices: set[int] = set()
-        self._checked_specs: dict[str, Any] = {}
-        self._allocations: dict[str, tuple[Any, Any, Any, Any]] = {}
+        self._prepared = Memo[Prepared]()
 
     @classmethod
     def from_directory(cls, directory: str | Path = Path(__file__).parent) -> Launcher:
@@ -75,78 +93,128 @@ class Launcher:
         arrays: Mapping[str, NDArray[Any]],
         scalars: Mapping[str, float] | None = None,
         device: Device = None,
+        uploaded: Mapping[str, Tensor] | None = None,
     ) -> dict[str, NDArray[Any]]:
-        """Runs on arrays, and returns the outputs and inouts."""
+        """Runs on arrays, and returns the outputs and inouts. Some may have been `uploaded` already."""
         check_names("tensor", arrays, self.names("input", "inout"), self.names("input", "inout"))
-        values = self._scalar_values(scalars or {})
-        arrays = {name: checked_array(array, self.tensors[name]) for name, array in arrays.items()}
+        values, tensors = self._scalar_values(scalars or {}), dict(uploaded or {})
+        ranks = ((np.shape(array), len(self.tensors[name]["shape"])) for name, array in arrays.items())
+        leading, new = (
+            (None,) * extra_axes_of_results(ranks),
+            [name for name in arrays if name not in tensors],
+        )
+        arrays = {**arrays, **{name: checked_array(arrays[name], self.tensors[name]) for name in new}}
         for check in self.manifest.get("index_checks", ()):
             check_index(check, arrays)
         device = default_device() if device is None else device
         self._check_device(device)
-        tensors = {name: upload(array, self.tensors[name], device) for name, array in arrays.items()}
+        tensors |= {name: upload(arrays[name], self.tensors[name], device) for name in new}
         results = self.launch(tensors, values, device)
-        return {name: download(tensor, self.tensors[name]) for name, tensor in results.items()}
+        return {name: download(each, self.tensors[name])[*leading, ...] for name, each in results.items()}
 
     def launch(
         self, tensors: Mapping[str, Tensor], scalars: Mapping[str, float] | None = None, device: Device = None
     ) -> dict[str, Tensor]:
         """Queues the programs without waiting. Outputs that are not among `tensors` are allocated."""
-        values = self._scalar_values(scalars or {})
-        self._check_tensors(tensors)
-        if device is None:
-            device = next(iter(tensors.values())).device() if tensors else default_device()
+        device = default_device() if device is None and not tensors else device
+        settings = None if device is None else device.id()
+        prepared = self._prepared.get(tensors, lambda: self.prepare(tensors, device), settings)
+        return self.queue(prepared, tensors, scalars or {})
+
+    def prepare(self, tensors: Mapping[str, Tensor], device: Device = None) -> Prepared:
+        """Checks all that depends only on how the tensors are stored."""
+        check_names("tensor", tensors, self.names("input", "inout"), self.names("input", "inout", "output"))
+        for name, tensor in tensors.items():
+            check_storage(tensor, self.tensors[name])
+        device = next(iter(tensors.values())).device() if device is None else device
         if any(tensor.device().id() != device.id() for tensor in tensors.values()):
             raise LaunchError("the tensors are on different devices")
         self._check_device(device)
-        live = dict(tensors)
-        live |= {name: self.allocate(name, device) for name in self.names("output") if name not in live}
-        if (top := free_l1_bytes(device)) < self.manifest.get("l1_bytes", 0):
-            for name in live.keys() - tensors.keys():
-                load_ttnn().deallocate(live[name])
+        extra = extra_axes_of_results(
+            (list(each.shape), len(device_shape(self.tensors[name]))) for name, each in tensors.items()
+        )
+        new = {name: self._allocation(name, extra, device) for name in self.names("output")}
+        new |= {name: self._allocation(name, 0, device) for name in self.names("temporary")}
+        places = {name: addresses_of(tensor) for name, tensor in tensors.items()}
+        rivals = [
+            (name, len(places[name][1]), other, len(addresses))
+            for name in filter(places.__contains__, self._results)
+            for other, (memory, addresses) in places.items()
+            if other != name and memory == places[name][0]
+        ]
+        outputs = [name for name in self.names("output") if name not in tensors]
+        return Prepared(device, new, outputs, rivals, {})
+
+    def queue(
+        self, prepared: Prepared, tensors: Mapping[str, Tensor], scalars: Mapping[str, float]
+    ) -> dict[str, Tensor]:
+        """`launch`, for tensors that are stored like those that it was `prepared` with."""
+        ttnn, live = load_ttnn(), dict(tensors)
+        values = self._scalar_values(scalars) if scalars or self._defaults else {}
+        for name, size, other, other_size in prepared.rivals:
+            if -size < live[name].buffer_address() - live[other].buffer_address() < other_size:
+                fault = f"`{name}` is written, so it cannot be the same tensor as `{other}`, or overlap it"
+                raise LaunchError(fault)
+        for name in prepared.outputs:
+            live[name] = ttnn.allocate_tensor_on_device(*prepared.allocations[name])
+        if (top := free_l1_bytes(prepared.device)) < self.manifest.get("l1_bytes", 0):
+            for name in prepared.outputs:
+                ttnn.deallocate(live[name])
             raise NoRoom(self.manifest["l1_bytes"], top)
-        for n, (spec, names) in enumerate(zip(self.manifest["programs"], self._uses, strict=True)):
-            new = sorted(
-                set(names) - live.keys(), key=lambda name: (self.tensors[name].get("l1_depth", []), name)
-            )
-            live |= {name: self._temporary(name, top, device) for name in new}
-            # A kernel's accessors are compiled for the way that each tensor's pages are dealt.
-            key = device.id(), n, *(live[name].memory_config() for name in names)
-            if key not in self._programs:
-                self._programs[key] = Program(spec, self._read, live, device)
-            if names:
-                self._programs[key].launch({name: live[name] for name in names}, values)
-            for name in self._freed[n]:
-                load_ttnn().deallocate(live.pop(name))
-        return {name: live[name] for name in self.names("output", "inout")}
+        for n, step in enumerate(self._steps):
+            for name in step.new:
+                live[name] = self._temporary(name, top, prepared)
+            if n not in prepared.programs:
+                prepared.programs[n] = self._program(n, live, prepared.device)
+            if step.last:
+                prepared.programs[n].launch(live, values, step.last)
+            for name in step.freed:
+                ttnn.deallocate(live.pop(name))
+        return {name: live[name] for name in self._results}
+
+    def _schedule(self) -> list[_Step]:
+        uses = [tensors_used(program) for program in self.manifest["programs"]]
+        steps = [_Step([], [], max(names, key=self._is_written, default=None)) for names in uses]
+        for name in sorted(self.names("temporary"), key=lambda x: (self.tensors[x].get("l1_depth", []), x)):
+            if users := [step for step, names in zip(steps, uses, strict=True) if name in names]:
+                users[0].new.append(name)
+                users[-1].freed.append(name)
+        return steps
+
+    def _is_written(self, name: str) -> bool:
+        return self.tensors[name]["role"] != "input"
+
+    def _program(self, n: int, tensors: Mapping[str, Tensor], device: Device) -> Program:
+        spec = self.manifest["programs"][n]
+        # A kernel's accessors are compiled for the way that each tensor's pages are dealt.
+        key = device.id(), n, *(tensors[name].memory_config() for name in tensors_used(spec))
+        if key not in self._programs:
+            self._programs[key] = Program(spec, self._read, tensors, device)
+        return self._programs[key]
 
     def allocate(self, name: str, device: Device) -> Tensor:
-        ttnn, spec = load_ttnn(), self.tensors[name]
-        if name not in self._allocations:
-            shape = ttnn.Shape(device_shape(spec))
-            self._allocations[name] = shape, dtype_in_ttnn(spec), layout_in_ttnn(spec), memory_in_ttnn(spec)
-        shape, dtype, layout, memory = self._allocations[name]
-        return ttnn.allocate_tensor_on_device(shape, dtype, layout, device, memory)
+        return load_ttnn().allocate_tensor_on_device(*self._allocation(name, 0, device))
 
-    def _temporary(self, name: str, top: int, device: Device) -> Tensor:
+    def _allocation(self, name: str, extra: int, device: Device) -> tuple[Any, ...]:
+        spec = self.tensors[name]
+        shape = load_ttnn().Shape([1] * extra + device_shape(spec))
+        return shape, dtype_in_ttnn(spec), layout_in_ttnn(spec), device, memory_in_ttnn(spec)
+
+    def _temporary(self, name: str, top: int, prepared: Prepared) -> Tensor:
+        allocate = partial(load_ttnn().allocate_tensor_on_device, *prepared.allocations[name])
         if (depth := self.tensors[name].get("l1_depth")) is None:
-            return self.allocate(name, device)
-        return allocate_within(
-            range(top - depth[1], top - depth[0]), lambda: self.allocate(name, device), device
-        )
+            return allocate()
+        return allocate_within(range(top - depth[1], top - depth[0]), allocate, prepared.device)
 
     def _scalar_values(self, given: Mapping[str, float]) -> dict[str, float]:
-        defaults = {scalar["name"]: scalar["default"] for scalar in self.manifest["scalars"]}
-        check_names("scalar", given, [name for name in defaults if defaults[name] is None], list(defaults))
-        values = {name: scalar_within_f32(given.get(name, usual), name) for name, usual in defaults.items()}
-        for scalar in self.manifest["scalars"]:
-            if "range" in scalar:
-                whole_within(values[scalar["name"]], scalar["name"], *scalar["range"])
+        if not self._required <= given.keys() <= self._defaults.keys():
+            check_names("scalar", given, sorted(self._required), list(self._defaults))
+        values = {name: scalar_within_f32(given.get(name, x), name) for name, x in self._defaults.items()}
+        for name, (low, high) in self._ranges.items():
+            whole_within(values[name], name, low, high)
         return values
 
     def _check_device(self, device: Device) -> None:
-        if device.id() in self._checked_devices:
-            return
         compiled = f"{self.manifest['kernel']} was compiled for {self.manifest['target']}"
         if (arch := arch_of(device)) != self.manifest["arch"]:
             raise LaunchError(f"{compiled}, but the device is a {arch}", "compile it for that --target")
@@ -156,23 +224,6 @@ class Launcher:
             if x > width or y > height:
                 fault = f"{compiled} with {x}x{y} cores, but the device has {width}x{height}"
                 raise LaunchError(fault, f"compile it with --grid {min(x, width)}x{min(y, height)}")
-        self._checked_devices.add(device.id())
-
-    def _check_tensors(self, tensors: Mapping[str, Tensor]) -> None:
-        check_names("tensor", tensors, self.names("input", "inout"), self.names("input", "inout", "output"))
-        for name, tensor in tensors.items():
-            is_known = name in self._checked_specs and quirks_of(tensor) == self._checked_specs[name]
-            if not is_known:
-                check_storage(tensor, self.tensors[name])
-                self._checked_specs[name] = quirks_of(tensor)
-        places = {name: addresses_of(tensor) for name, tensor in tensors.items()}
-        for name in filter(places.__contains__, self.names("output", "inout")):
-            memory, own = places[name]
-            for other, (other_memory, its) in places.items():
-                if other != name and memory == other_memory and own.start < its.stop and its.start < own.stop:
-                    raise LaunchError(
-                        f"`{name}` is written, so it cannot be the same tensor as `{other}`, or overlap it"
-                    )
 
 
 def check_names(kind: str, given: Collection[str], required: list[str], known: list[str]) -> None:

@@ -25,7 +25,11 @@ def _holes(device: Device) -> list[range]:
 
 def free_l1_bytes(device: Device) -> int:
     """The room for circular buffers, which start at the bottom of L1 and end at the lowest tensor."""
-    return sum(len(hole) for hole in _holes(device) if hole.start == 0)
+    ttnn = load_ttnn()
+    for block in ttnn.get_memory_view(device, ttnn.BufferType.L1).block_table:
+        if block["address"] == "0" and block["allocated"] == "no":
+            return int(block["size"])
+    return 0
 
 
 def allocate_within(place: range, allocate: Callable[[], Tensor], device: Device) -> Tensor:

@@ -1,6 +1,7 @@
 """One of the manifest's programs as a ttnn.ProgramDescriptor."""
 
 import re
+import struct
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -50,36 +51,52 @@ class Program:
             ],
             cbs=[self._buffer(buffer, tensors) for buffer in spec["buffers"]],
         )
+        self._addressed = list(dict.fromkeys(tensors_used(spec)))
         self._lies_on_shards = any("shard" in buffer for buffer in spec["buffers"])
+        self._takes_scalars = any(
+            "formula" in each for kernel in self._kernels for each in kernel["arguments"]
+        )
+        self._holders = list(zip(self._descriptor.kernels, self._kernels, strict=True))
+        self._addresses: list[int] = []
+        self._scalars: bytes | None = None
 
-    def launch(self, tensors: Mapping[str, Tensor], scalars: Mapping[str, float]) -> None:
-        for kernel, descriptor in zip(self._kernels, self._descriptor.kernels, strict=True):
-            words = (self._words(argument, tensors, scalars) for argument in kernel["arguments"])
-            descriptor.common_runtime_args = [word for some in words for word in some]
+    def launch(self, tensors: Mapping[str, Tensor], scalars: Mapping[str, float], last: str) -> None:
+        """ttnn takes the tensor `last` for the result, and marks how it lies on a mesh."""
+        addresses = [tensors[name].buffer_address() for name in self._addressed]
+        bits = struct.pack(f"{len(scalars)}d", *scalars.values()) if self._takes_scalars else b""
+        if addresses != self._addresses or bits != self._scalars:
+            self._renew(dict(zip(self._addressed, addresses, strict=True)), scalars)
+            self._addresses, self._scalars = addresses, bits
         if self._lies_on_shards:
             self._descriptor.cbs = [self._buffer(buffer, tensors) for buffer in self._spec["buffers"]]
-        used = list(tensors.values())
-        # generic_op wants an input and an output at least, and uses them only to find the device.
-        load_ttnn().generic_op([*used, used[-1]], self._descriptor)
+        load_ttnn().generic_op([*map(tensors.__getitem__, self._addressed), tensors[last]], self._descriptor)
 
-    def _words(
-        self, argument: Json, tensors: Mapping[str, Tensor], scalars: Mapping[str, float]
-    ) -> list[int]:
-        if argument["kind"] == "address":
-            return [tensors[argument["tensor"]].buffer_address()]
-        return self._noc_tables if argument["kind"] == "noc_tables" else [scalar_word(argument, scalars)]
+    def _renew(self, addresses: Mapping[str, int], scalars: Mapping[str, float]) -> None:
+        for descriptor, kernel in self._holders:
+            words: list[int] = []
+            for argument in kernel["arguments"]:
+                if argument["kind"] == "address":
+                    words.append(addresses[argument["tensor"]])
+                elif argument["kind"] == "noc_tables":
+                    words += self._noc_tables
+                else:
+                    words.append(_word(argument, scalars))
+            if words:
+                descriptor.common_runtime_args = words
 
     def _buffer(self, spec: Json, tensors: Mapping[str, Tensor]) -> Any:
         ttnn = load_ttnn()
         dtype, size = dtype_in_ttnn(spec), spec["tile_bytes"]
+        page = ttnn.CBFormatDescriptor(buffer_index=spec["number"], data_format=dtype, page_size=size)
         if "shard" in spec:
-            return ttnn.cb_descriptor_from_sharded_tensor(
+            buffer = ttnn.cb_descriptor_from_sharded_tensor(
                 spec["number"],
                 tensors[spec["shard"]],
                 total_size=spec["tiles"] * size,
                 core_ranges=self._cores,
             )
-        page = ttnn.CBFormatDescriptor(buffer_index=spec["number"], data_format=dtype, page_size=size)
+            buffer.format_descriptors = [page]  # A uint32 tensor serves as i32.
+            return buffer
         return ttnn.CBDescriptor(
             total_size=spec["tiles"] * size, core_ranges=self._cores, format_descriptors=[page]
         )
@@ -108,6 +125,15 @@ class Program:
             mode.UnpackToDestFp32 if n in direct else mode.Default for n in range(_MOST_BUFFERS)
         ]
         return config
+
+
+def _word(argument: Json, scalars: Mapping[str, float]) -> int:
+    """A bare scalar does without numpy, which would take longer than all the rest of a launch."""
+    formula = argument["formula"]
+    if "scalar" not in formula or not -(2**31) <= (value := scalars[formula["scalar"]]) < 2**31:
+        return scalar_word(argument, scalars)
+    bits = struct.pack("i", int(value)) if argument["kind"] == "i32" else struct.pack("f", value)
+    return int.from_bytes(bits, "little")
 
 
 def _cross(kernel: Any, thread: str, program: Json, is_twin: bool) -> None:

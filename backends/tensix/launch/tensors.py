@@ -1,6 +1,7 @@
 """Between the manifest's tensors and ttnn's."""
 
 import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -98,6 +99,7 @@ def describe(tensor: Tensor, name: str) -> Json:
     if tensor.is_per_core_allocated():
         raise LaunchError(f"`{name}` has another address on each core", "allocate it in the usual way")
     dtype = next((ours for ours, theirs in DTYPES.items() if tensor.dtype == getattr(ttnn, theirs)), None)
+    dtype = "i32" if tensor.dtype == ttnn.uint32 else dtype
     if dtype is None:
         fix = f"use ttnn.typecast to make it one of {', '.join(DTYPES.values())}"
         raise LaunchError(f"`{name}` is {tensor.dtype}", fix)
@@ -110,15 +112,16 @@ def describe(tensor: Tensor, name: str) -> Json:
     return {"dtype": dtype, "shape": shape, "layout": layout, "memory": memory}
 
 
-def quirks_of(tensor: Tensor) -> tuple[Any, ...] | None:
-    """All that `describe` depends on, quickly. `==` cannot tell that a spec's tiles are transposed."""
-    ttnn = load_ttnn()
-    if not (
-        isinstance(tensor, ttnn.Tensor) and ttnn.is_tensor_storage_on_device(tensor) and tensor.is_allocated()
-    ):
-        return None
-    tile = tensor.tile
-    return tensor.spec, tile.transpose_of_faces, tile.transpose_within_face, tensor.is_per_core_allocated()
+def extra_axes(shape: Sequence[int], rank: int) -> int:
+    """How many leading axes of size 1 a tensor has beyond the `rank` that it is declared with."""
+    extra = max(len(shape) - rank, 0)
+    return extra if all(size == 1 for size in shape[:extra]) else 0
+
+
+def extra_axes_of_results(arguments: Iterable[tuple[Sequence[int], int]]) -> int:
+    """From each one's shape and declared rank. Of those that have extra axes, the highest rank decides."""
+    extras = ((rank, extra) for shape, rank in arguments if (extra := extra_axes(shape, rank)))
+    return max(extras, default=(0, 0))[1]
 
 
 def addresses_of(tensor: Tensor) -> tuple[Any, range]:
@@ -166,6 +169,7 @@ def _plain_shards(config: Any, shape: list[int]) -> Json | None:
 def check_storage(tensor: Tensor, spec: Json) -> None:
     """That a tensor on the device is what the kernel was compiled for."""
     name, found = spec["name"], describe(tensor, spec["name"])
+    shape = found["shape"][extra_axes(found["shape"], len(device_shape(spec))) :]
 
     def require(field: str, given: object, wanted: object, fix: str) -> None:
         if given != wanted:
@@ -173,14 +177,14 @@ def check_storage(tensor: Tensor, spec: Json) -> None:
 
     pin = "compile with a schedule that says"
     resize = "compile for that size with -D"
-    if spec["layout"] == "flat" and found["shape"] == spec["shape"]:
+    if spec["layout"] == "flat" and shape[extra_axes(shape, 1) :] == spec["shape"]:
         resize = f"fold it into rows of 32, or {pin} `layout {name} = tiled`"
     if spec["layout"] == "packed":
         resize = (
             "a `const` is stored in an order of its own: bind its values, or put them there with `upload`"
         )
     require("dtype", found["dtype"], spec["dtype"], "convert it with ttnn.typecast")
-    require("shape", found["shape"], device_shape(spec), resize)
+    require("shape", shape, device_shape(spec), resize)
     layout = "row_major" if spec["layout"] == "row_major" else "tiled"
     require("layout", found["layout"], layout, f"convert it, or {pin} `layout {name} = {found['layout']}`")
     # A kernel for interleaved L1 assumes nothing of which core holds a page.
@@ -191,13 +195,18 @@ def check_storage(tensor: Tensor, spec: Json) -> None:
 
 def checked_array(given: NDArray[Any], spec: Json) -> NDArray[Any]:
     name, array = spec["name"], within_dtype(given, spec["name"], spec["dtype"])
-    if list(array.shape) != spec["shape"]:
+    if list(array.shape[extra_axes(array.shape, len(spec["shape"])) :]) != spec["shape"]:
         raise LaunchError(f"`{name}` has shape {list(array.shape)}, but the kernel takes {spec['shape']}")
-    return array
+    return array.reshape(spec["shape"])
 
 
 def upload(array: NDArray[Any], spec: Json, device: Device, pad_value: float = 0.0) -> Tensor:
     """Puts an array where the kernel expects the tensor `spec`, with `pad_value` in its padding."""
+    return as_stored(array, spec, device, pad_value).to(device, memory_in_ttnn(spec))
+
+
+def as_stored(array: NDArray[Any], spec: Json, device: Device, pad_value: float = 0.0) -> Tensor:
+    """A ttnn tensor on the host, with the bytes that the device is to hold."""
     array, is_integer = checked_array(array, spec), spec["dtype"] == "i32"
     pad_value = float(to_int(pad_value) if is_integer else pad_value)
     if spec["layout"] == "packed":
@@ -210,8 +219,7 @@ def upload(array: NDArray[Any], spec: Json, device: Device, pad_value: float = 0
     else:
         stored = np.full(device_shape(spec), pad_value, np.int32 if is_integer else np.float32)
         stored.reshape(-1)[: array.size] = array.reshape(-1)
-    host = load_ttnn().Tensor(stored, dtype_in_ttnn(spec), None, layout_in_ttnn(spec), pad_value=pad_value)
-    return host.to(device, memory_in_ttnn(spec))
+    return load_ttnn().Tensor(stored, dtype_in_ttnn(spec), None, layout_in_ttnn(spec), pad_value=pad_value)
 
 
 def download(tensor: Tensor, spec: Json, padded: bool = False) -> NDArray[Any]:
