@@ -258,7 +258,8 @@ class Cut:
                 parts.append(part)
                 computed.update(each for each in ops if isinstance(each, Reduction))
         stores = [store for store in stores if not self.joins_a_pass(store, parts)]
-        done += [*parts, *self.output_stages(stores)]
+        done += parts
+        done += self.output_stages([each for each in stores if not self.joins_maker(each, done)])
         written = {name for part in done for _, name, _ in part.stores}
         written |= {self.twins[name] for name in written & self.twins.keys()}
         for part in done if rounds else ():
@@ -292,6 +293,25 @@ class Cut:
         return next(
             (p for p in parts if not p.loop and any(value is copied for value, _, _ in p.stores)), None
         )
+
+    def joins_maker(self, store: tile.StoreOp, parts: list[Part]) -> bool:
+        """Adds an output to the stage that spills its value, so that no stage only copies it."""
+        name, tensor = store.destination.data.symbol, tensor_of(store.value)
+        is_whole = len(tensor.dims) > 1 and tensor.shape == self.types[name].shape
+        is_free = self.graph.tensors[name].role.data is Role.OUTPUT and not self.choices.schedule.has_stage(
+            name
+        )
+        if not (is_whole and is_free and isinstance(store.parent_op(), tile.KernelOp)):
+            return False
+        for part in parts:
+            values = [value for value, _, _ in part.stores]
+            is_alike = all(
+                tensor_of(v).shape == tensor.shape and not dtype_of(v).is_block_float for v in values
+            )
+            if store.value in values and is_alike and not part.loop and len(values) < _MOST_STORES:
+                part.stores.append((store.value, name, store))
+                return True
+        return False
 
     def must_precede(self, store: tile.StoreOp, op: Operation) -> bool:
         name = store.destination.data.symbol

@@ -111,3 +111,12 @@ def test_an_input_of_several_stages_is_read_from_dram_once():
     case = Case(text, lambda x: (x * 2, x.sum()), tolerance=1e-5)
     assert total(map(traffic_of, programs(case))).dram_read_bytes < 1.1 * 512 * 1024 * 4
     case.check(inputs := case.inputs(), simulate(case.module, inputs, {}).outputs)
+
+
+def test_no_stage_only_copies_a_spilled_value_to_an_output():
+    text = (
+        "kernel k(x: f32[70, 45]) -> (y: bf16[70, 45], s: f32[45]) { e = exp(x); y = e; s = sum(e, axis=0) }"
+    )
+    case = Case(text, lambda x: (np.exp(x), np.exp(x).sum(0)), pins="spill e").using(grid=(2, 1))
+    assert "y" not in [program.symbol.data for program in programs(case)]
+    case.check(inputs := case.inputs(), simulate(case.module, inputs, {}).outputs)
