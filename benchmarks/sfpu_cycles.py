@@ -20,6 +20,7 @@ from tkc.base.formats import DType
 from tkc.dialects import dst
 from tkc.dialects.base import label_of, ops_in
 from tkc.dialects.dst import routines
+from tkc.dialects.dst.largest import LARGEST_CYCLES
 from tkc.dialects.dst.scans import SCAN_CYCLES
 from tkc.dialects.dst.vector_loop import ENTRY_CYCLES, LANE_CYCLES, Extent
 from tkc.dialects.forms import Function, Routine
@@ -68,6 +69,8 @@ TILE_ROUTINES = {
     "take_rows<1, 0, 2, 9>(0)": _TAKE["call"] + 6 * _TAKE["strip"] + 12 * _TAKE["row"],
     "take_rows<1, 0, 1>(0, n)": _TAKE["call"] + _TAKE["at run time"],
     "spread_row<1, 0>(0, n)": _TAKE["spread"],
+    "merge_rows<0, 1>(0)": LARGEST_CYCLES["network"],
+    "mirror_negatives(0)": LARGEST_CYCLES["mirror"],
     "fill(0, n)": routines.FILL_CYCLES,
     "join_rows(0)": _TAKE["join"],
     "join_rows_verbatim(0)": _TAKE["join"],
@@ -91,6 +94,7 @@ MOST_CAUTION = 3
 def assemble(sfpi: Path, cpu: str, bodies: list[str]) -> list[list[str]]:
     """The instructions of each body, compiled as a function of its own."""
     source = '#include "tk_math.h"\n#include "tk_rearrange.h"\n#include "tk_product.h"\n'
+    source += '#include "tk_largest.h"\n'
     source += "using sfpi::vFloat, sfpi::vInt;\n" + "".join(
         f'extern "C" void probe{index}(uint32_t n) {{ {body} }}\n' for index, body in enumerate(bodies)
     )
@@ -236,7 +240,7 @@ def main(sfpi: Path) -> int:
     agree = True
     print(f"{'':36}{'cycles':>16}{'registers':>16}\n{'':36}" + f"{'table':>7}{'compiler':>9}" * 2)
     for (name, (function, routine)), (alone, *chips) in zip(rows.items(), listings, strict=True):
-        counted = cycles(alone) - len(function.operands) - 1
+        counted = executed_cycles(alone) - len(function.operands) - 1
         needed = max(registers(chip) for chip in chips)
         agree &= counted <= routine.cycles <= counted + MOST_CAUTION and needed <= routine.registers
         print(f"{name:36}{routine.cycles:7}{counted:9}{routine.registers:7}{needed:9}")

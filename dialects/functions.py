@@ -46,6 +46,10 @@ def _positive(x: Range) -> bool:
     return x.low >= LEAST_NORMAL and not x.minus_infinity
 
 
+def _natural(*operands: Range) -> bool:
+    return all(each.is_nonnegative for each in operands)
+
+
 def _apart(a: Range, b: Range) -> bool:
     """Whether their difference cannot underflow."""
     return a.has_none_under(2.0**-100) or b.has_none_under(2.0**-100)
@@ -181,6 +185,8 @@ _TABLE = (
              span=MASK, derivative=d.flat),
     Function("or", (_F, _F), _F, m.mask(np.logical_or), _SELECTS, [_R("tk::either({0}, {1})", 1, 3)],
              span=MASK, derivative=d.flat),
+    Function("xor", (_F, _F), _F, m.mask(np.logical_xor), _DECIDES, [_R("tk::one_of({0}, {1})", 1, 3)],
+             span=MASK, derivative=d.flat),
     Function("not", (_F,), _F, m.mask(np.logical_not), _DECIDES, [_R("tk::sub(1.0f, {0})", 2, 2)], span=MASK,
         derivative=d.flat),
     Function("round_bf16", (_F,), _F, m.round_bf16, _SCALES, [
@@ -195,17 +201,35 @@ _TABLE = (
         is_internal=True),
     Function("to_float", (_I,), _F, m.to_float, _SCALES, [_R("tk::to_float({0})", 6, 3)]),
     Function("to_int", (_F,), _I, m.to_int, _DECIDES, [_R("tk::to_int({0})", 23, 4)]),
+    Function("fmod", (_F, _F), _F, np.fmod, _DECIDES, [_R("tk::fmod({0}, {1})", 411, 8)], span=ANYTHING,
+        is_internal=True),
+    Function("ordinal", (_F,), _I, m.ordinal, _DECIDES, [_R("tk::ordinal<0>({0})", 9, 4)],
+        span=Range(-m.INFINITE_ORDINAL, m.NAN_ORDINAL), is_internal=True),
+    Function("half_ordinal", (_F,), _I, m.half_ordinal, _DECIDES, [_R("tk::ordinal<1>({0})", 9, 4)],
+        span=Range(-m.INFINITE_ORDINAL // 2, m.NAN_ORDINAL // 2), is_internal=True),
+    Function("from_ordinal", (_I,), _F, m.from_ordinal, _DECIDES, [_R("tk::from_ordinal({0})", 2, 3)],
+        span=ANYTHING, is_internal=True),
     Function("iadd", (_I, _I), _I, np.add, _MAGNIFIES, [_R("{0} + {1}", 1, 3)]),
     Function("isub", (_I, _I), _I, np.subtract, _MAGNIFIES, [_R("{0} - {1}", 1, 3)]),
     Function("imul", (_I, _I), _I, np.multiply, _SCALES, [_R("tk::imul({0}, {1})", 63, 6)]),
+    Function("ifloordiv", (_I, _I), _I, m.floor_divide, _MAGNIFIES, [
+        _R("tk::floor_divide({0}, {1})", 435, 6)], span=INTEGERS),
+    Function("imod", (_I, _I), _I, m.modulo, _MAGNIFIES, [_R("tk::modulo({0}, {1})", 441, 6)], span=INTEGERS),
     Function("ineg", (_I,), _I, np.negative, _SELECTS, [_R("-{0}", 1, 2)]),
     Function("iabs", (_I,), _I, np.abs, _SELECTS, [_R("tk::absolute({0})", 1, 2)]),
-    Function("imaximum", (_I, _I), _I, np.maximum, _SELECTS, [_R("tk::maximum({0}, {1})", 5, 4)]),
+    Function("imaximum", (_I, _I), _I, np.maximum, _SELECTS, [
+        _R("tk::maximum({0}, {1})", 5, 4),
+        _R("tk::larger({0}, {1})", 2, 4, tag="natural", only_if=_natural)]),
     Function("iminimum", (_I, _I), _I, np.minimum, _SELECTS, [_R("tk::minimum({0}, {1})", 5, 4)]),
     Function("iwhere", (_F, _I, _I), _I, m.where, (_DECIDES, _SELECTS, _SELECTS), [
         _R("tk::where({0}, {1}, {2})", 4, 4)]),
     Function("iand", (_I, _I), _I, np.bitwise_and, _MAGNIFIES, [_R("{0} & {1}", 1, 3)], span=INTEGERS),
     Function("ior", (_I, _I), _I, np.bitwise_or, _MAGNIFIES, [_R("{0} | {1}", 1, 3)], span=INTEGERS),
+    Function("ixor", (_I, _I), _I, np.bitwise_xor, _MAGNIFIES, [_R("{0} ^ {1}", 1, 3)], span=INTEGERS),
+    Function("ishl", (_I, _I), _I, np.left_shift, _MAGNIFIES, [_R("tk::shift_left({0}, {1})", 5, 4)],
+        span=INTEGERS),
+    Function("ishr", (_I, _I), _I, np.right_shift, _MAGNIFIES, [_R("tk::shift_right({0}, {1})", 12, 5)],
+        span=INTEGERS),
     Function("inot", (_I,), _I, np.invert, _MAGNIFIES, [_R("~{0}", 1, 2)], span=INTEGERS),
     Function("icopy", (_I,), _I, np.asarray, _SELECTS, [_R("{0}", 0, 2)]),
     *(

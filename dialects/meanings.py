@@ -117,3 +117,34 @@ HALVINGS = 256
 
 def exp_at_rate(x: Array, rate: Array) -> Array:
     return np.exp2(x * rate * HALVINGS)
+
+
+def floor_divide(a: Array, b: Array) -> Array:
+    """It is 0 where `b` is."""
+    with np.errstate(all="ignore"):
+        return np.floor_divide(a, b)
+
+
+def modulo(a: Array, b: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.mod(a, b)
+
+
+INFINITE_ORDINAL, NAN_ORDINAL = 0x7F800000, 0x7FC00000
+
+
+def ordinal(x: Array) -> Array:
+    """A whole number that sorts as the float does. Both zeros have the same, and every NaN has the last."""
+    x = np.asarray(x, np.float32)
+    size = np.abs(x).view(np.int32)
+    return np.where(np.isnan(x), np.int32(NAN_ORDINAL), np.where(np.signbit(x), -size, size))
+
+
+def half_ordinal(x: Array) -> Array:
+    """It loses nothing of a bf16, and leaves 15 bits free at the bottom and one at the top."""
+    return np.sign(whole := ordinal(x)) * (np.abs(whole) >> 1)
+
+
+def from_ordinal(n: Array) -> Array:
+    n = np.asarray(n, np.int32)
+    return (np.abs(n) | n & np.int32(-(2**31))).view(np.float32)

@@ -20,14 +20,18 @@ from tkc.dialects.functions import FUNCTIONS
 MAX_RANK = 8
 MAX_SIZE = 2**31 - 1
 MAX_ELEMENTS = 2**48
+LONGEST_SORTED, MOST_TAKEN = 2**25, 128
+"""What `topk` can choose from, and how many. Each 32 that it takes are another pass."""
 MAX_MULTIPLIED_POWER = 16
 """Whole powers up to this one are products, so they keep an i32 exact."""
 EXACT_IN_F32 = 2**24
 """An f32 holds every whole number up to this."""
 
 COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
-LOGIC = {"and": "&", "or": "|", "not": "~"}
-SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**", "neg": "-"} | COMPARISONS | LOGIC
+LOGIC = {"and": "&", "or": "|", "xor": "^", "not": "~"}
+SHIFTS = {"shl": "<<", "shr": ">>"}
+_ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**", "neg": "-"}
+SYMBOLS = _ARITHMETIC | COMPARISONS | LOGIC | SHIFTS
 """The elementwise functions that are written as operators."""
 FUNCTION_OF = {symbol: function for function, symbol in SYMBOLS.items() if function != "neg"}
 
@@ -196,8 +200,18 @@ def apply(function: str, *operands: Number) -> Number:
     return Number.symbol(f"({' '.join([*left, SYMBOLS[function], right])})", value)
 
 
+def _shift_left(n: int, count: int) -> int:
+    return n << count if 0 <= count < 64 else 0
+
+
+def _shift_right(n: int, count: int) -> int:
+    return n >> count if 0 <= count < 64 else -(n < 0)
+
+
 _WHOLE: dict[str, Callable[..., int]] = {
-    **{name: getattr(int, f"__{name}__") for name in ("add", "sub", "mul", "neg", "and", "or", "abs")},
+    **{name: getattr(int, f"__{name}__") for name in ("add", "sub", "mul", "neg", "and", "or", "xor", "abs")},
+    "shl": _shift_left,
+    "shr": _shift_right,
     "not": int.__invert__,
     "maximum": max,
     "minimum": min,
@@ -216,6 +230,8 @@ def _fold(function: str, *operands: float) -> float:
             whole = operands[0] ** operands[1] if is_product else _WHOLE[function](*map(int, operands))
             if abs(whole) < 2**63:
                 return whole
+            if function in SHIFTS:
+                return float(whole)
     with np.errstate(all="ignore"):
         result = FUNCTIONS[function].meaning(*map(np.float64, operands))
     return bool(result) if is_mask else float(result)

@@ -9,7 +9,7 @@ import numpy as np
 from tkc.backends.numpy import tiles
 from tkc.backends.numpy.frame import Frame, Meanings, nothing
 from tkc.backends.numpy.memory import Memory, poison, poisoned
-from tkc.backends.numpy.values import held_as, number, scan_rows
+from tkc.backends.numpy.values import held_as, largest, number, scan_rows
 from tkc.base.formats import TILE
 from tkc.base.rounding import Array, round_to
 from tkc.dialects import tile
@@ -141,6 +141,10 @@ def _scan_rows(frame: Frame, op: tile.ScanRowsOp, *values: Array) -> Array:
     return scan_rows(op, values, frame.variables)
 
 
+def _keep_largest(frame: Frame, op: tile.KeepLargestOp, new: Array, kept: Array) -> Array:
+    return largest(np.concatenate([new, kept], axis=-2), op.signed is not None)
+
+
 def _butterflies(frame: Frame, op: tile.ButterfliesOp, input: Array) -> Array:
     return tiles.butterflies(input, op.radix.data)
 
@@ -205,6 +209,7 @@ BLOCK_MEANINGS: Meanings = {
     tile.SliceOp: _slice,
     tile.ButterfliesOp: _butterflies,
     tile.ScanRowsOp: _scan_rows,
+    tile.KeepLargestOp: _keep_largest,
     tile.MaskOp: _mask,
     tile.ChooseOp: _choose,
     tile.CombineOp: _combine,

@@ -13,7 +13,7 @@ from tkc.backends.numpy import tiles
 from tkc.backends.numpy.buffers import Buffers
 from tkc.backends.numpy.frame import Frame, Meanings, nothing
 from tkc.backends.numpy.memory import Memory, poisoned
-from tkc.backends.numpy.values import held_as, number, reducer, scan_rows
+from tkc.backends.numpy.values import held_as, largest, number, reducer, scan_rows
 from tkc.base.formats import TILE, DType
 from tkc.base.rounding import BF16_BITS, Array, host_type, round_to, truncate
 from tkc.dialects import cb, dst, tile
@@ -191,6 +191,12 @@ def _scan_rows(frame: ComputeFrame, op: dst.ScanRowsOp) -> None:
     frame.registers[op.register.data] = frame.arithmetic.store(scan_rows(op, blocks, frame.variables, apply))
 
 
+def _keep_largest(frame: ComputeFrame, op: dst.KeepLargestOp) -> None:
+    both = np.concatenate([frame.register(each.data, DType.I32) for each in (op.new, op.register)], axis=-2)
+    frame.registers[op.new.data] = poisoned((), DType.F32)
+    frame.registers[op.register.data] = largest(both, op.signed is not None)
+
+
 def _butterflies(frame: ComputeFrame, op: dst.ButterfliesOp) -> None:
     block = tiles.butterflies(frame.register(op.register.data, DType.F32), op.radix.data)
     frame.registers[op.register.data] = frame.arithmetic.store(block)
@@ -292,6 +298,7 @@ COMPUTE_MEANINGS: Meanings = {
     dst.ButterfliesOp: _butterflies,
     dst.MultiplyOp: _multiply,
     dst.ScanRowsOp: _scan_rows,
+    dst.KeepLargestOp: _keep_largest,
     dst.MaskOp: _mask,
     dst.ChooseOp: _choose,
     dst.SfpuOp: _sfpu,

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from tkc.backends.numpy.frame import Frame, Meanings, nothing
 from tkc.backends.numpy.memory import Memory, share
-from tkc.backends.numpy.values import held_as, number, reduce, scan
+from tkc.backends.numpy.values import held_as, largest, number, reduce, scan
 from tkc.backends.numpy.views import Sizes, compact, coordinates, view
 from tkc.base.diagnostics import KernelError, error
 from tkc.base.rounding import Array, host_type, round_to
@@ -122,6 +122,10 @@ def _reduce(frame: TensorFrame, op: tile.ReduceOp, input: Array) -> Array:
     return reduce(op.function.data, input, op.axes.data)
 
 
+def _largest(frame: TensorFrame, op: tile.LargestOp, input: Array) -> Array:
+    return largest(input, op.signed is not None)
+
+
 def _scan(frame: TensorFrame, op: tile.ScanOp, *values: Array) -> Array:
     steps, along = range(op.length.data)[:: -1 if op.backwards else 1], op.axis.data
     result = np.empty(frame.shape_of(op.result), host_type(dtype_of(op.result)))
@@ -208,5 +212,6 @@ TENSOR_MEANINGS: Meanings = {
     tile.InsertOp: _insert,
     tile.ReduceOp: _reduce,
     tile.ScanOp: _scan,
+    tile.LargestOp: _largest,
     tile.GatherOp: _gather,
 }

@@ -17,6 +17,7 @@ from tkc.dialects.base import dtype_of
 from tkc.dialects.functions import FORMS, FUNCTIONS
 from tkc.dialects.records import Formula, Scalar
 from tkc.dialects.recurrences import Recurrence
+from tkc.dialects.tile.largest import lowest
 
 
 def evaluate_scalar(scalar: Scalar, scalars: Mapping[str, float]) -> float:
@@ -88,3 +89,8 @@ def reduce(name: str, array: Array, axes: tuple[int, ...]) -> Array:
     is_pairwise = axes == (array.ndim - 1,) and array.strides[-1] == array.itemsize
     width = np.float64 if name == "add" and not is_pairwise else array.dtype
     return np.asarray(reducer(name).reduce(array, axes, width, keepdims=True), array.dtype)
+
+
+def largest(rows: Array, is_signed: bool) -> Array:
+    filling = np.full((*rows.shape[:-2], TILE, rows.shape[-1]), lowest(is_signed), np.int32)
+    return np.sort(np.concatenate([rows, filling], axis=-2), axis=-2)[..., : -TILE - 1 : -1, :]

@@ -226,6 +226,14 @@ def _scan_rows(op: dst.ScanRowsOp, out: KernelFile) -> None:
         print_scan(op, slot, out)
 
 
+def _keep_largest(op: dst.KeepLargestOp, out: KernelFile) -> None:
+    out.includes.add("tk_largest.h")
+    kept, new = (register.data * op.tiles for register in (op.register, op.new))
+    options = f"/*Kept=*/{kept}, /*New=*/{new}, /*Signed=*/{str(op.signed is not None).lower()}"
+    with _each_slot(op, 0, out) as (slot,):
+        call_routine(op, out, f"keep_largest<{options}>", slot)
+
+
 def _butterflies(op: dst.ButterfliesOp, out: KernelFile) -> None:
     out.includes.add("tk_rearrange.h")
     tiles, radix = op.compute.subblock.data.tiles, op.radix.data
@@ -363,6 +371,7 @@ SPELLINGS: Spellings = {
     dst.ButterfliesOp: _butterflies,
     dst.MultiplyOp: _multiply,
     dst.ScanRowsOp: _scan_rows,
+    dst.KeepLargestOp: _keep_largest,
     dst.MaskOp: _mask,
     dst.ChooseOp: _choose,
     dst.SfpuOp: _sfpu,

@@ -24,6 +24,7 @@ _OPERATORS = {
     "lt": "double({} < {})", "le": "double({} <= {})", "gt": "double({} > {})", "ge": "double({} >= {})",
     "eq": "double({} == {})", "ne": "double({} != {})",
     "and": "double({} != 0 && {} != 0)", "or": "double({} != 0 || {} != 0)", "not": "double({} == 0)",
+    "xor": "double(({} != 0) != ({} != 0))",
 }
 # fmt: on
 

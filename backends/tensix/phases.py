@@ -146,6 +146,9 @@ def computed_by(op: dst.ComputeOp, contents: Mapping[str, str], is_added: bool) 
                     entry = _atom(f"{start}:" if stride.offset == 1 else f"{start}::{stride}")
                     registers[step.register.data] = _Term("{}[{}]", (registers[step.source.data], entry))
                 (sliced.add if step.last is None else sliced.discard)(step.register.data)
+            case dst.KeepLargestOp():
+                operands = registers[step.register.data], registers[step.new.data]
+                registers[step.register.data] = _apply("largest", *operands, name=label_of(step))
             case dst.ScanRowsOp():
                 operands = (registers[source] for source in step.sources.data)
                 registers[step.register.data] = _apply("scan", *operands, name=label_of(step))

@@ -13,7 +13,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tkc.backends.tensix.code import INT32_RANGE
 from tkc.backends.tensix.kernel_file import KernelFile, ScalarBits
-from tkc.base.formats import DType
+from tkc.base.formats import FACE, DType
 from tkc.dialects import dst, tile
 from tkc.dialects.base import dtype_of, label_of
 from tkc.dialects.dst.vector_loop import STRIP, TILE_VECTORS, Statement, Vector, is_common
@@ -183,6 +183,9 @@ def _scalar(op: tile.ScalarOp, statement: Statement, loop: LoopPrinter) -> str:
 def _iota(op: tile.IotaOp, statement: Statement, loop: LoopPrinter) -> str:
     loop.out.includes.add("tk_iota.h")
     position = loop.positions[op]
+    if statement.is_offset:
+        col = statement.places[0] % 2 + statement.places[0] // 8 * FACE
+        return f"{loop.texts[statement.operands[0]]} + {col * (position.stride(COL) or 0)}"
     function = f"tk::iota<{position.stride(ROW)}, {position.stride(COL)}>"
     vector = f"vector + {statement.places[0]}" if statement.places[0] else "vector"
     return loop.out.spell_call(function, vector, position.substitute({ROW: 0, COL: 0}))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from functools import reduce
 
@@ -31,9 +32,12 @@ from tkc.dialects.index import apply as apply_to_indices
 from tkc.dialects.numbers import (
     COMPARISONS,
     LOGIC,
+    LONGEST_SORTED,
     MAX_MULTIPLIED_POWER,
     MAX_SIZE,
     ONE,
+    SHIFTS,
+    SYMBOLS,
     ZERO,
     Kind,
     Number,
@@ -70,6 +74,11 @@ class Arithmetic(Updates):
     def _kinds(self, function: str, operands: Sequence[Numeric]) -> tuple[Kind, Kind]:
         """The kind that the function works in, and the kind of its result."""
         kind = max(each.kind for each in operands[function == "where" :])
+        if kind is Kind.FLOAT and function in ("xor", *SHIFTS):
+            help = "write a power as `x ** 2`" if function == "xor" else "convert with `cast(x, i32)`"
+            raise self.error(f"`{SYMBOLS[function]}` takes i32, not floats", help)
+        if function in SHIFTS:
+            return Kind.INT, Kind.INT
         if function in LOGIC:
             if kind is Kind.FLOAT:
                 help = "`&` and `|` bind tighter than comparisons: write `(a < b) & (c < d)`"
@@ -112,13 +121,40 @@ class Arithmetic(Updates):
         a, b = self.numeric(lhs), self.numeric(rhs)
         expr, divisor = index_expr(a), whole(b)
         if expr is None or divisor is None:
-            help = "a tensor of whole numbers has the quotient `floor((a + 0.5) / b)`"
-            raise self.error(f"`{operator}` takes dims, loop variables and whole numbers", help)
+            return self.divided("floordiv" if operator == "//" else "mod", a, b)
         if divisor == 0 or (divisor < 0 and expr.terms):
             raise self.error("a loop variable's divisor must be positive" if divisor else "division by zero")
         if isinstance(a, Number) and isinstance(b, Number):
             return a // b if operator == "//" else a - a // b * b
         return self._positioned(expr // divisor if operator == "//" else expr % divisor)
+
+    def divided(self, function: str, a: Numeric, b: Numeric) -> Value:
+        """`floordiv` or `mod` of tensors."""
+        if (dims := common_dims(*(shapes := [dims_of(a), dims_of(b)]))) is None:
+            raise self.error(f"cannot broadcast {' with '.join(map(show, shapes))}", _broadcast_help(shapes))
+        kind = max(a.kind, b.kind, Kind.INT)
+        inputs = [self.tensor(each, kind).ssa for each in (a, b)]
+        return self.add(tile.CompositeOp(function, inputs, (), typed(dims, kind)), function)
+
+    def arg_extreme(self, function: str, x: Value, axes: Sequence[int]) -> Value:
+        """`argmax` or `argmin`. The axes stay, and several count as one, in reading order."""
+        self._check_searched(function, [x.dims[n] for n in axes], MAX_SIZE)
+        kept = tuple(UNIT if n in axes else dim for n, dim in enumerate(x.dims))
+        return self.add(tile.CompositeOp(function, [x.ssa], axes, typed(kept, Kind.INT)), function)
+
+    def top(self, function: str, x: Value, count: Dim) -> Value:
+        """`top` or `argtop`."""
+        self._check_searched("topk", x.dims[-1:], LONGEST_SORTED)
+        type = typed((*x.dims[:-1], count), max(x.kind, Kind.INT) if function == "top" else Kind.INT)
+        return self.add(tile.CompositeOp(function, [x.ssa], [len(x.dims) - 1], type), function)
+
+    def _check_searched(self, name: str, dims: Sequence[Dim], most: int) -> None:
+        for dim in dims:
+            if dim.is_block:
+                help = "the compiler picks the block's size; take the whole axis"
+                raise self.error(f"`{name}` cannot search the block `{dim.name}`", help)
+        if (size := math.prod(dim.size for dim in dims)) > most:
+            raise self.error(f"`{name}` would search {size} elements, and the limit is {most}")
 
     def matmul(self, lhs: Argument, rhs: Argument) -> Value:
         a, b = self.numeric(lhs), self.numeric(rhs)

@@ -4,6 +4,7 @@ from xdsl.ir import Dialect
 
 from tkc.dialects.dst.compute import ComputeOp, StepOp, Touch
 from tkc.dialects.dst.fpu import PairwiseOp, PoolOp
+from tkc.dialects.dst.largest import KeepLargestOp
 from tkc.dialects.dst.moves import MatmulOp, PackOp, UnpackOp
 from tkc.dialects.dst.rates import Unit
 from tkc.dialects.dst.routines import (
@@ -35,7 +36,7 @@ from tkc.dialects.dst.setup import (
 from tkc.dialects.dst.vectors import LoadOp, StoreOp
 
 __all__ = ["DST_DIALECT", "Touch", "Unit"]
-__all__ += ["ChooseOp"]
+__all__ += ["ChooseOp", "KeepLargestOp"]
 __all__ += ["ButterfliesOp", "CombineOp", "ComputeOp", "FoldOp", "LoadOp", "MaskOp", "MatmulOp", "PackOp"]
 __all__ += ["MultiplyOp", "SfpuOp", "SpreadOp", "StepOp", "StoreOp", "TakeRowsOp", "UnpackOp"]
 __all__ += ["AccumulateOp", "FormatOp", "InitMatmulOp", "InitSfpuOp", "InitUnpackOp", "OverwriteOp"]
@@ -46,7 +47,7 @@ DST_DIALECT = Dialect(
     "dst",
     [
         *(ComputeOp, UnpackOp, MatmulOp, CombineOp, FoldOp, SpreadOp, TakeRowsOp, ButterfliesOp, MaskOp),
-        ChooseOp,
+        *(ChooseOp, KeepLargestOp),
         *(MultiplyOp, ScanRowsOp, SfpuOp, LoadOp, StoreOp, PackOp),
         *(PairwiseOp, PoolOp),
         *(AccumulateOp, OverwriteOp, StartupOp, FormatOp, InitUnpackOp, InitMatmulOp, InitSfpuOp),

@@ -33,6 +33,8 @@ _MOST_INSTRUCTIONS = 240
 ENTRY_CYCLES = 12  # for tt-metal's code to point the SFPU at a slot and to leave again, and for the call
 LANE_CYCLES = 10  # for `tk::lane_row` or `tk::lane_col`
 _IMMEDIATE_CYCLES = 2  # a 32-bit constant is loaded in halves
+_OFFSET_CYCLES = 1
+_LARGEST_STEP = 2047 // 17  # between columns, for the farthest offset to fit an instruction
 _BRANCH_CYCLES = 2
 _HALF_TILE_CYCLES = 4  # from the last strip of one half to the first of the other
 _SKIP_CYCLES = 8  # past the vectors of a face that are left out, and on to the next face
@@ -84,6 +86,10 @@ class Statement(NamedTuple):
         routine = self.op.routine
         return routine.pair if len(self.places) == 2 else routine
 
+    @property
+    def is_offset(self) -> bool:
+        return isinstance(self.op, IotaOp) and bool(self.operands)
+
     def may_overwrite(self, vector: Vector) -> bool:
         routine, operands = self.routine, self.operands[: len(self.op.operands)]
         is_kept = routine and (routine.is_one_mad or vector not in operands[: routine.overwrites])
@@ -119,7 +125,7 @@ class VectorLoop:
         for n, (statement, following) in enumerate(pairwise(self.statements)):
             routine = statement.routine
             if routine is None:
-                total += _cycles(statement.op)
+                total += _OFFSET_CYCLES if statement.is_offset else _cycles(statement.op)
             elif routine.is_one_mad:
                 # The routine for a pair starts by loading a constant.
                 total += 1 + (statement.results[0] in following.operands and len(following.places) == 1)
@@ -251,6 +257,8 @@ def _statements(ops: Sequence[Operation], width: int) -> Iterator[Statement]:
             groups = [(place,) for place in STRIP[:width]]
         for places in groups:
             operands = ((value, 0 if value in level else place) for place in places for value in op.operands)
+            if isinstance(op, IotaOp) and places[0] and abs(op.value.data.stride(COL) or 0) <= _LARGEST_STEP:
+                operands = [(op.result, 0)]  # The other vectors of a strip are its first, plus a number.
             yield Statement(op, places, tuple(operands))
 
 
@@ -258,8 +266,8 @@ def _registers(statement: Statement, survivors: set[Vector]) -> int:
     routine = statement.routine
     if routine is None:
         # A store may round, in a spare register if its value is used again.
-        return len(survivors) + (2 if isinstance(statement.op, IotaOp) else 1)
-    if routine.is_one_mad:
+        return len(survivors) + (2 if isinstance(statement.op, IotaOp) and not statement.is_offset else 1)
+    if routine.is_one_mad or routine.cycles == 1:
         return max(len(survivors) + 1, len(survivors.union(statement.operands)))
     is_pair = len(statement.places) == 2
     return routine.registers + len(survivors if is_pair else survivors.difference(statement.operands))

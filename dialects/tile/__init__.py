@@ -20,7 +20,9 @@ from tkc.dialects.tile.blocks import (
     SpreadOp,
     WriteOp,
 )
+from tkc.dialects.tile.composites import CompositeOp
 from tkc.dialects.tile.fpu import OntoOp, PairwiseOp, PoolOp, RectifyOp
+from tkc.dialects.tile.largest import KeepLargestOp, LargestOp
 from tkc.dialects.tile.launches import LaunchOp, every_launch, launches_of, without_launches
 from tkc.dialects.tile.scans import ScanOp, ScanRowsOp
 from tkc.dialects.tile.structure import (
@@ -61,6 +63,7 @@ __all__ += ["GatherOp", "HadamardOp", "InsertOp", "LoadOp", "LoopOp", "ReduceOp"
 __all__ += ["ButterfliesOp", "ChooseOp", "CombineOp", "FlipOp", "FoldOp", "GroupOp", "MaskOp", "PickOp"]
 __all__ += ["MultiplyOp", "ReadElementsOp", "ReadOp", "ShuffleOp", "SliceOp", "SpreadOp", "WriteOp"]
 __all__ += ["MathOp", "ScanOp", "ScanRowsOp", "Written", "set_written", "written_of"]
+__all__ += ["CompositeOp", "KeepLargestOp", "LargestOp"]
 __all__ += ["OntoOp", "PairwiseOp", "PoolOp", "RectifyOp"]
 
 TILE_DIALECT = Dialect(
@@ -71,6 +74,7 @@ TILE_DIALECT = Dialect(
         *(LoadOp, StoreOp, ViewOp, InsertOp, ReduceOp, GatherOp, HadamardOp, LoopOp, RoundsOp),
         *(ReadOp, ReadElementsOp, WriteOp, PickOp, FlipOp, SpreadOp, MaskOp, CombineOp, FoldOp, GroupOp),
         *(ScanOp, ScanRowsOp, ShuffleOp, SliceOp, ChooseOp, ButterfliesOp, MultiplyOp),
+        *(CompositeOp, LargestOp, KeepLargestOp),
         *(OntoOp, PairwiseOp, PoolOp, RectifyOp),
     ],
     ATTRIBUTES,

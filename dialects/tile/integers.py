@@ -13,6 +13,7 @@ from tkc.dialects.base import dtype_of, tensor_of
 from tkc.dialects.index import Apply, Expr, Ranges, apply, axis, confined, element, linearise, scalar
 from tkc.dialects.records import Storage, Tensor
 from tkc.dialects.run_time import GREATEST, LEAST
+from tkc.dialects.tile.composites import CompositeOp
 from tkc.dialects.tile.tensors import GatherOp, LoadOp, ViewOp
 from tkc.dialects.tile.values import ConstantOp, Index, IotaOp, MapOp, ScalarOp
 
@@ -21,6 +22,7 @@ MOST_TABLE_TILES = 64
 
 _LONGEST = 400
 _DEEPEST = 24
+_LOW_BITS = {2**n - 1 for n in range(31)}
 _FEWEST_BITS, _FEWEST_BITS_UNDER_MOD = 16, 28
 
 
@@ -67,11 +69,12 @@ class Tracer:
                 return op.value.data.substitute(values)
             case ScalarOp() if isinstance(name := op.formula.data, str):
                 return scalar(name)
-            case MapOp() if op.function.name in ARITHMETIC:
-                first = self.at(op.inputs[0], index, depth)
+            case MapOp() | CompositeOp():
+                name = op.function.name if isinstance(op, MapOp) else f"i{op.function.data}"
+                first = self.at(op.inputs[0], index, depth) if name in ARITHMETIC else None
                 is_one = first is None or op.inputs[-1] is op.inputs[0]
                 last = first if is_one else self.at(op.inputs[-1], index, depth)
-                return None if first is None or last is None else ARITHMETIC[op.function.name](first, last)
+                return None if first is None or last is None else ARITHMETIC[name](first, last)
             case GatherOp():
                 return self._gathered(op, index, depth)
             case _:
@@ -114,6 +117,9 @@ ARITHMETIC: dict[str, Callable[[Expr, Expr], Expr | None]] = {
     "imaximum": lambda a, b: apply("max", a, b),
     "ifloordiv": lambda a, b: a // b.offset if (b.constant or 0) > 0 else None,
     "imod": lambda a, b: a % b.offset if (b.constant or 0) > 0 else None,
+    "ishl": lambda a, b: a * 2**b.offset if b.constant in range(31) else None,
+    "ishr": lambda a, b: a // 2**b.offset if b.constant in range(31) else None,
+    "iand": lambda a, b: a % (b.offset + 1) if b.constant in _LOW_BITS else None,
 }
 
 

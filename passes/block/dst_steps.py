@@ -32,6 +32,7 @@ COMPUTED = (
     | tile.OntoOp
     | tile.MaskOp
     | tile.ChooseOp
+    | tile.KeepLargestOp
     | tile.SpreadOp
     | tile.FoldOp
     | tile.ButterfliesOp
@@ -289,6 +290,8 @@ class _Allocator:
             self.steps.append(Apply(op, self.held[result].number))
         elif isinstance(op, tile.ChooseOp):
             self.add_choice(op)
+        elif isinstance(op, tile.KeepLargestOp):
+            self.add_largest(op)
         elif isinstance(op, tile.FlipOp):
             (self.held[result],) = self.free([False])
             self.steps.append(Apply(op, self.held[result].number))
@@ -311,6 +314,17 @@ class _Allocator:
         other, register = self.held[op.other], self.own_register(op.input)
         self.steps.append(Apply(op, register.number, [other.number]))
         self.held[op.result] = register
+
+    def add_largest(self, op: tile.KeepLargestOp) -> None:
+        """It overwrites both of its registers."""
+        self.end_chain()
+        new = self.held[op.result] = self.own_register(op.new)
+        try:
+            self.held[op.result] = self.own_register(op.kept)
+        except _Full:
+            self.held.setdefault(op.new, self.held.pop(op.result))
+            raise
+        self.steps.append(Apply(op, self.held[op.result].number, [new.number]))
 
     def add_combine(self, op: tile.CombineOp) -> None:
         """The more spares it has, the less often its total is loaded and stored."""

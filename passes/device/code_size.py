@@ -21,6 +21,7 @@ _CODE_BYTES: dict[type[Operation], int] = {
     cb.ZeroPaddingOp: 400,
     dst.TakeRowsOp: 400,
     dst.SpreadOp: 150,
+    dst.KeepLargestOp: 5000,
 }
 _STEP_CODE_BYTES = 700
 _FIXED_CODE_BYTES = 12_000

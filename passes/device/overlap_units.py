@@ -11,7 +11,7 @@ from tkc.backends.machine.timing.cost import Compute
 from tkc.base.formats import DType
 from tkc.dialects import cb, dst, tile
 from tkc.dialects.attributes import AccessAttr, CountAttr
-from tkc.dialects.base import flag, fresh_name, label_of, ops_in
+from tkc.dialects.base import Op, accesses_of, flag, fresh_name, label_of, ops_in
 from tkc.dialects.functions import FORMS
 from tkc.dialects.index import TILE_COL, TILE_K, Expr
 from tkc.dialects.records import Access, Shape
@@ -107,3 +107,15 @@ def _merge_if_faster(pack: dst.PackOp, combine: dst.CombineOp, program: tile.Pro
     for op, opens, closes in ((first, cb.ReserveOp, cb.PushOp), (later, cb.WaitOp, cb.PopOp)):
         block_around(op).insert_op_before(opens(name, partials.tiles).at(op), op)
         block_around(op).insert_op_after(closes(name, partials.tiles).at(op), op)
+    _drop_if_unread(pack, held, program)
+
+
+def _drop_if_unread(pack: dst.PackOp, buffer: cb.BufferOp, program: tile.ProgramOp) -> None:
+    name, ops = buffer.symbol.data, ops_in(program, Op)
+    if not any(access.symbol == name for op in ops if op is not pack for access in accesses_of(op)):
+        for op in (
+            pack,
+            buffer,
+            *(op for op in ops if isinstance(op, cb.QueueOp) and op.buffer.data == name),
+        ):
+            erase(op)

@@ -112,7 +112,7 @@ def _is_table(value: SSAValue, spilled: Container[SSAValue]) -> bool:
 def _is_on_matrices(op: Op) -> bool:
     if isinstance(op, tile.MapOp | tile.GatherOp):
         return is_matrix(tensor_of(op.result))
-    return isinstance(op, tile.LoopOp | tile.MatmulOp | tile.ScanOp)
+    return isinstance(op, tile.LoopOp | tile.MatmulOp | tile.ScanOp | tile.LargestOp)
 
 
 def _block_float_behind(value: SSAValue, spilled: Mapping[SSAValue, str]) -> str | None:

@@ -34,7 +34,7 @@ def ties_of(kernel: tile.KernelOp) -> Ties:
         origins[op] = frozenset[Operation]().union(*(origins[each] for each in operands))
         inherited = frozenset[Operation]().union(*(extremes[each] for each in operands))
         extremes[op] = origins[op] if op.reduced else inherited
-        if isinstance(op, tile.MapOp) and op.function.name in COMPARISONS:
+        if isinstance(op, tile.MapOp) and op.function.name.removeprefix("i") in COMPARISONS:
             a, b = operands
             compared |= extremes[a] & origins[b] | extremes[b] & origins[a]
     return Ties(

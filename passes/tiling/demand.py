@@ -44,6 +44,7 @@ from tkc.passes.tiling.lanes import (
     trailing,
     variables_in,
 )
+from tkc.passes.tiling.largest import largest
 from tkc.passes.tiling.maths import Maths
 from tkc.passes.tiling.nest import Scope
 from tkc.passes.tiling.online import online
@@ -179,6 +180,8 @@ class Demand:
                 return block or reduce(self, self.context, op, index, shape, scope)
             case tile.ScanOp():
                 return scan(self, self.context, op, index, shape, scope)
+            case tile.LargestOp():
+                return largest(self, op, index, shape, scope)
             case tile.InsertOp():
                 return self.insert(op, index, shape, scope)
             case tile.GatherOp():

@@ -34,7 +34,7 @@ def can_fill_tiles(value: SSAValue, stored: Container[SSAValue] = ()) -> bool:
     def has_axis(op: Operation | None) -> bool:
         if isinstance(op, tile.ReduceOp):
             return max(op.axes.data) >= len(tensor_of(op.input).dims) - 2
-        return op is None or isinstance(op, tile.MatmulOp | tile.ScanOp | tile.LoopOp)
+        return op is None or isinstance(op, tile.MatmulOp | tile.ScanOp | tile.LargestOp | tile.LoopOp)
 
     return not any(has_axis(producer(each)) for each in reached([value], sources))
 
@@ -43,7 +43,9 @@ def is_only_repeated(value: SSAValue) -> bool:
     """Whether all that is made of a vector is wanted along one side of a matrix's tiles."""
 
     def is_repeat(op: Operation) -> bool:
-        if isinstance(op, tile.MatmulOp | tile.ScanOp | tile.LoopOp) or enclosing(op, tile.LoopOp):
+        if isinstance(op, tile.MatmulOp | tile.ScanOp | tile.LargestOp | tile.LoopOp) or enclosing(
+            op, tile.LoopOp
+        ):
             return True
         is_larger = bool(op.results) and _size(op.results[0]) >= _MANY_TIMES * _size(value)
         return is_larger and len(tensor_of(op.results[0]).dims) > 1

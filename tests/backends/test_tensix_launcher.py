@@ -35,6 +35,8 @@ def formulas_and_values():
         if DType.I32 not in function.operands and function.name not in (
             "mad",
             "exp_at_rate",
+            "ordinal",
+            "half_ordinal",
             "quotient",
             "round_away",
             "truncate",

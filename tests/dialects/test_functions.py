@@ -1,6 +1,7 @@
 import math
 import operator
 import re
+import struct
 from importlib.resources import files
 
 import numpy as np
@@ -46,6 +47,16 @@ SCALAR = {
     "iand": operator.and_,
     "ior": operator.or_,
     "inot": operator.invert,
+    "xor": lambda a, b: bool(a) != bool(b),
+    "ixor": operator.xor,
+    "ishl": lambda n, count: n << count if count >= 0 else 0,
+    "ishr": lambda n, count: n >> count if count >= 0 else -(n < 0),
+    "ifloordiv": lambda a, b: b and a // b,
+    "imod": lambda a, b: b and a % b,
+    "fmod": math.fmod,
+    "ordinal": lambda x: math.copysign(struct.unpack("i", struct.pack("f", abs(x)))[0], x),
+    "half_ordinal": lambda x: int(SCALAR["ordinal"](x) / 2),
+    "from_ordinal": lambda n: math.copysign(struct.unpack("f", struct.pack("i", abs(n)))[0], n),
 }
 HEADERS = "".join(header.read_text() for header in (files("tkc.backends.tensix") / "include").iterdir())
 
@@ -53,7 +64,7 @@ HEADERS = "".join(header.read_text() for header in (files("tkc.backends.tensix")
 def operand(rng, name, dtype, width):
     if dtype == DType.I32:
         return rng.integers(-9, 9, 200, np.int32)
-    if name in ("and", "or", "not", "where", "iwhere"):
+    if name in ("and", "or", "xor", "not", "where", "iwhere"):
         return rng.integers(0, 2, 200).astype(width)
     values = (rng.uniform(-9, 9, 200) * rng.choice([1, 1, 0.01, 1e-9], 200)).astype(np.float32).astype(width)
     values /= 64 if name == "exp_at_rate" else 1

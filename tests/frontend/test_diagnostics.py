@@ -39,11 +39,11 @@ def test_message(topic, case):
 
 SYNTAX_ERRORS = {
     "in statements and in signatures": (
-        "dim M = 4 4\nkernel a(x: f16[M]) -> (y: bf16[M]) {\ny += x\nfor i in M {\nz = x ^ 2\n}\ny = 2x\n}\n"
+        "dim M = 4 4\nkernel a(x: f16[M]) -> (y: bf16[M]) {\ny += x\nfor i in M {\nz = x $ 2\n}\ny = 2x\n}\n"
         "fn f(a) = a\nfn g(a b) = a",
         [1, 2, 3, 5, 7, 10],
     ),
-    "not in the rest of a broken line": ("fn f(a) {\nb = a +\na\nreturn b ^ 2\n}", [2, 4]),
+    "not in the rest of a broken line": ("fn f(a) {\nb = a +\na\nreturn b $ 2\n}", [2, 4]),
     "not in the body of a Python function": ("def f(a):\n  b = a\n  return b\ndim 4", [1, 4]),
     "not after a lost bracket": ("fn f(a) {\nb = (a\nc = a\nd += a\n}", [3]),
     "no more than the limit": ("fn f(a) {\n" + "a += 1\n" * 30 + "}", list(range(2, 22))),

@@ -91,6 +91,8 @@ BODIES = [
     "t = pos ** x + x ** 2 + x ** 3 + pos ** -1.5 + 2 ** x + pos ** alpha + x ** 1 + x ** 0",
     "t = maximum(x, row) * minimum(col, x) + maximum(x, x) + maximum(x, 0.1)",
     "t = where(x > 0, sqrt(x), col) + where((x < 0) | (row > 0), 1, log(x))",
+    "t = x % pos + x // pos * x + 3 % pos + argmax(x, axis=0) * x",
+    "best, places = topk(x * row, 2); t = best * places + best * best",
     "t = (x > 0) * x * ~(row > 0) + where(x, row, col)",
     "t = sum(x, axis=0) * mean(x, axis=1, keepdims=true) + sum(x + row) + mean(cube, axis=[0, 2])",
     "t = sum(max(cube, axis=1)) + min(x, axis=0) * max(x)",

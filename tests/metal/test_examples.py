@@ -20,6 +20,7 @@ from acceptance.overlap import OVERLAP
 from acceptance.pitfalls import PITFALLS
 from acceptance.reductions import REDUCTIONS
 from acceptance.row_major import ROW_MAJOR
+from acceptance.selections import SELECTIONS
 from acceptance.shards import SHARDS
 from acceptance.streams import STREAMS
 from acceptance.units import UNITS
@@ -65,6 +66,7 @@ EVERYTHING = (
     | ROW_MAJOR
     | SHARDS
     | OVERLAP
+    | {f"selection: {name}": case for name, case in SELECTIONS.items()}
     | {f"attention: {name}": case for name, case in (ATTENTION | CHAINED | {"backward": BACKWARD}).items()}
     | {f"compute: {name}": case for name, case in (COMPUTE | UNITS).items()}
 )

@@ -38,6 +38,7 @@ WRITE = """cb_wait_front(1, 1); noc_async_write_page(page, tensor, get_read_ptr(
 COMPUTE = """
 #include "tk_sfpu.h"
 #include "tk_dst.h"
+#include "tk_largest.h"
 #include "tk_product.h"
 void kernel_main() {
     compute_kernel_hw_startup(0, 1);
@@ -168,7 +169,7 @@ def operand_tile(rng, dtype, position, part=0):
 def function_case(rng, form, part):
     function, routine = form.function, form.routine
     tiles = [operand_tile(rng, dtype, position, part) for position, dtype in enumerate(function.operands)]
-    if function.name in ("and", "or", "not"):
+    if function.name in ("and", "or", "xor", "not"):
         tiles = [(tile > 0).astype(np.float32) for tile in tiles]
     if function.name == "mad":
         tiles = [np.abs(tile) for tile in tiles]
@@ -179,15 +180,20 @@ def function_case(rng, form, part):
         tiles = [np.where(np.isnan(tiles[0]), NANS[0], tiles[0]), np.full((32, 32), 0x8000, np.int32)]
     if function.name == "exp_at_rate":
         tiles = [-np.fmax(np.abs(tiles[0]), 0), np.float32(2.0 ** rng.uniform(-12, -6, (32, 32)))]
+    if function.name in ("ishl", "ishr") and part:
+        tiles[1] = rng.integers(-3, 36, (32, 32), np.int32)
+    if function.name == "from_ordinal":
+        tiles = [FUNCTIONS["ordinal"].meaning(operand_tile(rng, DType.F32, 0, part))]
     if function.name == "quotient":
         tiles[1] = np.where(np.abs(tiles[1]) > 2.0**126, tiles[1] / 4, tiles[1])
         tiles[2] = 1 / tiles[1]
     for n in routine.loses_nan:
         tiles[n] = np.where(np.isnan(tiles[n]), np.float32(1), tiles[n])
     if routine.only_if:
+        allowed = 1 if function.name in ("rsqrt", "imaximum") else -1
         points = zip(*(tile.flat for tile in tiles), strict=True)
         holds = np.reshape([routine.only_if(*(Range.of([x]) for x in point)) for point in points], (32, 32))
-        tiles = [np.where(holds, tile, np.float32(1 if function.name == "rsqrt" else -1)) for tile in tiles]
+        tiles = [np.where(holds, tile, tile.dtype.type(allowed)) for tile in tiles]
     expected = function.meaning(*(t.astype(float) if t.dtype == np.float32 else t for t in tiles))
     return Case(applied(form), tiles, expected, routine.error, routine.absolute_error)
 
@@ -205,12 +211,13 @@ def applied(form):
 def form_cases(rng, form):
     with np.errstate(all="ignore"):
         cases = [function_case(rng, form, part) for part in range(PARTS * ROUNDS)]
+    cases += exact_cases(form)
     if pair := form.routine.pair:
         slots = range(len(form.function.operands))
         call = pair.spelling.format(*(f"tk::load({slot}, {place})" for place in (0, 1) for slot in slots))
         body = f"auto [a, b] = {call}; tk::store(0, 0, a); tk::store(0, 1, b);"
         cases += [replace(case, code=loop(body, "pair")) for case in cases]
-    return cases + list(exact_cases(form))
+    return cases
 
 
 def exact_cases(form):
@@ -230,6 +237,8 @@ def exact_cases(form):
     }
     name = form.function.name
     rows = [[*points[name].items()]] if name in points else []
+    if name == "exp_at_rate":
+        rows = [[(0, rate, 1) for rate in 2.0 ** np.linspace(-12, -6, 1024)]]
     if form.routine.error < 1e-6:
         whole = range(1, 1025)
         powers = [(x, n, x**n) for x in range(-40, 41) for n in range(17) if abs(x**n) < 2**16]
@@ -259,10 +268,11 @@ def tile_cases(rng, dtype):
         function, name = FORMS[name].function, name.replace(".", "_")
         combine = function.meaning
         if (function.result == DType.I32) == integers:
+            x, y = (each & 2**31 - 1 if name == "imaximum_natural" else each for each in (a, b))
             for axis, lines in enumerate(("rows", "cols")):
-                total = combine.reduce(a, axis, a.dtype, keepdims=True)
-                yield Case(f"tk::fold_{lines}<tk::op::{name}>(first);", [a], np.broadcast_to(total, a.shape))
-            yield Case(f"tk::combine<tk::op::{name}, 1>(first);", [a, b], combine(a, b))
+                total = combine.reduce(x, axis, x.dtype, keepdims=True)
+                yield Case(f"tk::fold_{lines}<tk::op::{name}>(first);", [x], np.broadcast_to(total, x.shape))
+            yield Case(f"tk::combine<tk::op::{name}, 1>(first);", [x, y], combine(x, y))
     row, col = np.indices((32, 32), np.int32)
     junk = a if integers else np.where(row * col == 0, a, rng.choice(np.float32([INF, np.nan]), a.shape))
     yield Case("tk::spread_rows(first);", [junk], a[0, col])
@@ -280,6 +290,9 @@ def tile_cases(rng, dtype):
     if integers:
         place = "(tk::lane_row(vector) << 5) + tk::lane_col(vector) + tk::integer(-first)"
         yield Case(loop(f"tk::store_int(0, {place});"), [a], row * 32 + col - 1)
+        for is_signed, x, y in (("true", a, b), ("false", a & 2**31 - 1, b & 2**31 - 1)):
+            kept, best = (np.sort(each, axis=0)[:-33:-1].copy() for each in (x, np.r_[x, y]))
+            yield Case(f"tk::keep_largest<0, 1, {is_signed}>(first);", [kept, y], best)
     else:
         scaled = "tk::store(0, tk::mad(tk::load(first), tk::scalar(first << 30), tk::constant(0.5f)));"
         yield Case(loop(scaled), [a, b], b * 2 + 0.5)

@@ -9,4 +9,4 @@ def any_kernels(**settings):
 
 
 def products(**settings):
-    return Campaign(examples=16, deep_every=16, **settings).run(cases(product_every=1), seed=0)
+    return Campaign(examples=16, deep_every=16, **settings).run(cases(product_every=1), seed=2)

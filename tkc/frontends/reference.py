@@ -309,8 +309,19 @@ def _abs(x: Any) -> Any:
     return _exact(np.abs)(x)
 
 
-def _floor_divide(a: Any, b: Any) -> Any:
-    return a // b
+def _shift(function: Callable[..., Any]) -> Callable[..., Any]:
+    def apply(n: Any, count: Any) -> Any:
+        shifted = function(_counted(n), _counted(count))
+        return shifted.item() if isinstance(n, int) and isinstance(count, int) else _wrapped(shifted)
+
+    return apply
+
+
+def _topk(x: Any, k: int) -> tuple[Array, Array]:
+    """NaN counts as the largest."""
+    x = _counted(x)
+    places = x.shape[-1] - 1 - np.argsort(x[..., ::-1], axis=-1, kind="stable")[..., : -k - 1 : -1]
+    return np.take_along_axis(x, places, axis=-1), places
 
 
 _OPERATORS: Meanings = {
@@ -322,8 +333,11 @@ _OPERATORS: Meanings = {
     "@": _exact(np.matmul),
     "/": _divide,
     "**": _power,
-    "//": _floor_divide,
-    "%": operator.mod,
+    "//": _exact(np.floor_divide),
+    "%": _exact(np.mod),
+    "<<": _shift(np.left_shift),
+    ">>": _shift(np.right_shift),
+    "^": _pairwise(np.bitwise_xor),
     "&": _pairwise(np.bitwise_and),
     "|": _pairwise(np.bitwise_or),
     "<": operator.lt,
@@ -347,7 +361,8 @@ _REAL: dict[str, Callable[[Array], Any]] = {
 MEANINGS: Meanings = {
     **_OPERATORS,
     **{name: _real(function) for name, function in _REAL.items()},
-    **{name: _reduction(getattr(np, name)) for name in ("sum", "max", "min", "mean")},
+    **{name: _reduction(getattr(np, name)) for name in ("sum", "max", "min", "mean", "argmax", "argmin")},
+    "topk": _topk,
     "abs": _abs,
     "maximum": _pairwise(np.maximum),
     "minimum": _pairwise(np.minimum),

@@ -89,6 +89,9 @@ sfpi_inline vFloat minimum(vFloat a, vFloat b) {
     return or_nan(most, least);
 }
 
+// For integers of which one at most is negative.
+sfpi_inline vInt larger(vInt a, vInt b) { return bits(larger(as<vFloat>(a), as<vFloat>(b))); }
+
 // The hardware sorts by sign and magnitude, which puts two negative integers the wrong way round.
 sfpi_inline vInt maximum(vInt a, vInt b) {
     auto sorted = sfpi::min_max(as<vFloat>(a), as<vFloat>(b));
@@ -116,6 +119,37 @@ sfpi_inline Vector where(vFloat condition, Vector a, Vector b) {
 sfpi_inline vFloat both(vFloat a, vFloat b) { return as<vFloat>(bits(a) & bits(b)); }
 
 sfpi_inline vFloat either(vFloat a, vFloat b) { return as<vFloat>(bits(a) | bits(b)); }
+
+sfpi_inline vFloat one_of(vFloat a, vFloat b) { return as<vFloat>(bits(a) ^ bits(b)); }
+
+// The hardware takes only five bits of a count, and a negative one turns it round.
+sfpi_inline vInt shift_left(vInt n, vInt count) {
+    n = as<vInt>(sfpi::shft(as<vUInt>(n), count));
+    v_if(as<vInt>(as<vUInt>(count) >> 5) != 0) { n = 0; }
+    v_endif;
+    return n;
+}
+
+sfpi_inline vInt shift_right(vInt n, vInt count) {
+    v_if(as<vInt>(as<vUInt>(count) >> 5) != 0) { count = 31; }
+    v_endif;
+    vInt sign = -sign_bit(n);
+    return as<vInt>(sfpi::shft(as<vUInt>(n ^ sign), -count)) ^ sign;
+}
+
+// An integer that sorts as x does, over 2^Shift. Both zeros have the same, and every NaN has the last.
+template <int Shift>
+sfpi_inline vInt ordinal(vFloat x) {
+    vInt size = bits(absolute(x)), n = size;
+    if constexpr (Shift > 0) n = as<vInt>(as<vUInt>(size) >> Shift);
+    v_if(bits(x) < 0) { n = -n; }
+    v_endif;
+    v_if(nearby(infinity_bits() < size)) { n = 0x7fc00000 >> Shift; }
+    v_endif;
+    return n;
+}
+
+sfpi_inline vFloat from_ordinal(vInt n) { return copysgn(as<vFloat>(absolute(n)), n); }
 
 // Replaces `result` by 1 where 0 < x <= inf.
 sfpi_inline vFloat one_if_positive(vFloat x, vFloat result) {

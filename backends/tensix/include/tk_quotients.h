@@ -105,6 +105,71 @@ sfpi_inline vFloat divide_rounded(vFloat a, vFloat b) {
     return copysgn(result, bits(a) ^ bits(b));
 }
 
+// Takes the nearest multiple of high + low from r, exactly, if that is under 2^12 times it.
+sfpi_inline vFloat less_multiple(vFloat r, vFloat high, vFloat low, vFloat minus_inverse) {
+    vFloat minus_times = (mul(r, minus_inverse) + ROUNDER) + -ROUNDER;
+    return mad(minus_times, low, mad(minus_times, high, r));
+}
+
+// The exact remainder, with the sign of a. It is long division of the significands, 11 bits at a time, and a
+// vector cannot stop early.
+sfpi_inline vFloat fmod(vFloat a, vFloat b) {
+    vFloat unit = sfpi::setexp(absolute(b), 127);
+    vFloat minus_inverse = sfpi::setsgn(recip_in_range<false>(unit), 1);
+    vFloat high = leading<12>(unit);
+    vFloat low = sub(unit, high);
+    vInt places = exexp(a) - exexp(b);
+    vFloat r = sfpi::setexp(absolute(a), 127);
+#pragma GCC unroll 1
+    for (int step = 0; step < 23; ++step) {
+        v_if(nearby(places >= 11)) {
+            r *= 2048.0f;
+            places -= 11;
+        }
+        v_endif;
+        r = less_multiple(r, high, low, minus_inverse);
+    }
+    r = less_multiple(mul(r, as<vFloat>((places + 127) << 23)), high, low, minus_inverse);
+    v_if(bits(r) < 0) { r += high + low; }
+    v_endif;
+    r = copysgn(mul(r, as<vFloat>(bits(b) & infinity_bits())), a);
+    v_if(nearby(bits(absolute(a)) < bits(absolute(b)))) { r = a; }
+    v_endif;
+    v_if(nearby(exexp(a) >= 128) || biased_exponent(b) == 0) { r = NOT_A_NUMBER; }
+    v_endif;
+    return or_nan(b, r);
+}
+
+// Long division of the sizes. Where the signs differ, taking one from the dividend makes it round down.
+template <bool Remainder>
+sfpi_inline vInt divide_whole(vInt a, vInt b) {
+    vInt n = absolute(a), divisor = absolute(b), rest = 0;
+    v_if((a ^ b) < 0 && a != 0) { n -= 1; }
+    v_endif;
+#pragma GCC unroll 1
+    for (int step = 0; step < 32; ++step) {
+        rest = (rest << 1) | sign_bit(n);
+        n = n << 1;
+        vInt less = rest - divisor;
+        v_if(less >= 0) { rest = less, n += 1; }
+        v_endif;
+    }
+    vInt result = Remainder ? rest : n;
+    v_if((a ^ b) < 0 && a != 0) { result = Remainder ? divisor + ~result : ~result; }
+    v_endif;
+    if constexpr (Remainder) {
+        v_if(b < 0) { result = -result; }
+        v_endif;
+    }
+    v_if(b == 0) { result = 0; }
+    v_endif;
+    return result;
+}
+
+sfpi_inline vInt floor_divide(vInt a, vInt b) { return divide_whole<false>(a, b); }
+
+sfpi_inline vInt modulo(vInt a, vInt b) { return divide_whole<true>(a, b); }
+
 // Between 1 and 1.089 times 1/sqrt(|x|), and finite even for zero and infinity.
 sfpi_inline vFloat rsqrt_seed(vFloat x) {
     vInt halved = as<vInt>(as<vUInt>(absolute(x)) >> 1);

@@ -13,7 +13,7 @@
 
 namespace tk {
 
-enum class op { add, maximum, minimum, maximum_unguarded, minimum_unguarded, iadd, imaximum, iminimum };
+enum class op { add, maximum, minimum, maximum_unguarded, minimum_unguarded, iadd, imaximum, iminimum, imaximum_natural };
 
 constexpr uint32_t STRIPS = 8;
 
@@ -40,7 +40,7 @@ template <op Op>
 sfpi_inline Operand<Op> apply(Operand<Op> a, Operand<Op> b) {
     if constexpr (Op == op::add || Op == op::iadd) {
         return a + b;
-    } else if constexpr (Op == op::maximum_unguarded) {
+    } else if constexpr (Op == op::maximum_unguarded || Op == op::imaximum_natural) {
         return larger(a, b);
     } else if constexpr (Op == op::minimum_unguarded) {
         return smaller(a, b);

@@ -25,6 +25,7 @@ _IN_NUMPY = {
     "sub": "subtract", "mul": "multiply", "div": "divide", "pow": "power", "neg": "negative",
     "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal", "eq": "equal",
     "ne": "not_equal", "and": "logical_and", "or": "logical_or", "not": "logical_not",
+    "xor": "logical_xor",
     "recip": "reciprocal", "copy": "float64", "to_float": "float32",
 }
 # fmt: on

@@ -138,6 +138,8 @@ def _apply(step: Apply, window: Window, extent: Extent) -> Iterator[Op]:
             yield dst.ScanRowsOp(
                 op.recurrence.data, list(sources), integers, op.rows.data, bool(op.backwards)
             )
+        case tile.KeepLargestOp():
+            yield dst.KeepLargestOp(step.spares[0], register, op.signed is not None)
         case tile.ButterfliesOp():
             yield dst.ButterfliesOp(register, op.radix.data)
         case tile.SpreadOp():

@@ -16,6 +16,7 @@ from tkc.dialects.forms import Function, Use
 from tkc.dialects.functions import FORMS
 from tkc.dialects.index import axis, stop_of
 from tkc.dialects.ranges import ANYTHING, FINITE, INTEGERS, Range
+from tkc.dialects.tile.largest import lowest
 from tkc.passes.base import behind_views, producer
 
 BF16_DIGITS, F32_DIGITS = 8, 24
@@ -86,6 +87,8 @@ def _facts(op: Operation, known: dict[SSAValue, Facts], has_fpu: bool) -> Facts:
             return Facts(Range.of_format(dtype))
         case tile.IotaOp():
             return _whole(_positions(op), is_wide=True)
+        case tile.LargestOp():
+            return operands[0]._replace(range=operands[0].range | Range.of([lowest(op.signed is not None)]))
         case tile.HadamardOp():
             return Facts(Range(-1, 1), 1)
         case tile.ViewOp() | tile.InsertOp():

@@ -20,6 +20,7 @@ builtin.module {
           dst.spread d1 over rows
           dst.take_rows d1 from k - 31 step -2 -> d3 last
           dst.butterflies d2 radix 2
+          dst.keep_largest signed d1 -> d2
           dst.multiply d1, d2 terms 3 -> d3
           dst.scan_rows [@s0, (mul @s0 @x0)] of [1, 2] integers [2] for 32 - k backwards -> d1
           dst.choose d1 keep (col < 3) else d2

@@ -12,6 +12,8 @@ builtin.module {
       %2 = tile.hadamard : !tile.tensor<bf16[64, 64]>
       %3 = tile.matmul %1, %2 pieces [3, 2] : !tile.tensor<bf16[64, 64]>, !tile.tensor<bf16[64, 64]> -> !tile.tensor<f32[64, 64]>
       %4 = tile.reduce add(%3) over [0] : !tile.tensor<f32[64, 64]> -> !tile.tensor<f32[1, 64]>
+      %places = tile.composite argmax(%3) over [0] : !tile.tensor<f32[64, 64]> -> !tile.tensor<i32[1, 64]>
+      %best = tile.largest signed %places : !tile.tensor<i32[1, 64]> -> !tile.tensor<i32[32, 64]>
       %5 = tile.insert %4 into %3 at [5, 0] step [1, 1] : !tile.tensor<f32[1, 64]>, !tile.tensor<f32[64, 64]> -> !tile.tensor<f32[64, 64]>
       %6 = tile.iota 63 - d.0 : !tile.tensor<i32[64]>
       %7 = tile.gather %5[%6] : !tile.tensor<f32[64, 64]>, !tile.tensor<i32[64]> -> !tile.tensor<f32[64, 64]>
@@ -49,6 +51,7 @@ builtin.module {
       %25 = tile.slice %15, %24 flipped from 2 step 1 : !tile.block<1x2 bf16>, !tile.block<1x2 bf16> -> !tile.block<1x2 bf16>
       %26 = tile.butterflies %18 radix 2 : !tile.block<1x2 f32> -> !tile.block<1x2 f32>
       %27 = tile.read table @at[0, 0] via (reader depth 2 first) : !tile.block<1x1 i32>
+      %sorted = tile.keep_largest %27, %27 : !tile.block<1x1 i32>, !tile.block<1x1 i32> -> !tile.block<1x1 i32>
       %28 = tile.read_elements @at[0, lookup.0] held with %16, %27 : !tile.block<1x2 i32>, !tile.block<1x1 i32> below [32] by_row lanes 32x1 via (reader depth 2 first) -> !tile.block<1x2 i32>
       %29 = tile.pick %24[0] : !tile.block<1x2 bf16> -> !tile.block<1x1 bf16>
       %30 = tile.multiply %29, %24 terms 32 : !tile.block<1x1 bf16>, !tile.block<1x2 bf16> -> !tile.block<1x2 f32>

@@ -41,7 +41,7 @@ tile.kernel @k for n150 precision default {
 
   // CHECK-LABEL: tile.program @largest
   // CHECK: cb.reserve @s_maximum, 4
-  // CHECK: dst.pack d0 -> @s[tr * 8 + tc]
+  // CHECK: dst.matmul
   // CHECK-NEXT: dst.pack d0 merged maximum.unguarded -> @s_maximum[tr * 2 + (tc floordiv 4)]
   // CHECK: cb.wait @s_maximum, 4
   // CHECK: dst.combine maximum.unguarded @s_maximum[tr * 2 + tk] depth 2

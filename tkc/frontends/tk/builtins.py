@@ -13,7 +13,7 @@ from tkc.dialects.builder.values import Argument, Block, Dims, Numeric, describe
 from tkc.dialects.builder.views import fits
 from tkc.dialects.functions import FUNCTIONS
 from tkc.dialects.index import along
-from tkc.dialects.numbers import ONE, SYMBOLS, ZERO, Kind, Number
+from tkc.dialects.numbers import MOST_TAKEN, ONE, SYMBOLS, ZERO, Kind, Number
 from tkc.dialects.records import Dim, Tensor
 
 _FALSE = Number(False)
@@ -46,12 +46,41 @@ def _reduction(name: str) -> Callable[..., Argument]:
             raise b.error(
                 f"`{name[:3]}` reduces one tensor along its axes", f"for two values, write `{name}(a, b)`"
             )
-        if not isinstance(keepdims, Number) or keepdims.value not in (0, 1):
-            raise b.error(f"`keepdims` is `true` or `false`, not {describe(keepdims)}")
+        keeps = _keeps_dims(b, keepdims)
         axes = range(len(operand.dims)) if axis is None else _axes(b, axis, operand.dims)
-        return b.reduce(name, operand, axes, bool(keepdims.value))
+        return b.reduce(name, operand, axes, keeps)
 
     return function
+
+
+def _keeps_dims(b: Builder, keepdims: Argument) -> bool:
+    if not isinstance(keepdims, Number) or keepdims.value not in (0, 1):
+        raise b.error(f"`keepdims` is `true` or `false`, not {describe(keepdims)}")
+    return bool(keepdims.value)
+
+
+def _arg_extreme(name: str) -> Callable[..., Argument]:
+    def function(b: Builder, x: Argument, axis: Argument = None, keepdims: Argument = _FALSE) -> Argument:
+        operand, keeps = b.tensor(x), _keeps_dims(b, keepdims)
+        if isinstance(axis, tuple):
+            raise b.error(f"`{name}` takes one axis, or none for all", "merge the axes first, with `reshape`")
+        axes = range(len(operand.dims)) if axis is None else _axes(b, axis, operand.dims)
+        places = b.arg_extreme(name, operand, axes)
+        return places if keeps else b.without_axes(places, axes)
+
+    return function
+
+
+def _topk(b: Builder, x: Argument, k: Argument) -> Argument:
+    operand, count = b.tensor(x), whole(k)
+    if not operand.dims:
+        raise b.error(f"`topk` works along the last axis, and {describe(operand)} has none")
+    if not isinstance(k, Number) or count is None or not 0 < count <= operand.dims[-1].size:
+        raise b.error(f"`k` is a whole number from 1 to {operand.dims[-1].size}, not {describe(k)}")
+    if count > MOST_TAKEN:
+        raise b.error(f"`topk` would take {count} elements, and the limit is {MOST_TAKEN}")
+    taken = b.dim(k, len(operand.dims) - 1)
+    return b.top("top", operand, taken), b.top("argtop", operand, taken)
 
 
 def _transpose(b: Builder, x: Argument, axes: Argument = None) -> Argument:
@@ -157,6 +186,9 @@ BUILTINS: dict[str, Callable[..., Argument]] = {
     "max": _reduction("maximum"),
     "min": _reduction("minimum"),
     "mean": _reduction("mean"),
+    "argmax": _arg_extreme("argmax"),
+    "argmin": _arg_extreme("argmin"),
+    "topk": _topk,
     "transpose": _transpose,
     "reshape": _reshape,
     "concatenate": _concatenate,

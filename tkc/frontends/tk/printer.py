@@ -13,6 +13,7 @@ from tkc.dialects.builder.indexing import expanded
 from tkc.dialects.builder.values import ALL, Argument, Cut
 from tkc.dialects.numbers import COMPARISONS, LOGIC, SYMBOLS, ZERO, Kind
 from tkc.dialects.records import Dim, Role
+from tkc.dialects.tile.composites import DIVISIONS
 from tkc.frontends.tk.scope import CONSTANTS, MARKERS
 
 _WIDTH = 110
@@ -20,11 +21,13 @@ _LONGEST_EXPRESSION = 88
 _LONGEST_WORD = 20
 """A view is written out at each use while it is this short, and a name that is made up is no longer."""
 
-_UNARY, _POWER, _ATOM = 5, 6, 7
-_PRECEDENCE = {"|": 1, "&": 2, "+": 3, "-": 3, "*": 4, "/": 4, "@": 4, "**": _POWER}
+_UNARY, _POWER, _ATOM = 7, 8, 9
+_LEVELS = "|", "^", "&", "<< >>", "+ -", "* / // % @"
+_PRECEDENCE = {symbol: n for n, level in enumerate(_LEVELS, 1) for symbol in level.split()} | {"**": _POWER}
 _NOUNS = (
     {"add": "sum", "sub": "difference", "mul": "product", "matmul": "product", "div": "ratio", "pow": "power"}
     | {"neg": "negated", "where": "selected", "gather": "gathered", "insert": "parts"}
+    | {"floordiv": "quotient", "mod": "remainder", "top": "top", "argtop": "places"}
     | dict.fromkeys((*COMPARISONS, *LOGIC), "mask")
 )
 
@@ -120,6 +123,8 @@ class _Body:
         for x in values:
             if isinstance(x.op, tile.InsertOp):
                 self.store(x, self.b.value(x.op.stored))
+            elif x.written.what in ("top", "argtop"):
+                self.top(x, values)
             elif x.written.what == "piece":
                 self.texts[x] = self.texts[x.operands[0]]
             elif (
@@ -159,6 +164,19 @@ class _Body:
         self.assign(self.name(x), self.converted(x.operands[1]).text)
         self.assign(self.name(x) + _subscript(x.written.form), self.texts[stored].text)
         self.texts[x] = _Text(self.name(x))
+
+    def top(self, x: Value, values: Sequence[Value]) -> None:
+        """One statement gives both of `topk`'s results."""
+        if x in self.texts:
+            return
+        both = {
+            each.written.what: each for each in values if (each.operands, each.dims) == (x.operands, x.dims)
+        }
+        both = {what: each for what, each in (both | {x.written.what: x}).items() if each not in self.texts}
+        taken = [both.get("top"), both.get("argtop")]
+        names = [self.name(each) if each else self.free.fresh("unused") for each in taken]
+        self.assign(", ".join(names), f"topk({self.converted(x.operands[0]).text}, {x.dims[-1].number})")
+        self.texts |= {each: _Text(name) for each, name in zip(taken, names, strict=True) if each}
 
     def compute(self, x: Value) -> None:
         inlined = [each for each in x.operands if each.operands and not self.texts[each].text.isidentifier()]
@@ -210,6 +228,8 @@ class _Body:
                 return _Text(SYMBOLS[word] + operands[0].within(_POWER), _UNARY)
             case _ if word in SYMBOLS or word in ("matmul", "mean"):
                 return _binary(SYMBOLS.get(word, "@" if word == "matmul" else "/"), *operands)
+            case _ if word in DIVISIONS:
+                return _binary(DIVISIONS[word], *operands)
             case "index" if _drops_reduced_axes(x) and words[0].endswith("keepdims=true)"):
                 return _Text(words[0].removesuffix(", keepdims=true)") + ")")
             case "index" | "gather":
@@ -224,7 +244,7 @@ class _Body:
                 return _call(word, *words, listed(x.dims))
             case "full":
                 return _call(word, listed(x.dims), *words)
-            case _ if isinstance(x.op, tile.ReduceOp):
+            case _ if isinstance(x.op, tile.ReduceOp | tile.CompositeOp):
                 axes = list(x.op.axes.data)
                 axis = -1 if axes == [rank - 1] else axes[0] if len(axes) == 1 else axes
                 return _call(word, *words, *[f"axis={axis}"] * (len(axes) < rank), "keepdims=true")
@@ -240,7 +260,7 @@ def _is_private(view: Value, user: Value) -> bool:
 def _drops_reduced_axes(x: Value) -> bool:
     (source,) = x.operands
     source = source.operands[0] if source.written.what == "mean" else source
-    if not isinstance(source.op, tile.ReduceOp):
+    if not isinstance(source.op, tile.ReduceOp | tile.CompositeOp):
         return False
     rank, axes = len(source.dims), source.op.axes.data
     return expanded(x.written.form, rank) == [ZERO if n in axes else ALL for n in range(rank)]

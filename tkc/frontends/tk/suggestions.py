@@ -61,7 +61,8 @@ NAMES = DTYPES | _table(
         "softplus": "write `relu(x) + log1p(exp(-abs(x)))`",
         "logsigmoid": "write `minimum(x, 0) - log1p(exp(-abs(x)))`",
         "log_softmax": "subtract the `max` for `z`, and write `z - log(sum(exp(z), axis=-1, keepdims=true))`",
-        "argmax argmin": "write `min(where(x == max(x), arange(N), N))`, with `min(x)` inside for argmin",
+        "sort argsort top_k": "write `values, places = topk(x, k)`",
+        "mod remainder fmod": "write `a % b`, which has the sign of `b`",
         "cumsum": "multiply by a triangle: `x @ (arange(N)[:, None] <= arange(N))`",
         "eye identity tril triu": "compare positions, as in `arange(N)[:, None] >= arange(N)`",
         "gather take index_select embedding": "index with an i32 tensor, as in `table[idx]`",
@@ -76,7 +77,6 @@ SYNTAX = _table(
         "not !": "write `~`, with a comparison in brackets: `~(a < b)`",
         "if else elif ?": "choose between values with `where(condition, a, b)`",
         "while": "a loop is `for i in N { ... }`",
-        "^": "write a power as `x ** 2`",
         "def func function": "write `fn name(a, b) = ...`, or `kernel name(...) -> (...) { ... }`",
         "builtin": "only `tkc check`, `tkc opt` and `tkc bisect` take IR",
         "import from": "nothing needs importing",
@@ -85,7 +85,10 @@ SYNTAX = _table(
         "\" '": "there are no strings: write a dtype bare, as in `cast(x, bf16)`",
         "\\": "to continue on the next line, put the expression in brackets",
     }
-) | {f"{symbol}=": f"write `x = x {symbol} ...`" for symbol in ("+", "-", "*", "/", "@", "**", "&", "|")}
+) | {
+    f"{symbol}=": f"write `x = x {symbol} ...`"
+    for symbol in ("+", "-", "*", "/", "@", "**", "&", "|", "^", "%")
+}
 
 
 def for_function(name: str) -> str | None:

@@ -33,17 +33,23 @@ _FORMS: dict[Kind, list[str]] = {
         *("maximum({F}, {F})", "minimum({F}, {F})", "where({M}, {F}, {F})", "where({M}, {C}, {F})"),
         *("{F} * {M}", "{F} + {I}", "{I} / 4", "cast({I}, f32)", "cast({M}, bf16)", "({M} + {M}) * 0.5"),
         *("cast({F}, bf16)", "cast({F}, f32)", "{F} * {F} + {F} * {F} - {F} * {=}"),
-        *("where({F} > 0.25, log({=}), {F})", "maximum(where({M}, -inf, {=} * 1.0), {F})"),
+        *(
+            "where({F} > 0.25, log({=}), {F})",
+            "maximum(where({M}, -inf, {=} * 1.0), {F})",
+            "{F} % {P}",
+            "{F} // {C}",
+        ),
     ],
     Kind.INT: [
         *("{I} + {I}", "{I} - {I}", "{I} * {I}", "-{I}", "abs({I})", "{I} ** 2", "{I} * 3 - 7", "{I} + {M}"),
         *("maximum({I}, {I})", "minimum({I}, 2)", "where({M}, {I}, {I})", "{I} & {I}", "{I} | {I}", "~{I}"),
         *("cast({F}, i32)", "cast({M}, i32)", "({I} * 1103515245 + 12345) & 255"),
+        *("{I} // {I}", "{I} % {I}", "{I} // 4", "{I} % -7", "{I} ^ {I}", "{I} << 3", "{I} >> ({I} & 7)"),
     ],
     Kind.MASK: [
         *(f"{{F}} {test} {{F}}" for test in _TESTS),
         *(f"{{I}} {test} {{I}}" for test in _TESTS),
-        *("{F} > 0", "{F} <= {C}", "{M} & {M}", "{M} | {M}", "~{M}"),
+        *("{F} > 0", "{F} <= {C}", "{M} & {M}", "{M} | {M}", "{M} ^ {M}", "~{M}"),
     ],
 }
 _LETTERS = {"F": Kind.FLOAT, "I": Kind.INT, "M": Kind.MASK}
@@ -183,6 +189,24 @@ def reduction(make: Maker, shape: Shape, kind: Kind) -> str | None:
     if len(axes) < len(source) or b.dice.one_in(2):
         arguments.append(f"axis={axes if len(axes) > 1 else axes[0] - len(source) * b.dice.below(2)}")
     return f"{function}({', '.join(arguments + ['keepdims=true'] * keepdims)})" + " * 0.5" * counts
+
+
+def selection(make: Maker, shape: Shape, kind: Kind) -> str | None:
+    """The place of an extreme, or the largest of each row and their places."""
+    b, searched = make.builder, kind if kind is Kind.FLOAT or make.builder.dice.one_in(3) else Kind.FLOAT
+    if kind is Kind.MASK or len(shape) > 3:
+        return None
+    if shape and isinstance(k := shape[-1], int) and k <= 40 and b.dice.one_in(2):
+        source = (*shape[:-1], k + b.dice.pick([0, 3, 40, 300]))
+        if not fits(source):
+            return None
+        values, places = b.file.name("t"), b.file.name("t")
+        b.say(f"{values}, {places} = topk({make(source, searched)}, {k})")
+        return values if kind is Kind.FLOAT else places
+    n = b.dice.below(len(shape) + 1)
+    source = (*shape[:n], b.new_size(lambda size: [(*shape[:n], size, *shape[n:])]), *shape[n:])
+    found = f"{b.dice.pick(['argmax', 'argmin'])}({make(source, searched)}, axis={n})"
+    return found if kind is Kind.INT else f"{found} * 0.125"
 
 
 def pairwise_sum(make: Maker, shape: Shape, kind: Kind) -> str | None:
@@ -392,5 +416,5 @@ EXPRESSIONS: list[Rule] = [
     *[reduction] * 4,
     *[transpose, sliced, rearranged] * 2,
     *(library, reshape, stencil, concatenate, gather, hadamard, constant, block_float),
-    *(pairwise_sum, one_of_each_row, long_rows, with_a_long_vector),
+    *(selection, pairwise_sum, one_of_each_row, long_rows, with_a_long_vector),
 ]

@@ -117,7 +117,10 @@ class _Bounds:
             **MEANINGS,
             **{name: partial(self.apply, name, rule) for name, rule in rules.items()},
             **{name: partial(self.reduce, name) for name in ("sum", "mean", "max", "min")},
-            **{name: partial(_logic, name) for name in "&|~"},
+            **{name: partial(_logic, name) for name in ("&", "|", "^", "~", "<<", ">>")},
+            **{name: partial(self.whole_division, name) for name in ("//", "%")},
+            **{name: partial(self.arg_extreme, name) for name in ("argmax", "argmin")},
+            "topk": self.top,
             "cast": self.cast,
         }
 
@@ -204,6 +207,45 @@ class _Bounds:
         is_lost = may_be_zero(b) & ~(np.isnan(value_of(quotient)) & (error_of(a) + error_of(b) == 0))
         tiny = self.is_fast * LEAST_NORMAL * (size_of(a) > 0) * 4
         return looser(quotient, 2 * self.unit * size_of(quotient) + tiny, is_lost)
+
+    def whole_division(self, name: str, a: Any, b: Any) -> Any:
+        """A remainder moves smoothly until the quotient steps."""
+        if all(map(_is_whole, (a, b))) or all(isinstance(x, int | float) for x in (a, b)):
+            return _logic(name, a, b)
+        a, b = self.load(a), self.load(b)
+        ratio, times = self.divide(a, b), MEANINGS["//"](value_of(a), value_of(b))
+        low, high = (np.floor(value_of(ratio) + sign * error_of(ratio)) for sign in (-1, 1))
+        is_unsure = (low != high) & (error_of(a) + error_of(b) > 0) | is_lost(ratio) | ~np.isfinite(ratio)
+        if name == "//":
+            return bounded(times, 4 * self.unit * np.abs(times), is_unsure)
+        error = error_of(a) + np.abs(times) * error_of(b) + 2 * self.unit * size_of(b)
+        return bounded(MEANINGS[name](value_of(a), value_of(b)), error, is_unsure)
+
+    def _ranked(self, operand: Any) -> tuple[Array, Array]:
+        """The values to compare, and their errors."""
+        if not np.iscomplexobj(operand) and _is_whole(operand):
+            return operand, np.zeros(np.shape(operand))
+        return value_of(x := self.load(operand)), error_of(x)
+
+    def arg_extreme(self, name: str, operand: Any, axis: Any = None, keepdims: Any = False) -> Array:
+        values, errors = self._ranked(operand)
+        error = np.max(errors, axis, keepdims=True)
+        gaps = np.abs(values * 1.0 - MEANINGS[name.removeprefix("arg")](values, axis, True))
+        rivals = np.sum(~(gaps > 2 * error) & (error > 0), axis, keepdims=bool(keepdims))
+        return _integer(bounded(MEANINGS[name](values, axis, keepdims), 0, rivals > 1))
+
+    def top(self, operand: Any, k: int) -> tuple[Array, Array]:
+        """No value of a sorted row is further out than the furthest of the row."""
+        values, errors = self._ranked(operand)
+        error = np.max(errors, -1, keepdims=True)
+        best, places = MEANINGS["topk"](values, min(k + 1, values.shape[-1]))
+        gaps = -np.diff(best * 1.0, prepend=np.inf, append=-np.inf)
+        is_unsure = ~(np.minimum(gaps[..., :-1], gaps[..., 1:]) > 2 * error) & (error > 0)
+        is_unsure |= np.any(np.isnan(best * 1.0), -1, keepdims=True) & (error > 0)
+        best = bounded(best, error)[..., :k]
+        return _integer(best) if _is_whole(operand) else best, _integer(
+            bounded(places, 0, is_unsure)[..., :k]
+        )
 
     def power(self, base: Array, exponent: Array) -> Array:
         n = value_of(exponent).item() if exponent.ndim == 0 and error_of(exponent) == 0 else math.inf

@@ -106,7 +106,7 @@ class Needs:
         loops = frozenset[str]().union(*(self._varies[value] - axes_of(value) for value in op.operands))
         if isinstance(op, tile.LoadOp) and op.changing:
             return axes_of(result).union(enclosing(op, tile.StageOp)[0].first_round)
-        if not isinstance(op, tile.MathOp) or isinstance(op, tile.InsertOp | tile.ScanOp):
+        if not isinstance(op, tile.MathOp) or isinstance(op, tile.InsertOp | tile.ScanOp | tile.LargestOp):
             return loops | axes_of(result)
         if not op.operands:
             return variables_of(op) if op.properties else axes_of(result)
