@@ -279,7 +279,7 @@ def _extreme(value: Expr, unknown: frozenset[str], sign: int) -> Expr:
         if isinstance(atom, Apply) and part.looked_up & unknown:
             lhs, rhs = _extreme(atom.lhs, unknown, own), _extreme(atom.rhs, unknown, own)
             if atom.kind in _RANGED:
-                part = rhs if own > 0 else Expr.of(atom.low)
+                part = Expr.of(_atom_bounds(atom, {})[own > 0])
             elif atom.symbol in unknown:
                 part = lhs
             else:

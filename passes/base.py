@@ -31,6 +31,9 @@ TAKEN_BY_MOVERS = tile.WriteOp | tile.ReadElementsOp | tile.ShuffleOp
 GENERATED = tile.ConstantOp | tile.ScalarOp | tile.IotaOp
 """Ops that the SFPU redoes wherever their value is wanted."""
 
+WITH_POSITIONS = tile.ViewOp | tile.LoopOp | tile.IotaOp | tile.ScatterOp
+"""Whole-tensor ops whose expressions may look up run-time integers."""
+
 ORDINARY = "ordinary"
 """Marks an op whose result has no NaN, subnormal or -0 that a result of the kernel could show."""
 
@@ -47,6 +50,9 @@ class Rough(Enum):
     IN_16_BITS = StringAttr("in 16 bits")
     """Only in a stage that keeps no special values anyway."""
 
+
+IN_ORDER = "in_order"
+"""Marks a write that must have arrived before its thread goes on."""
 
 WORTH_STORING = "worth_storing"
 """Marks a value that a rewrite made in order that it be spilled. Only a schedule can fuse it."""
@@ -159,7 +165,7 @@ def only_multiplies(user: Operation) -> bool:
 
 def tables_of(root: Operation) -> list[str]:
     """The tensors in the expressions of whole-tensor ops."""
-    ops = (op for op in ops_in(root, Op) if isinstance(op, tile.ViewOp | tile.LoopOp | tile.IotaOp))
+    ops = (op for op in ops_in(root, Op) if isinstance(op, WITH_POSITIONS))
     exprs = (expr for op in ops for expr in expressions_of(op) if expr.looked_up)
     return [atom.symbol for expr in exprs for atom in expr.atoms() if atom.kind == "element"]
 

@@ -53,6 +53,7 @@ from tkc.passes.tensor.look_up import LookUp
 from tkc.passes.tensor.loops import RollLoops, SimplifyLoops
 from tkc.passes.tensor.partition import Partition
 from tkc.passes.tensor.rescale_sums import RescaleSums
+from tkc.passes.tensor.scatters import PlaceStores
 from tkc.passes.tensor.split_reductions import SplitReductions
 from tkc.passes.tiling import Tile
 
@@ -78,6 +79,7 @@ OPTIONAL = (
 def pipeline(disabled: Collection[str] = (), l1_budget: int | None = None) -> list[ModulePass]:
     passes = [
         # On whole tensors.
+        PlaceStores(),  # No other pass need know a scatter that is not in place.
         SimplifyLoops(),  # Nothing in a loop can be spilled, so the planner must see the loops that stay.
         LookUp(),  # It leaves fewer reductions,
         CarryMaxima(),  # It needs the ops as they were written, with no views between them.

@@ -13,10 +13,10 @@ from xdsl.ir import Operation, SSAValue
 from tkc.backends.numpy.frame import Frame
 from tkc.backends.numpy.kernel import BLOCK_SIZE, KERNEL_MEANINGS
 from tkc.backends.numpy.memory import Memory, share
-from tkc.backends.numpy.tensors import TensorFrame, check_range
+from tkc.backends.numpy.tensors import Indexed, TensorFrame, check_range
 from tkc.base.rounding import Array
 from tkc.dialects import tile
-from tkc.dialects.base import expressions_of, looked_up_in, ops_in, reached
+from tkc.dialects.base import Op, expressions_of, looked_up_in, ops_in, reached
 from tkc.dialects.run_time import integers_from
 
 
@@ -24,7 +24,7 @@ def check_indices(
     source: ModuleOp | tile.KernelOp, inputs: Mapping[str, Array], scalars: Mapping[str, float]
 ) -> None:
     """Raises what `run` would. `source` is the kernel on whole tensors."""
-    gathers, tables = ops_in(source, tile.GatherOp), looked_up_in(source)
+    gathers, tables = [op for op in ops_in(source, Op) if isinstance(op, Indexed)], looked_up_in(source)
     if not (gathers or tables):
         return
     stores = [op for op in ops_in(source, tile.StoreOp) if op.destination.data.symbol in tables]
@@ -40,8 +40,8 @@ def check_indices(
             each for each in expressions_of(op) if each.looked_up and isinstance(frame, TensorFrame)
         ):
             expr.evaluate(frame.variables | dict.fromkeys(expr.variables - frame.variables.keys(), 0))
-        if isinstance(op, tile.GatherOp) and isinstance(frame, TensorFrame):
-            check_range(frame, op, operands[1:])
+        if isinstance(op, Indexed) and isinstance(frame, TensorFrame):
+            check_range(frame, op, operands[len(operands) - len(op.indices) :])
         return [share(np.empty(0)) for _ in op.results]
 
     meanings = {kind: partial(if_needed, meaning) for kind, meaning in KERNEL_MEANINGS.items()}

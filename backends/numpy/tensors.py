@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +18,8 @@ from tkc.base.rounding import Array, host_type, round_to
 from tkc.dialects import tile
 from tkc.dialects.base import dtype_of, span_of, tensor_of
 from tkc.dialects.index import axis, stop_of
+
+Indexed = tile.GatherOp | tile.ScatterOp
 
 _CHUNK = 1 << 16
 """Elements that a function of several steps takes at a time, so that its temporaries stay in the cache."""
@@ -135,8 +138,9 @@ def _scan(frame: TensorFrame, op: tile.ScanOp, *values: Array) -> Array:
     return result
 
 
-def check_range(frame: TensorFrame, op: tile.GatherOp, indices: Sequence[Array]) -> None:
-    for value, index, size in zip(op.indices, indices, frame.shape_of(op.table), strict=False):
+def check_range(frame: TensorFrame, op: Indexed, indices: Sequence[Array]) -> None:
+    sizes = frame.shape_of(op.table) if isinstance(op, tile.GatherOp) else op.sizes
+    for value, index, size in zip(op.indices, indices, sizes, strict=False):
         if index.min() < -size or index.max() >= size:
             raise _bad_index(frame, op, value, index, size)
 
@@ -149,9 +153,25 @@ def _gather(frame: TensorFrame, op: tile.GatherOp, table: Array, *indices: Array
     )
 
 
-def _bad_index(
-    frame: TensorFrame, op: tile.GatherOp, value: SSAValue, index: Array, size: int
-) -> KernelError:
+def _scatter(frame: TensorFrame, op: tile.ScatterOp, piece: Array, base: Array, *indices: Array) -> Array:
+    check_range(frame, op, indices)
+    result, count = np.array(base), math.prod(dim.size for dim in op.index_dims)
+    starts = {n: op.starts.data[n].evaluate(frame.variables) for n in op.sliced}
+    slices = [
+        slice(starts[n], starts[n] + dim.size * op.steps.data[n], op.steps.data[n])
+        for n, dim in op.sliced.items()
+    ]
+    places = [np.broadcast_to(each, piece.shape[: len(op.index_dims)]).reshape(count) for each in indices]
+    pieces = piece.reshape(count, *piece.shape[len(op.index_dims) :])
+    # numpy does not promise which of equal indices wins.
+    keys = np.ravel_multi_index(places, op.sizes, mode="wrap") if places else np.zeros(1)
+    last = count - 1 - np.unique(keys[::-1], return_index=True)[1]
+    chosen = pieces[last] if places else pieces[0]
+    result.transpose(*op.indexed, *op.sliced)[*(each[last] for each in places), *slices] = chosen
+    return result if op.tensor is None else round_to(result, dtype_of(op.result), overwrite=True)
+
+
+def _bad_index(frame: TensorFrame, op: Indexed, value: SSAValue, index: Array, size: int) -> KernelError:
     position: list[int] = np.argwhere((index < -size) | (index >= size))[0].tolist()
     found = index[tuple(position)]
     while isinstance(source := value.owner, tile.ViewOp):
@@ -214,4 +234,5 @@ TENSOR_MEANINGS: Meanings = {
     tile.ScanOp: _scan,
     tile.LargestOp: _largest,
     tile.GatherOp: _gather,
+    tile.ScatterOp: _scatter,
 }

@@ -29,8 +29,8 @@ _IN_NUMPY = {
 
 def index_checks(source: ModuleOp) -> Iterator[dict[str, Any]]:
     """`source` is the kernel on whole tensors."""
-    for op in ops_in(source, tile.GatherOp):
-        for index, size in zip(op.indices, tensor_of(op.table).shape, strict=False):
+    for op in (*ops_in(source, tile.GatherOp), *ops_in(source, tile.ScatterOp)):
+        for index, size in zip(op.indices, op.sizes, strict=True):
             with suppress(_OnlyOnDevice):
                 tracer = _Tracer(op)
                 at = [tracer.range(1 if dim.is_block else dim.size) for dim in tensor_of(index).dims]
@@ -53,7 +53,7 @@ class _Step(np.lib.mixins.NDArrayOperatorsMixin):
 
 
 class _Tracer:
-    def __init__(self, gather: tile.GatherOp) -> None:
+    def __init__(self, gather: Operation) -> None:
         self.steps: dict[tuple[str | int, ...], int] = {}
         self._gather, self._axes, self._variables = gather, 0, dict[str, Any]()
         self._known: dict[tuple[SSAValue | int, ...], _Step] = {}

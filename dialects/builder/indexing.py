@@ -44,6 +44,10 @@ class Selection:
     lookups_at: int
     """Where numpy puts the axes of those indices."""
 
+    @property
+    def is_at_run_time(self) -> bool:
+        return bool(self.lookups) or any(expr.looked_up for expr in self.index)
+
 
 def expanded(entries: Entries, rank: int) -> list[Argument]:
     """With `:` in place of `...`, and for the axes left out."""
@@ -96,16 +100,24 @@ class Indexing(Positions):
             x = self.view(x, selection.index, selection.dims, "index", selection.entries)
         if not (lookups := selection.lookups):
             return x
-        indices = list(lookups.values())
-        found = common_dims(*(each.dims for each in indices))
-        if found is None:
-            shapes = " and ".join(show(each.dims) for each in indices)
-            raise self.error(f"cannot broadcast the indices {shapes}")
+        indices, found = list(lookups.values()), self.index_dims(selection)
         table = self.permute(x, [*lookups, *(n for n in range(len(x.dims)) if n not in lookups)])
         dims = found + table.dims[len(indices) :]
         gather = tile.GatherOp(table.ssa, [each.ssa for each in indices], typed(dims, x.kind))
         others, at = list(range(len(found), len(dims))), selection.lookups_at
         return self.permute(self.add(gather, "gather"), [*others[:at], *range(len(found)), *others[at:]])
+
+    def index_dims(self, selection: Selection) -> Dims:
+        """The shape to which its tensors of indices broadcast."""
+        if (found := common_dims(*(each.dims for each in selection.lookups.values()))) is None:
+            shapes = " and ".join(show(each.dims) for each in selection.lookups.values())
+            raise self.error(f"cannot broadcast the indices {shapes}")
+        return found
+
+    def selected_dims(self, selection: Selection) -> Dims:
+        """The shape of what it reads."""
+        others = [dim for n, dim in enumerate(selection.dims) if n not in selection.lookups]
+        return *others[: selection.lookups_at], *self.index_dims(selection), *others[selection.lookups_at :]
 
     def _element(self, entry: Argument, dim: Dim) -> Expr:
         expr = index_expr(entry)

@@ -93,7 +93,10 @@ class Builder(Arithmetic):
                 self.declare(op.symbol.data, Role.TEMPORARY, op.type.data)
             elif isinstance(op, tile.StoreOp):
                 Rewriter.erase_op(op)
-            elif isinstance(op, tile.MathOp | tile.LoadOp | tile.LoopOp) and op not in unwanted:
+            elif (
+                isinstance(op, tile.MathOp | tile.LoadOp | tile.LoopOp | tile.ScatterOp)
+                and op not in unwanted
+            ):
                 op.detach()
                 self.cursor.insert(op)
         return {name: self.value(x.ssa) for name, x in results.items()}

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
+from tkc.base.formats import DType
 from tkc.dialects import tile
 from tkc.dialects.builder.emitter import typed
 from tkc.dialects.builder.indexing import Entries, Indexing, Selection, expanded
-from tkc.dialects.builder.values import ALL, Argument, Cut, Dims, Value, show
+from tkc.dialects.builder.values import ALL, UNIT, Argument, Cut, Dims, Value, show
 from tkc.dialects.builder.views import same_shape
 from tkc.dialects.index import Expr, along, axis
 from tkc.dialects.numbers import ZERO, Kind, Number
@@ -37,10 +38,45 @@ class Updates(Indexing):
         variables = [None if dim.is_unit else axis(n) for n, dim in axes]
         return self.fill(base, value, placement, variables, selection.entries)
 
+    def scatter(
+        self, base: Value, selection: Selection, value: Value, rounds: Dims = (), dtype: DType | None = None
+    ) -> Value:
+        """`base`, with `value` at run-time positions. `value` has the axes `rounds` and then those that are
+        selected, and the indices broadcast to `rounds` and then their own."""
+        if any(dim.is_block for dim in base.dims + value.dims):
+            raise self.error(
+                "cannot store a block at run-time positions here", "store it in an output or an `inout`"
+            )
+        others = [n for n in range(len(selection.dims)) if n not in selection.lookups]
+        first, count = (
+            len(rounds) + selection.lookups_at * bool(selection.lookups),
+            len(value.dims) - len(others),
+        )
+        own = [*range(len(rounds)), *range(first, first + count - len(rounds))]
+        source = dict(zip(others, (n for n in range(len(value.dims)) if n not in own), strict=True))
+        index, dims = [Expr()] * len(value.dims), [value.dims[n] for n in own]
+        for place, n in enumerate(own):
+            index[n] = along(place)
+        starts, steps = list[Expr](), list[int]()
+        for expr in selection.index:
+            place = next((n for n in range(len(selection.dims)) if expr.stride(axis(n))), None)
+            if place in selection.lookups:
+                starts, steps = [*starts, Expr()], [*steps, 0]
+                continue
+            step, dim = (1, UNIT) if place is None else (expr.stride(axis(place)) or 1, selection.dims[place])
+            if place is not None:
+                index[source[place]] = (
+                    along(len(dims)) if step > 0 else along(len(dims)) * -1 + (dim.size - 1)
+                )
+                expr = expr.substitute({axis(place): 0 if step > 0 else dim.size - 1})
+            starts, steps, dims = [*starts, expr], [*steps, abs(step)], [*dims, dim]
+        piece, indices = self.view(value, index, tuple(dims), "piece"), selection.lookups.values()
+        type = typed(base.dims, max(value.kind, base.kind), dtype)
+        op = tile.ScatterOp(piece.ssa, base.ssa, [each.ssa for each in indices], starts, steps, type)
+        return self.add(op, "scatter")
+
     def place(self, name: str, selection: Selection, loops: Mapping[str, int]) -> list[Placement]:
         """Inverts a store's index, which must reach no element twice as `loops` run to their lengths."""
-        if selection.lookups:
-            raise self.error("cannot store at the positions in a tensor", "there is gather, but no scatter")
         counts = {axis(n): dim.size for n, dim in enumerate(selection.dims)} | dict(loops)
         for n, entry in enumerate(selection.index):
             if any(atom not in counts for atom, _ in entry.terms):

@@ -46,7 +46,7 @@ class Value:
 
     def name(self, variable: str, depth: float) -> None:
         """The first name stays, unless this one is nearer the kernel. A loop's results have none."""
-        if variable and isinstance(self.op, tile.MathOp | tile.LoadOp):
+        if variable and isinstance(self.op, tile.MathOp | tile.LoadOp | tile.ScatterOp):
             written = tile.written_of(self.op)
             if not written.variable or depth < written.depth:
                 tile.set_written(self.op, written._replace(variable=variable, depth=depth))

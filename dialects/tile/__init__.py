@@ -25,6 +25,7 @@ from tkc.dialects.tile.fpu import OntoOp, PairwiseOp, PoolOp, RectifyOp
 from tkc.dialects.tile.largest import KeepLargestOp, LargestOp
 from tkc.dialects.tile.launches import LaunchOp, every_launch, launches_of, without_launches
 from tkc.dialects.tile.scans import ScanOp, ScanRowsOp
+from tkc.dialects.tile.scatter import ScatterOp
 from tkc.dialects.tile.structure import (
     ForOp,
     IfOp,
@@ -64,7 +65,7 @@ __all__ += ["ButterfliesOp", "ChooseOp", "CombineOp", "FlipOp", "FoldOp", "Group
 __all__ += ["MultiplyOp", "ReadElementsOp", "ReadOp", "ShuffleOp", "SliceOp", "SpreadOp", "WriteOp"]
 __all__ += ["MathOp", "ScanOp", "ScanRowsOp", "Written", "set_written", "written_of"]
 __all__ += ["CompositeOp", "KeepLargestOp", "LargestOp"]
-__all__ += ["OntoOp", "PairwiseOp", "PoolOp", "RectifyOp"]
+__all__ += ["OntoOp", "PairwiseOp", "PoolOp", "RectifyOp", "ScatterOp"]
 
 TILE_DIALECT = Dialect(
     "tile",
@@ -72,6 +73,7 @@ TILE_DIALECT = Dialect(
         *(KernelOp, TensorOp, ParameterOp, StageOp, ProgramOp, LaunchOp, ThreadOp, ForOp, IfOp, YieldOp),
         *(ConstantOp, ScalarOp, IotaOp, MapOp, MatmulOp, ConvertOp),
         *(LoadOp, StoreOp, ViewOp, InsertOp, ReduceOp, GatherOp, HadamardOp, LoopOp, RoundsOp),
+        ScatterOp,
         *(ReadOp, ReadElementsOp, WriteOp, PickOp, FlipOp, SpreadOp, MaskOp, CombineOp, FoldOp, GroupOp),
         *(ScanOp, ScanRowsOp, ShuffleOp, SliceOp, ChooseOp, ButterfliesOp, MultiplyOp),
         *(CompositeOp, LargestOp, KeepLargestOp),

@@ -273,6 +273,11 @@ class GatherOp(MoveOp):
         self.assemble([table, *indices], [TensorType(type)])
 
     @property
+    def sizes(self) -> list[int]:
+        """Of the axis that each of the indices goes into."""
+        return list(tensor_of(self.table).shape[: len(self.indices)])
+
+    @property
     def index_rank(self) -> int:
         """How many of the result's axes come from the indices."""
         return rank_of(self.result) - rank_of(self.table) + len(self.indices)

@@ -54,7 +54,7 @@ def spill(op: Operation) -> Key:
 
 
 def values_of(kernel: tile.KernelOp) -> list[Operation]:
-    values = (op for op in kernel.work if op.results and not isinstance(op, tile.LoopOp))
+    values = (op for op in kernel.work if op.results and not isinstance(op, tile.LoopOp | tile.ScatterOp))
     return [op for op in values if label_of(op) and RUNNING not in op.attributes]
 
 
@@ -99,7 +99,7 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
                 cuts.setdefault(spill(end), False)
         for value in op.operands if isinstance(op, tile.MatmulOp) else ():
             source = behind_views(value)
-            if source is not None and not isinstance(source, _FREE | tile.LoopOp):
+            if source is not None and not isinstance(source, _FREE | tile.LoopOp | tile.ScatterOp):
                 cuts.setdefault(spill(source), source in after_reduction or isinstance(source, tile.InsertOp))
         if isinstance(op, tile.MapOp) and _is_read_more_than_once(op) and _is_costly(op, cuts):
             cuts.setdefault(spill(op), False)

@@ -88,7 +88,8 @@ class _Streaming:
         self.search, self.staging, self.pins, self.schedule = search, staging, pins, schedule
         self.stages = {each.name: (each.found.trials, trials[each.found]) for each in staging.stages}
         looping = zip(staging.uses, staging.cut.parts, strict=True)
-        self.in_rounds = {name for names, part in looping if part.rounds for name in names}
+        fixed = (names for names, part in looping if part.rounds or part.is_update)
+        self.unstreamed = {name for names in fixed for name in names}
         self.chosen: list[_Choice] = []
         self.evicted: set[str] = set()
         """The temporaries that give up their L1 to a pipeline."""
@@ -151,7 +152,7 @@ class _Streaming:
                     yield name
 
     def may_stream(self, name: str) -> bool:
-        if name in self.in_rounds:
+        if name in self.unstreamed:
             return False
         return self.search.is_open(_place(name)) and self.search.is_open(Key("", Kind.SPILL, name))
 

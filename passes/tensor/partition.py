@@ -20,6 +20,7 @@ from tkc.dialects.records import Access, Role, Rounds, Tensor
 from tkc.passes.base import (
     RUNNING,
     TAKES_SCORES,
+    WITH_POSITIONS,
     KernelPass,
     block_around,
     erase,
@@ -42,6 +43,7 @@ from tkc.passes.tensor.operands import (
     may_round_operands,
     remove_operand,
 )
+from tkc.passes.tensor.scatters.order import stored_before_updates
 from tkc.passes.tensor.split_reductions import Reduction, Split
 from tkc.passes.tensor.ties import ties_of
 
@@ -84,6 +86,10 @@ class Part:
         self.stores.append((value, tensor, origin))
         self.stores.sort(key=lambda store: -math.prod(tensor_of(store[0]).shape))
         self.ops |= ops
+
+    @property
+    def is_update(self) -> bool:
+        return any(isinstance(origin, tile.ScatterOp) for _, _, origin in self.stores)
 
 
 def partition(kernel: tile.KernelOp, choices: Choices) -> None:
@@ -137,6 +143,7 @@ class Graph:
         self.order = {op: n for n, op in enumerate(work)}
         self.operands = {op: outer_operands(op) for op in self.order}
         self.ties, self.layouts = ties_of(self.kernel), Layouts(self.kernel)
+        self.outdated = stored_before_updates(self.order)
 
     def cut(self, choices: Choices, splits: bool = True) -> Cut:
         """With `splits`, it first does what the pass `split-reductions` would."""
@@ -246,6 +253,8 @@ class Cut:
                 done, parts = [*done, *parts, *self._parts(op.body.block, rounds + op.rounds)], []
             elif isinstance(op, tile.LoopOp):
                 parts.append(self.loop_stage(op))
+            elif isinstance(op, tile.ScatterOp):
+                done, parts = [*done, *parts, *self.update_stages(op)], []
             elif op.results and self.is_spilled(op):
                 ops, name = self.sources(op.operands), self.temporary(op.results[0], label_of(op) or "value")
                 reader = self.maker_of_copied(op, parts) or same_pass(op, ops, self.spilled, parts)
@@ -340,7 +349,11 @@ class Cut:
     def is_spilled(self, op: Operation) -> bool:
         if isinstance(op, tile.ConvertOp):
             # Only the packer can round to a block float, and it rounds along the rows as they are stored.
-            return not all(self.rounds_alike(op, user) for user in users(op.result))
+            return op in self.graph.outdated or not all(
+                self.rounds_alike(op, user) for user in users(op.result)
+            )
+        if op in self.graph.outdated:
+            return True
         if RUNNING in op.attributes:
             return False
         label = label_of(op)
@@ -358,6 +371,19 @@ class Cut:
         stores = [(v, self.temporary(v, wanted), loop) for v in loop.outputs if v.first_use is not None]
         names = [op.destination.data.symbol for op in ops_in(loop, tile.StoreOp)]
         return Part([*names, *(name for _, name, _ in stores), wanted][0], list(stores), loop, ops)
+
+    def update_stages(self, op: tile.ScatterOp) -> list[Part]:
+        """It is stored where its base is. If that is read after the next update, it is also copied."""
+        assert op.tensor is not None
+        name = op.tensor.data
+        stages = [Part(name, [(op.result, name, op)], ops={op, *self.sources(op.operands)})]
+        self.spilled[op.result] = name
+        if op in self.graph.outdated:
+            load = tile.LoadOp(name, self.types[name]).at(op)
+            set_label(load, name)
+            self.spilled[op.result] = copy = self.declare(f"{name}.old", self.types[name], op.result)
+            stages.append(Part(copy, [(load.result, copy, op)], ops={load}))
+        return stages
 
     def temporary(self, value: SSAValue, wanted: str) -> str:
         """The next round's state is in memory anyway."""
@@ -463,7 +489,7 @@ class Cut:
         ops = sorted(part.ops, key=lambda op: self.graph.order.get(op, 0))
         names = [name for _, name, _ in part.stores]
         names += [self.spilled[value] for value in self._values_of(part, ops) if value in self.spilled]
-        users = tile.LoadOp | tile.LoopOp | tile.ViewOp | tile.IotaOp
+        users = tile.LoadOp | WITH_POSITIONS
         return names + [name for op in ops if isinstance(op, users) for name in tensors_of(op)]
 
     def _values_of(self, part: Part, ops: Iterable[Operation]) -> tuple[SSAValue, ...]:

@@ -128,6 +128,8 @@ class Outline:
         elif isinstance(op, tile.LoadOp):
             name = cast(SymbolAttr, properties.pop("tensor")).data
             self._add_tensor(Access(name, ()), is_whole=name not in self._sliced)
+        elif isinstance(op, tile.ScatterOp):
+            properties.pop("tensor", None)  # Its store names that.
         elif isinstance(op, tile.StoreOp):
             destination = cast(AccessAttr, properties.pop("destination")).data
             self._add_tensor(Access(destination.symbol, ()))

@@ -28,6 +28,7 @@ from tkc.passes.tiling.output_axes import OutputAxis, elements, halves, narrowed
 from tkc.passes.tiling.running import products_behind
 from tkc.passes.tiling.scans import Timeline, may_take_several, scanned_axis
 from tkc.passes.tiling.stacks import Stack, groups_for, periods_for, stack_for
+from tkc.passes.tiling.updates import tile_update
 
 
 def _statements(body: Body) -> list[tile.StoreOp | tile.LoopOp]:
@@ -43,7 +44,9 @@ class StageTiler:
         """The body of the stage's program."""
         statements = _statements(stage.body.block)
         stores = [op for op in statements if isinstance(op, tile.StoreOp)]
-        if len(stores) == len(statements):
+        if stores and isinstance(update := stores[0].value.owner, tile.ScatterOp):
+            scopes = tile_update(self.context, self.demand, update, stores[0])
+        elif len(stores) == len(statements):
             scopes = self.spread_stores(stores)
         else:
             self.context.survey.has_source_loops = self.context.survey.is_uneven = True

@@ -89,13 +89,27 @@ class _Call:
                 if target.index is None:
                     self.variables[target.name] = each
                 else:
-                    self.store(target.name, self.index(target.index), each)
+                    self.store(target, self.index(target.index), each)
 
-    def store(self, name: str, index: tuple[Any, ...], value: Any) -> None:
+    def store(self, target: s.Target, index: tuple[Any, ...], value: Any) -> None:
+        name = target.name
         table = self.pending if self.pending is not None and name in self.pending else self.variables
         array = None if table is self.variables else table[name]
         array = self.writable(name) if array is None else array
         table[name] = array = array.astype(np.result_type(array, np.asarray(value).dtype), copy=False)
+        _check_lookups(array.shape, index, target.span)
+        parts = (
+            part for each in index for part in ((each.start, each.stop) if type(each) is slice else [each])
+        )
+        if name in self.results and any(isinstance(part, np.ndarray | np.integer) for part in parts):
+            # A store at run-time positions rounds.
+            placed = np.empty(array[index].shape, array.dtype)
+            placed[...] = value
+            value = (
+                placed
+                if self.results[name].dtype.is_32_bit
+                else self.meanings["cast"](placed, self.results[name].dtype)
+            )
         array[index] = value
 
     def loop(self, loop: s.Loop) -> None:

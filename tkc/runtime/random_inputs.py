@@ -23,7 +23,7 @@ from tkc.base.formats import DType
 from tkc.base.rounding import Array, round_to
 from tkc.dialects import noc, tile
 from tkc.dialects.attributes import TensorType
-from tkc.dialects.base import Op, expressions_of, looked_up_in, ops_in, tensor_of
+from tkc.dialects.base import Op, expressions_of, looked_up_in, ops_in
 from tkc.dialects.records import Role
 from tkc.dialects.run_time import GREATEST, MOST_ROUNDS
 
@@ -187,8 +187,8 @@ def _index_ranges(kernel: tile.KernelOp) -> Iterator[tuple[str, int]]:
     def up_to_a_lookup(op: Operation) -> bool:
         return not isinstance(op, tile.GatherOp)
 
-    for op in ops_in(kernel, tile.GatherOp):
-        for index, size in zip(op.indices, tensor_of(op.table).shape, strict=False):
+    for op in (*ops_in(kernel, tile.GatherOp), *ops_in(kernel, tile.ScatterOp)):
+        for index, size in zip(op.indices, op.sizes, strict=True):
             behind = origins([index], up_to_a_lookup)
             tables = [each.table for each in behind if isinstance(each, tile.GatherOp)]
             yield from ((name, size) for name in _integers(behind | origins(tables, up_to_a_lookup)))

@@ -6,7 +6,7 @@ They may choose data, and say how often a loop runs. `lengths.py` then proves th
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -93,9 +93,18 @@ def _check_windows(program: tile.ProgramOp) -> None:
 
 
 def _is_level(side: Sequence[cb.QueueOp], capacity: int) -> bool:
-    steps = {op.tiles.data.constant or 0 for op in side if isinstance(op, cb.PushOp | cb.PopOp)}
-    largest = max(op.tiles.data.bounds(tile.ranges_at(op))[1] for op in side)
-    return all(step >= max(1, largest) and capacity % step == 0 for step in steps)
+    """The loops around an op may move a block in parts."""
+    moves = [op for op in side if isinstance(op, cb.PushOp | cb.PopOp)]
+    block = max(1, *(op.tiles.data.bounds(tile.ranges_at(op))[1] for op in side))
+
+    def totals(op: cb.QueueOp) -> Iterator[int]:
+        yield (tiles := op.tiles.data.constant or 0)
+        for loop in enclosing(op, tile.ForOp)[::-1]:
+            if sum(map(loop.is_ancestor, moves)) == 1:
+                yield (tiles := tiles * (loop.count.data.constant or 0))
+
+    shared = set(range(block, capacity + 1)).intersection(*map(totals, moves))
+    return any(capacity % size == 0 for size in shared)
 
 
 def _check_tables(program: tile.ProgramOp) -> None:

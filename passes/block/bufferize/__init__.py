@@ -13,7 +13,7 @@ from tkc.dialects.base import Op, block_of, enclosing, ops_in, variables_of
 from tkc.dialects.index import CORE_X, CORE_Y, TILE_COL, TILE_ROW, Expr
 from tkc.dialects.records import Access, Shape
 from tkc.dialects.tile.blocks import WHOLE_TILE
-from tkc.passes.base import ProgramPass, erase, inherit
+from tkc.passes.base import IN_ORDER, ProgramPass, erase, inherit
 from tkc.passes.block.bufferize.borders import Border, borders, first_rows
 from tkc.passes.block.bufferize.buffers import Buffers
 from tkc.passes.block.bufferize.groups import lower_group
@@ -80,7 +80,8 @@ class _Lowering:
             case tile.WriteOp():
                 shape, to = block_of(op.value).shape, op.destination.data
                 write = noc.WriteOp(shape, self.buffers.window(op.value), to, self.is_clipped(op, to, shape))
-                return [self.on(op.route.data.mover, op, self.consuming([op.value], [write, noc.FlushOp()]))]
+                end = noc.WriteBarrierOp() if IN_ORDER in op.attributes else noc.FlushOp()
+                return [self.on(op.route.data.mover, op, self.consuming([op.value], [write, end]))]
             case _:
                 assert isinstance(op, tile.PickOp | tile.YieldOp), (
                     f"`assign-dst` should have grouped {op.name}"

@@ -16,7 +16,7 @@ from tkc.dialects.tile.launches import rounds_of
 from tkc.passes.base import KernelPass, remark
 from tkc.passes.device.code_size import is_too_long
 from tkc.passes.device.join_stages.sequence import joined, round_of
-from tkc.passes.device.streams.graph import reads_of, writes_of
+from tkc.passes.device.streams.graph import reads_of, tensor_uses, writes_of
 from tkc.passes.tensor.split_reductions import is_parts
 
 __all__ = ["JoinStages", "looping_alone", "round_of"]
@@ -85,13 +85,15 @@ def _hands_over_parts(first: tile.ProgramOp, second: tile.ProgramOp) -> bool:
     lying = {op.shard.data for each in (first, second) for op in cb.buffers_of(each).values() if op.shard}
     both = {*reads_of(first), *written} & {*reads_of(second), *writes_of(second)}
     are_near = (is_parts(name) and tensors[name].memory.data.in_l1 and name in both for name in written)
-    return all(are_near) and lying.isdisjoint(both)
+    changed = set(reads_of(second)) & set(writes_of(second))
+    return all(are_near) and lying.isdisjoint(both | changed)
 
 
 def _difference(programs: Sequence[tile.ProgramOp]) -> str:
     fidelities = {each.fidelity for each in programs if ops_in(each, dst.MatmulOp)}
     is_mixed = len(fidelities) > 1 or len({each.dst for each in programs}) > 1
     written = {name for each in programs for name in writes_of(each)}
-    if any(written & looked_up_in(each) for each in programs):
-        return "a program cannot write the positions that it looks up"
+    chosen = {name for each in programs for op, name, _ in tensor_uses(each) if looked_up_in(op)}
+    if written & chosen.union(*map(looked_up_in, programs)):
+        return "one writes the positions that another looks up, or what it reads there"
     return "a program has one fidelity and one DST format" * is_mixed

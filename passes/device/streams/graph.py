@@ -13,7 +13,7 @@ from xdsl.ir import Operation
 from tkc.base.diagnostics import Diagnostic, KernelError
 from tkc.base.schedule import Key, Kind
 from tkc.dialects import noc, tile
-from tkc.dialects.base import span_of
+from tkc.dialects.base import looked_up_in, ops_in, span_of
 from tkc.dialects.records import Role
 from tkc.passes.base import schedule_of
 
@@ -151,10 +151,19 @@ def _streams(
         readers = [n for n in range(len(stages)) if name in reads[n]]
         if name in swapped or any(stages[n].rounds for n in (*writers, *readers)):
             raise CannotStream(kernel, name, "a rolled loop makes or reads it", f"spill `{name}`")
+        if any(_chooses_tiles(stages[n]) for n in (*writers, *readers)):
+            why = "a stage that makes or reads it chooses its tiles at run time"
+            raise CannotStream(kernel, name, why, f"spill `{name}`")
         if readers and (len(writers) != 1 or readers[0] <= writers[0]):
             raise CannotStream(kernel, name, "no one stage makes all of it", f"spill `{name}`")
         links += [Link(name, writers[0], reader) for reader in readers]
     return links
+
+
+def _chooses_tiles(stage: Operation) -> bool:
+    """The two ends of a stream must know from the start which tiles pass, and in what order."""
+    moves = (op for op, _, _ in tensor_uses(stage))
+    return bool(ops_in(stage, tile.ScatterOp)) or any(looked_up_in(op) for op in moves)
 
 
 def _pipeline(

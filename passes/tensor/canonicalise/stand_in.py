@@ -83,6 +83,10 @@ class _Run:
                 self.values[op.result] = self.compute(op, at)
             elif isinstance(op, tile.LoadOp):
                 self.values[op.result] = self.values[op.tensor.data]
+            elif isinstance(op, tile.ScatterOp):
+                # Wherever the piece goes, a change in it shows.
+                changes = sum(np.sum(self.values[each]) for each in (op.piece, *op.indices))
+                self.values[op.result] = np.asarray(self.values[op.base] + changes)
             elif isinstance(op, tile.LoopOp):
                 self.loop(op, at)
             elif isinstance(op, tile.StoreOp) and not at:

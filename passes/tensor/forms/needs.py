@@ -127,7 +127,7 @@ class Needs:
                 return need & (Need.ACCURACY | Need.NEAR_ZERO if pieces else ~Need.STORED)
             case tile.ConvertOp():
                 return need & (Need.BEHIND_WIDE | Need.NEAR_ZERO)
-            case tile.GatherOp() if n > 0:
+            case tile.GatherOp() | tile.ScatterOp() if n >= len(op.operands) - len(op.indices):
                 return _through(Use.DECIDES, need)
             case _:
                 return need

@@ -17,6 +17,7 @@ builtin.module {
       %5 = tile.insert %4 into %3 at [5, 0] step [1, 1] : !tile.tensor<f32[1, 64]>, !tile.tensor<f32[64, 64]> -> !tile.tensor<f32[64, 64]>
       %6 = tile.iota 63 - d.0 : !tile.tensor<i32[64]>
       %7 = tile.gather %5[%6] : !tile.tensor<f32[64, 64]>, !tile.tensor<i32[64]> -> !tile.tensor<f32[64, 64]>
+      %updated = tile.scatter %7 into %5 with %6 : !tile.tensor<i32[64]> at [0, 0] step [0, 1] : !tile.tensor<f32[64, 64]>, !tile.tensor<f32[64, 64]> -> !tile.tensor<f32[64, 64]>
       %8 = tile.scalar (mul @eps -2.5) : !tile.tensor<f32[]>
       tile.loop parallel i in blocks 64 {
         %9 = tile.view %7[d.0 + i, d.1] : !tile.tensor<f32[64, 64]> -> !tile.tensor<f32[i of 64, 64]>

@@ -25,9 +25,13 @@ class Backward:
 
     def __init__(self, b: Builder, wrt: Sequence[str] | None = None) -> None:
         self.b, kernel, chosen = b, b.kernel, _chosen(b, wrt)
-        for x in (x for x in b.values if isinstance(x.op, tile.ViewOp) and looked_up_in(x.op)):
-            help = "multiply by a one-hot mask, such as `arange(T) == (p + arange(4))[:, None]`"
-            raise error("a slice at a run-time position cannot be differentiated yet", x.written.span, help)
+        for x in b.values:
+            if isinstance(x.op, tile.ScatterOp) or (isinstance(x.op, tile.ViewOp) and looked_up_in(x.op)):
+                what = "a store" if isinstance(x.op, tile.ScatterOp) else "a slice"
+                help = "multiply by a one-hot mask, such as `arange(T) == indices[:, None]`"
+                raise error(
+                    f"{what} at run-time positions cannot be differentiated yet", x.written.span, help
+                )
         self.seeds: list[Port] = []
         """The gradient of each result of floats."""
         for name in (name for name in b.results if kernel.tensors[name].type.data.dtype is not DType.I32):

@@ -70,7 +70,7 @@ def _walks(entry: Expr, loop: Loop, dims: Dims) -> bool:
 
 def place(b: Builder, name: str, selection: Selection, loops: Sequence[Loop]) -> list[Placement]:
     """Where a store goes as `loops` run. A loop over blocks fills its axis, as one block would."""
-    for loop in () if selection.lookups else loops:
+    for loop in loops:
         _check_loop(b, name, selection, loop)
     index = tuple(
         entry.substitute({loop.variable: 0 for loop in loops if _walks(entry, loop, selection.dims)})

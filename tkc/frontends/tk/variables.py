@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tkc.base.diagnostics import Span
+from tkc.base.formats import DType
 from tkc.dialects.base import Names
 from tkc.dialects.builder import Builder, Value
 from tkc.dialects.builder.emitter import Loop
@@ -15,7 +16,7 @@ from tkc.dialects.builder.values import Argument, Dims, describe, dims_of, show
 from tkc.dialects.builder.views import fits
 from tkc.dialects.numbers import Kind, Number
 from tkc.dialects.records import Role, Tensor
-from tkc.frontends.tk import stores
+from tkc.frontends.tk import scatters, stores
 from tkc.frontends.tk import syntax as s
 from tkc.frontends.tk.coverage import first_gap
 from tkc.frontends.tk.stores import Deferred, Touch
@@ -50,7 +51,9 @@ class Frame:
     expired: set[str] = field(default_factory=set[str])
     """Variables of loops that have ended."""
     reads: defaultdict[str, list[Touch]] = field(default_factory=lambda: defaultdict(list))
-    deferred: defaultdict[str, list[Deferred]] = field(default_factory=lambda: defaultdict(list))
+    deferred: defaultdict[str, list[Deferred | scatters.DeferredScatter]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
 
     def bind(self, name: str, value: Argument) -> None:
         self.variables[name] = Variable(value, self.b.span, len(self.b.loops))
@@ -100,6 +103,8 @@ class Frame:
             raise b.error(f"cannot store to `{name}` here, as it gets its value in an outer loop", help)
         base = self._base(name)
         selection = b.select(base.dims, entries)
+        if selection.is_at_run_time:
+            return self._scatter(name, base, entries, value)
         placements = stores.place(b, name, selection, b.loops[variable.depth :])
         piece = self._fitted(name, value, selection.dims, base.kind)
         if variable.depth == len(b.loops):
@@ -110,6 +115,28 @@ class Frame:
             stores.check_store(name, touch, self.reads[name], self._stores(name))
         symbol, piece = self.symbols.fresh(f"{name}.stored"), b.broadcast(piece, selection.dims)
         self.deferred[name].append(stores.defer(b, symbol, piece, touches, placements))
+
+    def _scatter(self, name: str, base: Value, entries: Sequence[Argument], value: Argument) -> None:
+        b, variable = self.b, self.variables[name]
+        if (
+            variable.written is not None
+            and first_gap(tuple(map(range, base.type.shape)), variable.written) is not None
+        ):
+            help = f"start with `{name} = 0`, or declare it as `inout {name}`"
+            raise b.error(f"`{name}` needs a value before a store at run-time positions", help)
+        is_deferred = variable.depth < len(b.loops)
+        selection = b.select(base.dims, scatters.as_indices(b, entries) if is_deferred else entries)
+        dims = b.selected_dims(selection)
+        piece = b.broadcast(self._fitted(name, value, dims, base.kind), dims)
+        if not is_deferred:
+            return self._update(name, scatters.scatter(b, base, selection, piece, self._format(name)), [])
+        stores.check_store(
+            name, touch := stores.reach(b, selection, base.dims), self.reads[name], self._stores(name)
+        )
+        self.deferred[name].append(scatters.defer(b, name, self.symbols, selection, piece, touch))
+
+    def _format(self, name: str) -> DType | None:
+        return self.declared[name][1].dtype if name in self.declared else None
 
     def _stores(self, name: str) -> list[Touch]:
         return [touch for each in self.deferred[name] for touch in each.touches]
@@ -125,7 +152,12 @@ class Frame:
         for name, all_deferred in self.deferred.items():
             for deferred in () if not all_deferred or self.variables[name].is_broken else all_deferred:
                 self.b.span, self.b.owner = deferred.touches[0].span, name
-                self._update(name, stores.read_back(self.b, self._base(name), deferred), deferred.placements)
+                if isinstance(deferred, Deferred):
+                    self._update(
+                        name, stores.read_back(self.b, self._base(name), deferred), deferred.placements
+                    )
+                else:
+                    self._update(name, deferred.apply(self.b, self._base(name), self._format(name)), [])
         self.deferred.clear()
         self.reads.clear()
 

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tkc.base.formatting import plural
+from tkc.base.targets import TARGETS
 from tkc.tools.cli import options, progress
 from tkc.tools.cli.report import Report, UsageError
 
@@ -43,6 +44,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--keep-going", action="store_true", help="write every failure, without shrinking")
     add("-o", dest="folder", metavar="FOLDER", type=Path, default=Path(), help="for failures; default: .")
     add("--replay", metavar="FILE", help="check one case, after every pass")
+    add("--positions", action="store_true", help="give every kernel run-time integers, not one in five")
     add("--speed", action="store_true", help="look for slow kernels, not for wrong ones")
     add("--over", metavar="R", type=options.positive, default=20, help="with --speed, times the floor (20)")
 
@@ -95,7 +97,8 @@ def _search(args: Namespace, worker: Worker | None) -> Report:
 
     campaign = Campaign(args.examples, args.seconds or math.inf, args.deep_every, keep_going=args.keep_going)
     campaign.launch, campaign.on_case = worker and worker.launch, on_case
-    findings = campaign.run(cases() if worker is None else cases((worker.target,)), args.seed)
+    targets = tuple(TARGETS) if worker is None else (worker.target,)
+    findings = campaign.run(cases(targets, serving_every=1 if args.positions else 5), args.seed)
     save(findings)
     return _summary(findings, saved, args.backend, time.monotonic() - start)
 

@@ -114,6 +114,7 @@ class Builder:
     """Around the call of this kernel."""
     inputs: list[Parameter] = field(default_factory=list[Parameter])
     scalars: list[str] = field(default_factory=list[str])
+    integers: list[str] = field(default_factory=list[str])
     variables: list[Variable] = field(default_factory=list[Variable])
     """Those in scope."""
     counters: list[tuple[str, int]] = field(default_factory=list[tuple[str, int]])
@@ -147,6 +148,11 @@ class Builder:
         self.scalars.append(self.file.name("s"))
         return self.scalars[-1]
 
+    def integer(self, most: int) -> str:
+        """A runtime scalar from 0 to `most`."""
+        self.integers.append(f"{self.file.name('upto')}_{most}")
+        return self.integers[-1]
+
     def new_size(self, shapes: Callable[[int], Sequence[Shape]]) -> int:
         """A size with which all of `shapes` stay small."""
         sizes = [size for size in (*self.file.sizes, 3, 2) if all(map(fits, shapes(size)))]
@@ -166,6 +172,7 @@ class Builder:
         parameters = ["const " * (sum(each.shape) % 2) + declare(each) for each in self.inputs]
         parameters += [f"inout {declare(each)}" for each in inouts]
         parameters += [f"{scalar}: f32" + self.dice.pick(["", " = 0.75"]) for scalar in self.scalars]
+        parameters += [f"{scalar}: i32" for scalar in self.integers]
         results = f" -> ({', '.join(map(declare, outputs))})" if outputs else ""
         heading = f"kernel {name}({', '.join(parameters)}){results} {{"
         self.file.definitions.append("\n".join([heading, *self.lines, "}\n"]))

@@ -52,6 +52,13 @@ class Data(StrEnum):
     """About one row in four has a NaN, an infinity, a zero, a subnormal, or a very large or small number."""
 
 
+def _up_to(name: str, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+    """`upto1_50` is from 0 to 50, and half the time at an end of that or of a tile."""
+    most = int(name.rpartition("_")[2])
+    edges = np.minimum(random.choice([0, 1, 31, 32, 33, most, most], shape), most)
+    return np.where(random.random(shape) < 0.5, edges, random.integers(most + 1, size=shape))
+
+
 @dataclass(frozen=True)
 class Case:
     text: str
@@ -101,12 +108,17 @@ class Case:
             if op.role.data in (Role.INPUT, Role.INOUT)
         }
         unset = [name for name, op in kernel.parameters.items() if op.default is None]
-        return inputs, {name: random.uniform(0.25, 2) for name in unset}
+        return inputs, {
+            name: int(_up_to(name, (), random)) if name.startswith("upto") else random.uniform(0.25, 2)
+            for name in unset
+        }
 
     def _values(self, name: str, tensor: Tensor, random: np.random.Generator, kind: Data) -> Array:
         """The name gives the domain: `pos1` is positive, and `at1_50` indexes an axis of 50."""
         if index := re.fullmatch(r"at\d*_(\d+)", name):
             return random.integers(-int(index[1]), int(index[1]), tensor.shape)
+        if name.startswith("upto"):
+            return _up_to(name, tensor.shape, random)
         if name.startswith("pos"):
             return random.uniform(0.5, 3, tensor.shape)
         is_integer, longest = tensor.dtype is DType.I32, max(tensor.shape, default=1)

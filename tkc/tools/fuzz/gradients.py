@@ -76,6 +76,7 @@ def wrong_gradients(job: Job, tensors: Mapping[str, Array], scalars: Mapping[str
         for name, x in tensors.items()
     }
     inputs |= {each.name: each.default for each in kernel.scalars} | dict(scalars)
+    inputs |= {each.name: np.int32(inputs[each.name]) for each in kernel.scalars if each.dtype is DType.I32}
     wrt = [name for name, x in inputs.items() if np.asarray(x).dtype != np.int32]
     try:
         backward = parse(backward_source(source, kernel, job.dims, wrt), "<backward>")

@@ -20,7 +20,7 @@ from tkc.tools.fuzz.case import KERNEL
 from tkc.tools.fuzz.expressions import EXPRESSIONS, Maker, Rule, product_shapes
 from tkc.tools.fuzz.scores import reduced_scores
 
-_SIZES = (32, 64, 33, 40, 96, 70, 31, 17, 5, 65, 8)
+SIZES = (32, 64, 33, 40, 96, 70, 31, 17, 5, 65, 8)
 _LARGER_SIZES = (128, 100, 160, 200, 256)
 _PRODUCT_SIZES = (128, 96, 100, 70, 160, 129, 192)
 _LONG_SIZES = (1024, 1025, 2500, 4096, 7000)
@@ -214,13 +214,15 @@ def called(make: Maker, shape: Shape, kind: Kind) -> str | None:
     updated = b.file.name("c")
     if is_inout:
         b.say(f"{updated} = {make(shape, kind)}")
-    call = f"{name}({', '.join(arguments + [updated] * is_inout + [b.scalar() for _ in callee.scalars])})"
+    arguments += [updated] * is_inout + [b.scalar() for _ in callee.scalars] + callee.integers
+    call = f"{name}({', '.join(arguments)})"
+    b.integers += callee.integers
     if is_inout:
         b.say(call)
     return updated if is_inout else call
 
 
-_RULES: list[Rule] = [
+RULES: list[Rule] = [
     *EXPRESSIONS,
     *[reduced_scores] * 2,
     carried,
@@ -232,7 +234,7 @@ _RULES: list[Rule] = [
 ]
 
 
-def _result_shape(file: File) -> tuple[int, ...]:
+def result_shape(file: File) -> tuple[int, ...]:
     dice, shape = file.dice, list[int]()
     for n in range(dice.pick([2, 2, 2, 2, 1, 1, 3, 3, 4, 0])):
         sizes = [*file.sizes, *file.sizes, 1] if n < 2 else [2, 3, 1, 5]
@@ -240,16 +242,16 @@ def _result_shape(file: File) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def _file(dice: Dice, sizes: list[int]) -> File:
+def new_file(dice: Dice, sizes: list[int]) -> File:
     floats = [DType.BF16, DType.F32, DType.BF16, DType.F32, DType.BF16, DType.BFP8, DType.BFP4]
     return File(dice, sizes, [dice.pick(floats[:5]), dice.pick(floats)])
 
 
 def random_product(dice: Dice) -> str:
     """A whole file, which ends in a product of several tiles each way. There cores have blocks to share."""
-    file = _file(dice, [dice.pick(_PRODUCT_SIZES) for _ in range(3)])
+    file = new_file(dice, [dice.pick(_PRODUCT_SIZES) for _ in range(3)])
     b, (rows, depth, cols) = Builder(file, dice.below(3)), file.sizes
-    make = Maker(b, _RULES)
+    make = Maker(b, RULES)
     product = b.bind(f"{make((rows, depth))} @ {make((depth, cols))}", (rows, cols), Kind.FLOAT)
     result = Parameter(file.name("y"), (rows, cols), dice.pick(file.floats))
     epilogue = f" + {make(make.narrower(result.shape))}" if dice.one_in(3) else ""
@@ -260,14 +262,14 @@ def random_product(dice: Dice) -> str:
 
 def random_kernel(dice: Dice) -> str:
     """A whole file."""
-    sizes = [dice.pick(_LARGER_SIZES if dice.one_in(7) else _SIZES) for _ in range(3)]
+    sizes = [dice.pick(_LARGER_SIZES if dice.one_in(7) else SIZES) for _ in range(3)]
     sizes += [dice.pick(_LONG_SIZES)] * 3 if dice.one_in(10) else []
-    file = _file(dice, sizes)
+    file = new_file(dice, sizes)
     b = Builder(file, dice.between(1, 9))
-    make, shape = Maker(b, _RULES), _result_shape(file)
+    make, shape = Maker(b, RULES), result_shape(file)
     inouts, outputs = list[Parameter](), list[Parameter]()
     for _ in range(dice.pick([1, 1, 1, 2, 3])):
-        shape = _result_shape(file) if dice.one_in(3) else shape
+        shape = result_shape(file) if dice.one_in(3) else shape
         dtype = DType.I32 if dice.one_in(8) else dice.pick(file.floats)
         (inouts if dice.one_in(5) else outputs).append(Parameter(file.name("y"), shape, dtype))
     for each in inouts:

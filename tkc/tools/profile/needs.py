@@ -133,12 +133,24 @@ class Needs:
                 covered = math.prod(tensor_of(op.piece).shape) / math.prod(tensor_of(op.base).shape)
                 yield op.piece, 1.0 if self._shows(op) else 1 - unneeded / covered
                 yield op.base, 1 - unneeded - covered
+            case tile.ScatterOp():
+                yield from ((value, 1.0) for value in (op.piece, *op.indices))
+                yield op.base, float(op.tensor is None and not _is_only_stored(op))
             case tile.GatherOp():
                 # No plan can count on an index being repeated.
                 yield op.table, self.elements(op.result) / max(1, self._size(op.table))
                 yield from ((index, self._shares[op.result]) for index in op.indices)
             case _:
                 yield from ((value, self._shares[op.results[0]]) for value in op.operands)
+
+
+def _is_only_stored(op: tile.ScatterOp) -> bool:
+    """Or stored into again. Then what it leaves as it is need not move."""
+    return all(
+        isinstance(user := use.operation, tile.StoreOp)
+        or (isinstance(user, tile.ScatterOp) and _is_only_stored(user))
+        for use in op.result.uses
+    )
 
 
 def _box(view: tile.ViewOp) -> list[range] | None:

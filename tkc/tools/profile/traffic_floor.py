@@ -37,10 +37,19 @@ def dram_bytes(
             and name in in_dram
         ):
             # All of an output is written, and its padding as zeros.
-            share = min(1, needs.stored(op) / math.prod(in_dram[name].tensor.shape))
+            share = min(1, _changed(op, needs) / math.prod(in_dram[name].tensor.shape))
             nbytes = in_dram[name].bytes if share == 1 else share * _unpadded(in_dram[name])
             most[name, False] = max(most[name, False], nbytes)
     return sum(most.values())
+
+
+def _changed(store: tile.StoreOp, needs: Needs) -> float:
+    """Elements. What stores to part of an `inout` leave alone need not be written."""
+    op, count = store.value.owner, 0
+    while isinstance(op, tile.ScatterOp | tile.InsertOp):
+        op, count = op.base.owner, max(count, tensor_of(op.piece).elements)
+    is_update = count and isinstance(op, tile.LoadOp) and op.tensor.data == store.destination.data.symbol
+    return count if is_update else needs.stored(store)
 
 
 def _unpadded(storage: Storage) -> float:
