@@ -60,9 +60,10 @@ def test_a_block_of_a_flattened_axis_is_whole_periods():
     assert {op.shape.data.cols for op in ops_in(case.module, noc.WriteOp)} == {7}
 
 
-def test_a_tile_with_one_index_is_read_in_whole_faces():
-    gathers = ops_in(LAYOUTS["whole tiles looked up"].module, noc.GatherOp)
-    assert {op.plan().run for op in gathers if op.lookups is not None} == {(16, 32)}
+def test_a_tile_with_one_index_is_read_whole():
+    module = LAYOUTS["whole tiles looked up"].module
+    assert not [op for op in ops_in(module, noc.GatherOp) if op.lookups is not None]
+    assert any(op.tensor.data.index[0].looked_up for op in ops_in(module, noc.ReadOp))
 
 
 def arrangements(case):

@@ -11,6 +11,7 @@ import pytest
 from acceptance.attention import ATTENTION, BACKWARD, CHAINED
 from acceptance.case import example
 from acceptance.compute import COMPUTE
+from acceptance.decoding import DECODING
 from acceptance.examples import DEFAULT, EXTREME, FULL_SIZE, RAGGED
 from acceptance.irregular import COUNTERS, IRREGULAR
 from acceptance.layouts import LAYOUTS
@@ -57,6 +58,7 @@ EVERYTHING = (
     | {f"reduction: {name}": case for name, case in REDUCTIONS.items()}
     | {f"crossed: {name}": case for name, case in CROSSED.items()}
     | {f"packed: {name}": case for name, case in PACKED.items()}
+    | {f"decoding: {name}": case for name, case in DECODING.items()}
     | PITFALLS
     | IRREGULAR
     | {f"layout: {name}": case for name, case in LAYOUTS.items()}
@@ -71,7 +73,14 @@ EVERYTHING = (
     | {f"compute: {name}": case for name, case in (COMPUTE | UNITS).items()}
 )
 SOME_LOOPS = {name: LOOPS[name] for name in ("a scan back across columns", "a stencil, odd", "an LSTM")}
-CASES = {"build-only": DEFAULT | ROW_MAJOR | COUNTERS | SOME_LOOPS, "wolfpine": TINY}.get(MODE, EVERYTHING)
+BUILT = (
+    DEFAULT
+    | ROW_MAJOR
+    | COUNTERS
+    | SOME_LOOPS
+    | {name: DECODING[name] for name in ("append", "paged attention")}
+)
+CASES = {"build-only": BUILT, "wolfpine": TINY}.get(MODE, EVERYTHING)
 
 
 def files_for_the_device(case):

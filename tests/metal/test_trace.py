@@ -10,8 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from acceptance.decoding import DECODING
 
 import tkc
+from tkc.backends.tensix import launch
+from tkc.backends.tensix.emit import emit
+from tkc.runtime.execution import device_options
 
 ttnn = pytest.importorskip("ttnn")
 pytestmark = pytest.mark.metal
@@ -24,9 +28,11 @@ schedule k { spill h; spread M over all; block M = 1; stage h { sender w = first
 
 if os.environ.get("TKC_RIG_MODE") == "ttsim":
 
-    def test_a_warm_call_can_be_captured_and_replayed(tmp_path):
+    @pytest.mark.parametrize("decoding", [[], *([name] for name in DECODING)], ids=str)
+    def test_a_warm_call_can_be_captured_and_replayed(tmp_path, decoding):
         fast = {name: value for name, value in os.environ.items() if name != "TT_METAL_SLOW_DISPATCH_MODE"}
-        subprocess.run([sys.executable, __file__], cwd=tmp_path, env=fast, check=True, timeout=280)
+        fast["PYTHONPATH"] = os.pathsep.join(sys.path)
+        subprocess.run([sys.executable, __file__, *decoding], cwd=tmp_path, env=fast, check=True, timeout=280)
 
 
 def call_capture_and_replay(device):
@@ -54,9 +60,30 @@ def call_capture_and_replay(device):
     ttnn.release_trace(device, trace)
 
 
+def replay_with_new_positions(device, case):
+    case = case.using(**device_options(None, case.options.grid, device))
+    kernel = launch.Launcher(emit(case.module).__getitem__)
+    tensors = {name: launch.upload(x, kernel.tensors[name], device) for name, x in case.inputs().items()}
+    kernel.launch(tensors)
+    trace = ttnn.begin_trace_capture(device, cq_id=0)
+    results = kernel.launch(tensors)
+    ttnn.end_trace_capture(device, trace, cq_id=0)
+    for seed in (1, 2):
+        for name, array in (inputs := case.inputs(seed)).items():
+            ttnn.copy_host_to_device_tensor(
+                launch.as_stored(array, kernel.tensors[name], device), tensors[name]
+            )
+        ttnn.execute_trace(device, trace, cq_id=0, blocking=True)
+        case.check(inputs, {name: launch.download(x, kernel.tensors[name]) for name, x in results.items()})
+    ttnn.release_trace(device, trace)
+
+
 if __name__ == "__main__":
     opened = ttnn.open_device(device_id=0, trace_region_size=1 << 20)
     try:
-        call_capture_and_replay(opened)
+        if len(sys.argv) > 1:
+            replay_with_new_positions(opened, DECODING[sys.argv[1]])
+        else:
+            call_capture_and_replay(opened)
     finally:
         ttnn.close_device(opened)

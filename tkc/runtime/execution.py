@@ -25,8 +25,12 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Outcome:
     results: dict[str, Array]
-    timing: Timing | None = None
+    time: Callable[[], Timing] | None = None
     """From `sim` only."""
+
+    @property
+    def timing(self) -> Timing | None:
+        return self.time and self.time()
 
 
 class Executable:
@@ -77,7 +81,7 @@ class Executable:
             if backend == "ttnn":
                 return Outcome(self.with_room(lambda kernel: kernel.run(tensors, scalars, uploaded(kernel))))
             simulated = simulate(self.compiled.module, tensors, scalars)
-            return Outcome(simulated.outputs, simulated.timing)
+            return Outcome(simulated.outputs, lambda: simulated.timing)
 
 
 def device_options(target: str | None, grid: tuple[int, int] | None, device: Any = None) -> dict[str, Any]:

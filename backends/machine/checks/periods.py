@@ -91,5 +91,7 @@ def formulas(op: Operation, is_contested: bool) -> Iterator[Expr | Condition]:
         yield from (op.panel.data.position, op.window.data.position)
     elif isinstance(op, cb.ZeroPaddingOp):
         yield op.window.data.position
-    elif not isinstance(op, dst.MaskOp | dst.ChooseOp | dst.TakeRowsOp | dst.ScanRowsOp | IotaOp):
+    elif not isinstance(
+        op, dst.MaskOp | dst.ChooseOp | dst.SfpuOp | dst.TakeRowsOp | dst.ScanRowsOp | IotaOp
+    ):
         yield from expressions_of(op)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from argparse import ArgumentParser, Namespace
 from dataclasses import fields
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from tkc.base.diagnostics import quoting
@@ -58,7 +58,7 @@ def run(args: Namespace) -> Report:
         progress.show(f"running on {args.backend}")
         outcome = executable.run(args.backend, sample.tensors, sample.scalars)
         if module and not outcome.timing:
-            outcome = Outcome(outcome.results, time_kernel(executable.compiled.module))
+            outcome = Outcome(outcome.results, cache(partial(time_kernel, executable.compiled.module)))
     for name, path in outputs.items():
         write_npy(path, outcome.results[name])
     return _report(args, job, sample, outcome, against)

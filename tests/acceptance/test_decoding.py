@@ -1,0 +1,57 @@
+"""Run-time positions: right at every value, with no new compile, and moving only what they touch."""
+
+import numpy as np
+import pytest
+from acceptance.decoding import DECODING, LENGTH, appended
+
+import tkc
+from tkc.backends.sim import simulate
+from tkc.dialects import tile
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * ("layer" in name)) for name in DECODING]
+)
+def test_a_step_of_decoding(name):
+    case = DECODING[name]
+    case.check(inputs := case.inputs(), simulate(case.module, inputs, {}).outputs)
+
+
+@pytest.mark.parametrize("name", ["attention", "paged attention"])
+def test_attention_copies_nothing_and_takes_longer_at_later_positions(name):
+    case = DECODING[name]
+    assert len(tile.kernel_of(case.module).programs) == 1
+    first, last = (
+        simulate(case.module, case.inputs() | {"pos": np.int32([n] * 4)}, {}) for n in (0, LENGTH - 1)
+    )
+    assert first.timing.modelled_us < 0.8 * last.timing.modelled_us
+
+
+def test_a_position_out_of_range_is_refused_on_the_host_and_stores_nothing_on_a_device():
+    case = DECODING["append"]
+    inputs = case.inputs() | {"pos": np.int32([LENGTH, -1, -LENGTH - 1, 2**31 - 1])}
+    wanted = inputs["cache"].copy()
+    wanted[1] = appended(inputs["cache"], inputs["new"], -1)[1]
+    np.testing.assert_array_equal(simulate(case.module, inputs, {}).outputs["cache"], wanted)
+    with pytest.raises(tkc.KernelError, match=f"index {LENGTH}"):
+        tkc.loads(case.text, backend="numpy")(**inputs)
+
+
+def test_a_scalar_position_needs_one_compile_and_is_held_to_its_range():
+    kernel = tkc.loads(
+        """kernel k(x: f32[3, 100], pos: i32) -> (window: f32[3, 40], total: f32[3, 1]) {
+            window = x[:, pos : pos + 40]
+            total = 0
+            for j in blocks(pos + 1) { total = total + sum(x[:, j], axis=1, keepdims=true) }
+        }""",
+        grid=(1, 1),
+    )
+    x = np.random.default_rng(0).integers(-9, 10, (3, 100))
+    for pos in (0, 1, 31, 32, 60):
+        window, total = kernel(x, pos)
+        np.testing.assert_array_equal(window, x[:, pos : pos + 40])
+        np.testing.assert_array_equal(total, x[:, : pos + 1].sum(1, keepdims=True))
+    assert len(kernel._executables) == 1
+    for pos in (61, 0.5):
+        with pytest.raises(tkc.KernelError, match="`pos` was given"):
+            kernel(x, pos)
