@@ -34,7 +34,7 @@ LAYER = {
 class Model:
     """With room for `length` tokens."""
 
-    def __init__(self, folder: Path, length: int, backend: str) -> None:
+    def __init__(self, folder: Path, length: int, backend: str, grid: tuple[int, int] | None) -> None:
         config = json.loads((folder / "config.json").read_bytes())
         files = [safe_open(path, "numpy") for path in folder.glob("*.safetensors")]
         homes = {name: file for file in files for name in file.keys()}  # noqa: SIM118
@@ -53,11 +53,12 @@ class Model:
         size = config.get("head_dim") or config["hidden_size"] // heads
         self.dims = {"T": -(-length // CHUNK) * CHUNK, "V": len(table), "D": table.shape[1]}
         self.dims |= {"HEADS": heads, "KV": kv, "E": size, "H": config["intermediate_size"]}
-        self.backend, self.eps = backend, config["rms_norm_eps"]
+        self.backend, self.grid, self.eps = backend, grid, config["rms_norm_eps"]
         self.ends = np.ravel(config.get("eos_token_id", [])).tolist()
 
         embed, layer, choose = (
-            tkc.load(SOURCE, name, dims=self.dims, backend=backend) for name in ("embed", "layer", "choose")
+            tkc.load(SOURCE, name, dims=self.dims, backend=backend, grid=grid)
+            for name in ("embed", "layer", "choose")
         )
         angles = np.tile(np.outer(np.arange(self.dims["T"]), frequencies(config, size)), 2)
         layer = layer.bind(cos=np.cos(angles), sin=np.sin(angles))
@@ -100,7 +101,8 @@ class Model:
         """Tokens a second on an n150, at that position and without the host."""
 
         def microseconds(kernel: str, *options: str) -> float:
-            sizes = (f"-D{name}={size}" for name, size in self.dims.items())
+            sizes = [f"-D{name}={size}" for name, size in self.dims.items()]
+            sizes += ["--grid={}x{}".format(*self.grid)] if self.grid else []
             command = [sys.executable, "-m", "tkc", "profile", SOURCE, "--json", "--kernel", kernel]
             return json.loads(subprocess.check_output([*command, *sizes, *options]))["modelled_us"]
 
@@ -129,11 +131,13 @@ def run(options: argparse.Namespace) -> None:
     if not folder.is_dir():
         wanted = ["config.json", "tokenizer.json", "model*.safetensors"]
         folder = Path(snapshot_download(options.model, allow_patterns=wanted))
-    tokenizer = Tokenizer.from_buffer((folder / "tokenizer.json").read_bytes())
+    if not (folder / "tokenizer.json").is_file():
+        raise ValueError(f"{folder} has no tokenizer.json")
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     if not (prompt := tokenizer.encode(options.prompt).ids):
         raise ValueError("the prompt has no tokens")
-    model, tokens, shown = Model(folder, len(prompt) + options.tokens, options.backend), list[int](), ""
-    before = len(tokenizer.decode(prompt))
+    model = Model(folder, len(prompt) + options.tokens, options.backend, options.grid)
+    tokens, shown, before = list[int](), "", len(tokenizer.decode(prompt))
     for token in model.generate(prompt, options.tokens, options.temperature, options.seed):
         tokens.append(token)
         # A character may take several tokens, and is U+FFFD until the last of them.
@@ -154,6 +158,7 @@ def main() -> int:
     parser.add_argument("--prompt", required=True, help="taken as it is, with no chat template")
     parser.add_argument("--tokens", type=int, default=16, help="how many to make at most")
     parser.add_argument("--backend", choices=["numpy", "sim", "ttnn"], default="sim")
+    parser.add_argument("--grid", type=int, nargs=2, metavar=("X", "Y"), help="fewer cores simulate faster")
     parser.add_argument("--temperature", type=float, default=0.0, help="0, the default, is greedy")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--json", action="store_true", help="print one object, with the new ids as `tokens`")
