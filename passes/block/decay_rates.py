@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from tkc.base.formats import GREATEST_FLOAT
 from tkc.dialects import tile
@@ -28,7 +29,9 @@ SAFE_CONSTANTS = (2.0**-64, 2.0**64)
 
 def fold_rates(program: tile.ProgramOp) -> None:
     powers = [op for op in ops_in(program, tile.MapOp) if op.function_name.data == f"exp.falling.{UNGUARDED}"]
+    floored = dict[SSAValue, SSAValue]()
     for power in powers:
+        _floor_unscaled(power.inputs[0], floored)
         _factor_out(power.inputs[0])
         if (scaled := _as_scaled(power.inputs[0])) is not None:
             remark(power, "this takes the scale in front of it for nothing")
@@ -69,6 +72,27 @@ def _scale(value: SSAValue, factor: tile.ConstantOp, kept: list[Operation], orig
     set_label(scaled, f"{label_of(origin)}.scaled")
     block.insert_ops_before([constant, scaled], first)
     value.replace_uses_with_if(scaled.results[0], lambda use: use.operation not in (scaled, *kept))
+
+
+def _floor_unscaled(gap: SSAValue, known: dict[SSAValue, SSAValue]) -> None:
+    """`maximum(c * peak, lowest)` becomes `c * maximum(peak, lowest)`. They differ only if the peak is -inf,
+    and then so is whatever lies below it."""
+    op = producer(gap)
+    if not isinstance(op, tile.MapOp) or op.function.name != "sub" or not gap.has_one_use():
+        return
+    terms, floored = _as_scaled(op.inputs[0]), producer(reference := op.inputs[1])
+    if terms is None or terms[1].value.data >= 1 or not isinstance(floored, tile.MapOp):
+        return
+    lowest = producer(floored.inputs[-1])
+    is_lowest = isinstance(lowest, tile.ConstantOp) and lowest.value.data == -GREATEST_FLOAT
+    if reference not in known and floored.function.name == "maximum" and is_lowest:
+        _carry_unscaled(floored.inputs[0], terms[1])
+        if (peak := _as_scaled(floored.inputs[0])) is not None:
+            plain = floored.clone({floored.inputs[0]: peak[0]})
+            scaled = inherit(tile.MapOp("mul", [plain.result, peak[1].result], reference.type), floored)
+            Rewriter.insert_op([plain, scaled], InsertPoint.after(floored))
+            known[reference] = scaled.result
+    op.operands = op.inputs[0], known.get(reference, reference)
 
 
 def _factor_out(gap: SSAValue) -> None:

@@ -15,7 +15,7 @@ from tkc.dialects.base import dtype_of, tensor_of
 from tkc.dialects.functions import REDUCERS
 from tkc.dialects.index import Expr
 from tkc.dialects.records import Block, Shape
-from tkc.passes.base import inherit
+from tkc.passes.base import ROUNDS_TERMS, inherit
 from tkc.passes.tiling.lanes import Index, variables_in
 from tkc.passes.tiling.maths import Maths
 from tkc.passes.tiling.nest import Scope
@@ -60,14 +60,19 @@ def online(demand: Demand, op: Reduction, index: Index, shape: Shape, scope: Sco
     parts = [peaks, *folds, *parts]
     sweep = bounded(context, sweep, [each.terms([], sweep) for each in parts], scope)
     for part, value in zip(parts, _Loop(demand, group, peaks, parts[1:], sweep).run(scope), strict=True):
-        if isinstance(part, Folding) and part is not peaks:
+        if isinstance(part, Folding) and part is not peaks and not _folds_early(part):
             value = part.folded(value, [sweep], scope)
         scope.known[demand.request(part.op.result, part.index, part.shape, scope).key] = value
     return scope.known[wanted.key]
 
 
+def _folds_early(part: Folding) -> bool:
+    """A product with ones both combines and folds such terms, and costs less than combining alone."""
+    return ROUNDS_TERMS in part.op.attributes
+
+
 class _Loop:
-    """Only the peak is folded in each step. A sum stays a tile of partial sums until the end."""
+    """The peak is folded in each step. Most sums stay a tile of partial sums until the end."""
 
     def __init__(
         self, demand: Demand, group: Running, peaks: Folding, sums: Sequence[_Part], sweep: Sweep
@@ -119,4 +124,7 @@ class _Loop:
 
     def term(self, part: _Part, place: Place, scope: Scope) -> SSAValue:
         term = part.term([place], scope)
-        return part.combined(term, [self.sweep], scope) if isinstance(part, Folding) else term
+        if not isinstance(part, Folding):
+            return term
+        term = part.combined(term, [self.sweep], scope)
+        return part.folded(term, [self.sweep], scope) if _folds_early(part) else term
