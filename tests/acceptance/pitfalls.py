@@ -92,6 +92,10 @@ BUFFERS = {
 _LIVE = 10
 
 COMPUTE = {
+    "equal vector code on both sides of a call": Case(
+        "kernel k(s: bf16[2, 4], m: bf16[2, 4]) -> (y: bf16[2, 4]) { y = softmax(s + m) }",
+        lambda s, m: np.exp(s + m) / np.exp(s + m).sum(1, keepdims=True),
+    ).using(grid=(1, 1)),
     "formats that change round a loop": Case(
         """kernel mixed(a: bf16[64, 64], w: bfp8[64, 32], b: f32[64, 32], c: bfp4[64, 32], d: bf16[64, 32])
             -> (y: f32[64, 32], z: bf16[64, 32]) { y = a @ w + b * c; z = d - b }""",

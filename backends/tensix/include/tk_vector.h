@@ -102,6 +102,10 @@ sfpi_inline vInt lane_col(uint32_t vector) {
 // Runs `work` with vector 0 at the start of a DST slot, once the FPU has finished.
 template <typename Work>
 sfpi_inline void at_slot(uint32_t slot, Work work) {
+    // This ends a basic block. Within one, the compiler replays earlier instructions even across a call that
+    // has recorded others over them.
+    asm goto("" :::: start);
+start:
     _llk_math_eltwise_sfpu_start_(slot);
     work();
     _llk_math_eltwise_sfpu_done_();
