@@ -256,10 +256,14 @@ class KernelSearch:
     def stage(self, answers: Answers) -> Staging:
         """Cut the kernel as asked, and in the middle of each stage that is then too big."""
         staging = uncut = self.as_asked(answers, presumes=True)
-        while halves := [k for each in staging.stages if (k := self._middle(staging, each)) is not None]:
-            staging = self.as_asked(staging.answers | dict.fromkeys(halves, True), presumes=True).after(
-                staging
-            )
+        refused = set[Key]()
+        while halves := [*filter(None, (self._middle(staging, each, refused) for each in staging.stages))]:
+            try:
+                halved = self.as_asked(staging.answers | dict.fromkeys(halves, True), presumes=True)
+            except KernelError:  # It would need another cut, which the schedule forbids.
+                refused.update(halves)
+                continue
+            staging = halved.after(staging)
             staging.forced |= dict.fromkeys(halves, "the stage would not fit on a core otherwise")
             staging.uncut = uncut
         return staging
@@ -314,7 +318,7 @@ class KernelSearch:
         hint = "give the loops inside this one constant lengths, and remove any `loop` pin for it"
         return error(str(obstacle), obstacle.span, hint)
 
-    def _middle(self, staging: Staging, stage: Planned) -> Key | None:
+    def _middle(self, staging: Staging, stage: Planned, refused: Collection[Key]) -> Key | None:
         """A value to spill, if the stage is too big."""
         if staging.fits(stage.found):
             return None
@@ -326,6 +330,7 @@ class KernelSearch:
             stage.renaming.key(spill(op)) for op in body.ops if isinstance(op, computed) and op not in stored
         ]
         keys = [k for k in keys if self.is_open(k) and k.name in known and not staging.answers.get(k)]
+        keys = [key for key in keys if key not in refused]
         return keys[len(keys) // 2] if keys else None
 
 
