@@ -129,13 +129,32 @@ def _accumulate(
     if count == 1 or (count and count <= _UNROLLED_STEPS and sweep.lane is Lane.NONE and len(sweeps) <= 2):
         terms = [rest(Expr.of(step), scope) for step in range(count)]
         return fold_left(lambda total, value: maths.map(function, total, value), terms)
-    is_wide = isinstance(part, Folding) and not is_narrow
-    shape = part.widened([*(place.sweep for place in places), sweep, *inner]) if is_wide else part.shape
+    swept = [*(place.sweep for place in places), sweep, *inner]
+    shape = part.widened(swept) if isinstance(part, Folding) and not is_narrow else part.shape
     total = BlockType(Block(FORMS[function].function.result, shape))
     initial = maths.constant(REDUCERS[function], total.data.dtype, shape)
-    body = Maths(scope.open(sweep.name, sweep.count, is_sweep=True, carried=[total]), part.op)
-    updated = body.map(function, body.scope.block.args[0], rest(Expr.of(body.scope.variable), body.scope))
-    return inherit(body.scope.close([updated], [initial], [total]), part.op).results[0]
+
+    def loop(steps: Expr, scope: Scope, term: Callable[[Expr, Scope], SSAValue]) -> SSAValue:
+        if steps.constant == 1:
+            return term(Expr(), scope)
+        body = Maths(scope.open(sweep.name, steps, is_sweep=True, carried=[total]), part.op)
+        updated = body.map(function, body.scope.block.args[0], term(Expr.of(body.scope.variable), body.scope))
+        return inherit(body.scope.close([updated], [initial], [total]), part.op).results[0]
+
+    def within(number: Expr, scope: Scope, steps: int = TILE) -> SSAValue:
+        return loop(Expr.of(steps), scope, lambda step, inner: rest(number * TILE + step, inner))
+
+    if count is None or count <= TILE or sweep.lane is not Lane.NONE or not _cuts_tiles(part, len(places)):
+        return loop(sweep.count, scope, rest)
+    # With a loop of their own, the tiles are read once and not for every step.
+    whole, left = divmod(count, TILE)
+    value = loop(Expr.of(whole), scope, within)
+    return maths.map(function, value, within(Expr.of(whole), scope, left)) if left else value
+
+
+def _cuts_tiles(part: Folding | Multiplying, sweep: int) -> bool:
+    """Whether each step of a sweep takes one row or column of some stored tiles."""
+    return isinstance(part, Folding) and _stored_lane(part.op.input, part.axes[sweep]) is not Lane.NONE
 
 
 def reduce(

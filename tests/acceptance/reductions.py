@@ -109,6 +109,11 @@ UNROLLED = {
         x=between(1000, 1001),
         c=between(1000, 1001),
     ),
+    "distances in more dimensions than a tile has": _case(
+        "(x: f32[90, 65], c: f32[60, 65]) -> (d: f32[90, 60])",
+        "d = sum((x[:, None] - c) ** 2, axis=-1)",
+        lambda x, c: ((x[:, None] - c) ** 2).sum(-1),
+    ),
     "kmeans": _case(
         "(x: f32[100, 11], centres: f32[40, 11]) -> (moved: f32[40, 11], label: i32[100])",
         """d = sum((x[:, None, :] - centres) ** 2, axis=-1)
