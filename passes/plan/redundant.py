@@ -31,7 +31,7 @@ def repeating_reductions(space: Space) -> Iterator[Answers]:
     last = next(reversed(parallel), "")
     reductions = ops_in(stage, tile.ReduceOp)
     reduced = {dim.name for op in reductions for dim in op.reduced}
-    if space.has_products or last not in reduced or (length := parallel[last]) < 2:
+    if space.has_products or not last or last not in reduced or (length := parallel[last]) < 2:
         return
     if (cores := math.prod(space.grid) // (math.prod(parallel.values()) // length)) < 2:
         return

@@ -128,10 +128,10 @@ def _static_axis(column: Sequence[Expr], ops: Sequence[noc.TransferOp]) -> Seque
     if not any(expr.looked_up for expr in column):
         return column
     offset = Expr(tuple(term for term in column[0].terms if Expr((term,)).looked_up))
-    rests = [expr - offset for expr in column]
-    is_shared = len(offset.variables) == len(offset.looked_up) and offset.bounds({})[0] >= 0
-    if is_shared and all(
-        not rest.looked_up and rest.bounds(_ranges(op))[0] >= 0 for rest, op in zip(rests, ops, strict=True)
-    ):
-        return rests
+    if len(offset.variables) == len(offset.looked_up):
+        # With the offset at its least, a tile that is past the tensor's end is so at every value.
+        rests = [expr - offset + offset.bounds({})[0] for expr in column]
+        pairs = zip(rests, ops, strict=True)
+        if all(not rest.looked_up and rest.bounds(_ranges(op))[0] >= 0 for rest, op in pairs):
+            return rests
     return [Expr()] * len(column)

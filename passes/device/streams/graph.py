@@ -13,9 +13,9 @@ from xdsl.ir import Operation
 from tkc.base.diagnostics import Diagnostic, KernelError
 from tkc.base.schedule import Key, Kind
 from tkc.dialects import noc, tile
-from tkc.dialects.base import looked_up_in, ops_in, span_of
+from tkc.dialects.base import looked_up_in, ops_in, reached, span_of, tensor_of
 from tkc.dialects.records import Role
-from tkc.passes.base import schedule_of
+from tkc.passes.base import producer, schedule_of
 
 StageT = TypeVar("StageT", tile.StageOp, tile.ProgramOp)
 
@@ -151,7 +151,7 @@ def _streams(
         readers = [n for n in range(len(stages)) if name in reads[n]]
         if name in swapped or any(stages[n].rounds for n in (*writers, *readers)):
             raise CannotStream(kernel, name, "a rolled loop makes or reads it", f"spill `{name}`")
-        if any(_chooses_tiles(stages[n]) for n in (*writers, *readers)):
+        if any(_chooses_tiles(stages[n], name) for n in (*writers, *readers)):
             why = "a stage that makes or reads it chooses its tiles at run time"
             raise CannotStream(kernel, name, why, f"spill `{name}`")
         if readers and (len(writers) != 1 or readers[0] <= writers[0]):
@@ -160,10 +160,15 @@ def _streams(
     return links
 
 
-def _chooses_tiles(stage: Operation) -> bool:
+def _chooses_tiles(stage: Operation, stream: str) -> bool:
     """The two ends of a stream must know from the start which tiles pass, and in what order."""
-    moves = (op for op, _, _ in tensor_uses(stage))
-    return bool(ops_in(stage, tile.ScatterOp)) or any(looked_up_in(op) for op in moves)
+    if ops_in(stage, tile.LoadOp):
+        gathers = ops_in(stage, tile.GatherOp)
+        tables = (producer(op.table) for op in gathers if len(tensor_of(op.table).dims) > len(op.indices) + 1)
+        behind = reached(list(tables), lambda op: map(producer, op.operands) if op else ())
+        is_table = any(isinstance(op, tile.LoadOp) and op.tensor.data == stream for op in behind)
+        return is_table or bool(ops_in(stage, tile.ScatterOp) or looked_up_in(stage))
+    return any(looked_up_in(op) for op, name, writes in tensor_uses(stage) if writes or name == stream)
 
 
 def _pipeline(

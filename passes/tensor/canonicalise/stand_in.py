@@ -178,7 +178,7 @@ def _applied(name: str, operands: Sequence[Array]) -> Array:
     """Without rounding, except before a step, which would magnify the last bit of a sum."""
     if name in ("round_bf16", "to_float"):
         return operands[0]
-    if name in ("iand", "ior", "inot"):
+    if name in ("iand", "ior", "inot", "ixor", "ishl", "ishr"):
         operands = [np.nan_to_num(each).astype(np.int64) for each in operands]
     elif name in _STEPS and DType.I32 not in FUNCTIONS[name].operands:
         operands = [np.asarray(each, np.float32) for each in operands]
