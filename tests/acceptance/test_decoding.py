@@ -7,6 +7,9 @@ from acceptance.decoding import DECODING, LENGTH, appended
 import tkc
 from tkc.backends.sim import simulate
 from tkc.dialects import tile
+from tkc.dialects.base import ops_in, tensor_of
+from tkc.dialects.run_time import integers_from
+from tkc.tools.profile.needs import Needs
 
 
 @pytest.mark.parametrize(
@@ -25,6 +28,15 @@ def test_attention_copies_nothing_and_takes_longer_at_later_positions(name):
         simulate(case.module, case.inputs() | {"pos": np.int32([n] * 4)}, {}) for n in (0, LENGTH - 1)
     )
     assert first.timing.modelled_us < 0.8 * last.timing.modelled_us
+
+
+@pytest.mark.parametrize(("given", "share"), [({}, 1), ({"pos": np.int32([0, 31, 31, 30])}, 0.25)])
+def test_the_floor_leaves_out_what_the_given_positions_mask(given, share):
+    kernel = tile.kernel_of(DECODING["attention"].job.module)
+    with integers_from(given.get):
+        needs = Needs([kernel])
+    caches = [op.result for op in ops_in(kernel, tile.LoadOp) if op.tensor.data in "kv"]
+    assert [needs.elements(each) / tensor_of(each).elements for each in caches] == [share, share]
 
 
 def test_a_position_out_of_range_is_refused_on_the_host_and_stores_nothing_on_a_device():

@@ -18,6 +18,7 @@ from tkc.dialects.base import enclosing, tensor_of, variables_of
 from tkc.dialects.index import axis, stop_of
 from tkc.dialects.records import Dim
 from tkc.dialects.tile.values import axes_of
+from tkc.tools.profile.masks import open_share
 
 Names = frozenset[str]
 """Axes (`d.0`, `d.1`, ...) and the variables of loops."""
@@ -30,7 +31,11 @@ class Needs:
         ops = [op for root in roots for op in root.walk()]
         self._varies: dict[SSAValue, Names] = {}
         self._shares = defaultdict[SSAValue, float](float)
+        self._open: dict[SSAValue, float] = {}
+        """The share that a run-time mask leaves of each value that follows from it element by element."""
         for op in ops:
+            if isinstance(op, tile.MapOp | tile.ViewOp | tile.ConvertOp):
+                self._open[op.result] = min(open_share(op), *(self._open.get(x, 1) for x in op.operands))
             if isinstance(op, tile.LoopOp):
                 self._varies |= {arg: axes_of(arg) | {op.variable.data} for arg in op.body.block.args}
                 self._varies |= {value: axes_of(value) for value in op.outputs}
@@ -38,7 +43,10 @@ class Needs:
                 self._varies[op.results[0]] = self._variation(op)
         for op in reversed(ops):
             for value in op.results:
+                # A product need not take the terms that are masked.
+                terms = self._open.get(op.lhs if isinstance(op, tile.MatmulOp) else value, 1)
                 self._shares[value] = max(self._shares[value], self._sliced_share(value))
+                self._shares[value] = min(self._shares[value], terms)
             for value, share in self._demands(op):
                 self._shares[value] = max(self._shares[value], min(1.0, share))
 
