@@ -205,18 +205,22 @@ def redone(cut: Cut) -> Iterator[Key]:
 
 
 def read_again(cut: Cut, l1_budget: int) -> Iterator[Key]:
-    """The large arguments that several stages read from DRAM, and that L1 has room for a copy of."""
+    """The large arguments that several stages read from DRAM, and that L1 has room for a copy of. If they
+    all take one slice of it, that is copied instead."""
     parts = (part for part in cut.parts if not goes_through_scores(part))
     counts = Counter(op for part in parts for op in part.ops if isinstance(op, tile.LoadOp))
     cores = math.prod(cut.graph.kernel.target.grid)
     for op, count in counts.items():
-        storage = cut.storages[op.tensor.data]
-        is_worth_it = (
-            storage.pages >= _FEWEST_COPIED * cores and storage.bytes < LIKELY_SHARE * l1_budget * cores
+        storage, (view, *others) = cut.storages[op.tensor.data], users(op.result)
+        share = (
+            tensor_of(view.result).tiles / tensor_of(op.result).tiles if isinstance(view, tile.ViewOp) else 1
         )
+        copied, share = (view, share) if share < 1 and not others else (op, 1)
+        pages, size = share * storage.pages, share * storage.bytes
+        is_worth_it = pages >= _FEWEST_COPIED * cores and size < LIKELY_SHARE * l1_budget * cores
         is_plain = storage.memory == Memory() and not storage.tensor.dtype.is_block_float
         if count > 1 and is_worth_it and is_plain and op.tensor.data in cut.arguments:
-            yield spill(op)
+            yield spill(copied)
 
 
 def fused_together(kernel: tile.KernelOp, cuts: dict[Key, bool]) -> Iterator[list[Key]]:
