@@ -9,7 +9,7 @@ from typing import cast
 from tkc.base.placement import Sender
 from tkc.base.schedule import Kind, Spread
 from tkc.dialects import tile
-from tkc.dialects.base import ops_in
+from tkc.dialects.base import ops_in, tensor_of
 from tkc.passes.base import behind_views
 from tkc.passes.plan.burden import Burdens
 from tkc.passes.plan.descent import NEARLY_FITS, Descent, shrink
@@ -233,7 +233,7 @@ class StageSearch:
         self.engine_steps -= self.trials.simulate(best, most_steps=self.engine_steps * 2 / 3)
         if best.simulated is None:
             # With no time for a second run there is nothing to compare.
-            return best
+            return self._unconfirmed(best, l1_budget)
         ahead = self.trials.attempt((moves := Moves(self.space, best)).apply(moves.ahead_of_streams()))
         if ahead is not None:
             ahead = shrink(self.space, ahead, l1_budget)
@@ -252,6 +252,14 @@ class StageSearch:
         while (tuned := self._tuned(best, l1_budget)) is not best:
             best = tuned
         return best
+
+    def _unconfirmed(self, best: Trial, l1_budget: int) -> Trial:
+        """A core that goes down one column keeps to a few banks. Crossed, they may have only the slow NoC."""
+        key, sums = self.space.key(Kind.CROSS), ops_in(self.trials.stage, tile.ReduceOp)
+        if not best.answers.get(key) or all(len(tensor_of(op.input).dims) - 1 in op.axes.data for op in sums):
+            return best
+        plain = self.trials.attempt(Moves(self.space, best).apply({key: False}))
+        return plain if plain is not None and plain.fits(l1_budget) else best
 
     def _uncrossed(self, best: Trial) -> Trial | None:
         """The closed form does not see a multicast hold up the reads that crossing puts on its NoC."""
