@@ -106,6 +106,7 @@ def test_a_power_of_one_and_a_half_at_special_values(exponent):
     np.testing.assert_allclose(simulate(case.module, {"x": x}, {}).outputs["y"], wanted, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_an_input_of_several_stages_is_read_from_dram_once():
     text = "kernel k(x: f32[512, 1024]) -> (y: f32[512, 1024], s: f32[]) { y = x * 2; s = sum(x) }"
     case = Case(text, lambda x: (x * 2, x.sum()), tolerance=1e-5)

@@ -59,6 +59,7 @@ def test_a_tensor_that_two_programs_read_stays_in_tiles():
     assert spec_of(case)["layout"] == "tiled"
 
 
+@pytest.mark.slow
 def test_weights_come_as_quickly_as_ttnn_measured_and_no_quicker():
     text = "kernel k(x: bf16[32, 4096], const w: bfp8[4096, 6144]) -> (y: bf16[32, 6144]) { y = x @ w }"
     timing = time_kernel(Case(text, None).module)
