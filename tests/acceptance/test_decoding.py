@@ -49,6 +49,23 @@ def test_a_position_out_of_range_is_refused_on_the_host_and_stores_nothing_on_a_
         tkc.loads(case.text, backend="numpy")(**inputs)
 
 
+@pytest.mark.parametrize("n", [0, 1, 33, 70])
+def test_a_loop_of_run_time_length_stores_only_up_to_its_end(n):
+    kernel = tkc.loads(
+        """kernel k(x: f32[70, 3], inout y: f32[70, 3], n: i32) -> (sums: f32[70, 3], last: f32[3]) {
+            parallel i in blocks(n) { y[i] = y[i] + x[i] }
+            sums = -1; last = 0
+            for t in n { last = last + x[t]; sums[t] = last }
+        }""",
+        backend="numpy",
+    )
+    x, y, is_inside = np.arange(210).reshape(70, 3), np.ones((70, 3)), np.arange(70)[:, None] < n
+    sums, last = kernel(x, y, n)
+    np.testing.assert_array_equal(y, 1 + x * is_inside)
+    np.testing.assert_array_equal(sums, np.where(is_inside, x.cumsum(0), -1))
+    np.testing.assert_array_equal(last, x[:n].sum(0))
+
+
 def test_a_scalar_position_needs_one_compile_and_is_held_to_its_range():
     kernel = tkc.loads(
         """kernel k(x: f32[3, 100], pos: i32) -> (window: f32[3, 40], total: f32[3, 1]) {

@@ -34,27 +34,33 @@ def has_run_time_length(nest: tile.LoopOp) -> bool:
 
 
 def run_to_the_end(nest: tile.LoopOp, reason: str) -> None:
-    """Rounds past the real end leave what is carried as it is, and elements past it count in no reduction."""
-    labels = labels_in(tile.kernel_of(nest))
     for loop in (each for each in ops_in(nest, tile.LoopOp) if each.stop.data.looked_up):
         name, stop = loop.variable.data, loop.stop.data
         if stop.greatest.bounds({})[0] >= MOST_ROUNDS:
             help = f"give it a limit, as in `for {name} in minimum(n, 100)`, and it will take that long"
             raise error(f"a loop of run-time length must fit one core, but {reason}", span_of(loop), help)
-        end = {stop_of(name): apply("min", Expr.of(stop_of(name)), stop)}
-        for op in ops_in(loop, Op)[1:] if loop.blocks is not None else ():
-            op.properties = substituted(op.properties, end)
-            if isinstance(op, tile.MathOp) and any(dim.is_block and dim.name == name for dim in op.reduced):
-                op.operands = [_masked(op, n, name, stop, labels) for n in range(len(op.operands))]
-        if isinstance(last := loop.body.block.last_op, tile.YieldOp):
-            is_real = _before(last, Expr.of(name), stop, (), labels)
-            pairs = zip(last.values, loop.body.block.args, strict=True)
-            last.operands = [_where(last, is_real, new, old, labels) for new, old in pairs]
-        loop.stop = ExprAttr(stop.greatest)
+        lengthen(loop)
+
+
+def lengthen(loop: tile.LoopOp) -> None:
+    """Rounds past the real end leave what is carried as it is, and elements past it count in no reduction."""
+    name, stop, labels = loop.variable.data, loop.stop.data, labels_in(tile.kernel_of(loop))
+    end = {stop_of(name): apply("min", Expr.of(stop_of(name)), stop)}
+    for op in ops_in(loop, Op)[1:] if loop.blocks is not None else ():
+        op.properties = substituted(op.properties, end)
+        if isinstance(op, tile.MathOp) and any(dim.is_block and dim.name == name for dim in op.reduced):
+            op.operands = [_masked(op, n, name, stop, labels) for n in range(len(op.operands))]
+    if isinstance(last := loop.body.block.last_op, tile.YieldOp):
+        is_real = _before(last, Expr.of(name), stop, (), labels)
+        pairs = zip(last.values, loop.body.block.args, strict=True)
+        last.operands = [_where(last, is_real, new, old, labels) for new, old in pairs]
+    loop.stop = ExprAttr(stop.greatest)
 
 
 def _add(op: Op, user: Operation, labels: Names) -> SSAValue:
     set_label(op.at(user), labels.fresh(f"{label_of(user)}.within"))
+    if "written" in user.attributes:
+        tile.set_written(op, tile.written_of(user)._replace(what="within", form=None, variable=""))
     block_around(user).insert_op_before(op, user)
     return op.results[0]
 

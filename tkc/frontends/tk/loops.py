@@ -19,6 +19,7 @@ from tkc.dialects.run_time import MOST_ROUNDS
 from tkc.frontends.tk import syntax as s
 from tkc.frontends.tk.limits import MAX_LOOP_DEPTH
 from tkc.frontends.tk.variables import Frame
+from tkc.passes.tensor.loops.predicate import lengthen
 
 RESERVED = RESERVED_VARIABLES | {"blocks", "parallel", "floordiv", "eq", "ne", "from", "of", "in"}
 """Words that the IR cannot have as a loop's variable."""
@@ -99,6 +100,8 @@ def _run(
         Rewriter.erase_op(op)
         names.rewind(taken)
         frame.forget(loop)
+    if loop.stop.looked_up and frame.stores_in(loop):
+        lengthen(op)
     for name, result in zip(types, op.outputs, strict=True):
         frame.bind(name, b.value(result))
     if not b.loops:

@@ -93,9 +93,19 @@ def _check_loop(b: Builder, name: str, selection: Selection, loop: Loop) -> None
         raise b.error(
             f"a store takes the block `{loop.variable}` whole", f"index with `{loop.variable}` itself"
         )
-    if loop.stop.terms:
+    if loop.stop.greatest.terms:
         help = "loop over the whole axis, and choose values with `where`"
         raise b.error(f"cannot store in the loop `{loop.variable}`, whose length varies", help)
+
+
+def within_loops(b: Builder, piece: Value, base: Value, selection: Selection) -> Value:
+    """A loop of run-time length that stores is lengthened, and past its real end stores what was there."""
+    for loop in (each for each in b.loops if each.stop.looked_up):
+        own = [n for n, dim in enumerate(piece.dims) if dim.is_block and dim.name == loop.variable]
+        dims = tuple(dim if n in own else UNIT for n, dim in enumerate(piece.dims))
+        position = b.iota(sum(map(along, own), Expr.of(loop.variable)), dims)
+        piece = b.map("where", b.map("lt", position, b.iota(loop.stop, ())), piece, b.read(base, selection))
+    return piece
 
 
 def defer(

@@ -114,16 +114,14 @@ class Frame:
         for touch in touches:
             stores.check_store(name, touch, self.reads[name], self._stores(name))
         symbol, piece = self.symbols.fresh(f"{name}.stored"), b.broadcast(piece, selection.dims)
+        if any(loop.stop.looked_up for loop in b.loops):
+            self._require_whole(name, base, "a store in a loop of run-time length")
+            piece = stores.within_loops(b, piece, base, selection)
         self.deferred[name].append(stores.defer(b, symbol, piece, touches, placements))
 
     def _scatter(self, name: str, base: Value, entries: Sequence[Argument], value: Argument) -> None:
         b, variable = self.b, self.variables[name]
-        if (
-            variable.written is not None
-            and first_gap(tuple(map(range, base.type.shape)), variable.written) is not None
-        ):
-            help = f"start with `{name} = 0`, or declare it as `inout {name}`"
-            raise b.error(f"`{name}` needs a value before a store at run-time positions", help)
+        self._require_whole(name, base, "a store at run-time positions")
         is_deferred = variable.depth < len(b.loops)
         selection = b.select(base.dims, scatters.as_indices(b, entries) if is_deferred else entries)
         dims = b.selected_dims(selection)
@@ -134,6 +132,15 @@ class Frame:
             name, touch := stores.reach(b, selection, base.dims), self.reads[name], self._stores(name)
         )
         self.deferred[name].append(scatters.defer(b, name, self.symbols, selection, piece, touch))
+
+    def _require_whole(self, name: str, base: Value, store: str) -> None:
+        written = self.variables[name].written
+        if written is not None and first_gap(tuple(map(range, base.type.shape)), written) is not None:
+            help = f"start with `{name} = 0`, or declare it as `inout {name}`"
+            raise self.b.error(f"`{name}` needs a value before {store}", help)
+
+    def stores_in(self, loop: Loop) -> bool:
+        return any(loop in touch.loops for name in list(self.deferred) for touch in self._stores(name))
 
     def _format(self, name: str) -> DType | None:
         return self.declared[name][1].dtype if name in self.declared else None
