@@ -2,8 +2,8 @@
 
     python benchmarks/attention.py
 
-The grids, chunks and fidelities are theirs. The vector code is tkc's, whose `exp` is finer and slower, and so is
-the 32-bit DST of the two rows at HiFi2.
+The grids, chunks and fidelities are theirs. The vector code is tkc's, whose `exp` is finer and slower. DST
+has 32 bits even at HiFi2, where theirs has 16. Decoding has tkc's own plan.
 """
 
 from tkc.backends.machine.timing.run import time_kernel
@@ -48,7 +48,9 @@ def main() -> None:
     # Heads, pairs of chunks, their tiles, and the terms of two products, over the cores.
     subblock, products = Shape(1, 4), 32 * (16 * 17 // 2) * 8 * 8 * (4 + 4) // 64
     each = matmul_cycles(TARGETS["p100"], subblock, DType.BFP8, DType.BFP8, Fidelity.HIFI4) / subblock.tiles
-    print(f"The first row's FPU counts 2,418,688 cycles. Its products are modelled at {products * each:,.0f}.")
+    print(
+        f"The first row's FPU counts 2,418,688 cycles. Its products are modelled at {products * each:,.0f}."
+    )
 
 
 if __name__ == "__main__":

@@ -54,11 +54,14 @@ template <SfpuType> void _llk_math_eltwise_unary_sfpu_init_() {}
 _TAKE = routines.TAKE_ROWS_CYCLES
 TILE_ROUTINES = {
     **{
-        f"fold_{axis}<tk::op::{name}>(0)": routines.fold_cycles(name, axis)
+        f"fold_{axis}<tk::op::{name.replace('.', '_')}>(0)": routines.fold_cycles(name, axis)
         for axis in Axis
-        for name in ("add", "maximum")
+        for name in ("add", "maximum", "maximum.unguarded")
     },
     **{f"spread_{axis}(0)": cycles for axis, cycles in routines.SPREAD_CYCLES.items()},
+    "fold_cols<tk::op::maximum_unguarded, 32, 1>(0)": routines.fold_cycles("maximum.unguarded", Axis.COLS)
+    + routines.merge_cycles("maximum.unguarded", 1)
+    - routines.merge_cycles("maximum.unguarded", 0),
     "fold_cols<tk::op::add, 4>(0)": routines.fold_cycles("add", Axis.COLS, Extent(1)),
     "mask<1, 0>(0, 1 + n % 32, 0)": routines.MASK_CYCLES["rows"],
     "mask<0, 1>(0, 1 + n % 32, 0)": routines.MASK_CYCLES["cols"],
@@ -160,7 +163,8 @@ def compare_loops(sfpi: Path) -> bool:
         module = compile_job(job).module
         sources = "".join(text for path, text in emit(module).items() if "compute" in path)
         loops = re.findall(r"(?:MATH|PACK)\(\((tk::for_.*?\}(?:, \S+f)*\))\)\);", sources, re.DOTALL)
-        for op, loop in zip(ops_in(module, dst.SfpuOp), loops, strict=True):
+        steps = [op for op in ops_in(module, dst.SfpuOp) if op.fill is None]
+        for op, loop in zip(steps, loops, strict=True):
             body = re.sub(r"\b(tile|tr|tc|\w+_bits)\b", "n", loop) + ";"
             rows[body] = f"{name}: {label_of(op)}", op.tile_cycles() * op.loop.tiles
     agree = True

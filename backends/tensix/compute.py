@@ -9,9 +9,10 @@ from tkc.backends.tensix import control
 from tkc.backends.tensix.kernel_file import KernelFile, Spellings, cutting, lane_limit
 from tkc.backends.tensix.scans import print_scan
 from tkc.backends.tensix.vectors import LoopPrinter, bits_literal, call_routine
-from tkc.base.formats import TILE, Fidelity
+from tkc.base.formats import TILE, DType, Fidelity
 from tkc.dialects import dst, tile
 from tkc.dialects.attributes import WordAttr
+from tkc.dialects.base import dtype_of
 from tkc.dialects.index import TILE_COL, TILE_K, TILE_ROW, Condition, Expr
 from tkc.dialects.records import Axis
 
@@ -166,26 +167,35 @@ def _combine(op: dst.CombineOp, out: KernelFile) -> None:
     window, copy, at_once = op.window.data, f"{_unpacker(False, out)}_tile", len(op.spares)
     offsets = [(spare - op.register.data) * op.compute.subblock.data.tiles for spare in op.spares]
     rounds, rest = divmod(op.depth.data - 1, at_once)
+    if op.is_folded and not rest:
+        rounds, rest = rounds - 1, at_once
     with _each_slot(op, op.register.data, out, [window.position]) as (slot, position):
 
-        def merge(first: Expr, offsets: Sequence[int]) -> None:
+        def merge(first: Expr, offsets: Sequence[int], folds: bool = False) -> None:
             for n, offset in enumerate(offsets):
                 out.call(
                     copy, out.buffer(window.symbol), position.substitute({TILE_K: first + n}), slot + offset
                 )
             name, lanes = ("combine", ()) if op.lanes is None else ("combine_lanes", op.lanes.data)
-            arguments = ", ".join([*map(str, lanes), _reducer(op.function), *map(str, offsets)])
-            call_routine(op, out, f"{name}<{arguments}>", slot)
+            arguments = [
+                *map(str, lanes),
+                _reducer(op.function),
+                *["/*Rows=*/32"] * folds,
+                *map(str, offsets),
+            ]
+            call_routine(op, out, f"{'fold_cols' if folds else name}<{', '.join(arguments)}>", slot)
 
         out.call(copy, out.buffer(window.symbol), position.substitute({TILE_K: 0}), slot)
         if rounds:
             with out.loop(_ROUND, rounds, name="step"):
                 merge(Expr.of(_ROUND) * at_once + 1, offsets)
         if rest:
-            merge(Expr.of(rounds * at_once + 1), offsets[:rest])
+            merge(Expr.of(rounds * at_once + 1), offsets[:rest], op.is_folded)
 
 
 def _fold(op: dst.FoldOp, out: KernelFile) -> None:
+    if isinstance(op.prev_op, dst.CombineOp) and op.prev_op.is_folded:
+        return
     with _each_slot(op, op.register.data, out) as (slot,):
         rows = "" if op.lanes is None else f", /*Rows=*/{op.lanes.data.rows}"
         call_routine(op, out, f"fold_{op.axis.data}<{_reducer(op.function)}{rows}>", slot)
@@ -263,6 +273,12 @@ def _choose(op: dst.ChooseOp, out: KernelFile) -> None:
 
 
 def _sfpu(op: dst.SfpuOp, out: KernelFile) -> None:
+    if op.fill is not None:
+        (store,) = (each for each in op.body.ops if isinstance(each, dst.StoreOp))
+        with _each_slot(op, store.register.data, out, []) as (slot,):
+            return call_routine(
+                op, out, "fill", slot, bits_literal(op.fill, dtype_of(store.value) is DType.I32)
+            )
     if op.loop.tiles > 1:
         return LoopPrinter(op, Expr(), {}, out).print()
     iotas = [inner for inner in op.body.ops if isinstance(inner, tile.IotaOp)]

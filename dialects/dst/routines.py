@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Self
@@ -46,6 +47,9 @@ from tkc.dialects.tile.values import LANES, ConstantOp, IotaOp, MapOp, ScalarOp
 FOLD_CYCLES = {Axis.ROWS: (45, 35), Axis.COLS: (172, 48)}
 """For one tile: those that do not depend on the function, and how often that is applied."""
 
+_UNHIDDEN_CYCLES = {Axis.ROWS: 28, Axis.COLS: 16}
+"""Other instructions fill some of a sum's waits, but none of a swap's."""
+
 SPREAD_CYCLES = {Axis.ROWS: 53, Axis.COLS: 183}
 
 TAKE_ROWS_CYCLES = {
@@ -82,6 +86,8 @@ def _in_strips(cycles: int, extent: Extent) -> int:
 
 def fold_cycles(function: str, axis: Axis, extent: Extent = WHOLE) -> int:
     fixed, times = FOLD_CYCLES[axis]
+    is_swap = FORMS[function].function.selects and FORMS[function].routine.cycles == 2
+    fixed += _UNHIDDEN_CYCLES[axis] * is_swap
     return _in_strips(fixed + times * FORMS[function].routine.cycles, extent)
 
 
@@ -194,7 +200,18 @@ class SfpuOp(_PartialStep):
     def loop(self) -> vector_loop.VectorLoop:
         return vector_loop.vector_loop(self.body.ops, self._tiles_at_once, self.extent)
 
+    @property
+    def fill(self) -> float | None:
+        """All that it stores in whole tiles, if that is a number that needs no rounding, and so no loop."""
+        match list(self.body.ops):
+            case [ConstantOp(value=number), StoreOp(verbatim=None)] if self.lanes is self.only_if is None:
+                return number.data if abs(number.data) in (0, 1, math.inf) else None
+            case _:
+                return None
+
     def tile_cycles(self) -> float:
+        if self.fill is not None:
+            return FILL_CYCLES
         return vector_loop.loop_cost(self.body.ops, self._tiles_at_once, self.extent).cycles
 
     @property
@@ -259,12 +276,25 @@ class CombineOp(_PartialStep):
         yield self, Touch.WRITES, self.register.data
         yield from ((self, Touch.SPOILS, spare) for spare in self.spares)
 
+    @property
+    def is_folded(self) -> bool:
+        """Whether its last merge is left to the fold that follows, which saves a store and a load. Only a
+        choice gives the same bits in either order."""
+        fold = self.next_op
+        return (
+            isinstance(fold, FoldOp)
+            and (fold.function, fold.register, fold.axis.data) == (self.function, self.register, Axis.COLS)
+            and FORMS[self.function.data].function.selects
+            and self.lanes is fold.lanes is None
+            and self.depth.data > 1
+            and not fold.is_on_pack_thread
+        )
+
     def tile_cycles(self) -> float:
         function, at_once = self.function.data, len(self.spares)
         rounds, rest = divmod(self.depth.data - 1, at_once)
-        return sum(
-            merge_cycles(function, tiles, self.extent) for tiles in [at_once] * rounds + [rest] if tiles
-        )
+        merges = (merge_cycles(function, n, self.extent) for n in [at_once] * rounds + [rest] if n)
+        return sum(merges) - self.is_folded * merge_cycles(function, 0)
 
     def cycles(self, rates: Rates) -> Cycles:
         return (

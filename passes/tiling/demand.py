@@ -25,6 +25,7 @@ from tkc.dialects.tile.integers import ARITHMETIC
 from tkc.passes.base import (
     GENERATED,
     POSITION_TESTS,
+    WORTH_STORING,
     behind_views,
     inherit,
     is_only_multiplied,
@@ -169,6 +170,8 @@ class Demand:
                 return maths.iota(self.context.through([op.value.data], index)[0], shape)
             case tile.MapOp() if test := compared(self.context, maths, op, index, shape):
                 return test
+            case tile.MapOp() if op.function.name == "copy" and WORTH_STORING in op.attributes:
+                return self(op.inputs[0], index, shape, scope)
             case tile.MapOp():
                 inputs = [self(value, trailing(index, value), shape, scope) for value in op.inputs]
                 return maths.map(op.function_name.data, *inputs)

@@ -273,6 +273,9 @@ def tile_cases(rng, dtype):
                 total = combine.reduce(x, axis, x.dtype, keepdims=True)
                 yield Case(f"tk::fold_{lines}<tk::op::{name}>(first);", [x], np.broadcast_to(total, x.shape))
             yield Case(f"tk::combine<tk::op::{name}, 1>(first);", [x, y], combine(x, y))
+            total = np.broadcast_to(combine.reduce(combine(x, y), 1, x.dtype, keepdims=True), x.shape)
+            if function.selects:
+                yield Case(f"tk::fold_cols<tk::op::{name}, 32, 1>(first);", [x, y], total)
     row, col = np.indices((32, 32), np.int32)
     junk = a if integers else np.where(row * col == 0, a, rng.choice(np.float32([INF, np.nan]), a.shape))
     yield Case("tk::spread_rows(first);", [junk], a[0, col])

@@ -104,8 +104,9 @@ __attribute__((noinline, flatten)) void fold_rows(uint32_t slot) {
     });
 }
 
-// Every element becomes the reduction of its row, in the first `Rows`.
-template <op Op, uint32_t Rows = 32>
+// Every element becomes the reduction of its row, in the first `Rows`. The row goes on in the tiles that lie
+// `Offsets` slots further on.
+template <op Op, uint32_t Rows = 32, uint32_t... Offsets>
 __attribute__((noinline, flatten)) void fold_cols(uint32_t slot) {
     at_slot(slot, [] {
 #pragma GCC unroll 8
@@ -114,6 +115,10 @@ __attribute__((noinline, flatten)) void fold_cols(uint32_t slot) {
 #pragma GCC unroll 3
             for (uint32_t part = 1; part < 4; ++part) {
                 total = apply<Op>(total, read<Operand<Op>>(vector_of(strip, part)));
+            }
+#pragma GCC unroll 4
+            for (uint32_t part = 0; part < 4; ++part) {
+                ((total = apply<Op>(total, read<Operand<Op>>(Offsets * TILE_VECTORS + vector_of(strip, part)))), ...);
             }
             // Longest rotation first, so that all lanes add the same pairs and round alike.
             total = apply<Op>(total, rotate<4>(total));
