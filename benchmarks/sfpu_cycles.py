@@ -115,7 +115,8 @@ def assemble(sfpi: Path, cpu: str, bodies: list[str]) -> list[list[str]]:
         ]
         command += ["-S", "-o-", "-xc++", "-"]
         text = subprocess.run(command, input=source, stdout=subprocess.PIPE, text=True, check=True).stdout
-    text = re.sub(r"^(\.L\d+):$", r"\tloop \1", text, flags=re.MULTILINE)
+    targets = set(re.findall(r"[,\t](\.L\d+)$", text, re.MULTILINE))
+    text = re.sub(r"^(\.L\d+):$", lambda m: f"\tloop {m[1]}" * (m[1] in targets), text, flags=re.MULTILINE)
     listings = dict(re.findall(r"^probe(\d+):$(.*?)\.size", text, re.MULTILINE | re.DOTALL))
     return [re.findall(r"^\t(?!ret)(\w.*)", listings[str(i)], re.MULTILINE) for i in range(len(bodies))]
 
