@@ -6,7 +6,7 @@ from acceptance.attention import ATTENTION, BACKWARD, CHAINED, E, T, masked, up_
 
 from tkc.backends.machine.timing.traffic import total, traffic_of
 from tkc.backends.sim import simulate
-from tkc.dialects import noc, tile
+from tkc.dialects import dst, noc, tile
 from tkc.dialects.base import ops_in
 from tkc.dialects.records import Role
 
@@ -55,3 +55,9 @@ def test_keys_beyond_a_run_time_position_may_hold_anything():
         "k": np.where(np.arange(T)[:, None] <= inputs["pos"][:, None, None], inputs["k"], np.nan),
     }
     case.check(inputs, simulate(case.module, {**spoilt, "k": spoilt["k"].astype(np.float32)}, {}).outputs)
+
+
+def test_exp_takes_the_scale_and_a_product_takes_the_sum():
+    module = ATTENTION["window"].module
+    assert "exp_at_rate" in {op.function.name for op in ops_in(module, tile.MapOp)}
+    assert "add" not in {op.function.data for op in ops_in(module, dst.CombineOp)}
