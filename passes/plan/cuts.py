@@ -208,7 +208,9 @@ def read_again(cut: Cut, l1_budget: int) -> Iterator[Key]:
     """The large arguments that several stages read from DRAM, and that L1 has room for a copy of. If they
     all take one slice of it, that is copied instead."""
     parts = (part for part in cut.parts if not goes_through_scores(part))
-    counts = Counter(op for part in parts for op in part.ops if isinstance(op, tile.LoadOp))
+    counts = Counter(
+        op for part in parts for op in part.ops if isinstance(op, tile.LoadOp) and users(op.result)
+    )
     cores = math.prod(cut.graph.kernel.target.grid)
     for op, count in counts.items():
         storage, (view, *others) = cut.storages[op.tensor.data], users(op.result)
