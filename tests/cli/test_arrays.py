@@ -27,6 +27,13 @@ def test_any_real_dtype_in_any_order(dtype, order):
     np.testing.assert_array_equal(y, 3.0 * x + n)
 
 
+def test_extra_leading_axes_of_size_1_go_on_to_the_result():
+    np.save("x.npy", X[None, None])
+    np.save("n.npy", N[None])
+    run()
+    np.testing.assert_array_equal(np.load("y.npy"), np.float32(2 * X + N)[None, None], strict=True)
+
+
 class Trap:
     def __reduce__(self):
         return open, ("unpickled", "w")

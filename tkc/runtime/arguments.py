@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
+from tkc.backends.tensix.launch import extra_axes
 from tkc.backends.tensix.launch.inputs import whole_within
 from tkc.base.diagnostics import Diagnostic, KernelError, did_you_mean, error
 from tkc.base.rounding import Array
@@ -116,9 +117,9 @@ def given_data(
     kernel, tensors = tile.kernel_of(module), dict[str, Array]()
     for name, array in arrays.items():
         declared, span = kernel.tensors[name].type.data, span_of(kernel.tensors[name])
-        if array.shape != declared.shape:
+        if array.shape[extra_axes(array.shape, len(declared.shape)) :] != declared.shape:
             raise error(f"`{name}` should be {list(declared.shape)}, but was given {list(array.shape)}", span)
-        tensors[name] = as_argument(array, name, declared.dtype, span)
+        tensors[name] = as_argument(array.reshape(declared.shape), name, declared.dtype, span)
     numbers = {name: as_number(x, name, span_of(kernel.parameters[name])) for name, x in scalars.items()}
     check_integers(module, numbers)
     return tensors, numbers

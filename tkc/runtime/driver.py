@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from tkc.backends.tensix.launch import extra_axes
 from tkc.base.diagnostics import KernelError, KernelWarning, Span, did_you_mean, error, quoting
 from tkc.base.formats import DType, Precision
 from tkc.base.schedule import Key, Kind, Schedule, ScheduleBlock, read_schedules, select_schedule
@@ -105,7 +106,9 @@ def prepare(
         kernel = source.pick_kernel(options.kernel)
         for scalar in kernel.scalars:
             as_number(scalar.default or 0, scalar.name, scalar.span)
-        dims = bind_dims(source, kernel, options.defines, shapes or {})
+        ranks = {each.name: len(each.shape) for each in kernel.tensors}
+        shapes = {name: x[extra_axes(x, ranks.get(name, len(x))) :] for name, x in (shapes or {}).items()}
+        dims = bind_dims(source, kernel, options.defines, shapes)
         module = elaborate(source, kernel, dims, options.target, options.precision)
         for name in options.unbound:
             tile.kernel_of(module).tensors[name].const = None

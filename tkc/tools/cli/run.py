@@ -29,6 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> Report:
     from tkc.backends import numpy as numpy_backend
     from tkc.backends.machine.timing.run import time_kernel
+    from tkc.backends.tensix.launch import extra_axes_of_results
     from tkc.frontends.reference import evaluate
     from tkc.runtime.arguments import check_names, given_data
     from tkc.runtime.arrays import write_npy
@@ -59,8 +60,9 @@ def run(args: Namespace) -> Report:
         outcome = executable.run(args.backend, sample.tensors, sample.scalars)
         if module and not outcome.timing:
             outcome = Outcome(outcome.results, cache(partial(time_kernel, executable.compiled.module)))
+    extra = extra_axes_of_results((array.shape, given[0][name].ndim) for name, array in arrays.items())
     for name, path in outputs.items():
-        write_npy(path, outcome.results[name])
+        write_npy(path, outcome.results[name][*[None] * extra, ...])
     return _report(args, job, sample, outcome, against)
 
 
