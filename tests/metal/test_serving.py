@@ -42,6 +42,10 @@ def test_memory_config_places_the_outputs():
                 y.memory_config().buffer_type == memory.buffer_type and y.is_sharded() == memory.is_sharded()
             )
             assert_holds(y, 2 * W[:64, :64])
+    assert scale(x).memory_config() == ttnn.DRAM_MEMORY_CONFIG
+    assert scale(x, memory_config=ttnn.L1_MEMORY_CONFIG).memory_config() == ttnn.L1_MEMORY_CONFIG
+    with pytest.raises(tkc.KernelError, match="MemoryConfig, not a str"):
+        scale(x, memory_config="L1")
     with pytest.raises(tkc.KernelError, match="does not say how"):
         scale(x, memory_config=ttnn.L1_WIDTH_SHARDED_MEMORY_CONFIG)
 

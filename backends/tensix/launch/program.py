@@ -53,36 +53,43 @@ class Program:
         )
         self._addressed = list(dict.fromkeys(tensors_used(spec)))
         self._lies_on_shards = any("shard" in buffer for buffer in spec["buffers"])
-        self._takes_scalars = any(
-            "formula" in each for kernel in self._kernels for each in kernel["arguments"]
-        )
-        self._holders = list(zip(self._descriptor.kernels, self._kernels, strict=True))
-        self._addresses: list[int] = []
-        self._scalars: bytes | None = None
+        self._formulas: list[Json] = []
+        pairs = zip(self._descriptor.kernels, self._kernels, strict=True)
+        self._slots = [(descriptor, slots) for descriptor, each in pairs if (slots := self._slots_of(each))]
+        self._words: list[int] = []
+        self._scalars: tuple[bytes | None, list[int]] = None, []
 
     def launch(self, tensors: Mapping[str, Tensor], scalars: Mapping[str, float], last: str) -> None:
         """ttnn takes the tensor `last` for the result, and marks how it lies on a mesh."""
-        addresses = [tensors[name].buffer_address() for name in self._addressed]
-        bits = struct.pack(f"{len(scalars)}d", *scalars.values()) if self._takes_scalars else b""
-        if addresses != self._addresses or bits != self._scalars:
-            self._renew(dict(zip(self._addressed, addresses, strict=True)), scalars)
-            self._addresses, self._scalars = addresses, bits
+        used = [tensors[name] for name in self._addressed]
+        if (
+            self._formulas
+            and (bits := struct.pack(f"{len(scalars)}d", *scalars.values())) != self._scalars[0]
+        ):
+            self._scalars = bits, [_word(argument, scalars) for argument in self._formulas]
+        words = [tensor.buffer_address() for tensor in used] + self._noc_tables + self._scalars[1]
+        if words != self._words:
+            for descriptor, slots in self._slots:
+                descriptor.common_runtime_args = [words[n] for n in slots]
+            self._words = words
         if self._lies_on_shards:
             self._descriptor.cbs = [self._buffer(buffer, tensors) for buffer in self._spec["buffers"]]
-        load_ttnn().generic_op([*map(tensors.__getitem__, self._addressed), tensors[last]], self._descriptor)
+        load_ttnn().generic_op([*used, tensors[last]], self._descriptor)
 
-    def _renew(self, addresses: Mapping[str, int], scalars: Mapping[str, float]) -> None:
-        for descriptor, kernel in self._holders:
-            words: list[int] = []
-            for argument in kernel["arguments"]:
-                if argument["kind"] == "address":
-                    words.append(addresses[argument["tensor"]])
-                elif argument["kind"] == "noc_tables":
-                    words += self._noc_tables
-                else:
-                    words.append(_word(argument, scalars))
-            if words:
-                descriptor.common_runtime_args = words
+    def _slots_of(self, kernel: Json) -> list[int]:
+        """Where its arguments are among the program's addresses, NoC tables and formulas, in a row."""
+        slots, tables = list[int](), range(len(self._addressed), len(self._addressed) + len(self._noc_tables))
+        for argument in kernel["arguments"]:
+            if argument["kind"] == "address":
+                slots.append(self._addressed.index(argument["tensor"]))
+            elif argument["kind"] == "noc_tables":
+                slots += tables
+            else:
+                # As text, since 0.0 equals -0.0.
+                known = [repr(each) for each in self._formulas]
+                self._formulas += [argument] * (repr(argument) not in known)
+                slots.append(tables.stop + [*known, repr(argument)].index(repr(argument)))
+        return slots
 
     def _buffer(self, spec: Json, tensors: Mapping[str, Tensor]) -> Any:
         ttnn = load_ttnn()
