@@ -220,7 +220,8 @@ def _lay_on_shard(
     whole.in_place = UnitAttr()
     body = program.body.block
     body.insert_ops_after(first, [*cb.buffers_of(program).values()][-1])
-    barriers = (ancestor_in(body, each) for each in ops_in(program, noc.WriteBarrierOp))
+    ends = (each for each in ops_in(program, noc.WriteBarrierOp) if not enclosing(each, tile.ForOp))
+    barriers = (ancestor_in(body, each) for each in ends)
     if (barrier := next(barriers, None)) is None:
         return body.add_ops(last)
     body.insert_ops_before(last, barrier)

@@ -310,6 +310,8 @@ class Demand:
         whole = as_whole_tiles((*index[:-2], row, col), scope.lane_ranges(shape))
         if whole is None:
             raise NeedsSpill(origin, "carries a value that is rearranged within its tiles")
+        if any(expr.looked_up for expr in whole.tiles):
+            raise NeedsSpill(origin, "carries a value that is read at run-time positions")
         # Along an axis of size 1 the panel is repeated already.
         down, across = (col_dim, row_dim) if whole.flipped else (row_dim, col_dim)
         spreads = tuple(a for a in whole.spreads if not (down if a is Axis.ROWS else across).is_unit)
