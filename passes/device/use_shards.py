@@ -20,7 +20,7 @@ from tkc.base.formats import ceil_div
 from tkc.base.placement import Thread
 from tkc.dialects import cb, dst, noc, tile
 from tkc.dialects.attributes import AccessAttr, CountAttr, SymbolAttr
-from tkc.dialects.base import Op, accesses_of, enclosing, ops_in
+from tkc.dialects.base import Op, accesses_of, enclosing, looked_up_in, ops_in
 from tkc.dialects.index import CORE_X, CORE_Y, TILE_COL, TILE_K, TILE_ROW, Expr, delinearise, linearise
 from tkc.dialects.records import Access, Role, Shape, Storage
 from tkc.passes.base import ProgramPass, ancestor_in, erase, remark
@@ -128,7 +128,7 @@ def _moves(program: tile.ProgramOp, op: noc.TransferOp, tensor: tile.TensorOp) -
     ends = [
         each for each in _queue_ops(program, buffer) if isinstance(each, cb.PopOp if is_read else cb.PushOp)
     ]
-    if len(ends) != 1 or (isinstance(op, noc.ReadOp) and op.pieces is not None):
+    if len(ends) != 1 or looked_up_in(op) or (isinstance(op, noc.ReadOp) and op.pieces is not None):
         return None
     # A panel is read a block at a time, in the loops that its last user is not in.
     loops = [loop for loop in enclosing(op, tile.ForOp) if not loop.is_ancestor(ends[0])]
