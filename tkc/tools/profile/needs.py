@@ -129,7 +129,8 @@ class Needs:
     def _demands(self, op: Operation) -> Iterator[tuple[SSAValue, float]]:
         match op:
             case tile.StoreOp():
-                yield op.value, 1.0
+                # What a scatter leaves as it is need not move.
+                yield op.value, float(not isinstance(op.value.owner, tile.ScatterOp))
             case tile.YieldOp() | tile.LoopOp():
                 loop = op if isinstance(op, tile.LoopOp) else enclosing(op, tile.LoopOp)[-1]
                 for value, result in zip(op.operands, loop.outputs, strict=True):
@@ -143,22 +144,14 @@ class Needs:
                 yield op.base, 1 - unneeded - covered
             case tile.ScatterOp():
                 yield from ((value, 1.0) for value in (op.piece, *op.indices))
-                yield op.base, float(op.tensor is None and not _is_only_stored(op))
+                covered = tensor_of(op.piece).elements / tensor_of(op.base).elements
+                yield op.base, (self._shares[op.result] - covered) * (op.tensor is None)
             case tile.GatherOp():
                 # No plan can count on an index being repeated.
                 yield op.table, self.elements(op.result) / max(1, self._size(op.table))
                 yield from ((index, self._shares[op.result]) for index in op.indices)
             case _:
                 yield from ((value, self._shares[op.results[0]]) for value in op.operands)
-
-
-def _is_only_stored(op: tile.ScatterOp) -> bool:
-    """Or stored into again. Then what it leaves as it is need not move."""
-    return all(
-        isinstance(user := use.operation, tile.StoreOp)
-        or (isinstance(user, tile.ScatterOp) and _is_only_stored(user))
-        for use in op.result.uses
-    )
 
 
 def _box(view: tile.ViewOp) -> list[range] | None:
