@@ -108,5 +108,11 @@ DECODING = {
         {"at": lambda rng, shape: rng.permutation([0, 31, 31, 32, -1, 399])},
         EXACT,
     ),
+    "a block float's huge value, which is overwritten": Case(
+        """kernel twice(inout x: bfp8[4096], at: i32[1], huge: bf16[1]) { x[at] = huge; x[at] = 1 }""",
+        lambda x, at, huge: _stored(x, at, [1]),
+        {"x": small_integers, "at": lambda rng, shape: [40], "huge": between(1e6, 2e6)},
+        EXACT,
+    ),
 }
 DECODING = {name: case.using(grid=(2, 2)) for name, case in DECODING.items()}

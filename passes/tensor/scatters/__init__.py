@@ -91,6 +91,8 @@ def _hindrance(chain: Sequence[Update], store: tile.StoreOp, tensor: Tensor) -> 
         spared = tensor.tiles - 2 * sum(_touched(op) for op in chain)
         if spared < _FEWEST_SPARED * len(chain) or schedule_of(kernel).has_stage(f"{name}.copy"):
             return "too little of it stays as it is"
+    if not all(_keeps_neighbours(op, tensor) for op in chain) and _may_meet(chain):
+        return "elements that share an exponent must be rounded once, after the last update"
     is_exact = True
     for op in chain:
         is_exact &= _keeps_neighbours(op, tensor) and not (scatters and _is_rounded_later(op, tensor))
@@ -108,6 +110,15 @@ def _hindrance(chain: Sequence[Update], store: tile.StoreOp, tensor: Tensor) -> 
             2 * whole + ceil_div(math.prod(op.sizes), TILE) * ceil_div(count, TILE) * _COMPARISON / cores
         )
     return "its many updates could meet in a tile" * (in_turn > gathered)
+
+
+def _may_meet(chain: Sequence[Update]) -> bool:
+    """Whether a tile could be updated twice."""
+    first = chain[0]
+    if len(chain) > 1 or isinstance(first, tile.InsertOp):
+        return len(chain) > 1
+    independent = independent_axes(first)
+    return any(dim.size > 1 and n not in independent for n, dim in enumerate(first.index_dims))
 
 
 def _touched(op: Update) -> int:
