@@ -32,6 +32,7 @@ def run(args: Namespace) -> Report:
     from tkc.base.files import write_file
     from tkc.dialects.run_time import integers_from
     from tkc.runtime.arguments import check_names, given_data
+    from tkc.runtime.measure import measured_us, require_card
     from tkc.tools.profile import Mode, compile_unproved, profile_of
     from tkc.tools.profile.page import render_page
     from tkc.tools.profile.perfetto import render_trace
@@ -43,14 +44,13 @@ def run(args: Namespace) -> Report:
         raise UsageError("--html and --trace show the engine's run", "leave out `--mode roofline`")
     options.check_outputs(args, [path for path, _ in files], "--html and --trace")
     arrays, scalars, measured = options.arrays_of(args), options.by_name(args.scalars, "--set"), None
+    if args.backend == "ttnn":
+        require_card()
     job = subjects.subject_of(args, {name: array.shape for name, array in arrays.items()})
     with quoting(job.texts):
         check_names(job.module, arrays, scalars)
         tensors, scalars = given_data(job.module, arrays, scalars)
     if args.backend == "ttnn":
-        from tkc.runtime.measure import measured_us, require_card
-
-        require_card()
         # What reaches a card is proved first.
         compiled = options.compile_with_progress(job)
         progress.show("measuring")
