@@ -89,7 +89,8 @@ def _floor_unscaled(gap: SSAValue, known: dict[SSAValue, SSAValue]) -> None:
         _carry_unscaled(floored.inputs[0], terms[1])
         if (peak := _as_scaled(floored.inputs[0])) is not None:
             plain = floored.clone({floored.inputs[0]: peak[0]})
-            scaled = inherit(tile.MapOp("mul", [plain.result, peak[1].result], reference.type), floored)
+            scaled = tile.MapOp("mul", [plain.result, peak[1].result], reference.type)
+            inherit(scaled, floored)
             Rewriter.insert_op([plain, scaled], InsertPoint.after(floored))
             known[reference] = scaled.result
     op.operands = op.inputs[0], known.get(reference, reference)

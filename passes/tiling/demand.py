@@ -7,8 +7,7 @@ place in the block. A block whose index ignores the rows has equal rows, and lik
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from xdsl.ir import Operation, SSAValue
 
@@ -53,6 +52,7 @@ from tkc.passes.tiling.panels import read_at_once
 from tkc.passes.tiling.positions import compared
 from tkc.passes.tiling.reductions import multiply, reduce
 from tkc.passes.tiling.repeats import repeated
+from tkc.passes.tiling.requests import Request
 from tkc.passes.tiling.scans import scan
 from tkc.passes.tiling.shuffles import scattered
 from tkc.passes.tiling.tables import gather
@@ -60,19 +60,6 @@ from tkc.passes.tiling.transform import sylvester, transform
 from tkc.passes.tiling.windows import Windows
 
 _ANY_INDEX = tile.ViewOp | tile.ConstantOp | tile.ScalarOp
-
-
-class Request(NamedTuple):
-    """A block in its simplest terms, and the outermost scope that can hold it."""
-
-    value: SSAValue
-    at: Index
-    shape: Shape
-    home: Scope
-
-    @property
-    def key(self) -> Hashable:
-        return self[:3]
 
 
 class Demand:

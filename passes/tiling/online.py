@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from xdsl.ir import SSAValue
 
@@ -20,21 +19,19 @@ from tkc.passes.tiling.lanes import Index, variables_in
 from tkc.passes.tiling.maths import Maths
 from tkc.passes.tiling.nest import Scope
 from tkc.passes.tiling.reductions import Folding, Multiplying, is_on_its_side, reduction_lanes
+from tkc.passes.tiling.requests import Supplier
 from tkc.passes.tiling.running import Reduction, Running
 from tkc.passes.tiling.sweeps import Place, Sweep, bounded, own_sweep
-
-if TYPE_CHECKING:
-    from tkc.passes.tiling.demand import Demand
 
 _Part = Folding | Multiplying
 
 
-def online(demand: Demand, op: Reduction, index: Index, shape: Shape, scope: Scope) -> SSAValue | None:
+def online(demand: Supplier, op: Reduction, index: Index, shape: Shape, scope: Scope) -> SSAValue | None:
     """None if `op` is to be tiled alone. Otherwise the rest of its group is known afterwards too."""
     context = demand.context
     if (group := context.running.get(op)) is None or len(group.peak.axes.data) > 1:
         return None
-    peak, (n,) = group.peak, group.peak.axes.data
+    peak, n = group.peak, group.peak.axes.data[-1]
     parts, wanted = list[_Part](), demand.request(op.result, index, shape, scope)
     if isinstance(op, tile.MatmulOp):
         side, alike = group.weights_of(op), tensor_of(op.result).shape
@@ -75,7 +72,7 @@ class _Loop:
     """The peak is folded in each step. Most sums stay a tile of partial sums until the end."""
 
     def __init__(
-        self, demand: Demand, group: Running, peaks: Folding, sums: Sequence[_Part], sweep: Sweep
+        self, demand: Supplier, group: Running, peaks: Folding, sums: Sequence[_Part], sweep: Sweep
     ) -> None:
         self.demand, self.group, self.peaks, self.sums, self.sweep = demand, group, peaks, sums, sweep
 

@@ -6,6 +6,7 @@ import pytest
 from acceptance.case import example
 
 from tkc.backends.machine.timing.run import time_kernel
+from tkc.base.schedule import Kind
 from tkc.dialects.tile import kernel_of
 from tkc.passes.base import schedule_of
 from tkc.tools.fuzz.case import Case
@@ -22,7 +23,9 @@ def test_they_are_all_here():
 def test_a_stored_schedule_compiles_with_its_kernel(path):
     case = example(path.stem).using(schedule=path)
     pins, plan = (schedule_of(kernel_of(module)).answers for module in (case.job.module, case.module))
-    assert pins and pins.items() <= plan.items()
+    # A value that is now needed only once is not kept, with no need to ask.
+    obeyed = {key: False for key in pins if key.kind is Kind.KEEP} | dict(plan)
+    assert pins and pins.items() <= obeyed.items()
 
 
 @pytest.mark.parametrize(
