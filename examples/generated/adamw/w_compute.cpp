@@ -5,13 +5,13 @@
 #include "tk_sfpu.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_w = 0;  // 4 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_m = 1;  // 4 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_g = 2;  // 4 bf16 tiles
-    constexpr uint32_t cb_v = 3;  // 4 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_w_out = 4;  // 4 f32 tiles
-    constexpr uint32_t cb_m_out = 5;  // 4 f32 tiles
-    constexpr uint32_t cb_v_out = 6;  // 4 f32 tiles
+    constexpr uint32_t cb_w = 0;  // 2 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_m = 1;  // 2 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_g = 2;  // 2 bf16 tiles
+    constexpr uint32_t cb_v = 3;  // 2 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_w_out = 4;  // 2 f32 tiles
+    constexpr uint32_t cb_m_out = 5;  // 2 f32 tiles
+    constexpr uint32_t cb_v_out = 6;  // 2 f32 tiles
     const uint32_t beta1_bits = get_common_arg_val<uint32_t>(0);
     const uint32_t m_scalar_bits = get_common_arg_val<uint32_t>(1);  // 1 - beta1
     // where(abs(1 - pow(beta1, step)) > 8.507059e+37, 0.25, 1)
@@ -36,95 +36,97 @@ void kernel_main() {
     compute_kernel_hw_startup(cb_g, cb_g, cb_w_out);
 
     tk::sfpu_init();
-    for (int32_t m_n = 0; m_n < 3; ++m_n) {
+    for (int32_t m_n = 0; m_n < 6; ++m_n) {
         // m_2 = beta1 * m + (1 - beta1) * g
-        // update_mul_3 = m_2 * where(abs(1 - pow(beta1, step)) > 8.507059e+37, 0.25, 1)
+        // m_store_masked = mask(m_2, 0)
+        // update_mul_3 = m_store_masked * where(abs(1 - pow(beta1, step)) > 8.507059e+37, 0.25, 1)
         // update_mul = update_mul_3 / ((1 - pow(beta1, step)) * where(abs(1 - pow(beta1, step)) > 8.507059e+37, 0.25,
         //     1))
         // v_2 = beta2 * v + (1 - beta2) * (g * g)
-        // update_mul_4 = v_2 * where(abs(1 - pow(beta2, step)) > 8.507059e+37, 0.25, 1)
+        // v_store_masked = mask(v_2, 0)
+        // update_mul_4 = v_store_masked * where(abs(1 - pow(beta2, step)) > 8.507059e+37, 0.25, 1)
         // update_mul_2 = update_mul_4 / ((1 - pow(beta2, step)) * where(abs(1 - pow(beta2, step)) > 8.507059e+37, 0.25,
         //     1))
         // update = update_mul / (sqrt(update_mul_2) + eps)
         // w_2 = w - lr * (decay * w + update)
         // w_out = mask(w_2, 0)
-        // m_out = mask(m_2, 0)
-        // v_out = mask(v_2, 0)  (adamw.tk:7)
-        cb_wait_front(cb_w, 2);
-        cb_wait_front(cb_m, 2);
-        cb_wait_front(cb_g, 2);
-        cb_wait_front(cb_v, 2);
-        cb_reserve_back(cb_w_out, 2);
-        cb_reserve_back(cb_m_out, 2);
-        cb_reserve_back(cb_v_out, 2);
-        for (int32_t sub_r = 0; sub_r < 2; ++sub_r) {
-            tile_regs_acquire();
-            reconfig_data_format_srca(cb_g);
-            tk::copy_init(cb_g);
-            tk::copy_tile(cb_g, sub_r, 1);
-            reconfig_data_format_srca(cb_m);
-            tk::copy_init(cb_m);
-            tk::copy_tile(cb_m, sub_r, 0);
-            tk::copy_tile(cb_v, sub_r, 2);
-            MATH((tk::for_each_vector<4>(0, [&](uint32_t) {
-                vFloat beta1 = tk::scalar(beta1_bits);
-                vFloat m = tk::load(0);
-                vFloat m_scalar = tk::scalar(m_scalar_bits);
-                vFloat g = tk::load(1);
-                vFloat m_mul_2 = tk::mul(m_scalar, g);
-                vFloat m_2 = tk::mad(beta1, m, m_mul_2);
-                vFloat update_mul_3 = tk::mul(m_2, tk::scalar(update_scalar_5_bits));
-                vFloat update_scalar_6 = tk::scalar(update_scalar_6_bits);
-                vFloat update_mul = tk::quotient(update_mul_3, update_scalar_6, tk::scalar(update_scalar_7_bits));
-                vFloat beta2 = tk::scalar(beta2_bits);
-                vFloat v = tk::load(2);
-                vFloat g_2 = tk::load(1);
-                vFloat v_mul_2 = tk::mul(g_2, g_2);
-                vFloat v_mul_3 = tk::mul(tk::scalar(v_scalar_bits), v_mul_2);
-                vFloat v_2 = tk::mad(beta2, v, v_mul_3);
-                vFloat update_mul_4 = tk::mul(v_2, tk::scalar(update_scalar_10_bits));
-                tk::store(0, m_2);
-                tk::store(1, update_mul);
-                tk::store(2, v_2);
-                tk::store(3, update_mul_4);
-            })));
-            MATH((tk::for_each_vector<2>(0, [&](uint32_t) {
-                vFloat update_mul_4 = tk::load(3);
-                vFloat update_scalar_11 = tk::scalar(update_scalar_11_bits);
-                vFloat update_mul_2 = tk::quotient(update_mul_4, update_scalar_11, tk::scalar(update_scalar_12_bits));
-                vFloat update_sqrt = tk::sqrt_fine<false>(update_mul_2);
-                vFloat update_add = update_sqrt + tk::scalar(eps_bits);
-                vFloat update_mul = tk::load(1);
-                tk::store(1, tk::or_nan(update_add, tk::divide<true>(update_mul, update_add)));
-            })));
-            tk::copy_tile(cb_w, sub_r, 3);
-            MATH((tk::for_each_pair<8>(0, [&](uint32_t) {
-                vFloat decay = tk::scalar(decay_bits);
-                vFloat w_a = tk::load(3, 0), w_b = tk::load(3, 1);
-                vFloat update_a = tk::load(1, 0), update_b = tk::load(1, 1);
-                vFloat w_add_a = tk::mad(decay, w_a, update_a), w_add_b = tk::mad(decay, w_b, update_b);
-                vFloat lr = tk::scalar(lr_bits);
-                vFloat w_mul_2_a = tk::mul(lr, w_add_a), w_mul_2_b = tk::mul(lr, w_add_b);
-                vFloat w_a_2 = tk::load(3, 0), w_b_2 = tk::load(3, 1);
-                vFloat w_2_a = tk::sub(w_a_2, w_mul_2_a), w_2_b = tk::sub(w_b_2, w_mul_2_b);
-                tk::store(1, 0, w_2_a); tk::store(1, 1, w_2_b);
-            })));
-            tk::mask<0, 1>(1, 1000 - core_x * 32 - (core_y % 4) * 256, 0);
-            tk::mask<0, 1>(0, 1000 - core_x * 32 - (core_y % 4) * 256, 0);
-            tk::mask<0, 1>(2, 1000 - core_x * 32 - (core_y % 4) * 256, 0);
-            tile_regs_commit();
-            tile_regs_wait();
-            pack_tile<true>(1, cb_w_out, sub_r);
-            pack_tile<true>(0, cb_m_out, sub_r);
-            pack_tile<true>(2, cb_v_out, sub_r);
-            tile_regs_release();
-        }
-        cb_push_back(cb_w_out, 2);
-        cb_push_back(cb_m_out, 2);
-        cb_push_back(cb_v_out, 2);
-        cb_pop_front(cb_w, 2);
-        cb_pop_front(cb_m, 2);
-        cb_pop_front(cb_g, 2);
-        cb_pop_front(cb_v, 2);
+        // m_out = m_store_masked
+        // v_out = v_store_masked  (adamw.tk:7)
+        cb_wait_front(cb_w, 1);
+        cb_wait_front(cb_m, 1);
+        cb_wait_front(cb_g, 1);
+        cb_wait_front(cb_v, 1);
+        cb_reserve_back(cb_w_out, 1);
+        cb_reserve_back(cb_m_out, 1);
+        cb_reserve_back(cb_v_out, 1);
+        tile_regs_acquire();
+        reconfig_data_format_srca(cb_g);
+        tk::copy_init(cb_g);
+        tk::copy_tile(cb_g, 0, 1);
+        reconfig_data_format_srca(cb_m);
+        tk::copy_init(cb_m);
+        tk::copy_tile(cb_m, 0, 0);
+        MATH((tk::for_each_pair<8>(0, [&](uint32_t) {
+            vFloat beta1 = tk::scalar(beta1_bits);
+            vFloat m_a = tk::load(0, 0), m_b = tk::load(0, 1);
+            vFloat m_scalar = tk::scalar(m_scalar_bits);
+            vFloat g_a = tk::load(1, 0), g_b = tk::load(1, 1);
+            vFloat m_mul_2_a = tk::mul(m_scalar, g_a), m_mul_2_b = tk::mul(m_scalar, g_b);
+            vFloat m_2_a = tk::mad(beta1, m_a, m_mul_2_a), m_2_b = tk::mad(beta1, m_b, m_mul_2_b);
+            tk::store(0, 0, m_2_a); tk::store(0, 1, m_2_b);
+        })));
+        MATH(tk::mask<0, 1>(0, 1000 - core_x * 32 - (core_y % 4) * 256, 0));
+        tk::copy_tile(cb_v, 0, 2);
+        MATH((tk::for_each_pair<4>(0, [&](uint32_t) {
+            vFloat m_2_masked_a = tk::load(0, 0), m_2_masked_b = tk::load(0, 1);
+            vFloat update_scalar_5 = tk::scalar(update_scalar_5_bits);
+            vFloat update_mul_3_a = tk::mul(m_2_masked_a, update_scalar_5);
+            vFloat update_mul_3_b = tk::mul(m_2_masked_b, update_scalar_5);
+            vFloat update_scalar_6 = tk::scalar(update_scalar_6_bits);
+            vFloat update_scalar_7 = tk::scalar(update_scalar_7_bits);
+            vFloat update_mul_a = tk::quotient(update_mul_3_a, update_scalar_6, update_scalar_7);
+            vFloat update_mul_b = tk::quotient(update_mul_3_b, update_scalar_6, update_scalar_7);
+            vFloat beta2 = tk::scalar(beta2_bits);
+            vFloat v_a = tk::load(2, 0), v_b = tk::load(2, 1);
+            vFloat g_a = tk::load(1, 0), g_b = tk::load(1, 1);
+            vFloat v_mul_2_a = tk::mul(g_a, g_a), v_mul_2_b = tk::mul(g_b, g_b);
+            vFloat v_scalar = tk::scalar(v_scalar_bits);
+            vFloat v_mul_3_a = tk::mul(v_scalar, v_mul_2_a), v_mul_3_b = tk::mul(v_scalar, v_mul_2_b);
+            vFloat v_2_a = tk::mad(beta2, v_a, v_mul_3_a), v_2_b = tk::mad(beta2, v_b, v_mul_3_b);
+            tk::store(1, 0, update_mul_a); tk::store(1, 1, update_mul_b);
+            tk::store(2, 0, v_2_a); tk::store(2, 1, v_2_b);
+        })));
+        MATH(tk::mask<0, 1>(2, 1000 - core_x * 32 - (core_y % 4) * 256, 0));
+        tk::copy_tile(cb_w, 0, 3);
+        MATH((tk::for_each_vector<2>(0, [&](uint32_t) {
+            vFloat v_2_masked = tk::load(2);
+            vFloat update_mul_4 = tk::mul(v_2_masked, tk::scalar(update_scalar_10_bits));
+            vFloat update_scalar_11 = tk::scalar(update_scalar_11_bits);
+            vFloat update_mul_2 = tk::quotient(update_mul_4, update_scalar_11, tk::scalar(update_scalar_12_bits));
+            vFloat update_sqrt = tk::sqrt_fine<false>(update_mul_2);
+            vFloat update_add = update_sqrt + tk::scalar(eps_bits);
+            vFloat update_mul = tk::load(1);
+            vFloat update = tk::or_nan(update_add, tk::divide<true>(update_mul, update_add));
+            vFloat decay = tk::scalar(decay_bits);
+            vFloat w = tk::load(3);
+            vFloat w_add = tk::mad(decay, w, update);
+            vFloat w_mul_2 = tk::mul(tk::scalar(lr_bits), w_add);
+            vFloat w_2 = tk::load(3);
+            tk::store(1, tk::sub(w_2, w_mul_2));
+        })));
+        MATH(tk::mask<0, 1>(1, 1000 - core_x * 32 - (core_y % 4) * 256, 0));
+        tile_regs_commit();
+        tile_regs_wait();
+        pack_tile<true>(1, cb_w_out, 0);
+        pack_tile<true>(0, cb_m_out, 0);
+        pack_tile<true>(2, cb_v_out, 0);
+        tile_regs_release();
+        cb_push_back(cb_w_out, 1);
+        cb_push_back(cb_m_out, 1);
+        cb_push_back(cb_v_out, 1);
+        cb_pop_front(cb_w, 1);
+        cb_pop_front(cb_m, 1);
+        cb_pop_front(cb_g, 1);
+        cb_pop_front(cb_v, 1);
     }
 }

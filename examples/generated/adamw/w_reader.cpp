@@ -3,10 +3,10 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_w = 0;  // 4 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_m = 1;  // 4 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_g = 2;  // 4 bf16 tiles
-    constexpr uint32_t cb_v = 3;  // 4 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_w = 0;  // 2 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_m = 1;  // 2 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_g = 2;  // 2 bf16 tiles
+    constexpr uint32_t cb_v = 3;  // 2 f32 tiles, unpacked straight to DST
     constexpr auto w_args = TensorAccessorArgs<0>();
     const auto w = TensorAccessor(w_args, get_common_arg_val<uint32_t>(0));  // f32[384, 1000]
     constexpr auto m_args = TensorAccessorArgs<w_args.next_compile_time_args_offset()>();
@@ -17,41 +17,29 @@ void kernel_main() {
     const auto v = TensorAccessor(v_args, get_common_arg_val<uint32_t>(3));  // f32[384, 1000]
     const int32_t core_x = get_absolute_logical_x(), core_y = get_absolute_logical_y();
 
-    for (int32_t m_n = 0; m_n < 3; ++m_n) {
-        // Read 2x1 tiles of w
-        cb_reserve_back(cb_w, 2);
-        for (int32_t tr = 0; tr < 2; ++tr) {
-            noc_async_read_page(
-                m_n * 128 + (core_y / 4) * 64 + tr * 32 + (core_y % 4) * 8 + core_x, w, tk::reserved(cb_w, tr));
-        }
+    for (int32_t m_n = 0; m_n < 6; ++m_n) {
+        // Read a tile of w
+        cb_reserve_back(cb_w, 1);
+        noc_async_read_page(m_n * 64 + core_y * 8 + core_x, w, tk::reserved(cb_w, 0));
         noc_async_read_barrier();
-        cb_push_back(cb_w, 2);
+        cb_push_back(cb_w, 1);
 
-        // Read 2x1 tiles of m
-        cb_reserve_back(cb_m, 2);
-        for (int32_t tr = 0; tr < 2; ++tr) {
-            noc_async_read_page(
-                m_n * 128 + (core_y / 4) * 64 + tr * 32 + (core_y % 4) * 8 + core_x, m, tk::reserved(cb_m, tr));
-        }
+        // Read a tile of m
+        cb_reserve_back(cb_m, 1);
+        noc_async_read_page(m_n * 64 + core_y * 8 + core_x, m, tk::reserved(cb_m, 0));
         noc_async_read_barrier();
-        cb_push_back(cb_m, 2);
+        cb_push_back(cb_m, 1);
 
-        // Read 2x1 tiles of g
-        cb_reserve_back(cb_g, 2);
-        for (int32_t tr = 0; tr < 2; ++tr) {
-            noc_async_read_page(
-                m_n * 128 + (core_y / 4) * 64 + tr * 32 + (core_y % 4) * 8 + core_x, g, tk::reserved(cb_g, tr));
-        }
+        // Read a tile of g
+        cb_reserve_back(cb_g, 1);
+        noc_async_read_page(m_n * 64 + core_y * 8 + core_x, g, tk::reserved(cb_g, 0));
         noc_async_read_barrier();
-        cb_push_back(cb_g, 2);
+        cb_push_back(cb_g, 1);
 
-        // Read 2x1 tiles of v
-        cb_reserve_back(cb_v, 2);
-        for (int32_t tr = 0; tr < 2; ++tr) {
-            noc_async_read_page(
-                m_n * 128 + (core_y / 4) * 64 + tr * 32 + (core_y % 4) * 8 + core_x, v, tk::reserved(cb_v, tr));
-        }
+        // Read a tile of v
+        cb_reserve_back(cb_v, 1);
+        noc_async_read_page(m_n * 64 + core_y * 8 + core_x, v, tk::reserved(cb_v, 0));
         noc_async_read_barrier();
-        cb_push_back(cb_v, 2);
+        cb_push_back(cb_v, 1);
     }
 }

@@ -3,9 +3,9 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_w_out = 4;  // 4 f32 tiles
-    constexpr uint32_t cb_m_out = 5;  // 4 f32 tiles
-    constexpr uint32_t cb_v_out = 6;  // 4 f32 tiles
+    constexpr uint32_t cb_w_out = 4;  // 2 f32 tiles
+    constexpr uint32_t cb_m_out = 5;  // 2 f32 tiles
+    constexpr uint32_t cb_v_out = 6;  // 2 f32 tiles
     constexpr auto w_args = TensorAccessorArgs<0>();
     const auto w = TensorAccessor(w_args, get_common_arg_val<uint32_t>(0));  // f32[384, 1000]
     constexpr auto m_args = TensorAccessorArgs<w_args.next_compile_time_args_offset()>();
@@ -14,33 +14,24 @@ void kernel_main() {
     const auto v = TensorAccessor(v_args, get_common_arg_val<uint32_t>(2));  // f32[384, 1000]
     const int32_t core_x = get_absolute_logical_x(), core_y = get_absolute_logical_y();
 
-    for (int32_t m_n = 0; m_n < 3; ++m_n) {
-        // Write 2x1 tiles of w
-        cb_wait_front(cb_w_out, 2);
-        for (int32_t tr = 0; tr < 2; ++tr) {
-            noc_async_write_page(
-                m_n * 128 + (core_y / 4) * 64 + tr * 32 + (core_y % 4) * 8 + core_x, w, tk::awaited(cb_w_out, tr));
-        }
+    for (int32_t m_n = 0; m_n < 6; ++m_n) {
+        // Write a tile of w
+        cb_wait_front(cb_w_out, 1);
+        noc_async_write_page(m_n * 64 + core_y * 8 + core_x, w, tk::awaited(cb_w_out, 0));
         noc_async_writes_flushed();
-        cb_pop_front(cb_w_out, 2);
+        cb_pop_front(cb_w_out, 1);
 
-        // Write 2x1 tiles of m
-        cb_wait_front(cb_m_out, 2);
-        for (int32_t tr = 0; tr < 2; ++tr) {
-            noc_async_write_page(
-                m_n * 128 + (core_y / 4) * 64 + tr * 32 + (core_y % 4) * 8 + core_x, m, tk::awaited(cb_m_out, tr));
-        }
+        // Write a tile of m
+        cb_wait_front(cb_m_out, 1);
+        noc_async_write_page(m_n * 64 + core_y * 8 + core_x, m, tk::awaited(cb_m_out, 0));
         noc_async_writes_flushed();
-        cb_pop_front(cb_m_out, 2);
+        cb_pop_front(cb_m_out, 1);
 
-        // Write 2x1 tiles of v
-        cb_wait_front(cb_v_out, 2);
-        for (int32_t tr = 0; tr < 2; ++tr) {
-            noc_async_write_page(
-                m_n * 128 + (core_y / 4) * 64 + tr * 32 + (core_y % 4) * 8 + core_x, v, tk::awaited(cb_v_out, tr));
-        }
+        // Write a tile of v
+        cb_wait_front(cb_v_out, 1);
+        noc_async_write_page(m_n * 64 + core_y * 8 + core_x, v, tk::awaited(cb_v_out, 0));
         noc_async_writes_flushed();
-        cb_pop_front(cb_v_out, 2);
+        cb_pop_front(cb_v_out, 1);
     }
     noc_async_write_barrier();
 }

@@ -8,34 +8,54 @@ void kernel_main() {
     constexpr uint32_t cb_total = 0;  // 2 f32 tiles, unpacked straight to DST
     constexpr uint32_t cb_acc = 1;  // 4 f32 tiles, unpacked straight to DST
     constexpr uint32_t cb_peak = 2;  // 2 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_q = 3;  // 2 bf16 tiles
-    constexpr uint32_t cb_k = 4;  // 16 bf16 tiles
-    constexpr uint32_t cb_s_matmul_masked = 5;  // 8 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_v = 6;  // 16 bf16 tiles
-    constexpr uint32_t cb_s_matmul_masked_2 = 7;  // 8 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_shared = 8;  // 1 f32 tile, unpacked straight to DST; holds new_peak, o_where in turn
-    constexpr uint32_t cb_shared_2 = 9;  // 1 f32 tile, unpacked straight to DST; holds fade, o_recip in turn
-    constexpr uint32_t cb_total_mul = 10;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_p_masked = 11;  // 8 bf16 tiles
-    constexpr uint32_t cb_total_sum = 12;  // 1 f32 tile, unpacked straight to DST
-    constexpr uint32_t cb_acc_mul = 13;  // 2 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_v_masked = 14;  // 16 bf16 tiles
-    constexpr uint32_t cb_o = 15;  // 2 bf16 tiles
+    constexpr uint32_t cb_ones = 3;  // 1 bf16 tile
+    constexpr uint32_t cb_q = 4;  // 2 bf16 tiles
+    constexpr uint32_t cb_k = 5;  // 16 bf16 tiles
+    constexpr uint32_t cb_s_matmul_masked = 6;  // 8 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_v = 7;  // 16 bf16 tiles
+    constexpr uint32_t cb_s_matmul_masked_2_maximum = 8;  // 2 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_shared = 9;  // 1 f32 tile, unpacked straight to DST; holds new_peak, o_where in turn
+    constexpr uint32_t cb_shared_2 = 10;  // 1 f32 tile, unpacked straight to DST; holds fade, o_recip in turn
+    constexpr uint32_t cb_total_mul_add = 11;  // 1 f32 tile, unpacked straight to DST
+    constexpr uint32_t cb_p_masked = 12;  // 8 bf16 tiles
+    constexpr uint32_t cb_v_masked = 13;  // 16 bf16 tiles
+    constexpr uint32_t cb_o = 14;  // 2 bf16 tiles
     const int32_t core_y = get_absolute_logical_y();
 
-    compute_kernel_hw_startup(cb_k, cb_q, cb_s_matmul_masked);
+    compute_kernel_hw_startup(cb_k, cb_q, cb_ones);
+
+    // ones = 1
+    // total = 0
+    // peak = -inf  (attention.tk:6)
+    tk::sfpu_init();
+    cb_reserve_back(cb_ones, 1);
+    cb_reserve_back(cb_total, 1);
+    cb_reserve_back(cb_peak, 1);
+    tile_regs_acquire();
+    MATH(tk::fill(0, 0x3f800000 /* 1.0 */));
+    MATH(tk::fill(1, 0));
+    MATH(tk::fill(2, 0xff800000 /* -inf */));
+    tile_regs_commit();
+    tile_regs_wait();
+    pack_tile<true>(0, cb_ones, 0);
+    pack_reconfig_data_format(cb_total);
+    pack_tile<true>(1, cb_total, 0);
+    pack_tile<true>(2, cb_peak, 0);
+    tile_regs_release();
+    cb_push_back(cb_ones, 1);
+    cb_push_back(cb_total, 1);
+    cb_push_back(cb_peak, 1);
 
     // s_matmul_masked = mask(q @ k.mT, -inf)  (attention.tk:11)
     cb_wait_front(cb_q, 2);
     cb_wait_front(cb_k, 16);
     cb_reserve_back(cb_s_matmul_masked, 8);
-    tk::sfpu_init();
     for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
         tile_regs_acquire();
         tk::matmul_init(cb_q, cb_k, /*transpose=*/true, /*cols=*/4, /*rows=*/1, /*stride=*/1);
         for (int32_t kt = 0; kt < 2; ++kt) matmul_block(cb_q, cb_k, kt, kt * 8 + sub_c * 4, 0, true, 4, 1, 1);
         for (int32_t tile = 0; tile < 4; ++tile) {
-            tk::mask<-1, 1>(tile, core_y * 32 - tile * 32 - sub_c * 128 + 1, 0xff800000 /* -inf */);
+            MATH(tk::mask<-1, 1>(tile, core_y * 32 - tile * 32 - sub_c * 128 + 1, 0xff800000 /* -inf */));
         }
         tile_regs_commit();
         tile_regs_wait();
@@ -46,187 +66,160 @@ void kernel_main() {
     cb_pop_front(cb_q, 2);
     cb_pop_front(cb_k, 16);
 
-    // total = 0
-    // peak = -inf  (attention.tk:6)
-    cb_reserve_back(cb_total, 1);
-    cb_reserve_back(cb_peak, 1);
-    tile_regs_acquire();
-    MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
-        vFloat constant = tk::constant(0.0f);
-        tk::store(0, 0, constant); tk::store(0, 1, constant);
-        tk::store(0, 8, constant); tk::store(0, 9, constant);
-    })));
-    MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
-        vFloat constant = tk::scalar(0xff800000 /* -inf */);
-        tk::store(1, 0, constant); tk::store(1, 1, constant);
-        tk::store(1, 8, constant); tk::store(1, 9, constant);
-    })));
-    tile_regs_commit();
-    tile_regs_wait();
-    pack_tile<true>(0, cb_total, 0);
-    pack_tile<true>(1, cb_peak, 0);
-    tile_regs_release();
-    cb_push_back(cb_total, 1);
-    cb_push_back(cb_peak, 1);
-
     // acc = 0  (attention.tk:9)
     cb_reserve_back(cb_acc, 2);
     tile_regs_acquire();
-    for (int32_t tile = 0; tile < 2; ++tile) {
-        MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
-            vFloat constant = tk::constant(0.0f);
-            tk::store(0, 0, constant); tk::store(0, 1, constant);
-            tk::store(0, 8, constant); tk::store(0, 9, constant);
-        })));
-    }
+    for (int32_t tile = 0; tile < 2; ++tile) MATH(tk::fill(tile, 0));
     tile_regs_commit();
     tile_regs_wait();
     tk::pack_tiles<1, 2>(0, cb_acc, 0);
     tile_regs_release();
     cb_push_back(cb_acc, 2);
 
+    cb_wait_front(cb_ones, 1);
     cb_wait_front(cb_s_matmul_masked, 8);
     cb_wait_front(cb_v, 16);
 
-    // s_matmul_masked_2 = mask(s_matmul_masked, -inf)  (attention.tk:12)
-    cb_reserve_back(cb_s_matmul_masked_2, 8);
+    // s_matmul_masked_2_maximum = partial_maximum(mask(s_matmul_masked, -inf))  (attention.tk:12)
+    cb_reserve_back(cb_s_matmul_masked_2_maximum, 2);
     reconfig_data_format_srca(cb_s_matmul_masked);
     tk::copy_init(cb_s_matmul_masked);
-    pack_reconfig_data_format(cb_s_matmul_masked_2);
+    pack_reconfig_data_format(cb_s_matmul_masked_2_maximum);
     for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
         tile_regs_acquire();
         tk::copy_tiles<1, 4>(cb_s_matmul_masked, sub_c * 4, 0);
-        for (int32_t tile = 0; tile < 4; ++tile) {
-            tk::mask<0, 1>(tile, core_y * 32 - tile * 32 - sub_c * 128 + 32, 0xff800000 /* -inf */);
-        }
         tile_regs_commit();
         tile_regs_wait();
-        tk::pack_tiles<1, 4>(0, cb_s_matmul_masked_2, sub_c * 4);
+        for (int32_t tile = 0; tile < 4; ++tile) {
+            PACK(tk::mask<0, 1>(tile, core_y * 32 - tile * 32 - sub_c * 128 + 32, 0xff800000 /* -inf */));
+        }
+        tk::finish_sfpu();
+        tk::finish_packs();
+        PACK(tk::combine<tk::op::maximum_unguarded, 1, 2, 3>(0));
+        tk::finish_sfpu();
+        pack_tile<true>(0, cb_s_matmul_masked_2_maximum, sub_c);
         tile_regs_release();
     }
-    cb_push_back(cb_s_matmul_masked_2, 8);
+    cb_push_back(cb_s_matmul_masked_2_maximum, 2);
 
-    // new_peak = maximum(peak, max(s_matmul_masked_2) * 0.125)
-    // fade = exp(peak - new_peak)
-    // total_mul = total * fade
+    // new_peak = maximum(peak, max(s_matmul_masked_2_maximum))
+    // fade = exp((peak - new_peak) * 0.125)
+    // total_mul_add = total * fade + (new_peak - new_peak)
     // peak = new_peak  (attention.tk:12)
     cb_wait_front(cb_total, 1);
     cb_wait_front(cb_peak, 1);
-    cb_wait_front(cb_s_matmul_masked_2, 8);
     cb_reserve_back(cb_shared, 1);
     cb_reserve_back(cb_shared_2, 1);
-    cb_reserve_back(cb_total_mul, 1);
+    cb_reserve_back(cb_total_mul_add, 1);
     cb_reserve_back(cb_peak, 1);
+    cb_wait_front(cb_s_matmul_masked_2_maximum, 2);
     tile_regs_acquire();
-    tk::copy_tile(cb_s_matmul_masked_2, 0, 0);
-    for (int32_t step = 0; step < 2; ++step) {
-        tk::copy_tile(cb_s_matmul_masked_2, step * 3 + 1, 1);
-        tk::copy_tile(cb_s_matmul_masked_2, step * 3 + 2, 2);
-        tk::copy_tile(cb_s_matmul_masked_2, step * 3 + 3, 3);
-        tk::combine<tk::op::maximum_unguarded, 1, 2, 3>(0);
-    }
-    tk::copy_tile(cb_s_matmul_masked_2, 7, 1);
-    tk::combine<tk::op::maximum_unguarded, 1>(0);
-    tk::fold_cols<tk::op::maximum_unguarded>(0);
+    tk::reclaim_sfpu();
+    tk::copy_tile(cb_s_matmul_masked_2_maximum, 0, 0);
+    tk::copy_tile(cb_s_matmul_masked_2_maximum, 1, 1);
+    MATH(tk::fold_cols<tk::op::maximum_unguarded, /*Rows=*/32, 1>(0));
     tk::copy_tile(cb_peak, 0, 1);
     tk::copy_tile(cb_total, 0, 2);
     MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
-        vFloat new_peak_max = tk::load(0, 0);
-        vFloat s_mul = tk::mul(new_peak_max, tk::constant(0.125f));
         vFloat peak = tk::load(1, 0);
-        vFloat new_peak = tk::larger(peak, s_mul);
+        vFloat new_peak_max = tk::load(0, 0);
+        vFloat new_peak = tk::larger(peak, new_peak_max);
         vFloat peak_2 = tk::load(1, 0);
         vFloat fade_sub = tk::sub(peak_2, new_peak);
-        vFloat fade = tk::decay(fade_sub);
+        vFloat fade_sub_scaled = tk::mul(fade_sub, tk::constant(0.125f));
+        vFloat fade = tk::decay(fade_sub_scaled);
         vFloat total = tk::load(2, 0);
-        vFloat total_mul = tk::mul(total, fade);
+        vFloat total_mul_sub = tk::sub(new_peak, new_peak);
+        vFloat total_mul_add = tk::mad(total, fade, total_mul_sub);
         tk::store(0, 0, new_peak); tk::store(0, 1, new_peak);
         tk::store(0, 8, new_peak); tk::store(0, 9, new_peak);
         tk::store(1, 0, fade); tk::store(1, 1, fade);
         tk::store(1, 8, fade); tk::store(1, 9, fade);
-        tk::store(2, 0, total_mul); tk::store(2, 1, total_mul);
-        tk::store(2, 8, total_mul); tk::store(2, 9, total_mul);
+        tk::store(2, 0, total_mul_add); tk::store(2, 1, total_mul_add);
+        tk::store(2, 8, total_mul_add); tk::store(2, 9, total_mul_add);
     })));
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_shared, 0);
     pack_tile<true>(1, cb_shared_2, 0);
-    pack_tile<true>(2, cb_total_mul, 0);
+    pack_tile<true>(2, cb_total_mul_add, 0);
     pack_tile<true>(0, cb_peak, 0);
     tile_regs_release();
+    cb_pop_front(cb_s_matmul_masked_2_maximum, 2);
     cb_push_back(cb_shared, 1);
     cb_push_back(cb_shared_2, 1);
-    cb_push_back(cb_total_mul, 1);
+    cb_push_back(cb_total_mul_add, 1);
     cb_push_back(cb_peak, 1);
     cb_pop_front(cb_total, 1);
     cb_pop_front(cb_peak, 1);
-    cb_pop_front(cb_s_matmul_masked_2, 8);
 
-    // p = exp(s_matmul_masked * 0.125 - new_peak)
-    // p_masked = mask(p, 0)
-    // total_sum += p_masked  (attention.tk:15)
+    // p = exp_at_rate(s_matmul_masked - new_peak, 0.0007044409)
+    // p_masked = mask(p, 0)  (attention.tk:15)
     cb_wait_front(cb_shared, 1);
     cb_reserve_back(cb_p_masked, 8);
-    cb_reserve_back(cb_total_sum, 1);
+    pack_reconfig_data_format(cb_p_masked);
     for (int32_t sub_c = 0; sub_c < 4; ++sub_c) {
         tile_regs_acquire();
         tk::copy_tiles<1, 2>(cb_s_matmul_masked, sub_c * 2, 0);
         tk::copy_tile(cb_shared, 0, 3);
-        MATH((tk::for_each_pair<2>(0, [&](uint32_t) {
-            vFloat new_peak = tk::load(3, 0);
-            tk::for_each_tile<2>([&](uint32_t slot) {
-                vFloat s_matmul_masked_a = tk::load(slot, 0), s_matmul_masked_b = tk::load(slot, 1);
-                vFloat constant = tk::constant(0.125f);
-                vFloat s_mul_a = tk::mul(s_matmul_masked_a, constant), s_mul_b = tk::mul(s_matmul_masked_b, constant);
-                vFloat p_sub_a = tk::sub(s_mul_a, new_peak), p_sub_b = tk::sub(s_mul_b, new_peak);
-                auto [p_a, p_b] = tk::decay(p_sub_a, p_sub_b);
-                tk::store(slot, 0, p_a); tk::store(slot, 1, p_b);
-            });
-        })));
-        for (int32_t tile = 0; tile < 2; ++tile) tk::mask<0, 1>(tile, core_y * 32 - tile * 32 - sub_c * 64 + 32, 0);
-        pack_reconfig_data_format(cb_p_masked);
         tile_regs_commit();
         tile_regs_wait();
-        tk::pack_tiles<1, 2>(0, cb_p_masked, sub_c * 2);
-        pack_reconfig_data_format(cb_total_sum);
         for (int32_t tile = 0; tile < 2; ++tile) {
-            pack_reconfig_l1_acc(sub_c * 2 + tile > 0);
-            pack_tile<true>(tile, cb_total_sum, 0);
+            if (core_y * 32 - tile * 32 - sub_c * 64 + 32 > 0) {
+                PACK((tk::for_each_pair<8>(tile, [&, tile = tk::opaque(tile)](uint32_t, vFloat constant) {
+                    vFloat s_matmul_masked_a = tk::load(0, 0), s_matmul_masked_b = tk::load(0, 1);
+                    vFloat new_peak = tk::load(3 - tile, 0);
+                    vFloat p_sub_a = tk::sub(s_matmul_masked_a, new_peak);
+                    vFloat p_sub_b = tk::sub(s_matmul_masked_b, new_peak);
+                    auto [p_a, p_b] = tk::fall_at_rate(p_sub_a, constant, p_sub_b, constant);
+                    tk::store(0, 0, p_a); tk::store(0, 1, p_b);
+                }, 0.0007044409f)));
+            } else {
+                PACK(tk::fill(tile, 0));
+            }
         }
-        pack_reconfig_l1_acc(false);
+        for (int32_t tile = 0; tile < 2; ++tile) {
+            PACK(tk::mask<0, 1>(tile, core_y * 32 - tile * 32 - sub_c * 64 + 32, 0));
+        }
+        tk::finish_sfpu();
+        tk::pack_tiles<1, 2>(0, cb_p_masked, sub_c * 2);
         tile_regs_release();
     }
     cb_push_back(cb_p_masked, 8);
-    cb_push_back(cb_total_sum, 1);
     cb_pop_front(cb_shared, 1);
 
-    // total = total_mul + sum(total_sum)  (attention.tk:15)
-    cb_wait_front(cb_total_mul, 1);
-    cb_wait_front(cb_total_sum, 1);
+    // total = total_mul_add + p_masked @ ones  (attention.tk:15)
+    cb_wait_front(cb_total_mul_add, 1);
+    cb_wait_front(cb_p_masked, 8);
     cb_reserve_back(cb_total, 1);
     tile_regs_acquire();
-    tk::copy_tile(cb_total_sum, 0, 0);
-    tk::fold_cols<tk::op::add>(0);
-    tk::copy_tile(cb_total_mul, 0, 1);
+    reconfig_data_format_srca(cb_ones);
+    tk::matmul_init(cb_p_masked, cb_ones, /*transpose=*/false, /*cols=*/1, /*rows=*/1, /*stride=*/1);
+    for (int32_t kt = 0; kt < 8; ++kt) matmul_block(cb_p_masked, cb_ones, kt, 0, 0, false, 1, 1, 1);
+    reconfig_data_format_srca(cb_total_mul_add);
+    tk::copy_init(cb_total_mul_add);
+    tk::copy_tile(cb_total_mul_add, 0, 1);
+    tk::reclaim_sfpu();
     MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
-        vFloat total_mul = tk::load(1, 0);
         vFloat total_sum = tk::load(0, 0);
-        vFloat total_2 = total_mul + total_sum;
+        vFloat total_sum_2 = total_sum;
+        vFloat total_mul_add = tk::load(1, 0);
+        vFloat total_2 = total_mul_add + total_sum_2;
         tk::store(0, 0, total_2); tk::store(0, 1, total_2);
         tk::store(0, 8, total_2); tk::store(0, 9, total_2);
     })));
+    pack_reconfig_data_format(cb_total);
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_total, 0);
     tile_regs_release();
     cb_push_back(cb_total, 1);
-    cb_pop_front(cb_total_mul, 1);
-    cb_pop_front(cb_total_sum, 1);
+    cb_pop_front(cb_total_mul_add, 1);
 
-    // acc_mul = acc * fade  (attention.tk:16)
+    // acc = acc * fade  (attention.tk:16)
     cb_wait_front(cb_acc, 2);
     cb_wait_front(cb_shared_2, 1);
-    cb_reserve_back(cb_acc_mul, 2);
+    cb_reserve_back(cb_acc, 2);
     tile_regs_acquire();
     tk::copy_tiles<1, 2>(cb_acc, 0, 0);
     tk::copy_tile(cb_shared_2, 0, 3);
@@ -243,9 +236,8 @@ void kernel_main() {
     })));
     tile_regs_commit();
     tile_regs_wait();
-    tk::pack_tiles<1, 2>(0, cb_acc_mul, 0);
+    tk::pack_tiles<1, 2>(0, cb_acc, 0);
     tile_regs_release();
-    cb_push_back(cb_acc_mul, 2);
     cb_pop_front(cb_acc, 2);
     cb_pop_front(cb_shared_2, 1);
 
@@ -257,26 +249,23 @@ void kernel_main() {
     for (int32_t sub_r = 0; sub_r < 4; ++sub_r) {
         tile_regs_acquire();
         tk::copy_tiles<2, 2>(cb_v, sub_r * 4, 0);
-        for (int32_t tr = 0; tr < 2; ++tr) {
-            for (int32_t tc = 0; tc < 2; ++tc) tk::mask<1, 0>(tr * 2 + tc, core_y * 32 - tr * 32 - sub_r * 64 + 32, 0);
-        }
         tile_regs_commit();
         tile_regs_wait();
+        for (int32_t tr = 0; tr < 2; ++tr) {
+            for (int32_t tc = 0; tc < 2; ++tc) {
+                PACK(tk::mask<1, 0>(tr * 2 + tc, core_y * 32 - tr * 32 - sub_r * 64 + 32, 0));
+            }
+        }
+        tk::finish_sfpu();
         tk::pack_tiles<2, 2>(0, cb_v_masked, sub_r * 4);
         tile_regs_release();
     }
     cb_push_back(cb_v_masked, 16);
 
-    // acc = acc_mul + p_masked @ v_masked  (attention.tk:16)
-    cb_wait_front(cb_p_masked, 8);
-    cb_wait_front(cb_acc_mul, 2);
+    // acc += p_masked @ v_masked  (attention.tk:16)
     cb_wait_front(cb_v_masked, 16);
-    cb_reserve_back(cb_acc, 2);
+    pack_reconfig_l1_acc(true);
     tile_regs_acquire();
-    reconfig_data_format_srca(cb_acc_mul);
-    tk::copy_init(cb_acc_mul);
-    tk::copy_tiles<1, 2>(cb_acc_mul, 0, 0);
-    reconfig_data_format_srca(cb_v_masked);
     tk::matmul_init(cb_p_masked, cb_v_masked, /*transpose=*/false, /*cols=*/2, /*rows=*/1, /*stride=*/1);
     for (int32_t kt = 0; kt < 8; ++kt) matmul_block(cb_p_masked, cb_v_masked, kt, kt * 2, 0, false, 2, 1, 1);
     pack_reconfig_data_format(cb_acc);
@@ -284,10 +273,11 @@ void kernel_main() {
     tile_regs_wait();
     tk::pack_tiles<1, 2>(0, cb_acc, 0);
     tile_regs_release();
+    pack_reconfig_l1_acc(false);
     cb_push_back(cb_acc, 2);
     cb_pop_front(cb_p_masked, 8);
-    cb_pop_front(cb_acc_mul, 2);
     cb_pop_front(cb_v_masked, 16);
+    cb_pop_front(cb_ones, 1);
     cb_pop_front(cb_s_matmul_masked, 8);
     cb_pop_front(cb_v, 16);
     cb_wait_front(cb_peak, 1);
@@ -302,12 +292,13 @@ void kernel_main() {
     reconfig_data_format_srca(cb_total);
     tk::copy_init(cb_total);
     tk::copy_tile(cb_total, 0, 0);
+    tk::reclaim_sfpu();
     MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
         vFloat total = tk::load(0, 0);
         vFloat o_abs = tk::absolute(total);
         vFloat o_gt = tk::lt<false>(tk::constant(8.507059e+37f), o_abs);
-        vFloat constant = tk::constant(0.25f);
-        vFloat o_where = tk::where(o_gt, constant, tk::constant(1.0f));
+        vFloat constant_2 = tk::constant(0.25f);
+        vFloat o_where = tk::where(o_gt, constant_2, tk::constant(1.0f));
         vFloat total_2 = tk::load(0, 0);
         vFloat o_mul_3 = tk::mul(total_2, o_where);
         vFloat o_recip = tk::or_nan(o_mul_3, tk::recip<false>(o_mul_3));

@@ -3,9 +3,9 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_q = 3;  // 2 bf16 tiles
-    constexpr uint32_t cb_k = 4;  // 16 bf16 tiles
-    constexpr uint32_t cb_v = 6;  // 16 bf16 tiles
+    constexpr uint32_t cb_q = 4;  // 2 bf16 tiles
+    constexpr uint32_t cb_k = 5;  // 16 bf16 tiles
+    constexpr uint32_t cb_v = 7;  // 16 bf16 tiles
     constexpr auto q_args = TensorAccessorArgs<0>();
     const auto q = TensorAccessor(q_args, get_common_arg_val<uint32_t>(0));  // bf16[4, 256, 64]
     constexpr auto k_args = TensorAccessorArgs<q_args.next_compile_time_args_offset()>();

@@ -3,7 +3,7 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_o = 15;  // 2 bf16 tiles
+    constexpr uint32_t cb_o = 14;  // 2 bf16 tiles
     constexpr auto o_args = TensorAccessorArgs<0>();
     const auto o = TensorAccessor(o_args, get_common_arg_val<uint32_t>(0));  // bf16[4, 256, 64]
     const int32_t core_x = get_absolute_logical_x(), core_y = get_absolute_logical_y();

@@ -40,9 +40,9 @@ void kernel_main() {
         pack_reconfig_l1_acc(b > 0);
         tile_regs_acquire();
         tk::copy_tile(cb_x, 0, 0);
-        tk::mask<1, 0>(0, 14, 0);
+        MATH(tk::mask<1, 0>(0, 14, 0));
         tk::copy_tile(cb_x_2, 0, 1);
-        tk::mask<1, 0>(1, 14, 0);
+        MATH(tk::mask<1, 0>(1, 14, 0));
         MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
             vFloat x_masked_a = tk::load(0, 0), x_masked_b = tk::load(0, 1);
             vFloat x_masked_c = tk::load(0, 8), x_masked_d = tk::load(0, 9);
@@ -70,8 +70,8 @@ void kernel_main() {
     reconfig_data_format_srca(cb_centred_sum_parts_sum);
     tk::copy_init(cb_centred_sum_parts_sum);
     tk::copy_tile(cb_centred_sum_parts_sum, 0, 0);
-    tk::fold_rows<tk::op::add>(0);
-    tk::mask<1, 0>(0, 1, 0);
+    MATH(tk::fold_rows<tk::op::add>(0));
+    MATH(tk::mask<1, 0>(0, 1, 0));
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_centred_sum_parts, 0);
@@ -84,8 +84,8 @@ void kernel_main() {
     cb_reserve_back(cb_centred_mean, 1);
     tile_regs_acquire();
     tk::copy_tile(cb_centred_sum_parts_in_variance_sum_parts, 0, 0);
-    tk::mask<1, 0>(0, 14, 0);
-    tk::fold_rows<tk::op::add>(0);
+    MATH(tk::mask<1, 0>(0, 14, 0));
+    MATH(tk::fold_rows<tk::op::add>(0));
     MATH((tk::for_lanes</*Rows=*/16, /*Cols=*/32, /*Width=*/2, 4>(0, [&](uint32_t) {
         vFloat centred_sum_total_a = tk::load(0, 0), centred_sum_total_b = tk::load(0, 1);
         vFloat constant = tk::constant(784.0f);
@@ -130,7 +130,7 @@ void kernel_main() {
             tk::store(0, 0, variance_mul_a); tk::store(0, 1, variance_mul_b);
             tk::store(0, 8, variance_mul_c); tk::store(0, 9, variance_mul_d);
         })));
-        tk::mask<1, 0>(0, 14, 0);
+        MATH(tk::mask<1, 0>(0, 14, 0));
         tk::copy_tile(cb_x_2_in_variance_sum_parts, 0, 2);
         MATH((tk::for_lanes</*Rows=*/16, /*Cols=*/32, /*Width=*/4, 4>(0, [&](uint32_t) {
             vFloat x_a = tk::load(2, 0), x_b = tk::load(2, 1);
@@ -144,7 +144,7 @@ void kernel_main() {
             tk::store(1, 0, variance_mul_a); tk::store(1, 1, variance_mul_b);
             tk::store(1, 8, variance_mul_c); tk::store(1, 9, variance_mul_d);
         })));
-        tk::mask<1, 0>(1, 14, 0);
+        MATH(tk::mask<1, 0>(1, 14, 0));
         MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
             vFloat variance_mul_masked_a = tk::load(0, 0), variance_mul_masked_b = tk::load(0, 1);
             vFloat variance_mul_masked_c = tk::load(0, 8), variance_mul_masked_d = tk::load(0, 9);
@@ -175,8 +175,8 @@ void kernel_main() {
     reconfig_data_format_srca(cb_variance_sum_parts_sum);
     tk::copy_init(cb_variance_sum_parts_sum);
     tk::copy_tile(cb_variance_sum_parts_sum, 0, 0);
-    tk::fold_rows<tk::op::add>(0);
-    tk::mask<1, 0>(0, 1, 0);
+    MATH(tk::fold_rows<tk::op::add>(0));
+    MATH(tk::mask<1, 0>(0, 1, 0));
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_variance_sum_parts, 0);
@@ -189,8 +189,8 @@ void kernel_main() {
     cb_reserve_back(cb_centred_mean_in_y, 2);
     tile_regs_acquire();
     tk::copy_tiles<1, 2>(cb_centred_sum_parts_in_y, 0, 0);
-    for (int32_t tile = 0; tile < 2; ++tile) tk::mask<1, 0>(tile, 14, 0);
-    for (int32_t tile = 0; tile < 2; ++tile) tk::fold_rows<tk::op::add>(tile);
+    for (int32_t tile = 0; tile < 2; ++tile) MATH(tk::mask<1, 0>(tile, 14, 0));
+    for (int32_t tile = 0; tile < 2; ++tile) MATH(tk::fold_rows<tk::op::add>(tile));
     for (int32_t tile = 0; tile < 2; ++tile) {
         MATH((tk::for_lanes</*Rows=*/16, /*Cols=*/32, /*Width=*/2, 4>(tile, [&](uint32_t) {
             vFloat centred_sum_total_a = tk::load(0, 0), centred_sum_total_b = tk::load(0, 1);
@@ -213,8 +213,8 @@ void kernel_main() {
     cb_reserve_back(cb_y_rsqrt, 2);
     tile_regs_acquire();
     tk::copy_tiles<1, 2>(cb_variance_sum_parts_in_y, 0, 0);
-    for (int32_t tile = 0; tile < 2; ++tile) tk::mask<1, 0>(tile, 14, 0);
-    for (int32_t tile = 0; tile < 2; ++tile) tk::fold_rows<tk::op::add>(tile);
+    for (int32_t tile = 0; tile < 2; ++tile) MATH(tk::mask<1, 0>(tile, 14, 0));
+    for (int32_t tile = 0; tile < 2; ++tile) MATH(tk::fold_rows<tk::op::add>(tile));
     for (int32_t tile = 0; tile < 2; ++tile) {
         MATH((tk::for_lanes</*Rows=*/4, /*Cols=*/32, /*Width=*/2, 1>(tile, [&](uint32_t) {
             vFloat variance_sum_total_a = tk::load(0, 0), variance_sum_total_b = tk::load(0, 1);
@@ -229,7 +229,7 @@ void kernel_main() {
             tk::store(0, 0, y_rsqrt_a); tk::store(0, 1, y_rsqrt_b);
         })));
     }
-    for (int32_t tile = 0; tile < 2; ++tile) tk::spread_rows(tile);
+    for (int32_t tile = 0; tile < 2; ++tile) MATH(tk::spread_rows(tile));
     tile_regs_commit();
     tile_regs_wait();
     tk::pack_tiles<1, 2>(0, cb_y_rsqrt, 0);
@@ -244,7 +244,7 @@ void kernel_main() {
     reconfig_data_format_srca(cb_gamma);
     tk::copy_init(cb_gamma);
     tk::copy_tiles<1, 2>(cb_gamma, 0, 0);
-    for (int32_t tile = 0; tile < 2; ++tile) tk::spread_rows(tile);
+    for (int32_t tile = 0; tile < 2; ++tile) MATH(tk::spread_rows(tile));
     for (int32_t tile = 0; tile < 2; ++tile) {
         MATH((tk::for_lanes</*Rows=*/16, /*Cols=*/32, /*Width=*/4, 4>(tile, [&](uint32_t) {
             vFloat gamma_a = tk::load(0, 0), gamma_b = tk::load(0, 1);
@@ -266,7 +266,7 @@ void kernel_main() {
     cb_reserve_back(cb_beta_2, 2);
     tile_regs_acquire();
     tk::copy_tiles<1, 2>(cb_beta, 0, 0);
-    for (int32_t tile = 0; tile < 2; ++tile) tk::spread_rows(tile);
+    for (int32_t tile = 0; tile < 2; ++tile) MATH(tk::spread_rows(tile));
     for (int32_t tile = 0; tile < 2; ++tile) {
         MATH((tk::for_lanes</*Rows=*/16, /*Cols=*/32, /*Width=*/4, 4>(tile, [&](uint32_t) {
             vFloat beta_a = tk::load(0, 0), beta_b = tk::load(0, 1);
@@ -333,7 +333,7 @@ void kernel_main() {
                 tk::store_verbatim(0, 0, y_bf16_a); tk::store_verbatim(0, 1, y_bf16_b);
                 tk::store_verbatim(0, 8, y_bf16_c); tk::store_verbatim(0, 9, y_bf16_d);
             })));
-            tk::mask<1, 0>(0, 14, 0);
+            MATH(tk::mask<1, 0>(0, 14, 0));
             tile_regs_commit();
             tile_regs_wait();
             pack_tile<true>(0, cb_y, sub_c);

@@ -25,15 +25,15 @@ void kernel_main() {
     for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
         tile_regs_acquire();
         tk::transpose_tile(cb_x, sub_c, 1);
-        tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/1>(0);
+        MATH(tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/1>(0));
         tk::transpose_tile(cb_x, sub_c + 1, 1);
-        tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/-31>(0);
-        tk::join_rows_verbatim(0);
+        MATH(tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/-31>(0));
+        MATH(tk::join_rows_verbatim(0));
         tk::transpose_tile(cb_x, sub_c, 2);
-        tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/2>(1);
+        MATH(tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/2>(1));
         tk::transpose_tile(cb_x, sub_c + 1, 2);
-        tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/-30>(1);
-        tk::join_rows_verbatim(1);
+        MATH(tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/-30>(1));
+        MATH(tk::join_rows_verbatim(1));
         tile_regs_commit();
         tile_regs_wait();
         pack_tile<true>(0, cb_x_2, sub_c);
@@ -57,17 +57,16 @@ void kernel_main() {
         tk::copy_tile(cb_x, sub_c, 1);
         tk::transpose_init(cb_x_3);
         tk::transpose_tile(cb_x_3, sub_c, 2);
-        MATH((tk::for_each_pair<8>(0, [&](uint32_t) {
-            vFloat constant = tk::constant(2.0f);
+        MATH((tk::for_each_pair<8>(0, [&](uint32_t, vFloat constant) {
             vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
             vFloat x_a_2 = tk::load(1, 0), x_b_2 = tk::load(1, 1);
             vFloat across_add_a = tk::mad(constant, x_a, x_a_2), across_add_b = tk::mad(constant, x_b, x_b_2);
             vFloat x_a_3 = tk::load(2, 0), x_b_3 = tk::load(2, 1);
             vFloat across_a = across_add_a + x_a_3, across_b = across_add_b + x_b_3;
             tk::store(0, 0, across_a); tk::store(0, 1, across_b);
-        })));
-        tk::mask<1, 0>(0, 200 - ((core_y * 8 + core_x) / 5) * 32, 0);
-        tk::mask<0, 1>(0, 298 - sub_c * 32 - ((core_y * 8 + core_x) % 5) * 64, 0);
+        }, 2.0f)));
+        MATH(tk::mask<1, 0>(0, 200 - ((core_y * 8 + core_x) / 5) * 32, 0));
+        MATH(tk::mask<0, 1>(0, 298 - sub_c * 32 - ((core_y * 8 + core_x) % 5) * 64, 0));
         tile_regs_commit();
         tile_regs_wait();
         pack_tile<true>(0, cb_across, sub_c);

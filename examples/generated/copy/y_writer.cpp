@@ -3,22 +3,19 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_y = 0;  // 16 bf16 tiles
+    constexpr uint32_t cb_y = 0;  // 4 bf16 tiles
     constexpr auto y_args = TensorAccessorArgs<0>();
     const auto y = TensorAccessor(y_args, get_common_arg_val<uint32_t>(0));  // bf16[4096, 4096]
     const int32_t core_x = get_absolute_logical_x(), core_y = get_absolute_logical_y();
 
-    for (int32_t m = 0; m < 2; ++m) {
-        for (int32_t n = 0; n < 16; ++n) {
-            // Write 1x8 tiles of y
-            cb_wait_front(cb_y, 8);
-            for (int32_t tile = 0; tile < 8; ++tile) {
-                noc_async_write_page(
-                    m * 8192 + core_y * 1024 + core_x * 128 + n * 8 + tile, y, tk::awaited(cb_y, tile));
-            }
-            noc_async_writes_flushed();
-            cb_pop_front(cb_y, 8);
+    for (int32_t m = 0; m < 128; ++m) {
+        // Write 1x2 tiles of y
+        cb_wait_front(cb_y, 2);
+        for (int32_t tile = 0; tile < 2; ++tile) {
+            noc_async_write_page(m * 128 + core_y * 16 + core_x * 2 + tile, y, tk::awaited(cb_y, tile));
         }
+        noc_async_writes_flushed();
+        cb_pop_front(cb_y, 2);
     }
     noc_async_write_barrier();
 }

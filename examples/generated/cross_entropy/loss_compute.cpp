@@ -18,8 +18,8 @@ void kernel_main() {
     tk::copy_init(cb_loss_sum_2_parts_2);
     tk::copy_tile(cb_loss_sum_2_parts_2, 0, 0);
     tk::sfpu_init();
-    tk::mask<1, 0>(0, 4, 0);
-    tk::fold_rows<tk::op::add>(0);
+    MATH(tk::mask<1, 0>(0, 4, 0));
+    MATH(tk::fold_rows<tk::op::add>(0));
     MATH((tk::for_lanes</*Rows=*/4, /*Cols=*/16, /*Width=*/2, 1>(0, [&](uint32_t) {
         vFloat loss_sum_2_total_a = tk::load(0, 0), loss_sum_2_total_b = tk::load(0, 1);
         vFloat constant = tk::constant(0.78125f);
@@ -28,8 +28,8 @@ void kernel_main() {
         vFloat loss_mean_b = tk::quotient(loss_sum_2_total_b, constant, constant_2);
         tk::store(0, 0, loss_mean_a); tk::store(0, 1, loss_mean_b);
     })));
-    tk::mask<1, 0>(0, 1, 0);
-    tk::mask<0, 1>(0, 1, 0);
+    MATH(tk::mask<1, 0>(0, 1, 0));
+    MATH(tk::mask<0, 1>(0, 1, 0));
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_loss, 0);

@@ -34,11 +34,7 @@ void kernel_main() {
     cb_reserve_back(cb_shifted_max_columns, 1);
     tile_regs_acquire();
     tk::sfpu_init();
-    MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
-        vFloat constant = tk::scalar(0xff800000 /* -inf */);
-        tk::store(0, 0, constant); tk::store(0, 1, constant);
-        tk::store(0, 8, constant); tk::store(0, 9, constant);
-    })));
+    MATH(tk::fill(0, 0xff800000 /* -inf */));
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_shifted_max_columns, 0);
@@ -54,7 +50,7 @@ void kernel_main() {
         cb_reserve_back(cb_shifted_max_columns, 1);
         tile_regs_acquire();
         tk::copy_tile(cb_logits, 0, 0);
-        tk::mask<0, 1>(0, 2000 - v * 32 - (core_x / 4) * 160 - core_y * 320, 0xff800000 /* -inf */);
+        MATH(tk::mask<0, 1>(0, 2000 - v * 32 - (core_x / 4) * 160 - core_y * 320, 0xff800000 /* -inf */));
         tk::copy_tile(cb_shifted_max_columns, 0, 1);
         MATH((tk::for_each_pair<8>(0, [&](uint32_t) {
             vFloat shifted_max_columns_a = tk::load(1, 0), shifted_max_columns_b = tk::load(1, 1);
@@ -77,7 +73,7 @@ void kernel_main() {
     cb_reserve_back(cb_shifted_max_columns_2, 1);
     tile_regs_acquire();
     tk::copy_tile(cb_shifted_max_columns, 0, 0);
-    tk::fold_cols<tk::op::maximum_unguarded>(0);
+    MATH(tk::fold_cols<tk::op::maximum_unguarded>(0));
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_shifted_max_columns_2, 0);
@@ -91,8 +87,8 @@ void kernel_main() {
     tile_regs_acquire();
     tk::transpose_init(cb_shifted_max_columns_2);
     tk::transpose_tile(cb_shifted_max_columns_2, 0, 0);
-    tk::mask<1, 0>(0, 1, 0);
-    tk::mask<0, 1>(0, 100 - (core_x % 4) * 32, 0);
+    MATH(tk::mask<1, 0>(0, 1, 0));
+    MATH(tk::mask<0, 1>(0, 100 - (core_x % 4) * 32, 0));
     pack_reconfig_data_format(cb_shifted_max_parts);
     tile_regs_commit();
     tile_regs_wait();
@@ -108,8 +104,8 @@ void kernel_main() {
     reconfig_data_format_srca(cb_shifted_max_parts_in_loss_sum_parts);
     tk::transpose_init(cb_shifted_max_parts_in_loss_sum_parts);
     tk::transpose_tile(cb_shifted_max_parts_in_loss_sum_parts, 0, 0);
-    tk::mask<0, 1>(0, 13, 0xff800000 /* -inf */);
-    tk::fold_cols<tk::op::maximum_unguarded>(0);
+    MATH(tk::mask<0, 1>(0, 13, 0xff800000 /* -inf */));
+    MATH(tk::fold_cols<tk::op::maximum_unguarded>(0));
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_shared, 0);
@@ -139,7 +135,7 @@ void kernel_main() {
             auto [loss_exp_a, loss_exp_b] = tk::decay_fine(shifted_a, shifted_b);
             tk::store(0, 0, loss_exp_a); tk::store(0, 1, loss_exp_b);
         })));
-        tk::mask<0, 1>(0, 2000 - v * 32 - (core_x / 4) * 160 - core_y * 320, 0);
+        MATH(tk::mask<0, 1>(0, 2000 - v * 32 - (core_x / 4) * 160 - core_y * 320, 0));
         tile_regs_commit();
         tile_regs_wait();
         pack_tile<true>(0, cb_loss_exp_sum, 0);
@@ -155,7 +151,7 @@ void kernel_main() {
     cb_reserve_back(cb_shared, 1);
     tile_regs_acquire();
     tk::copy_tile(cb_loss_exp_sum, 0, 0);
-    tk::fold_cols<tk::op::add>(0);
+    MATH(tk::fold_cols<tk::op::add>(0));
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_shared, 0);
@@ -169,8 +165,8 @@ void kernel_main() {
     tile_regs_acquire();
     tk::transpose_init(cb_shared);
     tk::transpose_tile(cb_shared, 0, 0);
-    tk::mask<1, 0>(0, 1, 0);
-    tk::mask<0, 1>(0, 100 - (core_x % 4) * 32, 0);
+    MATH(tk::mask<1, 0>(0, 1, 0));
+    MATH(tk::mask<0, 1>(0, 100 - (core_x % 4) * 32, 0));
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_loss_sum_parts, 0);
@@ -191,8 +187,8 @@ void kernel_main() {
         tile_regs_acquire();
         tk::copy_init(cb_loss_sum_parts_in_loss_sum_2_parts);
         tk::copy_tile(cb_loss_sum_parts_in_loss_sum_2_parts, 0, 0);
-        tk::mask<1, 0>(0, 13, 0);
-        tk::fold_rows<tk::op::add>(0);
+        MATH(tk::mask<1, 0>(0, 13, 0));
+        MATH(tk::fold_rows<tk::op::add>(0));
         reconfig_data_format_srca(cb_labels);
         tk::copy_init(cb_labels);
         tk::copy_tile(cb_labels, 0, 1);
@@ -210,7 +206,7 @@ void kernel_main() {
             tk::store_int(2, 0, picked_sum_iminimum_a); tk::store_int(2, 1, picked_sum_iminimum_b);
             tk::store_int(3, 0, picked_sum_iminimum_a); tk::store_int(3, 1, picked_sum_iminimum_b);
         })));
-        tk::spread_rows(3);
+        MATH(tk::spread_rows(3));
         MATH((tk::for_lanes</*Rows=*/4, /*Cols=*/32, /*Width=*/2, 1>(0, [&](uint32_t) {
             vInt picked_sum_iminimum_a = tk::load_int(2, 0), picked_sum_iminimum_b = tk::load_int(2, 1);
             vInt labels_a = tk::load_int(1, 0), labels_b = tk::load_int(1, 1);
@@ -220,9 +216,9 @@ void kernel_main() {
         })));
         MATH((tk::for_each_strip<4>(0, [&](uint32_t vector) {
             vInt loss_sum_2_input_padded_a = tk::iota<0, 1>(vector, core_x * 32);
-            vInt loss_sum_2_input_padded_b = tk::iota<0, 1>(vector + 1, core_x * 32);
-            vInt loss_sum_2_input_padded_c = tk::iota<0, 1>(vector + 8, core_x * 32);
-            vInt loss_sum_2_input_padded_d = tk::iota<0, 1>(vector + 9, core_x * 32);
+            vInt loss_sum_2_input_padded_b = loss_sum_2_input_padded_a + 1;
+            vInt loss_sum_2_input_padded_c = loss_sum_2_input_padded_a + 16;
+            vInt loss_sum_2_input_padded_d = loss_sum_2_input_padded_a + 17;
             tk::store_int(2, 0, loss_sum_2_input_padded_a); tk::store_int(2, 1, loss_sum_2_input_padded_b);
             tk::store_int(2, 8, loss_sum_2_input_padded_c); tk::store_int(2, 9, loss_sum_2_input_padded_d);
         })));
@@ -255,8 +251,8 @@ void kernel_main() {
         reconfig_data_format_srca(cb_shifted_max_parts_in_loss_sum_2_parts);
         tk::copy_init(cb_shifted_max_parts_in_loss_sum_2_parts);
         tk::copy_tile(cb_shifted_max_parts_in_loss_sum_2_parts, 0, 0);
-        tk::mask<1, 0>(0, 13, 0xff800000 /* -inf */);
-        tk::fold_rows<tk::op::maximum_unguarded>(0);
+        MATH(tk::mask<1, 0>(0, 13, 0xff800000 /* -inf */));
+        MATH(tk::fold_rows<tk::op::maximum_unguarded>(0));
         reconfig_data_format_srca(cb_logits_in_loss_sum_2_parts);
         tk::copy_init(cb_logits_in_loss_sum_2_parts);
         tk::copy_tile(cb_logits_in_loss_sum_2_parts, 0, 1);
@@ -281,10 +277,10 @@ void kernel_main() {
             vFloat loss_mul_a = tk::mul(loss_sub_a, constant_3), loss_mul_b = tk::mul(loss_sub_b, constant_3);
             tk::store(0, 0, loss_mul_a); tk::store(0, 1, loss_mul_b);
         })));
-        tk::mask<0, 1>(0, 100 - core_x * 32, 0);
-        tk::fold_cols<tk::op::add, /*Rows=*/4>(0);
-        tk::mask<1, 0>(0, 1, 0);
-        tk::mask<0, 1>(0, 1, 0);
+        MATH(tk::mask<0, 1>(0, 100 - core_x * 32, 0));
+        MATH(tk::fold_cols<tk::op::add, /*Rows=*/4>(0));
+        MATH(tk::mask<1, 0>(0, 1, 0));
+        MATH(tk::mask<0, 1>(0, 1, 0));
         pack_reconfig_data_format(cb_loss_sum_2_parts);
         tile_regs_commit();
         tile_regs_wait();

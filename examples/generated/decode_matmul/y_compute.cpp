@@ -20,7 +20,7 @@ void kernel_main() {
     tk::matmul_init(cb_x, cb_w, /*transpose=*/false, /*cols=*/1, /*rows=*/1, /*stride=*/1);
     for (int32_t kt = 0; kt < 32; ++kt) matmul_block(cb_x, cb_w, kt, kt, 0, false, 1, 1, 1);
     tk::sfpu_init();
-    tk::mask<1, 0>(0, 1, 0);
+    MATH(tk::mask<1, 0>(0, 1, 0));
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_y, 0);

@@ -20,7 +20,7 @@ void kernel_main() {
     tk::transpose_init(cb_tokens);
     tk::transpose_tile(cb_tokens, 0, 0);
     tk::sfpu_init();
-    tk::spread_cols(0);
+    MATH(tk::spread_cols(0));
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_tokens_2, 0);

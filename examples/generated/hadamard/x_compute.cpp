@@ -97,7 +97,7 @@ void kernel_main() {
     for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
         tile_regs_acquire();
         for (int32_t tile = 0; tile < 4; ++tile) tk::copy_tile(cb_x_2_2, tile * 2 + sub_c, tile);
-        tk::butterflies<4>(0);
+        MATH(tk::butterflies<4>(0));
         tile_regs_commit();
         tile_regs_wait();
         tk::pack_tiles<1, 4>(0, cb_x_2_3, sub_c * 4);
@@ -113,8 +113,8 @@ void kernel_main() {
         cb_reserve_back(cb_x_out, 2);
         tile_regs_acquire();
         for (int32_t tile = 0; tile < 2; ++tile) tk::copy_tile(cb_x_2_3, tile * 4 + n, tile);
-        tk::butterflies<2>(0);
-        for (int32_t tile = 0; tile < 2; ++tile) tk::mask<1, 0>(tile, 1000 - core_x * 32 - core_y * 256, 0);
+        MATH(tk::butterflies<2>(0));
+        for (int32_t tile = 0; tile < 2; ++tile) MATH(tk::mask<1, 0>(tile, 1000 - core_x * 32 - core_y * 256, 0));
         tile_regs_commit();
         tile_regs_wait();
         tk::pack_tiles<1, 2>(0, cb_x_out, 0);

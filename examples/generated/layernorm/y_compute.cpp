@@ -33,7 +33,7 @@ void kernel_main() {
     tk::transpose_init(cb_x);
     for (int32_t tr = 0; tr < 4; ++tr) tk::transpose_tile(cb_x, tr, tr);
     tk::sfpu_init();
-    for (int32_t tr = 0; tr < 4; ++tr) tk::mask<1, 0>(tr, 1000 - tr * 32 - core_y * 128, 0);
+    for (int32_t tr = 0; tr < 4; ++tr) MATH(tk::mask<1, 0>(tr, 1000 - tr * 32 - core_y * 128, 0));
     tile_regs_commit();
     tile_regs_wait();
     tk::pack_tiles<4, 1>(0, cb_x_masked, 0);
@@ -51,9 +51,9 @@ void kernel_main() {
     tk::copy_tile(cb_x_masked, 1, 1);
     tk::copy_tile(cb_x_masked, 2, 2);
     tk::copy_tile(cb_x_masked, 3, 3);
-    tk::combine<tk::op::add, 1, 2, 3>(0);
-    tk::fold_rows<tk::op::add>(0);
-    tk::mask<1, 0>(0, 1, 0);
+    MATH(tk::combine<tk::op::add, 1, 2, 3>(0));
+    MATH(tk::fold_rows<tk::op::add>(0));
+    MATH(tk::mask<1, 0>(0, 1, 0));
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_centred_sum_parts, 0);
@@ -66,8 +66,8 @@ void kernel_main() {
     cb_reserve_back(cb_centred_mean, 1);
     tile_regs_acquire();
     tk::copy_tile(cb_centred_sum_parts_in_variance_sum_parts, 0, 0);
-    tk::mask<1, 0>(0, 8, 0);
-    tk::fold_rows<tk::op::add>(0);
+    MATH(tk::mask<1, 0>(0, 8, 0));
+    MATH(tk::fold_rows<tk::op::add>(0));
     MATH((tk::for_lanes</*Rows=*/4, /*Cols=*/32, /*Width=*/2, 1>(0, [&](uint32_t) {
         vFloat centred_sum_total_a = tk::load(0, 0), centred_sum_total_b = tk::load(0, 1);
         vFloat constant = tk::constant(1000.0f);
@@ -76,7 +76,7 @@ void kernel_main() {
         vFloat centred_mean_b = tk::quotient(centred_sum_total_b, constant, constant_2);
         tk::store(0, 0, centred_mean_a); tk::store(0, 1, centred_mean_b);
     })));
-    tk::spread_rows(0);
+    MATH(tk::spread_rows(0));
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_centred_mean, 0);
@@ -113,7 +113,7 @@ void kernel_main() {
                 tk::store(0, 8, variance_mul_c); tk::store(0, 9, variance_mul_d);
             })));
         }
-        for (int32_t tr = 0; tr < 2; ++tr) tk::mask<1, 0>(tr, 1000 - tr * 32 - n * 64 - core_y * 128, 0);
+        for (int32_t tr = 0; tr < 2; ++tr) MATH(tk::mask<1, 0>(tr, 1000 - tr * 32 - n * 64 - core_y * 128, 0));
         tile_regs_commit();
         tile_regs_wait();
         tk::pack_tiles<2, 1>(0, cb_variance_mul_sum, 0);
@@ -130,9 +130,9 @@ void kernel_main() {
     tile_regs_acquire();
     tk::copy_tile(cb_variance_mul_sum, 0, 0);
     tk::copy_tile(cb_variance_mul_sum, 1, 1);
-    tk::combine<tk::op::add, 1>(0);
-    tk::fold_rows<tk::op::add>(0);
-    tk::mask<1, 0>(0, 1, 0);
+    MATH(tk::combine<tk::op::add, 1>(0));
+    MATH(tk::fold_rows<tk::op::add>(0));
+    MATH(tk::mask<1, 0>(0, 1, 0));
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_variance_sum_parts, 0);
@@ -150,12 +150,12 @@ void kernel_main() {
     tile_regs_acquire();
     tk::transpose_init(cb_centred_sum_parts_in_y);
     tk::transpose_tile(cb_centred_sum_parts_in_y, 0, 0);
-    tk::mask<0, 1>(0, 8, 0);
-    tk::fold_cols<tk::op::add>(0);
+    MATH(tk::mask<0, 1>(0, 8, 0));
+    MATH(tk::fold_cols<tk::op::add>(0));
     tk::transpose_init(cb_variance_sum_parts_in_y);
     tk::transpose_tile(cb_variance_sum_parts_in_y, 0, 1);
-    tk::mask<0, 1>(1, 8, 0);
-    tk::fold_cols<tk::op::add>(1);
+    MATH(tk::mask<0, 1>(1, 8, 0));
+    MATH(tk::fold_cols<tk::op::add>(1));
     MATH((tk::for_each_strip<2>(0, [&](uint32_t) {
         vFloat centred_sum_total = tk::load(0, 0);
         vFloat constant = tk::constant(1000.0f);
@@ -214,7 +214,7 @@ void kernel_main() {
             });
         })));
         tk::copy_tiles<1, 2>(cb_gamma, 0, 2);
-        for (int32_t tile = 0; tile < 2; ++tile) tk::spread_rows(tile + 2);
+        for (int32_t tile = 0; tile < 2; ++tile) MATH(tk::spread_rows(tile + 2));
         for (int32_t tile = 0; tile < 2; ++tile) {
             MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
                 vFloat y_mul_a = tk::load(0, 0), y_mul_b = tk::load(0, 1);
@@ -228,7 +228,7 @@ void kernel_main() {
             })));
         }
         tk::copy_tiles<1, 2>(cb_beta, 0, 2);
-        for (int32_t tile = 0; tile < 2; ++tile) tk::spread_rows(tile + 2);
+        for (int32_t tile = 0; tile < 2; ++tile) MATH(tk::spread_rows(tile + 2));
         for (int32_t tile = 0; tile < 2; ++tile) {
             MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
                 vFloat y_mul_2_a = tk::load(0, 0), y_mul_2_b = tk::load(0, 1);
@@ -243,7 +243,9 @@ void kernel_main() {
                 tk::store_verbatim(0, 8, y_bf16_c); tk::store_verbatim(0, 9, y_bf16_d);
             })));
         }
-        for (int32_t tile = 0; tile < 2; ++tile) tk::mask<0, 1>(tile, 1000 - tile * 32 - core_y * 64 - n * 512, 0);
+        for (int32_t tile = 0; tile < 2; ++tile) {
+            MATH(tk::mask<0, 1>(tile, 1000 - tile * 32 - core_y * 64 - n * 512, 0));
+        }
         tile_regs_commit();
         tile_regs_wait();
         tk::pack_tiles<1, 2>(0, cb_y, 0);

@@ -52,7 +52,7 @@ void kernel_main() {
     cb_reserve_back(cb_z_rsqrt, 1);
     tile_regs_acquire();
     tk::copy_tile(cb_z_sum, 0, 0);
-    tk::fold_cols<tk::op::add>(0);
+    MATH(tk::fold_cols<tk::op::add>(0));
     MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
         vFloat z_sum = tk::load(0, 0);
         vFloat constant = tk::constant(0.00390625f);
@@ -93,7 +93,7 @@ void kernel_main() {
         reconfig_data_format_srca(cb_mlp_gain);
         tk::copy_init(cb_mlp_gain);
         tk::copy_tiles<1, 2>(cb_mlp_gain, sub_c * 2, 2);
-        for (int32_t tile = 0; tile < 2; ++tile) tk::spread_rows(tile + 2);
+        for (int32_t tile = 0; tile < 2; ++tile) MATH(tk::spread_rows(tile + 2));
         for (int32_t tile = 0; tile < 2; ++tile) {
             MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
                 vFloat z_mul_2_a = tk::load(0, 0), z_mul_2_b = tk::load(0, 1);

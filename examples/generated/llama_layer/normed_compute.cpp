@@ -53,12 +53,12 @@ void kernel_main() {
     reconfig_data_format_srca(cb_normed_sum);
     tk::copy_init(cb_normed_sum);
     tk::copy_tile(cb_normed_sum, 0, 0);
-    tk::fold_cols<tk::op::add>(0);
+    MATH(tk::fold_cols<tk::op::add>(0));
     reconfig_data_format_srca(cb_x);
     tk::copy_init(cb_x);
     tk::copy_tile(cb_x, 0, 1);
     tk::copy_tile(cb_attention_gain, 0, 2);
-    tk::spread_rows(2);
+    MATH(tk::spread_rows(2));
     MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
         vFloat normed_sum = tk::load(0, 0);
         vFloat constant = tk::constant(0.00390625f);

@@ -36,7 +36,7 @@ void kernel_main() {
     tk::matmul_init(cb_x, cb_a, /*transpose=*/false, /*cols=*/1, /*rows=*/1, /*stride=*/1);
     for (int32_t kt = 0; kt < 16; ++kt) matmul_block(cb_x, cb_a, kt, kt, 0, false, 1, 1, 1);
     tk::sfpu_init();
-    tk::mask<0, 1>(0, 16, 0);
+    MATH(tk::mask<0, 1>(0, 16, 0));
     pack_reconfig_data_format(cb_y_matmul_2_masked);
     tile_regs_commit();
     tile_regs_wait();

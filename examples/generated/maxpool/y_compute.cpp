@@ -21,14 +21,14 @@ void kernel_main() {
     tk::copy_init(cb_x);
     tk::copy_tile(cb_x, 0, 1);
     tk::sfpu_init();
-    tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/2, /*Start=*/0>(0);
-    tk::join_rows(0);
+    MATH(tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/2, /*Start=*/0>(0));
+    MATH(tk::join_rows(0));
     tk::copy_tile(cb_x_2, 0, 2);
-    tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/2, /*Start=*/0>(1);
-    tk::join_rows(1);
+    MATH(tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/2, /*Start=*/0>(1));
+    MATH(tk::join_rows(1));
     tk::copy_tile(cb_x, 0, 3);
-    tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/2, /*Start=*/1>(2);
-    tk::join_rows(2);
+    MATH(tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/2, /*Start=*/1>(2));
+    MATH(tk::join_rows(2));
     MATH((tk::for_lanes</*Rows=*/16, /*Cols=*/32, /*Width=*/2, 4>(0, [&](uint32_t) {
         vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
         vFloat x_a_2 = tk::load(1, 0), x_b_2 = tk::load(1, 1);
@@ -36,8 +36,8 @@ void kernel_main() {
         tk::store(0, 0, y_max_a); tk::store(0, 1, y_max_b);
     })));
     tk::copy_tile(cb_x_2, 0, 3);
-    tk::take_rows</*From=*/2, /*Into=*/0, /*Step=*/2, /*Start=*/1>(1);
-    tk::join_rows(1);
+    MATH(tk::take_rows</*From=*/2, /*Into=*/0, /*Step=*/2, /*Start=*/1>(1));
+    MATH(tk::join_rows(1));
     MATH((tk::for_lanes</*Rows=*/16, /*Cols=*/32, /*Width=*/2, 4>(0, [&](uint32_t) {
         vFloat x_a = tk::load(2, 0), x_b = tk::load(2, 1);
         vFloat x_a_2 = tk::load(1, 0), x_b_2 = tk::load(1, 1);
@@ -46,7 +46,7 @@ void kernel_main() {
         vFloat y_max_rest_a = tk::maximum(y_max_a_2, y_max_a), y_max_rest_b = tk::maximum(y_max_b_2, y_max_b);
         tk::store_verbatim(0, 0, y_max_rest_a); tk::store_verbatim(0, 1, y_max_rest_b);
     })));
-    tk::mask<1, 0>(0, 14, 0);
+    MATH(tk::mask<1, 0>(0, 14, 0));
     tk::pack_verbatim(cb_y);
     tile_regs_commit();
     tile_regs_wait();

@@ -21,7 +21,7 @@ void kernel_main() {
     tk::copy_init(cb_b1);
     tk::copy_tiles<1, 2>(cb_b1, 0, 0);
     tk::sfpu_init();
-    for (int32_t tile = 0; tile < 2; ++tile) tk::spread_rows(tile);
+    for (int32_t tile = 0; tile < 2; ++tile) MATH(tk::spread_rows(tile));
     tk::matmul_init(cb_x, cb_w1, /*transpose=*/false, /*cols=*/2, /*rows=*/1, /*stride=*/1);
     for (int32_t kt = 0; kt < 8; ++kt) matmul_block(cb_x, cb_w1, kt, kt * 2, 2, false, 2, 1, 1);
     for (int32_t tile = 0; tile < 2; ++tile) {

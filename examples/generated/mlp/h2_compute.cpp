@@ -41,7 +41,7 @@ void kernel_main() {
     tk::copy_init(cb_b2);
     tk::copy_tiles<1, 2>(cb_b2, 0, 0);
     tk::sfpu_init();
-    for (int32_t tile = 0; tile < 2; ++tile) tk::spread_rows(tile);
+    for (int32_t tile = 0; tile < 2; ++tile) MATH(tk::spread_rows(tile));
     reconfig_data_format_srca(cb_h2_matmul_sum);
     tk::copy_init(cb_h2_matmul_sum);
     tk::copy_tiles<1, 2>(cb_h2_matmul_sum, 0, 2);

@@ -21,7 +21,7 @@ void kernel_main() {
     tk::copy_init(cb_b3);
     tk::copy_tile(cb_b3, 0, 0);
     tk::sfpu_init();
-    tk::spread_rows(0);
+    MATH(tk::spread_rows(0));
     tk::matmul_init(cb_h2, cb_w3, /*transpose=*/false, /*cols=*/1, /*rows=*/1, /*stride=*/1);
     for (int32_t kt = 0; kt < 16; ++kt) matmul_block(cb_h2, cb_w3, kt, kt, 1, false, 1, 1, 1);
     MATH((tk::for_each_strip<4>(0, [&](uint32_t) {

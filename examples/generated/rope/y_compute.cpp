@@ -37,9 +37,9 @@ void kernel_main() {
         tk::store(0, 0, y_mul_a); tk::store(0, 1, y_mul_b);
         tk::store(1, 0, turned_neg_a); tk::store(1, 1, turned_neg_b);
     })));
-    tk::mask<0, 1>(1, 32 - (core_x % 2) * 32, 0);
+    MATH(tk::mask<0, 1>(1, 32 - (core_x % 2) * 32, 0));
     tk::copy_tile(cb_x, 0, 2);
-    tk::choose<0, -1, /*From=*/0, /*Into=*/1>(1, (core_x % 2) * 32 - 31);
+    MATH(tk::choose<0, -1, /*From=*/0, /*Into=*/1>(1, (core_x % 2) * 32 - 31));
     reconfig_data_format_srca(cb_sin);
     tk::copy_init(cb_sin);
     tk::copy_tile(cb_sin, 0, 3);
@@ -51,7 +51,7 @@ void kernel_main() {
         vFloat y_bf16_a = tk::round_away(y_a), y_bf16_b = tk::round_away(y_b);
         tk::store_verbatim(0, 0, y_bf16_a); tk::store_verbatim(0, 1, y_bf16_b);
     })));
-    tk::mask<1, 0>(0, 100 - (core_x / 2) * 32, 0);
+    MATH(tk::mask<1, 0>(0, 100 - (core_x / 2) * 32, 0));
     tk::pack_verbatim(cb_y);
     tile_regs_commit();
     tile_regs_wait();

@@ -33,7 +33,7 @@ void kernel_main() {
             vFloat z_bf16_a = tk::round_away(z_a), z_bf16_b = tk::round_away(z_b);
             tk::store_verbatim(0, 0, z_bf16_a); tk::store_verbatim(0, 1, z_bf16_b);
         })));
-        tk::mask<32, 1>(0, 100000 - core_x * 1024 - core_y * 8192 - n * 65536, 0);
+        MATH(tk::mask<32, 1>(0, 100000 - core_x * 1024 - core_y * 8192 - n * 65536, 0));
         tile_regs_commit();
         tile_regs_wait();
         pack_tile<true>(0, cb_z, 0);

@@ -23,7 +23,7 @@ void kernel_main() {
     tk::transpose_init(cb_x);
     for (int32_t tr = 0; tr < 4; ++tr) tk::transpose_tile(cb_x, tr, tr);
     tk::sfpu_init();
-    for (int32_t tr = 0; tr < 4; ++tr) tk::mask<1, 0>(tr, 1000 - tr * 32 - core_y * 128, 0xff800000 /* -inf */);
+    for (int32_t tr = 0; tr < 4; ++tr) MATH(tk::mask<1, 0>(tr, 1000 - tr * 32 - core_y * 128, 0xff800000 /* -inf */));
     tile_regs_commit();
     tile_regs_wait();
     tk::pack_tiles<4, 1>(0, cb_x_masked, 0);
@@ -41,9 +41,9 @@ void kernel_main() {
     tk::copy_tile(cb_x_masked, 1, 1);
     tk::copy_tile(cb_x_masked, 2, 2);
     tk::copy_tile(cb_x_masked, 3, 3);
-    tk::combine<tk::op::maximum_unguarded, 1, 2, 3>(0);
-    tk::fold_rows<tk::op::maximum_unguarded>(0);
-    tk::mask<1, 0>(0, 1, 0);
+    MATH(tk::combine<tk::op::maximum_unguarded, 1, 2, 3>(0));
+    MATH(tk::fold_rows<tk::op::maximum_unguarded>(0));
+    MATH(tk::mask<1, 0>(0, 1, 0));
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_e_max_parts, 0);
@@ -58,8 +58,8 @@ void kernel_main() {
     tile_regs_acquire();
     tk::transpose_init(cb_e_max_parts_in_e);
     tk::transpose_tile(cb_e_max_parts_in_e, 0, 0);
-    tk::mask<0, 1>(0, 8, 0xff800000 /* -inf */);
-    tk::fold_cols<tk::op::maximum_unguarded>(0);
+    MATH(tk::mask<0, 1>(0, 8, 0xff800000 /* -inf */));
+    MATH(tk::fold_cols<tk::op::maximum_unguarded>(0));
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_e_max_total, 0);
@@ -93,7 +93,7 @@ void kernel_main() {
             auto [e_a, e_b] = tk::decay(e_sub_a, e_sub_b);
             tk::store(0, 0, e_a); tk::store(0, 1, e_b);
         })));
-        tk::mask<0, 1>(0, 1000 - sub_c * 32 - core_x * 128, 0);
+        MATH(tk::mask<0, 1>(0, 1000 - sub_c * 32 - core_x * 128, 0));
         tile_regs_commit();
         tile_regs_wait();
         pack_tile<true>(0, cb_e, sub_c);

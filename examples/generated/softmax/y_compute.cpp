@@ -14,15 +14,15 @@ void kernel_main() {
     compute_kernel_hw_startup(cb_y_sum_parts, cb_y_sum_parts, cb_y_recip);
 
     // y_recip = recip(sum(mask(y_sum_parts.mT, 0)))  (softmax.tk:5)
+    tk::sfpu_init();
     cb_wait_front(cb_e, 4);
     cb_wait_front(cb_y_sum_parts, 1);
     cb_reserve_back(cb_y_recip, 1);
     tile_regs_acquire();
     tk::transpose_init(cb_y_sum_parts);
     tk::transpose_tile(cb_y_sum_parts, 0, 0);
-    tk::sfpu_init();
-    tk::mask<0, 1>(0, 8, 0);
-    tk::fold_cols<tk::op::add>(0);
+    MATH(tk::mask<0, 1>(0, 8, 0));
+    MATH(tk::fold_cols<tk::op::add>(0));
     MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
         vFloat y_sum_total = tk::load(0, 0);
         vFloat y_recip = tk::or_nan(y_sum_total, tk::recip<false>(y_sum_total));
@@ -46,7 +46,9 @@ void kernel_main() {
         tile_regs_acquire();
         for (int32_t tile = 0; tile < 2; ++tile) tk::copy_tile(cb_e, sub_c * 2 + tile, tile);
         tk::copy_tile(cb_y_recip, 0, 3);
-        MATH((tk::for_each_strip<2>(0, [&](uint32_t) {
+        tile_regs_commit();
+        tile_regs_wait();
+        PACK((tk::for_each_strip<2>(0, [&](uint32_t) {
             vFloat y_recip = tk::load(3, 0);
             tk::for_each_tile<2>([&](uint32_t slot) {
                 vFloat e_a = tk::load(slot, 0), e_b = tk::load(slot, 1);
@@ -59,9 +61,10 @@ void kernel_main() {
                 tk::store_verbatim(slot, 8, y_bf16_c); tk::store_verbatim(slot, 9, y_bf16_d);
             });
         })));
-        for (int32_t tile = 0; tile < 2; ++tile) tk::mask<0, 1>(tile, 1000 - tile * 32 - sub_c * 64 - core_x * 128, 0);
-        tile_regs_commit();
-        tile_regs_wait();
+        for (int32_t tile = 0; tile < 2; ++tile) {
+            PACK(tk::mask<0, 1>(tile, 1000 - tile * 32 - sub_c * 64 - core_x * 128, 0));
+        }
+        tk::finish_sfpu();
         tk::pack_tiles<1, 2>(0, cb_y, sub_c * 2);
         tile_regs_release();
     }

@@ -23,7 +23,7 @@ void kernel_main() {
         tile_regs_acquire();
         tk::transpose_init(cb_e);
         tk::transpose_tile(cb_e, n, 0);
-        tk::mask<1, 0>(0, 1000 - n * 32 - core_x * 128, 0);
+        MATH(tk::mask<1, 0>(0, 1000 - n * 32 - core_x * 128, 0));
         tile_regs_commit();
         tile_regs_wait();
         pack_tile<true>(0, cb_e_sum, 0);
@@ -38,8 +38,8 @@ void kernel_main() {
     tile_regs_acquire();
     tk::copy_init(cb_e_sum);
     tk::copy_tile(cb_e_sum, 0, 0);
-    tk::fold_rows<tk::op::add>(0);
-    tk::mask<1, 0>(0, 1, 0);
+    MATH(tk::fold_rows<tk::op::add>(0));
+    MATH(tk::mask<1, 0>(0, 1, 0));
     tile_regs_commit();
     tile_regs_wait();
     pack_tile<true>(0, cb_y_sum_parts, 0);

@@ -28,15 +28,15 @@ void kernel_main() {
         for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
             tile_regs_acquire();
             tk::transpose_tile(cb_u, sub_r * 3 + sub_c, 1);
-            tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/1>(0);
+            MATH(tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/1>(0));
             tk::transpose_tile(cb_u, sub_r * 3 + sub_c + 1, 1);
-            tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/-31>(0);
-            tk::join_rows_verbatim(0);
+            MATH(tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/-31>(0));
+            MATH(tk::join_rows_verbatim(0));
             tk::transpose_tile(cb_u, sub_r * 3 + sub_c, 2);
-            tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/2>(1);
+            MATH(tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/2>(1));
             tk::transpose_tile(cb_u, sub_r * 3 + sub_c + 1, 2);
-            tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/-30>(1);
-            tk::join_rows_verbatim(1);
+            MATH(tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/-30>(1));
+            MATH(tk::join_rows_verbatim(1));
             tile_regs_commit();
             tile_regs_wait();
             pack_tile<true>(0, cb_shared, sub_r * 2 + sub_c);
@@ -75,16 +75,16 @@ void kernel_main() {
     for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
         tile_regs_acquire();
         tk::copy_tile(cb_u_4, sub_c, 1);
-        tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/2>(0);
+        MATH(tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/2>(0));
         tk::copy_tile(cb_u_4, sub_c + 2, 1);
-        tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/-30>(0);
-        tk::join_rows(0);
+        MATH(tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/-30>(0));
+        MATH(tk::join_rows(0));
         tk::copy_tile(cb_u_4, sub_c, 1);
         tk::copy_tile(cb_u, sub_c, 3);
-        tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/1>(2);
+        MATH(tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/1>(2));
         tk::copy_tile(cb_u, sub_c + 3, 3);
-        tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/-31>(2);
-        tk::join_rows(2);
+        MATH(tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/-31>(2));
+        MATH(tk::join_rows(2));
         MATH((tk::for_each_strip<4>(0, [&](uint32_t) {
             vFloat u_a = tk::load(1, 0), u_b = tk::load(1, 1);
             vFloat u_c = tk::load(1, 8), u_d = tk::load(1, 9);
@@ -138,11 +138,11 @@ void kernel_main() {
     tile_regs_acquire();
     tk::copy_init(cb_shared);
     tk::copy_tiles<1, 2>(cb_shared, 0, 2);
-    for (int32_t tile = 0; tile < 2; ++tile) tk::take_rows</*From=*/2, /*Into=*/0, /*Step=*/1, /*Start=*/1>(tile);
+    for (int32_t tile = 0; tile < 2; ++tile) MATH(tk::take_rows</*From=*/2, /*Into=*/0, /*Step=*/1, /*Start=*/1>(tile));
     tk::copy_tiles<1, 2>(cb_shared, 2, 2);
     for (int32_t tile = 0; tile < 2; ++tile) {
-        tk::take_rows</*From=*/2, /*Into=*/0, /*Step=*/1, /*Start=*/-31>(tile);
-        tk::join_rows(tile);
+        MATH(tk::take_rows</*From=*/2, /*Into=*/0, /*Step=*/1, /*Start=*/-31>(tile));
+        MATH(tk::join_rows(tile));
     }
     reconfig_data_format_srca(cb_v_add_2);
     tk::copy_init(cb_v_add_2);
@@ -164,8 +164,8 @@ void kernel_main() {
             tk::store_verbatim(0, 8, v_bf16_c); tk::store_verbatim(0, 9, v_bf16_d);
         })));
     }
-    for (int32_t tile = 0; tile < 2; ++tile) tk::mask<1, 0>(tile, 198 - core_x * 32, 0);
-    for (int32_t tile = 0; tile < 2; ++tile) tk::mask<0, 1>(tile, 298 - tile * 32 - core_y * 64, 0);
+    for (int32_t tile = 0; tile < 2; ++tile) MATH(tk::mask<1, 0>(tile, 198 - core_x * 32, 0));
+    for (int32_t tile = 0; tile < 2; ++tile) MATH(tk::mask<0, 1>(tile, 298 - tile * 32 - core_y * 64, 0));
     tile_regs_commit();
     tile_regs_wait();
     tk::pack_tiles<1, 2>(0, cb_v, 0);

@@ -6,79 +6,81 @@
 
 void kernel_main() {
     constexpr uint32_t cb_x = 0;  // 12 bf16 tiles
-    constexpr uint32_t cb_w1 = 1;  // 48 bf16 tiles
-    constexpr uint32_t cb_h_silu = 2;  // 4 f32 tiles, unpacked straight to DST
-    constexpr uint32_t cb_w3 = 3;  // 48 bf16 tiles
-    constexpr uint32_t cb_h_matmul_2 = 4;  // 4 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_h_matmul_sum = 1;  // 4 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_h_matmul_2_sum = 2;  // 4 f32 tiles, unpacked straight to DST
+    constexpr uint32_t cb_w1 = 3;  // 48 bf16 tiles
+    constexpr uint32_t cb_w3 = 4;  // 48 bf16 tiles
     constexpr uint32_t cb_h = 5;  // 4 bf16 tiles
 
-    compute_kernel_hw_startup(cb_w1, cb_x, cb_h_silu);
+    compute_kernel_hw_startup(cb_w1, cb_x, cb_h_matmul_sum);
 
-    // h_silu = silu(x @ w1)  (swiglu.tk:5)
-    cb_reserve_back(cb_h, 4);
-    cb_wait_front(cb_x, 12);
-    cb_wait_front(cb_w1, 48);
-    cb_reserve_back(cb_h_silu, 4);
-    tile_regs_acquire();
-    tk::matmul_init(cb_x, cb_w1, /*transpose=*/false, /*cols=*/4, /*rows=*/1, /*stride=*/1);
-    for (int32_t kt = 0; kt < 12; ++kt) matmul_block(cb_x, cb_w1, kt, kt * 4, 0, false, 4, 1, 1);
     tk::sfpu_init();
-    for (int32_t tile = 0; tile < 4; ++tile) {
-        MATH((tk::for_each_pair<2>(tile, [&](uint32_t) {
-            vFloat h_matmul_a = tk::load(0, 0), h_matmul_b = tk::load(0, 1);
-            vFloat h_silu_a = tk::silu_coarse(h_matmul_a), h_silu_b = tk::silu_coarse(h_matmul_b);
-            tk::store(0, 0, h_silu_a); tk::store(0, 1, h_silu_b);
-        })));
-    }
-    tile_regs_commit();
-    tile_regs_wait();
-    tk::pack_tiles<1, 4>(0, cb_h_silu, 0);
-    tile_regs_release();
-    cb_push_back(cb_h_silu, 4);
-    cb_pop_front(cb_w1, 48);
+    cb_reserve_back(cb_h, 4);
+    cb_reserve_back(cb_h_matmul_sum, 4);
+    cb_reserve_back(cb_h_matmul_2_sum, 4);
+    tk::matmul_init(cb_x, cb_w1, /*transpose=*/false, /*cols=*/4, /*rows=*/1, /*stride=*/1);
 
-    // h_matmul_2 = x @ w3  (swiglu.tk:5)
-    cb_wait_front(cb_w3, 48);
-    cb_reserve_back(cb_h_matmul_2, 4);
+    // h_matmul_sum += x @ w1  (swiglu.tk:5)
+    cb_wait_front(cb_x, 6);
+    cb_wait_front(cb_w1, 24);
+    pack_reconfig_l1_acc(0 > 0);
     tile_regs_acquire();
-    tk::matmul_init(cb_x, cb_w3, /*transpose=*/false, /*cols=*/4, /*rows=*/1, /*stride=*/1);
-    for (int32_t kt = 0; kt < 12; ++kt) matmul_block(cb_x, cb_w3, kt, kt * 4, 0, false, 4, 1, 1);
+    for (int32_t kt = 0; kt < 6; ++kt) matmul_block(cb_x, cb_w1, kt, kt * 4, 0, false, 4, 1, 1);
     tile_regs_commit();
     tile_regs_wait();
-    tk::pack_tiles<1, 4>(0, cb_h_matmul_2, 0);
+    tk::pack_tiles<1, 4>(0, cb_h_matmul_sum, 0);
     tile_regs_release();
-    cb_push_back(cb_h_matmul_2, 4);
-    cb_pop_front(cb_x, 12);
-    cb_pop_front(cb_w3, 48);
+    pack_reconfig_l1_acc(false);
+    cb_pop_front(cb_w1, 24);
 
-    // h = h_silu * h_matmul_2  (swiglu.tk:5)
-    cb_wait_front(cb_h_silu, 4);
-    cb_wait_front(cb_h_matmul_2, 4);
-    reconfig_data_format_srca(cb_h_silu);
-    tk::copy_init(cb_h_silu);
+    // h_matmul_2_sum += x @ w3  (swiglu.tk:5)
+    cb_wait_front(cb_w3, 24);
+    pack_reconfig_l1_acc(0 > 0);
+    tile_regs_acquire();
+    for (int32_t kt = 0; kt < 6; ++kt) matmul_block(cb_x, cb_w3, kt, kt * 4, 0, false, 4, 1, 1);
+    tile_regs_commit();
+    tile_regs_wait();
+    tk::pack_tiles<1, 4>(0, cb_h_matmul_2_sum, 0);
+    tile_regs_release();
+    pack_reconfig_l1_acc(false);
+    cb_pop_front(cb_w3, 24);
+    cb_push_back(cb_h_matmul_sum, 4);
+    cb_push_back(cb_h_matmul_2_sum, 4);
+
+    // h = silu(h_matmul_sum + x @ w1) * (h_matmul_2_sum + x @ w3)  (swiglu.tk:5)
+    cb_wait_front(cb_x, 12);
+    cb_wait_front(cb_h_matmul_sum, 4);
+    cb_wait_front(cb_h_matmul_2_sum, 4);
+    cb_wait_front(cb_w1, 24);
+    cb_wait_front(cb_w3, 24);
     pack_reconfig_data_format(cb_h);
-    for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
+    for (int32_t sub_c = 0; sub_c < 4; ++sub_c) {
         tile_regs_acquire();
-        tk::copy_tiles<1, 2>(cb_h_silu, sub_c * 2, 0);
-        tk::copy_tiles<1, 2>(cb_h_matmul_2, sub_c * 2, 2);
-        for (int32_t tile = 0; tile < 2; ++tile) {
-            MATH((tk::for_each_strip<4>(tile, [&](uint32_t) {
-                vFloat h_silu_a = tk::load(0, 0), h_silu_b = tk::load(0, 1);
-                vFloat h_silu_c = tk::load(0, 8), h_silu_d = tk::load(0, 9);
-                vFloat h_matmul_2_a = tk::load(2, 0), h_matmul_2_b = tk::load(2, 1);
-                vFloat h_matmul_2_c = tk::load(2, 8), h_matmul_2_d = tk::load(2, 9);
-                vFloat h_a = tk::mul(h_silu_a, h_matmul_2_a), h_b = tk::mul(h_silu_b, h_matmul_2_b);
-                vFloat h_c = tk::mul(h_silu_c, h_matmul_2_c), h_d = tk::mul(h_silu_d, h_matmul_2_d);
-                tk::store(0, 0, h_a); tk::store(0, 1, h_b);
-                tk::store(0, 8, h_c); tk::store(0, 9, h_d);
-            })));
-        }
+        reconfig_data_format_srca(cb_h_matmul_sum);
+        tk::copy_init(cb_h_matmul_sum);
+        tk::copy_tile(cb_h_matmul_sum, sub_c, 0);
+        tk::copy_tile(cb_h_matmul_2_sum, sub_c, 1);
+        reconfig_data_format_srca(cb_w1);
+        tk::matmul_init(cb_x, cb_w1, /*transpose=*/false, /*cols=*/1, /*rows=*/1, /*stride=*/1);
+        for (int32_t kt = 0; kt < 6; ++kt) matmul_block(cb_x, cb_w1, kt + 6, kt * 4 + sub_c, 0, false, 1, 1, 1);
+        for (int32_t kt = 0; kt < 6; ++kt) matmul_block(cb_x, cb_w3, kt + 6, kt * 4 + sub_c, 1, false, 1, 1, 1);
         tile_regs_commit();
         tile_regs_wait();
-        for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_h, sub_c * 2 + tile);
+        PACK((tk::for_each_pair<2>(0, [&](uint32_t) {
+            vFloat h_matmul_a = tk::load(0, 0), h_matmul_b = tk::load(0, 1);
+            vFloat h_silu_a = tk::silu_coarse(h_matmul_a), h_silu_b = tk::silu_coarse(h_matmul_b);
+            vFloat h_matmul_2_a = tk::load(1, 0), h_matmul_2_b = tk::load(1, 1);
+            vFloat h_a = tk::mul(h_silu_a, h_matmul_2_a), h_b = tk::mul(h_silu_b, h_matmul_2_b);
+            tk::store(0, 0, h_a); tk::store(0, 1, h_b);
+        })));
+        tk::finish_sfpu();
+        pack_tile<true>(0, cb_h, sub_c);
         tile_regs_release();
     }
-    cb_pop_front(cb_h_silu, 4);
-    cb_pop_front(cb_h_matmul_2, 4);
+    cb_pop_front(cb_x, 12);
+    cb_pop_front(cb_h_matmul_sum, 4);
+    cb_pop_front(cb_h_matmul_2_sum, 4);
+    cb_pop_front(cb_w1, 24);
+    cb_pop_front(cb_w3, 24);
     cb_push_back(cb_h, 4);
 }

@@ -3,8 +3,8 @@
 #include "tk_dataflow.h"
 
 void kernel_main() {
-    constexpr uint32_t cb_w1 = 1;  // 48 bf16 tiles
-    constexpr uint32_t cb_w3 = 3;  // 48 bf16 tiles
+    constexpr uint32_t cb_w1 = 3;  // 48 bf16 tiles
+    constexpr uint32_t cb_w3 = 4;  // 48 bf16 tiles
     constexpr auto w1_args = TensorAccessorArgs<0>();
     const auto w1 = TensorAccessor(w1_args, get_common_arg_val<uint32_t>(0));  // bf16[384, 1024]
     constexpr auto w3_args = TensorAccessorArgs<w1_args.next_compile_time_args_offset()>();
@@ -13,39 +13,41 @@ void kernel_main() {
     tk::Semaphore reader_column_ready{2}, reader_column_sent{3};
     const int32_t core_x = get_absolute_logical_x(), core_y = get_absolute_logical_y();
 
-    // Read 12x4 tiles of w1 on one core of each group, which multicasts to the rest
-    cb_reserve_back(cb_w1, 48);
-    if (core_y == 0) {
-        tk::read_block<12, 4>(w1, core_x * 4, /*row_stride=*/32, cb_w1, 0);
-        noc_async_read_barrier();
-        reader_column_ready.wait(7);
-        noc_async_write_barrier();
-        const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
-        tk::multicast(cb_w1, 0, /*tiles=*/48, receivers, /*linked=*/true);
-        reader_column_sent.broadcast(receivers);
-        noc_async_writes_flushed();
-    } else {
-        reader_column_ready.increment(grid.core(core_x, 0));
-        reader_column_sent.wait(1);
-    }
-    cb_push_back(cb_w1, 48);
+    for (int32_t d = 0; d < 2; ++d) {
+        // Read 6x4 tiles of w1 on one core of each group, which multicasts to the rest
+        cb_reserve_back(cb_w1, 24);
+        if (core_y == 0) {
+            tk::read_block<6, 4>(w1, d * 192 + core_x * 4, /*row_stride=*/32, cb_w1, 0);
+            noc_async_read_barrier();
+            reader_column_ready.wait(7);
+            noc_async_write_barrier();
+            const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
+            tk::multicast(cb_w1, 0, /*tiles=*/24, receivers, /*linked=*/true);
+            reader_column_sent.broadcast(receivers);
+            noc_async_writes_flushed();
+        } else {
+            reader_column_ready.increment(grid.core(core_x, 0));
+            reader_column_sent.wait(1);
+        }
+        cb_push_back(cb_w1, 24);
 
-    // Read 12x4 tiles of w3 on one core of each group, which multicasts to the rest
-    cb_reserve_back(cb_w3, 48);
-    if (core_y == 0) {
-        tk::read_block<12, 4>(w3, core_x * 4, /*row_stride=*/32, cb_w3, 0);
-        noc_async_read_barrier();
-        reader_column_ready.wait(7);
-        noc_async_write_barrier();
-        const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
-        tk::multicast(cb_w3, 0, /*tiles=*/48, receivers, /*linked=*/true);
-        reader_column_sent.broadcast(receivers);
-        noc_async_writes_flushed();
-    } else {
-        reader_column_ready.increment(grid.core(core_x, 0));
-        reader_column_sent.wait(1);
+        // Read 6x4 tiles of w3 on one core of each group, which multicasts to the rest
+        cb_reserve_back(cb_w3, 24);
+        if (core_y == 0) {
+            tk::read_block<6, 4>(w3, d * 192 + core_x * 4, /*row_stride=*/32, cb_w3, 0);
+            noc_async_read_barrier();
+            reader_column_ready.wait(7);
+            noc_async_write_barrier();
+            const auto receivers = grid.group(core_x, 1, core_x, 7, /*count=*/7);
+            tk::multicast(cb_w3, 0, /*tiles=*/24, receivers, /*linked=*/true);
+            reader_column_sent.broadcast(receivers);
+            noc_async_writes_flushed();
+        } else {
+            reader_column_ready.increment(grid.core(core_x, 0));
+            reader_column_sent.wait(1);
+        }
+        cb_push_back(cb_w3, 24);
     }
-    cb_push_back(cb_w3, 48);
     noc_async_write_barrier();
     noc_async_atomic_barrier();
 }

@@ -11,22 +11,27 @@ void kernel_main() {
     tk::Semaphore writer_row_ready{0}, writer_row_sent{1};
     const int32_t core_x = get_absolute_logical_x(), core_y = get_absolute_logical_y();
 
-    // Read 1x12 tiles of x on one core of each group, which multicasts to the rest
-    cb_reserve_back(cb_x, 12);
-    if (core_x == 0) {
-        for (int32_t tile = 0; tile < 12; ++tile) noc_async_read_page(core_y * 12 + tile, x, tk::reserved(cb_x, tile));
-        noc_async_read_barrier();
-        writer_row_ready.wait(7);
-        noc_async_write_barrier();
-        const auto receivers = grid.group(1, core_y, 7, core_y, /*count=*/7);
-        tk::multicast(cb_x, 0, /*tiles=*/12, receivers, /*linked=*/true);
-        writer_row_sent.broadcast(receivers);
-        noc_async_writes_flushed();
-    } else {
-        writer_row_ready.increment(grid.core(0, core_y));
-        writer_row_sent.wait(1);
+    // Loop over d, for x  (swiglu.tk:4)
+    for (int32_t d = 0; d < 2; ++d) {
+        // Read 1x6 tiles of x on one core of each group, which multicasts to the rest
+        cb_reserve_back(cb_x, 6);
+        if (core_x == 0) {
+            for (int32_t tile = 0; tile < 6; ++tile) {
+                noc_async_read_page(core_y * 12 + d * 6 + tile, x, tk::reserved(cb_x, tile));
+            }
+            noc_async_read_barrier();
+            writer_row_ready.wait(7);
+            noc_async_write_barrier();
+            const auto receivers = grid.group(1, core_y, 7, core_y, /*count=*/7);
+            tk::multicast(cb_x, 0, /*tiles=*/6, receivers, /*linked=*/true);
+            writer_row_sent.broadcast(receivers);
+            noc_async_writes_flushed();
+        } else {
+            writer_row_ready.increment(grid.core(0, core_y));
+            writer_row_sent.wait(1);
+        }
+        cb_push_back(cb_x, 6);
     }
-    cb_push_back(cb_x, 12);
 
     // Use this core's shard of h where it lies
     cb_wait_front(cb_h, 4);
