@@ -229,9 +229,7 @@ class Demand:
             if high > last and start + last + step < whole.size:
                 inside.append(maths.map("ile", maths.iota(offset, shape), maths.constant(last, DType.I32)))
             if (offset % step).simplify(ranges) != Expr():
-                # Without its whole steps, the test is often the same for every tile.
-                phase = Expr.sum(((atom, by) for atom, by in offset.terms if by % step), offset.offset % step)
-                inside.append(maths.divides(step, maths.iota(phase, shape)))
+                inside.append(maths.divides(step, offset, shape))
         piece = unsliced(op, index, scope, lambda value, at: self(value, at, shape, scope))
         piece = piece or self.piece(op, inner, shape, scope)
         if not inside:

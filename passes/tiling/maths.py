@@ -125,9 +125,13 @@ class Maths:
             return self.expand(value, shape)
         return self.add(tile.MaskOp(value, needed, fill, Block(dtype_of(value), shape)))
 
-    def divides(self, divisor: int, value: SSAValue) -> SSAValue:
+    def divides(self, divisor: int, value: Expr, shape: Shape) -> SSAValue:
         """The mask of `value % divisor == 0`."""
-        return self.map("ieq", self._times(self._quotient(value, divisor), divisor), value)
+        # Without its whole steps it is small and never negative, as `_quotient` needs.
+        terms = Expr.sum(((atom, by % divisor) for atom, by in value.terms), value.offset % divisor)
+        lanes = Expr(tuple(term for term in terms.terms if Expr((term,)).variables & {ROW, COL}))
+        phase = self.iota(lanes + (terms - lanes) % divisor, shape)
+        return self.map("ieq", self._times(self._quotient(phase, divisor), divisor), phase)
 
 
 def _wide(dtype: DType) -> DType:
