@@ -17,7 +17,7 @@ import numpy as np
 from tkc.base.formats import DType
 from tkc.dialects.functions import FUNCTIONS
 
-MAX_RANK = 8
+MAX_RANK = 10
 MAX_SIZE = 2**31 - 1
 MAX_ELEMENTS = 2**48
 LONGEST_SORTED, MOST_TAKEN = 2**25, 128

@@ -153,7 +153,9 @@ class Arithmetic(Updates):
             if dim.is_block:
                 help = "the compiler picks the block's size; take the whole axis"
                 raise self.error(f"`{name}` cannot search the block `{dim.name}`", help)
-        if (size := math.prod(dim.size for dim in dims)) > most:
+        if not (size := math.prod(dim.size for dim in dims)):
+            raise self.error(f"`{name}` cannot search an axis of size 0")
+        if size > most:
             raise self.error(f"`{name}` would search {size} elements, and the limit is {most}")
 
     def matmul(self, lhs: Argument, rhs: Argument) -> Value:
@@ -183,7 +185,10 @@ class Arithmetic(Updates):
             raise self.error(problem, "the axes before the last two must broadcast")
         a, b = a if has_rows else self.index(a, [None]), b if has_cols else self.index(b, [ALL, None])
         type = typed((*batch, left[-2], right[-1]), max(a.kind, b.kind, Kind.COUNT))
-        product = self.add(tile.MatmulOp(a.ssa, b.ssa, TensorType(type)), "matmul")
+        if left[-1].size:
+            product = self.add(tile.MatmulOp(a.ssa, b.ssa, TensorType(type)), "matmul")
+        else:
+            product = self.zeros(type.dims, max(a.kind, b.kind, Kind.COUNT))
         return self.without_axes(product, [len(batch)] * (not has_rows) + [len(batch) + 1] * (not has_cols))
 
     def without_axes(self, x: Value, axes: Collection[int]) -> Value:
@@ -193,19 +198,25 @@ class Arithmetic(Updates):
         """`function` is `add`, `maximum`, `minimum` or `mean`."""
         real_axes = sorted(n for n in axes if not x.dims[n].is_unit)
         kind = max(x.kind, {"add": Kind.COUNT, "mean": Kind.FLOAT}.get(function, Kind.MASK))
+        kept = tuple(UNIT if n in axes else dim for n, dim in enumerate(x.dims))
         if not real_axes:
             result = self.as_kind(x, kind)
+        elif not all(x.dims[n].size for n in axes):
+            if function not in ("add", "mean"):
+                raise self.error(f"an axis of size 0 has no {function}")
+            result = self.filled(0 if function == "add" else math.nan, kept, kind)
         elif function == "mean":
             total = self.cast(x, DType.F32) if x.kind is Kind.INT else x
             total = self.reduce("add", total, real_axes, keepdims=True)
-            count = reduce(lambda a, b: self.elementwise("mul", a, b), (_size(x.dims[n]) for n in real_axes))
-            operands = [total, self.tensor(count, Kind.FLOAT)]
+            operands = [total, self.tensor(self.count_of([x.dims[n] for n in real_axes]), Kind.FLOAT)]
             result = self.mapped("div", operands, typed(total.dims, Kind.FLOAT), "mean")
         else:
-            kept = tuple(UNIT if n in axes else dim for n, dim in enumerate(x.dims))
             op = tile.ReduceOp("i" * (kind is Kind.INT) + function, x.ssa, real_axes, typed(kept, kind))
             result = self.add(op, "sum" if function == "add" else function[:3])
         return result if keepdims else self.without_axes(result, axes)
+
+    def count_of(self, dims: Sequence[Dim]) -> Numeric:
+        return reduce(lambda a, b: self.elementwise("mul", a, b), [*map(_size, dims)] or [ONE])
 
     def cast(self, value: Argument, dtype: DType) -> Value:
         if dtype is DType.I32:

@@ -20,7 +20,7 @@ from tkc.dialects.attributes import TensorType
 from tkc.dialects.base import Names, Op, enclosing
 from tkc.dialects.builder.values import Dims, Value, show
 from tkc.dialects.index import Expr, stop_of
-from tkc.dialects.numbers import MAX_ELEMENTS, MAX_RANK, MAX_SIZE, Kind, Number
+from tkc.dialects.numbers import MAX_ELEMENTS, MAX_RANK, MAX_SIZE, ZERO, Kind, Number
 from tkc.dialects.records import Dim, Role, Storage, Tensor
 
 if TYPE_CHECKING:
@@ -77,6 +77,10 @@ class Emitter:
     def add(self, op: Op, what: str, form: object = None) -> Value:
         value = self.value(op.results[0])
         self.check_shape(value.dims)
+        if value.is_empty and not isinstance(op, tile.ConstantOp):
+            # So nothing needs it, and no pass meets it.
+            op.drop_all_references()
+            return self.add(tile.ConstantOp(0, TensorType(value.type)), "constant", ZERO)
         self.emit(op, what, form)
         return self.simplify(value)
 
@@ -89,6 +93,9 @@ class Emitter:
 
     def dim(self, size: Number, axis: int, owner: str = "") -> Dim:
         """An axis, named after its place in `owner` unless its size has a name. One name means one size."""
+        if size.terms and not size.value:
+            help = "derive it at sizes that leave no axis empty, with -D"
+            raise self.error(f"`{size}` is 0, so what is derived would not hold at other sizes", help)
         name, key = size.name, (f"{owner or self.owner}.{axis}", int(size))
         if not name and size.value != 1:
             name = self._axes[key] = self._axes.get(key) or self._axis_names.fresh(key[0])

@@ -45,6 +45,11 @@ class Selection:
     """Where numpy puts the axes of those indices."""
 
     @property
+    def is_empty(self) -> bool:
+        kept = (dim for n, dim in enumerate(self.dims) if n not in self.lookups)
+        return not all(dim.size for dim in kept) or any(each.is_empty for each in self.lookups.values())
+
+    @property
     def is_at_run_time(self) -> bool:
         return bool(self.lookups) or any(expr.looked_up for expr in self.index)
 
@@ -59,6 +64,9 @@ def expanded(entries: Entries, rank: int) -> list[Argument]:
 class Indexing(Positions):
     def index(self, x: Value, entries: Entries) -> Value:
         return self.read(x, self.select(x.dims, entries))
+
+    def flipped(self, x: Value, n: int) -> Value:
+        return self.index(x, [*[ALL] * n, Cut(step=-ONE)])
 
     def select(self, dims: Dims, entries: Entries) -> Selection:
         if (used := sum(entry not in (None, ...) for entry in entries)) > len(dims):
@@ -103,6 +111,8 @@ class Indexing(Positions):
         indices, found = list(lookups.values()), self.index_dims(selection)
         table = self.permute(x, [*lookups, *(n for n in range(len(x.dims)) if n not in lookups)])
         dims = found + table.dims[len(indices) :]
+        if all(dim.size for dim in found) and not all(dim.size for dim in table.dims[: len(indices)]):
+            raise self.error("any index is outside an axis of size 0")
         gather = tile.GatherOp(table.ssa, [each.ssa for each in indices], typed(dims, x.kind))
         others, at = list(range(len(found), len(dims))), selection.lookups_at
         return self.permute(self.add(gather, "gather"), [*others[:at], *range(len(found)), *others[at:]])
@@ -160,9 +170,8 @@ class Indexing(Positions):
             start, length = self._window(entry, step, dim.size)
         else:
             chosen = range(dim.size)[whole(entry.start) : whole(entry.stop) : step]
-            start, length = Expr.of(chosen.start), _length(entry, dim.number) if chosen else ZERO
-        if not length.value:
-            raise self.error(f"this slice of an axis of size {dim.size} is empty")
+            start, length = Expr.of(chosen.start), _length(entry, dim.number)
+            length = length if chosen else apply("maximum", length, ZERO)
         name = getattr(entry.stop, "name", "") if whole(entry.stop) == length.value else ""
         length = replace(length, name=dim.name if length.value == dim.size else name)
         return start + along(place) * step, self.dim(length, place)
@@ -218,7 +227,7 @@ class Indexing(Positions):
 
 
 def _length(cut: Cut, size: Number) -> Number:
-    """Of a slice that is not empty, so only the bounds that could overrun the axis are clipped."""
+    """Only the bounds that could overrun the axis are clipped, so that of an empty slice may be negative."""
 
     def bound(given: Argument, edge: Number, is_upper: bool) -> Number:
         if not isinstance(given, Number):

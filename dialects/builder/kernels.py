@@ -10,7 +10,7 @@ from xdsl.rewriter import Rewriter
 
 from tkc.dialects import tile
 from tkc.dialects.base import reached
-from tkc.dialects.builder.arithmetic import Arithmetic
+from tkc.dialects.builder.accumulations import Accumulations
 from tkc.dialects.builder.values import Value
 from tkc.dialects.records import Role, Tensor
 
@@ -23,7 +23,7 @@ class Port(NamedTuple):
     type: Tensor
 
 
-class Builder(Arithmetic):
+class Builder(Accumulations):
     def output(self, name: str, type: Tensor, value: Value) -> None:
         """Or the last value of an `inout`."""
         if name not in self.kernel.tensors:

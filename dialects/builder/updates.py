@@ -33,6 +33,8 @@ class Placement(NamedTuple):
 class Updates(Indexing):
     def update(self, base: Value, selection: Selection, value: Value) -> Value:
         """`value` must fit the selection, and be held as `base` is."""
+        if selection.is_empty:
+            return base
         (placement,) = self.place("", selection, {})
         axes = enumerate(value.dims, len(selection.dims) - len(value.dims))
         variables = [None if dim.is_unit else axis(n) for n, dim in axes]
@@ -134,7 +136,9 @@ class Updates(Indexing):
     def _insert(
         self, piece: Value, base: Value, starts: Sequence[int], steps: Sequence[int], form: Entries
     ) -> Value:
-        type = typed(base.dims, max(piece.kind, base.kind))
+        type = typed(base.dims, kind := max(piece.kind, base.kind))
+        if piece.is_empty:
+            return self.as_kind(base, kind)
         return self.add(tile.InsertOp(piece.ssa, base.ssa, starts, steps, type), "insert", form)
 
     def concatenate(self, values: Sequence[Argument], n: int) -> Value:
@@ -158,7 +162,7 @@ class Updates(Indexing):
         return result
 
     def zeros(self, dims: Dims, kind: Kind = Kind.FLOAT) -> Value:
-        return self.constant(Number({Kind.FLOAT: 0.0, Kind.MASK: False}.get(kind, 0)), dims, kind)
+        return self.filled(0, dims, kind)
 
     def scattered(self, x: Value, entries: Entries, dims: Dims) -> Value:
         """What broadcasts to zeros of shape `dims`, with `x` at `entries`."""

@@ -60,6 +60,10 @@ class Value:
         return self.type.dims
 
     @property
+    def is_empty(self) -> bool:
+        return not all(dim.size for dim in self.dims)
+
+    @property
     def kind(self) -> Kind:
         type = self.type
         return Kind.of(type.dtype) if type.kind is None else type.kind
@@ -113,6 +117,11 @@ class Block:
 
 
 @dataclass(frozen=True)
+class Quoted:
+    text: str
+
+
+@dataclass(frozen=True)
 class Cut:
     """A slice."""
 
@@ -124,7 +133,7 @@ class Cut:
 ALL = Cut()
 Numeric = Value | Number | Position
 Operand = Numeric | float
-Argument = Numeric | Block | Cut | DType | EllipsisType | tuple["Argument", ...] | None
+Argument = Numeric | Block | Cut | Quoted | DType | EllipsisType | tuple["Argument", ...] | None
 
 
 def whole(value: Argument) -> int | None:
@@ -174,6 +183,8 @@ def describe(value: Argument) -> str:
             return f"the block `{value.dim.name}`"
         case Cut():
             return "a slice"
+        case Quoted():
+            return "a string"
         case tuple():
             return f"a list of {len(value)}"
         case _:

@@ -85,6 +85,9 @@ class Views(Emitter):
             raise self.error(f"{value} does not fit in an i32", f"write it as a float: {float(value)}")
         return self.add(tile.ConstantOp(number.value, TensorType(typed(dims, kind))), "constant", number)
 
+    def filled(self, value: float, dims: Dims, kind: Kind) -> Value:
+        return self.constant(Number({Kind.FLOAT: float, Kind.MASK: bool}.get(kind, int)(value)), dims, kind)
+
     def iota(self, value: Expr, dims: Dims = ()) -> Value:
         return self.add(tile.IotaOp(value, TensorType(typed(dims, Kind.INT))), "iota")
 
@@ -130,6 +133,8 @@ class Views(Emitter):
             help = f"they have {counts[0][0]} and {counts[1][0]} elements"
             help = "a block axis cannot be split, merged or moved" if any(blocks) else help
             raise self.error(f"cannot reshape {show(x.dims)} to {show(dims)}", help)
+        if x.is_empty:
+            return self.filled(0, dims, x.kind)
         index: list[Expr] = []
         for source, result in zip(old, new, strict=True):
             for inputs, outputs in _groups(x.dims, source, dims, result):

@@ -19,12 +19,14 @@ if TYPE_CHECKING:
 
 DIVISIONS = {"floordiv": "//", "mod": "%"}
 SELECTIONS = "argmax", "argmin", "top", "argtop"
+SCANS = "cumsum", "cumprod", "prod"
 
 
 @irdl_op_definition
 class CompositeOp(MathOp):
-    """`floordiv` or `mod`, element by element; `argmax` or `argmin` over `axes`, which stay with size 1; or
-    what `topk` gives, as `top` and `argtop`. `canonicalise` spells each out in other ops."""
+    """`floordiv` or `mod`, element by element; `argmax`, `argmin` or `prod` over `axes`, which stay with
+    size 1; `cumsum` or `cumprod` along one; what `topk` gives, as `top` and `argtop`; or `add_at`, of a
+    tensor, its terms and their indices. `canonicalise` spells each out in other ops."""
 
     name = "tile.composite"
     function = prop_def(WordAttr)
@@ -37,11 +39,19 @@ class CompositeOp(MathOp):
 
     @property
     def reduced(self) -> tuple[Dim, ...]:
+        if self.function.data == "add_at":
+            terms = tensor_of(self.inputs[1]).dims
+            return terms[: len(terms) - rank_of(self.result) + len(self.inputs) - 2]
         return tuple(tensor_of(self.inputs[0]).dims[n] for n in self.axes.data)
 
     @property
     def reads(self) -> Sequence[Index]:
         rank, axes = rank_of(self.result), self.axes.data
+        if self.function.data == "add_at":
+            own, indices = tuple(map(along, range(rank))), self.inputs[2:]
+            update = tuple(along(rank + n) for n in range(len(self.reduced)))
+            places = (aligned(tensor_of(each).dims, rank + len(update)) for each in indices)
+            return [own, update + own[len(indices) :], *places]
         if not axes:
             return [aligned(tensor_of(value).dims, rank) for value in self.inputs]
         return [tuple(along(rank + axes.index(n) if n in axes else n) for n in range(rank))]
@@ -61,10 +71,40 @@ class CompositeOp(MathOp):
                 is_taken = b.map("eq", places, b.iota(along(0), x.dims[-1:]))
                 shares = b.map("where", is_taken, b.index(b.broadcast(g, y.dims), [..., None]), 0)
                 return b.reduce("add", shares, [len(x.dims) - 1], keepdims=False)
+            case "add_at":
+                return b.index(b.broadcast(g, y.dims), y.operands[2:]) if n else g
+            case "cumsum":
+                return _from_the_end(b.broadcast(g, y.dims), self.axes.data[0])
+            case "cumprod":
+                return _through_products(g, x, y, self.axes.data[0])
+            case "prod":
+                is_zero = b.map("eq", x, 0)
+                others = b.map("where", is_zero, 1, x)
+                has_other_zero = b.reduce("add", is_zero, self.axes.data, keepdims=True) > is_zero
+                return b.map(
+                    "where", has_other_zero, 0, g * b.running("prod", others, self.axes.data[0]) / others
+                )
             case _:
                 return None
 
     def verify_(self) -> None:
-        count = 2 * (self.function.data in DIVISIONS) + (self.function.data in SELECTIONS)
-        require(count and count == len(self.inputs), "a division takes two operands, and a selection one")
+        counts = dict.fromkeys(DIVISIONS, 2) | dict.fromkeys(SELECTIONS + SCANS, 1)
+        counts["add_at"] = max(3, len(self.inputs))
+        require(counts.get(self.function.data) == len(self.inputs), "no such function takes so many operands")
         require(all(n < rank_of(self.inputs[0]) for n in self.axes.data), "the axes are not valid")
+
+
+def _from_the_end(x: Value, n: int) -> Value:
+    """The sum of each element and those after it."""
+    return x.builder.flipped(x.builder.running("cumsum", x.builder.flipped(x, n), n), n)
+
+
+def _through_products(g: Value, x: Value, y: Value, n: int) -> Value:
+    """The gradient of `y = cumprod(x)`. Past the first zero it is 0, and at it the zero is left out."""
+    b, f = x.builder, x.builder.map
+    is_zero = f("eq", x, 0)
+    is_first = is_zero & f("eq", b.running("cumsum", is_zero, n), 1)
+    without = b.running("cumprod", f("where", is_first, 1, x), n)
+    return f(
+        "where", is_first, _from_the_end(g * without, n), _from_the_end(g * y, n) / f("where", is_zero, 1, x)
+    )

@@ -133,6 +133,8 @@ class ViewOp(MoveOp):
                 return b.reshape(b.broadcast(g, own), dims)
             case "full":
                 return b.summed_to(g, own, dims)
+            case "windows":
+                return b.summed_over_windows(b.broadcast(g, own), written.form[1])
             case _:
                 return g  # It is a piece, and its insert has undone it.
 
@@ -289,8 +291,8 @@ class GatherOp(MoveOp):
         return [table, *(aligned(tensor_of(index).dims, self.index_rank) for index in self.indices)]
 
     def derivative(self, b: Builder, g: Value, n: int) -> Value:
-        help = "multiply the table by a one-hot mask, such as `arange(T) == indices[:, None]`"
-        raise b.error("a gather's table cannot be differentiated yet", help)
+        table, *indices = b.value(self.result).operands
+        return b.add_at(b.zeros(table.dims), indices, g)
 
     def verify_(self) -> None:
         require(0 < len(self.indices) <= len(tensor_of(self.table).dims), "too many indices, or none")

@@ -18,7 +18,7 @@ class Written(NamedTuple):
     owner: str
     """The variable that was being assigned."""
     what: str
-    """What the op does. A view is an `index`, a `transpose`, a `reshape`, a `full` or an insert's `piece`."""
+    """What the op does. A view is an `index`, `transpose`, `reshape`, `full`, `windows` or a `piece`."""
     form: Any = None
     """The arguments that are not tensors, which unlike the op's properties hold at any sizes."""
     variable: str = ""

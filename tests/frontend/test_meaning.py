@@ -17,6 +17,7 @@ from tkc.frontends.tk.dims import shape_of
 PRELUDE = """dim B = 4, M = 6, N = 10, L
 fn halves(a) { return a[..., :5], a[..., 5:] }
 fn exp(a) = a + 1
+fn shifted(a, by = N / 2, M = M) = a + by * M
 kernel scale(a: bf16[L], by: f32 = 3) -> (b: bf16[L]) { b = a * by / L }
 kernel bump(inout a: f32[L]) { a[1:] = a[:-1] + 1 }
 """
@@ -56,6 +57,22 @@ f32[M, N]: parallel i in blocks(M) { t = zeros([i, 2, 5]); t[:, 1] = x[0, i, :5]
 f32[2, N]: parallel b in 1, i in blocks(N) { y[b, i] = v[n[i]]; y[b + 1, i] = i.stop > 0 }
 f32[32]: y = concatenate([v, v, v, v[:2]]) @ hadamard(32)
 f32[8]: y = v[:8] @ hadamard(8) + hadamard(1)[0] + hadamard(2)[1, 1]
+f32[N]: y = isnan(log(v)) + isfinite(1 / n) + sign(v) * sign(n) + round(v) + round(n / 2) + expm1(v)
+f32[M, N]: y = clip(x[0], -1, v) + clip(n, None, 2) + clip(x[1], 0) + var(x, 0) + var(x[0], ddof=1) + var(n)
+f32[M, N]: y = logsumexp(x, 0) + logsumexp(v) + log_softmax(x[0]) + softmax(x, axis=0)[0] + shifted(v)
+f32[M, N]: y = cumsum(x[0], 0) + cumprod(x[1] / 3, -1) + cumsum(x)[:N] + prod(x, 0) + prod(x[0] / 2, (0, 1))
+i32[N]: y = cumsum(n) + cumsum(v > 0) + cumprod(n + 40) + prod(n + 50) + cumsum(n[None], axis=0)[0]
+f32[8, 13]: y = pad(x[0], [[1, 1], [0, 3]]) + pad(n, [2, 1], s) + pad(x[1, :, :1] > 0, [[2, 0], [0, 0]], 3)
+f32[2, 4, 3, 3]: y = sliding_window_view(x[0], [3, 3])[::2, ::2] + sliding_window_view(v, [3, 3], [0, 0])[:4]
+f32[B, M]: y = einsum("bmn,n->bm", x, v) + einsum("bmn,ckn,ckm->bm", x, x, x[..., :M])
+f32[M]: y = einsum("ii->", x[0, :, :M]) + einsum("ibi->i", transpose(x[..., :M], [1, 0, 2]))
+f32[B, M, B]: y = einsum("...n, c...n -> ...c", x, x[:, None]) + einsum("bmn,cmn->bc", x, x)[:, None]
+i32[N, N]: y = einsum("i,j->ji", n, n + 1) + einsum('ij,jk->ik', n[:, None] + n, n[:, None] * n * 9999)
+f32[M, N]: y = add_at(x[0], n[:B], x[1, :B]) + add_at(v, n, 1) + add_at(x[1], [arange(M), n[:M]], v[:M])
+f32[B, M, N]: y = add_at(x, [n[:2, None] // 2, n[:3]], x[:2, :3]) + add_at(x, 2, s) + add_at(x, arange(B), x)
+i32[N, 2]: y = add_at(full([N, 2], n[:, None]), n, n[:2] * 100000007)
+f32[N]: y = concatenate([v[:0], v, zeros([0])]) + sum(x[:0]) + v[5:2] @ x[0, :0] + prod(v[N:]); y[:0] = 1
+f32[N]: t = x[0, :0]; for j in 3 { t = t + v }; y = sum(reshape(exp(t), [-1, N])[n[:0]], 0) + pad(v[:0], 5)
 f32[]: for = v; in = for; return = in; class = return; y = sum(class)
 """.strip().splitlines()
 

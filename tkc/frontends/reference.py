@@ -137,6 +137,8 @@ class _Call:
         match e:
             case s.Literal():
                 return e.value
+            case s.String():
+                return e.text
             case s.Name():
                 dtypes = {name: each.value for name, each in self.source.dtypes.items()}
                 scopes = (self.variables, self.dims, dtypes, CONSTANTS, MARKERS)
@@ -173,11 +175,16 @@ class _Call:
         keywords = {keyword.name: self.value(keyword.value) for keyword in call.keywords}
         callee = callee_of(call, self.source, self.definition)
         if callee is None:
+            if call.function.text == "add_at":
+                given = dict(zip(("x", "idx"), arguments, strict=False)) | keywords
+                index = given["idx"] if isinstance(given["idx"], tuple) else [given["idx"]]
+                _check_lookups(np.shape(given["x"]), tuple(map(np.asarray, index)), call.span)
             return self.meanings[call.function.text](*arguments, **keywords)
         inner = _Call(self.source, callee, self.dims, self.block_size, self.meanings)
         if isinstance(callee, s.Function):
-            inner.variables = keywords | dict(
-                zip((p.text for p in callee.parameters), arguments, strict=False)
+            defaults = {name: inner.value(default) for name, default in callee.defaults.items()}
+            inner.variables = (
+                defaults | keywords | dict(zip((p.text for p in callee.parameters), arguments, strict=False))
             )
             inner.run(callee.body)
             return inner.value(callee.result)
@@ -338,6 +345,46 @@ def _topk(x: Any, k: int) -> tuple[Array, Array]:
     return np.take_along_axis(x, places, axis=-1), places
 
 
+def _running(function: Callable[..., Any]) -> Callable[..., Any]:
+    def apply(x: Any, axis: Any = None) -> Array:
+        return _wrapped(function(_counted(x), axis))
+
+    return apply
+
+
+def _var(x: Any, axis: Any = None, keepdims: Any = False, ddof: float = 0) -> Array:
+    centred = _float(x) - MEANINGS["mean"](x, axis, True)
+    squares = MEANINGS["sum"](centred * centred, axis, keepdims)
+    return _divide(squares, max(np.size(x) / max(1, np.size(squares)) - ddof, 0))
+
+
+def _mean(x: Array, axis: Any, keepdims: bool) -> Array:
+    """numpy's own warns of an empty axis."""
+    return np.mean(x, axis, keepdims=keepdims) if x.size else np.sum(x, axis, keepdims=keepdims) * np.nan
+
+
+def _clip(x: Any, min: Any = None, max: Any = None) -> Any:
+    raised = x if min is None else MEANINGS["maximum"](x, min)
+    return raised if max is None else MEANINGS["minimum"](raised, max)
+
+
+def _einsum(formula: str, *operands: Any) -> Array:
+    arrays = [np.asarray(each) for each in operands]
+    is_copy = len(arrays) == 1 and np.einsum(formula, *arrays).size == arrays[0].size
+    return _wrapped(np.einsum(formula, *(arrays if is_copy else map(_counted, arrays)), optimize="greedy"))
+
+
+def _add_at(x: Any, idx: Any, v: Any) -> Array:
+    result = np.array(x, np.result_type(_counted(x), _counted(v)))
+    np.add.at(result, idx, v)
+    return _wrapped(result)
+
+
+def _pad(x: Any, widths: Any, value: Any = False) -> Array:
+    fill = np.asarray(value)
+    return np.pad(np.asarray(x, np.result_type(np.asarray(x), fill)), widths, constant_values=fill)
+
+
 _OPERATORS: Meanings = {
     "neg": _exact(np.negative),
     "~": _exact(np.invert, np.asarray),
@@ -375,7 +422,15 @@ _REAL: dict[str, Callable[[Array], Any]] = {
 MEANINGS: Meanings = {
     **_OPERATORS,
     **{name: _real(function) for name, function in _REAL.items()},
-    **{name: _reduction(getattr(np, name)) for name in ("sum", "max", "min", "mean", "argmax", "argmin")},
+    **{name: _reduction(getattr(np, name)) for name in ("sum", "prod", "max", "min", "argmax", "argmin")},
+    **{name: _running(getattr(np, name)) for name in ("cumsum", "cumprod")},
+    "mean": _reduction(_mean),
+    "var": _var,
+    "clip": _clip,
+    "einsum": _einsum,
+    "add_at": _add_at,
+    "pad": _pad,
+    "sliding_window_view": np.lib.stride_tricks.sliding_window_view,
     "topk": _topk,
     "abs": _abs,
     "maximum": _pairwise(np.maximum),

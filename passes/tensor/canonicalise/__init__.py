@@ -7,8 +7,9 @@ from xdsl.dialects.builtin import ModuleOp
 from tkc.dialects import tile
 from tkc.dialects.base import ops_in
 from tkc.dialects.builder import Builder, Value
-from tkc.dialects.tile.composites import DIVISIONS
+from tkc.dialects.tile.composites import DIVISIONS, SCANS
 from tkc.passes.tensor.canonicalise import folds
+from tkc.passes.tensor.canonicalise.accumulations import added_at, scanned
 from tkc.passes.tensor.canonicalise.block_size import check_block_size
 from tkc.passes.tensor.canonicalise.cleanup import Merge, drop_notes, remove_dead
 from tkc.passes.tensor.canonicalise.divisions import divided
@@ -23,6 +24,10 @@ def _spelled_out(x: Value) -> Value | None:
     function, source = x.op.function.data, x.operands[0]
     if function in DIVISIONS:
         return divided(function, *x.operands)
+    if function in SCANS:
+        return scanned(function, source, x.op.axes.data[0])
+    if function == "add_at":
+        return added_at(source, x.operands[1], x.operands[2:])
     if function in ("top", "argtop"):
         return top(source, x.dims[-1])[function == "argtop"]
     return arg_extreme(source, x.op.axes.data, function == "argmin")

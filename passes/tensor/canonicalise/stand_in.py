@@ -124,7 +124,7 @@ class _Run:
         operands = [self.read(*pair, point) for pair in zip(op.operands, op.reads, strict=True)]
         result = np.broadcast_to(self.element(op, operands, point), shape)
         if op.reduced:
-            reducer: Any = FUNCTIONS[op.reducer.removeprefix("i")].meaning
+            reducer: Any = FUNCTIONS[op.reducer.removeprefix("i") or "add"].meaning
             result = reducer.reduce(result, tuple(range(len(dims), len(shape))))
         if self.setup.is_weighted and op.reducer.endswith("add"):
             result = result * math.prod(

@@ -9,12 +9,13 @@ from functools import cache, reduce
 from tkc.base.formats import TILE, DType
 from tkc.dialects import tile
 from tkc.dialects.builder import Builder
-from tkc.dialects.builder.values import Argument, Block, Dims, Numeric, describe, dims_of, show, whole
+from tkc.dialects.builder.values import Argument, Block, Dims, Numeric, Quoted, describe, dims_of, show, whole
 from tkc.dialects.builder.views import fits
 from tkc.dialects.functions import FUNCTIONS
 from tkc.dialects.index import along
 from tkc.dialects.numbers import MOST_TAKEN, ONE, SYMBOLS, ZERO, Kind, Number
 from tkc.dialects.records import Dim, Tensor
+from tkc.frontends.tk import einsum
 
 _FALSE = Number(False)
 
@@ -71,6 +72,81 @@ def _arg_extreme(name: str) -> Callable[..., Argument]:
     return function
 
 
+def _running(name: str) -> Callable[..., Argument]:
+    def function(b: Builder, x: Argument, axis: Argument = None) -> Argument:
+        operand = b.tensor(x)
+        if isinstance(axis, tuple):
+            raise b.error(f"`{name}` takes one axis, or none for all", "merge the axes first, with `reshape`")
+        if axis is None:
+            return b.running(name, b.reshape(operand, (b.dim(_elements(operand.dims), 0),)), 0)
+        return b.running(name, operand, *_axes(b, axis, operand.dims))
+
+    return function
+
+
+def _prod(b: Builder, x: Argument, axis: Argument = None, keepdims: Argument = _FALSE) -> Argument:
+    result, keeps = b.tensor(x), _keeps_dims(b, keepdims)
+    axes = range(len(result.dims)) if axis is None else _axes(b, axis, result.dims)
+    for n in axes:
+        result = b.running("prod", result, n)
+    return result if keeps else b.without_axes(result, axes)
+
+
+def _var(
+    b: Builder, x: Argument, axis: Argument = None, keepdims: Argument = _FALSE, ddof: Argument = ZERO
+) -> Argument:
+    operand, keeps = b.tensor(x), _keeps_dims(b, keepdims)
+    axes = range(len(operand.dims)) if axis is None else _axes(b, axis, operand.dims)
+    if not isinstance(ddof, Number):
+        raise b.error(f"`ddof` is a number, not {describe(ddof)}")
+    centred = operand - b.reduce("mean", operand, axes, keepdims=True)
+    if ddof == ZERO:
+        return b.reduce("mean", centred * centred, axes, keeps)
+    count = b.elementwise("sub", b.count_of([operand.dims[n] for n in axes]), ddof)
+    return b.reduce("add", centred * centred, axes, keeps) / b.elementwise("maximum", count, 0)
+
+
+def _clip(b: Builder, x: Argument, min: Argument = None, max: Argument = None) -> Argument:
+    raised = b.numeric(x) if min is None else b.elementwise("maximum", x, min)
+    return raised if max is None else b.elementwise("minimum", raised, max)
+
+
+def _einsum(b: Builder, formula: Argument, **operands: Argument) -> Argument:
+    if not isinstance(formula, Quoted):
+        raise b.error(f"`einsum` starts with a string, not {describe(formula)}", einsum.EXAMPLE)
+    return b.contract(*einsum.factors(b, formula.text, [b.tensor(each) for each in operands.values()]))
+
+
+def _add_at(b: Builder, x: Argument, idx: Argument, v: Argument) -> Argument:
+    if idx == ():
+        raise b.error("`add_at` needs an index")
+    return b.add_at(b.tensor(x), _listed(idx), b.numeric(v))
+
+
+def _pad(b: Builder, x: Argument, widths: Argument, value: Argument = None) -> Argument:
+    operand, given = b.tensor(x), _listed(widths)
+    pairs = [_listed(each) for each in given] if any(isinstance(each, tuple) for each in given) else [given]
+    if len(pairs) not in (1, len(operand.dims)) or any(len(each) not in (1, 2) for each in pairs):
+        raise b.error(f"`pad` takes `[before, after]` for each axis of {show(operand.dims)}")
+    checked = [(_count(b, each[0], "a width"), _count(b, each[-1], "a width")) for each in pairs]
+    fill = None if value is None else b.numeric(value)
+    return b.pad(operand, checked * len(operand.dims) if len(checked) == 1 else checked, fill)
+
+
+def _sliding_window_view(b: Builder, x: Argument, window_shape: Argument, axis: Argument = None) -> Argument:
+    operand, sizes = b.tensor(x), [_count(b, each, "a size") for each in _listed(window_shape)]
+    axes = (
+        range(len(operand.dims))
+        if axis is None
+        else [_axes(b, each, operand.dims)[0] for each in _listed(axis)]
+    )
+    if len(sizes) != len(axes):
+        raise b.error(
+            f"there are {len(sizes)} sizes for {len(axes)} axes", "list the axes too, as in `axis=[1, 2]`"
+        )
+    return b.windows(operand, sizes, axes)
+
+
 def _topk(b: Builder, x: Argument, k: Argument) -> Argument:
     operand, count = b.tensor(x), whole(k)
     if not operand.dims:
@@ -96,8 +172,10 @@ def _reshape(b: Builder, x: Argument, shape: Argument) -> Argument:
     gaps = [n for n, size in enumerate(sizes) if whole(size) == -1]
     if len(gaps) == 1:
         others = _shape(b, tuple(ONE if n in gaps else size for n, size in enumerate(sizes)))
+        if not _elements(others).value:
+            raise b.error("beside a size of 0, -1 could be any size")
         rest = _elements(operand.dims) // _elements(others)
-        sizes[gaps[0]] = rest if rest.value else ONE
+        sizes[gaps[0]] = rest if rest.value or operand.is_empty else ONE
     return b.reshape(operand, _shape(b, tuple(sizes)))
 
 
@@ -164,15 +242,17 @@ def _shape(b: Builder, value: Argument) -> Dims:
     for n, entry in enumerate(_listed(value)):
         if isinstance(entry, Block):
             dims.append(entry.dim)
-        elif isinstance(entry, Number) and (whole(entry) or 0) > 0:
-            dims.append(b.dim(entry, n))
         else:
-            help = (
-                "divide sizes with `//`" if isinstance(entry, Number) and entry.kind is Kind.FLOAT else None
-            )
-            raise b.error(f"a size is a positive whole number, not {describe(entry)}", help)
+            dims.append(b.dim(_count(b, entry, "a size"), n))
     b.check_shape(tuple(dims))
     return tuple(dims)
+
+
+def _count(b: Builder, entry: Argument, what: str) -> Number:
+    if isinstance(entry, Number) and whole(entry) is not None and entry.value >= 0:
+        return entry
+    help = "divide sizes with `//`" if isinstance(entry, Number) and entry.kind is Kind.FLOAT else None
+    raise b.error(f"{what} is a whole number from 0 up, not {describe(entry)}", help)
 
 
 BUILTINS: dict[str, Callable[..., Argument]] = {
@@ -186,6 +266,15 @@ BUILTINS: dict[str, Callable[..., Argument]] = {
     "max": _reduction("maximum"),
     "min": _reduction("minimum"),
     "mean": _reduction("mean"),
+    "prod": _prod,
+    "var": _var,
+    "cumsum": _running("cumsum"),
+    "cumprod": _running("cumprod"),
+    "clip": _clip,
+    "einsum": _einsum,
+    "add_at": _add_at,
+    "pad": _pad,
+    "sliding_window_view": _sliding_window_view,
     "argmax": _arg_extreme("argmax"),
     "argmin": _arg_extreme("argmin"),
     "topk": _topk,
@@ -200,7 +289,11 @@ BUILTINS: dict[str, Callable[..., Argument]] = {
 
 
 @cache
-def parameters_of(name: str) -> dict[str, bool]:
-    """A built-in function's parameters, and whether each may be left out."""
+def parameters_of(name: str, count: int) -> dict[str, bool]:
+    """A built-in function's parameters in a call with so many arguments, and whether each may be left out."""
     _, *parameters = inspect.signature(BUILTINS[name]).parameters.values()
-    return {each.name: each.default is not inspect.Parameter.empty for each in parameters}
+    found = {
+        each.name: each.default is not each.empty for each in parameters if each.kind is not each.VAR_KEYWORD
+    }
+    more = range(max(1, count - len(found)) if len(found) < len(parameters) else 0)
+    return found | {f"x{n + 1}": False for n in more}

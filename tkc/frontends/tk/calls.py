@@ -21,7 +21,7 @@ from tkc.frontends.tk.variables import Frame
 def parameters_of(callee: s.Definition) -> dict[str, bool]:
     """The parameters, and whether each may be left out."""
     if isinstance(callee, s.Function):
-        return {each.text: False for each in callee.parameters}
+        return {each.text: each.text in callee.defaults for each in callee.parameters}
     optional = {each.name for each in callee.scalars if each.default is not None}
     return {each.name: each.name in optional for each in callee.parameters}
 
@@ -38,7 +38,7 @@ def match_arguments(
             raise error(f"`{keyword.name}` is given twice", keyword.span)
         if keyword.name not in parameters:
             help = suggestions.for_keyword(keyword.name, parameters) or did_you_mean(keyword.name, parameters)
-            if name in library() and keyword.name in ("axis", "dim"):
+            if name in library() and keyword.name in ("axis", "dim") and "axis" not in parameters:
                 help = f"`{name}` works over the last axis"
             raise error(f"`{name}` has no parameter `{keyword.name}`", keyword.span, help or usage)
         given[keyword.name] = keyword.value

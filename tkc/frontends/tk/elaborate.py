@@ -13,7 +13,7 @@ from tkc.base.formats import Precision
 from tkc.dialects import tile
 from tkc.dialects.base import Names, flag
 from tkc.dialects.builder import Builder, Value
-from tkc.dialects.builder.values import Argument, Block, Cut, Position, describe
+from tkc.dialects.builder.values import Argument, Block, Cut, Position, Quoted, describe
 from tkc.dialects.index import Expr, stop_of
 from tkc.dialects.numbers import FUNCTION_OF, Number
 from tkc.dialects.records import Role
@@ -187,6 +187,8 @@ class _Elaborator:
         match e:
             case s.Literal():
                 return Number(e.value)
+            case s.String():
+                return Quoted(e.text)
             case s.Name():
                 return self.name(e)
             case s.Unary():
@@ -289,7 +291,10 @@ class _Elaborator:
             raise b.error(
                 f"`{name}` calls itself", "calls are inlined, so they cannot recurse; use a `for` loop"
             )
-        parameters = calls.parameters_of(callee) if callee else parameters_of(name)
+        parameters = calls.parameters_of(callee) if callee else parameters_of(name, len(call.arguments))
+        for each in call.arguments[callee is None and name == "einsum" :]:
+            if isinstance(each, s.String):
+                raise self.at(each.span).error(f"`{name}` takes no string here", suggestions.NO_STRINGS)
         given = calls.match_arguments(b, name, call, parameters)
         arguments = {parameter: self.evaluate(argument) for parameter, argument in given.items()}
         self.at(call.span)
@@ -303,9 +308,12 @@ class _Elaborator:
             return self.call_kernel(call, callee, frame, arguments)
         if callee is not self.source.definitions.get(name):
             frame.library_call = b.span
-        for parameter, value in arguments.items():
-            frame.bind(parameter, value)
         with self.entering(frame) as owner:
+            site, left_out = b.span, (each for each in callee.defaults.items() if each[0] not in arguments)
+            arguments |= {parameter: self.evaluate(default) for parameter, default in left_out}
+            b.span = site
+            for parameter, value in arguments.items():
+                frame.bind(parameter, value)
             self.block(callee.body)
             b.owner = owner
             return self.evaluate(callee.result)

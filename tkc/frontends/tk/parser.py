@@ -121,6 +121,8 @@ def _expectation(accepted: set[str]) -> str:
 
 
 def _likely_fix(word: Word, statement: list[Word], accepted: set[str]) -> str | None:
+    if word.kind == "STRING":
+        return suggestions.NO_STRINGS
     suspects = [word, *statement[-1:], *statement[:1]]
     if suggestion := next(
         (suggestions.SYNTAX[each.text] for each in suspects if each.text in suggestions.SYNTAX), None

@@ -27,7 +27,7 @@ _PRECEDENCE = {symbol: n for n, level in enumerate(_LEVELS, 1) for symbol in lev
 _NOUNS = (
     {"add": "sum", "sub": "difference", "mul": "product", "matmul": "product", "div": "ratio", "pow": "power"}
     | {"neg": "negated", "where": "selected", "gather": "gathered", "insert": "parts"}
-    | {"floordiv": "quotient", "mod": "remainder", "top": "top", "argtop": "places"}
+    | {"floordiv": "quotient", "mod": "remainder", "top": "top", "argtop": "places", "add_at": "sums"}
     | dict.fromkeys((*COMPARISONS, *LOGIC), "mask")
 )
 
@@ -244,6 +244,12 @@ class _Body:
                 return _call(word, *words, listed(x.dims))
             case "full":
                 return _call(word, listed(x.dims), *words)
+            case "windows":
+                return _call("sliding_window_view", *words, listed(form[0]), f"axis={listed(form[1])}")
+            case "add_at":
+                return _call(word, words[0], listed(words[2:]) if words[3:] else words[2], words[1])
+            case "cumsum" | "cumprod" if isinstance(x.op, tile.CompositeOp):
+                return _call(word, *words, f"axis={x.op.axes.data[0]}")
             case _ if isinstance(x.op, tile.ReduceOp | tile.CompositeOp):
                 axes = list(x.op.axes.data)
                 axis = -1 if axes == [rank - 1] else axes[0] if len(axes) == 1 else axes
@@ -260,7 +266,7 @@ def _is_private(view: Value, user: Value) -> bool:
 def _drops_reduced_axes(x: Value) -> bool:
     (source,) = x.operands
     source = source.operands[0] if source.written.what == "mean" else source
-    if not isinstance(source.op, tile.ReduceOp | tile.CompositeOp):
+    if not isinstance(source.op, tile.ReduceOp | tile.CompositeOp) or "cum" in source.written.what:
         return False
     rank, axes = len(source.dims), source.op.axes.data
     return expanded(x.written.form, rank) == [ZERO if n in axes else ALL for n in range(rank)]

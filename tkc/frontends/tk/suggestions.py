@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 _MODULES = ("np", "numpy", "torch", "F", "jnp", "math", "ttnn", "tl", "nn", "scipy")
+NO_STRINGS = "only `einsum` takes a string: write a dtype bare, as in `cast(x, bf16)`"
 _NO_FP16 = "the chip has no IEEE fp16; use `bf16`"
 
 
@@ -26,19 +27,19 @@ DTYPES = _table(
 NAMES = DTYPES | _table(
     {
         " ".join(_MODULES): "functions need no module: write `exp(x)`, `inf` and so on",
-        "matmul dot mm bmm einsum linear": "write a product as `a @ b`",
+        "matmul dot mm bmm linear": "write a product as `a @ b`",
         "cat concat stack hstack vstack": "write `concatenate([a, b], axis=0)`",
         "permute swapaxes": "write `transpose(x, axes=[...])`",
         "view flatten squeeze": "write `reshape(x, [...])`",
         "unsqueeze expand_dims newaxis": "add an axis with `None`, as in `x[:, None]`",
         "pow power square": "write a power as `x ** 2`",
-        "clip clamp": "write `minimum(maximum(x, low), high)`",
+        "clamp": "write `clip(x, low, high)`",
         "ones ones_like full_like": "write `full([...], 1.0)`",
         "zeros_like empty": "write `zeros([...])`",
         "astype to": "write `cast(x, bf16)`",
         "amax": "write `max`",
         "amin": "write `min`",
-        "var std": "write the variance as `mean((x - mean(x)) ** 2)`",
+        "std": "write `sqrt(var(x))`",
         "reciprocal": "write `1 / x`",
         "swish": "write `silu`",
         "layer_norm": "write `layernorm(x, gamma, beta, eps)`",
@@ -49,23 +50,22 @@ NAMES = DTYPES | _table(
         "pi": "write 3.141592653589793",
         # Each of these is spelt nearly like a function that means something else.
         "exp2": "write `2 ** x`",
-        "expm1": "write `exp(x) - 1`",
         "log2 log10": "divide logarithms, as in `log(x) / log(2)`",
         "tan": "write `sin(x) / cos(x)`",
         "sinh cosh": "write it with `exp(x)` and `exp(-x)`",
         "erfc": "write `1 - erf(x)`",
-        "sign": "write `(x > 0) - (x < 0)`",
         "ceil": "write `-floor(-x)`",
         "relu6": "write `minimum(relu(x), 6)`",
         "elu selu prelu leaky_relu": "choose between the two sides with `where(x > 0, x, ...)`",
         "softplus": "write `relu(x) + log1p(exp(-abs(x)))`",
         "logsigmoid": "write `minimum(x, 0) - log1p(exp(-abs(x)))`",
-        "log_softmax": "subtract the `max` for `z`, and write `z - log(sum(exp(z), axis=-1, keepdims=true))`",
         "sort argsort top_k": "write `values, places = topk(x, k)`",
         "mod remainder fmod": "write `a % b`, which has the sign of `b`",
-        "cumsum": "multiply by a triangle: `x @ (arange(N)[:, None] <= arange(N))`",
         "eye identity tril triu": "compare positions, as in `arange(N)[:, None] >= arange(N)`",
         "gather take index_select embedding": "index with an i32 tensor, as in `table[idx]`",
+        "unfold": "write `sliding_window_view(x, [size], axis=[n])`",
+        "conv1d conv2d conv3d convolve": "write an `einsum` over `sliding_window_view(pad(x, ...), ...)`",
+        "index_add scatter_add": "write `add_at(x, idx, values)`",
         "masked_fill": "write `where(mask, value, x)`",
     }
 )
@@ -82,7 +82,7 @@ SYNTAX = _table(
         "import from": "nothing needs importing",
         "let var const auto": "a variable needs no declaration: write `x = ...`",
         "/* // //=": "a comment starts with `#`",
-        "\" '": "there are no strings: write a dtype bare, as in `cast(x, bf16)`",
+        "\" ' \u201c \u2018": "a string stands between two straight quotes, on one line",
         "\\": "to continue on the next line, put the expression in brackets",
     }
 ) | {

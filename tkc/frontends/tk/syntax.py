@@ -33,6 +33,12 @@ class Literal:
 
 
 @_node
+class String:
+    text: str
+    span: Span
+
+
+@_node
 class Unary:
     operator: str
     operand: Expression
@@ -92,7 +98,7 @@ class Items:
     span: Span
 
 
-Expression = Name | Literal | Unary | Binary | Call | Attribute | Slice | Subscript | Items
+Expression = Name | Literal | String | Unary | Binary | Call | Attribute | Slice | Subscript | Items
 
 
 @_node
@@ -168,6 +174,7 @@ class Function:
     body: tuple[Statement, ...]
     result: Expression
     span: Span
+    defaults: Mapping[str, Expression]
 
 
 @_node
@@ -235,7 +242,7 @@ class SourceFile:
 
 def children(node: Expression | Statement) -> tuple[Expression | Statement, ...]:
     match node:
-        case Name() | Literal():
+        case Name() | Literal() | String():
             return ()
         case Unary():
             return (node.operand,)

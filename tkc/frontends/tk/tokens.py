@@ -21,6 +21,7 @@ _TOKEN = re.compile(
     r"""(?P<skip>[^\S\n]+|\#[^\n]*)
       | (?P<NUMBER>(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]+)?[A-Za-z0-9_]*)
       | (?P<NAME>[A-Za-z_][A-Za-z0-9_]*|\.\.\.)
+      | (?P<STRING>"[^"\n]*"|'[^'\n]*')
       | (?P<_END>[\n;])
       | (?P<symbol>->|&&|\|\||<<|>>|/\*|(?:\*\*|//|[-+*/@%&|<>=!])=?|.)""",
     re.VERBOSE,
@@ -132,8 +133,8 @@ def _schedule_end(text: str, start: int, span: Span) -> int:
 def describe(word: Word) -> str:
     if word.kind == END and word.text in ("", "\n"):
         return "the end of the line" if word.text else "the end of the file"
-    if word.kind == "SCHEDULE":
-        return "a schedule"
+    if word.kind in ("SCHEDULE", "STRING"):
+        return f"a {word.kind.lower()}"
     if not (word.text.isascii() and word.text.isprintable()):
         return f"the character U+{ord(word.text):04X} ({unicodedata.name(word.text, 'unnamed').lower()})"
     return f"`{word.text[:40]}`"

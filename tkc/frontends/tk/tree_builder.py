@@ -26,6 +26,7 @@ class _Return(NamedTuple):
 
 
 _Parameter = s.TensorParameter | s.ScalarParameter
+_Named = tuple[s.Name, s.Expression | None]
 _Block = list[s.Statement | _Return]
 _Item = s.DimDeclaration | s.DTypeDeclaration | s.Definition | Word
 
@@ -56,19 +57,23 @@ class TreeBuilder:
         value = None if default is None else dtype_called(str(default), _span(default))
         return s.DTypeDeclaration(_declared(name), value, _span(name))
 
-    def function(
-        self, name: Token, parameters: tuple[s.Name, ...], body: _Block | s.Expression
-    ) -> s.Function:
+    def function(self, name: Token, named: tuple[_Named, ...], body: _Block | s.Expression) -> s.Function:
+        parameters, defaults = tuple(each for each, _ in named), {each.text: x for each, x in named if x}
         *statements, last = (body or [None]) if isinstance(body, list) else [_Return(body, body.span)]
         plain = _without_return([each for each in statements if each])
         if not isinstance(last, _Return):
             raise error(f"`{name}` returns nothing", _span(name), "end it with `return ...`")
         _check_unique((each.text, each.span) for each in parameters)
-        _check_nesting([*plain, last.value])
-        return s.Function(_declared(name), parameters, plain, last.value, _span(name))
+        _check_nesting([*plain, last.value, *defaults.values()])
+        for call in (node for node in s.walk(defaults.values()) if isinstance(node, s.Call)):
+            raise error("a parameter's default cannot call anything", call.span)
+        return s.Function(_declared(name), parameters, plain, last.value, _span(name), defaults)
 
-    def names(self, *names: Token) -> tuple[s.Name, ...]:
-        return tuple(s.Name(_declared(name), _span(name)) for name in names)
+    def names(self, *named: _Named) -> tuple[_Named, ...]:
+        return named
+
+    def named(self, name: Token, default: s.Expression | None) -> _Named:
+        return s.Name(_declared(name), _span(name)), default
 
     def kernel(
         self,
@@ -168,6 +173,9 @@ class TreeBuilder:
         except ValueError:
             help = "write numbers as `2`, `0.5` or `1e-5`, and products with `*`"
             raise error(f"`{token[:40]}` is not a number", _span(token), help) from None
+
+    def string(self, token: Token) -> s.String:
+        return s.String(token[1:-1], _span(token))
 
     def attribute(self, base: s.Expression, name: Token) -> s.Attribute:
         return s.Attribute(base, str(name), _span(name))

@@ -77,7 +77,7 @@ class Frame:
             return variable.value
         x = self._base(name) if variable.written is not None else b.tensor(variable.value)
         selection = b.select(x.dims, entries or ())
-        if variable.written is not None or is_outer:
+        if (variable.written is not None or is_outer) and not selection.is_empty:
             touch = self._as_stored(name, stores.reach(b, selection, x.dims), x)
             stores.check_read(name, touch, self._stores(name))
             self.reads[name] += [touch] if is_outer else []
@@ -103,6 +103,9 @@ class Frame:
             raise b.error(f"cannot store to `{name}` here, as it gets its value in an outer loop", help)
         base = self._base(name)
         selection = b.select(base.dims, entries)
+        if selection.is_empty:
+            self._fitted(name, value, b.selected_dims(selection), base.kind)
+            return
         if selection.is_at_run_time:
             return self._scatter(name, base, entries, value)
         placements = stores.place(b, name, selection, b.loops[variable.depth :])

@@ -29,7 +29,7 @@ _FORMS: dict[Kind, list[str]] = {
         *(row.name + ("({P})" if row.is_partial else "({F})") for row in _UNARY),
         *("-{F}", "{F} + {=}", "{F} * {=}", "{F} / {P}", "{C} / {P}", "1 / {P}", "{F} / {C}", "{C} - {F}"),
         *("{F} * {C} + {F}", "{F} ** 2", "{F} ** 3", "{P} ** -2", "{P} ** 0.5", "{P} ** {C}", "2 ** {F}"),
-        *("{P} ** 1.5", "{P} ** -1.5"),
+        *("{P} ** 1.5", "{P} ** -1.5", "sign({F})", "round({F})", "expm1({F})", "clip({F}, -1, {F})"),
         *("maximum({F}, {F})", "minimum({F}, {F})", "where({M}, {F}, {F})", "where({M}, {C}, {F})"),
         *("{F} * {M}", "{F} + {I}", "{I} / 4", "cast({I}, f32)", "cast({M}, bf16)", "({M} + {M}) * 0.5"),
         *("cast({F}, bf16)", "cast({F}, f32)", "{F} * {F} + {F} * {F} - {F} * {=}"),
@@ -50,6 +50,7 @@ _FORMS: dict[Kind, list[str]] = {
         *(f"{{F}} {test} {{F}}" for test in _TESTS),
         *(f"{{I}} {test} {{I}}" for test in _TESTS),
         *("{F} > 0", "{F} <= {C}", "{M} & {M}", "{M} | {M}", "{M} ^ {M}", "~{M}"),
+        *("isnan({F})", "isfinite({F})"),
     ],
 }
 _LETTERS = {"F": Kind.FLOAT, "I": Kind.INT, "M": Kind.MASK}
@@ -183,7 +184,7 @@ def reduction(make: Maker, shape: Shape, kind: Kind) -> str | None:
         source[n] = b.new_size(lambda size, n=n: [(*source[:n], size, *source[n + 1 :])])
     if not axes:
         return None
-    function = b.dice.pick(["sum", "sum", "max", "min", *["mean"] * (kind is Kind.FLOAT)])
+    function = b.dice.pick(["sum", "sum", "max", "min", *["mean", "var", "logsumexp"] * (kind is Kind.FLOAT)])
     counts = function in ("sum", "mean") and kind is Kind.FLOAT and b.dice.one_in(8)
     arguments = [make(tuple(source), Kind.MASK if counts else kind)]
     if len(axes) < len(source) or b.dice.one_in(2):
@@ -286,7 +287,9 @@ def hadamard(make: Maker, shape: Shape, kind: Kind) -> str | None:
 def library(make: Maker, shape: Shape, kind: Kind) -> str | None:
     if kind is not Kind.FLOAT or not shape or isinstance(shape[-1], Block):
         return None
-    name, weights = make.builder.dice.pick([("softmax", 0), ("rmsnorm", 1), ("layernorm", 2)])
+    name, weights = make.builder.dice.pick(
+        [("softmax", 0), ("log_softmax", 0), ("rmsnorm", 1), ("layernorm", 2)]
+    )
     arguments = [make(shape), *(make(shape[-1:]) for _ in range(weights))]
     return f"{name}({', '.join(arguments + [make.number()] * (weights > 0))})"
 

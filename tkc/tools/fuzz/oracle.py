@@ -35,6 +35,7 @@ from tkc.tools.fuzz.bounded import (
     size_of,
     value_of,
 )
+from tkc.tools.fuzz.composites import Composites
 
 _BF16, _F32 = 2.0**-8, 2.0**-23
 """Relative errors of holding a value in each format."""
@@ -113,7 +114,7 @@ class _Bounds:
             "@": self.matmul,
             "where": self.where,
         }
-        return {
+        simple = {
             **MEANINGS,
             **{name: partial(self.apply, name, rule) for name, rule in rules.items()},
             **{name: partial(self.reduce, name) for name in ("sum", "mean", "max", "min")},
@@ -123,6 +124,7 @@ class _Bounds:
             "topk": self.top,
             "cast": self.cast,
         }
+        return simple | Composites(simple).meanings()
 
     def apply(self, name: str, rule: Callable[..., Any], *operands: Any) -> Any:
         """Arithmetic on i32 is exact, and that on literals and scalars is done in float64."""
@@ -319,7 +321,7 @@ class _Bounds:
 
     def reduce(self, name: str, operand: Any, axis: Any = None, keepdims: Any = False) -> Array:
         function = partial(MEANINGS[name], axis=axis, keepdims=keepdims)
-        if np.asarray(operand).dtype.kind == "i" and name != "mean":
+        if (np.asarray(operand).dtype.kind == "i" and name != "mean") or not np.size(operand):
             return function(operand)
         x = self.load(operand)
         value, ends = function(value_of(x)), [function(value_of(x) + sign * error_of(x)) for sign in (1, -1)]

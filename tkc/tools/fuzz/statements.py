@@ -19,6 +19,7 @@ from tkc.tools.fuzz.builder import (
 from tkc.tools.fuzz.case import KERNEL
 from tkc.tools.fuzz.expressions import EXPRESSIONS, Maker, Rule, product_shapes
 from tkc.tools.fuzz.scores import reduced_scores
+from tkc.tools.fuzz.windows import WINDOWS
 
 SIZES = (32, 64, 33, 40, 96, 70, 31, 17, 5, 65, 8)
 _LARGER_SIZES = (128, 100, 160, 200, 256)
@@ -224,6 +225,7 @@ def called(make: Maker, shape: Shape, kind: Kind) -> str | None:
 
 RULES: list[Rule] = [
     *EXPRESSIONS,
+    *WINDOWS,
     *[reduced_scores] * 2,
     carried,
     stepped,

@@ -1,0 +1,76 @@
+"""Spells out running sums and products as scans, and `add_at` as a product with a one-hot mask."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+from tkc.dialects import tile
+from tkc.dialects.builder import Value
+from tkc.dialects.builder.contractions import Factor
+from tkc.dialects.builder.emitter import typed
+from tkc.dialects.builder.values import ALL, UNIT, Dims
+from tkc.dialects.index import along, axis
+from tkc.dialects.numbers import Kind
+from tkc.dialects.records import Formula
+from tkc.dialects.recurrences import Recurrence
+from tkc.dialects.tile.integers import Tracer
+
+
+def scanned(function: str, x: Value, n: int) -> Value:
+    """`cumsum`, `cumprod` or `prod`."""
+    b, is_sum = x.builder, function == "cumsum"
+    if x.dims[n].is_unit:
+        return x
+    if len(x.dims) == 1:
+        column = scanned(function, b.index(x, [ALL, None]), 0)
+        return b.without_axes(column, [1])
+    step = Formula("i" * (x.kind is Kind.INT) + ("add" if is_sum else "mul"), ("s0", "x0"))
+    first = b.filled(int(not is_sum), (UNIT,) * len(x.dims), x.kind)
+    type, last = typed(x.dims, x.kind), function == "prod"
+    return b.add(
+        tile.ScanOp(Recurrence(step, (step,)), [x.ssa, first.ssa], type, n, backwards=False, last=last),
+        function,
+    )
+
+
+def added_at(x: Value, terms: Value, indices: Sequence[Value]) -> Value:
+    b, rank = x.builder, len(terms.dims) - len(x.dims) + len(indices)
+    own, places = [axis(n) for n in range(len(x.dims))], [f"update.{k}" for k in range(rank)]
+    for n, index in enumerate(indices):
+        k = _counted_axis(index, terms.dims[:rank])
+        if k is not None and terms.dims[k].size == x.dims[n].size and places[k] not in own:
+            places[k] = own[n]
+    tests = list[Factor]()
+    for n, index in ((n, index) for n, index in enumerate(indices) if own[n] not in places):
+        # The gather wraps a negative index, and refuses one out of range as any other would.
+        positions = b.iota(along(0), x.dims[n : n + 1])
+        wanted = b.index(b.index(positions, [index]), [..., None])
+        tests.append(Factor(b.map("eq", wanted, positions), [*places[rank - len(index.dims) :], own[n]]))
+    summed, rest = [name for name in places if name not in own], own[len(indices) :]
+    if not tests or not summed or not rest or x.kind is Kind.INT:
+        order = [*own[: len(indices)], *summed, *rest]
+        chosen = b.arranged(Factor(terms, [*places, *rest]), order)
+        for test in tests:
+            chosen = b.map("where", b.arranged(test, order), chosen, 0)
+        return x + b.reduce("add", chosen, [order.index(name) for name in summed], keepdims=False)
+    order = [*own[: len(indices)], *summed]
+    is_hit = Factor(reduce(Value.__and__, (b.arranged(test, order) for test in tests)), order)
+
+    def total(values: Value) -> Value:
+        return b.contract([is_hit, Factor(values, [*places, *rest])], own)
+
+    # In a product, 0 times an infinity would spoil every row. A NaN counts as both infinities.
+    result = x + total(b.map("where", b.map("abs", terms) < math.inf, terms, 0))
+    for infinity, is_other in ((math.inf, terms < math.inf), (-math.inf, terms > -math.inf)):
+        result = result + b.map("where", total(b.map("not", is_other)) > 0, infinity, 0)
+    return result
+
+
+def _counted_axis(index: Value, dims: Dims) -> int | None:
+    """The axis of the updates along which the index just counts, as `arange(B)` does."""
+    expr = Tracer(lambda _: None).at(
+        index.ssa, [along(k) for k in range(len(dims))][len(dims) - len(index.dims) :]
+    )
+    return next((k for k, dim in enumerate(dims) if expr == along(k) and not dim.is_block), None)
