@@ -1,0 +1,214 @@
+"""Writes a graph of ATen ops, at fixed sizes, as a kernel."""
+
+from __future__ import annotations
+
+import linecache
+import operator
+import re
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from typing import Any, NamedTuple, cast
+
+from tkc.base.diagnostics import KernelError, Span, error, quoting
+from tkc.base.formats import DType
+from tkc.dialects.numbers import Kind
+from tkc.frontends.torch.maths import MATHS, Handler
+from tkc.frontends.torch.moves import MOVES, SEED
+from tkc.frontends.torch.source import Body, Call, Term, Unsupported, listed, literal
+from tkc.frontends.torch.windows import WINDOWS
+
+torch: Any = import_module("torch")
+
+HANDLERS: dict[str, Handler] = MATHS | MOVES | WINDOWS
+
+_LONGEST_INLINED = 90
+"""Characters, with every bracket."""
+_WIDTH = 110
+
+
+class Input(NamedTuple):
+    wish: str
+    is_const: bool = False
+
+
+class Formats(NamedTuple):
+    """What floats are stored in, if not as the module has them."""
+
+    weights: DType | None = None
+    activations: DType | None = None
+
+
+@dataclass
+class Translation:
+    text: str = ""
+    arguments: dict[str, int | Any] = field(default_factory=dict[str, Any])
+    """For each parameter of the kernel, the number of the graph's input, or else a tensor that it holds."""
+    consts: set[str] = field(default_factory=set[str])
+    results: list[Result] = field(default_factory=list["Result"])
+    takes_seed: bool = False
+
+
+class Result(NamedTuple):
+    like: Any
+    """What tracing found: a tensor with no data, a number or None."""
+    output: int | None = None
+    """The kernel's output that it is."""
+    given: int | None = None
+    """The graph's input that it is."""
+
+
+def name_of(op: Any) -> str:
+    """Without its overload. A primitive is as the ATen op of the same name."""
+    return getattr(op, "overloadpacket", op).__name__
+
+
+def translate(module: Any, name: str, inputs: Sequence[Input], formats: Formats) -> Translation:
+    """Each node has its value, as a tensor with no data."""
+    return _Translator(module, formats).run(name, inputs)
+
+
+class _Translator:
+    def __init__(self, module: Any, formats: Formats) -> None:
+        self.module, self.formats = module, formats
+        self.body, self.found = Body(), Translation()
+        self.values: dict[Any, Any] = {}
+        self.parameters: list[str] = []
+
+    def run(self, name: str, inputs: Sequence[Input]) -> Translation:
+        graph, self_seed = self.module.graph, self.body.name(SEED)
+        placeholders = {node: n for n, node in enumerate(graph.find_nodes(op="placeholder"))}
+        (results,) = graph.output_node().args
+        for node in graph.nodes:
+            value = node.meta.get("val")
+            if node.op == "get_attr":
+                self.declare(node, Input(node.name, is_const=True), getattr(self.module, node.target))
+            elif node.op == "placeholder" and torch.is_tensor(value):
+                self.declare(node, inputs[placeholders[node]], placeholders[node])
+            elif isinstance(value, int | float):
+                self.values[node] = value
+            elif node.op == "call_function":
+                self.values[node] = self.compute(node)
+        outputs: dict[Any, str] = {}
+        for each in results:
+            value = each.meta.get("val") if isinstance(each, torch.fx.Node) else each
+            if each in placeholders or not torch.is_tensor(value) or not value.numel():
+                self.found.results.append(Result(value, given=placeholders.get(each)))
+                continue
+            if each not in outputs:
+                output = self.body.name("output")
+                self.body.assign(output, self.values[each].text)
+                outputs[each] = f"{output}: {self.stored(each, self.formats.activations)}"
+            self.found.results.append(Result(value, output=list(outputs).index(each)))
+        self.found.takes_seed = any(re.search(rf"\b{self_seed}\b", line) for line in self.body.lines)
+        self.found.text = self.text(name, list(outputs.values()))
+        return self.found
+
+    def text(self, name: str, outputs: Sequence[str]) -> str:
+        def wrapped(start: str, items: Sequence[str]) -> str:
+            words = " ".join(f"{each},".replace(" ", "\0") for each in items).removesuffix(",")
+            lines = textwrap.wrap(
+                words, _WIDTH, initial_indent=start, subsequent_indent=" " * 8, break_long_words=False
+            )
+            return "\n".join(lines or [start]).replace("\0", " ") + ")"
+
+        taken = wrapped(f"kernel {name}(", self.parameters + [f"{SEED}: i32"] * self.found.takes_seed)
+        statements = "".join(f"    {line}\n" for line in self.body.lines)
+        return f"{taken}\n{wrapped('    -> (', outputs)} {{\n{statements}}}\n"
+
+    def declare(self, node: Any, input: Input, source: Any) -> None:
+        value = node.meta.get("val", source)
+        term = Term(self.body.name(input.wish), tuple(value.shape), _kind(node, value))
+        is_used = any(user.op != "output" for user in node.users) or node.op == "get_attr"
+        if is_used and value.numel():
+            is_weight = input.is_const and len(term.shape) > 1
+            stored = self.stored(
+                node,
+                self.formats.weights if is_weight else None if input.is_const else self.formats.activations,
+                value,
+            )
+            self.parameters.append(f"{'const ' * input.is_const}{term.text}: {stored}")
+            self.found.arguments[term.text] = source
+            self.found.consts |= {term.text} if input.is_const else set()
+        text = (
+            f"zeros({listed(term.shape)})"
+            if not value.numel()
+            else f"{term} != 0"
+            if term.kind is Kind.MASK
+            else term.text
+        )
+        self.values[node] = replace(term, text=text)
+
+    def stored(self, node: Any, wanted: DType | None, value: Any = None) -> str:
+        value = node.meta["val"] if value is None else value
+        kind = _kind(node, value)
+        own = DType.BF16 if kind is Kind.MASK or value.dtype == torch.bfloat16 else kind.dtype
+        return f"{wanted if wanted and kind is Kind.FLOAT else own}{listed(value.shape)}"
+
+    def compute(self, node: Any) -> Any:
+        arguments, options = torch.fx.node.map_arg((node.args, node.kwargs), self.values.__getitem__)
+        found = (
+            arguments[0][arguments[1]]
+            if node.target is operator.getitem
+            else self.spelt(node, arguments, options)
+        )
+        if not isinstance(found, Term):
+            return found
+        # The last value of each module has its name.
+        wish, path = _module_of(node) or node.name, _module_of(node)
+        is_inner = len(node.users) == 1 and (not path or _module_of(next(iter(node.users))) == path)
+        is_short = len(found.text) <= _LONGEST_INLINED
+        return found if (is_inner and is_short) or not node.users else self.body.bind(found, wish)
+
+    def spelt(self, node: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+        value, op = node.meta.get("val"), node.target
+        several = cast(Sequence[Any], value) if isinstance(value, tuple | list) else [value]
+        first = next(filter(torch.is_tensor, several), None)
+        shape, kind = ((), Kind.FLOAT) if first is None else (tuple(first.shape), _kind(node, first))
+        call = Call(self.body, _module_of(node) or node.name, shape, kind, node)
+        if first is not None and first is value and not first.numel():
+            return call.term(f"full({listed(shape)}, {literal(0, kind)})")
+        if name_of(op) not in HANDLERS:
+            raise _refusal(node, f"tkc has no `{op}`")
+        try:
+            found = HANDLERS[name_of(op)](call, *arguments, **options)
+        except Unsupported as lack:
+            raise _refusal(node, f"tkc has `{op}`, but not {lack}") from None
+        return call.term(found) if isinstance(found, str) else found
+
+
+def _kind(node: Any, value: Any) -> Kind:
+    """A Python number reaches a graph as a float64 of rank 0."""
+    dtype, is_computed = value.dtype, node.op == "call_function" and name_of(node.target) not in MOVES
+    is_narrow = not dtype.is_floating_point and dtype != torch.bool and dtype.itemsize < 4
+    if dtype.is_complex or (dtype == torch.float64 and value.dim()) or (is_narrow and is_computed):
+        raise _refusal(node, f"tkc cannot compute in `{dtype}`", "convert to float32, bfloat16 or int32")
+    return Kind.MASK if dtype == torch.bool else Kind.FLOAT if dtype.is_floating_point else Kind.INT
+
+
+def _module_of(node: Any) -> str:
+    stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
+    path = list(stack.values())[-1][0] if stack else ""
+    name = "_".join(word for word in re.findall(r"\w+", path)[2:] if word != "_modules")
+    return f"d_{name}" if name and "nn_module_stack" not in node.meta else name
+
+
+def _refusal(node: Any, message: str, help: str | None = None) -> KernelError:
+    """At the innermost line that is not torch's own."""
+    frames = re.findall(r'File "(.+)", line (\d+)', node.meta.get("stack_trace") or "")
+    own = [each for each in frames if not each[0].startswith(torch.__path__[0])] or frames
+    if (asked := node.meta.get("original_aten")) not in (None, node.target):
+        message += f", which `{asked}` needs"
+    help = help or "write it with other ops, or move it into a function under `torch.compiler.disable`"
+    if not own:
+        return error(message, help=help)
+    file, number = own[-1][0], int(own[-1][1])
+    line = linecache.getline(file, number).rstrip()
+    try:
+        with quoting({file: "".join(linecache.getlines(file))}):
+            raise error(
+                message, Span(file, number, len(line) - len(line.lstrip()) + 1, len(line.strip())), help
+            )
+    except KernelError as quoted:
+        return quoted

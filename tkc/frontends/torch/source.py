@@ -1,0 +1,136 @@
+"""The text of a kernel, as it is written from a graph."""
+
+from __future__ import annotations
+
+import ast
+import keyword
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tkc.dialects.base import Names
+from tkc.dialects.numbers import Kind
+from tkc.frontends.tk.builtins import BUILTINS
+from tkc.frontends.tk.scope import CONSTANTS, MARKERS, library
+
+Shape = tuple[int, ...]
+
+_WORDS = ("parallel", "blocks", "inout", "const", "dim", "dtype", "fn", "kernel", "schedule")
+
+
+@dataclass(frozen=True)
+class Term:
+    """An expression. In a format string it has brackets, which its statement drops if it can."""
+
+    text: str
+    shape: Shape
+    kind: Kind = Kind.FLOAT
+    base: Term | None = None
+    """What it is a reshape of. Torch flattens batches for each product, and tkc has no need to."""
+
+    def __str__(self) -> str:
+        return f"({self.text})"
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_named(self) -> bool:
+        return (self.base or self).text.isidentifier()
+
+    def reshaped(self, shape: Sequence[int]) -> Term:
+        base, shape = self.base or self, tuple(shape)
+        if shape == base.shape:
+            return base
+        return Term(f"reshape({base}, {list(shape)})", shape, self.kind, base)
+
+    def at(self, entries: dict[int, object]) -> str:
+        """Indexed along some axes."""
+        places = {n % self.rank: entry for n, entry in entries.items()}
+        return (
+            f"{self}[{', '.join(str(places.get(n, ':')) for n in range(max(places) + 1))}]"
+            if places
+            else self.text
+        )
+
+
+def literal(value: float, kind: Kind | None = None) -> str:
+    if isinstance(value, bool) and kind in (None, Kind.MASK):
+        return str(value).lower()
+    if kind is Kind.MASK:
+        return literal(bool(value))
+    number = float(value) if kind is Kind.FLOAT or isinstance(value, float) else int(value)
+    return "(inf - inf)" if math.isnan(number) else f"({number!r})"
+
+
+def listed(items: Iterable[object]) -> str:
+    return f"[{', '.join(map(str, items))}]"
+
+
+def positions(size: int, axis: int, rank: int) -> str:
+    """`arange` along one of so many axes."""
+    after = rank - 1 - axis % rank
+    return f"arange({size})" + (f"[:{', None' * after}]" if after else "")
+
+
+class Body:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._names = Names([*BUILTINS, *library(), *CONSTANTS, *MARKERS, *keyword.kwlist, *_WORDS])
+
+    def name(self, wish: str) -> str:
+        word = re.sub(r"[^A-Za-z0-9]+", "_", wish).strip("_") or "value"
+        return self._names.fresh(word if word[0].isalpha() else f"layer_{word}")
+
+    def assign(self, target: str, text: str) -> None:
+        # Expressions are written as in Python, which knows what brackets they need.
+        self.lines.append(ast.unparse(ast.parse(f"{target} = {text}")).replace("'", '"'))
+
+    def bind(self, term: Term, wish: str) -> Term:
+        if term.base is not None:
+            return self.bind(term.base, wish).reshaped(term.shape)
+        if term.is_named:
+            return term
+        self.assign(name := self.name(wish), term.text)
+        return replace(term, text=name)
+
+
+@dataclass(frozen=True)
+class Call:
+    """One op of the graph, which a handler is to spell."""
+
+    body: Body
+    wish: str
+    """For the names of any values that it needs on the way."""
+    shape: Shape
+    kind: Kind
+    """Of its result, or of the first of several."""
+    node: Any
+
+    def term(self, text: str, shape: Sequence[int] | None = None, kind: Kind | None = None) -> Term:
+        return Term(text, self.shape if shape is None else tuple(shape), self.kind if kind is None else kind)
+
+    def let(self, term: Term) -> Term:
+        return self.body.bind(term, self.wish)
+
+    def spell(self, operand: Term | float) -> str:
+        """A number becomes a float if the result is one."""
+        return (
+            str(operand)
+            if isinstance(operand, Term)
+            else literal(operand, self.kind if self.kind is Kind.FLOAT else None)
+        )
+
+    def stored(self, base: Term, entries: dict[int, object], value: object) -> Term:
+        """A copy of `base` with a part of it replaced."""
+        self.body.assign(name := self.body.name(self.wish), base.text)
+        copy = Term(name, base.shape, base.kind)
+        self.body.assign(copy.at(entries), str(value))
+        return copy
+
+
+class Unsupported(Exception):
+    """Says what tkc lacks, if that is less than the whole op."""
