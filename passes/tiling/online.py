@@ -31,7 +31,7 @@ def online(demand: Supplier, op: Reduction, index: Index, shape: Shape, scope: S
     context = demand.context
     if (group := context.running.get(op)) is None or len(group.peak.axes.data) > 1:
         return None
-    peak, n = group.peak, group.peak.axes.data[-1]
+    peak, n = group.peak, max(group.peak.axes.data)
     parts, wanted = list[_Part](), demand.request(op.result, index, shape, scope)
     if isinstance(op, tile.MatmulOp):
         side, alike = group.weights_of(op), tensor_of(op.result).shape

@@ -184,7 +184,7 @@ def _tests(side: _Side, size: int, maths: Maths, shape: Shape) -> list[SSAValue]
     tests = [
         maths.map(name, maths.iota(side.offset, shape), maths.constant(end, DType.I32)) for name, end in ends
     ]
-    return [*tests, maths.divides(side.step, maths.iota(side.offset, shape))] if side.step > 1 else tests
+    return [*tests, maths.divides(side.step, side.offset, shape)] if side.step > 1 else tests
 
 
 def _limits(index: Sequence[Expr], shape: Sequence[int], lanes: Sequence[Lane]) -> list[Condition]:

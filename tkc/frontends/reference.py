@@ -177,8 +177,7 @@ class _Call:
         if callee is None:
             if call.function.text == "add_at":
                 given = dict(zip(("x", "idx"), arguments, strict=False)) | keywords
-                index = given["idx"] if isinstance(given["idx"], tuple) else [given["idx"]]
-                _check_lookups(np.shape(given["x"]), tuple(map(np.asarray, index)), call.span)
+                _check_lookups(np.shape(given["x"]), indices_in(given["idx"]), call.span)
             return self.meanings[call.function.text](*arguments, **keywords)
         inner = _Call(self.source, callee, self.dims, self.block_size, self.meanings)
         if isinstance(callee, s.Function):
@@ -212,6 +211,10 @@ def _check_lookups(shape: tuple[int, ...], index: tuple[Any, ...], span: Span) -
                 place += f" at {outside[0].tolist()}" * (lookups.ndim > 0)
                 raise error(f"{place} is outside an axis of size {shape[axis]}", span)
         axis += len(shape) - len(entries) + 1 if entry is ... else 1
+
+
+def indices_in(idx: Any) -> tuple[Array, ...]:
+    return tuple(map(np.asarray, np.index_exp[idx]))
 
 
 def _stored(x: Any, dtype: DType) -> Array:
@@ -376,7 +379,7 @@ def _einsum(formula: str, *operands: Any) -> Array:
 
 def _add_at(x: Any, idx: Any, v: Any) -> Array:
     result = np.array(x, np.result_type(_counted(x), _counted(v)))
-    np.add.at(result, idx, v)
+    np.add.at(result, idx, np.broadcast_to(v, result[idx].shape))  # Its own broadcasting misreads `v`.
     return _wrapped(result)
 
 

@@ -16,6 +16,7 @@ from tkc.passes.tensor.canonicalise.divisions import divided
 from tkc.passes.tensor.canonicalise.integers import KeepIntegersExact
 from tkc.passes.tensor.canonicalise.patterns import Rules
 from tkc.passes.tensor.canonicalise.selections import arg_extreme, top
+from tkc.passes.tensor.canonicalise.taps import unrolled
 
 
 def _spelled_out(x: Value) -> Value | None:
@@ -37,6 +38,8 @@ def canonicalise(builder: Builder) -> ModuleOp:
     """Uses up the builder's kernel."""
     if ops_in(builder.kernel, tile.CompositeOp):
         Rules(builder, [_spelled_out]).sweep()
+    if any(tile.written_of(op).what == "windows" for op in ops_in(builder.kernel, tile.ViewOp)):
+        Rules(builder, [unrolled]).sweep()
     Rules(builder, folds.EARLY).sweep()
     KeepIntegersExact(builder).sweep()
     # A cast to f32 needs no op, but until now it marked where float64 and exact integers end.

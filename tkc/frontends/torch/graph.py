@@ -164,7 +164,7 @@ class _Translator:
     def spelt(self, node: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
         value, op = node.meta.get("val"), node.target
         several = cast(Sequence[Any], value) if isinstance(value, tuple | list) else [value]
-        first = next(filter(torch.is_tensor, several), None)
+        first = next((each for each in several if torch.is_tensor(each)), None)
         shape, kind = ((), Kind.FLOAT) if first is None else (tuple(first.shape), _kind(node, first))
         call = Call(self.body, _module_of(node) or node.name, shape, kind, node)
         if first is not None and first is value and not first.numel():
@@ -188,7 +188,7 @@ def _kind(node: Any, value: Any) -> Kind:
 
 
 def _module_of(node: Any) -> str:
-    stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
+    stack = node.meta.get("nn_module_stack", node.meta.get("fwd_nn_module_stack"))
     path = list(stack.values())[-1][0] if stack else ""
     name = "_".join(word for word in re.findall(r"\w+", path)[2:] if word != "_modules")
     return f"d_{name}" if name and "nn_module_stack" not in node.meta else name

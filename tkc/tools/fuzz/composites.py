@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tkc.base.rounding import Array
-from tkc.frontends.reference import MEANINGS, Meanings
+from tkc.frontends.reference import MEANINGS, Meanings, indices_in
 from tkc.tools.fuzz.bounded import as_bounded, bounded, error_of, is_lost, value_of
 
 
@@ -39,7 +39,7 @@ class Composites:
         return np.stack(list(steps), axis or 0)
 
     def prod(self, x: Array, axis: Any = None, keepdims: Any = False) -> Array:
-        axes = tuple(range(np.ndim(x)) if axis is None else np.atleast_1d(axis))
+        axes = tuple(range(np.ndim(x))) if axis is None else tuple(map(int, np.ravel(axis).tolist()))
         for n in axes:
             x = np.take(self.running("*", x, n), [-1], n)
         return x if keepdims else np.squeeze(x, axes)
@@ -68,7 +68,7 @@ class Composites:
         return self._sum_of_products(a, b, along_tiles=len(inner) > 1)
 
     def add_at(self, x: Array, idx: Any, v: Any) -> Array:
-        indices = idx if isinstance(idx, tuple) else (idx,)
+        indices = indices_in(idx)
         numbers = np.arange(np.size(x)).reshape(np.shape(x))[indices]
         rank = numbers.ndim - np.ndim(x) + len(indices)
         flat = (math.prod(numbers.shape[:rank]), -1)
