@@ -26,6 +26,7 @@ on_both = pytest.mark.parametrize("backend", [run, simulated])
 
 def test_every_op_has_a_meaning():
     without_data = (
+        tile.CompositeOp,  # It is spelt out before any backend sees it.
         tile.KernelOp,
         tile.LaunchOp,
         tile.ThreadOp,
