@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
-from functools import reduce
+from collections.abc import Callable, Collection, Sequence
+from functools import partial, reduce
 
 from tkc.base.formats import DType
 from tkc.dialects import tile
@@ -21,6 +21,7 @@ from tkc.dialects.builder.values import (
     Value,
     describe,
     dims_of,
+    first_of,
     index_expr,
     show,
     whole,
@@ -61,7 +62,11 @@ class Arithmetic(Updates):
         if len(numbers := [each for each in operands if isinstance(each, Number)]) == len(operands):
             return apply(function, *numbers)
         if known := self._position(function, operands):
-            return known
+            symbol, firsts = SYMBOLS.get(function), partial(apply, function)
+            form = (
+                f"{function}({{}}, {{}})" if not symbol else f"{{}} {symbol} {{}}" if operands[1:] else "-{}"
+            )
+            return self._spelt(known, form, firsts, operands)
         dims = common_dims(*map(dims_of, operands))
         if dims is None:
             shapes = [dims_of(each) for each in operands if dims_of(each)]
@@ -110,6 +115,16 @@ class Arithmetic(Updates):
             case _:
                 return None
 
+    def _spelt(
+        self, x: Numeric, form: str, function: Callable[..., Number], operands: Sequence[Numeric]
+    ) -> Numeric:
+        """With the text that printing it needs. What is a constant at these sizes may not be at others."""
+        texts = [each.text if isinstance(each, Position) else str(each) for each in operands]
+        if not (self.is_for_printing and all(texts)):
+            return x
+        text = form.format(*(each if each.isalnum() else f"({each})" for each in texts))
+        return Position(index_expr(x) or Expr(), text, function(*map(first_of, operands)))
+
     def _positioned(self, expr: Expr) -> Number | Position:
         if len(str(expr)) > _LONGEST_POSITION or max(map(abs, self.bounds(expr))) > MAX_SIZE:
             self.shorten_loops(expr + MAX_SIZE, 2 * MAX_SIZE)
@@ -124,9 +139,14 @@ class Arithmetic(Updates):
             return self.divided("floordiv" if operator == "//" else "mod", a, b)
         if divisor == 0 or (divisor < 0 and expr.terms):
             raise self.error("a loop variable's divisor must be positive" if divisor else "division by zero")
-        if isinstance(a, Number) and isinstance(b, Number):
+
+        def divide(a: Number, b: Number) -> Number:
             return a // b if operator == "//" else a - a // b * b
-        return self._positioned(expr // divisor if operator == "//" else expr % divisor)
+
+        if isinstance(a, Number) and isinstance(b, Number):
+            return divide(a, b)
+        found = self._positioned(expr // divisor if operator == "//" else expr % divisor)
+        return self._spelt(found, f"{{}} {operator} {{}}", divide, [a, b])
 
     def divided(self, function: str, a: Numeric, b: Numeric) -> Value:
         """`floordiv` or `mod` of tensors."""

@@ -59,6 +59,8 @@ class Emitter:
         """The variable being assigned, after which new values are named."""
         self.simplify: Callable[[Value], Value] = lambda value: value
         """May give a simpler value in place of each new one."""
+        self.is_for_printing = False
+        """Whether loops are written so that they can be printed, and so differentiated."""
         self.count = 0
         self._axis_names = Names()
         self._axes: dict[tuple[str, int], str] = {}
@@ -122,8 +124,10 @@ class Emitter:
         value.name(name, 0)
         return value
 
-    def store(self, name: str, value: Value, starts: Sequence[Expr] | None = None) -> None:
-        self.emit(tile.StoreOp(value.ssa, name, starts), "store")
+    def store(
+        self, name: str, value: Value, starts: Sequence[Expr] | None = None, form: object = None
+    ) -> None:
+        self.emit(tile.StoreOp(value.ssa, name, starts), "store", form)
 
     @contextmanager
     def inside(self, loop: Loop, initial: Sequence[Value], types: Sequence[Tensor]) -> Generator[tile.LoopOp]:

@@ -18,6 +18,7 @@ from tkc.dialects.builder.values import (
     Position,
     Value,
     describe,
+    first_of,
     index_expr,
     show,
     whole,
@@ -61,6 +62,10 @@ def expanded(entries: Entries, rank: int) -> list[Argument]:
     return [*entries[:gap], *[ALL] * (rank - used), *entries[gap + 1 :]]
 
 
+def _whole_cut(entry: Argument) -> Argument:
+    return Cut(stop=entry.dim.number) if isinstance(entry, Block) and not entry.dim.is_block else entry
+
+
 class Indexing(Positions):
     def index(self, x: Value, entries: Entries) -> Value:
         return self.read(x, self.select(x.dims, entries))
@@ -69,6 +74,7 @@ class Indexing(Positions):
         return self.index(x, [*[ALL] * n, Cut(step=-ONE)])
 
     def select(self, dims: Dims, entries: Entries) -> Selection:
+        entries = [_whole_cut(each) for each in entries]
         if (used := sum(entry not in (None, ...) for entry in entries)) > len(dims):
             raise self.error(f"too many indices for {show(dims)}: {used}")
         if entries.count(...) > 1:
@@ -154,7 +160,7 @@ class Indexing(Positions):
                 self.shorten_loops(Expr.of(stop_of(name)) - 1, dim.size)
                 raise self.error(f"`{name}` runs up to {size}, outside an axis of size {dim.size}")
             return Expr.of(name) + along(place), entry.dim
-        if entry == ALL:
+        if entry == ALL or (self.is_for_printing and entry == Cut(stop=dim.number)):
             return along(place), dim
         step = 1 if entry.step is None else whole(entry.step)
         if not step:
@@ -168,6 +174,8 @@ class Indexing(Positions):
             start, length = self._run_time_window(entry, step, dim.size)
         elif isinstance(entry.start, Position) or isinstance(entry.stop, Position):
             start, length = self._window(entry, step, dim.size)
+            if self.is_for_printing and (own := _first_length(entry, dim.number)).value == length.value:
+                length = own
         else:
             chosen = range(dim.size)[whole(entry.start) : whole(entry.stop) : step]
             start, length = Expr.of(chosen.start), _length(entry, dim.number)
@@ -224,6 +232,14 @@ class Indexing(Positions):
                 f"the slice runs from {min(ends)} to {max(ends)}, outside an axis of size {size}"
             )
         return start, Number(most)
+
+
+def _first_length(cut: Cut, size: Number) -> Number:
+    """Of a slice that moves with a loop."""
+    if not (isinstance(cut.start, Position) and isinstance(cut.stop, Position)):
+        return _length(Cut(first_of(cut.start), first_of(cut.stop), cut.step), size)
+    step = cut.step if isinstance(cut.step, Number) else ONE
+    return (cut.stop.first - cut.start.first + step - (1 if step.value > 0 else -1)) // step
 
 
 def _length(cut: Cut, size: Number) -> Number:

@@ -30,6 +30,15 @@ class Placement(NamedTuple):
     """By loop variable, and by axis variable of the value."""
 
 
+class Stored(NamedTuple):
+    """A temporary that loops have filled, and where its elements go."""
+
+    symbol: str
+    placements: Sequence[Placement]
+    variables: Sequence[str | None]
+    """What runs along each of its axes."""
+
+
 class Updates(Indexing):
     def update(self, base: Value, selection: Selection, value: Value) -> Value:
         """`value` must fit the selection, and be held as `base` is."""
@@ -118,6 +127,11 @@ class Updates(Indexing):
             source[variable] = digit if scale > 0 else digit * -1 + last
             start, count = start + min(scale, 0) * last, count * counts[variable]
         return [(range(start, start + (count - 1) * step + 1, step), source)]
+
+    def fill_from(self, base: Value, value: Value, stored: Stored) -> Value:
+        for placement in stored.placements:
+            base = self.fill(base, value, placement, stored.variables)
+        return base
 
     def fill(
         self, base: Value, value: Value, at: Placement, variables: Sequence[str | None], form: Entries = ()

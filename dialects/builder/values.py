@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from types import EllipsisType
@@ -13,7 +14,7 @@ from tkc.base.formats import DType
 from tkc.dialects import tile
 from tkc.dialects.base import reached, tensor_of
 from tkc.dialects.index import Expr
-from tkc.dialects.numbers import Kind, Number
+from tkc.dialects.numbers import ZERO, Kind, Number
 from tkc.dialects.records import Dim, Tensor
 
 if TYPE_CHECKING:
@@ -74,8 +75,10 @@ class Value:
 
     @property
     def written(self) -> tile.Written:
-        assert self.op is not None
-        return tile.written_of(self.op)
+        """A loop's, for what it carries."""
+        op = self.op or self.ssa.owner.parent_op()
+        assert op is not None
+        return tile.written_of(op)
 
     @property
     def operands(self) -> list[Value]:
@@ -106,12 +109,23 @@ class Position:
     """A whole number that depends on loop variables."""
 
     expr: Expr
+    text: str = field(default="", compare=False)
+    """As source, which unlike `expr` holds at any sizes. Only counting loops' variables give one."""
+    first: Number = field(default=ZERO, compare=False)
+    """With a `text`, its value in a first round."""
     kind = Kind.INT
+
+    @staticmethod
+    def of(variable: str) -> Position:
+        return Position(Expr.of(variable), variable)
+
+    def __str__(self) -> str:
+        return ast.unparse(ast.parse(self.text))
 
 
 @dataclass(frozen=True)
 class Block:
-    """The variable of a block loop."""
+    """The variable of a block loop. If `dim` is no block, the loop takes its whole axis at once."""
 
     dim: Dim
 
@@ -147,6 +161,10 @@ def index_expr(value: Argument) -> Expr | None:
         return value.expr
     number = whole(value)
     return None if number is None else Expr.of(number)
+
+
+def first_of(value: Argument) -> Argument:
+    return value.first if isinstance(value, Position) else value
 
 
 def dims_of(value: Argument) -> Dims:

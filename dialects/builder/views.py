@@ -66,7 +66,7 @@ class Views(Emitter):
         kind = x.kind if kind is None else kind
         if isinstance(x, Number):
             return self.constant(x, (), kind)
-        x = self.iota(x.expr) if isinstance(x, Position) else x
+        x = self.iota(x.expr, form=x) if isinstance(x, Position) else x
         if (x.kind is Kind.INT) == (kind is Kind.INT):
             return x
         return self.mapped("to_int" if kind is Kind.INT else "to_float", [x], typed(x.dims, kind))
@@ -88,8 +88,8 @@ class Views(Emitter):
     def filled(self, value: float, dims: Dims, kind: Kind) -> Value:
         return self.constant(Number({Kind.FLOAT: float, Kind.MASK: bool}.get(kind, int)(value)), dims, kind)
 
-    def iota(self, value: Expr, dims: Dims = ()) -> Value:
-        return self.add(tile.IotaOp(value, TensorType(typed(dims, Kind.INT))), "iota")
+    def iota(self, value: Expr, dims: Dims = (), form: Position | None = None) -> Value:
+        return self.add(tile.IotaOp(value, TensorType(typed(dims, Kind.INT))), "iota", form)
 
     def view(
         self, x: Value, index: Sequence[Expr], dims: Dims, what: str = "view", form: object = None

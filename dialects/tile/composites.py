@@ -25,8 +25,9 @@ SCANS = "cumsum", "cumprod", "prod"
 @irdl_op_definition
 class CompositeOp(MathOp):
     """`floordiv` or `mod`, element by element; `argmax`, `argmin` or `prod` over `axes`, which stay with
-    size 1; `cumsum` or `cumprod` along one; what `topk` gives, as `top` and `argtop`; or `add_at`, of a
-    tensor, its terms and their indices. `canonicalise` spells each out in other ops."""
+    size 1; `cumsum` or `cumprod` along one; what `topk` gives, as `top` and `argtop`; `add_at`, of a
+    tensor, its terms and their indices; or a tensor with what loops have `stored` to it. `canonicalise`
+    spells each out in other ops."""
 
     name = "tile.composite"
     function = prop_def(WordAttr)
@@ -88,7 +89,7 @@ class CompositeOp(MathOp):
                 return None
 
     def verify_(self) -> None:
-        counts = dict.fromkeys(DIVISIONS, 2) | dict.fromkeys(SELECTIONS + SCANS, 1)
+        counts = dict.fromkeys((*DIVISIONS, "stored"), 2) | dict.fromkeys(SELECTIONS + SCANS, 1)
         counts["add_at"] = max(3, len(self.inputs))
         require(counts.get(self.function.data) == len(self.inputs), "no such function takes so many operands")
         require(all(n < rank_of(self.inputs[0]) for n in self.axes.data), "the axes are not valid")

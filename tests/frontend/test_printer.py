@@ -16,11 +16,11 @@ from tkc.tools.fuzz.statements import random_kernel
 
 
 def round_trip(seed):
-    """Whether the kernel could be printed, which one with a loop cannot."""
+    """Whether the kernel could be printed, which one with a loop whose length varies cannot."""
     job = (case := Case(random_kernel(Dice(random.Random(seed).randrange)), seed=seed)).prepare()
     symbols = {name: Number.symbol(name, size, name) for name, size in job.dims.items()}
     b = as_written(job.source, job.kernel, symbols, "n150", "default")
-    if ops_in(b.kernel, tile.LoopOp):
+    if any(op.stop.data.terms for op in ops_in(b.kernel, tile.LoopOp)):
         return False
     again = parse(text := "".join(f"dim {name}\n" for name in symbols) + kernel_source(b, symbols))
     found = evaluate(again, again.pick_kernel(), job.dims, *case.data(job))

@@ -32,7 +32,6 @@ def test_the_source_is_readable_and_runs_like_any_other(capsys, tmp_path):
 @pytest.mark.parametrize(
     ("words", "message", "line"),
     [
-        ("attention.tk", "a loop cannot be differentiated yet", "parallel"),
         ("cross_entropy.tk --wrt labels", "`labels` holds whole numbers", "labels: i32"),
         ("swiglu.tk --wrt w11", "has no input `w11`", "did you mean `w1`"),
     ],

@@ -27,6 +27,8 @@ def _spelled_out(x: Value) -> Value | None:
         return divided(function, *x.operands)
     if function in SCANS:
         return scanned(function, source, x.op.axes.data[0])
+    if function == "stored":
+        return x.builder.fill_from(source, x.operands[1], x.written.form)
     if function == "add_at":
         return added_at(source, x.operands[1], x.operands[2:])
     if function in ("top", "argtop"):

@@ -9,7 +9,7 @@ from tkc.base.diagnostics import did_you_mean, error, quoting
 from tkc.base.formats import DType, Precision
 from tkc.base.targets import TARGETS
 from tkc.dialects import tile
-from tkc.dialects.base import looked_up_in, span_of
+from tkc.dialects.base import looked_up_in, ops_in, span_of
 from tkc.dialects.builder import Builder, Port
 from tkc.dialects.numbers import Kind, Number
 from tkc.frontends.grad.reverse import sweep
@@ -18,6 +18,7 @@ from tkc.frontends.tk import syntax as s
 from tkc.frontends.tk.dims import size_of
 from tkc.frontends.tk.printer import kernel_source
 from tkc.frontends.tk.scope import CONSTANTS, MARKERS
+from tkc.passes.tensor.canonicalise.cleanup import remove_dead
 
 
 class Backward:
@@ -25,7 +26,12 @@ class Backward:
 
     def __init__(self, b: Builder, wrt: Sequence[str] | None = None) -> None:
         self.b, kernel, chosen = b, b.kernel, _chosen(b, wrt)
-        for x in b.values:
+        for op in (op for op in ops_in(kernel, tile.LoopOp) if op.stop.data.terms or op.blocks is not None):
+            help = "loop over the whole axis, and choose values with `where`"
+            raise error(
+                "a loop whose length varies cannot be differentiated yet", tile.written_of(op).span, help
+            )
+        for x in b.values_within(kernel):
             if isinstance(x.op, tile.ScatterOp) or (isinstance(x.op, tile.ViewOp) and looked_up_in(x.op)):
                 what = "a store" if isinstance(x.op, tile.ScatterOp) else "a slice"
                 help = "multiply by a one-hot mask, such as `arange(T) == indices[:, None]`"
@@ -100,6 +106,8 @@ def backward_source(
             if name in (*CONSTANTS, *MARKERS, *source.dims):
                 span = source.dims[name].span if name in source.dims else backward.inputs[name].written.span
                 raise error(f"the derived kernel needs the name `{name}` for two things", span, "rename it")
+    if ops_in(backward.kernel, tile.LoopOp):
+        remove_dead(backward.kernel)
     values = {
         name: dim.default and size_of(dim.default, symbols, Number) for name, dim in source.dims.items()
     }

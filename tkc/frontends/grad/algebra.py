@@ -7,6 +7,7 @@ from tkc.dialects.builder import Value
 from tkc.dialects.builder.indexing import Entries, expanded
 from tkc.dialects.builder.values import Argument, Cut
 from tkc.dialects.numbers import ONE, ZERO, Number
+from tkc.frontends.grad.rounds import positions_in
 from tkc.passes.tensor.canonicalise.patterns import Rule
 
 
@@ -115,6 +116,8 @@ def _views(x: Value) -> Value | None:
 
 def _are_apart(a: Entries, b: Entries, rank: int) -> bool:
     """Whether it can be shown that two indices share no element, at any sizes."""
+    if positions_in(b):
+        return False
     cuts = ([_bounds(entry) for entry in expanded(each, rank) if entry is not None] for each in (a, b))
     for (start, stop, step), (other_start, other_stop, other_step) in zip(*cuts, strict=True):
         if min(start.value, other_start.value, step.value, other_step.value) < 0:

@@ -72,7 +72,7 @@ def _savable(b: Builder) -> dict[Value, None]:
     order = b.behind(b.results.values())
     varying = {next(x for x in b.inputs.values() if not x.is_on_host)}
     for x in order:
-        if not varying.isdisjoint(x.operands):
+        if not varying.isdisjoint(x.operands) and not isinstance(x.op, tile.LoopOp):
             varying.add(x)
     varying -= {*b.results.values(), *b.behind(filter(_is_brittle, order))}
     return dict.fromkeys(x for x in order if x in varying and x.kind is Kind.FLOAT and not _is_cheap(x))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import keyword
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -34,7 +35,7 @@ def elaborate(
     source: s.SourceFile, kernel: s.Kernel, dims: Mapping[str, int], target: str, precision: Precision
 ) -> ModuleOp:
     with quoting({source.file: source.text}):
-        return canonicalise(as_written(source, kernel, dims, target, precision))
+        return canonicalise(as_written(source, kernel, dims, target, precision, for_printing=False))
 
 
 def as_written(
@@ -43,10 +44,13 @@ def as_written(
     dims: Mapping[str, int | Number],
     target: str,
     precision: Precision,
+    for_printing: bool = True,
 ) -> Builder:
-    """A builder that holds the kernel, with an op for each operation of the source."""
+    """A builder that holds the kernel, with an op for each operation of the source. `for_printing`, a loop
+    over blocks takes its axis whole, which cannot change a result that `elaborate` accepts."""
     numbers = {name: size if isinstance(size, Number) else Number(size, name) for name, size in dims.items()}
     b = Builder(tile.KernelOp(kernel.name, target, Precision(precision)).at(kernel.span), kernel.span)
+    b.is_for_printing = for_printing
     with quoting({source.file: source.text}):
         check_sizes(source, kernel)
         dtypes.check_bound(source, kernel)
@@ -73,6 +77,15 @@ class _Elaborator:
     def run(self, kernel: s.Kernel) -> None:
         for parameter in (*kernel.parameters, *kernel.outputs):
             self.declare(parameter)
+        if self.b.is_for_printing:
+            own = [each.name for each in (*kernel.parameters, *kernel.outputs)]
+            self.loop_names.taken |= {
+                *own,
+                *(f"d_{name}" for name in own),
+                *CONSTANTS,
+                *MARKERS,
+                *keyword.kwlist,
+            }
         try:
             self.block(kernel.body)
             for output in kernel.inouts + kernel.outputs:
@@ -261,6 +274,8 @@ class _Elaborator:
         b = self.at(e.span)
         if e.name == "mT" and isinstance(value, Value) and len(value.dims) >= 2:
             return b.swap_last_two(value)
+        if e.name != "mT" and isinstance(value, Block) and not value.dim.is_block:
+            return Number(0) if e.name == "start" else value.dim.number
         if e.name != "mT" and isinstance(value, Block):
             return Position(Expr.of(value.dim.name if e.name == "start" else stop_of(value.dim.name)))
         needs = "two axes or more" if e.name == "mT" else "a block loop's variable"

@@ -12,7 +12,7 @@ from tkc.dialects.builder import Builder, Value
 from tkc.dialects.builder.emitter import Loop, TooLong, typed
 from tkc.dialects.builder.values import Argument, Block, Dims, Position, describe, index_expr, show
 from tkc.dialects.builder.views import common_dims, same_shape
-from tkc.dialects.index import RESERVED_VARIABLES, Expr
+from tkc.dialects.index import RESERVED_VARIABLES
 from tkc.dialects.numbers import MAX_SIZE, Kind, Number
 from tkc.dialects.records import Dim
 from tkc.dialects.run_time import MOST_ROUNDS
@@ -35,6 +35,10 @@ def run_loop(
 ) -> None:
     """A loop of run-time length is written again until it fits all that it indexes."""
     b, span, taken = frame.b, frame.b.span, set(names.taken)
+    if b.is_for_printing and syntax.in_blocks and isinstance(stop, Number):
+        return _run_whole(
+            frame, syntax, _open(frame, syntax, stop, names, MOST_ROUNDS).extent, rebound, run_body
+        )
     most = MOST_ROUNDS
     if syntax.in_blocks:
         most = min(most, max(op.type.data.elements for op in b.kernel.tensors.values()))
@@ -50,6 +54,39 @@ def run_loop(
             names.rewind(taken)
     if not b.loops and isinstance(stop, Position):
         b.limit_scalar(stop.expr, 0, loop.extent.size)
+
+
+def _run_whole(
+    frame: Frame,
+    syntax: s.Loop,
+    extent: Dim,
+    rebound: Mapping[str, s.Target | s.Name],
+    run_body: Callable[[], None],
+) -> None:
+    """A loop over blocks, in one block."""
+    b, outer, initial = frame.b, frame.variables, _initial_values(frame, syntax, rebound)
+    types = {name: (value.dims, value.kind) for name, value in initial.items()}
+    pending = {name: len(each) for name, each in frame.deferred.items()}
+    while True:
+        frame.variables = dict(outer)
+        for name, type in types.items():
+            frame.bind(name, _converted(b, name, initial[name], *type))
+        frame.bind(syntax.variable, Block(extent))
+        run_body()
+        widened = {name: _joined(frame, name, *type, None) for name, type in types.items()}
+        if _are_alike(widened, types):
+            break
+        types = widened
+        for name, deferred in frame.deferred.items():
+            del deferred[pending.get(name, 0) :]
+    for name, type in types.items():
+        frame.bind(name, _converted(b, name, frame.read(name), *type))
+    outer.update({name: frame.variables[name] for name in outer})
+    frame.variables = outer
+
+
+def _are_alike(a: Mapping[str, tuple[Dims, Kind]], b: Mapping[str, tuple[Dims, Kind]]) -> bool:
+    return all(same_shape(a[name][0], dims) and a[name][1] is kind for name, (dims, kind) in b.items())
 
 
 def _run(
@@ -71,11 +108,10 @@ def _run(
         firsts = [_converted(b, name, initial[name], *type) for name, type in types.items()]
         try:
             with b.inside(loop, firsts, [typed(*type) for type in types.values()]) as op:
-                frame.bind(
-                    syntax.variable, Block(block) if loop.in_blocks else Position(Expr.of(loop.variable))
-                )
+                frame.bind(syntax.variable, Block(block) if loop.in_blocks else Position.of(loop.variable))
                 for name, argument in zip(types, op.body.block.args, strict=True):
                     frame.bind(name, b.value(argument))
+                    argument.name_hint = name if b.is_for_printing else None
                 run_body()
                 widened = {name: _joined(frame, name, *type, block) for name, type in types.items()}
                 lasts = [_converted(b, name, frame.read(name), *widened[name]) for name in types]
@@ -92,9 +128,7 @@ def _run(
             for name in outer.keys() & inner.keys():
                 if inner[name].is_broken:
                     frame.spoil(name)
-        if all(
-            same_shape(widened[n][0], dims) and widened[n][1] is kind for n, (dims, kind) in types.items()
-        ):
+        if _are_alike(widened, types):
             break
         types = widened
         Rewriter.erase_op(op)
@@ -151,12 +185,12 @@ def _initial_values(
     return initial
 
 
-def _joined(frame: Frame, name: str, dims: Dims, kind: Kind, block: Dim) -> tuple[Dims, Kind]:
+def _joined(frame: Frame, name: str, dims: Dims, kind: Kind, block: Dim | None) -> tuple[Dims, Kind]:
     b = frame.b
     b.span, b.owner = frame.variables[name].span, name
     last = b.tensor(frame.read(name))
     joined = common_dims(dims, last.dims)
-    if block in last.dims:
+    if block and block in last.dims:
         help = f"reduce over that axis, or store to `{name}[{block.name}]`"
         raise b.error(
             f"`{name}` is carried to the next block, so it cannot have the axis `{block.name}`", help

@@ -1,13 +1,15 @@
-"""Prints a kernel without loops, as the builder wrote it, as `.tk` source that a person can read."""
+"""Prints a kernel, as the builder wrote it for printing, as `.tk` source that a person can read."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from xdsl.ir import Block
+
 from tkc.base.formats import DType
 from tkc.dialects import tile
-from tkc.dialects.base import Names
+from tkc.dialects.base import Names, ops_in
 from tkc.dialects.builder import Builder, Value
 from tkc.dialects.builder.indexing import expanded
 from tkc.dialects.builder.values import ALL, Argument, Cut
@@ -27,7 +29,14 @@ _PRECEDENCE = {symbol: n for n, level in enumerate(_LEVELS, 1) for symbol in lev
 _NOUNS = (
     {"add": "sum", "sub": "difference", "mul": "product", "matmul": "product", "div": "ratio", "pow": "power"}
     | {"neg": "negated", "where": "selected", "gather": "gathered", "insert": "parts"}
-    | {"floordiv": "quotient", "mod": "remainder", "top": "top", "argtop": "places", "add_at": "sums"}
+    | {
+        "floordiv": "quotient",
+        "mod": "remainder",
+        "top": "top",
+        "argtop": "places",
+        "add_at": "sums",
+        "stored": "parts",
+    }
     | dict.fromkeys((*COMPARISONS, *LOGIC), "mask")
 )
 
@@ -51,7 +60,7 @@ def kernel_source(b: Builder, dims: Iterable[str] = ()) -> str:
         if isinstance(op, tile.ParameterOp):
             default = op.default and (int(op.default.data) if op.range else op.default.data)
             taken.append(f"{op.symbol.data}: {op.dtype}" + ("" if default is None else f" = {default!r}"))
-        elif isinstance(op, tile.TensorOp):
+        elif isinstance(op, tile.TensorOp) and op.role.data is not Role.TEMPORARY:
             text = f"{op.symbol.data}: {op.type.data.dtype}{listed(op.type.data.dims)}"
             (given if op.role.data is Role.OUTPUT else taken).append(
                 "inout " * (op.role.data is Role.INOUT) + "const " * op.is_const + text
@@ -83,6 +92,9 @@ def names_of(values: Iterable[Value]) -> dict[Value, str]:
     for x in values:
         written, parts = x.written, [stems[each] for each in x.operands if each in stems]
         word, name = _word(x), ""
+        if word == "loop":
+            names[x] = stems[x] = _carried_name(x)
+            continue
         if word == "matmul" and len(parts) == 2:
             name = "_".join(parts)
         elif parts and word not in _NOUNS and not isinstance(x.op, tile.ViewOp):
@@ -95,6 +107,11 @@ def names_of(values: Iterable[Value]) -> dict[Value, str]:
     return names
 
 
+def _carried_name(x: Value) -> str:
+    own = x.op.body.block.args[x.op.outputs.index(x.ssa)] if isinstance(x.op, tile.LoopOp) else x.ssa
+    return own.name_hint or "carried"
+
+
 def _word(x: Value) -> str:
     is_on_integers = isinstance(x.op, tile.MapOp) and x.operands[-1].kind is Kind.INT
     return x.function.removeprefix("i") if is_on_integers else x.written.what
@@ -102,36 +119,33 @@ def _word(x: Value) -> str:
 
 class _Body:
     def __init__(self, b: Builder, dims: Iterable[str]) -> None:
-        self.b, self.wishes = b, names_of(b.values)
-        self.free = Names([*CONSTANTS, *MARKERS, *dims, *b.kernel.tensors, *b.kernel.parameters])
+        self.b, self.values = b, b.values_within(b.kernel)
+        self.wishes, variables = (
+            names_of(self.values),
+            (op.variable.data for op in ops_in(b.kernel, tile.LoopOp)),
+        )
+        self.free = Names([*CONSTANTS, *MARKERS, *dims, *b.kernel.tensors, *b.kernel.parameters, *variables])
+        self.stored = {x.written.form.symbol: x for x in self.values if x.written.what == "stored"}
+        self.results, self.depth = b.results, 0
         self.texts = {x: _Text(name) for name, x in b.inputs.items()}
         self.names: dict[Value, str] = {}
         self.lines: list[str] = []
 
     def write(self) -> list[str]:
         # Storing a result broadcasts it anyway. But so would storing to a part of it, which is too soon.
-        results = self.b.results
+        results = self.results
         for name, x in results.items():
-            if x.written.what == "full" and not isinstance(x.operands[0].op, tile.InsertOp):
+            if x.written.what == "full" and x.operands[0].written.what not in ("insert", "stored"):
                 results[name] = x.operands[0]
         outputs = {name: x for name, x in results.items() if name not in self.b.inputs}
-        self.names = {x: name for name, x in reversed(outputs.items()) if x not in self.texts}
-        values = [x for x in self.b.values if x not in self.texts]
-        for x in reversed(values):
+        computed = (
+            (name, x) for name, x in outputs.items() if x not in self.texts and x.written.what != "loop"
+        )
+        self.names = {x: name for name, x in reversed(list(computed))}
+        for x in reversed(self.values):
             if self.is_in_place(x):
                 self.names[x.operands[1]] = self.name(x)
-        for x in values:
-            if isinstance(x.op, tile.InsertOp):
-                self.store(x, self.b.value(x.op.stored))
-            elif x.written.what in ("top", "argtop"):
-                self.top(x, values)
-            elif x.written.what == "piece":
-                self.texts[x] = self.texts[x.operands[0]]
-            elif (
-                not all(isinstance(use.operation, tile.StoreOp) for use in x.ssa.uses)
-                or x in results.values()
-            ):
-                self.compute(x)
+        self.block(self.b.kernel.body.block)
         for name, x in outputs.items():
             self.assign(name, self.texts[x].text)
         # These come last and at once, because each may read what another replaces.
@@ -139,9 +153,70 @@ class _Body:
         self.assign(", ".join(changed), ", ".join(changed.values()))
         return self.lines
 
+    def block(self, block: Block) -> None:
+        for op in block.ops:
+            if isinstance(op, tile.LoopOp):
+                self.loop(op)
+            elif isinstance(op, tile.StoreOp) and self.depth:
+                target = self.name(self.stored[op.destination.data.symbol]) + _subscript(
+                    tile.written_of(op).form
+                )
+                self.assign(target, self.texts[self.b.value(op.value)].text)
+            elif isinstance(op, tile.MathOp):
+                self.value(self.b.value(op.result))
+
+    def value(self, x: Value) -> None:
+        is_only_stored = all(
+            isinstance(use.operation, tile.StoreOp) and use.operation.parent_op() is self.b.kernel
+            for use in x.ssa.uses
+        )
+        if x in self.texts:
+            return
+        if isinstance(x.op, tile.InsertOp):
+            self.store(x, self.b.value(x.op.stored))
+        elif x.written.what in ("top", "argtop"):
+            self.top(x)
+        elif x.written.what == "piece":
+            self.texts[x] = self.texts[x.operands[0]]
+        elif not is_only_stored or x in self.results.values():
+            self.compute(x)
+
+    def loop(self, op: tile.LoopOp) -> None:
+        b, loop = self.b, tile.written_of(op).form
+        for x in (x for x in b.read_in(op) if x.operands and not self.texts[x].text.isidentifier()):
+            self.bind(x)
+        self.start_stores([x for symbol, x in self.stored.items() if b.loops_that_store[symbol] is op])
+        carried = [b.value(each) for each in op.body.block.args]
+        for x, first, last in zip(carried, op.initial, op.outputs, strict=True):
+            self.assign(self.name(x), self.converted(b.value(first)).text)
+            self.texts[x] = self.texts[b.value(last)] = _Text(self.name(x))
+        self.say(f"{'for' if carried else 'parallel'} {loop.variable} in {loop.extent.number} {{")
+        self.depth += 1
+        self.block(op.body.block)
+        following = (self.texts[b.value(each)].text for each in tile.yielded(op.body))
+        self.assign(", ".join(map(self.name, carried)), ", ".join(following))
+        self.depth -= 1
+        self.say("}")
+
+    def start_stores(self, targets: Sequence[Value]) -> None:
+        """A tensor gets its first value before the loop that stores to it."""
+        for x in (x for x in reversed(targets) if x.operands[0] in targets):
+            self.names[x.operands[0]] = self.name(x)
+        for x in targets:
+            if (base := x.operands[0]) not in targets:
+                for each in self.b.behind([base], self.texts):
+                    self.value(each)
+                self.assign(self.name(x), self.converted(base).text)
+            self.texts[x] = _Text(self.name(x))
+
+    def say(self, line: str) -> None:
+        self.lines.append("    " * self.depth + line)
+
     def is_in_place(self, x: Value) -> bool:
         """Whether `x` stores to another store's result, which only `t[i] = t[i] + v` may also read."""
         if not isinstance(x.op, tile.InsertOp) or not isinstance(x.op.base.owner, tile.InsertOp):
+            return False
+        if x.op.base.owner.parent is not x.op.parent:
             return False
         stored, base = self.b.value(x.op.stored), x.operands[1]
         own = [each.op for each in (x, *stored.operands) if each == x or _is_private(each, stored)]
@@ -154,7 +229,7 @@ class _Body:
 
     def assign(self, target: str, text: str) -> None:
         if target != text:
-            self.lines.append(f"{target} = {text}")
+            self.say(f"{target} = {text}")
 
     def bind(self, x: Value) -> None:
         self.assign(self.name(x), self.texts[x].text)
@@ -165,10 +240,9 @@ class _Body:
         self.assign(self.name(x) + _subscript(x.written.form), self.texts[stored].text)
         self.texts[x] = _Text(self.name(x))
 
-    def top(self, x: Value, values: Sequence[Value]) -> None:
+    def top(self, x: Value) -> None:
         """One statement gives both of `topk`'s results."""
-        if x in self.texts:
-            return
+        values = (each for each in self.values if each.op and x.op and each.op.parent is x.op.parent)
         both = {
             each.written.what: each for each in values if (each.operands, each.dims) == (x.operands, x.dims)
         }
@@ -212,6 +286,8 @@ class _Body:
                 return _call("zeros", listed(x.dims))
             case "constant":
                 return _call("full", listed(x.dims), form)
+            case "iota" if not x.dims:
+                return _Text(str(form), _ATOM * str(form).isidentifier())
             case "iota":
                 return _call("arange", x.dims[0].number)
             case "to_float":

@@ -9,8 +9,8 @@ from tkc.base.diagnostics import Diagnostic, KernelError, Span
 from tkc.dialects import tile
 from tkc.dialects.builder import Builder, Value
 from tkc.dialects.builder.emitter import Loop, typed
-from tkc.dialects.builder.indexing import Selection
-from tkc.dialects.builder.updates import Box, Placement
+from tkc.dialects.builder.indexing import Entries, Selection
+from tkc.dialects.builder.updates import Box, Placement, Stored
 from tkc.dialects.builder.values import UNIT, Dims
 from tkc.dialects.index import Expr, along, axis
 from tkc.dialects.records import Dim, Role, Tensor
@@ -109,7 +109,12 @@ def within_loops(b: Builder, piece: Value, base: Value, selection: Selection) ->
 
 
 def defer(
-    b: Builder, symbol: str, value: Value, touches: Sequence[Touch], placements: Sequence[Placement]
+    b: Builder,
+    symbol: str,
+    value: Value,
+    touches: Sequence[Touch],
+    placements: Sequence[Placement],
+    entries: Entries,
 ) -> Deferred:
     in_order = [name for entry in touches[0].index for name, _ in entry.terms]
     scalars = sorted(
@@ -117,22 +122,30 @@ def defer(
     )
     padding = max(0, 2 - len(value.dims)) if scalars else 0
     variables = (*(loop.variable for loop in scalars), *[None] * padding, *map(axis, range(len(value.dims))))
-    value = b.reshape(value, (UNIT,) * padding + value.dims)
+    if padding:
+        value = b.view(
+            value,
+            [along(padding + n) for n in range(len(value.dims))],
+            (UNIT,) * padding + value.dims,
+            "piece",
+        )
     extents = {loop.variable: loop.extent for loop in b.loops}
     dims: list[Dim] = [loop.extent for loop in scalars]
     dims += [extents[dim.name] if dim.is_block else dim for dim in value.dims]
     starts = [Expr.of(loop.variable) for loop in scalars]
     starts += [Expr.of(dim.name if dim.is_block else 0) for dim in value.dims]
-    b.store(symbol, value, starts)
+    b.store(symbol, value, starts, entries)
     return Deferred(touches, placements, symbol, typed(tuple(dims), value.kind), variables)
 
 
 def read_back(b: Builder, base: Value, deferred: Deferred) -> Value:
     b.declare(deferred.symbol, Role.TEMPORARY, deferred.type)
     stored = b.add(tile.LoadOp(deferred.symbol, deferred.type), "load")
-    for placement in deferred.placements:
-        base = b.fill(base, stored, placement, deferred.variables)
-    return base
+    form = Stored(deferred.symbol, deferred.placements, deferred.variables)
+    if not b.is_for_printing:
+        return b.fill_from(base, stored, form)
+    type = typed(base.dims, max(base.kind, stored.kind))
+    return b.add(tile.CompositeOp("stored", [base.ssa, stored.ssa], (), type), "stored", form)
 
 
 def check_store(name: str, store: Touch, reads: Sequence[Touch], stores: Sequence[Touch]) -> None:

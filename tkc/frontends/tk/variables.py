@@ -120,7 +120,7 @@ class Frame:
         if any(loop.stop.looked_up for loop in b.loops):
             self._require_whole(name, base, "a store in a loop of run-time length")
             piece = stores.within_loops(b, piece, base, selection)
-        self.deferred[name].append(stores.defer(b, symbol, piece, touches, placements))
+        self.deferred[name].append(stores.defer(b, symbol, piece, touches, placements, selection.entries))
 
     def _scatter(self, name: str, base: Value, entries: Sequence[Argument], value: Argument) -> None:
         b, variable = self.b, self.variables[name]
