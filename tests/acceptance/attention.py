@@ -57,6 +57,10 @@ MASKS = {
     "causal": ("back >= 0", BACK >= 0),
     "window": ("(back >= 0) & (back < 45)", (BACK >= 0) & (BACK < 45)),
     "band": ("abs(back) <= 20", abs(BACK) <= 20),
+    "block-diagonal": (
+        "arange(S)[:, None] // 48 == arange(T) // 48",
+        np.arange(S)[:, None] // 48 == np.arange(T) // 48,
+    ),
     "ahead": ("~(back > 3)", BACK <= 3),
     "window and first keys": (
         "(back >= 0) & ((back < 9) | (arange(T) < 4))",

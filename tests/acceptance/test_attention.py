@@ -40,11 +40,12 @@ def test_each_score_is_made_once(name):
     assert reads.count("k") == 1
 
 
-def test_masked_blocks_are_not_read():
+@pytest.mark.parametrize("name", ["window", "block-diagonal"])
+def test_masked_blocks_are_not_read(name):
     def read(case):
         return total(map(traffic_of, tile.kernel_of(case.module).programs)).dram_read_bytes
 
-    assert read(ATTENTION["window"]) < 0.75 * read(masked("back < 1000", True))
+    assert read(ATTENTION[name]) < 0.75 * read(masked("back < 1000", True))
 
 
 def test_keys_beyond_a_run_time_position_may_hold_anything():

@@ -25,6 +25,7 @@ _MASKS = (
         "maximum(I, A) > J",
         "I < A",
     ),
+    *("I // (A + 1) == J // (A + 1)", "(I + J) % 3 != 0"),
 )
 """I is the row, J the position along the reduced axis, and A a number."""
 
