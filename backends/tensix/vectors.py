@@ -54,10 +54,9 @@ class LoopPrinter:
         for each in loop.held:
             assert isinstance(each.op, tile.ConstantOp)
             name = self.texts[each.results[0]] = out.outer_name("constant")
-            parameter, numbers = (
-                f"{parameter}, vFloat {name}",
-                f"{numbers}, {_float32(each.op.value.data)!s}f",
-            )
+            value, is_integer = each.op.value.data, _is_integer(each.op.result)
+            parameter += f", {'vInt' if is_integer else 'vFloat'} {name}"
+            numbers += f", {_int32(value)}" if is_integer else f", {_float32(value)!s}f"
         head = f"{issuer(self.op)}(({function}({out.expr(self.slot)}, [{self._captures()}]({parameter}) {{"
         with out.scope(head, f"}}{numbers})));"):
             if loop.tiles == 1:

@@ -82,6 +82,11 @@ sfpi_inline int32_t opaque(int32_t value) {
 
 sfpi_inline vInt integer(int32_t value) { return vInt(opaque(value)); }
 
+sfpi_inline vFloat in_register(float value) { return constant(value); }
+
+template <typename Whole>
+sfpi_inline vInt in_register(Whole value) { return integer(value); }
+
 constexpr uint16_t first_row(uint32_t vector) { return (vector & 16) + (vector & 6) * 2; }
 
 constexpr uint16_t first_col(uint32_t vector) { return (vector & 8) * 2 + (vector & 1); }
@@ -121,9 +126,9 @@ sfpi_inline void visit(uint32_t first, uint32_t count, Body body, Vectors... hel
 }
 
 // Each of the `constants` is loaded once, holds a register throughout, and is passed to the body.
-template <int Unroll = 1, typename Body, typename... Floats>
-__attribute__((flatten)) inline void for_each_vector(uint32_t first_slot, Body body, Floats... constants) {
-    at_slot(first_slot, [&] { visit<Unroll, 1>(0, TILE_VECTORS, body, constant(constants)...); });
+template <int Unroll = 1, typename Body, typename... Numbers>
+__attribute__((flatten)) inline void for_each_vector(uint32_t first_slot, Body body, Numbers... constants) {
+    at_slot(first_slot, [&] { visit<Unroll, 1>(0, TILE_VECTORS, body, in_register(constants)...); });
 }
 
 // Inside such a body, for each of the first tiles in turn. Its number is a constant there.
@@ -134,9 +139,9 @@ sfpi_inline void for_each_tile(Body body) {
 }
 
 // The body takes places 0 and 1: four rows of one face.
-template <int Unroll = 1, typename Body, typename... Floats>
-__attribute__((flatten)) inline void for_each_pair(uint32_t first_slot, Body body, Floats... constants) {
-    at_slot(first_slot, [&] { visit<Unroll, 2>(0, TILE_VECTORS / 2, body, constant(constants)...); });
+template <int Unroll = 1, typename Body, typename... Numbers>
+__attribute__((flatten)) inline void for_each_pair(uint32_t first_slot, Body body, Numbers... constants) {
+    at_slot(first_slot, [&] { visit<Unroll, 2>(0, TILE_VECTORS / 2, body, in_register(constants)...); });
 }
 
 // One instruction steps over three vectors at most.
