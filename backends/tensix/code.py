@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager
 
 from tkc.backends.tensix.names import comment, identifier
@@ -224,3 +224,17 @@ def substitute(
 ) -> Condition:
     lhs, rhs = (side.substitute(values, ranges) for side in (condition.lhs, condition.rhs))
     return Condition(lhs, condition.relation, rhs)
+
+
+def paired(lines: Sequence[str]) -> list[str]:
+    """Calls that make one step share a line: the same one on several buffers, or the handover of DST."""
+    found, last = list[str](), None
+    for line in lines:
+        match = re.fullmatch(r"( +)(?:(cb_\w+)\(.*\)|tile_regs_(?:commit|wait)\(\));", line)
+        step = match and match.groups()
+        if step and step == last and len(joined := f"{found[-1]} {line.lstrip()}") <= WIDTH:
+            found[-1] = joined
+        else:
+            found.append(line)
+        last = step
+    return found

@@ -58,9 +58,9 @@ def _title(op: Operation, phase: list[Operation], out: KernelFile) -> list[str]:
         return [*lines[:-1], *(line + _position(op) for line in lines[-1:])]
     if isinstance(op, tile.ForOp) and label_of(op):
         is_outermost_loop = not enclosing(op, tile.ForOp) and op.count.data.bounds(out.ranges)[1] > 1
-        # A loop of the source is labelled after its own variable.
-        purpose = "" if label_of(op).endswith(".loop") else f", for {label_of(op).removesuffix('.store')}"
-        return [f"Loop over {op.variable.data}{purpose}{_position(op)}"] * is_outermost_loop
+        # Of any other than the source's own, the comments in its body say all.
+        is_in_source = label_of(op).endswith(".loop")
+        return [f"Loop over {op.variable.data}{_position(op)}"] * (is_outermost_loop and is_in_source)
     if isinstance(op, tile.IfOp) and label_of(op):
         return [f"The cores of stage {label_of(op)}{_position(op)}"]
     return [words] if len(phase) > 1 and (words := moved_by([op]) or moved_by(_branches_from(op))) else []

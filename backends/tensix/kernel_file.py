@@ -11,7 +11,7 @@ from typing import Any
 
 from xdsl.ir import Operation
 
-from tkc.backends.tensix.code import INDENT, WIDTH, Code, IndexOverflowError
+from tkc.backends.tensix.code import INDENT, WIDTH, Code, IndexOverflowError, paired
 from tkc.backends.tensix.names import comment, file_name
 from tkc.backends.tensix.phases import content_of, in_words
 from tkc.base.diagnostics import error
@@ -224,7 +224,7 @@ class KernelFile(Code):
         lines = [*map(comment, textwrap.wrap(banner, WIDTH - 3)), ""]
         lines += [f'#include "{header}"' for header in sorted(self.includes)]
         declarations = [INDENT + line for line in self._declarations()]
-        body = [*declarations, *[""] * bool(declarations and self.lines), *self.lines]
+        body = [*declarations, *[""] * bool(declarations and self.lines), *paired(self.lines)]
         return "\n".join([*lines, "", "void kernel_main() {", *body, "}", ""])
 
     def _declarations(self) -> Generator[str]:

@@ -52,13 +52,8 @@ void kernel_main() {
         // w_out = mask(w_2, 0)
         // m_out = m_store_masked
         // v_out = v_store_masked  (adamw.tk:7)
-        cb_wait_front(cb_w, 1);
-        cb_wait_front(cb_m, 1);
-        cb_wait_front(cb_g, 1);
-        cb_wait_front(cb_v, 1);
-        cb_reserve_back(cb_w_out, 1);
-        cb_reserve_back(cb_m_out, 1);
-        cb_reserve_back(cb_v_out, 1);
+        cb_wait_front(cb_w, 1); cb_wait_front(cb_m, 1); cb_wait_front(cb_g, 1); cb_wait_front(cb_v, 1);
+        cb_reserve_back(cb_w_out, 1); cb_reserve_back(cb_m_out, 1); cb_reserve_back(cb_v_out, 1);
         tile_regs_acquire();
         reconfig_data_format_srca(cb_g);
         tk::copy_init(cb_g);
@@ -115,18 +110,12 @@ void kernel_main() {
             tk::store(1, tk::sub(w_2, w_mul_2));
         })));
         MATH(tk::mask<0, 1>(1, 1000 - core_x * 32 - (core_y % 4) * 256, 0));
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         pack_tile<true>(1, cb_w_out, 0);
         pack_tile<true>(0, cb_m_out, 0);
         pack_tile<true>(2, cb_v_out, 0);
         tile_regs_release();
-        cb_push_back(cb_w_out, 1);
-        cb_push_back(cb_m_out, 1);
-        cb_push_back(cb_v_out, 1);
-        cb_pop_front(cb_w, 1);
-        cb_pop_front(cb_m, 1);
-        cb_pop_front(cb_g, 1);
-        cb_pop_front(cb_v, 1);
+        cb_push_back(cb_w_out, 1); cb_push_back(cb_m_out, 1); cb_push_back(cb_v_out, 1);
+        cb_pop_front(cb_w, 1); cb_pop_front(cb_m, 1); cb_pop_front(cb_g, 1); cb_pop_front(cb_v, 1);
     }
 }

@@ -28,27 +28,21 @@ void kernel_main() {
     // total = 0
     // peak = -inf  (attention.tk:6)
     tk::sfpu_init();
-    cb_reserve_back(cb_ones, 1);
-    cb_reserve_back(cb_total, 1);
-    cb_reserve_back(cb_peak, 1);
+    cb_reserve_back(cb_ones, 1); cb_reserve_back(cb_total, 1); cb_reserve_back(cb_peak, 1);
     tile_regs_acquire();
     MATH(tk::fill(0, 0x3f800000 /* 1.0 */));
     MATH(tk::fill(1, 0));
     MATH(tk::fill(2, 0xff800000 /* -inf */));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_ones, 0);
     pack_reconfig_data_format(cb_total);
     pack_tile<true>(1, cb_total, 0);
     pack_tile<true>(2, cb_peak, 0);
     tile_regs_release();
-    cb_push_back(cb_ones, 1);
-    cb_push_back(cb_total, 1);
-    cb_push_back(cb_peak, 1);
+    cb_push_back(cb_ones, 1); cb_push_back(cb_total, 1); cb_push_back(cb_peak, 1);
 
     // s_matmul_masked = mask(q @ k.mT, -inf)  (attention.tk:11)
-    cb_wait_front(cb_q, 2);
-    cb_wait_front(cb_k, 16);
+    cb_wait_front(cb_q, 2); cb_wait_front(cb_k, 16);
     cb_reserve_back(cb_s_matmul_masked, 8);
     for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
         tile_regs_acquire();
@@ -57,28 +51,23 @@ void kernel_main() {
         for (int32_t tile = 0; tile < 4; ++tile) {
             MATH(tk::mask<-1, 1>(tile, core_y * 32 - tile * 32 - sub_c * 128 + 1, 0xff800000 /* -inf */));
         }
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         tk::pack_tiles<1, 4>(0, cb_s_matmul_masked, sub_c * 4);
         tile_regs_release();
     }
     cb_push_back(cb_s_matmul_masked, 8);
-    cb_pop_front(cb_q, 2);
-    cb_pop_front(cb_k, 16);
+    cb_pop_front(cb_q, 2); cb_pop_front(cb_k, 16);
 
     // acc = 0  (attention.tk:9)
     cb_reserve_back(cb_acc, 2);
     tile_regs_acquire();
     for (int32_t tile = 0; tile < 2; ++tile) MATH(tk::fill(tile, 0));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     tk::pack_tiles<1, 2>(0, cb_acc, 0);
     tile_regs_release();
     cb_push_back(cb_acc, 2);
 
-    cb_wait_front(cb_ones, 1);
-    cb_wait_front(cb_s_matmul_masked, 8);
-    cb_wait_front(cb_v, 16);
+    cb_wait_front(cb_ones, 1); cb_wait_front(cb_s_matmul_masked, 8); cb_wait_front(cb_v, 16);
 
     // s_matmul_masked_2_maximum = partial_maximum(mask(s_matmul_masked, -inf))  (attention.tk:12)
     cb_reserve_back(cb_s_matmul_masked_2_maximum, 2);
@@ -88,8 +77,7 @@ void kernel_main() {
     for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
         tile_regs_acquire();
         tk::copy_tiles<1, 4>(cb_s_matmul_masked, sub_c * 4, 0);
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         for (int32_t tile = 0; tile < 4; ++tile) {
             PACK(tk::mask<0, 1>(tile, core_y * 32 - tile * 32 - sub_c * 128 + 32, 0xff800000 /* -inf */));
         }
@@ -106,11 +94,8 @@ void kernel_main() {
     // fade = exp((peak - new_peak) * 0.125)
     // total_mul_add = total * fade + (new_peak - new_peak)
     // peak = new_peak  (attention.tk:12)
-    cb_wait_front(cb_total, 1);
-    cb_wait_front(cb_peak, 1);
-    cb_reserve_back(cb_shared, 1);
-    cb_reserve_back(cb_shared_2, 1);
-    cb_reserve_back(cb_total_mul_add, 1);
+    cb_wait_front(cb_total, 1); cb_wait_front(cb_peak, 1);
+    cb_reserve_back(cb_shared, 1); cb_reserve_back(cb_shared_2, 1); cb_reserve_back(cb_total_mul_add, 1);
     cb_reserve_back(cb_peak, 1);
     cb_wait_front(cb_s_matmul_masked_2_maximum, 2);
     tile_regs_acquire();
@@ -138,20 +123,16 @@ void kernel_main() {
         tk::store(2, 0, total_mul_add); tk::store(2, 1, total_mul_add);
         tk::store(2, 8, total_mul_add); tk::store(2, 9, total_mul_add);
     })));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_shared, 0);
     pack_tile<true>(1, cb_shared_2, 0);
     pack_tile<true>(2, cb_total_mul_add, 0);
     pack_tile<true>(0, cb_peak, 0);
     tile_regs_release();
     cb_pop_front(cb_s_matmul_masked_2_maximum, 2);
-    cb_push_back(cb_shared, 1);
-    cb_push_back(cb_shared_2, 1);
-    cb_push_back(cb_total_mul_add, 1);
+    cb_push_back(cb_shared, 1); cb_push_back(cb_shared_2, 1); cb_push_back(cb_total_mul_add, 1);
     cb_push_back(cb_peak, 1);
-    cb_pop_front(cb_total, 1);
-    cb_pop_front(cb_peak, 1);
+    cb_pop_front(cb_total, 1); cb_pop_front(cb_peak, 1);
 
     // p = exp_at_rate(s_matmul_masked - new_peak, 0.0007044409)
     // p_masked = mask(p, 0)  (attention.tk:15)
@@ -162,8 +143,7 @@ void kernel_main() {
         tile_regs_acquire();
         tk::copy_tiles<1, 2>(cb_s_matmul_masked, sub_c * 2, 0);
         tk::copy_tile(cb_shared, 0, 3);
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         for (int32_t tile = 0; tile < 2; ++tile) {
             if (core_y * 32 - tile * 32 - sub_c * 64 + 32 > 0) {
                 PACK((tk::for_each_pair<8>(tile, [&, tile = tk::opaque(tile)](uint32_t, vFloat constant) {
@@ -189,8 +169,7 @@ void kernel_main() {
     cb_pop_front(cb_shared, 1);
 
     // total = total_mul_add + p_masked @ ones  (attention.tk:15)
-    cb_wait_front(cb_total_mul_add, 1);
-    cb_wait_front(cb_p_masked, 8);
+    cb_wait_front(cb_total_mul_add, 1); cb_wait_front(cb_p_masked, 8);
     cb_reserve_back(cb_total, 1);
     tile_regs_acquire();
     reconfig_data_format_srca(cb_ones);
@@ -209,16 +188,14 @@ void kernel_main() {
         tk::store(0, 8, total_2); tk::store(0, 9, total_2);
     })));
     pack_reconfig_data_format(cb_total);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_total, 0);
     tile_regs_release();
     cb_push_back(cb_total, 1);
     cb_pop_front(cb_total_mul_add, 1);
 
     // acc = acc * fade  (attention.tk:16)
-    cb_wait_front(cb_acc, 2);
-    cb_wait_front(cb_shared_2, 1);
+    cb_wait_front(cb_acc, 2); cb_wait_front(cb_shared_2, 1);
     cb_reserve_back(cb_acc, 2);
     tile_regs_acquire();
     tk::copy_tiles<1, 2>(cb_acc, 0, 0);
@@ -234,12 +211,10 @@ void kernel_main() {
             tk::store(slot, 8, acc_mul_c); tk::store(slot, 9, acc_mul_d);
         });
     })));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     tk::pack_tiles<1, 2>(0, cb_acc, 0);
     tile_regs_release();
-    cb_pop_front(cb_acc, 2);
-    cb_pop_front(cb_shared_2, 1);
+    cb_pop_front(cb_acc, 2); cb_pop_front(cb_shared_2, 1);
 
     // v_masked = mask(v, 0)  (attention.tk:16)
     cb_reserve_back(cb_v_masked, 16);
@@ -249,8 +224,7 @@ void kernel_main() {
     for (int32_t sub_r = 0; sub_r < 4; ++sub_r) {
         tile_regs_acquire();
         tk::copy_tiles<2, 2>(cb_v, sub_r * 4, 0);
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         for (int32_t tr = 0; tr < 2; ++tr) {
             for (int32_t tc = 0; tc < 2; ++tc) {
                 PACK(tk::mask<1, 0>(tr * 2 + tc, core_y * 32 - tr * 32 - sub_r * 64 + 32, 0));
@@ -269,25 +243,20 @@ void kernel_main() {
     tk::matmul_init(cb_p_masked, cb_v_masked, /*transpose=*/false, /*cols=*/2, /*rows=*/1, /*stride=*/1);
     for (int32_t kt = 0; kt < 8; ++kt) matmul_block(cb_p_masked, cb_v_masked, kt, kt * 2, 0, false, 2, 1, 1);
     pack_reconfig_data_format(cb_acc);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     tk::pack_tiles<1, 2>(0, cb_acc, 0);
     tile_regs_release();
     pack_reconfig_l1_acc(false);
     cb_push_back(cb_acc, 2);
-    cb_pop_front(cb_p_masked, 8);
-    cb_pop_front(cb_v_masked, 16);
-    cb_pop_front(cb_ones, 1);
-    cb_pop_front(cb_s_matmul_masked, 8);
-    cb_pop_front(cb_v, 16);
+    cb_pop_front(cb_p_masked, 8); cb_pop_front(cb_v_masked, 16); cb_pop_front(cb_ones, 1);
+    cb_pop_front(cb_s_matmul_masked, 8); cb_pop_front(cb_v, 16);
     cb_wait_front(cb_peak, 1);
     cb_pop_front(cb_peak, 1);
 
     // o_where = where(abs(total) > 8.507059e+37, 0.25, 1)
     // o_recip = recip(total * o_where)  (attention.tk:19)
     cb_wait_front(cb_total, 1);
-    cb_reserve_back(cb_shared, 1);
-    cb_reserve_back(cb_shared_2, 1);
+    cb_reserve_back(cb_shared, 1); cb_reserve_back(cb_shared_2, 1);
     tile_regs_acquire();
     reconfig_data_format_srca(cb_total);
     tk::copy_init(cb_total);
@@ -307,19 +276,15 @@ void kernel_main() {
         tk::store(1, 0, o_recip); tk::store(1, 1, o_recip);
         tk::store(1, 8, o_recip); tk::store(1, 9, o_recip);
     })));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_shared, 0);
     pack_tile<true>(1, cb_shared_2, 0);
     tile_regs_release();
-    cb_push_back(cb_shared, 1);
-    cb_push_back(cb_shared_2, 1);
+    cb_push_back(cb_shared, 1); cb_push_back(cb_shared_2, 1);
     cb_pop_front(cb_total, 1);
 
     // o = acc * o_where * o_recip  (attention.tk:19)
-    cb_wait_front(cb_acc, 2);
-    cb_wait_front(cb_shared, 1);
-    cb_wait_front(cb_shared_2, 1);
+    cb_wait_front(cb_acc, 2); cb_wait_front(cb_shared, 1); cb_wait_front(cb_shared_2, 1);
     cb_reserve_back(cb_o, 2);
     tile_regs_acquire();
     tk::copy_tiles<1, 2>(cb_acc, 0, 0);
@@ -342,12 +307,9 @@ void kernel_main() {
         });
     })));
     tk::pack_verbatim(cb_o);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     tk::pack_tiles<1, 2>(0, cb_o, 0);
     tile_regs_release();
     cb_push_back(cb_o, 2);
-    cb_pop_front(cb_acc, 2);
-    cb_pop_front(cb_shared, 1);
-    cb_pop_front(cb_shared_2, 1);
+    cb_pop_front(cb_acc, 2); cb_pop_front(cb_shared, 1); cb_pop_front(cb_shared_2, 1);
 }

@@ -29,14 +29,12 @@ void kernel_main() {
 
     compute_kernel_hw_startup(cb_x, cb_x, cb_centred_sum_parts_sum);
 
-    // Loop over b, for centred.sum.parts  (batchnorm.tk:5)
     cb_reserve_back(cb_centred_sum_parts_sum, 1);
     tk::copy_init(cb_x);
     tk::sfpu_init();
     for (int32_t b = 0; b < 2; ++b) {
         // centred_sum_parts_sum += mask(x, 0) + mask(x_2, 0)  (batchnorm.tk:5)
-        cb_wait_front(cb_x, 1);
-        cb_wait_front(cb_x_2, 1);
+        cb_wait_front(cb_x, 1); cb_wait_front(cb_x_2, 1);
         pack_reconfig_l1_acc(b > 0);
         tile_regs_acquire();
         tk::copy_tile(cb_x, 0, 0);
@@ -53,13 +51,11 @@ void kernel_main() {
             tk::store(0, 0, centred_sum_parts_a); tk::store(0, 1, centred_sum_parts_b);
             tk::store(0, 8, centred_sum_parts_c); tk::store(0, 9, centred_sum_parts_d);
         })));
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         pack_tile<true>(0, cb_centred_sum_parts_sum, 0);
         tile_regs_release();
         pack_reconfig_l1_acc(false);
-        cb_pop_front(cb_x, 1);
-        cb_pop_front(cb_x_2, 1);
+        cb_pop_front(cb_x, 1); cb_pop_front(cb_x_2, 1);
     }
     cb_push_back(cb_centred_sum_parts_sum, 1);
 
@@ -72,8 +68,7 @@ void kernel_main() {
     tk::copy_tile(cb_centred_sum_parts_sum, 0, 0);
     MATH(tk::fold_rows<tk::op::add>(0));
     MATH(tk::mask<1, 0>(0, 1, 0));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_centred_sum_parts, 0);
     tile_regs_release();
     cb_push_back(cb_centred_sum_parts, 1);
@@ -94,22 +89,19 @@ void kernel_main() {
         vFloat centred_mean_b = tk::quotient(centred_sum_total_b, constant, constant_2);
         tk::store(0, 0, centred_mean_a); tk::store(0, 1, centred_mean_b);
     })));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_centred_mean, 0);
     tile_regs_release();
     cb_push_back(cb_centred_mean, 1);
     cb_pop_front(cb_centred_sum_parts_in_variance_sum_parts, 1);
 
-    // Loop over b, for variance.sum.parts  (batchnorm.tk:6)
     cb_wait_front(cb_centred_mean, 1);
     cb_reserve_back(cb_variance_sum_parts_sum, 1);
     for (int32_t b = 0; b < 2; ++b) {
         // centred = x_in_variance_sum_parts - centred_mean
         // centred = x_2_in_variance_sum_parts - centred_mean
         // variance_sum_parts_sum += mask(centred * centred, 0) + mask(centred * centred, 0)  (batchnorm.tk:6)
-        cb_wait_front(cb_x_in_variance_sum_parts, 1);
-        cb_wait_front(cb_x_2_in_variance_sum_parts, 1);
+        cb_wait_front(cb_x_in_variance_sum_parts, 1); cb_wait_front(cb_x_2_in_variance_sum_parts, 1);
         pack_reconfig_l1_acc(b > 0);
         tile_regs_acquire();
         reconfig_data_format_srca(cb_centred_mean);
@@ -157,13 +149,11 @@ void kernel_main() {
             tk::store(0, 0, variance_sum_parts_a); tk::store(0, 1, variance_sum_parts_b);
             tk::store(0, 8, variance_sum_parts_c); tk::store(0, 9, variance_sum_parts_d);
         })));
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         pack_tile<true>(0, cb_variance_sum_parts_sum, 0);
         tile_regs_release();
         pack_reconfig_l1_acc(false);
-        cb_pop_front(cb_x_in_variance_sum_parts, 1);
-        cb_pop_front(cb_x_2_in_variance_sum_parts, 1);
+        cb_pop_front(cb_x_in_variance_sum_parts, 1); cb_pop_front(cb_x_2_in_variance_sum_parts, 1);
     }
     cb_push_back(cb_variance_sum_parts_sum, 1);
     cb_pop_front(cb_centred_mean, 1);
@@ -177,8 +167,7 @@ void kernel_main() {
     tk::copy_tile(cb_variance_sum_parts_sum, 0, 0);
     MATH(tk::fold_rows<tk::op::add>(0));
     MATH(tk::mask<1, 0>(0, 1, 0));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_variance_sum_parts, 0);
     tile_regs_release();
     cb_push_back(cb_variance_sum_parts, 1);
@@ -201,8 +190,7 @@ void kernel_main() {
             tk::store(0, 0, centred_mean_a); tk::store(0, 1, centred_mean_b);
         })));
     }
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     tk::pack_tiles<1, 2>(0, cb_centred_mean_in_y, 0);
     tile_regs_release();
     cb_push_back(cb_centred_mean_in_y, 2);
@@ -230,8 +218,7 @@ void kernel_main() {
         })));
     }
     for (int32_t tile = 0; tile < 2; ++tile) MATH(tk::spread_rows(tile));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     tk::pack_tiles<1, 2>(0, cb_y_rsqrt, 0);
     tile_regs_release();
     cb_push_back(cb_y_rsqrt, 2);
@@ -254,8 +241,7 @@ void kernel_main() {
         })));
     }
     tk::pack_verbatim(cb_gamma_2);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     tk::pack_tiles<1, 2>(0, cb_gamma_2, 0);
     tile_regs_release();
     cb_push_back(cb_gamma_2, 2);
@@ -275,16 +261,13 @@ void kernel_main() {
             tk::store_verbatim(0, 8, beta_c); tk::store_verbatim(0, 9, beta_d);
         })));
     }
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     tk::pack_tiles<1, 2>(0, cb_beta_2, 0);
     tile_regs_release();
     cb_push_back(cb_beta_2, 2);
     cb_pop_front(cb_beta, 2);
 
-    cb_wait_front(cb_centred_mean_in_y, 2);
-    cb_wait_front(cb_y_rsqrt, 2);
-    cb_wait_front(cb_gamma_2, 2);
+    cb_wait_front(cb_centred_mean_in_y, 2); cb_wait_front(cb_y_rsqrt, 2); cb_wait_front(cb_gamma_2, 2);
     cb_wait_front(cb_beta_2, 2);
     for (int32_t h = 0; h < 2; ++h) {
         // centred = x_in_y - centred_mean_in_y
@@ -334,16 +317,13 @@ void kernel_main() {
                 tk::store_verbatim(0, 8, y_bf16_c); tk::store_verbatim(0, 9, y_bf16_d);
             })));
             MATH(tk::mask<1, 0>(0, 14, 0));
-            tile_regs_commit();
-            tile_regs_wait();
+            tile_regs_commit(); tile_regs_wait();
             pack_tile<true>(0, cb_y, sub_c);
             tile_regs_release();
         }
         cb_push_back(cb_y, 2);
         cb_pop_front(cb_x_in_y, 2);
     }
-    cb_pop_front(cb_centred_mean_in_y, 2);
-    cb_pop_front(cb_y_rsqrt, 2);
-    cb_pop_front(cb_gamma_2, 2);
+    cb_pop_front(cb_centred_mean_in_y, 2); cb_pop_front(cb_y_rsqrt, 2); cb_pop_front(cb_gamma_2, 2);
     cb_pop_front(cb_beta_2, 2);
 }

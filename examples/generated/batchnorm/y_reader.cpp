@@ -33,7 +33,6 @@ void kernel_main() {
     tk::Semaphore relay_2{4}, go_2{5};
     const int32_t core_x = get_absolute_logical_x(), core_y = get_absolute_logical_y();
 
-    // Loop over b, for centred.sum.parts  (batchnorm.tk:5)
     for (int32_t b = 0; b < 2; ++b) {
         // Read the edge of a tile of x
         cb_reserve_back(cb_x, 1);
@@ -77,7 +76,6 @@ void kernel_main() {
     tk::await_stores(tk::reserved(cb_centred_sum_parts_in_variance_sum_parts, 0));
     cb_push_back(cb_centred_sum_parts_in_variance_sum_parts, 1);
 
-    // Loop over b, for variance.sum.parts  (batchnorm.tk:6)
     for (int32_t b = 0; b < 2; ++b) {
         // Read the edge of a tile of x
         cb_reserve_back(cb_x_in_variance_sum_parts, 1);

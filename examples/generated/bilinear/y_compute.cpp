@@ -34,14 +34,9 @@ void kernel_main() {
     // down = inside - before
     // lower_iadd = r + 1
     // lower_iadd_2 = lower_iadd  (bilinear.tk:17)
-    cb_wait_front(cb_rows, 1);
-    cb_wait_front(cb_cols, 1);
-    cb_reserve_back(cb_inside_2, 1);
-    cb_reserve_back(cb_r, 1);
-    cb_reserve_back(cb_r_2, 1);
-    cb_reserve_back(cb_down, 1);
-    cb_reserve_back(cb_lower_iadd, 1);
-    cb_reserve_back(cb_lower_iadd_2, 1);
+    cb_wait_front(cb_rows, 1); cb_wait_front(cb_cols, 1);
+    cb_reserve_back(cb_inside_2, 1); cb_reserve_back(cb_r, 1); cb_reserve_back(cb_r_2, 1); cb_reserve_back(cb_down, 1);
+    cb_reserve_back(cb_lower_iadd, 1); cb_reserve_back(cb_lower_iadd_2, 1);
     tile_regs_acquire();
     tk::copy_init(cb_rows);
     tk::copy_tile(cb_rows, 0, 0);
@@ -64,8 +59,7 @@ void kernel_main() {
         tk::store(2, down_2);
         tk::store_int(3, lower_iadd);
     })));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(1, cb_inside_2, 0);
     pack_reconfig_data_format(cb_r);
     pack_tile<true>(0, cb_r, 0);
@@ -76,14 +70,9 @@ void kernel_main() {
     pack_tile<true>(3, cb_lower_iadd, 0);
     pack_tile<true>(3, cb_lower_iadd_2, 0);
     tile_regs_release();
-    cb_push_back(cb_inside_2, 1);
-    cb_push_back(cb_r, 1);
-    cb_push_back(cb_r_2, 1);
-    cb_push_back(cb_down, 1);
-    cb_push_back(cb_lower_iadd, 1);
-    cb_push_back(cb_lower_iadd_2, 1);
-    cb_pop_front(cb_rows, 1);
-    cb_pop_front(cb_cols, 1);
+    cb_push_back(cb_inside_2, 1); cb_push_back(cb_r, 1); cb_push_back(cb_r_2, 1); cb_push_back(cb_down, 1);
+    cb_push_back(cb_lower_iadd, 1); cb_push_back(cb_lower_iadd_2, 1);
+    cb_pop_front(cb_rows, 1); cb_pop_front(cb_cols, 1);
 
     // before_2 = minimum(floor(inside_2), 158)
     // c = to_int(before_2)
@@ -92,11 +81,8 @@ void kernel_main() {
     // c_2 = c
     // upper_iadd_2 = upper_iadd  (bilinear.tk:16)
     cb_wait_front(cb_inside_2, 1);
-    cb_reserve_back(cb_c, 1);
-    cb_reserve_back(cb_across, 1);
-    cb_reserve_back(cb_upper_iadd, 1);
-    cb_reserve_back(cb_c_2, 1);
-    cb_reserve_back(cb_upper_iadd_2, 1);
+    cb_reserve_back(cb_c, 1); cb_reserve_back(cb_across, 1); cb_reserve_back(cb_upper_iadd, 1);
+    cb_reserve_back(cb_c_2, 1); cb_reserve_back(cb_upper_iadd_2, 1);
     tile_regs_acquire();
     tk::copy_tile(cb_inside_2, 0, 0);
     MATH((tk::for_each_pair<2>(0, [&](uint32_t) {
@@ -114,8 +100,7 @@ void kernel_main() {
         tk::store(1, 0, across_a); tk::store(1, 1, across_b);
         tk::store_int(2, 0, upper_iadd_a); tk::store_int(2, 1, upper_iadd_b);
     })));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_c, 0);
     pack_reconfig_data_format(cb_across);
     pack_tile<true>(1, cb_across, 0);
@@ -124,22 +109,15 @@ void kernel_main() {
     pack_tile<true>(0, cb_c_2, 0);
     pack_tile<true>(2, cb_upper_iadd_2, 0);
     tile_regs_release();
-    cb_push_back(cb_c, 1);
-    cb_push_back(cb_across, 1);
-    cb_push_back(cb_upper_iadd, 1);
-    cb_push_back(cb_c_2, 1);
+    cb_push_back(cb_c, 1); cb_push_back(cb_across, 1); cb_push_back(cb_upper_iadd, 1); cb_push_back(cb_c_2, 1);
     cb_push_back(cb_upper_iadd_2, 1);
     cb_pop_front(cb_inside_2, 1);
 
     // lower = across * (image_6 - image_5) + image_5
     // upper = across * (image_4 - image_2) + image_2
     // y = down * (lower - upper) + upper  (bilinear.tk:11)
-    cb_wait_front(cb_down, 1);
-    cb_wait_front(cb_across, 1);
-    cb_wait_front(cb_image_2, 1);
-    cb_wait_front(cb_image_4, 1);
-    cb_wait_front(cb_image_5, 1);
-    cb_wait_front(cb_image_6, 1);
+    cb_wait_front(cb_down, 1); cb_wait_front(cb_across, 1); cb_wait_front(cb_image_2, 1); cb_wait_front(cb_image_4, 1);
+    cb_wait_front(cb_image_5, 1); cb_wait_front(cb_image_6, 1);
     cb_reserve_back(cb_y, 1);
     tile_regs_acquire();
     tk::copy_tile(cb_across, 0, 2);
@@ -181,15 +159,10 @@ void kernel_main() {
         tk::store_verbatim(0, 0, y_bf16_a); tk::store_verbatim(0, 1, y_bf16_b);
     })));
     tk::pack_verbatim(cb_y);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_y, 0);
     tile_regs_release();
     cb_push_back(cb_y, 1);
-    cb_pop_front(cb_down, 1);
-    cb_pop_front(cb_across, 1);
-    cb_pop_front(cb_image_2, 1);
-    cb_pop_front(cb_image_4, 1);
-    cb_pop_front(cb_image_5, 1);
-    cb_pop_front(cb_image_6, 1);
+    cb_pop_front(cb_down, 1); cb_pop_front(cb_across, 1); cb_pop_front(cb_image_2, 1); cb_pop_front(cb_image_4, 1);
+    cb_pop_front(cb_image_5, 1); cb_pop_front(cb_image_6, 1);
 }

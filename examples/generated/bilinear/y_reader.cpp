@@ -32,8 +32,7 @@ void kernel_main() {
     cb_reserve_back(cb_cols, 1);
     noc_async_read_page(core_x, cols, tk::reserved(cb_cols, 0));
     noc_async_read_barrier();
-    cb_push_back(cb_rows, 1);
-    cb_push_back(cb_cols, 1);
+    cb_push_back(cb_rows, 1); cb_push_back(cb_cols, 1);
 
     // Read 20x1 tiles of image on one core of each group, which multicasts to the rest
     cb_reserve_back(cb_image_3, 20);
@@ -53,9 +52,7 @@ void kernel_main() {
     cb_push_back(cb_image_3, 20);
 
     // Gather a tile of image
-    cb_wait_front(cb_image_3, 20);
-    cb_wait_front(cb_r_2, 1);
-    cb_wait_front(cb_upper_iadd, 1);
+    cb_wait_front(cb_image_3, 20); cb_wait_front(cb_r_2, 1); cb_wait_front(cb_upper_iadd, 1);
     cb_reserve_back(cb_image_4, 1);
     const uint32_t indices = tk::awaited(cb_r_2, 0);
     const uint32_t indices_2 = tk::awaited(cb_upper_iadd, 0);
@@ -68,12 +65,10 @@ void kernel_main() {
     });
     tk::await_stores(tk::reserved(cb_image_4, 0));
     cb_push_back(cb_image_4, 1);
-    cb_pop_front(cb_r_2, 1);
-    cb_pop_front(cb_upper_iadd, 1);
+    cb_pop_front(cb_r_2, 1); cb_pop_front(cb_upper_iadd, 1);
 
     // Gather a tile of image
-    cb_wait_front(cb_lower_iadd_2, 1);
-    cb_wait_front(cb_upper_iadd_2, 1);
+    cb_wait_front(cb_lower_iadd_2, 1); cb_wait_front(cb_upper_iadd_2, 1);
     cb_reserve_back(cb_image_6, 1);
     const uint32_t indices_3 = tk::awaited(cb_lower_iadd_2, 0);
     const uint32_t indices_4 = tk::awaited(cb_upper_iadd_2, 0);
@@ -86,9 +81,7 @@ void kernel_main() {
     });
     tk::await_stores(tk::reserved(cb_image_6, 0));
     cb_push_back(cb_image_6, 1);
-    cb_pop_front(cb_lower_iadd_2, 1);
-    cb_pop_front(cb_upper_iadd_2, 1);
-    cb_pop_front(cb_image_3, 20);
+    cb_pop_front(cb_lower_iadd_2, 1); cb_pop_front(cb_upper_iadd_2, 1); cb_pop_front(cb_image_3, 20);
     noc_async_write_barrier();
     noc_async_atomic_barrier();
 }

@@ -39,9 +39,7 @@ void kernel_main() {
     cb_push_back(cb_image, 20);
 
     // Gather a tile of image
-    cb_wait_front(cb_image, 20);
-    cb_wait_front(cb_r, 1);
-    cb_wait_front(cb_c, 1);
+    cb_wait_front(cb_image, 20); cb_wait_front(cb_r, 1); cb_wait_front(cb_c, 1);
     cb_reserve_back(cb_image_2, 1);
     const uint32_t indices = tk::awaited(cb_r, 0);
     const uint32_t indices_2 = tk::awaited(cb_c, 0);
@@ -54,12 +52,10 @@ void kernel_main() {
     });
     tk::await_stores(tk::reserved(cb_image_2, 0));
     cb_push_back(cb_image_2, 1);
-    cb_pop_front(cb_r, 1);
-    cb_pop_front(cb_c, 1);
+    cb_pop_front(cb_r, 1); cb_pop_front(cb_c, 1);
 
     // Gather a tile of image
-    cb_wait_front(cb_lower_iadd, 1);
-    cb_wait_front(cb_c_2, 1);
+    cb_wait_front(cb_lower_iadd, 1); cb_wait_front(cb_c_2, 1);
     cb_reserve_back(cb_image_5, 1);
     const uint32_t indices_3 = tk::awaited(cb_lower_iadd, 0);
     const uint32_t indices_4 = tk::awaited(cb_c_2, 0);
@@ -72,15 +68,13 @@ void kernel_main() {
     });
     tk::await_stores(tk::reserved(cb_image_5, 0));
     cb_push_back(cb_image_5, 1);
-    cb_pop_front(cb_lower_iadd, 1);
-    cb_pop_front(cb_c_2, 1);
+    cb_pop_front(cb_lower_iadd, 1); cb_pop_front(cb_c_2, 1);
 
     // Write a tile of y
     cb_wait_front(cb_y, 1);
     noc_async_write_page(core_x, y, tk::awaited(cb_y, 0));
     noc_async_writes_flushed();
-    cb_pop_front(cb_y, 1);
-    cb_pop_front(cb_image, 20);
+    cb_pop_front(cb_y, 1); cb_pop_front(cb_image, 20);
     noc_async_write_barrier();
     noc_async_atomic_barrier();
 }

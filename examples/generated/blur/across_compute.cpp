@@ -17,8 +17,7 @@ void kernel_main() {
     // x_2 = x.mT[(1:)]
     // x_3 = x.mT[(2:)]  (blur.tk:4)
     cb_wait_front(cb_x, 3);
-    cb_reserve_back(cb_x_2, 2);
-    cb_reserve_back(cb_x_3, 2);
+    cb_reserve_back(cb_x_2, 2); cb_reserve_back(cb_x_3, 2);
     tk::transpose_init(cb_x);
     tk::sfpu_init();
     tk::pack_verbatim(cb_x_2);
@@ -34,19 +33,16 @@ void kernel_main() {
         tk::transpose_tile(cb_x, sub_c + 1, 2);
         MATH(tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/-30>(1));
         MATH(tk::join_rows_verbatim(1));
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         pack_tile<true>(0, cb_x_2, sub_c);
         pack_tile<true>(1, cb_x_3, sub_c);
         tile_regs_release();
     }
-    cb_push_back(cb_x_2, 2);
-    cb_push_back(cb_x_3, 2);
+    cb_push_back(cb_x_2, 2); cb_push_back(cb_x_3, 2);
 
     // across = 2 * x_2.mT + x + x_3.mT
     // across = mask(across, 0)  (blur.tk:5)
-    cb_wait_front(cb_x_2, 2);
-    cb_wait_front(cb_x_3, 2);
+    cb_wait_front(cb_x_2, 2); cb_wait_front(cb_x_3, 2);
     cb_reserve_back(cb_across, 2);
     pack_reconfig_data_format(cb_across);
     for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
@@ -67,13 +63,10 @@ void kernel_main() {
         }, 2.0f)));
         MATH(tk::mask<1, 0>(0, 200 - ((core_y * 8 + core_x) / 5) * 32, 0));
         MATH(tk::mask<0, 1>(0, 298 - sub_c * 32 - ((core_y * 8 + core_x) % 5) * 64, 0));
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         pack_tile<true>(0, cb_across, sub_c);
         tile_regs_release();
     }
     cb_push_back(cb_across, 2);
-    cb_pop_front(cb_x, 3);
-    cb_pop_front(cb_x_2, 2);
-    cb_pop_front(cb_x_3, 2);
+    cb_pop_front(cb_x, 3); cb_pop_front(cb_x_2, 2); cb_pop_front(cb_x_3, 2);
 }

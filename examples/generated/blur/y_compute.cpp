@@ -44,8 +44,7 @@ void kernel_main() {
         }, 2.0f, 0.0625f)));
         MATH(tk::mask<1, 0>(0, 198 - ((core_y * 8 + core_x) / 5) * 32, 0));
         MATH(tk::mask<0, 1>(0, 298 - y_0_across_1 * 32 - ((core_y * 8 + core_x) % 5) * 64, 0));
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         pack_tile<true>(0, cb_y, 0);
         tile_regs_release();
         cb_push_back(cb_y, 1);

@@ -30,8 +30,7 @@ void kernel_main() {
     })));
     MATH(tk::mask<1, 0>(0, 1, 0));
     MATH(tk::mask<0, 1>(0, 1, 0));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_loss, 0);
     tile_regs_release();
     cb_push_back(cb_loss, 1);

@@ -35,18 +35,15 @@ void kernel_main() {
     tile_regs_acquire();
     tk::sfpu_init();
     MATH(tk::fill(0, 0xff800000 /* -inf */));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_shifted_max_columns, 0);
     tile_regs_release();
     cb_push_back(cb_shifted_max_columns, 1);
 
-    // Loop over v, for shifted.max.columns  (cross_entropy.tk:4)
     tk::copy_init(cb_logits);
     for (int32_t v = 0; v < 5; ++v) {
         // shifted_max_columns = maximum(shifted_max_columns, mask(logits, -inf))  (cross_entropy.tk:4)
-        cb_wait_front(cb_shifted_max_columns, 1);
-        cb_wait_front(cb_logits, 1);
+        cb_wait_front(cb_shifted_max_columns, 1); cb_wait_front(cb_logits, 1);
         cb_reserve_back(cb_shifted_max_columns, 1);
         tile_regs_acquire();
         tk::copy_tile(cb_logits, 0, 0);
@@ -59,13 +56,11 @@ void kernel_main() {
             vFloat shifted_max_columns_b_2 = tk::larger(shifted_max_columns_b, logits_masked_b);
             tk::store(0, 0, shifted_max_columns_a_2); tk::store(0, 1, shifted_max_columns_b_2);
         })));
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         pack_tile<true>(0, cb_shifted_max_columns, 0);
         tile_regs_release();
         cb_push_back(cb_shifted_max_columns, 1);
-        cb_pop_front(cb_shifted_max_columns, 1);
-        cb_pop_front(cb_logits, 1);
+        cb_pop_front(cb_shifted_max_columns, 1); cb_pop_front(cb_logits, 1);
     }
 
     // shifted_max_columns_2 = max(shifted_max_columns)  (cross_entropy.tk:4)
@@ -74,8 +69,7 @@ void kernel_main() {
     tile_regs_acquire();
     tk::copy_tile(cb_shifted_max_columns, 0, 0);
     MATH(tk::fold_cols<tk::op::maximum_unguarded>(0));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_shifted_max_columns_2, 0);
     tile_regs_release();
     cb_push_back(cb_shifted_max_columns_2, 1);
@@ -90,8 +84,7 @@ void kernel_main() {
     MATH(tk::mask<1, 0>(0, 1, 0));
     MATH(tk::mask<0, 1>(0, 100 - (core_x % 4) * 32, 0));
     pack_reconfig_data_format(cb_shifted_max_parts);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_shifted_max_parts, 0);
     tile_regs_release();
     cb_push_back(cb_shifted_max_parts, 1);
@@ -106,14 +99,12 @@ void kernel_main() {
     tk::transpose_tile(cb_shifted_max_parts_in_loss_sum_parts, 0, 0);
     MATH(tk::mask<0, 1>(0, 13, 0xff800000 /* -inf */));
     MATH(tk::fold_cols<tk::op::maximum_unguarded>(0));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_shared, 0);
     tile_regs_release();
     cb_push_back(cb_shared, 1);
     cb_pop_front(cb_shifted_max_parts_in_loss_sum_parts, 1);
 
-    // Loop over v, for loss.sum.columns  (cross_entropy.tk:6)
     cb_wait_front(cb_shared, 1);
     cb_reserve_back(cb_loss_exp_sum, 1);
     for (int32_t v = 0; v < 5; ++v) {
@@ -136,8 +127,7 @@ void kernel_main() {
             tk::store(0, 0, loss_exp_a); tk::store(0, 1, loss_exp_b);
         })));
         MATH(tk::mask<0, 1>(0, 2000 - v * 32 - (core_x / 4) * 160 - core_y * 320, 0));
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         pack_tile<true>(0, cb_loss_exp_sum, 0);
         tile_regs_release();
         pack_reconfig_l1_acc(false);
@@ -152,8 +142,7 @@ void kernel_main() {
     tile_regs_acquire();
     tk::copy_tile(cb_loss_exp_sum, 0, 0);
     MATH(tk::fold_cols<tk::op::add>(0));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_shared, 0);
     tile_regs_release();
     cb_push_back(cb_shared, 1);
@@ -167,8 +156,7 @@ void kernel_main() {
     tk::transpose_tile(cb_shared, 0, 0);
     MATH(tk::mask<1, 0>(0, 1, 0));
     MATH(tk::mask<0, 1>(0, 100 - (core_x % 4) * 32, 0));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_loss_sum_parts, 0);
     tile_regs_release();
     cb_push_back(cb_loss_sum_parts, 1);
@@ -178,12 +166,9 @@ void kernel_main() {
         // picked_sum_iminimum = iminimum(imaximum(labels, 0), 1999)
         // picked_sum_ieq = picked_sum_iminimum == labels
         // loss_sum_2_input_padded = position  (cross_entropy.tk:6)
-        cb_wait_front(cb_loss_sum_parts_in_loss_sum_2_parts, 1);
-        cb_wait_front(cb_labels, 1);
-        cb_reserve_back(cb_loss_log, 1);
-        cb_reserve_back(cb_picked_sum_iminimum, 1);
-        cb_reserve_back(cb_picked_sum_ieq, 1);
-        cb_reserve_back(cb_loss_sum_2_input_padded, 1);
+        cb_wait_front(cb_loss_sum_parts_in_loss_sum_2_parts, 1); cb_wait_front(cb_labels, 1);
+        cb_reserve_back(cb_loss_log, 1); cb_reserve_back(cb_picked_sum_iminimum, 1);
+        cb_reserve_back(cb_picked_sum_ieq, 1); cb_reserve_back(cb_loss_sum_2_input_padded, 1);
         tile_regs_acquire();
         tk::copy_init(cb_loss_sum_parts_in_loss_sum_2_parts);
         tk::copy_tile(cb_loss_sum_parts_in_loss_sum_2_parts, 0, 0);
@@ -222,8 +207,7 @@ void kernel_main() {
             tk::store_int(2, 0, loss_sum_2_input_padded_a); tk::store_int(2, 1, loss_sum_2_input_padded_b);
             tk::store_int(2, 8, loss_sum_2_input_padded_c); tk::store_int(2, 9, loss_sum_2_input_padded_d);
         })));
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         pack_tile<true>(0, cb_loss_log, 0);
         pack_reconfig_data_format(cb_picked_sum_iminimum);
         pack_tile<true>(3, cb_picked_sum_iminimum, 0);
@@ -232,20 +216,15 @@ void kernel_main() {
         pack_reconfig_data_format(cb_loss_sum_2_input_padded);
         pack_tile<true>(2, cb_loss_sum_2_input_padded, 0);
         tile_regs_release();
-        cb_push_back(cb_loss_log, 1);
-        cb_push_back(cb_picked_sum_iminimum, 1);
-        cb_push_back(cb_picked_sum_ieq, 1);
+        cb_push_back(cb_loss_log, 1); cb_push_back(cb_picked_sum_iminimum, 1); cb_push_back(cb_picked_sum_ieq, 1);
         cb_push_back(cb_loss_sum_2_input_padded, 1);
-        cb_pop_front(cb_loss_sum_parts_in_loss_sum_2_parts, 1);
-        cb_pop_front(cb_labels, 1);
+        cb_pop_front(cb_loss_sum_parts_in_loss_sum_2_parts, 1); cb_pop_front(cb_labels, 1);
 
         // picked_sum_map = logits_in_loss_sum_2_parts - max(mask(shifted_max_parts_in_loss_sum_2_parts, -inf))
         // loss_mul = (loss_log - (where(picked_sum_ieq, picked_sum_map, 0) + 0)) * 0.0078125
         // loss_sum_2_parts = mask(sum(mask(loss_mul, 0)), 0)  (cross_entropy.tk:6)
-        cb_wait_front(cb_loss_log, 1);
-        cb_wait_front(cb_picked_sum_ieq, 1);
-        cb_wait_front(cb_logits_in_loss_sum_2_parts, 1);
-        cb_wait_front(cb_shifted_max_parts_in_loss_sum_2_parts, 1);
+        cb_wait_front(cb_loss_log, 1); cb_wait_front(cb_picked_sum_ieq, 1);
+        cb_wait_front(cb_logits_in_loss_sum_2_parts, 1); cb_wait_front(cb_shifted_max_parts_in_loss_sum_2_parts, 1);
         cb_reserve_back(cb_loss_sum_2_parts, 1);
         tile_regs_acquire();
         reconfig_data_format_srca(cb_shifted_max_parts_in_loss_sum_2_parts);
@@ -282,14 +261,11 @@ void kernel_main() {
         MATH(tk::mask<1, 0>(0, 1, 0));
         MATH(tk::mask<0, 1>(0, 1, 0));
         pack_reconfig_data_format(cb_loss_sum_2_parts);
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         pack_tile<true>(0, cb_loss_sum_2_parts, 0);
         tile_regs_release();
         cb_push_back(cb_loss_sum_2_parts, 1);
-        cb_pop_front(cb_loss_log, 1);
-        cb_pop_front(cb_picked_sum_ieq, 1);
-        cb_pop_front(cb_logits_in_loss_sum_2_parts, 1);
-        cb_pop_front(cb_shifted_max_parts_in_loss_sum_2_parts, 1);
+        cb_pop_front(cb_loss_log, 1); cb_pop_front(cb_picked_sum_ieq, 1);
+        cb_pop_front(cb_logits_in_loss_sum_2_parts, 1); cb_pop_front(cb_shifted_max_parts_in_loss_sum_2_parts, 1);
     }
 }

@@ -32,7 +32,6 @@ void kernel_main() {
     tk::Semaphore relay_2{4}, go_2{5};
     const int32_t core_x = get_absolute_logical_x(), core_y = get_absolute_logical_y();
 
-    // Loop over v, for shifted.max.columns  (cross_entropy.tk:4)
     for (int32_t v = 0; v < 5; ++v) {
         // Read a tile of logits
         cb_reserve_back(cb_logits, 1);
@@ -68,7 +67,6 @@ void kernel_main() {
     tk::await_stores(tk::reserved(cb_shifted_max_parts_in_loss_sum_parts, 0));
     cb_push_back(cb_shifted_max_parts_in_loss_sum_parts, 1);
 
-    // Loop over v, for loss.sum.columns  (cross_entropy.tk:6)
     for (int32_t v = 0; v < 5; ++v) {
         // Read a tile of logits
         cb_reserve_back(cb_logits_in_loss_sum_parts, 1);
@@ -112,8 +110,7 @@ void kernel_main() {
         cb_push_back(cb_labels, 1);
 
         // Gather a tile of logits
-        cb_wait_front(cb_loss_sum_2_input_padded, 1);
-        cb_wait_front(cb_picked_sum_iminimum, 1);
+        cb_wait_front(cb_loss_sum_2_input_padded, 1); cb_wait_front(cb_picked_sum_iminimum, 1);
         cb_reserve_back(cb_logits_in_loss_sum_2_parts, 1);
         const uint32_t indices = tk::awaited(cb_loss_sum_2_input_padded, 0);
         const uint32_t indices_2 = tk::awaited(cb_picked_sum_iminimum, 0);
@@ -126,8 +123,7 @@ void kernel_main() {
         });
         tk::await_stores(tk::reserved(cb_logits_in_loss_sum_2_parts, 0));
         cb_push_back(cb_logits_in_loss_sum_2_parts, 1);
-        cb_pop_front(cb_loss_sum_2_input_padded, 1);
-        cb_pop_front(cb_picked_sum_iminimum, 1);
+        cb_pop_front(cb_loss_sum_2_input_padded, 1); cb_pop_front(cb_picked_sum_iminimum, 1);
 
         // Gather a tile of shifted.max.parts
         cb_reserve_back(cb_shifted_max_parts_in_loss_sum_2_parts, 1);

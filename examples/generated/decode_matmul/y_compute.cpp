@@ -13,19 +13,16 @@ void kernel_main() {
 
     // y = x @ w
     // y = mask(y, 0)  (decode_matmul.tk:5)
-    cb_wait_front(cb_x, 32);
-    cb_wait_front(cb_w, 32);
+    cb_wait_front(cb_x, 32); cb_wait_front(cb_w, 32);
     cb_reserve_back(cb_y, 1);
     tile_regs_acquire();
     tk::matmul_init(cb_x, cb_w, /*transpose=*/false, /*cols=*/1, /*rows=*/1, /*stride=*/1);
     for (int32_t kt = 0; kt < 32; ++kt) matmul_block(cb_x, cb_w, kt, kt, 0, false, 1, 1, 1);
     tk::sfpu_init();
     MATH(tk::mask<1, 0>(0, 1, 0));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_y, 0);
     tile_regs_release();
     cb_push_back(cb_y, 1);
-    cb_pop_front(cb_x, 32);
-    cb_pop_front(cb_w, 32);
+    cb_pop_front(cb_x, 32); cb_pop_front(cb_w, 32);
 }

@@ -27,8 +27,7 @@ void kernel_main() {
         tk::pack_verbatim(cb_top);
         for (int32_t turn = 0; turn < 4; ++turn) {
             // top = x - mean  (diamond.tk:5)
-            cb_wait_front(cb_x, 1);
-            cb_wait_front(cb_mean, 1);
+            cb_wait_front(cb_x, 1); cb_wait_front(cb_mean, 1);
             cb_reserve_back(cb_top, 1);
             tile_regs_acquire();
             tk::copy_tile(cb_x, 0, 0);
@@ -45,13 +44,11 @@ void kernel_main() {
                 tk::store_verbatim(0, 0, y_2_bf16_a); tk::store_verbatim(0, 1, y_2_bf16_b);
                 tk::store_verbatim(0, 8, y_2_bf16_c); tk::store_verbatim(0, 9, y_2_bf16_d);
             })));
-            tile_regs_commit();
-            tile_regs_wait();
+            tile_regs_commit(); tile_regs_wait();
             pack_tile<true>(0, cb_top, 0);
             tile_regs_release();
             cb_push_back(cb_top, 1);
-            cb_pop_front(cb_x, 1);
-            cb_pop_front(cb_mean, 1);
+            cb_pop_front(cb_x, 1); cb_pop_front(cb_mean, 1);
         }
     }
 
@@ -74,8 +71,7 @@ void kernel_main() {
                 vFloat y_3_bf16_a = tk::round_away(y_3_a), y_3_bf16_b = tk::round_away(y_3_b);
                 tk::store_verbatim(0, 0, y_3_bf16_a); tk::store_verbatim(0, 1, y_3_bf16_b);
             })));
-            tile_regs_commit();
-            tile_regs_wait();
+            tile_regs_commit(); tile_regs_wait();
             pack_tile<true>(0, cb_left, 0);
             tile_regs_release();
             cb_push_back(cb_left, 1);
@@ -112,8 +108,7 @@ void kernel_main() {
                 tk::store_verbatim(0, 0, y_4_bf16_a); tk::store_verbatim(0, 1, y_4_bf16_b);
                 tk::store_verbatim(0, 8, y_4_bf16_c); tk::store_verbatim(0, 9, y_4_bf16_d);
             })));
-            tile_regs_commit();
-            tile_regs_wait();
+            tile_regs_commit(); tile_regs_wait();
             pack_tile<true>(0, cb_right, 0);
             tile_regs_release();
             cb_push_back(cb_right, 1);
@@ -130,9 +125,7 @@ void kernel_main() {
         tk::pack_verbatim(cb_y);
         for (int32_t turn = 0; turn < 4; ++turn) {
             // y = left_in_y * right_in_y + top_in_y  (diamond.tk:20)
-            cb_wait_front(cb_left_in_y, 1);
-            cb_wait_front(cb_right_in_y, 1);
-            cb_wait_front(cb_top_in_y, 1);
+            cb_wait_front(cb_left_in_y, 1); cb_wait_front(cb_right_in_y, 1); cb_wait_front(cb_top_in_y, 1);
             cb_reserve_back(cb_y, 1);
             tile_regs_acquire();
             tk::copy_tile(cb_left_in_y, 0, 0);
@@ -146,14 +139,11 @@ void kernel_main() {
                 vFloat y_bf16_a = tk::round_away(y_a), y_bf16_b = tk::round_away(y_b);
                 tk::store_verbatim(0, 0, y_bf16_a); tk::store_verbatim(0, 1, y_bf16_b);
             })));
-            tile_regs_commit();
-            tile_regs_wait();
+            tile_regs_commit(); tile_regs_wait();
             pack_tile<true>(0, cb_y, 0);
             tile_regs_release();
             cb_push_back(cb_y, 1);
-            cb_pop_front(cb_left_in_y, 1);
-            cb_pop_front(cb_right_in_y, 1);
-            cb_pop_front(cb_top_in_y, 1);
+            cb_pop_front(cb_left_in_y, 1); cb_pop_front(cb_right_in_y, 1); cb_pop_front(cb_top_in_y, 1);
         }
     }
 }

@@ -21,16 +21,14 @@ void kernel_main() {
     tk::transpose_tile(cb_tokens, 0, 0);
     tk::sfpu_init();
     MATH(tk::spread_cols(0));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_tokens_2, 0);
     tile_regs_release();
     cb_push_back(cb_tokens_2, 1);
     cb_pop_front(cb_tokens, 1);
 
     // y = table + positions  (embedding.tk:5)
-    cb_wait_front(cb_table, 2);
-    cb_wait_front(cb_positions, 2);
+    cb_wait_front(cb_table, 2); cb_wait_front(cb_positions, 2);
     cb_reserve_back(cb_y, 2);
     tile_regs_acquire();
     reconfig_data_format_srca(cb_table);
@@ -52,11 +50,9 @@ void kernel_main() {
         })));
     }
     tk::pack_verbatim(cb_y);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     tk::pack_tiles<1, 2>(0, cb_y, 0);
     tile_regs_release();
     cb_push_back(cb_y, 2);
-    cb_pop_front(cb_table, 2);
-    cb_pop_front(cb_positions, 2);
+    cb_pop_front(cb_table, 2); cb_pop_front(cb_positions, 2);
 }

@@ -13,9 +13,7 @@ void kernel_main() {
     compute_kernel_hw_startup(cb_t, cb_t, cb_y);
 
     // y = (1 - t) * table_2 + t * table_4  (gather.tk:5)
-    cb_wait_front(cb_t, 1);
-    cb_wait_front(cb_table_2, 1);
-    cb_wait_front(cb_table_4, 1);
+    cb_wait_front(cb_t, 1); cb_wait_front(cb_table_2, 1); cb_wait_front(cb_table_4, 1);
     cb_reserve_back(cb_y, 1);
     tile_regs_acquire();
     tk::copy_init(cb_t);
@@ -36,12 +34,9 @@ void kernel_main() {
         tk::store_verbatim(0, 0, y_bf16_a); tk::store_verbatim(0, 1, y_bf16_b);
     })));
     tk::pack_verbatim(cb_y);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_y, 0);
     tile_regs_release();
     cb_push_back(cb_y, 1);
-    cb_pop_front(cb_t, 1);
-    cb_pop_front(cb_table_2, 1);
-    cb_pop_front(cb_table_4, 1);
+    cb_pop_front(cb_t, 1); cb_pop_front(cb_table_2, 1); cb_pop_front(cb_table_4, 1);
 }

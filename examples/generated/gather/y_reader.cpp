@@ -28,8 +28,7 @@ void kernel_main() {
     cb_reserve_back(cb_left, 1);
     noc_async_read_page(core_x, left, tk::reserved(cb_left, 0));
     noc_async_read_barrier();
-    cb_push_back(cb_t, 1);
-    cb_push_back(cb_left, 1);
+    cb_push_back(cb_t, 1); cb_push_back(cb_left, 1);
 
     // Read a tile of right
     cb_reserve_back(cb_right, 1);
@@ -39,12 +38,10 @@ void kernel_main() {
     cb_reserve_back(cb_table_3, 5);
     for (int32_t tr = 0; tr < 5; ++tr) noc_async_read_page(tr, table, tk::reserved(cb_table_3, tr));
     noc_async_read_barrier();
-    cb_push_back(cb_right, 1);
-    cb_push_back(cb_table_3, 5);
+    cb_push_back(cb_right, 1); cb_push_back(cb_table_3, 5);
 
     // Gather a tile of table
-    cb_wait_front(cb_table_3, 5);
-    cb_wait_front(cb_right, 1);
+    cb_wait_front(cb_table_3, 5); cb_wait_front(cb_right, 1);
     cb_reserve_back(cb_table_4, 1);
     const uint32_t indices = tk::awaited(cb_right, 0);
     tk::gather_elements<uint16_t>(tk::awaited(cb_table_3, 0), tk::reserved(cb_table_4, 0), {indices}, [=]([[maybe_unused]] uint32_t position, const int32_t* found) {
@@ -54,6 +51,5 @@ void kernel_main() {
     });
     tk::await_stores(tk::reserved(cb_table_4, 0));
     cb_push_back(cb_table_4, 1);
-    cb_pop_front(cb_right, 1);
-    cb_pop_front(cb_table_3, 5);
+    cb_pop_front(cb_right, 1); cb_pop_front(cb_table_3, 5);
 }

@@ -22,8 +22,7 @@ void kernel_main() {
     cb_push_back(cb_table, 5);
 
     // Gather a tile of table
-    cb_wait_front(cb_table, 5);
-    cb_wait_front(cb_left, 1);
+    cb_wait_front(cb_table, 5); cb_wait_front(cb_left, 1);
     cb_reserve_back(cb_table_2, 1);
     const uint32_t indices = tk::awaited(cb_left, 0);
     tk::gather_elements<uint16_t>(tk::awaited(cb_table, 0), tk::reserved(cb_table_2, 0), {indices}, [=]([[maybe_unused]] uint32_t position, const int32_t* found) {
@@ -39,7 +38,6 @@ void kernel_main() {
     cb_wait_front(cb_y, 1);
     noc_async_write_page(core_x, y, tk::awaited(cb_y, 0));
     noc_async_writes_flushed();
-    cb_pop_front(cb_y, 1);
-    cb_pop_front(cb_table, 5);
+    cb_pop_front(cb_y, 1); cb_pop_front(cb_table, 5);
     noc_async_write_barrier();
 }

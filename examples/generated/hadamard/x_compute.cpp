@@ -65,29 +65,25 @@ void kernel_main() {
         vFloat x_2_22 = tk::negate(x_2_19);
         tk::store(0, tk::where(x_2_21, x_2_22, x_2_19));
     })));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_x_2, 0);
     tile_regs_release();
     cb_push_back(cb_x_2, 1);
 
     // x_2_2 = x @ x_2  (hadamard.tk:5)
-    cb_wait_front(cb_x, 8);
-    cb_wait_front(cb_x_2, 1);
+    cb_wait_front(cb_x, 8); cb_wait_front(cb_x_2, 1);
     cb_reserve_back(cb_x_2_2, 8);
     tk::matmul_init(cb_x, cb_x_2, /*transpose=*/false, /*cols=*/1, /*rows=*/4, /*stride=*/1);
     pack_reconfig_data_format(cb_x_2_2);
     for (int32_t sub_r = 0; sub_r < 2; ++sub_r) {
         tile_regs_acquire();
         matmul_block(cb_x, cb_x_2, sub_r * 4, 0, 0, false, 1, 4, 1);
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         tk::pack_tiles<4, 1>(0, cb_x_2_2, sub_r * 4);
         tile_regs_release();
     }
     cb_push_back(cb_x_2_2, 8);
-    cb_pop_front(cb_x, 8);
-    cb_pop_front(cb_x_2, 1);
+    cb_pop_front(cb_x, 8); cb_pop_front(cb_x_2, 1);
 
     // x_2_3 = butterflies(x_2_2)  (hadamard.tk:5)
     cb_wait_front(cb_x_2_2, 8);
@@ -98,8 +94,7 @@ void kernel_main() {
         tile_regs_acquire();
         for (int32_t tile = 0; tile < 4; ++tile) tk::copy_tile(cb_x_2_2, tile * 2 + sub_c, tile);
         MATH(tk::butterflies<4>(0));
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         tk::pack_tiles<1, 4>(0, cb_x_2_3, sub_c * 4);
         tile_regs_release();
     }
@@ -115,8 +110,7 @@ void kernel_main() {
         for (int32_t tile = 0; tile < 2; ++tile) tk::copy_tile(cb_x_2_3, tile * 4 + n, tile);
         MATH(tk::butterflies<2>(0));
         for (int32_t tile = 0; tile < 2; ++tile) MATH(tk::mask<1, 0>(tile, 1000 - core_x * 32 - core_y * 256, 0));
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         tk::pack_tiles<1, 2>(0, cb_x_out, 0);
         tile_regs_release();
         cb_push_back(cb_x_out, 2);

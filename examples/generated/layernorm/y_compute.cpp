@@ -34,8 +34,7 @@ void kernel_main() {
     for (int32_t tr = 0; tr < 4; ++tr) tk::transpose_tile(cb_x, tr, tr);
     tk::sfpu_init();
     for (int32_t tr = 0; tr < 4; ++tr) MATH(tk::mask<1, 0>(tr, 1000 - tr * 32 - core_y * 128, 0));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     tk::pack_tiles<4, 1>(0, cb_x_masked, 0);
     tile_regs_release();
     cb_push_back(cb_x_masked, 4);
@@ -54,8 +53,7 @@ void kernel_main() {
     MATH(tk::combine<tk::op::add, 1, 2, 3>(0));
     MATH(tk::fold_rows<tk::op::add>(0));
     MATH(tk::mask<1, 0>(0, 1, 0));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_centred_sum_parts, 0);
     tile_regs_release();
     cb_push_back(cb_centred_sum_parts, 1);
@@ -77,14 +75,12 @@ void kernel_main() {
         tk::store(0, 0, centred_mean_a); tk::store(0, 1, centred_mean_b);
     })));
     MATH(tk::spread_rows(0));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_centred_mean, 0);
     tile_regs_release();
     cb_push_back(cb_centred_mean, 1);
     cb_pop_front(cb_centred_sum_parts_in_variance_sum_parts, 1);
 
-    // Loop over n, for variance.sum.columns  (layernorm.tk:5)
     cb_wait_front(cb_centred_mean, 1);
     cb_reserve_back(cb_variance_mul_sum, 2);
     for (int32_t n = 0; n < 2; ++n) {
@@ -114,8 +110,7 @@ void kernel_main() {
             })));
         }
         for (int32_t tr = 0; tr < 2; ++tr) MATH(tk::mask<1, 0>(tr, 1000 - tr * 32 - n * 64 - core_y * 128, 0));
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         tk::pack_tiles<2, 1>(0, cb_variance_mul_sum, 0);
         tile_regs_release();
         pack_reconfig_l1_acc(false);
@@ -133,8 +128,7 @@ void kernel_main() {
     MATH(tk::combine<tk::op::add, 1>(0));
     MATH(tk::fold_rows<tk::op::add>(0));
     MATH(tk::mask<1, 0>(0, 1, 0));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_variance_sum_parts, 0);
     tile_regs_release();
     cb_push_back(cb_variance_sum_parts, 1);
@@ -143,10 +137,8 @@ void kernel_main() {
     // centred_mean_in_y = sum(mask(centred_sum_parts_in_y.mT, 0)) / 1000
     // variance = sum(mask(variance_sum_parts_in_y.mT, 0)) / 1000
     // y_rsqrt = rsqrt(variance + eps)  (layernorm.tk:6)
-    cb_wait_front(cb_centred_sum_parts_in_y, 1);
-    cb_wait_front(cb_variance_sum_parts_in_y, 1);
-    cb_reserve_back(cb_centred_mean_in_y, 1);
-    cb_reserve_back(cb_y_rsqrt, 1);
+    cb_wait_front(cb_centred_sum_parts_in_y, 1); cb_wait_front(cb_variance_sum_parts_in_y, 1);
+    cb_reserve_back(cb_centred_mean_in_y, 1); cb_reserve_back(cb_y_rsqrt, 1);
     tile_regs_acquire();
     tk::transpose_init(cb_centred_sum_parts_in_y);
     tk::transpose_tile(cb_centred_sum_parts_in_y, 0, 0);
@@ -170,26 +162,20 @@ void kernel_main() {
         tk::store(1, 0, y_rsqrt); tk::store(1, 1, y_rsqrt);
         tk::store(1, 8, y_rsqrt); tk::store(1, 9, y_rsqrt);
     })));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_centred_mean_in_y, 0);
     pack_tile<true>(1, cb_y_rsqrt, 0);
     tile_regs_release();
-    cb_push_back(cb_centred_mean_in_y, 1);
-    cb_push_back(cb_y_rsqrt, 1);
-    cb_pop_front(cb_centred_sum_parts_in_y, 1);
-    cb_pop_front(cb_variance_sum_parts_in_y, 1);
+    cb_push_back(cb_centred_mean_in_y, 1); cb_push_back(cb_y_rsqrt, 1);
+    cb_pop_front(cb_centred_sum_parts_in_y, 1); cb_pop_front(cb_variance_sum_parts_in_y, 1);
 
-    cb_wait_front(cb_centred_mean_in_y, 1);
-    cb_wait_front(cb_y_rsqrt, 1);
+    cb_wait_front(cb_centred_mean_in_y, 1); cb_wait_front(cb_y_rsqrt, 1);
     tk::pack_verbatim(cb_y);
     for (int32_t n = 0; n < 2; ++n) {
         // centred = x_in_y - centred_mean_in_y
         // y = centred * y_rsqrt * gamma + beta
         // y = mask(y, 0)  (layernorm.tk:6)
-        cb_wait_front(cb_x_in_y, 2);
-        cb_wait_front(cb_gamma, 2);
-        cb_wait_front(cb_beta, 2);
+        cb_wait_front(cb_x_in_y, 2); cb_wait_front(cb_gamma, 2); cb_wait_front(cb_beta, 2);
         cb_reserve_back(cb_y, 2);
         tile_regs_acquire();
         reconfig_data_format_srca(cb_centred_mean_in_y);
@@ -246,15 +232,11 @@ void kernel_main() {
         for (int32_t tile = 0; tile < 2; ++tile) {
             MATH(tk::mask<0, 1>(tile, 1000 - tile * 32 - core_y * 64 - n * 512, 0));
         }
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         tk::pack_tiles<1, 2>(0, cb_y, 0);
         tile_regs_release();
         cb_push_back(cb_y, 2);
-        cb_pop_front(cb_x_in_y, 2);
-        cb_pop_front(cb_gamma, 2);
-        cb_pop_front(cb_beta, 2);
+        cb_pop_front(cb_x_in_y, 2); cb_pop_front(cb_gamma, 2); cb_pop_front(cb_beta, 2);
     }
-    cb_pop_front(cb_centred_mean_in_y, 1);
-    cb_pop_front(cb_y_rsqrt, 1);
+    cb_pop_front(cb_centred_mean_in_y, 1); cb_pop_front(cb_y_rsqrt, 1);
 }

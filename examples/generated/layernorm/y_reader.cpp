@@ -60,7 +60,6 @@ void kernel_main() {
     tk::await_stores(tk::reserved(cb_centred_sum_parts_in_variance_sum_parts, 0));
     cb_push_back(cb_centred_sum_parts_in_variance_sum_parts, 1);
 
-    // Loop over n, for variance.sum.columns  (layernorm.tk:5)
     for (int32_t n = 0; n < 2; ++n) {
         // Read 2x1 tiles of x
         cb_reserve_back(cb_x_in_variance_sum_parts, 2);

@@ -36,8 +36,7 @@ void kernel_main() {
                 tk::store(0, 8, z_mul_c); tk::store(0, 9, z_mul_d);
             })));
         }
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         for (int32_t tile = 0; tile < 4; ++tile) {
             pack_reconfig_l1_acc(sub_c * 4 + tile > 0);
             pack_tile<true>(tile, cb_z_sum, 0);
@@ -61,16 +60,14 @@ void kernel_main() {
         tk::store(0, 0, z_rsqrt); tk::store(0, 1, z_rsqrt);
         tk::store(0, 8, z_rsqrt); tk::store(0, 9, z_rsqrt);
     })));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_z_rsqrt, 0);
     tile_regs_release();
     cb_push_back(cb_z_rsqrt, 1);
     cb_pop_front(cb_z_sum, 1);
 
     // z = residual * z_rsqrt * mlp_gain  (llama_layer.tk:23)
-    cb_wait_front(cb_z_rsqrt, 1);
-    cb_wait_front(cb_mlp_gain, 8);
+    cb_wait_front(cb_z_rsqrt, 1); cb_wait_front(cb_mlp_gain, 8);
     cb_reserve_back(cb_z, 8);
     pack_reconfig_data_format(cb_z);
     for (int32_t sub_c = 0; sub_c < 4; ++sub_c) {
@@ -106,20 +103,15 @@ void kernel_main() {
                 tk::store(0, 8, z_c); tk::store(0, 9, z_d);
             })));
         }
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         tk::pack_tiles<1, 2>(0, cb_z, sub_c * 2);
         tile_regs_release();
     }
     cb_push_back(cb_z, 8);
-    cb_pop_front(cb_residual, 8);
-    cb_pop_front(cb_z_rsqrt, 1);
-    cb_pop_front(cb_mlp_gain, 8);
+    cb_pop_front(cb_residual, 8); cb_pop_front(cb_z_rsqrt, 1); cb_pop_front(cb_mlp_gain, 8);
 
     // h = silu(z @ w1) * (z @ w3)  (llama_layer.tk:24)
-    cb_wait_front(cb_z, 8);
-    cb_wait_front(cb_w1, 16);
-    cb_wait_front(cb_w3, 16);
+    cb_wait_front(cb_z, 8); cb_wait_front(cb_w1, 16); cb_wait_front(cb_w3, 16);
     tile_regs_acquire();
     tk::matmul_init(cb_z, cb_w1, /*transpose=*/false, /*cols=*/2, /*rows=*/1, /*stride=*/1);
     for (int32_t kt = 0; kt < 8; ++kt) matmul_block(cb_z, cb_w1, kt, kt * 2, 0, false, 2, 1, 1);
@@ -133,12 +125,9 @@ void kernel_main() {
             tk::store(0, 0, h_a); tk::store(0, 1, h_b);
         })));
     }
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_h, tile);
     tile_regs_release();
-    cb_pop_front(cb_z, 8);
-    cb_pop_front(cb_w1, 16);
-    cb_pop_front(cb_w3, 16);
+    cb_pop_front(cb_z, 8); cb_pop_front(cb_w1, 16); cb_pop_front(cb_w3, 16);
     cb_push_back(cb_h, 2);
 }

@@ -17,9 +17,7 @@ void kernel_main() {
     compute_kernel_hw_startup(cb_wk, cb_normed, cb_k_mul);
 
     // k_mul = normed @ wk * cos  (llama_layer.tk:7)
-    cb_wait_front(cb_normed, 8);
-    cb_wait_front(cb_wk, 16);
-    cb_wait_front(cb_cos, 2);
+    cb_wait_front(cb_normed, 8); cb_wait_front(cb_wk, 16); cb_wait_front(cb_cos, 2);
     cb_reserve_back(cb_k_mul, 2);
     tile_regs_acquire();
     tk::matmul_init(cb_normed, cb_wk, /*transpose=*/false, /*cols=*/2, /*rows=*/1, /*stride=*/1);
@@ -40,8 +38,7 @@ void kernel_main() {
             tk::store(0, 8, k_mul_c); tk::store(0, 9, k_mul_d);
         })));
     }
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     tk::pack_tiles<1, 2>(0, cb_k_mul, 0);
     tile_regs_release();
     cb_push_back(cb_k_mul, 2);
@@ -49,8 +46,7 @@ void kernel_main() {
 
     // k_matmul = normed @ wk
     // k_neg = neg(normed @ wk)  (llama_layer.tk:7)
-    cb_reserve_back(cb_k_matmul, 1);
-    cb_reserve_back(cb_k_neg, 1);
+    cb_reserve_back(cb_k_matmul, 1); cb_reserve_back(cb_k_neg, 1);
     tile_regs_acquire();
     reconfig_data_format_srca(cb_wk);
     tk::matmul_init(cb_normed, cb_wk, /*transpose=*/false, /*cols=*/1, /*rows=*/1, /*stride=*/1);
@@ -64,21 +60,15 @@ void kernel_main() {
         tk::store(1, 0, k_neg_a); tk::store(1, 1, k_neg_b);
         tk::store(1, 8, k_neg_c); tk::store(1, 9, k_neg_d);
     })));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_k_matmul, 0);
     pack_tile<true>(1, cb_k_neg, 0);
     tile_regs_release();
-    cb_push_back(cb_k_matmul, 1);
-    cb_push_back(cb_k_neg, 1);
-    cb_pop_front(cb_normed, 8);
-    cb_pop_front(cb_wk, 16);
+    cb_push_back(cb_k_matmul, 1); cb_push_back(cb_k_neg, 1);
+    cb_pop_front(cb_normed, 8); cb_pop_front(cb_wk, 16);
 
     // k = choose(k_matmul, mask(k_neg, 0)) * sin + k_mul  (llama_layer.tk:7)
-    cb_wait_front(cb_k_mul, 2);
-    cb_wait_front(cb_k_matmul, 1);
-    cb_wait_front(cb_k_neg, 1);
-    cb_wait_front(cb_sin, 2);
+    cb_wait_front(cb_k_mul, 2); cb_wait_front(cb_k_matmul, 1); cb_wait_front(cb_k_neg, 1); cb_wait_front(cb_sin, 2);
     cb_reserve_back(cb_k, 2);
     reconfig_data_format_srca(cb_k_neg);
     tk::copy_init(cb_k_neg);
@@ -98,14 +88,10 @@ void kernel_main() {
             vFloat k_a = tk::mad(k_insert_2_a, sin_a, k_mul_a), k_b = tk::mad(k_insert_2_b, sin_b, k_mul_b);
             tk::store(0, 0, k_a); tk::store(0, 1, k_b);
         })));
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         pack_tile<true>(0, cb_k, sub_c);
         tile_regs_release();
     }
     cb_push_back(cb_k, 2);
-    cb_pop_front(cb_k_mul, 2);
-    cb_pop_front(cb_k_matmul, 1);
-    cb_pop_front(cb_k_neg, 1);
-    cb_pop_front(cb_sin, 2);
+    cb_pop_front(cb_k_mul, 2); cb_pop_front(cb_k_matmul, 1); cb_pop_front(cb_k_neg, 1); cb_pop_front(cb_sin, 2);
 }

@@ -33,9 +33,7 @@ void kernel_main() {
         noc_async_read_page((core_x % 4) * 2 + tile, cos, tk::reserved(cb_cos, tile));
     }
     noc_async_read_barrier();
-    cb_push_back(cb_normed, 8);
-    cb_push_back(cb_wk, 16);
-    cb_push_back(cb_cos, 2);
+    cb_push_back(cb_normed, 8); cb_push_back(cb_wk, 16); cb_push_back(cb_cos, 2);
 
     // Read 1x2 tiles of sin
     cb_reserve_back(cb_sin, 2);

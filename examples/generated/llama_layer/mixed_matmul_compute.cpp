@@ -28,8 +28,7 @@ void kernel_main() {
     // q_neg = neg(q_matmul)  (llama_layer.tk:7)
     tk::sfpu_init();
     cb_wait_front(cb_q_matmul, 2);
-    cb_reserve_back(cb_ones, 1);
-    cb_reserve_back(cb_shared, 1);
+    cb_reserve_back(cb_ones, 1); cb_reserve_back(cb_shared, 1);
     tile_regs_acquire();
     tk::copy_init(cb_q_matmul);
     tk::copy_tile(cb_q_matmul, 1, 0);
@@ -42,19 +41,15 @@ void kernel_main() {
         tk::store(0, 8, q_neg_c); tk::store(0, 9, q_neg_d);
     })));
     MATH(tk::fill(1, 0x3f800000 /* 1.0 */));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(1, cb_ones, 0);
     pack_reconfig_data_format(cb_shared);
     pack_tile<true>(0, cb_shared, 0);
     tile_regs_release();
-    cb_push_back(cb_ones, 1);
-    cb_push_back(cb_shared, 1);
+    cb_push_back(cb_ones, 1); cb_push_back(cb_shared, 1);
 
     // q = choose(q_matmul, mask(q_neg, 0)) * sin + q_matmul * cos  (llama_layer.tk:7)
-    cb_wait_front(cb_shared, 1);
-    cb_wait_front(cb_cos, 2);
-    cb_wait_front(cb_sin, 2);
+    cb_wait_front(cb_shared, 1); cb_wait_front(cb_cos, 2); cb_wait_front(cb_sin, 2);
     cb_reserve_back(cb_q, 2);
     pack_reconfig_data_format(cb_q);
     for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
@@ -83,29 +78,22 @@ void kernel_main() {
             vFloat q_a = tk::mad(q_insert_2_a, sin_a, q_mul_a), q_b = tk::mad(q_insert_2_b, sin_b, q_mul_b);
             tk::store(0, 0, q_a); tk::store(0, 1, q_b);
         })));
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         pack_tile<true>(0, cb_q, sub_c);
         tile_regs_release();
     }
     cb_push_back(cb_q, 2);
-    cb_pop_front(cb_q_matmul, 2);
-    cb_pop_front(cb_shared, 1);
-    cb_pop_front(cb_cos, 2);
-    cb_pop_front(cb_sin, 2);
+    cb_pop_front(cb_q_matmul, 2); cb_pop_front(cb_shared, 1); cb_pop_front(cb_cos, 2); cb_pop_front(cb_sin, 2);
 
     // weights_matmul_masked = mask(q @ k.mT, -inf)
     // weights_matmul_masked_maximum = partial_maximum(weights_matmul_masked)  (llama_layer.tk:19)
-    cb_wait_front(cb_q, 2);
-    cb_wait_front(cb_k, 8);
-    cb_reserve_back(cb_weights_matmul_masked, 4);
-    cb_reserve_back(cb_shared, 1);
+    cb_wait_front(cb_q, 2); cb_wait_front(cb_k, 8);
+    cb_reserve_back(cb_weights_matmul_masked, 4); cb_reserve_back(cb_shared, 1);
     tile_regs_acquire();
     reconfig_data_format_srca(cb_k);
     tk::matmul_init(cb_q, cb_k, /*transpose=*/true, /*cols=*/4, /*rows=*/1, /*stride=*/1);
     for (int32_t kt = 0; kt < 2; ++kt) matmul_block(cb_q, cb_k, kt, kt * 4, 0, true, 4, 1, 1);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     for (int32_t tile = 0; tile < 4; ++tile) {
         PACK(tk::mask<-1, 1>(tile, (core_x / 2) * 32 - tile * 32 + 1, 0xff800000 /* -inf */));
     }
@@ -117,17 +105,14 @@ void kernel_main() {
     tk::finish_sfpu();
     pack_tile<true>(0, cb_shared, 0);
     tile_regs_release();
-    cb_push_back(cb_shared, 1);
-    cb_push_back(cb_weights_matmul_masked, 4);
-    cb_pop_front(cb_q, 2);
-    cb_pop_front(cb_k, 8);
+    cb_push_back(cb_shared, 1); cb_push_back(cb_weights_matmul_masked, 4);
+    cb_pop_front(cb_q, 2); cb_pop_front(cb_k, 8);
 
     // weights_max = max(weights_matmul_masked_maximum)
     // weights_max_maximum = maximum(weights_max, -3.402823e+38)
     // e_add = weights_max - weights_max + 1  (llama_layer.tk:19)
     cb_wait_front(cb_weights_matmul_masked, 4);
-    cb_reserve_back(cb_weights_max_maximum, 1);
-    cb_reserve_back(cb_e_add, 1);
+    cb_reserve_back(cb_weights_max_maximum, 1); cb_reserve_back(cb_e_add, 1);
     cb_wait_front(cb_shared, 1);
     tile_regs_acquire();
     reconfig_data_format_srca(cb_shared);
@@ -146,14 +131,12 @@ void kernel_main() {
         tk::store(1, 0, e_add); tk::store(1, 1, e_add);
         tk::store(1, 8, e_add); tk::store(1, 9, e_add);
     })));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_weights_max_maximum, 0);
     pack_tile<true>(1, cb_e_add, 0);
     tile_regs_release();
     cb_pop_front(cb_shared, 1);
-    cb_push_back(cb_weights_max_maximum, 1);
-    cb_push_back(cb_e_add, 1);
+    cb_push_back(cb_weights_max_maximum, 1); cb_push_back(cb_e_add, 1);
 
     // e_exp = exp_at_rate(weights_matmul_masked - weights_max_maximum, 0.0007044409)  (llama_layer.tk:19)
     cb_wait_front(cb_weights_max_maximum, 1);
@@ -163,8 +146,7 @@ void kernel_main() {
         tile_regs_acquire();
         tk::copy_tiles<1, 2>(cb_weights_matmul_masked, sub_c * 2, 0);
         tk::copy_tile(cb_weights_max_maximum, 0, 3);
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         for (int32_t tile = 0; tile < 2; ++tile) {
             if ((core_x / 2) * 32 - tile * 32 - sub_c * 64 + 32 > 0) {
                 PACK((tk::for_each_pair<8>(tile, [&, tile = tk::opaque(tile)](uint32_t, vFloat constant) {
@@ -184,14 +166,10 @@ void kernel_main() {
         tile_regs_release();
     }
     cb_push_back(cb_e_exp, 4);
-    cb_pop_front(cb_weights_matmul_masked, 4);
-    cb_pop_front(cb_weights_max_maximum, 1);
+    cb_pop_front(cb_weights_matmul_masked, 4); cb_pop_front(cb_weights_max_maximum, 1);
 
     // mixed_matmul = e_exp @ v_matmul * (e_add / (e_exp @ ones * e_add))  (llama_layer.tk:20)
-    cb_wait_front(cb_ones, 1);
-    cb_wait_front(cb_e_add, 1);
-    cb_wait_front(cb_e_exp, 4);
-    cb_wait_front(cb_v_matmul, 4);
+    cb_wait_front(cb_ones, 1); cb_wait_front(cb_e_add, 1); cb_wait_front(cb_e_exp, 4); cb_wait_front(cb_v_matmul, 4);
     cb_reserve_back(cb_mixed_matmul, 1);
     tile_regs_acquire();
     reconfig_data_format_srca(cb_ones);
@@ -217,13 +195,9 @@ void kernel_main() {
         tk::store(0, 0, mixed_matmul_a); tk::store(0, 1, mixed_matmul_b);
         tk::store(0, 8, mixed_matmul_c); tk::store(0, 9, mixed_matmul_d);
     })));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_mixed_matmul, 0);
     tile_regs_release();
     cb_push_back(cb_mixed_matmul, 1);
-    cb_pop_front(cb_ones, 1);
-    cb_pop_front(cb_e_add, 1);
-    cb_pop_front(cb_e_exp, 4);
-    cb_pop_front(cb_v_matmul, 4);
+    cb_pop_front(cb_ones, 1); cb_pop_front(cb_e_add, 1); cb_pop_front(cb_e_exp, 4); cb_pop_front(cb_v_matmul, 4);
 }

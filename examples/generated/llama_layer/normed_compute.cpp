@@ -33,8 +33,7 @@ void kernel_main() {
                 tk::store(0, 8, normed_mul_c); tk::store(0, 9, normed_mul_d);
             })));
         }
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         for (int32_t tile = 0; tile < 4; ++tile) {
             pack_reconfig_l1_acc(sub_c * 4 + tile > 0);
             pack_tile<true>(tile, cb_normed_sum, 0);
@@ -46,9 +45,7 @@ void kernel_main() {
     cb_pop_front(cb_x_2, 8);
 
     // normed = x * rsqrt(sum(normed_sum) * 0.00390625 + eps) * attention_gain  (llama_layer.tk:13)
-    cb_wait_front(cb_x, 1);
-    cb_wait_front(cb_normed_sum, 1);
-    cb_wait_front(cb_attention_gain, 1);
+    cb_wait_front(cb_x, 1); cb_wait_front(cb_normed_sum, 1); cb_wait_front(cb_attention_gain, 1);
     tile_regs_acquire();
     reconfig_data_format_srca(cb_normed_sum);
     tk::copy_init(cb_normed_sum);
@@ -78,12 +75,9 @@ void kernel_main() {
         tk::store(0, 8, normed_c); tk::store(0, 9, normed_d);
     })));
     pack_reconfig_data_format(cb_normed);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_normed, 0);
     tile_regs_release();
-    cb_pop_front(cb_x, 1);
-    cb_pop_front(cb_normed_sum, 1);
-    cb_pop_front(cb_attention_gain, 1);
+    cb_pop_front(cb_x, 1); cb_pop_front(cb_normed_sum, 1); cb_pop_front(cb_attention_gain, 1);
     cb_push_back(cb_normed, 1);
 }

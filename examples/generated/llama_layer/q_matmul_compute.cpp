@@ -13,16 +13,13 @@ void kernel_main() {
 
     // q_matmul = normed @ wq  (llama_layer.tk:14)
     cb_reserve_back(cb_q_matmul, 1);
-    cb_wait_front(cb_normed, 8);
-    cb_wait_front(cb_wq, 8);
+    cb_wait_front(cb_normed, 8); cb_wait_front(cb_wq, 8);
     tile_regs_acquire();
     tk::matmul_init(cb_normed, cb_wq, /*transpose=*/false, /*cols=*/1, /*rows=*/1, /*stride=*/1);
     for (int32_t kt = 0; kt < 8; ++kt) matmul_block(cb_normed, cb_wq, kt, kt, 0, false, 1, 1, 1);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_q_matmul, 0);
     tile_regs_release();
-    cb_pop_front(cb_normed, 8);
-    cb_pop_front(cb_wq, 8);
+    cb_pop_front(cb_normed, 8); cb_pop_front(cb_wq, 8);
     cb_push_back(cb_q_matmul, 1);
 }

@@ -14,20 +14,15 @@ void kernel_main() {
 
     // residual = x + mixed_matmul @ wo  (llama_layer.tk:21)
     cb_reserve_back(cb_residual, 1);
-    cb_wait_front(cb_x, 1);
-    cb_wait_front(cb_mixed_matmul, 8);
-    cb_wait_front(cb_wo, 8);
+    cb_wait_front(cb_x, 1); cb_wait_front(cb_mixed_matmul, 8); cb_wait_front(cb_wo, 8);
     tile_regs_acquire();
     tk::copy_init(cb_x);
     tk::copy_tile(cb_x, 0, 0);
     tk::matmul_init(cb_mixed_matmul, cb_wo, /*transpose=*/false, /*cols=*/1, /*rows=*/1, /*stride=*/1);
     for (int32_t kt = 0; kt < 8; ++kt) matmul_block(cb_mixed_matmul, cb_wo, kt, kt, 0, false, 1, 1, 1);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_residual, 0);
     tile_regs_release();
-    cb_pop_front(cb_x, 1);
-    cb_pop_front(cb_mixed_matmul, 8);
-    cb_pop_front(cb_wo, 8);
+    cb_pop_front(cb_x, 1); cb_pop_front(cb_mixed_matmul, 8); cb_pop_front(cb_wo, 8);
     cb_push_back(cb_residual, 1);
 }

@@ -12,17 +12,14 @@ void kernel_main() {
     compute_kernel_hw_startup(cb_wv, cb_normed, cb_v_matmul);
 
     // v_matmul = normed @ wv  (llama_layer.tk:16)
-    cb_wait_front(cb_normed, 8);
-    cb_wait_front(cb_wv, 8);
+    cb_wait_front(cb_normed, 8); cb_wait_front(cb_wv, 8);
     cb_reserve_back(cb_v_matmul, 1);
     tile_regs_acquire();
     tk::matmul_init(cb_normed, cb_wv, /*transpose=*/false, /*cols=*/1, /*rows=*/1, /*stride=*/1);
     for (int32_t kt = 0; kt < 8; ++kt) matmul_block(cb_normed, cb_wv, kt, kt, 0, false, 1, 1, 1);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_v_matmul, 0);
     tile_regs_release();
     cb_push_back(cb_v_matmul, 1);
-    cb_pop_front(cb_normed, 8);
-    cb_pop_front(cb_wv, 8);
+    cb_pop_front(cb_normed, 8); cb_pop_front(cb_wv, 8);
 }

@@ -12,9 +12,7 @@ void kernel_main() {
     compute_kernel_hw_startup(cb_residual, cb_h, cb_y);
 
     // y = residual + h @ w2  (llama_layer.tk:25)
-    cb_wait_front(cb_residual, 1);
-    cb_wait_front(cb_h, 16);
-    cb_wait_front(cb_w2, 16);
+    cb_wait_front(cb_residual, 1); cb_wait_front(cb_h, 16); cb_wait_front(cb_w2, 16);
     cb_reserve_back(cb_y, 1);
     tile_regs_acquire();
     tk::copy_init(cb_residual);
@@ -22,12 +20,9 @@ void kernel_main() {
     reconfig_data_format_srca(cb_w2);
     tk::matmul_init(cb_h, cb_w2, /*transpose=*/false, /*cols=*/1, /*rows=*/1, /*stride=*/1);
     for (int32_t kt = 0; kt < 16; ++kt) matmul_block(cb_h, cb_w2, kt, kt, 0, false, 1, 1, 1);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_y, 0);
     tile_regs_release();
     cb_push_back(cb_y, 1);
-    cb_pop_front(cb_h, 16);
-    cb_pop_front(cb_w2, 16);
-    cb_pop_front(cb_residual, 1);
+    cb_pop_front(cb_h, 16); cb_pop_front(cb_w2, 16); cb_pop_front(cb_residual, 1);
 }

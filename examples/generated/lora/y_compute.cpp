@@ -16,14 +16,12 @@ void kernel_main() {
     compute_kernel_hw_startup(cb_w, cb_x, cb_y_matmul);
 
     // y_matmul = x @ w  (lora.tk:5)
-    cb_wait_front(cb_x, 16);
-    cb_wait_front(cb_w, 32);
+    cb_wait_front(cb_x, 16); cb_wait_front(cb_w, 32);
     cb_reserve_back(cb_y_matmul, 2);
     tile_regs_acquire();
     tk::matmul_init(cb_x, cb_w, /*transpose=*/false, /*cols=*/2, /*rows=*/1, /*stride=*/1);
     for (int32_t kt = 0; kt < 16; ++kt) matmul_block(cb_x, cb_w, kt, kt * 2, 0, false, 2, 1, 1);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     tk::pack_tiles<1, 2>(0, cb_y_matmul, 0);
     tile_regs_release();
     cb_push_back(cb_y_matmul, 2);
@@ -38,18 +36,14 @@ void kernel_main() {
     tk::sfpu_init();
     MATH(tk::mask<0, 1>(0, 16, 0));
     pack_reconfig_data_format(cb_y_matmul_2_masked);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_y_matmul_2_masked, 0);
     tile_regs_release();
     cb_push_back(cb_y_matmul_2_masked, 1);
-    cb_pop_front(cb_x, 16);
-    cb_pop_front(cb_a, 16);
+    cb_pop_front(cb_x, 16); cb_pop_front(cb_a, 16);
 
     // y = y_matmul + y_matmul_2_masked @ b  (lora.tk:5)
-    cb_wait_front(cb_y_matmul, 2);
-    cb_wait_front(cb_y_matmul_2_masked, 1);
-    cb_wait_front(cb_b, 2);
+    cb_wait_front(cb_y_matmul, 2); cb_wait_front(cb_y_matmul_2_masked, 1); cb_wait_front(cb_b, 2);
     cb_reserve_back(cb_y, 2);
     tile_regs_acquire();
     reconfig_data_format_srca(cb_y_matmul);
@@ -58,12 +52,9 @@ void kernel_main() {
     reconfig_data_format_srca(cb_b);
     tk::matmul_init(cb_y_matmul_2_masked, cb_b, /*transpose=*/false, /*cols=*/2, /*rows=*/1, /*stride=*/1);
     matmul_block(cb_y_matmul_2_masked, cb_b, 0, 0, 0, false, 2, 1, 1);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     tk::pack_tiles<1, 2>(0, cb_y, 0);
     tile_regs_release();
     cb_push_back(cb_y, 2);
-    cb_pop_front(cb_y_matmul, 2);
-    cb_pop_front(cb_y_matmul_2_masked, 1);
-    cb_pop_front(cb_b, 2);
+    cb_pop_front(cb_y_matmul, 2); cb_pop_front(cb_y_matmul_2_masked, 1); cb_pop_front(cb_b, 2);
 }

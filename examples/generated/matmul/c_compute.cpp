@@ -11,23 +11,19 @@ void kernel_main() {
 
     compute_kernel_hw_startup(cb_b, cb_a, cb_c_sum);
 
-    // Loop over k, for c  (matmul.tk:4)
     cb_reserve_back(cb_c_sum, 4);
     tk::matmul_init(cb_a, cb_b, /*transpose=*/false, /*cols=*/2, /*rows=*/2, /*stride=*/8);
     for (int32_t k = 0; k < 2; ++k) {
         // c_sum += a @ b  (matmul.tk:4)
-        cb_wait_front(cb_a, 16);
-        cb_wait_front(cb_b, 16);
+        cb_wait_front(cb_a, 16); cb_wait_front(cb_b, 16);
         pack_reconfig_l1_acc(k > 0);
         tile_regs_acquire();
         for (int32_t kt = 0; kt < 8; ++kt) matmul_block(cb_a, cb_b, kt, kt * 2, 0, false, 2, 2, 8);
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         tk::pack_tiles<2, 2>(0, cb_c_sum, 0);
         tile_regs_release();
         pack_reconfig_l1_acc(false);
-        cb_pop_front(cb_a, 16);
-        cb_pop_front(cb_b, 16);
+        cb_pop_front(cb_a, 16); cb_pop_front(cb_b, 16);
     }
     cb_push_back(cb_c_sum, 4);
 
@@ -39,8 +35,7 @@ void kernel_main() {
     tk::copy_init(cb_c_sum);
     tk::copy_tiles<2, 2>(cb_c_sum, 0, 0);
     pack_reconfig_data_format(cb_c);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     tk::pack_tiles<2, 2>(0, cb_c, 0);
     tile_regs_release();
     cb_push_back(cb_c, 4);

@@ -10,7 +10,6 @@ void kernel_main() {
     tk::Semaphore reader_column_ready{2}, reader_column_sent{3};
     const int32_t core_x = get_absolute_logical_x(), core_y = get_absolute_logical_y();
 
-    // Loop over k, for c  (matmul.tk:4)
     for (int32_t k = 0; k < 2; ++k) {
         // Read 8x2 tiles of b on one core of each group, which multicasts to the rest
         cb_reserve_back(cb_b, 16);

@@ -13,7 +13,6 @@ void kernel_main() {
     tk::Semaphore writer_row_ready{0}, writer_row_sent{1};
     const int32_t core_x = get_absolute_logical_x(), core_y = get_absolute_logical_y();
 
-    // Loop over k, for c  (matmul.tk:4)
     for (int32_t k = 0; k < 2; ++k) {
         // Read 2x8 tiles of a on one core of each group, which multicasts to the rest
         cb_reserve_back(cb_a, 16);

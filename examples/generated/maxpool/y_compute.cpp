@@ -14,8 +14,7 @@ void kernel_main() {
 
     // y_max_rest = maximum(maximum(x[(0::2)], x_2[(0::2)]), maximum(x[(1::2)], x_2[(1::2)]))
     // y = mask(y_max_rest, 0)  (maxpool.tk:5)
-    cb_wait_front(cb_x, 1);
-    cb_wait_front(cb_x_2, 1);
+    cb_wait_front(cb_x, 1); cb_wait_front(cb_x_2, 1);
     cb_reserve_back(cb_y, 1);
     tile_regs_acquire();
     tk::copy_init(cb_x);
@@ -48,11 +47,9 @@ void kernel_main() {
     })));
     MATH(tk::mask<1, 0>(0, 14, 0));
     tk::pack_verbatim(cb_y);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_y, 0);
     tile_regs_release();
     cb_push_back(cb_y, 1);
-    cb_pop_front(cb_x, 1);
-    cb_pop_front(cb_x_2, 1);
+    cb_pop_front(cb_x, 1); cb_pop_front(cb_x_2, 1);
 }

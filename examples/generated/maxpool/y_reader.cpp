@@ -17,6 +17,5 @@ void kernel_main() {
     cb_reserve_back(cb_x_2, 1);
     noc_async_read_page(core_y * 16 + (core_x / 2) * 4 + (core_x % 2) + 2, x, tk::reserved(cb_x_2, 0));
     noc_async_read_barrier();
-    cb_push_back(cb_x, 1);
-    cb_push_back(cb_x_2, 1);
+    cb_push_back(cb_x, 1); cb_push_back(cb_x_2, 1);
 }

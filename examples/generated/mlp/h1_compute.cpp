@@ -14,9 +14,7 @@ void kernel_main() {
 
     // h1 = relu(x @ w1 + b1)  (mlp.tk:6)
     cb_reserve_back(cb_h1, 2);
-    cb_wait_front(cb_x, 8);
-    cb_wait_front(cb_w1, 16);
-    cb_wait_front(cb_b1, 2);
+    cb_wait_front(cb_x, 8); cb_wait_front(cb_w1, 16); cb_wait_front(cb_b1, 2);
     tile_regs_acquire();
     tk::copy_init(cb_b1);
     tk::copy_tiles<1, 2>(cb_b1, 0, 0);
@@ -37,12 +35,9 @@ void kernel_main() {
         })));
     }
     pack_relu_config(ReluConfig::zero());
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_h1, tile);
     tile_regs_release();
-    cb_pop_front(cb_x, 8);
-    cb_pop_front(cb_w1, 16);
-    cb_pop_front(cb_b1, 2);
+    cb_pop_front(cb_x, 8); cb_pop_front(cb_w1, 16); cb_pop_front(cb_b1, 2);
     cb_push_back(cb_h1, 2);
 }

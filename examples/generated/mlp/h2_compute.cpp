@@ -13,30 +13,24 @@ void kernel_main() {
 
     compute_kernel_hw_startup(cb_w2, cb_h1, cb_h2_matmul_sum);
 
-    // Loop over h_k, for h2.matmul  (mlp.tk:7)
-    cb_reserve_back(cb_h2, 2);
-    cb_reserve_back(cb_h2_matmul_sum, 2);
+    cb_reserve_back(cb_h2, 2); cb_reserve_back(cb_h2_matmul_sum, 2);
     tk::matmul_init(cb_h1, cb_w2, /*transpose=*/false, /*cols=*/2, /*rows=*/1, /*stride=*/1);
     for (int32_t h_k = 0; h_k < 2; ++h_k) {
         // h2_matmul_sum += h1 @ w2  (mlp.tk:7)
-        cb_wait_front(cb_h1, 8);
-        cb_wait_front(cb_w2, 16);
+        cb_wait_front(cb_h1, 8); cb_wait_front(cb_w2, 16);
         pack_reconfig_l1_acc(h_k > 0);
         tile_regs_acquire();
         for (int32_t kt = 0; kt < 8; ++kt) matmul_block(cb_h1, cb_w2, kt, kt * 2, 0, false, 2, 1, 1);
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         tk::pack_tiles<1, 2>(0, cb_h2_matmul_sum, 0);
         tile_regs_release();
         pack_reconfig_l1_acc(false);
-        cb_pop_front(cb_h1, 8);
-        cb_pop_front(cb_w2, 16);
+        cb_pop_front(cb_h1, 8); cb_pop_front(cb_w2, 16);
     }
     cb_push_back(cb_h2_matmul_sum, 2);
 
     // h2 = relu(h2_matmul_sum + b2)  (mlp.tk:7)
-    cb_wait_front(cb_h2_matmul_sum, 2);
-    cb_wait_front(cb_b2, 2);
+    cb_wait_front(cb_h2_matmul_sum, 2); cb_wait_front(cb_b2, 2);
     tile_regs_acquire();
     tk::copy_init(cb_b2);
     tk::copy_tiles<1, 2>(cb_b2, 0, 0);
@@ -59,11 +53,9 @@ void kernel_main() {
     }
     pack_reconfig_data_format(cb_h2);
     pack_relu_config(ReluConfig::zero());
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     for (int32_t tile = 0; tile < 2; ++tile) pack_tile<true>(tile, cb_h2, tile);
     tile_regs_release();
-    cb_pop_front(cb_h2_matmul_sum, 2);
-    cb_pop_front(cb_b2, 2);
+    cb_pop_front(cb_h2_matmul_sum, 2); cb_pop_front(cb_b2, 2);
     cb_push_back(cb_h2, 2);
 }

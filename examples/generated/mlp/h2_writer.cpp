@@ -11,7 +11,6 @@ void kernel_main() {
     tk::Semaphore writer_row_ready{0}, writer_row_sent{1};
     const int32_t core_x = get_absolute_logical_x(), core_y = get_absolute_logical_y();
 
-    // Loop over h_k, for h2.matmul  (mlp.tk:7)
     for (int32_t h_k = 0; h_k < 2; ++h_k) {
         // Read 1x8 tiles of h1 on one core of each group, which multicasts to the rest
         cb_reserve_back(cb_h1, 8);

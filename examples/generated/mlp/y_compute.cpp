@@ -13,9 +13,7 @@ void kernel_main() {
     compute_kernel_hw_startup(cb_b3, cb_h2, cb_y);
 
     // y = h2 @ w3 + b3  (mlp.tk:8)
-    cb_wait_front(cb_h2, 16);
-    cb_wait_front(cb_w3, 16);
-    cb_wait_front(cb_b3, 1);
+    cb_wait_front(cb_h2, 16); cb_wait_front(cb_w3, 16); cb_wait_front(cb_b3, 1);
     cb_reserve_back(cb_y, 1);
     tile_regs_acquire();
     tk::copy_init(cb_b3);
@@ -34,12 +32,9 @@ void kernel_main() {
         tk::store(0, 0, y_a); tk::store(0, 1, y_b);
         tk::store(0, 8, y_c); tk::store(0, 9, y_d);
     })));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_y, 0);
     tile_regs_release();
     cb_push_back(cb_y, 1);
-    cb_pop_front(cb_h2, 16);
-    cb_pop_front(cb_w3, 16);
-    cb_pop_front(cb_b3, 1);
+    cb_pop_front(cb_h2, 16); cb_pop_front(cb_w3, 16); cb_pop_front(cb_b3, 1);
 }

@@ -14,8 +14,7 @@ void kernel_main() {
     // c_2 = 2 * a + b
     // t = round_bf16(c_2)
     // c = tanh(t) * sigmoid(t)  (pipeline.tk:9)
-    cb_wait_front(cb_a, 1);
-    cb_wait_front(cb_b, 1);
+    cb_wait_front(cb_a, 1); cb_wait_front(cb_b, 1);
     cb_reserve_back(cb_c, 1);
     tile_regs_acquire();
     tk::copy_init(cb_a);
@@ -35,11 +34,9 @@ void kernel_main() {
         tk::store_verbatim(0, 0, c_3_bf16_a); tk::store_verbatim(0, 1, c_3_bf16_b);
     })));
     tk::pack_verbatim(cb_c);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_c, 0);
     tile_regs_release();
     cb_push_back(cb_c, 1);
-    cb_pop_front(cb_a, 1);
-    cb_pop_front(cb_b, 1);
+    cb_pop_front(cb_a, 1); cb_pop_front(cb_b, 1);
 }

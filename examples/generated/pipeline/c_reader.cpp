@@ -19,6 +19,5 @@ void kernel_main() {
     cb_reserve_back(cb_b, 1);
     noc_async_read_page(core_y * 8 + core_x, b, tk::reserved(cb_b, 0));
     noc_async_read_barrier();
-    cb_push_back(cb_a, 1);
-    cb_push_back(cb_b, 1);
+    cb_push_back(cb_a, 1); cb_push_back(cb_b, 1);
 }

@@ -16,9 +16,7 @@ void kernel_main() {
     // turned = choose(x, mask(neg(x), 0))
     // y = turned * sin + x * cos
     // y = mask(y, 0)  (rope.tk:7)
-    cb_wait_front(cb_x, 3);
-    cb_wait_front(cb_cos, 1);
-    cb_wait_front(cb_sin, 1);
+    cb_wait_front(cb_x, 3); cb_wait_front(cb_cos, 1); cb_wait_front(cb_sin, 1);
     cb_reserve_back(cb_y, 1);
     tile_regs_acquire();
     tk::copy_init(cb_cos);
@@ -53,12 +51,9 @@ void kernel_main() {
     })));
     MATH(tk::mask<1, 0>(0, 100 - (core_x / 2) * 32, 0));
     tk::pack_verbatim(cb_y);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_y, 0);
     tile_regs_release();
     cb_push_back(cb_y, 1);
-    cb_pop_front(cb_x, 3);
-    cb_pop_front(cb_cos, 1);
-    cb_pop_front(cb_sin, 1);
+    cb_pop_front(cb_x, 3); cb_pop_front(cb_cos, 1); cb_pop_front(cb_sin, 1);
 }

@@ -19,8 +19,7 @@ void kernel_main() {
     for (int32_t n = 0; n < 2; ++n) {
         // z = alpha * x + y
         // z = mask(z, 0)  (saxpy.tk:4)
-        cb_wait_front(cb_x, 1);
-        cb_wait_front(cb_y, 1);
+        cb_wait_front(cb_x, 1); cb_wait_front(cb_y, 1);
         cb_reserve_back(cb_z, 1);
         tile_regs_acquire();
         tk::copy_tile(cb_x, 0, 0);
@@ -34,12 +33,10 @@ void kernel_main() {
             tk::store_verbatim(0, 0, z_bf16_a); tk::store_verbatim(0, 1, z_bf16_b);
         })));
         MATH(tk::mask<32, 1>(0, 100000 - core_x * 1024 - core_y * 8192 - n * 65536, 0));
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         pack_tile<true>(0, cb_z, 0);
         tile_regs_release();
         cb_push_back(cb_z, 1);
-        cb_pop_front(cb_x, 1);
-        cb_pop_front(cb_y, 1);
+        cb_pop_front(cb_x, 1); cb_pop_front(cb_y, 1);
     }
 }

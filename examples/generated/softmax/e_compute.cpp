@@ -24,8 +24,7 @@ void kernel_main() {
     for (int32_t tr = 0; tr < 4; ++tr) tk::transpose_tile(cb_x, tr, tr);
     tk::sfpu_init();
     for (int32_t tr = 0; tr < 4; ++tr) MATH(tk::mask<1, 0>(tr, 1000 - tr * 32 - core_y * 128, 0xff800000 /* -inf */));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     tk::pack_tiles<4, 1>(0, cb_x_masked, 0);
     tile_regs_release();
     cb_push_back(cb_x_masked, 4);
@@ -44,8 +43,7 @@ void kernel_main() {
     MATH(tk::combine<tk::op::maximum_unguarded, 1, 2, 3>(0));
     MATH(tk::fold_rows<tk::op::maximum_unguarded>(0));
     MATH(tk::mask<1, 0>(0, 1, 0));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_e_max_parts, 0);
     tile_regs_release();
     cb_push_back(cb_e_max_parts, 1);
@@ -60,22 +58,19 @@ void kernel_main() {
     tk::transpose_tile(cb_e_max_parts_in_e, 0, 0);
     MATH(tk::mask<0, 1>(0, 8, 0xff800000 /* -inf */));
     MATH(tk::fold_cols<tk::op::maximum_unguarded>(0));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_e_max_total, 0);
     tile_regs_release();
     cb_push_back(cb_e_max_total, 1);
     cb_pop_front(cb_e_max_parts_in_e, 1);
 
     // Leave e_max_total in both halves of DST
-    cb_wait_front(cb_x_in_e, 4);
-    cb_wait_front(cb_e_max_total, 1);
+    cb_wait_front(cb_x_in_e, 4); cb_wait_front(cb_e_max_total, 1);
     tk::copy_init(cb_e_max_total);
     for (int32_t sub_c = 0; sub_c < 2; ++sub_c) {
         tile_regs_acquire();
         tk::copy_tile(cb_e_max_total, 0, 3);
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         tk::release(/*clears=*/false);
     }
 
@@ -94,12 +89,10 @@ void kernel_main() {
             tk::store(0, 0, e_a); tk::store(0, 1, e_b);
         })));
         MATH(tk::mask<0, 1>(0, 1000 - sub_c * 32 - core_x * 128, 0));
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         pack_tile<true>(0, cb_e, sub_c);
         tk::release(/*clears=*/sub_c > 1);
     }
-    cb_pop_front(cb_x_in_e, 4);
-    cb_pop_front(cb_e_max_total, 1);
+    cb_pop_front(cb_x_in_e, 4); cb_pop_front(cb_e_max_total, 1);
     cb_push_back(cb_e, 4);
 }

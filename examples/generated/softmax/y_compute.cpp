@@ -15,8 +15,7 @@ void kernel_main() {
 
     // y_recip = recip(sum(mask(y_sum_parts.mT, 0)))  (softmax.tk:5)
     tk::sfpu_init();
-    cb_wait_front(cb_e, 4);
-    cb_wait_front(cb_y_sum_parts, 1);
+    cb_wait_front(cb_e, 4); cb_wait_front(cb_y_sum_parts, 1);
     cb_reserve_back(cb_y_recip, 1);
     tile_regs_acquire();
     tk::transpose_init(cb_y_sum_parts);
@@ -29,8 +28,7 @@ void kernel_main() {
         tk::store(0, 0, y_recip); tk::store(0, 1, y_recip);
         tk::store(0, 8, y_recip); tk::store(0, 9, y_recip);
     })));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_y_recip, 0);
     tile_regs_release();
     cb_push_back(cb_y_recip, 1);
@@ -46,8 +44,7 @@ void kernel_main() {
         tile_regs_acquire();
         for (int32_t tile = 0; tile < 2; ++tile) tk::copy_tile(cb_e, sub_c * 2 + tile, tile);
         tk::copy_tile(cb_y_recip, 0, 3);
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         PACK((tk::for_each_strip<2>(0, [&](uint32_t) {
             vFloat y_recip = tk::load(3, 0);
             tk::for_each_tile<2>([&](uint32_t slot) {
@@ -69,6 +66,5 @@ void kernel_main() {
         tile_regs_release();
     }
     cb_push_back(cb_y, 4);
-    cb_pop_front(cb_y_recip, 1);
-    cb_pop_front(cb_e, 4);
+    cb_pop_front(cb_y_recip, 1); cb_pop_front(cb_e, 4);
 }

@@ -13,7 +13,6 @@ void kernel_main() {
 
     compute_kernel_hw_startup(cb_e, cb_e, cb_e_sum);
 
-    // Loop over n, for y.sum.columns  (softmax.tk:5)
     cb_wait_front(cb_e, 4);
     cb_reserve_back(cb_e_sum, 1);
     tk::sfpu_init();
@@ -24,8 +23,7 @@ void kernel_main() {
         tk::transpose_init(cb_e);
         tk::transpose_tile(cb_e, n, 0);
         MATH(tk::mask<1, 0>(0, 1000 - n * 32 - core_x * 128, 0));
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         pack_tile<true>(0, cb_e_sum, 0);
         tile_regs_release();
         pack_reconfig_l1_acc(false);
@@ -40,11 +38,9 @@ void kernel_main() {
     tk::copy_tile(cb_e_sum, 0, 0);
     MATH(tk::fold_rows<tk::op::add>(0));
     MATH(tk::mask<1, 0>(0, 1, 0));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     pack_tile<true>(0, cb_y_sum_parts, 0);
     tile_regs_release();
     cb_push_back(cb_y_sum_parts, 1);
-    cb_pop_front(cb_e_sum, 1);
-    cb_pop_front(cb_e, 4);
+    cb_pop_front(cb_e_sum, 1); cb_pop_front(cb_e, 4);
 }

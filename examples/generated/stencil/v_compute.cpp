@@ -19,8 +19,7 @@ void kernel_main() {
     // u_2 = u.mT[(1:)]
     // u_3 = u.mT[(2:)]  (stencil.tk:4)
     cb_wait_front(cb_u, 6);
-    cb_reserve_back(cb_shared, 4);
-    cb_reserve_back(cb_u_3, 4);
+    cb_reserve_back(cb_shared, 4); cb_reserve_back(cb_u_3, 4);
     tk::transpose_init(cb_u);
     tk::sfpu_init();
     tk::pack_verbatim(cb_shared);
@@ -37,15 +36,13 @@ void kernel_main() {
             tk::transpose_tile(cb_u, sub_r * 3 + sub_c + 1, 2);
             MATH(tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/-30>(1));
             MATH(tk::join_rows_verbatim(1));
-            tile_regs_commit();
-            tile_regs_wait();
+            tile_regs_commit(); tile_regs_wait();
             pack_tile<true>(0, cb_shared, sub_r * 2 + sub_c);
             pack_tile<true>(1, cb_u_3, sub_r * 2 + sub_c);
             tile_regs_release();
         }
     }
-    cb_push_back(cb_shared, 4);
-    cb_push_back(cb_u_3, 4);
+    cb_push_back(cb_shared, 4); cb_push_back(cb_u_3, 4);
 
     // u_4 = u_2.mT  (stencil.tk:4)
     cb_wait_front(cb_shared, 4);
@@ -60,8 +57,7 @@ void kernel_main() {
             tk::store_verbatim(0, 8, u_c); tk::store_verbatim(0, 9, u_d);
         })));
     }
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     tk::pack_tiles<2, 2>(0, cb_u_4, 0);
     tile_regs_release();
     cb_push_back(cb_u_4, 4);
@@ -99,14 +95,12 @@ void kernel_main() {
             tk::store(0, 0, v_add_2_a); tk::store(0, 1, v_add_2_b);
             tk::store(0, 8, v_add_2_c); tk::store(0, 9, v_add_2_d);
         })));
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         pack_tile<true>(0, cb_v_add_2, sub_c);
         tile_regs_release();
     }
     cb_push_back(cb_v_add_2, 2);
-    cb_pop_front(cb_u, 6);
-    cb_pop_front(cb_u_4, 4);
+    cb_pop_front(cb_u, 6); cb_pop_front(cb_u_4, 4);
 
     // u_5 = u_3.mT  (stencil.tk:4)
     cb_wait_front(cb_u_3, 4);
@@ -123,8 +117,7 @@ void kernel_main() {
         })));
     }
     tk::pack_verbatim(cb_shared);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     tk::pack_tiles<2, 2>(0, cb_shared, 0);
     tile_regs_release();
     cb_push_back(cb_shared, 4);
@@ -132,8 +125,7 @@ void kernel_main() {
 
     // v = 0.25 * (v_add_2 + u_5[(1:)])
     // v = mask(v, 0)  (stencil.tk:5)
-    cb_wait_front(cb_v_add_2, 2);
-    cb_wait_front(cb_shared, 4);
+    cb_wait_front(cb_v_add_2, 2); cb_wait_front(cb_shared, 4);
     cb_reserve_back(cb_v, 2);
     tile_regs_acquire();
     tk::copy_init(cb_shared);
@@ -166,11 +158,9 @@ void kernel_main() {
     }
     for (int32_t tile = 0; tile < 2; ++tile) MATH(tk::mask<1, 0>(tile, 198 - core_x * 32, 0));
     for (int32_t tile = 0; tile < 2; ++tile) MATH(tk::mask<0, 1>(tile, 298 - tile * 32 - core_y * 64, 0));
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     tk::pack_tiles<1, 2>(0, cb_v, 0);
     tile_regs_release();
     cb_push_back(cb_v, 2);
-    cb_pop_front(cb_v_add_2, 2);
-    cb_pop_front(cb_shared, 4);
+    cb_pop_front(cb_v_add_2, 2); cb_pop_front(cb_shared, 4);
 }

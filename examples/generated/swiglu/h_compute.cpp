@@ -15,19 +15,15 @@ void kernel_main() {
     compute_kernel_hw_startup(cb_w1, cb_x, cb_h_matmul_sum);
 
     tk::sfpu_init();
-    cb_reserve_back(cb_h, 4);
-    cb_reserve_back(cb_h_matmul_sum, 4);
-    cb_reserve_back(cb_h_matmul_2_sum, 4);
+    cb_reserve_back(cb_h, 4); cb_reserve_back(cb_h_matmul_sum, 4); cb_reserve_back(cb_h_matmul_2_sum, 4);
     tk::matmul_init(cb_x, cb_w1, /*transpose=*/false, /*cols=*/4, /*rows=*/1, /*stride=*/1);
 
     // h_matmul_sum += x @ w1  (swiglu.tk:5)
-    cb_wait_front(cb_x, 6);
-    cb_wait_front(cb_w1, 24);
+    cb_wait_front(cb_x, 6); cb_wait_front(cb_w1, 24);
     pack_reconfig_l1_acc(0 > 0);
     tile_regs_acquire();
     for (int32_t kt = 0; kt < 6; ++kt) matmul_block(cb_x, cb_w1, kt, kt * 4, 0, false, 4, 1, 1);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     tk::pack_tiles<1, 4>(0, cb_h_matmul_sum, 0);
     tile_regs_release();
     pack_reconfig_l1_acc(false);
@@ -38,21 +34,16 @@ void kernel_main() {
     pack_reconfig_l1_acc(0 > 0);
     tile_regs_acquire();
     for (int32_t kt = 0; kt < 6; ++kt) matmul_block(cb_x, cb_w3, kt, kt * 4, 0, false, 4, 1, 1);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     tk::pack_tiles<1, 4>(0, cb_h_matmul_2_sum, 0);
     tile_regs_release();
     pack_reconfig_l1_acc(false);
     cb_pop_front(cb_w3, 24);
-    cb_push_back(cb_h_matmul_sum, 4);
-    cb_push_back(cb_h_matmul_2_sum, 4);
+    cb_push_back(cb_h_matmul_sum, 4); cb_push_back(cb_h_matmul_2_sum, 4);
 
     // h = silu(h_matmul_sum + x @ w1) * (h_matmul_2_sum + x @ w3)  (swiglu.tk:5)
-    cb_wait_front(cb_x, 12);
-    cb_wait_front(cb_h_matmul_sum, 4);
-    cb_wait_front(cb_h_matmul_2_sum, 4);
-    cb_wait_front(cb_w1, 24);
-    cb_wait_front(cb_w3, 24);
+    cb_wait_front(cb_x, 12); cb_wait_front(cb_h_matmul_sum, 4); cb_wait_front(cb_h_matmul_2_sum, 4);
+    cb_wait_front(cb_w1, 24); cb_wait_front(cb_w3, 24);
     pack_reconfig_data_format(cb_h);
     for (int32_t sub_c = 0; sub_c < 4; ++sub_c) {
         tile_regs_acquire();
@@ -64,8 +55,7 @@ void kernel_main() {
         tk::matmul_init(cb_x, cb_w1, /*transpose=*/false, /*cols=*/1, /*rows=*/1, /*stride=*/1);
         for (int32_t kt = 0; kt < 6; ++kt) matmul_block(cb_x, cb_w1, kt + 6, kt * 4 + sub_c, 0, false, 1, 1, 1);
         for (int32_t kt = 0; kt < 6; ++kt) matmul_block(cb_x, cb_w3, kt + 6, kt * 4 + sub_c, 1, false, 1, 1, 1);
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         PACK((tk::for_each_pair<2>(0, [&](uint32_t) {
             vFloat h_matmul_a = tk::load(0, 0), h_matmul_b = tk::load(0, 1);
             vFloat h_silu_a = tk::silu_coarse(h_matmul_a), h_silu_b = tk::silu_coarse(h_matmul_b);
@@ -77,10 +67,7 @@ void kernel_main() {
         pack_tile<true>(0, cb_h, sub_c);
         tile_regs_release();
     }
-    cb_pop_front(cb_x, 12);
-    cb_pop_front(cb_h_matmul_sum, 4);
-    cb_pop_front(cb_h_matmul_2_sum, 4);
-    cb_pop_front(cb_w1, 24);
-    cb_pop_front(cb_w3, 24);
+    cb_pop_front(cb_x, 12); cb_pop_front(cb_h_matmul_sum, 4); cb_pop_front(cb_h_matmul_2_sum, 4);
+    cb_pop_front(cb_w1, 24); cb_pop_front(cb_w3, 24);
     cb_push_back(cb_h, 4);
 }

@@ -11,7 +11,6 @@ void kernel_main() {
     tk::Semaphore writer_row_ready{0}, writer_row_sent{1};
     const int32_t core_x = get_absolute_logical_x(), core_y = get_absolute_logical_y();
 
-    // Loop over d, for x  (swiglu.tk:4)
     for (int32_t d = 0; d < 2; ++d) {
         // Read 1x6 tiles of x on one core of each group, which multicasts to the rest
         cb_reserve_back(cb_x, 6);

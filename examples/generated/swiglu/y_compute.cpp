@@ -11,23 +11,19 @@ void kernel_main() {
 
     compute_kernel_hw_startup(cb_w2, cb_h, cb_y_sum);
 
-    // Loop over h, for y  (swiglu.tk:6)
     cb_reserve_back(cb_y_sum, 2);
     tk::matmul_init(cb_h, cb_w2, /*transpose=*/false, /*cols=*/2, /*rows=*/1, /*stride=*/1);
     for (int32_t h = 0; h < 2; ++h) {
         // y_sum += h @ w2  (swiglu.tk:6)
-        cb_wait_front(cb_h, 16);
-        cb_wait_front(cb_w2, 32);
+        cb_wait_front(cb_h, 16); cb_wait_front(cb_w2, 32);
         pack_reconfig_l1_acc(h > 0);
         tile_regs_acquire();
         for (int32_t kt = 0; kt < 16; ++kt) matmul_block(cb_h, cb_w2, kt, kt * 2, 0, false, 2, 1, 1);
-        tile_regs_commit();
-        tile_regs_wait();
+        tile_regs_commit(); tile_regs_wait();
         tk::pack_tiles<1, 2>(0, cb_y_sum, 0);
         tile_regs_release();
         pack_reconfig_l1_acc(false);
-        cb_pop_front(cb_h, 16);
-        cb_pop_front(cb_w2, 32);
+        cb_pop_front(cb_h, 16); cb_pop_front(cb_w2, 32);
     }
     cb_push_back(cb_y_sum, 2);
 
@@ -39,8 +35,7 @@ void kernel_main() {
     tk::copy_init(cb_y_sum);
     tk::copy_tiles<1, 2>(cb_y_sum, 0, 0);
     pack_reconfig_data_format(cb_y);
-    tile_regs_commit();
-    tile_regs_wait();
+    tile_regs_commit(); tile_regs_wait();
     tk::pack_tiles<1, 2>(0, cb_y, 0);
     tile_regs_release();
     cb_push_back(cb_y, 2);

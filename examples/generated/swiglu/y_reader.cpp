@@ -10,7 +10,6 @@ void kernel_main() {
     tk::Semaphore reader_column_ready{2}, reader_column_sent{3};
     const int32_t core_x = get_absolute_logical_x(), core_y = get_absolute_logical_y();
 
-    // Loop over h, for y  (swiglu.tk:6)
     for (int32_t h = 0; h < 2; ++h) {
         // Read 16x2 tiles of w2 on one core of each group, which multicasts to the rest
         cb_reserve_back(cb_w2, 32);

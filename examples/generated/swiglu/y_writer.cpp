@@ -13,7 +13,6 @@ void kernel_main() {
     tk::Semaphore writer_row_ready{0}, writer_row_sent{1};
     const int32_t core_x = get_absolute_logical_x(), core_y = get_absolute_logical_y();
 
-    // Loop over h, for y  (swiglu.tk:6)
     for (int32_t h_2 = 0; h_2 < 2; ++h_2) {
         // Read 1x16 tiles of h on one core of each group, which multicasts to the rest
         cb_reserve_back(cb_h, 16);
