@@ -49,7 +49,7 @@ def _round_before_choosing(value: SSAValue) -> None:
         for n in (-2, -1):
             if _moves_bf16(branch := op.operands[n]):
                 _round_before_choosing(branch)
-            if not is_exact_in_bf16(branch):
+            if not (is_exact_in_bf16(branch) or dtype_of(branch).is_block_float):
                 rounded = inherit(tile.MapOp("round_away", [branch], branch.type), op)
                 Rewriter.insert_op(rounded, InsertPoint.before(op))
                 op.operands[len(op.operands) + n] = rounded.results[0]
