@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Enum
+from typing import TypeGuard
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -160,7 +161,14 @@ def is_only_multiplied(value: SSAValue) -> bool:
 def only_multiplies(user: Operation) -> bool:
     if isinstance(user, tile.MatmulOp):
         return user.pieces is None and user.on_sfpu is None
-    return isinstance(user, tile.ViewOp | tile.PickOp) and is_only_multiplied(user.result)
+    is_move = isinstance(user, tile.ViewOp | tile.PickOp) or is_padding(user)
+    return is_move and is_only_multiplied(user.results[0])
+
+
+def is_padding(op: Operation | None) -> TypeGuard[tile.InsertOp]:
+    """Whether it only puts a number around a value."""
+    is_whole = isinstance(op, tile.InsertOp) and set(op.steps.data) == {1}
+    return is_whole and isinstance(producer(op.operands[1]), tile.ConstantOp)
 
 
 def tables_of(root: Operation) -> list[str]:

@@ -54,6 +54,7 @@ from tkc.passes.tensor.loops import RollLoops, SimplifyLoops
 from tkc.passes.tensor.partition import Partition
 from tkc.passes.tensor.rescale_sums import RescaleSums
 from tkc.passes.tensor.scatters import PlaceStores
+from tkc.passes.tensor.share_windows import ShareWindows
 from tkc.passes.tensor.split_reductions import SplitReductions
 from tkc.passes.tiling import Tile
 
@@ -83,6 +84,7 @@ def pipeline(disabled: Collection[str] = (), l1_budget: int | None = None) -> li
         SimplifyLoops(),  # Nothing in a loop can be spilled, so the planner must see the loops that stay.
         LookUp(),  # It leaves fewer reductions,
         CarryMaxima(),  # It needs the ops as they were written, with no views between them.
+        ShareWindows(),  # The ops around its products may then take their layouts.
         ChooseLayouts(),
         ArrangeAxes(),  # and these are the ones that are left.
         ChooseForms(),  # It follows values through the whole kernel, and sets the costs that plans have.

@@ -14,6 +14,9 @@ from tkc.dialects.index import along
 from tkc.dialects.numbers import Kind
 from tkc.dialects.records import Dim
 
+_SHORT = 5
+"""An axis of no more, such as a window's, would leave a product's tiles nearly empty."""
+
 
 class Factor(NamedTuple):
     value: Value
@@ -85,14 +88,14 @@ class Contractions(Windows):
         rows, cols = (
             [name for name in own.axes if name not in other.axes] for own, other in ((a, b), (b, a))
         )
-        inner = [name for name in a.axes if name not in needed]
-        dims = a.dims | b.dims
+        inner, dims = [name for name in a.axes if name not in needed], a.dims | b.dims
         if not (rows and cols and inner) or max(a.value.kind, b.value.kind) is Kind.INT:
             larger, smaller = sorted((a, b), key=lambda each: -each.value.type.elements)
             order = list(dict.fromkeys((*larger.axes, *smaller.axes)))
             return self._summed(Factor(self.arranged(a, order) * self.arranged(b, order), order), needed)
         # The product sums along the longest axis. Merging the others into it would break up its tiles.
-        sides, depth = (rows[-1], cols[-1]), max(reversed(inner), key=lambda name: dims[name].size)
+        depth = max(reversed(inner), key=lambda name: dims[name].size)
+        sides = [max(reversed(own), key=lambda name: dims[name].size > _SHORT) for own in (rows, cols)]
         batch = sorted((name for name in dims if name not in (*sides, depth)), key=lambda name: name in inner)
         own = [name for n, name in enumerate(batch) if not set(batch[: n + 1]).isdisjoint(b.axes)]
         product = self.matmul(

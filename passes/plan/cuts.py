@@ -6,13 +6,14 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Container, Hashable, Iterable, Iterator
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from tkc.base.placement import Memory
 from tkc.base.schedule import Key, Kind, Schedule
 from tkc.dialects import tile
 from tkc.dialects.base import label_of, ops_in, reached, tensor_of
 from tkc.dialects.records import Role
+from tkc.dialects.tile.values import axes_of
 from tkc.passes.base import GENERATED, RUNNING, WORTH_STORING, behind_views, producer, users
 from tkc.passes.plan.homes import LIKELY_SHARE, goes_through_scores
 from tkc.passes.tensor.look_up import transposed_table
@@ -42,6 +43,9 @@ _COSTLY = 12
 
 _LARGE_OPERAND = 64
 """Tiles. A smaller one is sent in less time than its copy takes to store."""
+
+_WIDE_PRODUCT = 256
+"""Elements. A narrower result goes to one core, which then makes each tile of the operand once."""
 
 _FEWEST_COPIED = 8
 """Tiles for each core. Fewer are read again in the time that a stage to copy them would add."""
@@ -98,7 +102,9 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
             elif _is_needed_by_other_cores(op, end, math.prod(kernel.target.grid)):
                 cuts.setdefault(spill(end), False)
         for value in op.operands if isinstance(op, tile.MatmulOp) else ():
-            source = behind_views(value)
+            source = _behind_free_views(value)
+            if isinstance(view := producer(value), tile.ViewOp) and _is_remade_by_many(view, op):
+                cuts.setdefault(spill(view), True)
             if source is not None and not isinstance(source, _FREE | tile.LoopOp | tile.ScatterOp):
                 cuts.setdefault(spill(source), source in after_reduction or isinstance(source, tile.InsertOp))
         if isinstance(op, tile.MapOp) and _is_read_more_than_once(op) and _is_costly(op, cuts):
@@ -137,6 +143,26 @@ def operand_copies(kernel: tile.KernelOp, cuts: Container[Key], pins: Schedule) 
         is_shared = (is_state or spill(op) in cuts) and is_shared_with_products(op.results[0])
         if is_shared and tensor_of(op.results[0]).tiles >= _LARGE_OPERAND and label_of(op) not in named:
             yield Key("", Kind.SPILL, operand_label(op))
+
+
+def _behind_free_views(value: SSAValue) -> Operation | None:
+    op = producer(value)
+    is_free = isinstance(op, tile.ViewOp) and WORTH_STORING not in op.attributes
+    return _behind_free_views(op.input) if is_free else op
+
+
+def _is_remade_by_many(view: tile.ViewOp, product: Operation) -> bool:
+    """Whether an operand's tiles must be cut or shuffled, by each of the cores that would share them."""
+    shape, source = tensor_of(view.result).shape, tensor_of(view.input).shape
+    across = tensor_of(product.results[0]).shape[-1 if view.result is product.operands[0] else -2]
+    is_fixed = all(expr.variables <= axes_of(view.result) and not expr.looked_up for expr in view.index.data)
+    is_part = tensor_of(view.result).tiles >= _LARGE_OPERAND and math.prod(shape) < math.prod(source)
+    return (
+        is_fixed
+        and is_part
+        and across >= _WIDE_PRODUCT
+        and regrouping_cycles(view.index.data, shape, source)[0] > 0
+    )
 
 
 def _is_needed_by_other_cores(op: Reduction, end: Operation, cores: int) -> bool:

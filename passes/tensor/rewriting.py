@@ -36,6 +36,11 @@ def source_of(value: SSAValue) -> tuple[SSAValue, Index]:
     return value, index
 
 
+def in_piece(op: tile.InsertOp, index: Index) -> Index:
+    """Where the elements at `index` of a padded value are in what it pads."""
+    return through(op.reads[0], index)
+
+
 def transposed_from(value: SSAValue) -> SSAValue | None:
     """The `x` of `x.mT`."""
     if not isinstance(op := producer(value), tile.ViewOp) or len(dims := tensor_of(value).dims) < 2:
@@ -88,6 +93,16 @@ class Rewrite:
         dims = tensor_of(value).dims
         index = [along(order.index(n)) for n in range(len(dims))]
         return self.view(value, index, [dims[n] for n in order], what)
+
+    def padded(self, value: SSAValue, n: int, size: int) -> SSAValue:
+        """With zeros at the end of axis `n`, up to `size`."""
+        dims = list(tensor_of(value).dims)
+        if dims[n].size == size:
+            return value
+        dims[n] = Dim(size, dims[n].name)
+        type = Tensor(DType.F32, tuple(dims))
+        zeros = self.add(tile.ConstantOp(0, TensorType(type)), "constant")
+        return self.add(tile.InsertOp(value, zeros, [0] * len(dims), [1] * len(dims), type), "padded")
 
     def turned(self, value: SSAValue) -> SSAValue:
         rank = len(tensor_of(value).dims)

@@ -17,8 +17,12 @@ from tkc.passes.tiling.windows import LONGEST_STEP
 
 MEMORY_CYCLES = 700
 """Reading or writing a tile of bf16, at a core's share of DRAM."""
-_WINDOW_CYCLES, _PIECE_CYCLES, _TURNING_CYCLES = 500, 45, 4000
-"""Cutting a tile from its neighbours, moving a row of a face, and shuffling both the rows and the columns."""
+PRODUCT_CYCLES, WINDOW_CYCLES = 50, 500
+"""Multiplying two tiles, and cutting one from its neighbours."""
+_PIECE_CYCLES, _TURNING_CYCLES = 45, 4000
+"""Moving a row of a face, and shuffling both the rows and the columns."""
+SHUFFLE_CYCLES = TILE * _PIECE_CYCLES
+"""Moving each row of a tile, with both data movers."""
 
 
 def tiles_in(shape: tuple[int, ...]) -> int:
@@ -45,7 +49,7 @@ def regrouping_cycles(index: Index, shape: tuple[int, ...], source: tuple[int, .
     is_window = is_even and not any(map(all, steps)) and not variables_in(at[:-2]) & lanes.keys()
     # Tiles that are much emptier than their source's are each a small part of one, and are made together.
     if is_window and tiles < 2 * tiles_in(source):
-        return tiles * _WINDOW_CYCLES, False
+        return tiles * WINDOW_CYCLES, False
     filled = Shape(*map(min, lanes.values(), distinct_lanes(used)))
     costs = [_TURNING_CYCLES]
     for each, own in ((at, filled), (flipped(at), Shape(filled.cols, filled.rows))):

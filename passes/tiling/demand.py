@@ -42,6 +42,7 @@ from tkc.passes.tiling.lanes import (
     narrowed,
     row_major,
     trailing,
+    undivided,
     variables_in,
 )
 from tkc.passes.tiling.largest import largest
@@ -224,10 +225,12 @@ class Demand:
             low, high = offset.bounds(ranges)
             if high < 0 or low > last:
                 return self(op.base, index, shape, scope)
+            fine, scale = undivided(offset)
             if low < 0 < start:
-                inside.append(maths.map("ige", maths.iota(offset, shape), maths.constant(0, DType.I32)))
+                inside.append(maths.map("ige", maths.iota(fine, shape), maths.constant(0, DType.I32)))
             if high > last and start + last + step < whole.size:
-                inside.append(maths.map("ile", maths.iota(offset, shape), maths.constant(last, DType.I32)))
+                end = maths.constant((last + 1) * scale - 1, DType.I32)
+                inside.append(maths.map("ile", maths.iota(fine, shape), end))
             if (offset % step).simplify(ranges) != Expr():
                 inside.append(maths.divides(step, offset, shape))
         piece = unsliced(op, index, scope, lambda value, at: self(value, at, shape, scope))

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from tkc.base.formats import TILE
 from tkc.dialects.base import tensor_of
-from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Expr, Ranges, apply
+from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Apply, Expr, Ranges, apply
 from tkc.dialects.records import Axis, Shape
 
 Index = tuple[Expr, ...]
@@ -72,6 +72,16 @@ def narrowed(shape: Shape, variables: frozenset[str]) -> Shape:
 
 def clamped(value: Expr, size: int, ranges: Ranges) -> Expr:
     return apply("min", apply("max", value, Expr(), ranges), Expr.of(size - 1), ranges)
+
+
+def undivided(position: Expr) -> tuple[Expr, int]:
+    """`position` as `fine // scale`, where `fine` goes evenly along the lanes if that can be."""
+    for atom, factor in position.terms:
+        is_quotient = isinstance(atom, Apply) and atom.kind == "floordiv" and factor == 1
+        if is_quotient and atom.lhs.variables & {ROW, COL}:
+            scale = atom.rhs.offset
+            return atom.lhs + (position - Expr(((atom, 1),))) * scale, scale
+    return position, 1
 
 
 def distinct_lanes(variables: frozenset[str]) -> Shape:

@@ -32,6 +32,9 @@ _BAND = 8
 
 _LONGEST_PERIOD = 16
 
+_MOST_TAPS = 8
+"""Each takes buffers and code."""
+
 _WITHIN = "group.place"
 
 _WORTHWHILE, _NEAR_ENOUGH = 1.4, 1.1
@@ -61,7 +64,8 @@ def stack_for(context: StageContext, values: Sequence[SSAValue]) -> Stack | None
         if not is_large or not context.choices.peek(Kind.KEEP, panel_label(name), True):
             continue
         for n in range(rank - 2):
-            if shape[n] > 1 and axis(n) in variables_in(storage.locate(index)[-2:]):
+            at = storage.locate(index)
+            if shape[n] > 1 and axis(n) in variables_in(at[-2:]) and not _slides(at, shape, n):
                 gain, grain = _best_grain(index, storage, shape, n)
                 found += [(gain, Stack(n, grain))] * (gain >= _WORTHWHILE)
     if not found:
@@ -70,6 +74,26 @@ def stack_for(context: StageContext, values: Sequence[SSAValue]) -> Stack | None
     while stack.grain > 2 and stack.grain * _cores(context) > 2 * tensor.tiles:
         stack = stack._replace(grain=-(-stack.grain // 2))  # Or most cores would have no block.
     return stack
+
+
+def taps_for(context: StageContext, values: Sequence[SSAValue]) -> int | None:
+    """A short batch axis along which a window slides. Written out, its steps are cut from one panel."""
+    shape = tensor_of(values[0]).shape
+    ends = [*_ends(context, values)] if len(shape) > 2 and len(values) == 1 and not context.is_streamed else []
+    if not all(isinstance(op, tile.LoadOp) for op, _ in ends):
+        return None
+    reads = [context.storage[op.tensor.data].locate(at) for op, at in ends if isinstance(op, tile.LoadOp)]
+    short = (n for n in range(len(shape) - 2) if 1 < shape[n] <= _MOST_TAPS)
+    return next((n for n in short if any(_slides(at, shape, n) for at in reads)), None)
+
+
+def _slides(coordinates: Index, shape: tuple[int, ...], n: int) -> bool:
+    """Whether the steps along axis `n` give windows that overlap. Cutting those is quicker than a shuffle."""
+    lanes = axis(len(shape) - 2), axis(len(shape) - 1)
+    steps = ((expr.stride(axis(n)), expr.stride(lane)) for expr in coordinates[-2:] for lane in lanes)
+    return not variables_in(coordinates[:-2]).intersection(lanes) and any(
+        own and step and abs(step) < abs(own) * shape[n] and abs(own) < abs(step) * TILE for own, step in steps
+    )
 
 
 def _under_one_mask(

@@ -27,7 +27,7 @@ from tkc.passes.tiling.nest import Scope
 from tkc.passes.tiling.output_axes import OutputAxis, elements, halves, narrowed_to, output_axes
 from tkc.passes.tiling.running import products_behind
 from tkc.passes.tiling.scans import Timeline, may_take_several, scanned_axis
-from tkc.passes.tiling.stacks import Stack, groups_for, periods_for, stack_for
+from tkc.passes.tiling.stacks import Stack, groups_for, periods_for, stack_for, taps_for
 from tkc.passes.tiling.updates import tile_update
 
 
@@ -63,7 +63,9 @@ class StageTiler:
         stack = stack_for(self.context, values)
         stack = None if stack and stack.has_rows and (groups or periods) else stack
         axes = output_axes(self.context, stores[0], stack, None, groups, periods)
-        parallel = [a for a in (axes[:-1] if _transforms_in_place(stores) else axes) if not a.is_inner]
+        taps = None if stack or groups or (n := taps_for(self.context, values)) is None else axes[n]
+        loops = [axis for axis in axes if axis is not taps]
+        parallel = [a for a in (loops[:-1] if _transforms_in_place(stores) else loops) if not a.is_inner]
         self.context.survey.parallel |= {a.name: a.length for a in parallel}
         if stack and stack.has_rows:
             self.context.survey.stacked = axes[stack.axis].name, axes[-2].name
@@ -73,15 +75,16 @@ class StageTiler:
             tensor_of(op.result).shape == tensor_of(values[0]).shape and products_behind(op) for op in takers
         ):
             self.context.survey.spanned.add(axes[-1].name)
-        counts = {axis.name: axis.count.offset for axis in axes}
+        counts = {axis.name: axis.count.offset for axis in loops}
         across = next((axis.name for axis in axes if axis.lane is Lane.COLS and len(axes) > 1), None)
-        default = Spread(all=tuple(a.name for a in axes if a.name != across and not a.is_inner))
+        default = Spread(all=tuple(a.name for a in loops if a.name != across and not a.is_inner))
         scopes, numbers = distribute(
             self.context, counts, default, {across, *(a.name for a in axes if a.is_inner)}
         )
         turns, parts = self.context.turns, halves(axes)
         parts = parts if parts and turns.shared is not None else [axes]
-        self.write(stores, [(part, elements(part, numbers)) for part in parts], scopes[-1])
+        for step in [{taps.name: Expr.of(n)} for n in range(taps.dim.size)] if taps else [{}]:
+            self.write(stores, [(part, elements(part, numbers | step)) for part in parts], scopes[-1])
         is_plain = not self.context.is_streamed and not any(
             isinstance(op, tile.MathOp) and op.reduced for op in ops
         )

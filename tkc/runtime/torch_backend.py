@@ -110,6 +110,9 @@ class _Translated:
     def _run(self, kernel: Kernel, given: Sequence[Any]) -> Sequence[Array]:
         source = self._source
         tensors = {name: given[n] if isinstance(n, int) else n for name, n in source.arguments.items()}
+        tensors |= {
+            name: x.permute(source.orders[name]) for name, x in tensors.items() if name in source.orders
+        }
         # A tensor's own count of versions misses a change through `.data`.
         checksums = {name: _checksum(tensors[name]) for name in source.consts}
         if changed := [name for name, each in checksums.items() if self._checksums.get(name) != each]:
@@ -143,4 +146,8 @@ def _as_traced(result: Result, outputs: Sequence[Array], given: Sequence[Any]) -
     is_dense = torch._prims_common.is_non_overlapping_and_dense_or_false(like)
     strides = like.stride() if is_dense else torch._prims_common.make_contiguous_strides_for(like.shape)
     tensor = torch.empty_strided(like.shape, strides, dtype=like.dtype, device=like.device)
-    return tensor if result.output is None else tensor.copy_(torch.from_numpy(outputs[result.output][...]))
+    if result.output is not None:
+        (tensor.permute(result.order) if result.order else tensor).copy_(
+            torch.from_numpy(outputs[result.output][...])
+        )
+    return tensor

@@ -21,10 +21,10 @@ from tkc.passes.tensor.choose_layouts.carried import carry_as_computed, is_carri
 from tkc.passes.tensor.choose_layouts.moving import Move, View
 from tkc.passes.tensor.choose_layouts.regions import Member, Region, regions_of, space_of
 from tkc.passes.tensor.rewriting import labels_in
-from tkc.passes.tensor.view_costs import MEMORY_CYCLES, regrouping_cycles, tiles_in
+from tkc.passes.tensor.view_costs import MEMORY_CYCLES, PRODUCT_CYCLES, regrouping_cycles, tiles_in
 
-_VISIT_CYCLES, _FOLD_CYCLES, _PRODUCT_CYCLES = 150, 600, 50
-"""Roughly: adding a tile to a reduction, reducing within one, and multiplying two."""
+_VISIT_CYCLES, _FOLD_CYCLES = 150, 600
+"""Roughly: adding a tile to a reduction, and reducing within one."""
 _WORTHWHILE = 1.2
 
 _ABOUT_STAGES = Kind.SPILL, Kind.SPLIT, Kind.KEEP, Kind.BLOCK, Kind.SPREAD
@@ -117,7 +117,7 @@ def _work(op: Member, move: Move) -> float:
     if isinstance(op, tile.MapOp):
         return _vectors(shape) * min(form.routine.cycles for form in op.function.forms)
     if isinstance(op, tile.MatmulOp):
-        return tiles_in(shape) * ceil_div(op.reduced[0].size, TILE) * _PRODUCT_CYCLES
+        return tiles_in(shape) * ceil_div(op.reduced[0].size, TILE) * PRODUCT_CYCLES
     terms = move.shape(op.input) if op in move.ops else tensor_of(op.input).shape
     return tiles_in(terms) * _VISIT_CYCLES + tiles_in(shape) * _FOLD_CYCLES * (1 + 2 * move.is_partial(op))
 

@@ -16,10 +16,10 @@ from tkc.dialects.builder.values import Dims
 from tkc.dialects.index import along, axis
 from tkc.dialects.records import Dim, Tensor
 from tkc.dialects.tile.values import Index, aligned
-from tkc.passes.base import block_around, erase, inherit, producer, users
+from tkc.passes.base import WORTH_STORING, block_around, erase, inherit, is_padding, producer, users
 from tkc.passes.tensor.choose_layouts.frames import Frame
 from tkc.passes.tensor.choose_layouts.regions import Member, Region, padded
-from tkc.passes.tensor.rewriting import through
+from tkc.passes.tensor.rewriting import in_piece, through
 
 _LONGEST_INDEX = 400
 """In characters. Past this two views stay apart."""
@@ -37,7 +37,7 @@ class View(NamedTuple):
         ranges = {axis(n): (0, dim.size - 1) for n, dim in enumerate(dims)}
         index = tuple(expr.simplify(ranges) for expr in index)
         view = View(value, index, dims, tensor_of(value).shape if shape is None else shape)
-        if isinstance(op := producer(value), tile.ViewOp):
+        if isinstance(op := producer(value), tile.ViewOp) and WORTH_STORING not in op.attributes:
             inner = View.of(op.input, through(op.index.data, index), dims)
             return inner if sum(len(str(expr)) for expr in inner.at) <= _LONGEST_INDEX else view
         return view
@@ -46,6 +46,15 @@ class View(NamedTuple):
     def is_identity(self) -> bool:
         shape = tuple(dim.size for dim in self.dims)
         return shape == self.source_shape and self.at == aligned(self.dims, len(shape))
+
+
+def _viewed_by(user: Operation) -> list[tuple[Index, Dims]]:
+    """The index and the shape of a view, or of those behind a padding, which has no tiles of its own."""
+    if isinstance(user, tile.ViewOp):
+        return [(user.index.data, tensor_of(user.result).dims)]
+    if not is_padding(user) or not all(isinstance(each, tile.ViewOp) for each in users(user.result)):
+        return []
+    return [(in_piece(user, at), dims) for each in users(user.result) for at, dims in _viewed_by(each)]
 
 
 class Move:
@@ -143,10 +152,8 @@ class Move:
             dims, shape = tensor_of(op.result).dims, self.result_shape(op)
             index, dims = self.outward(op) if op in self.ops else (aligned(dims, len(dims)), dims)
             for user in users(op.result):
-                if isinstance(user, tile.ViewOp) and not self.is_partial(op):
-                    yield View.of(
-                        op.result, through(index, user.index.data), tensor_of(user.result).dims, shape
-                    )
+                if (reads := _viewed_by(user)) and not self.is_partial(op):
+                    yield from (View.of(op.result, through(index, at), own, shape) for at, own in reads)
                 elif (user not in self.ops and not isinstance(user, tile.YieldOp)) or self.is_partial(op):
                     yield View.of(op.result, index, dims, shape)
 
@@ -157,6 +164,8 @@ class Move:
 
         def add(new: Op, before: Operation, label: str) -> SSAValue:
             set_label(inherit(new, before), label)
+            if isinstance(before, tile.ViewOp) and WORTH_STORING in before.attributes:
+                new.attributes[WORTH_STORING] = before.attributes[WORTH_STORING]
             block_around(before).insert_op_before(new, before)
             return new.results[0]
 

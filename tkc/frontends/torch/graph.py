@@ -16,8 +16,9 @@ from tkc.base.formats import DType
 from tkc.dialects.numbers import Kind
 from tkc.frontends.torch.maths import MATHS, Handler
 from tkc.frontends.torch.moves import MOVES, SEED
+from tkc.frontends.torch.orders import in_own_order
 from tkc.frontends.torch.source import Body, Call, Term, Unsupported, listed, literal
-from tkc.frontends.torch.windows import WINDOWS
+from tkc.frontends.torch.windows import WINDOWS, filter_order
 
 torch: Any = import_module("torch")
 
@@ -46,6 +47,8 @@ class Translation:
     arguments: dict[str, int | Any] = field(default_factory=dict[str, Any])
     """For each parameter of the kernel, the number of the graph's input, or else a tensor that it holds."""
     consts: set[str] = field(default_factory=set[str])
+    orders: dict[str, list[int]] = field(default_factory=dict[str, list[int]])
+    """Of the axes of the parameters and outputs that do not have torch's."""
     results: list[Result] = field(default_factory=list["Result"])
     takes_seed: bool = False
 
@@ -57,6 +60,8 @@ class Result(NamedTuple):
     """The kernel's output that it is."""
     given: int | None = None
     """The graph's input that it is."""
+    order: Sequence[int] = ()
+    """Of its axes in that output, if not torch's."""
 
 
 def name_of(op: Any) -> str:
@@ -96,11 +101,16 @@ class _Translator:
             if each in placeholders or not torch.is_tensor(value) or not value.numel():
                 self.found.results.append(Result(value, given=placeholders.get(each)))
                 continue
+            order = filter_order(value.dim()) if _is_gradient_of_filter(each) else []
             if each not in outputs:
-                output = self.body.name("output")
-                self.body.assign(output, self.values[each].text)
-                outputs[each] = f"{output}: {self.stored(each, self.formats.activations)}"
-            self.found.results.append(Result(value, output=list(outputs).index(each)))
+                output, term = self.body.name("output"), self.values[each]
+                if order:
+                    term, self.found.orders[output] = term.permuted(order), order
+                self.body.assign(output, term.text)
+                outputs[each] = (
+                    f"{output}: {_format(each, value, self.formats.activations)}{listed(term.shape)}"
+                )
+            self.found.results.append(Result(value, output=list(outputs).index(each), order=order))
         self.found.takes_seed = any(re.search(rf"\b{self_seed}\b", line) for line in self.body.lines)
         self.found.text = self.text(name, list(outputs.values()))
         return self.found
@@ -115,36 +125,28 @@ class _Translator:
 
         taken = wrapped(f"kernel {name}(", self.parameters + [f"{SEED}: i32"] * self.found.takes_seed)
         statements = "".join(f"    {line}\n" for line in self.body.lines)
-        return f"{taken}\n{wrapped('    -> (', outputs)} {{\n{statements}}}\n"
+        note = (
+            "# A convolution's weights are [*window, inputs, outputs]: torch's, as `w.permute(2, 3, 1, 0)`.\n"
+        )
+        return f"{note * bool(self.found.orders)}{taken}\n{wrapped('    -> (', outputs)} {{\n{statements}}}\n"
 
     def declare(self, node: Any, input: Input, source: Any) -> None:
         value = node.meta.get("val", source)
-        term = Term(self.body.name(input.wish), tuple(value.shape), _kind(node, value))
+        order = filter_order(value.dim()) if _is_filter(node) else list(range(value.dim()))
+        term = Term(self.body.name(input.wish), tuple(value.shape[n] for n in order), _kind(node, value))
         is_used = any(user.op != "output" for user in node.users) or node.op == "get_attr"
         if is_used and value.numel():
-            is_weight = input.is_const and len(term.shape) > 1
-            stored = self.stored(
-                node,
-                self.formats.weights if is_weight else None if input.is_const else self.formats.activations,
-                value,
-            )
-            self.parameters.append(f"{'const ' * input.is_const}{term.text}: {stored}")
+            weights = self.formats.weights if term.rank > 1 else None
+            stored = _format(node, value, weights if input.is_const else self.formats.activations)
+            self.parameters.append(f"{'const ' * input.is_const}{term.text}: {stored}{listed(term.shape)}")
             self.found.arguments[term.text] = source
             self.found.consts |= {term.text} if input.is_const else set()
-        text = (
-            f"zeros({listed(term.shape)})"
-            if not value.numel()
-            else f"{term} != 0"
-            if term.kind is Kind.MASK
-            else term.text
-        )
-        self.values[node] = replace(term, text=text)
-
-    def stored(self, node: Any, wanted: DType | None, value: Any = None) -> str:
-        value = node.meta["val"] if value is None else value
-        kind = _kind(node, value)
-        own = DType.BF16 if kind is Kind.MASK or value.dtype == torch.bfloat16 else kind.dtype
-        return f"{wanted if wanted and kind is Kind.FLOAT else own}{listed(value.shape)}"
+            self.found.orders |= {term.text: order} if _is_filter(node) else {}
+        if not value.numel():
+            term = replace(term, text=f"zeros({listed(term.shape)})")
+        elif term.kind is Kind.MASK:
+            term = replace(term, text=f"{term} != 0")
+        self.values[node] = term.permuted([order.index(n) for n in range(term.rank)])
 
     def compute(self, node: Any) -> Any:
         arguments, options = torch.fx.node.map_arg((node.args, node.kwargs), self.values.__getitem__)
@@ -172,10 +174,32 @@ class _Translator:
         if name_of(op) not in HANDLERS:
             raise _refusal(node, f"tkc has no `{op}`")
         try:
-            found = HANDLERS[name_of(op)](call, *arguments, **options)
+            found = in_own_order(name_of(op), HANDLERS[name_of(op)], call, arguments, options)
         except Unsupported as lack:
             raise _refusal(node, f"tkc has `{op}`, but not {lack}") from None
         return call.term(found) if isinstance(found, str) else found
+
+
+def _is_filter(node: Any) -> bool:
+    places = {"convolution": 1, "convolution_backward": 2}
+    calls = ((user, name_of(user.target)) for user in node.users if user.op == "call_function")
+    return any(
+        _is_filter(user) if name == "_to_copy" else name in places and user.args[places[name]] is node
+        for user, name in calls
+    )
+
+
+def _is_gradient_of_filter(node: Any) -> bool:
+    if node.op == "call_function" and name_of(node.target) == "_to_copy":
+        return _is_gradient_of_filter(node.args[0])
+    is_second = node.target is operator.getitem and node.args[1] == 1
+    return is_second and name_of(node.args[0].target) == "convolution_backward"
+
+
+def _format(node: Any, value: Any, wanted: DType | None) -> DType:
+    kind = _kind(node, value)
+    own = DType.BF16 if kind is Kind.MASK or value.dtype == torch.bfloat16 else kind.dtype
+    return wanted if wanted and kind is Kind.FLOAT else own
 
 
 def _kind(node: Any, value: Any) -> Kind:

@@ -184,6 +184,25 @@ def _variance(
     return f"var({x}{_over(x, dim, keepdim)}, ddof={1 if correction is None else correction})"
 
 
+def _normalise(
+    call: Call,
+    x: Term,
+    weight: Term | None,
+    bias: Term | None,
+    mean: Term,
+    variance: Term,
+    _: float,
+    eps: float,
+) -> list[Term]:
+    """A batch norm with known statistics, as one product and one sum for each element."""
+    scale = call.let(call.term(f"{weight or 1} / sqrt({variance} + {eps!r})", mean.shape))
+    shift = call.let(call.term(f"{bias or ''} - {mean} * {scale}", mean.shape))
+    source, order = x.turned or (x, tuple(range(x.rank)))
+    beside = f"[:{', None' * after}]" if (after := x.rank - 1 - order[1]) else ""
+    y = call.term(f"{source} * {scale}{beside} + {shift}{beside}", source.shape).permuted(order)
+    return [y, *[call.term("zeros([0])", [0])] * 2]
+
+
 def _along(name: str) -> Handler:
     def handler(call: Call, x: Term, dim: int, *_: object, **__: object) -> str | Term:
         is_default = "softmax" in name and dim in (-1, x.rank - 1)
@@ -240,6 +259,7 @@ MATHS: dict[str, Handler] = {
     "bmm": _product,
     "addmm": _linear,
     "var": _variance,
+    "_native_batch_norm_legit_no_training": _normalise,
     "_safe_softmax": _softmax_or_zeros,
     "topk": _topk,
     "sort": _sort,

@@ -62,8 +62,8 @@ def _broadcast_in_dim(call: Call, x: Term, shape: Sequence[int], axes: Sequence[
 
 def _permute(call: Call, x: Term, axes: Sequence[int]) -> Term | str:
     order, own = [n % x.rank for n in axes], list(range(x.rank))
-    if order == own:
-        return x
+    if order == own or x.turned:
+        return x.permuted(order)
     if order != [*own[:-2], own[-1], own[-2]]:
         return f"transpose({x}, axes={order})"
     if x.base is not None and x.base.shape[-2:] == x.shape[-2:]:
@@ -120,7 +120,9 @@ def padded(x: Term, widths: Sequence[Sequence[int]], value: float = 0) -> Term:
 
 
 def _pad(call: Call, x: Term, widths: Sequence[int], value: float = 0) -> Term:
-    return padded(x, [widths[n : n + 2] for n in range(0, len(widths), 2)][::-1], value)
+    pairs = [widths[n : n + 2] or (0, 0) for n in range(0, 2 * x.rank, 2)][::-1]
+    source, order = x.turned or (x, tuple(range(x.rank)))
+    return padded(source, [pairs[order.index(n)] for n in range(x.rank)], value).permuted(order)
 
 
 def _as_strided(

@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from tkc.dialects.base import Names
 from tkc.dialects.numbers import Kind
@@ -20,6 +20,11 @@ Shape = tuple[int, ...]
 _WORDS = ("parallel", "blocks", "inout", "const", "dim", "dtype", "fn", "kernel", "schedule")
 
 
+class Turned(NamedTuple):
+    source: Term
+    order: tuple[int, ...]
+
+
 @dataclass(frozen=True)
 class Term:
     """An expression. In a format string it has brackets, which its statement drops if it can."""
@@ -29,6 +34,8 @@ class Term:
     kind: Kind = Kind.FLOAT
     base: Term | None = None
     """What it is a reshape of. Torch flattens batches for each product, and tkc has no need to."""
+    turned: Turned | None = None
+    """What it is a transpose of, if later ops should work on that."""
 
     def __str__(self) -> str:
         return f"({self.text})"
@@ -37,9 +44,13 @@ class Term:
     def rank(self) -> int:
         return len(self.shape)
 
-    @property
-    def is_named(self) -> bool:
-        return (self.base or self).text.isidentifier()
+    def permuted(self, order: Sequence[int]) -> Term:
+        source, own = self.turned or (self, range(self.rank))
+        both = tuple(own[n] for n in order)
+        if list(both) == sorted(both):
+            return source
+        text, shape = f"transpose({source}, axes={list(both)})", tuple(self.shape[n] for n in order)
+        return Term(text, shape, self.kind, turned=Turned(source, both))
 
     def reshaped(self, shape: Sequence[int]) -> Term:
         base, shape = self.base or self, tuple(shape)
@@ -92,7 +103,9 @@ class Body:
     def bind(self, term: Term, wish: str) -> Term:
         if term.base is not None:
             return self.bind(term.base, wish).reshaped(term.shape)
-        if term.is_named:
+        if term.turned is not None:
+            return self.bind(term.turned.source, wish).permuted(term.turned.order)
+        if term.text.isidentifier():
             return term
         self.assign(name := self.name(wish), term.text)
         return replace(term, text=name)

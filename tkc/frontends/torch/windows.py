@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -82,8 +83,16 @@ class _Walk:
 
 def _channels_last(x: Term) -> Term:
     """Products sum along the last axis of their tiles."""
-    order = [0, *range(2, x.rank), 1]
-    return Term(f"transpose({x}, axes={order})", tuple(x.shape[n] for n in order))
+    return x.permuted([0, *range(2, x.rank), 1])
+
+
+def _channels_first(x: Term) -> Term:
+    return x.permuted([0, x.rank - 1, *range(1, x.rank - 1)])
+
+
+def filter_order(rank: int) -> list[int]:
+    """A convolution's weights have their window first. Last, it would leave their tiles nearly empty."""
+    return [*range(2, rank), 1, 0]
 
 
 def _grouped(x: Term, n: int, groups: int) -> Term:
@@ -95,39 +104,55 @@ def _letters(walk: _Walk, groups: int) -> tuple[str, str, str]:
     return "dhw"[-walk.rank :], "ijk"[: walk.rank], "g" * (groups > 1)
 
 
-def _patches(x: Term, walk: _Walk, groups: int) -> Term:
-    return _grouped(walk.windows(_channels_last(x), after=1), 1 + walk.rank, groups)
+def _convolved(x: Term, filters: Term, walk: _Walk, groups: int) -> Term:
+    """With the channels last, and the `filters` in their own order."""
+    (steps, window, g), count = _letters(walk, groups), filters.shape[-1]
+    shape = (x.shape[0], *walk.steps, count)
+    if x.shape[-1] == groups > 1:
+        repeated = (*x.shape, count // groups)
+        if count > groups:
+            x = Term(f"full({listed(repeated)}, {x}[..., None])", repeated).reshaped((*x.shape[:-1], count))
+        operands = f"{walk.windows(x, after=1)}, {filters.at({-2: 0})}"
+        return Term(f'einsum("n{steps}c{window},{window}c->n{steps}c", {operands})', shape)
+    patches = _grouped(walk.windows(x, after=1), 1 + walk.rank, groups)
+    formula = f'"n{steps}{g}c{window},{window}c{g}o->n{steps}{g}o"'
+    text = f"einsum({formula}, {patches}, {_grouped(filters, filters.rank - 1, groups)})"
+    return Term(text, _grouped(Term("", shape), len(shape) - 1, groups).shape).reshaped(shape)
 
 
-def _convolved(x: Term, weights: Term, walk: _Walk, groups: int, channels: str = "oc") -> Term:
-    """`channels` says whether the weights have those of the result first."""
-    steps, window, g = _letters(walk, groups)
-    count = weights.shape[0] if channels == "oc" else weights.shape[1] * groups
-    formula = f'"n{steps}{g}c{window},{g}{channels}{window}->n{steps}{g}o"'
-    shape = (x.shape[0], *walk.steps, *[groups] * len(g), count // groups)
-    result = Term(f"einsum({formula}, {_patches(x, walk, groups)}, {_grouped(weights, 0, groups)})", shape)
-    return result.reshaped((x.shape[0], *walk.steps, count))
-
-
-def _convolved_back(call: Call, x: Term, weights: Term, walk: _Walk, groups: int, sizes: Sizes) -> Term:
-    """A transposed convolution is a plain one, of a flipped window over spread-out elements."""
-    if max(walk.stride) > 1:
-        wide = (
-            *x.shape[:2],
-            *((count - 1) * step + 1 for count, step in zip(x.shape[2:], walk.stride, strict=True)),
-        )
-        places: dict[int, object] = {n: f"::{step}" for n, step in enumerate(walk.stride, 2)}
-        x = call.stored(call.term(f"zeros({listed(wide)})", wide), places, x)
-    padding = [span - 1 - before for span, before in zip(walk.spans, walk.padding, strict=True)]
-    flipped = replace(weights, text=weights.at(dict.fromkeys(range(2, weights.rank), "::-1")), base=None)
-    return _convolved(
-        x, flipped, _Walk(walk.window, [1] * walk.rank, padding, walk.dilation, sizes), groups, "co"
+def _convolved_back(call: Call, x: Term, filters: Term, walk: _Walk, groups: int, sizes: Sizes) -> Term:
+    """The transpose of `_convolved`. Each place within a stride has a plain convolution of its own, with
+    the taps that reach it, in reverse."""
+    rank, strides, gaps = walk.rank, walk.stride, walk.dilation
+    if max(strides) > 1 and max(gaps) > 1:
+        wide = (*walk.spans, *filters.shape[-2:])
+        places: dict[int, object] = {n: f"::{gap}" for n, gap in enumerate(gaps)}
+        filters, gaps = call.stored(call.term(f"zeros({listed(wide)})", wide), places, filters), [1] * rank
+    *window, results, channels = filters.shape
+    taps = [-(-size // step) for size, step in zip(window, strides, strict=True)]
+    ends = [(0, -size % step) for size, step in zip(window, strides, strict=True)]
+    digits = [each for pair in zip(taps, strides, strict=True) for each in pair]
+    filters = padded(filters, [*ends, (0, 0), (0, 0)]).reshaped(
+        [*digits, results, groups, channels // groups]
     )
+    order = [*range(0, 2 * rank, 2), 2 * rank + 2, 2 * rank + 1, *range(1, 2 * rank + 1, 2), 2 * rank]
+    filters = filters.permuted(order).reshaped(
+        [*taps, channels // groups, groups * math.prod(strides) * results]
+    )
+    filters = call.let(Term(filters.at(dict.fromkeys(range(rank), "::-1")), filters.shape))
 
-
-def _channels_first(x: Term) -> Term:
-    order = [0, x.rank - 1, *range(1, x.rank - 1)]
-    return Term(f"transpose({x}, axes={order})", tuple(x.shape[n] for n in order))
+    firsts, skipped = zip(*map(divmod, walk.padding, strides), strict=True)
+    steps = [-(-(skip + size) // step) for skip, size, step in zip(skipped, sizes, strides, strict=True)]
+    padding = [(count - 1) * gap - first for count, gap, first in zip(taps, gaps, firsts, strict=True)]
+    y = call.let(_convolved(x, filters, _Walk(taps, [1] * rank, padding, gaps, steps), groups))
+    if max(strides) > 1:
+        order = [0, *(n for k in range(rank) for n in (1 + k, rank + 2 + k)), rank + 1, 2 * rank + 2]
+        y = y.reshaped([x.shape[0], *steps, groups, *strides, results]).permuted(order)
+        y = y.reshaped([x.shape[0], *map(operator.mul, steps, strides), groups * results])
+    cuts = [
+        (-skip, skip + size - whole) for skip, size, whole in zip(skipped, sizes, y.shape[1:], strict=False)
+    ]
+    return padded(y, [*cuts, (0, 0)])
 
 
 def _convolution(
@@ -143,10 +168,11 @@ def _convolution(
     groups: int,
 ) -> Term:
     walk = _Walk.of(call.shape[2:], weights.shape[2:], stride, padding, dilation)
+    x, filters = _channels_last(x), weights.permuted(filter_order(weights.rank))
     y = (
-        _convolved_back(call, x, weights, walk, groups, call.shape[2:])
+        _convolved_back(call, x, filters, walk, groups, call.shape[2:])
         if transposed
-        else _convolved(x, weights, walk, groups)
+        else _convolved(x, filters, walk, groups)
     )
     return _channels_first(y if bias is None else Term(f"{y} + {bias}", y.shape))
 
@@ -165,23 +191,35 @@ def _convolution_backward(
     groups: int,
     wanted: Sequence[bool],
 ) -> list[Term | None]:
-    g = call.let(g)
-    wide, narrow = (g, x) if transposed else (x, g)
-    walk = _Walk.of(narrow.shape[2:], weights.shape[2:], stride, padding, dilation)
+    g, x, order = _channels_last(call.let(g)), _channels_last(x), filter_order(weights.rank)
+    (wide, narrow), filters = (g, x) if transposed else (x, g), weights.permuted(order)
+    walk = _Walk.of(narrow.shape[1:-1], weights.shape[2:], stride, padding, dilation)
     d_x = None
     if wanted[0]:
         d_x = _channels_first(
-            _convolved(g, weights, walk, groups)
+            _convolved(g, filters, walk, groups)
             if transposed
-            else _convolved_back(call, g, weights, walk, groups, x.shape[2:])
+            else _convolved_back(call, g, filters, walk, groups, x.shape[1:-1])
         )
-    steps, window, letter = _letters(walk, groups)
-    formula = f'"n{steps}{letter}c{window},n{steps}{letter}o->{letter}oc{window}"'
-    operands = f"{_patches(wide, walk, groups)}, {_grouped(_channels_last(narrow), 1 + walk.rank, groups)}"
-    d_weights = Term(f"einsum({formula}, {operands})", _grouped(weights, 0, groups).shape).reshaped(
-        weights.shape
-    )
-    return [d_x, d_weights, Term(f"sum({g}, axis={[0, *range(2, g.rank)]})", g.shape[1:2])]
+    (steps, window, letter), last = _letters(walk, groups), 1 + walk.rank
+    patches = walk.windows(wide, after=1)
+    if wide.shape[-1] == narrow.shape[-1] == groups:
+        text = f'einsum("n{steps}c{window},n{steps}c->{window}c", {patches}, {narrow})'
+        d_filters = Term(text, (*walk.window, groups))
+    else:
+        formula = f'"n{steps}{letter}c{window},n{steps}{letter}o->{window}c{letter}o"'
+        text = f"einsum({formula}, {_grouped(patches, last, groups)}, {_grouped(narrow, last, groups)})"
+        d_filters = Term(text, _grouped(filters, last, groups).shape)
+    d_weights = d_filters.reshaped(filters.shape).permuted([order.index(n) for n in range(weights.rank)])
+    return [d_x, d_weights, Term(f"sum({g}, axis={list(range(last))})", g.shape[-1:])]
+
+
+def _pooled(function: str, x: Term, walk: _Walk, fill: float = 0) -> Term:
+    """With the channels last, if they were computed so."""
+    is_last = x.turned is not None and x.rank == walk.rank + 2 and _channels_last(x).turned is None
+    windows = walk.windows(_channels_last(x) if is_last else x, fill, after=int(is_last))
+    y = Term(f"{function}({windows}, axis={list(range(-walk.rank, 0))})", windows.shape[: x.rank], x.kind)
+    return _channels_first(y) if is_last else y
 
 
 def _places(x: Term, walk: _Walk) -> Term:
@@ -204,9 +242,12 @@ def _max_pool(rank: int) -> Handler:
         *_: object,
     ) -> list[Term]:
         walk, over = _Walk.of(call.shape[-rank:], window, stride, padding, dilation), list(range(-rank, 0))
-        windows = walk.windows(x, -math.inf if x.kind is Kind.FLOAT else -(2**31))
-        top = call.let(call.term(f"max({windows}, axis={over})"))
-        places = _places(x, walk)
+        fill = -math.inf if x.kind is Kind.FLOAT else -(2**31)
+        windows, places, top = (
+            walk.windows(x, fill),
+            _places(x, walk),
+            call.let(_pooled("max", x, walk, fill)),
+        )
         is_top = f"(({windows} == {top}[...{', None' * rank}]) | isnan({windows})) & ({places} >= 0)"
         return [top, call.term(f"min(where({is_top}, {places}, {2**31 - 1}), axis={over})", kind=Kind.INT)]
 
@@ -259,10 +300,13 @@ def _mean_pool(rank: int) -> Handler:
         _: bool = False,
         with_padding: bool = True,
         divisor: int | None = None,
-    ) -> str:
+    ) -> Term:
         walk = _Walk.of(call.shape[-rank:], window, stride, padding, 1)
         counts = _counts(walk, x.shape[-rank:], with_padding, divisor)
-        return f"sum({walk.windows(x)}, axis={list(range(-rank, 0))}) / {counts}"
+        total = _pooled("sum", x, walk)
+        source, order = total.turned or (total, range(total.rank))
+        beside = "[..., None]" * bool(total.turned and "arange" in counts)
+        return Term(f"{source} / {counts}{beside}", source.shape).permuted(order)
 
     return handler
 
@@ -299,7 +343,7 @@ def _shares(size: int, count: int) -> str:
 
 
 def _adaptive_pool(rank: int, is_backward: bool) -> Handler:
-    def handler(call: Call, x: Term, *others: Term) -> str:
+    def handler(call: Call, x: Term, *others: Term) -> Term | str:
         sizes, counts = (call.shape, x.shape) if is_backward else (x.shape, call.shape)
         pairs, batch = list(zip(sizes[-rank:], counts[-rank:], strict=True)), "nc"[: x.rank - rank]
         if not is_backward and not any(size % count for size, count in pairs):
