@@ -58,6 +58,9 @@ IN_ORDER = "in_order"
 WORTH_STORING = "worth_storing"
 """Marks a value that a rewrite made in order that it be spilled. Only a schedule can fuse it."""
 
+PIECE = "piece"
+"""Marks one of the bf16 numbers into which an operand of products is cut."""
+
 RUNNING = "running"
 """Marks the ops from a maximum to the terms of the sums under it. Only those use them, and none is stored."""
 
@@ -147,6 +150,19 @@ def behind_views(value: SSAValue) -> Operation | None:
     """The op whose elements `value` has, perhaps rearranged."""
     op = producer(value)
     return behind_views(op.input) if isinstance(op, tile.ViewOp) else op
+
+
+def pieces_of(value: SSAValue) -> list[SSAValue]:
+    """Those that `store-pieces` made, if it is the first less the others."""
+    op = producer(value)
+    if not isinstance(op, tile.MapOp) or op.function.name != "sub" or not _is_piece(op.inputs[1]):
+        return []
+    first = [op.inputs[0]] if _is_piece(op.inputs[0]) else pieces_of(op.inputs[0])
+    return first and [*first, op.inputs[1]]
+
+
+def _is_piece(value: SSAValue) -> bool:
+    return (op := producer(value)) is not None and PIECE in op.attributes
 
 
 def users(value: SSAValue) -> list[Operation]:

@@ -56,6 +56,7 @@ from tkc.passes.tensor.rescale_sums import RescaleSums
 from tkc.passes.tensor.scatters import PlaceStores
 from tkc.passes.tensor.share_windows import ShareWindows
 from tkc.passes.tensor.split_reductions import SplitReductions
+from tkc.passes.tensor.store_pieces import StorePieces
 from tkc.passes.tiling import Tile
 
 OPTIONAL = (
@@ -89,6 +90,7 @@ def pipeline(disabled: Collection[str] = (), l1_budget: int | None = None) -> li
         ArrangeAxes(),  # and these are the ones that are left.
         ChooseForms(),  # It follows values through the whole kernel, and sets the costs that plans have.
         RescaleSums(),  # Its parts keep the forms that were chosen for the whole.
+        StorePieces(),
         RollLoops(),  # It leaves what they carry in memory, where no range could be followed.
         Plan(l1_budget, tuple(name for name in OPTIONAL if name in disabled)),
         SplitReductions(),  # Its partial results are values that `partition` may spill.

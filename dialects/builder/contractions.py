@@ -11,7 +11,7 @@ from tkc.dialects.builder.values import ALL, Value, show
 from tkc.dialects.builder.views import common_dims
 from tkc.dialects.builder.windows import Windows
 from tkc.dialects.index import along
-from tkc.dialects.numbers import Kind
+from tkc.dialects.numbers import ZERO, Kind
 from tkc.dialects.records import Dim
 
 _SHORT = 5
@@ -33,6 +33,11 @@ class Contractions(Windows):
         factors = [self._diagonal(each) for each in factors]
         dims = self._common_dims(factors)
         factors = [Factor(self.broadcast(x, tuple(dims[name] for name in axes)), axes) for x, axes in factors]
+        # One term needs no sum, but a product needs some axis to go along.
+        summed = sorted((name for name in dims if name not in result), key=lambda name: dims[name].is_unit)
+        factors = [
+            self._without(each, [name for name in summed[1:] if dims[name].is_unit]) for each in factors
+        ]
 
         def needed(pair: Collection[int]) -> set[str]:
             return set(result).union(*(each.axes for n, each in enumerate(factors) if n not in pair))
@@ -76,6 +81,10 @@ class Contractions(Windows):
         steps = self.iota(along(0), (x.dims[same[0]],))
         taken = self.index(self.permute(x, [*same, *rest]), [steps] * len(same))
         return self._diagonal(Factor(taken, [name, *(axes[n] for n in rest)]))
+
+    def _without(self, factor: Factor, units: Collection[str]) -> Factor:
+        entries = [ZERO if name in units else ALL for name in factor.axes]
+        return Factor(self.index(factor.value, entries), [name for name in factor.axes if name not in units])
 
     def _summed(self, factor: Factor, kept: Collection[str]) -> Factor:
         x, axes = factor

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -112,6 +113,8 @@ def _below(value: Expr, bound: int) -> list[Condition] | None:
     if not value.variables & {ROW, COL}:
         # It keeps all the columns of a tile, or none.
         value, bound = apply("max", apply("min", value - bound, Expr()), Expr.of(-1)) * TILE + Expr.of(COL), 0
+    elif (step := math.gcd(*(value.stride(lane) or 0 for lane in (ROW, COL)))) > 1:
+        value, bound = ((value - bound) // step).simplify({}), 0
     return (
         [Condition(value, "<", Expr.of(bound))]
         if (value.stride(ROW), value.stride(COL)) in MASK_STEPS

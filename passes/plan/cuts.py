@@ -13,12 +13,21 @@ from tkc.base.schedule import Key, Kind, Schedule
 from tkc.dialects import tile
 from tkc.dialects.base import label_of, ops_in, reached, tensor_of
 from tkc.dialects.records import Role
-from tkc.dialects.tile.values import axes_of
-from tkc.passes.base import GENERATED, RUNNING, WORTH_STORING, behind_views, producer, users
+from tkc.passes.base import (
+    GENERATED,
+    RUNNING,
+    WORTH_STORING,
+    behind_views,
+    is_padding,
+    pieces_of,
+    producer,
+    users,
+)
 from tkc.passes.plan.homes import LIKELY_SHARE, goes_through_scores
 from tkc.passes.tensor.look_up import transposed_table
 from tkc.passes.tensor.operands import is_shared_with_products, may_round_operands, operand_label
-from tkc.passes.tensor.partition import Cut
+from tkc.passes.tensor.partition import Cut, Part
+from tkc.passes.tensor.rewriting import is_fixed, moves_whole_tiles
 from tkc.passes.tensor.scores import unstored_scores
 from tkc.passes.tensor.split_reductions import Reduction
 from tkc.passes.tensor.ties import ties_of
@@ -124,11 +133,13 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
             later = reached(
                 users(op.result), lambda each: (u for value in each.results for u in users(value))
             )
-            if len(set(users(op.result))) > 1 or any(isinstance(each, Reduction) for each in later):
+            is_reread = len(set(users(op.result))) > 1 or any(isinstance(each, Reduction) for each in later)
+            if is_reread and not _is_only_copied(op):
                 cuts.setdefault(spill(op), True)
     always = set(map(spill, (*ties_of(kernel).stored, *ops_in(kernel, tile.ConvertOp))))
     shared = {spill(op) for op in values_of(kernel) if _products_of(op) > 1}
     decided = always | never_stored(kernel)
+    decided |= {spill(op) for op in values_of(kernel) if pieces_of(op.results[0])}
     return {key: start or key in shared for key, start in cuts.items() if key not in decided}
 
 
@@ -155,14 +166,8 @@ def _is_remade_by_many(view: tile.ViewOp, product: Operation) -> bool:
     """Whether an operand's tiles must be cut or shuffled, by each of the cores that would share them."""
     shape, source = tensor_of(view.result).shape, tensor_of(view.input).shape
     across = tensor_of(product.results[0]).shape[-1 if view.result is product.operands[0] else -2]
-    is_fixed = all(expr.variables <= axes_of(view.result) and not expr.looked_up for expr in view.index.data)
     is_part = tensor_of(view.result).tiles >= _LARGE_OPERAND and math.prod(shape) < math.prod(source)
-    return (
-        is_fixed
-        and is_part
-        and across >= _WIDE_PRODUCT
-        and regrouping_cycles(view.index.data, shape, source)[0] > 0
-    )
+    return is_part and across >= _WIDE_PRODUCT and is_fixed(view) and not moves_whole_tiles(view)
 
 
 def _is_needed_by_other_cores(op: Reduction, end: Operation, cores: int) -> bool:
@@ -193,9 +198,12 @@ def _is_narrow(op: Operation, reduction: Reduction) -> bool:
 
 def _is_read_more_than_once(op: tile.MapOp) -> bool:
     """Whether its slices overlap, as a stencil's do. Each would compute its own part of it."""
-    views = {user for user in users(op.result) if isinstance(user, tile.ViewOp)}
+    near = (
+        each for user in users(op.result) for each in (users(user.result) if is_padding(user) else [user])
+    )
+    views = {user for user in near if isinstance(user, tile.ViewOp)}
     taken = sum(math.prod(tensor_of(view.result).shape) for view in views)
-    return len(views) > 1 and taken > 1.5 * math.prod(tensor_of(op.result).shape)
+    return len(views) > 1 and taken >= 1.5 * math.prod(tensor_of(op.result).shape)
 
 
 def _is_costly(op: Operation, cuts: dict[Key, bool]) -> bool:
@@ -210,6 +218,21 @@ def _is_costly(op: Operation, cuts: dict[Key, bool]) -> bool:
     return (
         cycles >= _COSTLY or is_shifted or any(isinstance(each, Reduction | tile.GatherOp) for each in cone)
     )
+
+
+def products_in(cut: Cut) -> int:
+    """How often its stages compute one. Copies that are stored on purpose are each of several places."""
+    return sum(
+        isinstance(op, tile.MatmulOp)
+        * (1 + any(WORTH_STORING in each.attributes for each in _moves_after(op, part)))
+        for part in cut.parts
+        for op in part.ops
+    )
+
+
+def _moves_after(op: Operation, part: Part) -> Iterator[Operation]:
+    later = reached([op], lambda each: (u for v in each.results for u in users(v) if u in part.ops))
+    return (each for each in later if isinstance(each, tile.ViewOp | tile.InsertOp))
 
 
 def redone(cut: Cut) -> Iterator[Key]:
@@ -280,6 +303,15 @@ def _scatters(view: tile.ViewOp) -> bool:
     result, source = tensor_of(view.result).shape, tensor_of(view.input).shape
     is_whole = len(result) > 1 and math.prod(result) == math.prod(source)
     return is_whole and not _is_never_made(view) and regrouping_cycles(view.index.data, result, source)[1]
+
+
+def _is_only_copied(op: Operation) -> bool:
+    """Whether it is moved, and no more, on its way to values that are stored on purpose."""
+    return all(
+        WORTH_STORING in user.attributes
+        or ((isinstance(user, tile.ViewOp) or is_padding(user)) and _is_only_copied(user))
+        for user in users(op.results[0])
+    )
 
 
 def _flattens_a_function(view: tile.ViewOp) -> bool:
@@ -389,9 +421,11 @@ def _as_long_vector(op: Operation) -> Operation | None:
 
 
 def _is_result(op: Operation) -> bool:
-    """Whether the value only goes to an output, perhaps with axes of size 1 dropped."""
+    """Whether the value is only stored, perhaps with axes of size 1 dropped."""
 
     def is_squeeze(view: Operation) -> bool:
         return isinstance(view, tile.ViewOp) and len(tensor_of(view.result).dims) <= 1 and _is_result(view)
 
-    return all(isinstance(user, tile.StoreOp) or is_squeeze(user) for user in users(op.results[0]))
+    return all(
+        isinstance(user, tile.StoreOp | tile.ConvertOp) or is_squeeze(user) for user in users(op.results[0])
+    )

@@ -20,6 +20,7 @@ from tkc.passes.plan.cuts import (
     natural_cuts,
     never_stored,
     operand_copies,
+    products_in,
     read_again,
     redone,
     slides,
@@ -44,6 +45,8 @@ _TIE, _CLEAR = 0.02, 0.1
 _TOO_CLOSE, _MINOR = 0.15, 0.4
 """Two cuts are searched in full if a glance puts those stages this near each other, unless they are no more
 than this share of the kernel."""
+_MANY_STAGES = 12
+"""Among more different ones, no time is spent on a fusion that would repeat a product."""
 _BRIEF_LAUNCHES = 7
 """A stage that takes no longer than so many launches gains nothing by becoming two."""
 
@@ -215,6 +218,9 @@ class KernelSearch:
             others = {n: way for n, way in enumerate(ways[key]) if way[key] != best.answers[key]}
             if key.kind is Kind.SPLIT and best.answers[key] == 1 and best.is_brief(key.name):
                 self.reasons[key], others = "it takes too little time to pay for another launch", {}
+            if key.kind is Kind.SPILL and len(best.launches) > _MANY_STAGES and others:
+                self.reasons[key] = "otherwise a product would be computed twice"
+                others = {n: way for n, way in others.items() if not self._repeats_products(best, way)}
             tried = {self.stage({**best.answers, **way}): n for n, way in others.items()}
             if tried and (winner := self._better(key, best, tried, len(alike), only_clear)) is not best:
                 # Two changes to one stage may not help together as each does alone, so the second waits.
@@ -226,6 +232,11 @@ class KernelSearch:
             self.reasons |= dict.fromkeys(alike, self.reasons.get(key, ""))
             pending = [each for each in pending if each not in alike]
         return best
+
+    def _repeats_products(self, present: Staging, way: Answers) -> bool:
+        fuses = not all(way.values())
+        count = products_in(present.cut) if fuses else 0
+        return fuses and products_in(self._stager.only_cut({**present.answers, **way})) > count
 
     def _better(
         self, key: Key, present: Staging, tried: Iterable[Staging], copies: int, only_clear: bool

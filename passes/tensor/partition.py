@@ -16,16 +16,20 @@ from tkc.base.schedule import Choices, Key, Kind
 from tkc.dialects import tile
 from tkc.dialects.attributes import AccessAttr, TensorType
 from tkc.dialects.base import Names, dtype_of, label_of, ops_in, reached, set_label, tensor_of
+from tkc.dialects.index import along
 from tkc.dialects.records import Access, Role, Rounds, Tensor
 from tkc.passes.base import (
+    PIECE,
     RUNNING,
     TAKES_SCORES,
     WITH_POSITIONS,
+    WORTH_STORING,
     KernelPass,
     block_around,
     erase,
     inherit,
     is_only_multiplied,
+    is_padding,
     outer_operands,
     producer,
     replace_op,
@@ -46,6 +50,7 @@ from tkc.passes.tensor.operands import (
 from tkc.passes.tensor.scatters.order import stored_before_updates
 from tkc.passes.tensor.split_reductions import Reduction, Split
 from tkc.passes.tensor.ties import ties_of
+from tkc.passes.tiling.lanes import variables_in
 
 _DRAM = Memory()
 _MOST_STORES = 6
@@ -297,7 +302,12 @@ class Cut:
         return True
 
     def maker_of_copied(self, op: Operation, parts: list[Part]) -> Part | None:
-        """The stage that stores a value also stores its copy for the products."""
+        """The stage that stores a value also stores its copy for the products, or its next piece."""
+        if PIECE in op.attributes:
+            inputs = {value for each in (op, *self.sources(op.operands)) for value in each.operands}
+            last = parts[-1] if parts and not parts[-1].loop else None
+            is_next = last and any(v in inputs and PIECE in origin.attributes for v, _, origin in last.stores)
+            return last if is_next else None
         copied = op.operands[0] if op in self.graph.operand_copies.values() else None
         return next(
             (p for p in parts if not p.loop and any(value is copied for value, _, _ in p.stores)), None
@@ -408,6 +418,8 @@ class Cut:
 
     def spill_format(self, value: SSAValue) -> DType:
         dtype, precision = dtype_of(value), self.graph.kernel.precision.data
+        if (held := _block_float_kept_by(value)) is not None:
+            return held
         if dtype.is_block_float and not isinstance(value.owner, tile.ConvertOp):
             return DType.BF16
         if dtype is not DType.F32 or not self._may_round:
@@ -518,6 +530,8 @@ class Cut:
                 name = self.spilled[value]
                 load = tile.LoadOp(name, self.types[name]).at(producer(value))
                 set_label(load, _read_label(value.owner) if isinstance(value.owner, tile.ConvertOp) else name)
+                if isinstance(value.owner, tile.MapOp) and PIECE in value.owner.attributes:
+                    load.attributes[PIECE] = UnitAttr()
                 body.append(load)
                 mapping[value] = load.result
             return mapping[value]
@@ -535,6 +549,26 @@ class Cut:
             load.changing = UnitAttr() if load.tensor.data in stage.changing else None
         _tidy(built)
         return built
+
+
+def _block_float_kept_by(value: SSAValue) -> DType | None:
+    """That of the rows which a shifted copy moves whole, with zeros around them."""
+    op = producer(value)
+    if op is None or WORTH_STORING not in op.attributes:
+        return None
+    while isinstance(op, tile.ViewOp) or is_padding(op):
+        source, fill, last = (
+            op.operands[0],
+            producer(op.operands[-1]),
+            along(len(tensor_of(op.result).dims) - 1),
+        )
+        is_filled = isinstance(op, tile.InsertOp) and isinstance(fill, tile.ConstantOp) and fill.value.data
+        is_cut = tensor_of(op.result).shape[-1] < tensor_of(source).shape[-1]
+        if is_filled or is_cut or op.reads[0][-1] != last or last.variables & variables_in(op.reads[0][:-1]):
+            return None
+        op = producer(source)
+    is_stored = isinstance(op, tile.LoadOp | tile.ConvertOp) and len(tensor_of(op.result).dims) > 1
+    return dtype_of(op.result) if is_stored and dtype_of(op.result).is_block_float else None
 
 
 def _views_down_from(value: SSAValue) -> Iterator[Operation | None]:

@@ -14,8 +14,9 @@ from tkc.dialects.base import Names, Op, dtype_of, label_of, ops_in, set_label, 
 from tkc.dialects.functions import FORMS
 from tkc.dialects.index import Expr, along, axis
 from tkc.dialects.records import Dim, Tensor
-from tkc.dialects.tile.values import Index, ValueOp, aligned
-from tkc.passes.base import block_around, erase, producer, schedule_of, users
+from tkc.dialects.tile.values import Index, ValueOp, aligned, axes_of
+from tkc.passes.base import block_around, erase, is_padding, producer, schedule_of, users
+from tkc.passes.tensor.view_costs import regrouping_cycles
 
 
 def labels_in(kernel: tile.KernelOp) -> Names:
@@ -34,6 +35,16 @@ def source_of(value: SSAValue) -> tuple[SSAValue, Index]:
     while isinstance(view := producer(value), tile.ViewOp):
         value, index = view.input, through(view.index.data, index)
     return value, index
+
+
+def moves_whole_tiles(view: tile.ViewOp) -> bool:
+    """At places that are known before the kernel runs."""
+    shapes = tensor_of(view.result).shape, tensor_of(view.input).shape
+    return is_fixed(view) and not regrouping_cycles(view.index.data, *shapes)[0]
+
+
+def is_fixed(view: tile.ViewOp) -> bool:
+    return all(expr.variables <= axes_of(view.result) and not expr.looked_up for expr in view.index.data)
 
 
 def in_piece(op: tile.InsertOp, index: Index) -> Index:
@@ -100,9 +111,21 @@ class Rewrite:
         if dims[n].size == size:
             return value
         dims[n] = Dim(size, dims[n].name)
+        return self._within(value, dims, [0] * len(dims), 0)
+
+    def _within(self, value: SSAValue, dims: Sequence[Dim], starts: Sequence[int], fill: float) -> SSAValue:
         type = Tensor(DType.F32, tuple(dims))
-        zeros = self.add(tile.ConstantOp(0, TensorType(type)), "constant")
-        return self.add(tile.InsertOp(value, zeros, [0] * len(dims), [1] * len(dims), type), "padded")
+        base = self.add(tile.ConstantOp(fill, TensorType(type)), "constant")
+        return self.add(tile.InsertOp(value, base, starts, [1] * len(dims), type), "padded")
+
+    def permuted_first(self, value: SSAValue, order: Sequence[int]) -> SSAValue:
+        """As `permuted`, but before any padding, and as one view with any before that."""
+        op, dims = producer(value), [tensor_of(value).dims[n] for n in order]
+        if is_padding(op) and isinstance(fill := producer(op.base), tile.ConstantOp):
+            starts = [op.starts.data[n] for n in order]
+            return self._within(self.permuted_first(op.piece, order), dims, starts, fill.value.data)
+        source, index = source_of(value)
+        return self.view(source, through(index, tuple(along(order.index(n)) for n in range(len(dims)))), dims)
 
     def turned(self, value: SSAValue) -> SSAValue:
         rank = len(tensor_of(value).dims)

@@ -232,7 +232,8 @@ class _Windows:
             (index[self.holder],) = through([self.own.at[self.holder]], self.places([*taps, *inner]))
             dims[self.holder], at[self.holder] = self.dims[self.row], places[self.row]
             own = [*map(self.dim, taps), *(dims[k] for k in order)]
-            source = _stored(rewrite.view(source, index, own, "shifted"))
+            source = rewrite.permuted_first(source, order) if order != sorted(order) else source
+            source = _stored(rewrite.view(source, [index[k] for k in order], own, "shifted"))
             at = [*(places[n] for (n,) in taps), *(at[k] for k in order)]
         elif len(set(lanes)) == len(lanes) == 2 and set(lanes) != set(self.lanes):
             order = _ending_with(lanes, len(dims))

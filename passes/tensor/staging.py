@@ -74,6 +74,10 @@ class Stager(Generic[T]):
                 return Staged(cut, stages, forced, next(iter(obstacles), None))
             forced |= spills
 
+    def only_cut(self, answers: Answers) -> Cut:
+        """With no stage built, and so with no forced spills."""
+        return self._graph.cut(Choices(self._pins.over(answers)))
+
     def _stage(self, cut: Cut, part: Part) -> Stage[T] | Obstacle:
         if (identity := cut.identity(part)) not in self._stages:
             op = cut.build(part)

@@ -19,13 +19,15 @@ from tkc.passes.tiling.maths import Maths
 def product(
     maths: Maths,
     op: tile.MatmulOp,
-    left: SSAValue,
-    right: SSAValue,
+    lefts: list[SSAValue],
+    rights: list[SSAValue],
     subblock: Shape,
     is_swapped: bool,
     terms: int,
 ) -> SSAValue:
-    """`left` is made of the op's right operand if `is_swapped`. A row of it has at most so many `terms`."""
+    """Each side is a block or its pieces. The left is of the op's right operand if `is_swapped`, and a row of
+    it has at most so many `terms`."""
+    left, right = lefts[0], rights[0]
     shape = Shape(block_of(left).shape.rows, block_of(right).shape.cols)
     type = BlockType(Block(DType.F32, shape))
     if op.on_sfpu is not None:
@@ -37,7 +39,10 @@ def product(
         return maths.add(new)
 
     counts = (1, 1) if op.pieces is None else op.pieces.data[:: -1 if is_swapped else 1]
-    lefts, rights = _pieces(maths, left, counts[0]), _pieces(maths, right, counts[1])
+    lefts, rights = (
+        own if own[1:] else _pieces(maths, own[0], count)
+        for own, count in zip((lefts, rights), counts, strict=True)
+    )
     total = on_fpu(lefts[0], rights[0])
     # Wormhole's FPU may go badly wrong when it adds on top of much finer digits. It cannot subtract on top.
     for n in range(1, max(counts)):

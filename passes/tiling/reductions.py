@@ -18,7 +18,7 @@ from tkc.dialects.functions import FORMS, REDUCERS
 from tkc.dialects.index import COL, ROW, TILE_COL, TILE_ROW, Expr
 from tkc.dialects.index import axis as axis_variable
 from tkc.dialects.records import Axis, Block, Shape
-from tkc.passes.base import GENERATED, ORDINARY, inherit, producer
+from tkc.passes.base import GENERATED, ORDINARY, inherit, pieces_of, producer
 from tkc.passes.tiling.context import NeedsSpill, StageContext
 from tkc.passes.tiling.intervals import SWEPT
 from tkc.passes.tiling.lanes import ACROSS, DOWN, Index, Lane, trailing, transposed, variables_in
@@ -253,6 +253,13 @@ class Multiplying:
         """How the summed axis runs through a block of operand `n`."""
         return Lane.COLS if self.is_upright != bool(n) else Lane.ROWS
 
+    def pieces(self, value: SSAValue, index: Index) -> tuple[list[SSAValue], Index]:
+        """Those that were cut beforehand, or else just the value."""
+        source, at = value, index
+        while isinstance(view := producer(source), tile.ViewOp):
+            source, at = view.input, self.context.through(view.index.data, at)
+        return (pieces, at) if (pieces := pieces_of(source)) else ([value], index)
+
     def terms(self, outer: Sequence[Place], sweep: Sweep) -> Terms:
         factors = [(value, self.place_of(n, Expr.of(SWEPT))) for n, value in enumerate(self.op.operands)]
         # Zero times an infinity is not zero.
@@ -261,16 +268,18 @@ class Multiplying:
     def term(self, places: Sequence[Place], scope: Scope) -> SSAValue:
         op, maths, dim = self.op, Maths(scope, self.op), places[0].sweep.dim
 
-        def operand(n: int) -> SSAValue:
+        def operand(n: int) -> list[SSAValue]:
             place = places[0].along(self.lane_of(n))
             block = place.sweep.lane.widen(self.shape, place.sweep.tiles)
-            found = self.demand(op.operands[n], self.place_of(n, place.element), block, scope)
+            pieces, at = self.pieces(op.operands[n], self.place_of(n, place.element))
             # Both sides are masked, since zero times a stray infinity is not zero.
-            return maths.mask(found, place.limits, 0, block)
+            return [
+                maths.mask(self.demand(each, at, block, scope), place.limits, 0, block) for each in pieces
+            ]
 
         # Wanted on its side, the product is (b.mT @ a.mT).mT.
         left, right = map(operand, (0, 1) if self.is_upright else (1, 0))
-        formats = (dtype_of(each) if op.pieces is None else DType.BF16 for each in (left, right))
+        formats = (dtype_of(each[0]) if op.pieces is None else DType.BF16 for each in (left, right))
         subblock, terms = self.context.subblock(self.shape, *formats), TILE if dim.is_block else dim.size
         return product(maths, op, left, right, subblock, not self.is_upright, terms)
 

@@ -32,7 +32,7 @@ _BAND = 8
 
 _LONGEST_PERIOD = 16
 
-_MOST_TAPS = 8
+_MOST_TAPS = 10
 """Each takes buffers and code."""
 
 _WITHIN = "group.place"
@@ -79,11 +79,11 @@ def stack_for(context: StageContext, values: Sequence[SSAValue]) -> Stack | None
 def taps_for(context: StageContext, values: Sequence[SSAValue]) -> int | None:
     """A short batch axis along which a window slides. Written out, its steps are cut from one panel."""
     shape = tensor_of(values[0]).shape
-    ends = [*_ends(context, values)] if len(shape) > 2 and len(values) == 1 and not context.is_streamed else []
+    ends = [*_ends(context, values)] if len(shape) > 2 and not context.is_streamed else []
     if not all(isinstance(op, tile.LoadOp) for op, _ in ends):
         return None
     reads = [context.storage[op.tensor.data].locate(at) for op, at in ends if isinstance(op, tile.LoadOp)]
-    short = (n for n in range(len(shape) - 2) if 1 < shape[n] <= _MOST_TAPS)
+    short = (n for n in range(len(shape) - 2) if 1 < shape[n] <= _MOST_TAPS // len(values))
     return next((n for n in short if any(_slides(at, shape, n) for at in reads)), None)
 
 
@@ -92,7 +92,8 @@ def _slides(coordinates: Index, shape: tuple[int, ...], n: int) -> bool:
     lanes = axis(len(shape) - 2), axis(len(shape) - 1)
     steps = ((expr.stride(axis(n)), expr.stride(lane)) for expr in coordinates[-2:] for lane in lanes)
     return not variables_in(coordinates[:-2]).intersection(lanes) and any(
-        own and step and abs(step) < abs(own) * shape[n] and abs(own) < abs(step) * TILE for own, step in steps
+        own and step and abs(step) < abs(own) * shape[n] and abs(own) < abs(step) * TILE
+        for own, step in steps
     )
 
 

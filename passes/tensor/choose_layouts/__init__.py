@@ -116,6 +116,8 @@ def _work(op: Member, move: Move) -> float:
     shape = move.result_shape(op)
     if isinstance(op, tile.MapOp):
         return _vectors(shape) * min(form.routine.cycles for form in op.function.forms)
+    if isinstance(op, tile.ConvertOp):
+        return tiles_in(shape) * _VISIT_CYCLES
     if isinstance(op, tile.MatmulOp):
         return tiles_in(shape) * ceil_div(op.reduced[0].size, TILE) * PRODUCT_CYCLES
     terms = move.shape(op.input) if op in move.ops else tensor_of(op.input).shape

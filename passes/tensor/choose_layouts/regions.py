@@ -15,7 +15,7 @@ from tkc.dialects.records import Dim
 from tkc.passes.base import producer, users
 from tkc.passes.tensor.choose_layouts.frames import Digit, Frame, folded, like_other_side
 
-Member = tile.MapOp | tile.ReduceOp | tile.MatmulOp
+Member = tile.MapOp | tile.ReduceOp | tile.MatmulOp | tile.ConvertOp
 
 
 def space_of(op: Member) -> Dims:
@@ -52,10 +52,10 @@ class Region:
         found, shape = list(folded(self.space)), tuple(dim.size for dim in self.space)
         for view, is_into in self.views():
             result, source = tensor_of(view.result), tensor_of(view.input)
-            if (result if is_into else source).shape == shape and not any(
-                d.is_block for d in (*result.dims, *source.dims)
-            ):
-                found += like_other_side(view.index.data, result.dims, source.dims, is_into)
+            own = (result if is_into else source).shape
+            if own[:-1] == shape[:-1] and own and not any(d.is_block for d in (*result.dims, *source.dims)):
+                frames = like_other_side(view.index.data, result.dims, source.dims, is_into)
+                found += (each for each in frames if own == shape or each.groups[-1] == (Digit(len(own) - 1),))
         return list({(frame.arrangement, frame.groups): frame for frame in found}.values())
 
     def can_move(self, op: Member, frame: Frame) -> bool:
@@ -63,6 +63,8 @@ class Region:
         dims, last = space_of(op), Digit(len(self.space) - 1)
         if dims[-1].size not in (1, self.space[-1].size) and (last,) not in frame.groups:
             return False
+        if isinstance(op, tile.ConvertOp) and frame.groups[-1] != (last,):
+            return False  # Other elements would share an exponent.
         if isinstance(op, tile.MatmulOp):
             *_, rows, cols = frame.groups
             left, right = (padded(tensor_of(value).dims, len(dims)) for value in op.operands)

@@ -136,7 +136,8 @@ class _Translator:
         term = Term(self.body.name(input.wish), tuple(value.shape[n] for n in order), _kind(node, value))
         is_used = any(user.op != "output" for user in node.users) or node.op == "get_attr"
         if is_used and value.numel():
-            weights = self.formats.weights if term.rank > 1 else None
+            weights = self.formats.weights
+            weights = DType.BF16 if weights and weights.is_block_float and term.rank < 2 else weights
             stored = _format(node, value, weights if input.is_const else self.formats.activations)
             self.parameters.append(f"{'const ' * input.is_const}{term.text}: {stored}{listed(term.shape)}")
             self.found.arguments[term.text] = source
@@ -157,6 +158,9 @@ class _Translator:
         )
         if not isinstance(found, Term):
             return found
+        narrow = self.formats.activations
+        if narrow and narrow.is_block_float and found.kind is Kind.FLOAT and _is_multiplied(node):
+            found = found.rounded(narrow)
         # The last value of each module has its name.
         wish, path = _module_of(node) or node.name, _module_of(node)
         is_inner = len(node.users) == 1 and (not path or _module_of(next(iter(node.users))) == path)
@@ -178,6 +182,12 @@ class _Translator:
         except Unsupported as lack:
             raise _refusal(node, f"tkc has `{op}`, but not {lack}") from None
         return call.term(found) if isinstance(found, str) else found
+
+
+def _is_multiplied(node: Any) -> bool:
+    places = {"convolution": 0, "mm": 0, "addmm": 1}
+    calls = ((user, name_of(user.target)) for user in node.users if user.op == "call_function")
+    return any(name in places and user.args[places[name]] is node for user, name in calls)
 
 
 def _is_filter(node: Any) -> bool:

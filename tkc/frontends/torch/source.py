@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from tkc.base.formats import DType
 from tkc.dialects.base import Names
 from tkc.dialects.numbers import Kind
 from tkc.frontends.tk.builtins import BUILTINS
@@ -57,6 +58,14 @@ class Term:
         if shape == base.shape:
             return base
         return Term(f"reshape({base}, {list(shape)})", shape, self.kind, base)
+
+    def rounded(self, dtype: DType) -> Term:
+        """Before it is turned or flattened, so that no copy of it is."""
+        if self.turned:
+            return self.turned.source.rounded(dtype).permuted(self.turned.order)
+        if self.base and self.base.shape[-1:] == self.shape[-1:]:
+            return self.base.rounded(dtype).reshaped(self.shape)
+        return Term(f"cast({self}, {dtype})", self.shape)
 
     def at(self, entries: dict[int, object]) -> str:
         """Indexed along some axes."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from itertools import product
 
 from tkc.dialects.numbers import Kind
@@ -114,6 +114,10 @@ def _convolved(x: Term, filters: Term, walk: _Walk, groups: int) -> Term:
             x = Term(f"full({listed(repeated)}, {x}[..., None])", repeated).reshaped((*x.shape[:-1], count))
         operands = f"{walk.windows(x, after=1)}, {filters.at({-2: 0})}"
         return Term(f'einsum("n{steps}c{window},{window}c->n{steps}c", {operands})', shape)
+    if groups == max(walk.window) == 1:
+        points = padded(x, [*walk.widths(x.shape[1:-1]), (0, 0)])
+        taken = points.at({n: f"::{step}" for n, step in enumerate(walk.stride, 1) if step > 1})
+        return Term(f"({taken}) @ {filters.at(dict.fromkeys(range(walk.rank), 0))}", shape)
     patches = _grouped(walk.windows(x, after=1), 1 + walk.rank, groups)
     formula = f'"n{steps}{g}c{window},{window}c{g}o->n{steps}{g}o"'
     text = f"einsum({formula}, {patches}, {_grouped(filters, filters.rank - 1, groups)})"
@@ -214,12 +218,13 @@ def _convolution_backward(
     return [d_x, d_weights, Term(f"sum({g}, axis={list(range(last))})", g.shape[-1:])]
 
 
-def _pooled(function: str, x: Term, walk: _Walk, fill: float = 0) -> Term:
-    """With the channels last, if they were computed so."""
-    is_last = x.turned is not None and x.rank == walk.rank + 2 and _channels_last(x).turned is None
-    windows = walk.windows(_channels_last(x) if is_last else x, fill, after=int(is_last))
-    y = Term(f"{function}({windows}, axis={list(range(-walk.rank, 0))})", windows.shape[: x.rank], x.kind)
-    return _channels_first(y) if is_last else y
+def _pooled(call: Call, function: str, x: Term, walk: _Walk, fill: float = 0) -> Term:
+    """Along one axis after another, which takes fewer terms."""
+    y, order = x.turned or (x, tuple(range(x.rank)))
+    for n, sizes in sorted(zip(order[-walk.rank :], zip(*astuple(walk), strict=True), strict=True)):
+        windows = _Walk(*([each] for each in sizes)).windows(call.let(y), fill, after=x.rank - 1 - n)
+        y = Term(f"{function}({windows}, axis=-1)", windows.shape[:-1], x.kind)
+    return y.permuted(order)
 
 
 def _places(x: Term, walk: _Walk) -> Term:
@@ -246,7 +251,7 @@ def _max_pool(rank: int) -> Handler:
         windows, places, top = (
             walk.windows(x, fill),
             _places(x, walk),
-            call.let(_pooled("max", x, walk, fill)),
+            call.let(_pooled(call, "max", x, walk, fill)),
         )
         is_top = f"(({windows} == {top}[...{', None' * rank}]) | isnan({windows})) & ({places} >= 0)"
         return [top, call.term(f"min(where({is_top}, {places}, {2**31 - 1}), axis={over})", kind=Kind.INT)]
@@ -303,10 +308,11 @@ def _mean_pool(rank: int) -> Handler:
     ) -> Term:
         walk = _Walk.of(call.shape[-rank:], window, stride, padding, 1)
         counts = _counts(walk, x.shape[-rank:], with_padding, divisor)
-        total = _pooled("sum", x, walk)
+        total = _pooled(call, "sum", x, walk)
+        if "arange" in counts:
+            return call.term(f"{total} / {counts}")
         source, order = total.turned or (total, range(total.rank))
-        beside = "[..., None]" * bool(total.turned and "arange" in counts)
-        return Term(f"{source} / {counts}{beside}", source.shape).permuted(order)
+        return Term(f"{source} / {counts}", source.shape).permuted(order)
 
     return handler
 
