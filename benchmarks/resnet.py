@@ -2,8 +2,8 @@
 
     python benchmarks/resnet.py [--batch 16] [--target n150] [--dump FOLDER]
 
-The network is torchvision's "v1.5", with random weights. Each batch norm is folded into its convolution, as in
-the published implementations. It needs torch.
+The network is torchvision's "v1.5", with random weights. Each batch norm is folded into its convolution, as
+in the published implementations. It needs torch.
 """
 
 import argparse
@@ -56,9 +56,7 @@ def main():
         start, source = time.process_time(), read_source(folder / "graph0_forward.tk")
     compiled = compile_job(prepare(source, Options(target=args.target, precision="fast")))
     seconds, timing = time.process_time() - start, time_kernel(compiled.module)
-    print(
-        f"{len(timing.programs)} launches, {timing.modelled_us:,.0f} us; {seconds:.0f} s of CPU time to compile"
-    )
+    print(f"{len(timing.programs)} launches, {timing.modelled_us:,.0f} us; compiled in {seconds:.0f} CPU-s")
     print(f"tkc, modelled: {args.batch * 1e6 / timing.modelled_us:,.0f} images a second")
     for name, rate in PUBLISHED.items():
         print(f"{name}, measured on n150 at a batch of 16: {rate:,}")

@@ -14,9 +14,6 @@ from tkc.dialects.index import along
 from tkc.dialects.numbers import ZERO, Kind
 from tkc.dialects.records import Dim
 
-_SHORT = 5
-"""An axis of no more, such as a window's, would leave a product's tiles nearly empty."""
-
 
 class Factor(NamedTuple):
     value: Value
@@ -48,7 +45,7 @@ class Contractions(Windows):
 
         while len(factors) > 1:
             a, b = pair = min(combinations(range(len(factors)), 2), key=elements)
-            factors[a] = self._product(factors[a], factors[b], needed(pair))
+            factors[a] = self._product(factors[a], factors[b], needed(pair), result)
             del factors[b]
         return self.arranged(self._summed(factors[0], result), result)
 
@@ -92,7 +89,7 @@ class Contractions(Windows):
             return factor
         return Factor(self.reduce("add", x, gone, keepdims=False), [name for name in axes if name in kept])
 
-    def _product(self, a: Factor, b: Factor, needed: set[str]) -> Factor:
+    def _product(self, a: Factor, b: Factor, needed: set[str], result: Sequence[str]) -> Factor:
         a, b = self._summed(a, needed.union(b.axes)), self._summed(b, needed.union(a.axes))
         rows, cols = (
             [name for name in own.axes if name not in other.axes] for own, other in ((a, b), (b, a))
@@ -104,7 +101,8 @@ class Contractions(Windows):
             return self._summed(Factor(self.arranged(a, order) * self.arranged(b, order), order), needed)
         # The product sums along the longest axis. Merging the others into it would break up its tiles.
         depth = max(reversed(inner), key=lambda name: dims[name].size)
-        sides = [max(reversed(own), key=lambda name: dims[name].size > _SHORT) for own in (rows, cols)]
+        places = {name: n for n, name in enumerate(result)}
+        sides = [max(reversed(own), key=lambda name: places.get(name, -1)) for own in (rows, cols)]
         batch = sorted((name for name in dims if name not in (*sides, depth)), key=lambda name: name in inner)
         own = [name for n, name in enumerate(batch) if not set(batch[: n + 1]).isdisjoint(b.axes)]
         product = self.matmul(

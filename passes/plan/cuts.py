@@ -133,8 +133,7 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
             later = reached(
                 users(op.result), lambda each: (u for value in each.results for u in users(value))
             )
-            is_reread = len(set(users(op.result))) > 1 or any(isinstance(each, Reduction) for each in later)
-            if is_reread and not _is_only_copied(op):
+            if len(set(users(op.result))) > 1 or any(isinstance(each, Reduction) for each in later):
                 cuts.setdefault(spill(op), True)
     always = set(map(spill, (*ties_of(kernel).stored, *ops_in(kernel, tile.ConvertOp))))
     shared = {spill(op) for op in values_of(kernel) if _products_of(op) > 1}
@@ -305,15 +304,6 @@ def _scatters(view: tile.ViewOp) -> bool:
     return is_whole and not _is_never_made(view) and regrouping_cycles(view.index.data, result, source)[1]
 
 
-def _is_only_copied(op: Operation) -> bool:
-    """Whether it is moved, and no more, on its way to values that are stored on purpose."""
-    return all(
-        WORTH_STORING in user.attributes
-        or ((isinstance(user, tile.ViewOp) or is_padding(user)) and _is_only_copied(user))
-        for user in users(op.results[0])
-    )
-
-
 def _flattens_a_function(view: tile.ViewOp) -> bool:
     """Whether a computed matrix becomes a long vector, for which each operand would be shuffled."""
     result, source = tensor_of(view.result), tensor_of(view.input).shape
@@ -361,9 +351,10 @@ def cuts_for_length(kernel: tile.KernelOp, cuts: dict[Key, bool]) -> Iterator[Ke
         longest = _LONGEST_REDONE if op in distant else _LONGEST_STAGE
         is_long = len({copy[0] for copy in behind[op]}) > longest and not isinstance(op, _FREE)
         is_long = (is_long or _multiplies(op, len(behind[op]))) and not _is_result(op)
-        if is_long and not cuts.get(spill(op)):
+        is_stored = cuts.get(spill(op)) or isinstance(op, tile.ConvertOp)
+        if is_long and not is_stored:
             yield spill(op)
-        if is_long or cuts.get(spill(op)):
+        if is_long or is_stored:
             behind[op] = frozenset()
 
 

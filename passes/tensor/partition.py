@@ -304,10 +304,14 @@ class Cut:
     def maker_of_copied(self, op: Operation, parts: list[Part]) -> Part | None:
         """The stage that stores a value also stores its copy for the products, or its next piece."""
         if PIECE in op.attributes:
-            inputs = {value for each in (op, *self.sources(op.operands)) for value in each.operands}
-            last = parts[-1] if parts and not parts[-1].loop else None
-            is_next = last and any(v in inputs and PIECE in origin.attributes for v, _, origin in last.stores)
-            return last if is_next else None
+            rest, last = producer(op.operands[0]), parts[-1:]
+            heads = [
+                origin.results[0]
+                for part in last
+                for _, _, origin in part.stores
+                if PIECE in origin.attributes
+            ]
+            return last[0] if rest is not None and any(each in heads for each in rest.operands) else None
         copied = op.operands[0] if op in self.graph.operand_copies.values() else None
         return next(
             (p for p in parts if not p.loop and any(value is copied for value, _, _ in p.stores)), None

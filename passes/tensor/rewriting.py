@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from xdsl.ir import Operation, SSAValue
@@ -12,7 +13,7 @@ from tkc.dialects import tile
 from tkc.dialects.attributes import CountsAttr, TensorType
 from tkc.dialects.base import Names, Op, dtype_of, label_of, ops_in, set_label, tensor_of
 from tkc.dialects.functions import FORMS
-from tkc.dialects.index import Expr, along, axis
+from tkc.dialects.index import Expr, along, axis, delinearise
 from tkc.dialects.records import Dim, Tensor
 from tkc.dialects.tile.values import Index, ValueOp, aligned, axes_of
 from tkc.passes.base import block_around, erase, is_padding, producer, schedule_of, users
@@ -35,6 +36,20 @@ def source_of(value: SSAValue) -> tuple[SSAValue, Index]:
     while isinstance(view := producer(value), tile.ViewOp):
         value, index = view.input, through(view.index.data, index)
     return value, index
+
+
+def merged(dims: Sequence[Dim]) -> Dim:
+    names = "_".join(dim.name for dim in dims)
+    return dims[0] if len(dims) == 1 else Dim(math.prod(dim.size for dim in dims), names)
+
+
+def places_in(groups: Sequence[Sequence[int]], dims: Sequence[Dim]) -> Index:
+    """The place along each of `dims`, in a value whose axes are those groups of them."""
+    found = [Expr()] * len(dims)
+    for k, group in enumerate(groups):
+        for n, place in zip(group, delinearise(along(k), [dims[n].size for n in group]), strict=True):
+            found[n] = place
+    return tuple(found)
 
 
 def moves_whole_tiles(view: tile.ViewOp) -> bool:
@@ -118,14 +133,21 @@ class Rewrite:
         base = self.add(tile.ConstantOp(fill, TensorType(type)), "constant")
         return self.add(tile.InsertOp(value, base, starts, [1] * len(dims), type), "padded")
 
-    def permuted_first(self, value: SSAValue, order: Sequence[int]) -> SSAValue:
-        """As `permuted`, but before any padding, and as one view with any before that."""
-        op, dims = producer(value), [tensor_of(value).dims[n] for n in order]
+    def regrouped(self, value: SSAValue, groups: Sequence[Sequence[int]]) -> SSAValue:
+        """Each group of its axes becomes one. That is done before any padding, if it can be."""
+        op, own = producer(value), tensor_of(value).dims
+        dims = [merged([own[n] for n in group]) for group in groups]
         if is_padding(op) and isinstance(fill := producer(op.base), tile.ConstantOp):
-            starts = [op.starts.data[n] for n in order]
-            return self._within(self.permuted_first(op.piece, order), dims, starts, fill.value.data)
+            inner = tensor_of(op.piece).shape
+            if all(inner[n] == own[n].size for group in groups for n in group[1:]):
+                starts = [
+                    op.starts.data[first] * math.prod(inner[n] for n in rest) for first, *rest in groups
+                ]
+                return self._within(self.regrouped(op.piece, groups), dims, starts, fill.value.data)
         source, index = source_of(value)
-        return self.view(source, through(index, tuple(along(order.index(n)) for n in range(len(dims)))), dims)
+        ranges = {axis(n): (0, dim.size - 1) for n, dim in enumerate(dims)}
+        at = through(index, places_in(groups, own))
+        return self.view(source, [expr.simplify(ranges) for expr in at], dims, "regrouped")
 
     def turned(self, value: SSAValue) -> SSAValue:
         rank = len(tensor_of(value).dims)

@@ -14,12 +14,12 @@ from tkc.base.formats import TILE, DType, ceil_div
 from tkc.dialects import tile
 from tkc.dialects.attributes import TensorType
 from tkc.dialects.base import label_of, ops_in, set_label, tensor_of
-from tkc.dialects.index import Expr, along, axis, delinearise, linearise
+from tkc.dialects.index import Expr, along, axis, linearise
 from tkc.dialects.records import Dim, Tensor
 from tkc.dialects.tile.values import Index, aligned
 from tkc.passes.base import WORTH_STORING, KernelPass, is_padding, producer, remark, replace_op, users
 from tkc.passes.tensor.operands import may_round_operands
-from tkc.passes.tensor.rewriting import Rewrite, in_piece, labels_in, source_of, through
+from tkc.passes.tensor.rewriting import Rewrite, in_piece, labels_in, merged, places_in, source_of, through
 from tkc.passes.tensor.view_costs import MEMORY_CYCLES, PRODUCT_CYCLES, SHUFFLE_CYCLES, WINDOW_CYCLES
 
 _L1_SHARE = 0.3
@@ -157,50 +157,37 @@ class _Windows:
         return slid * self.size(apart) * self.tiles(rows) * self.tiles(self.cols)
 
     def dim(self, group: Group) -> Dim:
-        named = "_".join(self.dims[n].name for n in group)
-        return self.dims[group[0]] if len(group) == 1 else Dim(self.size(group), named)
-
-    def places(self, groups: Sequence[Group], first: int = 0) -> Index:
-        """Each axis of the space, in a value that has those groups as its axes from `first` on."""
-        found = [Expr()] * len(self.dims)
-        for k, group in enumerate(groups, first):
-            for n, place in zip(
-                group, delinearise(along(k), [self.dims[n].size for n in group]), strict=True
-            ):
-                found[n] = place
-        return tuple(found)
-
-    def merged(self, group: Group, places: Index) -> Expr:
-        return linearise([places[n] for n in group], [self.dims[n].size for n in group])
+        return merged([self.dims[n] for n in group])
 
     def build(self, rewrite: Rewrite) -> SSAValue:
         rows, width = self.rows, self.tiles(self.cols) * TILE if self.picked else self.size(self.cols)
         batch = [[n] for n in self.batch if n not in rows]
-        depth = Dim(self.size(self.picked) * width, "_".join(self.dims[n].name for n in self.summed))
+        depth = Dim(self.size(self.picked) * width, self.dim(self.summed).name)
 
         def deep(groups: Sequence[Group], k: int) -> tuple[Index, Expr]:
             """The places in an operand whose axis `k` is the depth, and the place within a tap."""
-            places = self.places([*groups[:k], self.picked, *groups[k:]])
+            places = places_in([*groups[:k], self.picked, *groups[k:]], self.dims)
             return tuple(each.substitute({axis(k): along(k) // width}) for each in places), along(k) % width
 
-        apart = [[n] for n in (*self.plain, *self.taps) if n not in (*rows, *self.cols)]
-        shifted = _stored(rewrite.padded(self._shifted(rewrite, [*apart, rows, self.cols]), -1, width))
+        shifted, outer = self._shifted(rewrite, rows)
         places, within = deep([*batch, rows], len(batch) + 1)
-        slid = through([self.own.at[k] for k in self.slid], places)
-        index = [*slid, *(places[n] for (n,) in apart), along(len(batch)), within]
-        lhs = rewrite.view(shifted, index, [*map(self.dim, (*batch, rows)), depth], "windows")
+        index, dims = (
+            [*through(outer, places), along(len(batch)), within],
+            [*map(self.dim, (*batch, rows)), depth],
+        )
+        lhs = rewrite.view(_stored(rewrite.padded(shifted, -1, width)), index, dims, "windows")
 
         has = [axis(n) in self.other.axes for (n,) in batch]
         own = batch[has.index(True) :] if any(has) else []
         groups = [*([n] for (n,) in own if axis(n) in self.other.axes), *([n] for n in self.picked)]
-        at = through(self.other.at, self.places(lanes := [*groups, self.cols, [self.col]]))
+        at = through(self.other.at, places_in(lanes := [*groups, self.cols, [self.col]], self.dims))
         other = rewrite.view(self.other.source, at, list(map(self.dim, lanes)), "taps")
         if self.is_dense or width > self.size(self.cols):
             other = _stored(rewrite.padded(other, -2, width))
         places, within = deep([*own, [self.col]], len(own))
         index = [*(places[n] for (n,) in groups), within, along(len(own) + 1)]
-        outer = [self.dims[n] if axis(n) in self.other.axes else Dim(1) for (n,) in own]
-        rhs = rewrite.view(other, index, [*outer, depth, self.dims[self.col]], "weights")
+        dims = [self.dims[n] if axis(n) in self.other.axes else Dim(1) for (n,) in own]
+        rhs = rewrite.view(other, index, [*dims, depth, self.dims[self.col]], "weights")
 
         groups = [*batch, rows, [self.col]]
         type = TensorType(Tensor(DType.F32, tuple(map(self.dim, groups))))
@@ -208,37 +195,66 @@ class _Windows:
             rewrite.add(tile.MatmulOp(lhs, rhs, type), "product"),
             tensor_of(self.total.result).dims,
         )
-        return rewrite.view(
-            product, [self.merged(group, aligned(whole, len(whole))) for group in groups], whole
+        at = aligned(whole, len(whole))
+        back = [linearise((at[n] for n in group), (whole[n].size for n in group)) for group in groups]
+        return rewrite.view(product, back, whole)
+
+    def _shifted(self, rewrite: Rewrite, rows: Group) -> tuple[SSAValue, Index]:
+        """The copies, and where in their batch axes each term is. Those keep the source's order, so that a
+        core finds its neighbours in its own shard."""
+        source, own = self.own
+        dims, apart = tensor_of(source).dims, [n for n in self.plain if n not in (*rows, *self.cols)]
+        axes = [(k, None) for k in self.slid] + [(self._holder_of(n), n) for n in apart]
+        axes.sort(key=lambda each: each[0])
+        axes += [(self.holder, n) for n in self.taps if n not in self.cols]
+        groups = [*([] if n is None else [n] for _, n in axes), rows, self.cols]
+        places = places_in(groups, self.dims)
+        at = list(through(own, places))
+        for place, (k, n) in enumerate(axes):
+            at[k] = along(place) if n is None else at[k]
+        wanted = [
+            *(dims[k] if n is None else self.dims[n] for k, n in axes),
+            self.dim(rows),
+            self.dim(self.cols),
+        ]
+        source, at = (
+            self._cut_first(rewrite, at, places) if self.is_dense else self._turned_first(rewrite, at, rows)
+        )
+        return rewrite.view(source, at, wanted, "rows"), tuple(
+            own[k] if n is None else along(n) for k, n in axes
         )
 
-    def _shifted(self, rewrite: Rewrite, groups: Sequence[Group]) -> SSAValue:
-        """The source's slid axes, and then the groups. Where tiles are both shifted and shuffled, the step
-        that keeps them fewer comes first, and is stored."""
-        source, places = self.own.source, self.places(groups, len(self.slid))
-        dims, at = list(tensor_of(source).dims), list(through(self.own.at, places))
-        wanted = [*(dims[k] for k in self.slid), *map(self.dim, groups)]
-        for n, k in enumerate(self.slid):
-            at[k] = along(n)
-        lanes = [
-            self.holder,
-            *(k for k, expr in enumerate(self.own.at) if self._within([expr], self.channel)),
-        ]
-        if self.is_dense:
-            moving = self._within([self.own.at[self.holder]], range(len(self.dims)))
-            taps, order = [[n] for n in moving if n != self.row], _ending_with(self.lanes, len(dims))
-            inner = [[self.row] if k == self.holder else [] for k in order]
-            index = [along(len(taps) + order.index(k)) for k in range(len(dims))]
-            (index[self.holder],) = through([self.own.at[self.holder]], self.places([*taps, *inner]))
-            dims[self.holder], at[self.holder] = self.dims[self.row], places[self.row]
-            own = [*map(self.dim, taps), *(dims[k] for k in order)]
-            source = rewrite.permuted_first(source, order) if order != sorted(order) else source
-            source = _stored(rewrite.view(source, [index[k] for k in order], own, "shifted"))
-            at = [*(places[n] for (n,) in taps), *(at[k] for k in order)]
-        elif len(set(lanes)) == len(lanes) == 2 and set(lanes) != set(self.lanes):
-            order = _ending_with(lanes, len(dims))
-            source, at = _stored(rewrite.permuted(source, order, "turned")), [at[k] for k in order]
-        return rewrite.view(source, at, wanted, "rows")
+    def _holder_of(self, n: int) -> int:
+        return next(k for k, expr in enumerate(self.own.at) if axis(n) in expr.variables)
+
+    def _cut_first(self, rewrite: Rewrite, at: Sequence[Expr], places: Index) -> tuple[SSAValue, list[Expr]]:
+        """Short columns are shifted while they are still in the source's tiles, which they fill."""
+        source, own = self.own
+        dims, order = list(tensor_of(source).dims), _ending_with(self.lanes, len(at))
+        taps = [n for n in self._within([own[self.holder]], range(len(self.dims))) if n != self.row]
+        inner = [*([n] for n in taps), *([self.row] if k == self.holder else [] for k in order)]
+        (cut,), dims[self.holder] = (
+            through([own[self.holder]], places_in(inner, self.dims)),
+            self.dims[self.row],
+        )
+        index = [cut if k == self.holder else along(len(taps) + place) for place, k in enumerate(order)]
+        source = rewrite.regrouped(source, [[k] for k in order]) if order != sorted(order) else source
+        shifted = rewrite.view(
+            source, index, [*(self.dims[n] for n in taps), *(dims[k] for k in order)], "shifted"
+        )
+        rest = (places[self.row] if k == self.holder else at[k] for k in order)
+        return _stored(shifted), [*(places[n] for n in taps), *rest]
+
+    def _turned_first(self, rewrite: Rewrite, at: Sequence[Expr], rows: Group) -> tuple[SSAValue, list[Expr]]:
+        """Long ones are first put into the product's tiles, so that it is done once and not for each tap."""
+        source, sizes = self.own.source, tensor_of(self.own.source).shape
+        lanes = [[*map(self._holder_of, group)] for group in (rows, self.channel)]
+        every = [k for group in lanes for k in group]
+        if len(set(every)) < len(every) or not all(lanes) or set(every) == set(self.lanes):
+            return source, list(at)
+        groups = [*([k] for k in range(len(at)) if k not in every), *lanes]
+        index = [linearise((at[k] for k in group), (sizes[k] for k in group)) for group in groups]
+        return rewrite.regrouped(source, groups), index
 
 
 def _ending_with(lanes: Sequence[int], rank: int) -> list[int]:

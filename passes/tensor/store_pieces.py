@@ -51,7 +51,7 @@ class StorePieces(KernelPass):
         ]
         scores = {op for each in unstored_scores(kernel) for op in each.ops | each.takers} if products else ()
         pins, labels, known = schedule_of(kernel), labels_in(kernel), dict[tuple[SSAValue, int], SSAValue]()
-        spilled = {key.name for key in pins.answers if key.kind is Kind.SPILL}
+        named = {name for key in pins.answers for name in (key.stage, key.name)}
         has_stages = any(key.stage for key in pins.answers)
         grid = Choices(pins).peek(Kind.GRID, "", kernel.target.grid)
         for op in (op for op in products if op not in scores and op.fast_operand is None):
@@ -60,7 +60,7 @@ class StorePieces(KernelPass):
                 if count == 1 or (maker := producer(source)) is None or isinstance(maker, GENERATED):
                     continue
                 # A schedule that was made without these stages stays as it is.
-                is_allowed = not has_stages or f"{label_of(maker)}.piece" in spilled
+                is_allowed = not has_stages or f"{label_of(maker)}.piece" in named
                 if (source, count) not in known and is_allowed and _pays(op, n, source, count, grid):
                     remark(op, f"the pieces of `{label_of(maker)}` are cut once")
                     known[source, count] = _cut(source, count, op, labels)

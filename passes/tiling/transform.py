@@ -80,7 +80,7 @@ def _within_tiles(maths: Maths, op: tile.MatmulOp, block: SSAValue, is_swapped: 
     """Each tile times H(32), as one column of tiles."""
     matrix = sylvester(maths, (Expr.of(ROW), Expr.of(COL)), TILE, Shape(1, 1))
     tiles = maths.pick(block, Expr.of(TILE_ROW), Shape(block_of(block).shape.tiles, 1))
-    return product(maths, op, tiles, matrix, Shape(_RADIX, 1), is_swapped, TILE)
+    return product(maths, op, [tiles], [matrix], Shape(_RADIX, 1), is_swapped, TILE)
 
 
 def _across_tiles(

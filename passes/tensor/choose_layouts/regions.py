@@ -55,7 +55,9 @@ class Region:
             own = (result if is_into else source).shape
             if own[:-1] == shape[:-1] and own and not any(d.is_block for d in (*result.dims, *source.dims)):
                 frames = like_other_side(view.index.data, result.dims, source.dims, is_into)
-                found += (each for each in frames if own == shape or each.groups[-1] == (Digit(len(own) - 1),))
+                found += (
+                    each for each in frames if own == shape or each.groups[-1] == (Digit(len(own) - 1),)
+                )
         return list({(frame.arrangement, frame.groups): frame for frame in found}.values())
 
     def can_move(self, op: Member, frame: Frame) -> bool:

@@ -90,8 +90,11 @@ class _Simplifier:
                 self.remove(nest, "the schedule says so")
             elif reason := _hindrance(nest) or (Looping.LOCAL not in pinned and self.waste(nest)):
                 self.remove(nest, reason)
+        # Later passes may change the shapes of the temporaries that the schedule places.
+        given = schedule_of(kernel)
+        own = {k: v for k, v in given.answers.items() if k.kind is not Kind.PLACE or k.name in kernel.tensors}
         while nests := _nests(kernel):
-            obstacle = forced_cuts(kernel, schedule_of(kernel), _has_local_loops).blocked
+            obstacle = forced_cuts(kernel, Schedule(own, given.spans), _has_local_loops).blocked
             nest = next((each for each in nests if obstacle and label_of(each) in obstacle.loops), None)
             if nest is None or not self.remove(nest, str(obstacle)):
                 break  # `plan` reports whatever is left.

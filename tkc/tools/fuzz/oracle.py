@@ -102,6 +102,8 @@ class _Bounds:
         self.products: list[tuple[Array, Array | None]] = []
         """Each of the FPU's, and if it is exact, how far from 0 its running total may go."""
         self.block_floats: list[Array] = []
+        self.has_overflowed = False
+        """Whether any product of finite numbers has."""
 
     def meanings(self) -> Meanings:
         rules: dict[str, Callable[..., Any]] = {
@@ -178,7 +180,13 @@ class _Bounds:
             # A multiply-add may bring back a product that only just overflows.
             exponents = sum(np.frexp(np.abs(value_of(x)) - error_of(x))[1] for x in operands)
             are_finite = np.isfinite(value_of(operands[0]) * value_of(operands[1]))
-            return looser(result, lost=np.isinf(value_of(result)) & are_finite & (exponents < 130))
+            overflows = np.isinf(value_of(result)) & are_finite
+            self.has_overflowed |= bool(overflows.any())
+            return looser(result, lost=overflows & (exponents < 130))
+        if name in ("+", "-") and self.has_overflowed:
+            # Beside an infinity it takes any such product for finite, and so gives no NaN.
+            are_infinite = np.isinf(value_of(operands[0])) & np.isinf(value_of(operands[1]))
+            return looser(result, lost=np.isnan(value_of(result)) & are_infinite)
         # Wormhole's arithmetic drops the sign of a zero, and so that of what it makes infinite.
         return (
             looser(result, lost=np.isinf(value_of(result)) & may_be_zero(operands[0]))

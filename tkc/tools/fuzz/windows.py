@@ -43,13 +43,24 @@ def convolved(make: Maker, shape: Shape, kind: Kind) -> str | None:
     if kind is not Kind.FLOAT or shape != sizes or len(sizes) < 2:
         return None
     *places, outputs = sizes
-    axes, taps = list(range(len(places)))[-2:], b.dice.pick([3, 2])
-    wide = [size + (taps - 1) * (n in axes) for n, size in enumerate(places)]
+    axes, taps, step = list(range(len(places)))[-2:], b.dice.pick([3, 2]), b.dice.pick([1, 1, 2])
+    wide = [(size - 1) * step + taps if n in axes else size for n, size in enumerate(places)]
+    if not fits((*wide, 1)):
+        return None
     channels = b.new_size(lambda size: [(*wide, size), (*[taps] * len(axes), size, outputs)])
-    x, weights = make((*wide, channels)), make((*[taps] * len(axes), channels, outputs))
-    own, window = _LETTERS[: len(places)], "ij"[: len(axes)]
-    windows = f"sliding_window_view({x}, {[taps] * len(axes)}, axis={axes})"
-    return f'einsum("{own}k{window},{window}ko->{own}o", {windows}, {weights}) * 0.125'
+    own, window, at = _LETTERS[: len(places)], "ij"[: len(axes)], b.dice.pick([len(places), len(places), 0])
+    source, axes = (*wide[:at], channels, *wide[at:]), [n + (at == 0) for n in axes]
+    if not fits(source):
+        return None
+    x = padded(make, source, kind) if b.dice.one_in(2) else make(source)
+    steps = ", ".join(f"::{step}" if n in axes else ":" for n in range(len(source)))
+    windows = (
+        f"{own[:at]}k{own[at:]}{window}",
+        f"sliding_window_view({x}, {[taps] * len(axes)}, axis={axes})[{steps}]",
+    )
+    weights = f"{window}ko", make((*[taps] * len(axes), channels, outputs))
+    letters, operands = zip(*b.dice.shuffled([windows, weights]), strict=True)
+    return f'einsum("{",".join(letters)}->{own}o", {", ".join(operands)}) * 0.125'
 
 
 def contracted(make: Maker, shape: Shape, kind: Kind) -> str | None:

@@ -1,0 +1,58 @@
+"""Products over windows are right, and each tile of their operands is shifted, or cut in pieces, once."""
+
+import pytest
+from acceptance.case import Case
+from acceptance.windows import WINDOWS
+
+from tkc.backends.sim import simulate
+from tkc.base.formats import DType
+from tkc.base.schedule import write_schedule
+from tkc.dialects import dst, tile
+from tkc.dialects.base import ops_in
+from tkc.dialects.records import Role
+from tkc.dialects.text import print_ir
+
+
+def temporaries(case):
+    return [
+        op.storage for op in tile.kernel_of(case.module).tensors.values() if op.role.data is Role.TEMPORARY
+    ]
+
+
+def products(case):
+    return [op for op in tile.kernel_of(case.module).programs if ops_in(op, dst.MatmulOp)]
+
+
+@pytest.mark.parametrize("name", WINDOWS)
+def test_result_on_sim_with_no_shift_beside_the_products_and_no_window_in_dram(name):
+    case = WINDOWS[name]
+    inputs = case.inputs()
+    case.check(inputs, simulate(case.module, inputs, {}).outputs)
+    assert not [op for program in products(case) for op in ops_in(program, dst.TakeRowsOp)]
+    assert all(each.memory.in_l1 for each in temporaries(case))
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [("whole channels", (7, 3, 41, 64)), ("short rows", (6, 3, 30, 32)), ("few channels", (2, 13, 35, 32))],
+)
+def test_only_the_taps_along_the_rows_are_copied(name, shape):
+    assert shape in [each.shape for each in temporaries(WINDOWS[name])]
+
+
+def test_shifted_block_floats_stay_so():
+    assert {each.tensor.dtype for each in temporaries(WINDOWS["block floats"]) if each.shape[0] == 6} == {
+        DType.BFP8
+    }
+
+
+def test_wide_operands_are_cut_once_and_the_plan_says_so():
+    text = "kernel wide(a: f32[384, 128], b: f32[128, 384]) -> (y: f32[384, 384]) { y = a @ b }"
+    case = Case(text, lambda a, b: a @ b, tolerance=5e-4).using(grid=(4, 4))
+    inputs = case.inputs()
+    case.check(inputs, simulate(case.module, inputs, {}).outputs)
+    assert [each.tensor.dtype for each in temporaries(case)] == [DType.BF16] * 6
+    plan = write_schedule(tile.kernel_of(case.module).schedule.data, "wide")
+    again = case.pinning(plan.partition("{")[2].rpartition("}")[0])
+    assert print_ir(again.module).count("noc.") == print_ir(case.module).count("noc.")
+    assert not temporaries(case.pinning("stage y { block a.0 = 2 }"))
