@@ -11,7 +11,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tkc.base.diagnostics import KernelError, did_you_mean, error
 from tkc.base.formats import TILE, DType, ceil_div
-from tkc.base.schedule import Choices, Key, Kind
+from tkc.base.schedule import Choices, Key, Kind, Schedule
 from tkc.base.schedule.choices import Looping
 from tkc.dialects import tile
 from tkc.dialects.attributes import ScheduleAttr
