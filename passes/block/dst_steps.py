@@ -296,8 +296,7 @@ class _Allocator:
             (self.held[result],) = self.free([False])
             self.steps.append(Apply(op, self.held[result].number))
         elif isinstance(op, tile.SliceOp):
-            self.held[result], spare = self.free([False, False])
-            self.steps.append(Apply(op, self.held[result].number, [spare.number]))
+            self.add_slice(op)
         elif isinstance(op, tile.MultiplyOp | tile.ScanRowsOp):
             is_in_place = isinstance(op, tile.ScanRowsOp)
             self.held[result], *operands = self.free([False] * (len(op.operands) + (not is_in_place)))
@@ -306,6 +305,15 @@ class _Allocator:
             register = self.own_register(op.operands[0])
             self.steps.append(Apply(op, register.number))
             self.held[result] = register
+
+    def add_slice(self, op: tile.SliceOp) -> None:
+        """It takes the spare of a slice just before it, which may still hold a tile that both need."""
+        register, spare = self.free([False, False])
+        last = self.steps[-1] if self.steps else None
+        if isinstance(last, Apply) and isinstance(last.op, tile.SliceOp) and register.number in last.spares:
+            register, spare = spare, register
+        self.held[op.result] = register
+        self.steps.append(Apply(op, register.number, [spare.number]))
 
     def add_choice(self, op: tile.ChooseOp) -> None:
         self.end_chain()

@@ -25,7 +25,12 @@ from tkc.passes.base import (
 )
 from tkc.passes.plan.homes import LIKELY_SHARE, goes_through_scores
 from tkc.passes.tensor.look_up import transposed_table
-from tkc.passes.tensor.operands import is_shared_with_products, may_round_operands, operand_label
+from tkc.passes.tensor.operands import (
+    LARGE_OPERAND,
+    is_shared_with_products,
+    may_round_operands,
+    operand_label,
+)
 from tkc.passes.tensor.partition import Cut, Part
 from tkc.passes.tensor.rewriting import is_fixed, moves_whole_tiles
 from tkc.passes.tensor.scores import unstored_scores
@@ -49,9 +54,6 @@ _LONG_ROW = 64
 
 _COSTLY = 12
 """Cycles of the SFPU for a vector. Fewer are hidden behind reading it from DRAM."""
-
-_LARGE_OPERAND = 64
-"""Tiles. A smaller one is sent in less time than its copy takes to store."""
 
 _WIDE_PRODUCT = 256
 """Elements. A narrower result goes to one core, which then makes each tile of the operand once."""
@@ -151,7 +153,7 @@ def operand_copies(kernel: tile.KernelOp, cuts: Container[Key], pins: Schedule) 
     for op in values_of(kernel):
         is_state = isinstance(op, tile.LoadOp) and kernel.tensors[op.tensor.data].role.data is Role.TEMPORARY
         is_shared = (is_state or spill(op) in cuts) and is_shared_with_products(op.results[0])
-        if is_shared and tensor_of(op.results[0]).tiles >= _LARGE_OPERAND and label_of(op) not in named:
+        if is_shared and tensor_of(op.results[0]).tiles >= LARGE_OPERAND and label_of(op) not in named:
             yield Key("", Kind.SPILL, operand_label(op))
 
 
@@ -165,7 +167,7 @@ def _is_remade_by_many(view: tile.ViewOp, product: Operation) -> bool:
     """Whether an operand's tiles must be cut or shuffled, by each of the cores that would share them."""
     shape, source = tensor_of(view.result).shape, tensor_of(view.input).shape
     across = tensor_of(product.results[0]).shape[-1 if view.result is product.operands[0] else -2]
-    is_part = tensor_of(view.result).tiles >= _LARGE_OPERAND and math.prod(shape) < math.prod(source)
+    is_part = tensor_of(view.result).tiles >= LARGE_OPERAND and math.prod(shape) < math.prod(source)
     return is_part and across >= _WIDE_PRODUCT and is_fixed(view) and not moves_whole_tiles(view)
 
 

@@ -16,6 +16,9 @@ from tkc.passes.base import ORDINARY, block_around, erase, only_multiplies, user
 
 SUFFIX = ".operand"
 
+LARGE_OPERAND = 64
+"""Tiles. A smaller one is sent in less time than its copy takes to store."""
+
 
 def operand_label(op: Operation) -> str:
     return label_of(op) + SUFFIX

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar, cast
 
 from xdsl.ir import Operation, SSAValue
 
+from tkc.base.formats import TILE, ceil_div
 from tkc.dialects import tile
 from tkc.dialects.base import ops_in, reached, tensor_of
 from tkc.passes.base import GENERATED, block_around, producer, users
@@ -87,6 +88,9 @@ def unstored_scores(kernel: tile.KernelOp) -> list[Scores]:
         scores = scores_around(seed)
         is_one_pass = len(scores.takers) == 1 or scores.takers <= passes.get(seed, set())
         is_cheap = all(op.reduced[0].size <= SHALLOW for op in scores.products)
+        # With no product behind it, it is as large as some input. Few rows of it would leave cores idle.
+        rows = tensor_of(seed).tiles / ceil_div((1, *tensor_of(seed).shape)[-1], TILE)
+        is_cheap &= bool(scores.products) or 2 * rows > math.prod(kernel.target.grid)
         if scores.is_reduced_away and (is_one_pass or is_cheap) and (scores.products or seed in passes):
             found.append(scores)
     return found

@@ -74,6 +74,7 @@ def _lower_part(
             body += [
                 inherit(op, step.op) for op in _apply(step, window, Extent.of(lanes[step.op.results[0]]))
             ]
+    body = _without_repeated_unpacks(body)
     packs: dict[Condition | None, list[Operation]] = {}
     for result, value, register, condition in zip(group.outputs, values, plan.results, adds_if, strict=True):
         is_summed = shape_in_dst(value) != block_of(value).shape
@@ -96,6 +97,20 @@ def _lower_part(
         if unpacks
         else [compute]
     )
+
+
+def _without_repeated_unpacks(ops: list[Operation]) -> list[Operation]:
+    """Taking rows leaves its source as it was."""
+    repeated = [
+        again
+        for first, take, again in zip(ops, ops[1:], ops[2:], strict=False)
+        if isinstance(take, dst.TakeRowsOp)
+        and isinstance(first, dst.UnpackOp)
+        and isinstance(again, dst.UnpackOp)
+        and first.register == take.source
+        and first.properties == again.properties
+    ]
+    return [op for op in ops if op not in repeated]
 
 
 def _along(access: Access, variable: str) -> Access:

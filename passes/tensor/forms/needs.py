@@ -112,6 +112,8 @@ class Needs:
             case tile.MapOp() if op.function.name == "round_bf16":
                 return need & ~(Need.WIDE | Need.MAGNIFIED | Need.CANCELLED)
             case tile.MapOp():
+                if op.function.name == "mul" and self._hides_errors(op.inputs[1 - n], need):
+                    need &= ~Need.ACCURACY
                 if op.function.is_partial:
                     need |= Need.NEAR_ZERO
                 elif op.function.is_positive and Need.CANCELLED not in need:
@@ -131,6 +133,10 @@ class Needs:
                 return _through(Use.DECIDES, need)
             case _:
                 return need
+
+    def _hides_errors(self, factor: SSAValue, need: Need) -> bool:
+        """Whether it has an error as large as that of any routine, which only 16-bit results see."""
+        return self._facts[factor].is_rough and not need & (Need.WIDE | Need.BEHIND_WIDE | Need.DECIDED)
 
     def _use(self, op: tile.MapOp, n: int) -> Use:
         """Terms of one sign cannot cancel. Those of a running total are no better than a product's."""
