@@ -179,7 +179,8 @@ class _Ways:
         """A core's time for a piece, at its share of the banks, which take as long for any short one."""
         target, nbytes = self.target, elements * self.storage.element_bytes
         if self.storage.memory.in_l1:
-            return nbytes / target.noc.link_bytes
+            # A route is half a side of the grid long, so as many cores share each of its links.
+            return nbytes / target.noc.link_bytes * max(target.grid) / 2
         bank_rate = target.dram_peak_gb_s / target.clock_ghz / target.dram_banks
         return (
             max(nbytes / bank_rate, target.noc.dram_request_cycles)

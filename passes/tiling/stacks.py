@@ -89,11 +89,15 @@ def taps_for(context: StageContext, values: Sequence[SSAValue]) -> int | None:
 
 def _slides(coordinates: Index, shape: tuple[int, ...], n: int) -> bool:
     """Whether the steps along axis `n` give windows that overlap. Cutting those is quicker than a shuffle."""
-    lanes = axis(len(shape) - 2), axis(len(shape) - 1)
-    steps = ((expr.stride(axis(n)), expr.stride(lane)) for expr in coordinates[-2:] for lane in lanes)
+    lanes = {axis(k): shape[k] for k in (len(shape) - 2, len(shape) - 1)}
+    steps = (
+        (expr.stride(axis(n)), expr.stride(lane), size)
+        for expr in coordinates[-2:]
+        for lane, size in lanes.items()
+    )
     return not variables_in(coordinates[:-2]).intersection(lanes) and any(
-        own and step and abs(step) < abs(own) * shape[n] and abs(own) < abs(step) * TILE
-        for own, step in steps
+        own and step and abs(step) < abs(own) * shape[n] and abs(own) < abs(step) * min(size, TILE)
+        for own, step, size in steps
     )
 
 

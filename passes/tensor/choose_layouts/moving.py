@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
@@ -21,6 +21,7 @@ from tkc.passes.tensor.choose_layouts.frames import Frame
 from tkc.passes.tensor.choose_layouts.regions import Member, Region, padded
 from tkc.passes.tensor.rewriting import in_piece, through
 
+_DEEPEST = 3
 _LONGEST_INDEX = 400
 """In characters. Past this two views stay apart."""
 
@@ -55,6 +56,20 @@ def _viewed_by(user: Operation) -> list[tuple[Index, Dims]]:
     if not is_padding(user) or not all(isinstance(each, tile.ViewOp) for each in users(user.result)):
         return []
     return [(in_piece(user, at), dims) for each in users(user.result) for at, dims in _viewed_by(each)]
+
+
+def _behind_joins(view: View, own: Container[Operation | None], depth: int = 0) -> Iterator[View]:
+    """A concatenation has no tiles of its own either, nor has a function that only makes a piece of one."""
+    op = producer(view.source)
+    is_join = (
+        isinstance(op, tile.InsertOp) and set(op.steps.data) == {1} and WORTH_STORING not in op.attributes
+    )
+    is_piece = isinstance(op, tile.MapOp) and depth > 0 and view.source.has_one_use() and op not in own
+    if not isinstance(op, tile.MathOp) or not (is_join or is_piece) or depth > _DEEPEST:
+        yield view
+        return
+    for value, reads in zip(op.operands, op.reads, strict=True):
+        yield from _behind_joins(View.of(value, through(reads, view.at), view.dims), own, depth + 1)
 
 
 class Move:
@@ -146,9 +161,9 @@ class Move:
             for n, value in enumerate(op.operands):
                 dims = tensor_of(value).dims
                 if (view := self.inward(op, n) if op in self.ops else None) is not None:
-                    yield view
+                    yield from _behind_joins(view, own)
                 elif dims and producer(value) not in own:
-                    yield View.of(value, aligned(dims, len(dims)), dims)
+                    yield from _behind_joins(View.of(value, aligned(dims, len(dims)), dims), own)
             dims, shape = tensor_of(op.result).dims, self.result_shape(op)
             index, dims = self.outward(op) if op in self.ops else (aligned(dims, len(dims)), dims)
             for user in users(op.result):
