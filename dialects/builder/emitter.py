@@ -18,7 +18,7 @@ from tkc.base.formats import DType
 from tkc.dialects import tile
 from tkc.dialects.attributes import TensorType
 from tkc.dialects.base import Names, Op, enclosing
-from tkc.dialects.builder.values import Dims, Value, show
+from tkc.dialects.builder.values import Dims, Numeric, Value, show
 from tkc.dialects.index import Expr, stop_of
 from tkc.dialects.numbers import MAX_ELEMENTS, MAX_RANK, MAX_SIZE, ZERO, Kind, Number
 from tkc.dialects.records import Dim, Role, Storage, Tensor
@@ -35,6 +35,8 @@ class Loop:
     """The most that `stop` can be."""
     is_parallel: bool
     in_blocks: bool
+    length: Numeric | None = None
+    """For printing, a loop whose length varies runs to its extent, and this is where it really ends."""
 
 
 class TooLong(Exception):

@@ -62,8 +62,8 @@ def expanded(entries: Entries, rank: int) -> list[Argument]:
     return [*entries[:gap], *[ALL] * (rank - used), *entries[gap + 1 :]]
 
 
-def _whole_cut(entry: Argument) -> Argument:
-    return Cut(stop=entry.dim.number) if isinstance(entry, Block) and not entry.dim.is_block else entry
+def as_cut(entry: Argument) -> Argument:
+    return entry.cut if isinstance(entry, Block) and entry.cut else entry
 
 
 class Indexing(Positions):
@@ -74,7 +74,7 @@ class Indexing(Positions):
         return self.index(x, [*[ALL] * n, Cut(step=-ONE)])
 
     def select(self, dims: Dims, entries: Entries) -> Selection:
-        entries = [_whole_cut(each) for each in entries]
+        entries = [as_cut(each) for each in entries]
         if (used := sum(entry not in (None, ...) for entry in entries)) > len(dims):
             raise self.error(f"too many indices for {show(dims)}: {used}")
         if entries.count(...) > 1:

@@ -125,9 +125,10 @@ class Position:
 
 @dataclass(frozen=True)
 class Block:
-    """The variable of a block loop. If `dim` is no block, the loop takes its whole axis at once."""
+    """The variable of a block loop. If `dim` is no block, it stands for the slice `cut`."""
 
     dim: Dim
+    cut: Cut | None = None
 
 
 @dataclass(frozen=True)

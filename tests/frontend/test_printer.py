@@ -4,8 +4,6 @@ import random
 
 import numpy as np
 
-from tkc.dialects import tile
-from tkc.dialects.base import ops_in
 from tkc.dialects.numbers import Number
 from tkc.frontends.reference import evaluate
 from tkc.frontends.tk import as_written, parse
@@ -16,18 +14,15 @@ from tkc.tools.fuzz.statements import random_kernel
 
 
 def round_trip(seed):
-    """Whether the kernel could be printed, which one with a loop whose length varies cannot."""
     job = (case := Case(random_kernel(Dice(random.Random(seed).randrange)), seed=seed)).prepare()
     symbols = {name: Number.symbol(name, size, name) for name, size in job.dims.items()}
     b = as_written(job.source, job.kernel, symbols, "n150", "default")
-    if any(op.stop.data.terms for op in ops_in(b.kernel, tile.LoopOp)):
-        return False
     again = parse(text := "".join(f"dim {name}\n" for name in symbols) + kernel_source(b, symbols))
     found = evaluate(again, again.pick_kernel(), job.dims, *case.data(job))
     for name, wanted in evaluate(job.source, job.kernel, job.dims, *case.data(job)).items():
         np.testing.assert_allclose(found[name], wanted, rtol=1e-5, atol=1e-5, err_msg=case.text + text)
-    return True
 
 
 def test_random_kernels():
-    assert sum(map(round_trip, range(100))) > 40
+    for seed in range(100):
+        round_trip(seed)

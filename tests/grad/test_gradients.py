@@ -10,6 +10,7 @@ import pytest
 from tkc.base.formats import DType
 from tkc.dialects import tile
 from tkc.frontends.grad import backward_source
+from tkc.frontends.reference import evaluate
 from tkc.frontends.tk import bind_dims, elaborate, parse
 from tkc.frontends.tk.dims import shape_of
 from tkc.tools.fuzz.builder import Dice
@@ -30,6 +31,7 @@ def random_inputs(kernel, dims, rng):
         return rng.uniform(0.5, 2, shape) if re.fullmatch(r"pos.*|v", each.name) else rng.normal(size=shape)
 
     scalars = {each.name: each.default or rng.uniform(0.5, 2) for each in kernel.scalars}
+    scalars |= {each.name: np.int32(each.default) for each in kernel.scalars if each.dtype is DType.I32}
     return {each.name: draw(each) for each in kernel.inputs} | scalars
 
 
@@ -162,6 +164,66 @@ def test_each_part_of_the_language(body):
 )
 def test_results_that_are_broadcast_stored_in_parts_or_updated(text):
     check(text)
+
+
+AT_RUN_TIME = """dim N = 6, D = 3, L = 2
+kernel k(x: f32[N, D], w: f32[D, D], u: f32[4, D], at: i32[4], p: i32 = 2, n: i32 = 3) -> (y: f32[]) {{
+    {}
+    y = sum(sin(t))
+}}"""
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = x[p : p + L] @ w",
+        "t = (x * x)[p + 2 : p - 1 : -2, at[1] : at[1] + 2]",
+        "t = x[None, p // 2 : (p + 4) // 2][0, at]",
+        "t = x * x; t[at] = u",
+        "t = x * x; t[at - N, at + 1] = u[:, 0]",
+        "t = exp(x); t[1:, p] = u[0, 0]",
+        "t = exp(x); t[p : p + L, 1:] = u[0, 1:]",
+        "t = exp(x); t[p : p + L, at] = u[:, 0]",
+        "t = exp(x).mT; t[:, reshape(at, [2, 2])] = reshape(u.mT, [D, 2, 2]); t = t.mT @ w",
+        "m = x > 9; m[at] = u > 0; t = x * m",
+        "t = x * x; for i in 4 { t[at[i]] = u[i] @ w }",
+        "t = x * x; for i in 3 { t[at[i : i + 2], i] = u[i, :2] }",
+        "t = zeros([D]); for i in 2 { t = t * u[i] + sum(x[p + i : p + i + L], axis=0) }",
+    ],
+)
+def test_slices_and_stores_at_run_time_positions(body):
+    check(AT_RUN_TIME.format(body), wrt=["x", "w", "u"])
+    check(AT_RUN_TIME.format(body), wrt=["x", "w", "u"], run_at={"N": 8, "D": 4, "L": 3})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = u[0]; for j in n { t = tanh(t @ w + x[j]) }",
+        "t = u[0]; for j in n - 3 { t = t * x[j] }",
+        "t = u[0]; for j in minimum(n, 9) { t = t + w[0] * log(abs(t)) }",
+        "t = x * x; for j in n { t[j] = x[j] @ w }",
+        "t = u[0]; for j in n { s = x * x[j]; s[at] = u * t; t = sum(s, axis=0) }",
+        "t = u[0]; for i in N { for j in i + 1 { t = tanh(t + x[i - j] * x[j]) } }",
+        "t = zeros([D]); for j in blocks(n) { t = t + sum(exp(x[j] @ w), axis=0) }",
+        "t = 0 * u; parallel b in 4 { s = u[b]; for j in blocks(at[b] + p) { s = s + sum(x[j] * u[b]) }; t[b] = s }",
+        "t = u[0]; for i in N { for j in blocks(i + 1) { t = t + sum(x[j] * x[i], axis=0) } }",
+    ],
+)
+def test_loops_whose_length_varies(body):
+    check(AT_RUN_TIME.format(body), wrt=["x", "w", "u"])
+
+
+def test_what_lies_past_a_loops_end_reaches_no_gradient():
+    source = parse(AT_RUN_TIME.format("t = u[0]; for j in n { t = tanh(t + x[j] @ w) }"))
+    kernel, dims = source.pick_kernel(), {"N": 6, "D": 3, "L": 2}
+    inputs = random_inputs(kernel, dims, np.random.default_rng(0)) | {"d_y": np.ones(())}
+    inputs["x"][3:] = np.nan
+    derived = parse(backward_source(source, kernel, dims))
+    gradients = evaluate(derived, derived.pick_kernel(), {}, inputs, {})
+    assert all(np.isfinite(each).all() for each in gradients.values())
+    assert gradients["d_x"][:3].all()
+    assert not gradients["d_x"][3:].any()
 
 
 @pytest.mark.parametrize("run_at", [{"R": 1, "M": 3}, {"R": 3, "M": 3}])

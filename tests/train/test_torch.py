@@ -13,7 +13,7 @@ kernel pair(x: f32[M, D], at: i32[M]) -> (s: f32[M], n: i32[M], t: bf16[M, D]) {
     s = sum(x * x, axis=1) * at; n = at + 1; t = tanh(x)
 }
 kernel halve(inout x: f32[M, D]) { x = x / 2 }
-kernel looped(x: f32[M, D]) -> (y: f32[M, D]) { y = x; for i in 2 { for j in i { y = y + x } } }
+kernel looped(x: f32[M, D], n: i32 = 1) -> (y: f32[M, D]) { y = x; for j in n { y = y + x } }
 """
 
 
@@ -76,7 +76,7 @@ def test_a_kernel_with_no_gradient_runs_forward_and_fails_only_backward(load):
     (x,) = leaves((5, 4))
     y = load("looped")(x)
     assert torch.equal(y, 2 * x)
-    with pytest.raises(tkc.KernelError, match="a loop whose length varies cannot be differentiated yet"):
+    with pytest.raises(tkc.KernelError, match="the gradient would keep all 1048576 rounds"):
         y.sum().backward()
 
 

@@ -22,23 +22,23 @@ void kernel_main() {
     tk::sfpu_init();
     MATH(tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/2, /*Start=*/0>(0));
     MATH(tk::join_rows(0));
-    tk::copy_tile(cb_x_2, 0, 2);
-    MATH(tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/2, /*Start=*/0>(1));
-    MATH(tk::join_rows(1));
-    tk::copy_tile(cb_x, 0, 3);
-    MATH(tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/2, /*Start=*/1>(2));
+    tk::copy_tile(cb_x_2, 0, 1);
+    MATH(tk::take_rows</*From=*/0, /*Into=*/1, /*Step=*/2, /*Start=*/0>(1));
     MATH(tk::join_rows(2));
+    tk::copy_tile(cb_x, 0, 1);
+    MATH(tk::take_rows</*From=*/0, /*Into=*/2, /*Step=*/2, /*Start=*/1>(1));
+    MATH(tk::join_rows(3));
     MATH((tk::for_lanes</*Rows=*/16, /*Cols=*/32, /*Width=*/2, 4>(0, [&](uint32_t) {
         vFloat x_a = tk::load(0, 0), x_b = tk::load(0, 1);
-        vFloat x_a_2 = tk::load(1, 0), x_b_2 = tk::load(1, 1);
+        vFloat x_a_2 = tk::load(2, 0), x_b_2 = tk::load(2, 1);
         vFloat y_max_a = tk::maximum(x_a, x_a_2), y_max_b = tk::maximum(x_b, x_b_2);
         tk::store(0, 0, y_max_a); tk::store(0, 1, y_max_b);
     })));
-    tk::copy_tile(cb_x_2, 0, 3);
-    MATH(tk::take_rows</*From=*/2, /*Into=*/0, /*Step=*/2, /*Start=*/1>(1));
+    tk::copy_tile(cb_x_2, 0, 2);
+    MATH(tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/2, /*Start=*/1>(1));
     MATH(tk::join_rows(1));
     MATH((tk::for_lanes</*Rows=*/16, /*Cols=*/32, /*Width=*/2, 4>(0, [&](uint32_t) {
-        vFloat x_a = tk::load(2, 0), x_b = tk::load(2, 1);
+        vFloat x_a = tk::load(3, 0), x_b = tk::load(3, 1);
         vFloat x_a_2 = tk::load(1, 0), x_b_2 = tk::load(1, 1);
         vFloat y_max_a = tk::maximum(x_a, x_a_2), y_max_b = tk::maximum(x_b, x_b_2);
         vFloat y_max_a_2 = tk::load(0, 0), y_max_b_2 = tk::load(0, 1);

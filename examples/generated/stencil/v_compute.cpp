@@ -31,14 +31,14 @@ void kernel_main() {
             tk::transpose_tile(cb_u, sub_r * 3 + sub_c + 1, 1);
             MATH(tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/-31>(0));
             MATH(tk::join_rows_verbatim(0));
-            tk::transpose_tile(cb_u, sub_r * 3 + sub_c, 2);
-            MATH(tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/2>(1));
-            tk::transpose_tile(cb_u, sub_r * 3 + sub_c + 1, 2);
-            MATH(tk::take_rows</*From=*/1, /*Into=*/0, /*Step=*/1, /*Start=*/-30>(1));
-            MATH(tk::join_rows_verbatim(1));
+            tk::transpose_tile(cb_u, sub_r * 3 + sub_c, 1);
+            MATH(tk::take_rows</*From=*/0, /*Into=*/1, /*Step=*/1, /*Start=*/2>(1));
+            tk::transpose_tile(cb_u, sub_r * 3 + sub_c + 1, 1);
+            MATH(tk::take_rows</*From=*/0, /*Into=*/1, /*Step=*/1, /*Start=*/-30>(1));
+            MATH(tk::join_rows_verbatim(2));
             tile_regs_commit(); tile_regs_wait();
             pack_tile<true>(0, cb_shared, sub_r * 2 + sub_c);
-            pack_tile<true>(1, cb_u_3, sub_r * 2 + sub_c);
+            pack_tile<true>(2, cb_u_3, sub_r * 2 + sub_c);
             tile_regs_release();
         }
     }

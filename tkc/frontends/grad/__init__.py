@@ -9,10 +9,11 @@ from tkc.base.diagnostics import did_you_mean, error, quoting
 from tkc.base.formats import DType, Precision
 from tkc.base.targets import TARGETS
 from tkc.dialects import tile
-from tkc.dialects.base import looked_up_in, ops_in, span_of
+from tkc.dialects.base import ops_in, span_of
 from tkc.dialects.builder import Builder, Port
 from tkc.dialects.numbers import Kind, Number
 from tkc.frontends.grad.reverse import sweep
+from tkc.frontends.grad.rounds import loop_of
 from tkc.frontends.tk import as_written, elaborate
 from tkc.frontends.tk import syntax as s
 from tkc.frontends.tk.dims import size_of
@@ -26,18 +27,6 @@ class Backward:
 
     def __init__(self, b: Builder, wrt: Sequence[str] | None = None) -> None:
         self.b, kernel, chosen = b, b.kernel, _chosen(b, wrt)
-        for op in (op for op in ops_in(kernel, tile.LoopOp) if op.stop.data.terms or op.blocks is not None):
-            help = "loop over the whole axis, and choose values with `where`"
-            raise error(
-                "a loop whose length varies cannot be differentiated yet", tile.written_of(op).span, help
-            )
-        for x in b.values_within(kernel):
-            if isinstance(x.op, tile.ScatterOp) or (isinstance(x.op, tile.ViewOp) and looked_up_in(x.op)):
-                what = "a store" if isinstance(x.op, tile.ScatterOp) else "a slice"
-                help = "multiply by a one-hot mask, such as `arange(T) == indices[:, None]`"
-                raise error(
-                    f"{what} at run-time positions cannot be differentiated yet", x.written.span, help
-                )
         self.seeds: list[Port] = []
         """The gradient of each result of floats."""
         for name in (name for name in b.results if kernel.tensors[name].type.data.dtype is not DType.I32):
@@ -91,7 +80,8 @@ def backward_source(
     wrt: Sequence[str] | None = None,
     defaults: Mapping[str, int] | None = None,
 ) -> str:
-    """It is derived at `dims` and holds at other sizes too. `defaults` replace those of the source's dims."""
+    """It is derived at `dims`, and holds at other sizes too unless a loop's length varies: that loop's
+    greatest length is only known as a number. `defaults` replace those of the source's dims."""
     target, symbols = (
         next(iter(TARGETS)),
         {name: Number.symbol(name, dims.get(name, 1), name) for name in source.dims},
@@ -101,6 +91,9 @@ def backward_source(
         forward = as_written(
             source, kernel, {name: symbols[name] for name in dims}, target, Precision.DEFAULT
         )
+        if is_sized := any(loop_of(op).length is not None for op in ops_in(forward.kernel, tile.LoopOp)):
+            sizes = {name: Number(size) for name, size in dims.items()}
+            forward = as_written(source, kernel, sizes, target, Precision.DEFAULT)
         backward = Backward(forward, wrt).kernel()
         for name in (*backward.inputs, *backward.results):
             if name in (*CONSTANTS, *MARKERS, *source.dims):
@@ -108,6 +101,8 @@ def backward_source(
                 raise error(f"the derived kernel needs the name `{name}` for two things", span, "rename it")
     if ops_in(backward.kernel, tile.LoopOp):
         remove_dead(backward.kernel)
+    if is_sized:
+        return kernel_source(backward)
     values = {
         name: dim.default and size_of(dim.default, symbols, Number) for name, dim in source.dims.items()
     }

@@ -140,13 +140,8 @@ class Rounds:
         return new, Position(step.expr * -1 + int(last), f"{last} - {step.text}", last)
 
     def store(self, dims: Dims, entries: Entries, value: Value) -> Deferred:
-        """Into a tensor of `dims`, which `stores.read_back` makes after the outermost loop."""
-        b, selection = self.b, self.b.select(dims, entries)
-        placements = stores.place(b, b.owner, selection, b.loops)
-        touch = stores.Touch(selection.index, placements[0].box, tuple(b.loops), b.span)
-        with verbatim(b):
-            symbol, piece = self._names.fresh(f"{b.owner}.stored"), b.broadcast(value, selection.dims)
-            return stores.defer(b, symbol, piece, [touch], placements, selection.entries)
+        with verbatim(self.b):
+            return stores.defer_at(self.b, self._names.fresh(f"{self.b.owner}.stored"), dims, entries, value)
 
     def tapes(self, nest: tile.LoopOp) -> dict[Value, Value]:
         """What each round starts from and each inner loop ends with, stacked along an axis for each loop."""

@@ -6,6 +6,7 @@ import keyword
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -18,7 +19,7 @@ from tkc.dialects.builder.values import Argument, Block, Cut, Position, Quoted, 
 from tkc.dialects.index import Expr, stop_of
 from tkc.dialects.numbers import FUNCTION_OF, Number
 from tkc.dialects.records import Role
-from tkc.frontends.tk import calls, dtypes, limits, loops, suggestions
+from tkc.frontends.tk import calls, dtypes, limits, loops, masked, suggestions
 from tkc.frontends.tk import syntax as s
 from tkc.frontends.tk.builtins import BUILTINS, parameters_of
 from tkc.frontends.tk.dims import check_sizes
@@ -64,6 +65,8 @@ class _Elaborator:
         self.call_sites: list[Span] = []
         self.loop_names = Names(loops.RESERVED | source.dims.keys())
         self.problems: dict[tuple[Span | None, str], Diagnostic] = {}
+        self.extents: dict[tuple[Span, ...], int] = {}
+        """Of each loop, by its place and those of the calls around it."""
         self.depth = self.evaluated = 0
 
     @property
@@ -141,13 +144,28 @@ class _Elaborator:
         self.b.owner = loop.variable
         stop = self.evaluate(loop.stop)
         rebound = rebound_in(loop, self.source, self.frame.definition)
-        stop, depth = self.at(loop.stop.span).position(stop), self.depth
+        b, depth, place = self.at(loop.stop.span), self.depth, (loop.span, *self.call_sites)
 
         def run_body() -> None:
             self.depth = depth
             self.block(loop.body)
 
-        loops.run_loop(self.frame, loop, stop, rebound, self.loop_names, run_body)
+        if b.is_for_printing and isinstance(stop, Value | Position):
+            loops.run_masked(self.frame, loop, stop, self.measured[place], rebound, self.loop_names, run_body)
+        else:
+            extent = loops.run_loop(self.frame, loop, b.position(stop), rebound, self.loop_names, run_body)
+            self.extents[place] = extent.size
+
+    @cached_property
+    def measured(self) -> dict[tuple[Span, ...], int]:
+        """The extents that the loops have when the kernel is compiled."""
+        kernel, b = self.frames[0].definition, self.b
+        assert isinstance(kernel, s.Kernel)
+        sizes = {name: Number(size.value, size.name) for name, size in self.frames[0].dims.items()}
+        plain = _Elaborator(self.source, Frame(b.sibling(kernel.name), kernel, sizes, 0, Names()))
+        plain.b.is_for_printing = False
+        plain.run(kernel)
+        return plain.extents
 
     def assign(self, statement: s.Assign) -> None:
         targets, frame = statement.targets, self.frame
@@ -274,8 +292,8 @@ class _Elaborator:
         b = self.at(e.span)
         if e.name == "mT" and isinstance(value, Value) and len(value.dims) >= 2:
             return b.swap_last_two(value)
-        if e.name != "mT" and isinstance(value, Block) and not value.dim.is_block:
-            return Number(0) if e.name == "start" else value.dim.number
+        if e.name != "mT" and isinstance(value, Block) and value.cut:
+            return (value.cut.start or Number(0)) if e.name == "start" else value.cut.stop
         if e.name != "mT" and isinstance(value, Block):
             return Position(Expr.of(value.dim.name if e.name == "start" else stop_of(value.dim.name)))
         needs = "two axes or more" if e.name == "mT" else "a block loop's variable"
@@ -287,7 +305,8 @@ class _Elaborator:
             self.at(e.span)
             return self.frame.read(e.base.text, entries)
         base, entries = self.evaluate(e.base), [self.evaluate(entry) for entry in e.index]
-        return self.b.index(self.at(e.span).tensor(base), entries)
+        b, x = self.at(e.span), self.b.tensor(base)
+        return b.index(*masked.without_windows(b, x, entries)) if b.is_for_printing else b.index(x, entries)
 
     def call(self, call: s.Call, is_statement: bool) -> Argument:
         if not isinstance(call.function, s.Name):

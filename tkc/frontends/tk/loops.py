@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from xdsl.rewriter import Rewriter
 
@@ -10,12 +11,13 @@ from tkc.base.diagnostics import error
 from tkc.dialects.base import Names
 from tkc.dialects.builder import Builder, Value
 from tkc.dialects.builder.emitter import Loop, TooLong, typed
-from tkc.dialects.builder.values import Argument, Block, Dims, Position, describe, index_expr, show
+from tkc.dialects.builder.values import UNIT, Argument, Block, Cut, Dims, Position, describe, index_expr, show
 from tkc.dialects.builder.views import common_dims, same_shape
 from tkc.dialects.index import RESERVED_VARIABLES
 from tkc.dialects.numbers import MAX_SIZE, Kind, Number
 from tkc.dialects.records import Dim
 from tkc.dialects.run_time import MOST_ROUNDS
+from tkc.frontends.tk import masked
 from tkc.frontends.tk import syntax as s
 from tkc.frontends.tk.limits import MAX_LOOP_DEPTH
 from tkc.frontends.tk.variables import Frame
@@ -32,13 +34,13 @@ def run_loop(
     rebound: Mapping[str, s.Target | s.Name],
     names: Names,
     run_body: Callable[[], None],
-) -> None:
-    """A loop of run-time length is written again until it fits all that it indexes."""
+) -> Dim:
+    """Gives the extent. A loop of run-time length is written again until it fits all that it indexes."""
     b, span, taken = frame.b, frame.b.span, set(names.taken)
     if b.is_for_printing and syntax.in_blocks and isinstance(stop, Number):
-        return _run_whole(
-            frame, syntax, _open(frame, syntax, stop, names, MOST_ROUNDS).extent, rebound, run_body
-        )
+        extent = _open(frame, syntax, stop, names, MOST_ROUNDS).extent
+        _run_whole(frame, syntax, extent, rebound, run_body)
+        return extent
     most = MOST_ROUNDS
     if syntax.in_blocks:
         most = min(most, max(op.type.data.elements for op in b.kernel.tensors.values()))
@@ -54,6 +56,34 @@ def run_loop(
             names.rewind(taken)
     if not b.loops and isinstance(stop, Position):
         b.limit_scalar(stop.expr, 0, loop.extent.size)
+    return loop.extent
+
+
+def run_masked(
+    frame: Frame,
+    syntax: s.Loop,
+    stop: Value | Position,
+    most: int,
+    rebound: Mapping[str, s.Target | s.Name],
+    names: Names,
+    run_body: Callable[[], None],
+) -> None:
+    """A loop whose length varies, for printing. Its blocks have one element."""
+    if most == MOST_ROUNDS:
+        help = "bound its length, as in `minimum(n, 100)`"
+        raise frame.b.error(f"the gradient would keep all {most} rounds that this loop may have", help)
+    loop = replace(_open(frame, syntax, Number(most), names, most), in_blocks=False, length=stop)
+    _run(frame, syntax, loop, rebound, names, run_body)
+
+
+def _counter(b: Builder, syntax: s.Loop, loop: Loop, block: Dim) -> Argument:
+    """What the loop's variable stands for."""
+    if loop.in_blocks:
+        return Block(block)
+    # Past an end that an outer loop sets, `x[i - j]` would leave its axis, so it must become a gather.
+    at = Position.of(loop.variable)
+    start = b.tensor(at) if isinstance(loop.length, Position) else at
+    return Block(UNIT, Cut(start, b.elementwise("add", start, 1))) if syntax.in_blocks else start
 
 
 def _run_whole(
@@ -71,7 +101,7 @@ def _run_whole(
         frame.variables = dict(outer)
         for name, type in types.items():
             frame.bind(name, _converted(b, name, initial[name], *type))
-        frame.bind(syntax.variable, Block(extent))
+        frame.bind(syntax.variable, Block(extent, Cut(stop=extent.number)))
         run_body()
         widened = {name: _joined(frame, name, *type, None) for name, type in types.items()}
         if _are_alike(widened, types):
@@ -108,14 +138,17 @@ def _run(
         firsts = [_converted(b, name, initial[name], *type) for name, type in types.items()]
         try:
             with b.inside(loop, firsts, [typed(*type) for type in types.values()]) as op:
-                frame.bind(syntax.variable, Block(block) if loop.in_blocks else Position.of(loop.variable))
-                for name, argument in zip(types, op.body.block.args, strict=True):
-                    frame.bind(name, b.value(argument))
-                    argument.name_hint = name if b.is_for_printing else None
+                frame.bind(syntax.variable, _counter(b, syntax, loop, block))
+                given = dict(zip(types, map(b.value, op.body.block.args), strict=True))
+                for name, x in given.items():
+                    frame.bind(name, masked.fenced(b, x, [loop]) if x.kind is Kind.FLOAT else x)
+                    x.ssa.name_hint = name if b.is_for_printing else None
                 run_body()
                 widened = {name: _joined(frame, name, *type, block) for name, type in types.items()}
                 lasts = [_converted(b, name, frame.read(name), *widened[name]) for name in types]
                 b.span = span
+                if _are_alike(widened, types) and (live := masked.is_live(b, [loop])):
+                    lasts = [b.map("where", live, *pair) for pair in zip(lasts, given.values(), strict=True)]
                 if not loop.is_parallel:
                     b.carry(lasts)
         except TooLong:

@@ -138,6 +138,14 @@ def defer(
     return Deferred(touches, placements, symbol, typed(tuple(dims), value.kind), variables)
 
 
+def defer_at(b: Builder, symbol: str, dims: Dims, entries: Entries, value: Value) -> Deferred:
+    """Into a new tensor of `dims`, which `read_back` makes after the outermost loop."""
+    selection = b.select(dims, entries)
+    placements = place(b, b.owner, selection, b.loops)
+    touch = Touch(selection.index, placements[0].box, tuple(b.loops), b.span)
+    return defer(b, symbol, b.broadcast(value, selection.dims), [touch], placements, selection.entries)
+
+
 def read_back(b: Builder, base: Value, deferred: Deferred) -> Value:
     b.declare(deferred.symbol, Role.TEMPORARY, deferred.type)
     stored = b.add(tile.LoadOp(deferred.symbol, deferred.type), "load")

@@ -16,7 +16,7 @@ from tkc.dialects.builder.values import Argument, Dims, describe, dims_of, show
 from tkc.dialects.builder.views import fits
 from tkc.dialects.numbers import Kind, Number
 from tkc.dialects.records import Role, Tensor
-from tkc.frontends.tk import scatters, stores
+from tkc.frontends.tk import masked, scatters, stores
 from tkc.frontends.tk import syntax as s
 from tkc.frontends.tk.coverage import first_gap
 from tkc.frontends.tk.stores import Deferred, Touch
@@ -51,7 +51,7 @@ class Frame:
     expired: set[str] = field(default_factory=set[str])
     """Variables of loops that have ended."""
     reads: defaultdict[str, list[Touch]] = field(default_factory=lambda: defaultdict(list))
-    deferred: defaultdict[str, list[Deferred | scatters.DeferredScatter]] = field(
+    deferred: defaultdict[str, list[Deferred | scatters.DeferredScatter | masked.DeferredStore]] = field(
         default_factory=lambda: defaultdict(list)
     )
 
@@ -76,8 +76,12 @@ class Frame:
         if entries is None and variable.written is None and not is_outer:
             return variable.value
         x = self._base(name) if variable.written is not None else b.tensor(variable.value)
+        if b.is_for_printing and entries:
+            x, entries = masked.without_windows(b, x, entries)
         selection = b.select(x.dims, entries or ())
-        if (variable.written is not None or is_outer) and not selection.is_empty:
+        # A masked loop reaches further than it really does, and was checked when it was measured.
+        is_checked = selection.is_empty or any(loop.length is not None for loop in b.loops)
+        if (variable.written is not None or is_outer) and not is_checked:
             touch = self._as_stored(name, stores.reach(b, selection, x.dims), x)
             stores.check_read(name, touch, self._stores(name))
             self.reads[name] += [touch] if is_outer else []
@@ -85,7 +89,8 @@ class Frame:
                 raise b.error(
                     f"`{name}` is read before it is written", "an output starts empty; `inout` does not"
                 )
-        return b.read(x, selection) if entries is not None else x
+        x = b.read(x, selection) if entries is not None else x
+        return masked.fenced(b, x, b.loops[variable.depth :]) if x.kind is Kind.FLOAT else x
 
     def _as_stored(self, name: str, touch: Touch, x: Value) -> Touch:
         """A store widens an output to its declared shape, where a narrower read may reach anything."""
@@ -102,6 +107,9 @@ class Frame:
             help = "make it before the outermost loop, and do not assign it whole inside"
             raise b.error(f"cannot store to `{name}` here, as it gets its value in an outer loop", help)
         base = self._base(name)
+        entries = masked.safe_entries(b, entries) if b.is_for_printing else entries
+        if b.is_for_printing and masked.first_window(b, base.dims, entries):
+            return self._scatter_masked(name, base, entries, value)
         selection = b.select(base.dims, entries)
         if selection.is_empty:
             self._fitted(name, value, b.selected_dims(selection), base.kind)
@@ -120,12 +128,16 @@ class Frame:
         if any(loop.stop.looked_up for loop in b.loops):
             self._require_whole(name, base, "a store in a loop of run-time length")
             piece = stores.within_loops(b, piece, base, selection)
+        if live := masked.is_live(b, b.loops):
+            piece = b.map("where", live, piece, b.read(base, selection))
         self.deferred[name].append(stores.defer(b, symbol, piece, touches, placements, selection.entries))
 
     def _scatter(self, name: str, base: Value, entries: Sequence[Argument], value: Argument) -> None:
         b, variable = self.b, self.variables[name]
         self._require_whole(name, base, "a store at run-time positions")
         is_deferred = variable.depth < len(b.loops)
+        if b.is_for_printing and not is_deferred:
+            return self._scatter_masked(name, base, entries, value)
         selection = b.select(base.dims, scatters.as_indices(b, entries) if is_deferred else entries)
         dims = b.selected_dims(selection)
         piece = b.broadcast(self._fitted(name, value, dims, base.kind), dims)
@@ -134,7 +146,14 @@ class Frame:
         stores.check_store(
             name, touch := stores.reach(b, selection, base.dims), self.reads[name], self._stores(name)
         )
-        self.deferred[name].append(scatters.defer(b, name, self.symbols, selection, piece, touch))
+        defer = masked.defer if b.is_for_printing else scatters.defer
+        self.deferred[name].append(defer(b, name, self.symbols, selection, piece, touch))
+
+    def _scatter_masked(self, name: str, base: Value, entries: Sequence[Argument], value: Argument) -> None:
+        b, dtype = self.b, self._format(name)
+        piece = self._fitted(name, value, b.index(*masked.without_windows(b, base, entries)).dims, base.kind)
+        piece = piece if dtype is None or dtype.is_32_bit else b.cast(piece, dtype)
+        self._update(name, masked.stored(b, base, entries, piece), [])
 
     def _require_whole(self, name: str, base: Value, store: str) -> None:
         written = self.variables[name].written

@@ -19,7 +19,7 @@ from tkc.passes.tensor.canonicalise import canonicalise
 from tkc.runtime.driver import Job
 
 _STEP = 1e-6
-_REFUSALS = "cannot be differentiated yet", "no input of floats", "no result of floats"
+_REFUSALS = "the gradient would keep", "no input of floats", "no result of floats"
 
 
 def _unrounded(x: Any, dtype: DType) -> Array:
