@@ -122,3 +122,34 @@ def test_an_op_that_tkc_lacks_is_named_at_the_user_s_line():
 def test_a_wrong_option_is_named():
     with pytest.raises(Exception, match="did you mean `weights`"):
         compiled(nn.ReLU(), weight="bfp8")(torch.ones(3))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda n: (n * n) // 7,
+        lambda n: (n * 30_000 + n * 30_000) > 0,
+        lambda n: (n * 20_000).sum(),
+        lambda n: (n * 20_000).cumsum(0),
+        lambda n: n.prod(),
+        lambda n: n**2,
+        lambda n: n[None] @ n[:, None],
+        lambda n: (n * 1e5).long(),
+        lambda n: torch.zeros_like(n).index_put((n * 0,), n * 20_000, accumulate=True),
+    ],
+)
+def test_int64_is_right_or_refused_at_its_line(function):
+    run, small = compiled(function), torch.tensor([3, -4, 5])
+    assert torch.equal(run(small), function(small))
+    with pytest.raises(tkc.KernelError, match=r"(?s)test_torch_backend.py.*does not fit 32 bits"):
+        run(torch.tensor([50_000, 60_000, 70_000]))
+
+
+def test_a_constant_beyond_32_bits_is_refused_at_its_line():
+    with pytest.raises(tkc.KernelError, match=r"test_torch_backend.py.*8589934592 does not fit 32 bits"):
+        compiled(lambda n: n % 2**33)(torch.arange(3))
+
+
+def test_int64_that_only_might_pass_32_bits_is_computed():
+    n = torch.tensor([2**31 - 1, 1, 0])
+    assert torch.equal(compiled(lambda n: n * n.flip(0) + n.flip(0))(n), n * n.flip(0) + n.flip(0))

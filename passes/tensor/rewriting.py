@@ -169,6 +169,7 @@ class Rewrite:
         answers, label = schedule_of(tile.kernel_of(self.old)).answers, label_of(self.old)
         named = {name for key in answers for name in (key.stage, key.name)}
         is_split = any(key.kind is Kind.SPLIT and key.name == label for key in answers)
+        is_split &= not (self._new and isinstance(self._new[-1], tile.MatmulOp))
         return not is_split and named.isdisjoint(map(label_of, self._lost()[1:]))
 
     def finish(self, new: SSAValue | None) -> bool:

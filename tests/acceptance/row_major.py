@@ -28,6 +28,15 @@ ROW_MAJOR = {
         "x",
         "y",
     ),
+    "rows of one element, up to the end of L1": by_rows(
+        Case(
+            "kernel k(x: bf16[64, 33, 1]) -> (y: bf16[64, 33]) { y = x[:, :, 0] }",
+            lambda x: x[:, :, 0],
+            tolerance=EXACT,
+            pins="place x = l1",
+        ),
+        "x",
+    ),
     "a row-major table": by_rows(
         Case(
             "kernel k(table: bf16[50, 40], ids: i32[37]) -> (y: bf16[37, 40]) { y = table[ids] }",

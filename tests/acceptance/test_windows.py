@@ -46,6 +46,13 @@ def test_shifted_block_floats_stay_so():
     }
 
 
+def test_a_plan_that_splits_the_product_can_be_given_back():
+    case = WINDOWS["whole channels"].pinning("split y = 2")
+    plan = write_schedule(tile.kernel_of(case.module).schedule.data, "k")
+    assert "y.rows" in plan
+    assert print_ir(case.pinning(plan.partition("{")[2].rpartition("}")[0]).module) == print_ir(case.module)
+
+
 def test_wide_operands_are_cut_once_and_the_plan_says_so():
     text = "kernel wide(a: f32[384, 128], b: f32[128, 384]) -> (y: f32[384, 384]) { y = a @ b }"
     case = Case(text, lambda a, b: a @ b, tolerance=5e-4).using(grid=(4, 4))

@@ -9,14 +9,24 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tkc.base.diagnostics import did_you_mean, error
 from tkc.base.files import write_file
 from tkc.base.formats import DType
 from tkc.base.rounding import Array
 from tkc.frontends.tk.dtypes import dtype_called
-from tkc.frontends.torch import SEED, Formats, Input, Result, at_sizes_of, trace, translate
+from tkc.frontends.torch import (
+    SEED,
+    Formats,
+    Input,
+    Result,
+    Translation,
+    at_sizes_of,
+    may_overflow,
+    trace,
+    translate,
+)
 from tkc.runtime.api import Kernel, load, loads
 
 torch: Any = import_module("torch")
@@ -75,19 +85,23 @@ class _Graph:
     def __init__(self, module: Any, inputs: Sequence[Input], is_backward: bool, options: _Options) -> None:
         self._module, self._inputs, self._options = module, inputs, options
         self._name = "backward" if is_backward else "forward"
+        self._sized: dict[Hashable, Any] = {}
         self._kernels: dict[Hashable, _Translated] = {}
 
     def __call__(self, *given: Any) -> list[Any]:
-        key = tuple(tuple(each.shape) if torch.is_tensor(each) else each for each in given)
+        sizes = tuple(tuple(each.shape) if torch.is_tensor(each) else each for each in given)
+        if sizes not in self._sized:
+            self._sized[sizes] = at_sizes_of(self._module, given)
+        key = sizes, (checked := may_overflow(module := self._sized[sizes], given))
         if key not in self._kernels:
-            module = at_sizes_of(self._module, given)
-            self._kernels[key] = _Translated(module, self._name, self._inputs, self._options)
+            source = translate(module, self._name, self._inputs, self._options.formats, checked)
+            self._kernels[key] = _Translated(source, self._name, self._options)
         return self._kernels[key](given)
 
 
 class _Translated:
-    def __init__(self, module: Any, name: str, inputs: Sequence[Input], options: _Options) -> None:
-        self._source = translate(module, name, inputs, options.formats)
+    def __init__(self, source: Translation, name: str, options: _Options) -> None:
+        self._source = source
         self._kernel: Kernel | None = None
         self._checksums: dict[str, int] = {}
         if all(each.output is None for each in self._source.results):
@@ -124,7 +138,10 @@ class _Translated:
         if source.takes_seed:
             arguments[SEED] = torch.randint(2**31, ()).item()
         outputs: Any = kernel(**arguments)
-        return outputs if len({each.output for each in source.results} - {None}) > 1 else [outputs]
+        outputs = cast(Sequence[Array], outputs) if isinstance(outputs, tuple) else [outputs]
+        if source.overflows and (first := int(outputs[-1])):
+            raise source.overflows[first - 1]
+        return outputs
 
 
 def _checksum(tensor: Any) -> int:

@@ -146,7 +146,10 @@ __attribute__((noinline)) void gather_aligned(const Tensor& tensor, uint32_t til
 // For shorter pieces: reads the aligned chunk that holds each into scratch, a batch at a time, and copies it out.
 template <typename R, typename Tensor, typename Locate>
 __attribute__((noinline)) void gather_through(uint32_t scratch_cb, const Tensor& tensor, uint32_t tile, Locate locate) {
-    constexpr uint32_t CHUNK = NOC_DRAM_READ_ALIGNMENT_BYTES, BATCH = min(R::COUNT, 64 / R::PIECES);
+    // A row is padded only to its own memory's alignment, so a longer chunk could reach past the end of L1.
+    constexpr uint32_t CHUNK = Tensor::is_dram ? NOC_DRAM_READ_ALIGNMENT_BYTES : NOC_L1_READ_ALIGNMENT_BYTES;
+    constexpr uint32_t BATCH = min(R::COUNT, 64 / R::PIECES);
+    static_assert(R::PIECE_BYTES <= CHUNK);
     const uint32_t scratch = (get_write_ptr(scratch_cb) + CHUNK - 1) / CHUNK * CHUNK;
     invalidate_l1_cache();
     for (uint32_t first = 0; first < R::COUNT; first += BATCH) {

@@ -94,7 +94,11 @@ def _scattered(
 ) -> Value:
     """Clears the places that are stored to, and adds what wins them. The value's and the indices' first axes
     are `rounds` of loops."""
-    places, indices, found = list(selection.lookups), list(selection.lookups.values()), b.index_dims(selection)
+    places, indices, found = (
+        list(selection.lookups),
+        list(selection.lookups.values()),
+        b.index_dims(selection),
+    )
     order = [*places, *(n for n in range(len(selection.dims)) if n not in places)]
     basic = replace(selection, lookups={})
     table, first = b.permute(b.read(base, basic), order), rounds + selection.lookups_at

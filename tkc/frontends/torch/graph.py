@@ -6,7 +6,7 @@ import linecache
 import operator
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import Any, NamedTuple, cast
@@ -14,15 +14,19 @@ from typing import Any, NamedTuple, cast
 from tkc.base.diagnostics import KernelError, Span, error, quoting
 from tkc.base.formats import DType
 from tkc.dialects.numbers import Kind
+from tkc.frontends.torch.magnitudes import CASTS
 from tkc.frontends.torch.maths import MATHS, Handler
 from tkc.frontends.torch.moves import MOVES, SEED
 from tkc.frontends.torch.orders import in_own_order
-from tkc.frontends.torch.source import Body, Call, Term, Unsupported, listed, literal
+from tkc.frontends.torch.source import Body, Call, Term, Unsupported, listed, literal, name_of
 from tkc.frontends.torch.windows import WINDOWS, filter_order
 
 torch: Any = import_module("torch")
 
 HANDLERS: dict[str, Handler] = MATHS | MOVES | WINDOWS
+
+_TAKE_NUMBERS = {*MATHS, "full", "full_like", "scalar_tensor", "iota", "constant_pad_nd", "scatter"}
+_IN_32_BITS = "tkc computes `int64` in 32 bits: use floats here, or keep the numbers smaller"
 
 _LONGEST_INLINED = 90
 """Characters, with every bracket."""
@@ -51,6 +55,8 @@ class Translation:
     """Of the axes of the parameters and outputs that do not have torch's."""
     results: list[Result] = field(default_factory=list["Result"])
     takes_seed: bool = False
+    overflows: list[KernelError] = field(default_factory=list[KernelError])
+    """If there are any, a last output says which of them happened, counting from 1."""
 
 
 class Result(NamedTuple):
@@ -64,19 +70,17 @@ class Result(NamedTuple):
     """Of its axes in that output, if not torch's."""
 
 
-def name_of(op: Any) -> str:
-    """Without its overload. A primitive is as the ATen op of the same name."""
-    return getattr(op, "overloadpacket", op).__name__
-
-
-def translate(module: Any, name: str, inputs: Sequence[Input], formats: Formats) -> Translation:
-    """Each node has its value, as a tensor with no data."""
-    return _Translator(module, formats).run(name, inputs)
+def translate(
+    module: Any, name: str, inputs: Sequence[Input], formats: Formats, checked: Collection[str]
+) -> Translation:
+    """Each node has its value, as a tensor with no data. Those named in `checked` may pass 32 bits."""
+    return _Translator(module, formats, checked).run(name, inputs)
 
 
 class _Translator:
-    def __init__(self, module: Any, formats: Formats) -> None:
-        self.module, self.formats = module, formats
+    def __init__(self, module: Any, formats: Formats, checked: Collection[str]) -> None:
+        self.module, self.formats, self.checked = module, formats, checked
+        self.overflow = Term("0", (), Kind.INT)
         self.body, self.found = Body(), Translation()
         self.values: dict[Any, Any] = {}
         self.parameters: list[str] = []
@@ -111,6 +115,9 @@ class _Translator:
                     f"{output}: {_format(each, value, self.formats.activations)}{listed(term.shape)}"
                 )
             self.found.results.append(Result(value, output=list(outputs).index(each), order=order))
+        if self.found.overflows:
+            self.body.assign(output := self.body.name("first_overflow"), self.overflow.text)
+            outputs[None] = f"{output}: i32[]"
         self.found.takes_seed = any(re.search(rf"\b{self_seed}\b", line) for line in self.body.lines)
         self.found.text = self.text(name, list(outputs.values()))
         return self.found
@@ -158,6 +165,8 @@ class _Translator:
         )
         if not isinstance(found, Term):
             return found
+        if node.name in self.checked and 0 not in found.shape:
+            self.check(node, found := self.body.bind(found, node.name), arguments, options)
         narrow = self.formats.activations
         if narrow and narrow.is_block_float and found.kind is Kind.FLOAT and _is_multiplied(node):
             found = found.rounded(narrow)
@@ -166,6 +175,24 @@ class _Translator:
         is_inner = len(node.users) == 1 and (not path or _module_of(next(iter(node.users))) == path)
         is_short = len(found.text) <= _LONGEST_INLINED
         return found if (is_inner and is_short) or not node.users else self.body.bind(found, wish)
+
+    def check(self, node: Any, result: Term, arguments: Sequence[Any], options: dict[str, Any]) -> None:
+        """A result that has wrapped is a multiple of 2^32 away from the same one in floats."""
+        name, floats = name_of(node.target), list(arguments)
+        for n, each in enumerate(arguments):
+            if isinstance(each, Term) and (name, n) != ("scatter_add", 2):
+                floats[n] = Term(f"cast({each}, f32)", each.shape)
+        if name in CASTS:
+            is_wrong = f"abs({floats[name == 'copy']}) >= 2.0 ** 31"
+        else:
+            call = Call(self.body, node.name, result.shape, Kind.FLOAT, node)
+            is_wrong = f"~(abs(({HANDLERS[name](call, *floats, **options)}) - {result}) < 2.0 ** 31)"
+        message = f"a result of `{node.target}` does not fit 32 bits"
+        self.found.overflows.append(_refusal(node, message, _IN_32_BITS))
+        first = (
+            f"where(({self.overflow} == 0) & max({is_wrong}), {len(self.found.overflows)}, {self.overflow})"
+        )
+        self.overflow = self.body.bind(Term(first, (), Kind.INT), "overflow")
 
     def spelt(self, node: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
         value, op = node.meta.get("val"), node.target
@@ -177,6 +204,10 @@ class _Translator:
             return call.term(f"full({listed(shape)}, {literal(0, kind)})")
         if name_of(op) not in HANDLERS:
             raise _refusal(node, f"tkc has no `{op}`")
+        if kind is Kind.INT and name_of(op) in _TAKE_NUMBERS:
+            for each in (*arguments, *options.values()):
+                if isinstance(each, int) and not -(2**31) <= each < 2**31:
+                    raise _refusal(node, f"{each} does not fit 32 bits", _IN_32_BITS)
         try:
             found = in_own_order(name_of(op), HANDLERS[name_of(op)], call, arguments, options)
         except Unsupported as lack:
@@ -232,7 +263,7 @@ def _refusal(node: Any, message: str, help: str | None = None) -> KernelError:
     """At the innermost line that is not torch's own."""
     frames = re.findall(r'File "(.+)", line (\d+)', node.meta.get("stack_trace") or "")
     own = [each for each in frames if not each[0].startswith(torch.__path__[0])] or frames
-    if (asked := node.meta.get("original_aten")) not in (None, node.target):
+    if (asked := str(node.meta.get("original_aten"))) not in ("None", str(node.target)):
         message += f", which `{asked}` needs"
     help = help or "write it with other ops, or move it into a function under `torch.compiler.disable`"
     if not own:

@@ -8,20 +8,19 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any, cast
 
+from tkc.frontends.torch.magnitudes import CASTS
 from tkc.frontends.torch.maths import Handler
 from tkc.frontends.torch.source import Call, Term
 
 torch: Any = import_module("torch")
 
-_ELEMENTWISE = {"_to_copy", "convert_element_type", "copy"}
-"""Beside those that torch calls pointwise."""
 _ALONG_AXES = {"sum", "mean", "amax", "amin", "var", "logsumexp", "_softmax", "_log_softmax", "cat", "slice"}
 """Their second argument is an axis, or some."""
 
 
 def in_own_order(name: str, handler: Handler, call: Call, arguments: Sequence[Any], options: Any) -> Any:
     """Calls the handler, on its operands as the largest of them was computed if it can."""
-    is_elementwise = name in _ELEMENTWISE or torch.Tag.pointwise in getattr(call.node.target, "tags", ())
+    is_elementwise = name in CASTS or torch.Tag.pointwise in getattr(call.node.target, "tags", ())
     terms = [each for argument in arguments for each in _as_list(argument) if isinstance(each, Term)]
     largest = max(terms, key=lambda each: (math.prod(each.shape), bool(each.turned)), default=None)
     has_axes = name in _ALONG_AXES and len(arguments) > 1 and arguments[1] not in (None, [])

@@ -86,6 +86,11 @@ def literal(value: float, kind: Kind | None = None) -> str:
     return "(inf - inf)" if math.isnan(number) else f"({number!r})"
 
 
+def name_of(op: Any) -> str:
+    """Without its overload. A primitive is as the ATen op of the same name."""
+    return getattr(op, "overloadpacket", op).__name__
+
+
 def listed(items: Iterable[object]) -> str:
     return f"[{', '.join(map(str, items))}]"
 

@@ -9,7 +9,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from tkc.frontends.torch.graph import HANDLERS, Input, name_of
+from tkc.frontends.torch.graph import HANDLERS, Input
+from tkc.frontends.torch.source import name_of
 
 torch: Any = import_module("torch")
 _aot: Any = import_module("torch._functorch.aot_autograd")
