@@ -4,6 +4,10 @@
 
 The grids, chunks and fidelities are theirs. The vector code is tkc's, whose `exp` is finer and slower. DST
 has 32 bits even at HiFi2, where theirs has 16. Decoding has tkc's own plan.
+
+The measurements are from tt-metal's issues 55759, 55758 and 57161. They test little but the products: at
+HiFi4 the card's FPU counts 2.42 million cycles, and the model 2.24. tkc's `exp` takes about 440 cycles a
+tile, and all of ttnn's SFPU work about 100.
 """
 
 from tkc.backends.machine.timing.run import time_kernel

@@ -1,6 +1,10 @@
 """Replays published measurements from real cards through the timing model, and reports its error.
 
 Where the measured plans are not tkc's to replay, it reports the speed-up of tkc's own.
+
+`--json` prints each file's predictions in row order. A row that cannot be replayed is named on standard error
+and predicted as `null`, and the exit status is then 1. Rows of noc.csv in which all cores take part are
+compared with the slowest core, and have a fitted floor that belongs to the benchmark and not to the model.
 """
 
 import argparse

@@ -1,4 +1,7 @@
-"""One step of a scan, as formulas over its inputs `x0`, `x1`, ... and its states `s0`, `s1`, ..."""
+"""One step of a scan, as formulas over its inputs `x0`, `x1`, ... and its states `s0`, `s1`, ...
+
+Unlike a monoid, a formula need not be linear, and its steps keep their order and their rounding.
+"""
 
 from __future__ import annotations
 

@@ -136,8 +136,10 @@ def pipeline(disabled: Collection[str] = (), l1_budget: int | None = None) -> li
 
 @dataclass(frozen=True)
 class Plan(KernelPass):
-    """Attaches a full schedule to the kernel. `l1_budget` caps the bytes of L1 used on each core, and the
-    plan must fit even `without` the passes named."""
+    """Finds a schedule, and attaches it to the kernel.
+
+    `l1_budget` caps the bytes of L1 used on each core, and the plan must fit even `without` the passes named.
+    """
 
     name = "plan"
 

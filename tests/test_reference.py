@@ -2,13 +2,10 @@
 
 import inspect
 import re
-import textwrap
 from pathlib import Path
 
 import pytest
 
-from tkc.dialects import index
-from tkc.dialects.base import Op
 from tkc.dialects.text import DIALECTS
 from tkc.passes.pipeline import OPTIONAL, PASSES
 from tkc.tools.debug.pipelines import option_names, summary_of
@@ -17,58 +14,36 @@ ROOT = Path(__file__).parents[1]
 NOTICE = "<!-- Made from the docstrings by `python tests/test_reference.py`. Do not edit. -->"
 
 
-def prose(definition):
-    """Its own docstring, never an inherited one, with indented lines as code."""
-    paragraphs = inspect.cleandoc(definition.__doc__ or "").split("\n\n")
-    return "\n\n".join(f"```\n{textwrap.dedent(p)}\n```" if p.startswith("  ") else p for p in paragraphs)
-
-
-def example(dialect, op):
-    text = (ROOT / "tests" / "dialects" / "ir" / f"{dialect.name}.mlir").read_text(encoding="utf-8")
-    found = re.search(rf"^ *((%\d+ = )?{re.escape(op.name)}\b.*)", text, re.MULTILINE)
-    return f"```mlir\n{found[1]}{' ... }' * found[1].endswith('{')}\n```" if found else ""
+def first_sentence(definition):
+    """Of its own docstring, never an inherited one."""
+    paragraph = " ".join(inspect.cleandoc(definition.__doc__ or "").partition("\n\n")[0].split())
+    return re.split(r"(?<=[^.]\.) (?=[A-Z`])", paragraph)[0]
 
 
 def dialects_page():
     yield "# The dialects"
     yield NOTICE
-    yield "The IR's text is internal, and may change in any release."
-    yield "## Types and indices"
+    yield "Each op's docstring in `dialects/` has the rest, and `tests/dialects/ir/` has its syntax."
     types = [each for dialect in DIALECTS for each in dialect.attributes if each.__name__.endswith("Type")]
-    yield "\n".join(f"- {prose(each)}" for each in types)
-    yield prose(index)
-    source = inspect.getsource(index)
-    reserved = re.findall(r'^[A-Z_, ]+ = (".*")\n"""(.*)"""', source, re.MULTILINE)
-    rows = (f"| {names.replace(chr(34), '`')} | {meaning} |" for names, meaning in reserved)
-    yield "\n".join(["| Variables | Meaning |", "|---|---|", *rows])
+    yield "\n".join(f"- {first_sentence(each)}" for each in types)
     for dialect in DIALECTS:
         yield f"## {dialect.name}"
-        modules = dict.fromkeys(inspect.getmodule(op) for op in dialect.operations)
-        for module in modules:
-            yield prose(module)
-            for op in (op for op in dialect.operations if inspect.getmodule(op) is module):
-                yield f"### {op.name}"
-                yield example(dialect, op)
-                # A base class that says more than a line describes fields that the op has too.
-                bases = [base for base in op.__bases__ if base is not Op and "\n" in (base.__doc__ or "")]
-                yield "\n\n".join(map(prose, (op, *bases)))
+        yield "\n".join(f"- `{op.name}`: {first_sentence(op)}" for op in dialect.operations)
 
 
 def passes_page():
     yield "# The passes"
     yield NOTICE
     yield (
-        "In the order in which they run. [debugging.md](debugging.md) says how to run one alone, and\n"
-        "`tests/filecheck/passes/` has an example of each. Their names are internal, but for those that\n"
-        "`--disable-pass` takes: without any of those a program is slower, and still right."
+        "In order. Each one's file in `passes/` says how it works, and `tests/filecheck/passes/` has an example.\n"
+        "`--disable-pass` takes those in bold: without them a program is slower, and still right."
     )
-    for name, each in PASSES.items():
-        yield f"## {name}"
-        yield textwrap.fill(summary_of(name)[0].upper() + summary_of(name)[1:], 110)
-        yield prose(each)
-        notes = ["Can be disabled."] * (name in OPTIONAL)
-        notes += [f"Options: {', '.join(f'`{o}`' for o in option_names(name))}."] * bool(option_names(name))
-        yield " ".join(notes)
+
+    def entry(name):
+        options = f" Options: {', '.join(f'`{o}`' for o in option_names(name))}." * bool(option_names(name))
+        return f"1. {f'**`{name}`**' if name in OPTIONAL else f'`{name}`'}: {summary_of(name)}{options}"
+
+    yield "\n".join(map(entry, PASSES))
 
 
 PAGES = {"dialects.md": dialects_page, "passes.md": passes_page}

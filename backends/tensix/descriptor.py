@@ -123,6 +123,7 @@ def _declarations(manifest: Json, tensors: Mapping[str, str], scalars: Mapping[s
     yield "struct Tensors {"
     for tensor in manifest["tensors"]:
         note, field = f"{tensor['role']}, {_in_words(tensor)}", tensors[tensor["name"]]
+        note += ", in the order of the manifest's `packing`" * ("packing" in tensor)
         if tensor["role"] == "temporary":
             life, field = lives.get(tensor["name"]), f"{field}{{}}"
             note += f", for programs {life[0]} to {life[-1]}" if life else ", unused"

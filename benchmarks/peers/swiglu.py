@@ -1,4 +1,9 @@
-"""tt-train's two SwiGLUs on one chip of an n300: the hand-written fused kernel, and five ttnn ops."""
+"""tt-train's two SwiGLUs on one chip of an n300: the hand-written fused kernel, and five ttnn ops.
+
+Their source (tt-metal PR 34172) names no card. Both are timed as they were written, without the barriers that
+tkc puts between multicasts. The composite's plans are not published. They are taken to be what ttnn's source
+chooses for a matmul that is given the grid, and its SiLU is costed as tkc's, which is cheaper.
+"""
 
 from pathlib import Path
 

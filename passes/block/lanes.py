@@ -1,4 +1,8 @@
-"""Which rows and columns of each block's tiles a result can show."""
+"""Which rows and columns of each block's tiles a result can show.
+
+Need flows backwards from each mask and spread, as a count of first rows and columns. Vector loops, folds and
+reads leave out the rest, and `sim` poisons it.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""`multicast`: a block that several cores need is fetched by one of them and sent to the rest."""
+"""`multicast`: a block that several cores need is fetched by one of them and sent to the rest.
+
+A sender does not read ahead: no read may come between linked multicasts, and a column's reads and multicasts
+share its links. Two streams overlap instead, on two data movers or by `overlap-streams`.
+"""
 
 from __future__ import annotations
 

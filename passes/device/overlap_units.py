@@ -1,4 +1,8 @@
-"""`overlap-units`: the SFPU works in one half of DST while the unpacker and the FPU fill the other."""
+"""`overlap-units`: the SFPU works in one half of DST while the unpacker and the FPU fill the other.
+
+Both must share one visit to DST, so `finish-sums` takes the last step out of a product's loop, and `assign-
+dst` gives up some of the subblock. Interleaving separate visits would need their buffers in strips.
+"""
 
 from __future__ import annotations
 

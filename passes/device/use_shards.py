@@ -1,4 +1,7 @@
-"""`use-shards`: a core works on its own shard of a tensor where that lies."""
+"""`use-shards`: a core works on its own shard of a tensor where that lies.
+
+The transfer stays, as one that moves nothing, so coverage, races and the numpy meaning need no second form.
+"""
 
 from __future__ import annotations
 

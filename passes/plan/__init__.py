@@ -1,4 +1,22 @@
-"""The planner, which answers every question that the user's schedule leaves open."""
+"""The planner, which answers every question that the user's schedule leaves open.
+
+Every candidate is lowered through the real passes, so there is no second account of L1 to keep in step.
+
+Cuts start where a library of separate ops would put them: after each product's elementwise epilogue, and on
+each side of a reshape that scatters tiles. A chain that is too long for a core's code is cut, a costly value
+that is needed much later is stored, and whatever cannot be tiled otherwise is spilled. The search then tries
+to split each long reduction, to spill each computed operand or move the cuts behind it there, and to fuse
+each cut. Clear gains go first, then close calls, and last the splits again. Meanwhile small temporaries are
+taken to be in L1.
+
+A stage's search seeds each way of spreading its loops, unless that plainly overloads a core, and walks
+downhill from the best few. The closed form follows one core's three threads and the load of all cores on
+links and banks, so it sees a stride that leaves banks idle. Residency's answer is then applied, and its
+budget is tightened if the real allocation was over.
+
+In the reasons, a spread, a block size or a `keep` is compared with the best plan that has another, and the
+rest with plans that share those three.
+"""
 
 from __future__ import annotations
 

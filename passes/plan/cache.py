@@ -1,4 +1,8 @@
-"""Remembers plans on disk. The cache only ever saves time: whatever goes wrong with it, planning goes on."""
+"""Remembers plans on disk. The cache only ever saves time: whatever goes wrong with it, planning goes on.
+
+An entry is found by the kernel's structure, whatever its names. It also serves other sizes with the same tile
+counts, if each stage, lowered once, then has exactly the same L1 and closed-form time.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""`split-reductions`: a long reduction becomes several short ones, which different cores can do."""
+"""`split-reductions`: a long reduction becomes several short ones, which different cores can do.
+
+Demand carries the axis of parts to all the work behind it, so no other rule is needed to spread the rows of a
+loss. Long ones start split, since one split at a time would show no gain.
+"""
 
 from __future__ import annotations
 

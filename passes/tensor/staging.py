@@ -1,4 +1,8 @@
-"""Cuts one kernel in many ways, to compare them, and finds the cuts without which it cannot be tiled."""
+"""Cuts one kernel in many ways, to compare them, and finds the cuts without which it cannot be tiled.
+
+Cutting only groups ops. A stage is built if no earlier cut had it, and tiled if its outline is new. What
+stands in the way of that is an answer, which names the value to spill.
+"""
 
 from __future__ import annotations
 

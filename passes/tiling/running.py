@@ -1,6 +1,9 @@
 """A maximum, and the sums under it that may be taken in the same pass. `carry-maxima` marks them.
 
 The ops mean the same without the marks, so a pass that disturbs them loses only speed.
+
+Prologues, epilogues, layouts and splits work as for any reduction. An op over several values would have
+needed all of that again.
 """
 
 from __future__ import annotations

@@ -3,6 +3,8 @@
 Memory is quick at long pieces, a data mover at copying the rows of faces within L1, and the compute engine at
 transposing tiles. So the box that holds the block is fetched as a panel, and its rows are shuffled. Columns
 that must part are first turned into rows, while an axis that stays whole rides along as the columns.
+
+The unpacker's tilize would be quicker for a few of them, but cuts f32 to 19 bits on its usual path.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""Finds the stretch of a reduced axis outside which a mask on positions makes a value one known number."""
+"""Finds the stretch of a reduced axis outside which a mask on positions makes a value one known number.
+
+That is `-inf` from a `where`, and then 0 through `exp` and any product. The ends are index expressions, so
+run-time positions need nothing more.
+"""
 
 from __future__ import annotations
 

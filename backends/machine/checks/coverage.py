@@ -1,4 +1,7 @@
-"""Which tiles of each tensor a program reads and writes, for all cores and iterations at once."""
+"""Which tiles of each tensor a program reads and writes, for all cores and iterations at once.
+
+That also finds the *contested* tiles, which one program writes twice, or both reads and writes.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""A program is launched again only on tensors that it cannot tell from its own, so its proof still holds."""
+"""A program is launched again only on tensors that it cannot tell from its own, so its proof still holds.
+
+They must be stored as its own, apart from each other and in range. A launch that contests a tile, or reads a
+tensor that is not yet full, is proved on its own.
+"""
 
 from __future__ import annotations
 

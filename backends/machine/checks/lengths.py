@@ -1,4 +1,10 @@
-"""Stands programs without run-time integers in for one that has them. See docs/checker.md."""
+"""Stands programs without run-time integers in for one that has them.
+
+A loop of run-time length must pop all that it pushes, in blocks that divide the buffer, and cores that signal
+each other in it must compute the same count. So the state after it does not depend on its length, but for
+whole laps of buffers. The program is run with every such loop at its longest; with each count from 0 to two
+periods past the first iteration, beyond which periods repeat; and with each loop running alone.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,16 @@
 
 Threads stop after each iteration until all is quiet. Once two periods in a row have brought the machine back
 to the same state, every further like period would do what the second did.
+
+Stopping is just one more interleaving. The state at a cut is where each thread is, each buffer's position,
+fill and windows, the transfers in flight, the unawaited signals and the compute set-up. Periods are alike if
+every condition, count, window index, rectangle and index of a contested tensor repeats, for every core and
+every value of the other counters. A first or last iteration that differs breaks the period, and is run.
+
+No wait depends on anything past a cut. The buffers have gone round whole laps, and any outstanding signal was
+sent in the last period. So a period's checks look back either one period, which the second has shown to be
+safe, or to before the loop, where more periods only add order. The semaphores are raised by what the periods
+that are left out would have added.
 """
 
 from __future__ import annotations

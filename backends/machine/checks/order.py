@@ -1,4 +1,10 @@
-"""Vector clocks: what has happened before what, in every interleaving."""
+"""Vector clocks: what has happened before what, in every interleaving.
+
+A wait on a buffer follows the push or pop that it needs. A transfer holds its source until a flush, and its
+destination until a barrier. A multicast has also landed on a core once that core has waited for a later
+broadcast from the same thread to the same rectangle. On a target with `flush_before_flag`, there must be a
+flush between the two.
+"""
 
 from __future__ import annotations
 

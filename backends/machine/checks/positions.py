@@ -1,6 +1,10 @@
 """The conditions under which run-time integers cannot make a program hang or race.
 
 They may choose data, and say how often a loop runs. `lengths.py` then proves the loops for every length.
+
+No program writes the integers that it looks up, and each thread first waits for one copy of them in L1, so
+all five processors agree. Intervals show each tile in range, unless the transfer is `clipped`. For races,
+indices count as equal unless they differ at every value.
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""Semaphores: each only rises, and a wait learns only from signals that it needs in every interleaving."""
+"""Semaphores: each only rises, and a wait learns only from signals that it needs in every interleaving.
+
+So if several threads increment one counter, each increment beyond a wait's total must provably come after
+that wait. Two double-buffered receivers that share a ready counter fail this: one's two credits can satisfy a
+wait meant for both. One counter for each slot passes.
+"""
 
 from __future__ import annotations
 

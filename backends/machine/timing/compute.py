@@ -1,6 +1,23 @@
 """What the compute thread's work costs, in closed form.
 
 Each step gives its own cycles. The pack thread empties one half of DST while the math thread fills the other.
+
+The costs are these:
+- Unpacking is a tile's bytes at the unpackers' rate. A product holds the shorter side of its subblock and
+  streams the other. Each step takes the longer of that and the FPU's work.
+- The FPU takes 16 cycles for each fidelity phase of a tile product, and a little to swap source banks.
+  Element by element it takes 8 a tile for a sum or a phase, and 20 for a maximum, with 90 to turn row maxima
+  into a column.
+- The SFPU takes the generated loop's instructions, for each vector that is not only padding or repeats.
+- Packing is a tile's bytes at the packers' rate, or half of it when they add to L1. A 32-bit DST is read at
+  its full width.
+- Each subblock pays a handover from math to pack, and each init or format switch a fixed cost.
+
+A thread issues in order, so SFPU work adds to the unpacking and the products on the math thread, or to the
+packing on the pack thread. Either may run one subblock ahead, and the math thread waits for the last pack
+before it uses the SFPU again. Tenstorrent's counters for attention on p100 agree. With `exp` on the math
+thread the FPU's and the SFPU's cycles add up exactly (tt-metal issue 55759). With it on the pack thread,
+removing it saves under 0.3% (issue 55758), though data movement bounds those runs.
 """
 
 from __future__ import annotations

@@ -1,4 +1,11 @@
-"""What one transfer asks of the links, ports and banks, before it meets any other."""
+"""What one transfer asks of the links, ports and banks, before it meets any other.
+
+A multicast goes to its rectangle's first corner, and from there along that column and each row. Every packet
+first reserves this tree, at a cost for each hop of the longest branch, unless the packet before it was
+linked. Each receiver acknowledges each packet, and the acknowledgements share the sender's port with its
+looped-back data. Multicasts take turns where their trees meet, and interleave with other traffic. A semaphore
+increment pays only latency.
+"""
 
 from dataclasses import dataclass
 from functools import lru_cache

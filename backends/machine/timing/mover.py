@@ -2,6 +2,10 @@
 
 They count the instructions in tt-metal's Wormhole build of tk_gather.h and tk_shuffle.h. The waits for L1 are
 those of tt-isa-documentation (WormholeB0/TensixTile/BabyRISCV). Issuing a packet is fitted.
+
+For one bf16 element of a flat table, `riscv-tt-elf-objdump -d` shows 18 instructions and 3.5 cycles of
+waiting if the table is in L1. If it is in DRAM there are 34, 19 more to issue the read, and 21 of waiting. A
+word that is copied costs 30 to 40 cycles for each run, and a face's row that is shifted into place about 175.
 """
 
 from __future__ import annotations

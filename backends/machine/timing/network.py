@@ -3,6 +3,11 @@
 Every link, port and bank is a first-come, first-served queue, kept as the time at which it falls idle.
 A block joins all the queues on its routes at once, and is done when the slowest has served it.
 Calls must come in order of `now`.
+
+A block also waits for its data mover to issue its last packet, and for the round trip. Two losses come on
+top. A blocked packet holds the links behind it, so a link loses time as other cores' data queues for it;
+writes lose more, as they share one virtual channel. And a bank with both reads and writes outstanding loses
+time turning its bus round.
 """
 
 from collections import defaultdict

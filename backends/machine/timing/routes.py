@@ -1,4 +1,9 @@
-"""Where cores and banks sit on the torus, and which links a packet crosses."""
+"""Where cores and banks sit on the torus, and which links a packet crosses.
+
+Each NoC is a torus of one-way links. NoC 0 goes right and then down, and NoC 1 up and then left. The banks
+stand in two columns. A read's data on NoC 0 leaves along its bank's own row, but on NoC 1 it first travels up
+the bank's column, which half of the banks or more share. Writes are the mirror image.
+"""
 
 from collections.abc import Container
 from functools import cache

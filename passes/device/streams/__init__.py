@@ -1,4 +1,10 @@
-"""`join-streams`: stages that streams join become one program, in which each has cores of its own."""
+"""`join-streams`: stages that streams join become one program, in which each has cores of its own.
+
+Stages take consecutive cores in reading order. A ring is an ordinary sharded tensor, and several consumers
+read the same slot. A producer waits for `free`, writes the slot, and increments `full` on the consumer, which
+waits for that, reads, and increments `free`. A core has a semaphore for each peer, so no signal can stand in
+for another. A stage that overwrites an `inout` waits for a signal from each earlier stage that reads it.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,10 @@
 
 Each layer offers the residency integer program those of its plans that no other beats. The program has a
 point for each layer, where that layer's whole working set counts, on top of what the layers before it keep.
+
+A stack makes the program a chain, which dynamic programming solves exactly. Of a cut with more than five
+activations, only the plans that give them up in order of time for each byte are considered. Keeping wins
+ties, and later layers keep first. Saving has a cost too, so recomputing can win under any budget.
 """
 
 from __future__ import annotations

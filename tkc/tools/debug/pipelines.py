@@ -64,9 +64,10 @@ def option_names(name: str) -> list[str]:
 
 
 def summary_of(name: str) -> str:
-    """What a pass's file says of it first, after its name. Another package's pass has its own docstring."""
-    described = inspect.getmodule(PASSES[name]) if name in PASSES else pass_named(name)
-    first_paragraph = (inspect.getdoc(described) or "").partition("\n\n")[0]
+    """What a pass's file says of it first, after its name. Any other pass has its own docstring."""
+    of_file = inspect.getdoc(inspect.getmodule(pass_named(name))) or ""
+    described = of_file if of_file.startswith(f"`{name}`: ") else inspect.getdoc(pass_named(name))
+    first_paragraph = (described or "").partition("\n\n")[0]
     return " ".join(first_paragraph.split()).removeprefix(f"`{name}`: ")
 
 

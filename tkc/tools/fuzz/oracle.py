@@ -1,6 +1,18 @@
 """The float64 reference, with a bound on the error of each element carried along.
 
 The bounds follow from the source, the data and the precision mode alone, never from the compiled program.
+
+What each operation adds:
+- i32 arithmetic, indexing, and sums and products of small whole numbers: nothing. One case in three has such
+  data.
+- An elementwise function: the error that `dialects/functions.py` lists for its routine.
+- A sum: one rounding of the sum of magnitudes for each tile added.
+- A product: about 2^-8 of the sum of the terms' magnitudes, more for inexact operands or at `fast`, and
+  fp32's roundings at `exact`.
+- A NaN or an infinity: nothing, but under the exceptions of docs/precision.md, where it may be anything.
+- A comparison or `where`: either answer, for the elements whose bounds overlap.
+- Rounding: both ends are rounded, so most bf16 elements must match exactly. For a block float they are also
+  cut short, as the packer may.
 """
 
 from __future__ import annotations

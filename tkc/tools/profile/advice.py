@@ -1,4 +1,8 @@
-"""Tries a piece of advice: lowers the kernel with it and the rest of the plan, and times the result."""
+"""Tries a piece of advice: lowers the kernel with it and the rest of the plan, and times the result.
+
+Advice is given if it fits L1 and saves 3% of the kernel's time, or 10% for `--precision fast`. Each costs a
+lowering and a timing, so a kernel of many programs has as few as two tried, for its slowest programs first.
+"""
 
 from __future__ import annotations
 

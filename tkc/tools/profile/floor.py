@@ -1,4 +1,12 @@
-"""The physical floor: a time that no plan of the same work, at the same fidelity, can beat."""
+"""The physical floor: a time that no plan of the same work, at the same fidelity, can beat.
+
+Batches that meet the same matrix may share tiles. The SFPU has no padding, sums are free since the packer can
+add, and differences and products go at the FPU's rate. In DRAM an output has all its padding, and an input
+that beside its rows; a vector may be flat, and a short read counts as the least time that a request holds a
+bank. A table counts for what is looked up, as if no index were repeated, and at most once. A serial round is
+its longest chain on one vector or one tile, but a recurrence of sums, products and extremes could be a
+parallel scan, and does not count.
+"""
 
 from __future__ import annotations
 
