@@ -145,6 +145,13 @@ def test_int64_is_right_or_refused_at_its_line(function):
         run(torch.tensor([50_000, 60_000, 70_000]))
 
 
+def test_an_infinity_may_be_cast_and_discarded():
+    def buckets(n):
+        return torch.where(n < 2, n, 2 + n.log().long())
+
+    assert torch.equal(compiled(buckets)(torch.arange(9)), buckets(torch.arange(9)))
+
+
 def test_a_constant_beyond_32_bits_is_refused_at_its_line():
     with pytest.raises(tkc.KernelError, match=r"test_torch_backend.py.*8589934592 does not fit 32 bits"):
         compiled(lambda n: n % 2**33)(torch.arange(3))

@@ -46,8 +46,8 @@ def test_shifted_block_floats_stay_so():
     }
 
 
-def test_a_plan_that_splits_the_product_can_be_given_back():
-    case = WINDOWS["whole channels"].pinning("split y = 2")
+def test_a_plan_that_pins_the_product_s_split_can_be_given_back():
+    case = WINDOWS["one channel"].pinning("split y = 1")
     plan = write_schedule(tile.kernel_of(case.module).schedule.data, "k")
     assert "y.rows" in plan
     assert print_ir(case.pinning(plan.partition("{")[2].rpartition("}")[0]).module) == print_ir(case.module)

@@ -183,7 +183,8 @@ class _Translator:
             if isinstance(each, Term) and (name, n) != ("scatter_add", 2):
                 floats[n] = Term(f"cast({each}, f32)", each.shape)
         if name in CASTS:
-            is_wrong = f"abs({floats[name == 'copy']}) >= 2.0 ** 31"
+            # Torch leaves an infinity's cast undefined, and models discard it.
+            is_wrong = f"isfinite({(x := floats[name == 'copy'])}) & (abs({x}) >= 2.0 ** 31)"
         else:
             call = Call(self.body, node.name, result.shape, Kind.FLOAT, node)
             is_wrong = f"~(abs(({HANDLERS[name](call, *floats, **options)}) - {result}) < 2.0 ** 31)"

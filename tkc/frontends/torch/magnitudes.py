@@ -35,8 +35,8 @@ def may_overflow(module: Any, given: Sequence[Any]) -> frozenset[str]:
         elif value.dtype.is_floating_point:
             bounds[node] = math.inf
         elif node.op != "call_function":
-            data = inputs.get(node, value)
-            bounds[node] = max(-int(data.min()), int(data.max())) if data.numel() else 0
+            data = inputs.get(node, value).numpy(force=True)
+            bounds[node] = max(-int(data.min(initial=0)), int(data.max(initial=0)))
         else:
             most = _bound(node, value, bounds)
             if most >= _LIMIT and value.dtype == torch.int64 and name_of(node.target) in _GROWING:
