@@ -35,7 +35,7 @@ def passes_page():
     yield "# The passes"
     yield NOTICE
     yield (
-        "In order. Each one's file in `passes/` says how it works, and `tests/filecheck/passes/` has an example.\n"
+        "In order. Their files in `passes/` say how they work, and `tests/filecheck/passes/` has examples.\n"
         "`--disable-pass` takes those in bold: without them a program is slower, and still right."
     )
 

@@ -160,3 +160,16 @@ def test_a_constant_beyond_32_bits_is_refused_at_its_line():
 def test_int64_that_only_might_pass_32_bits_is_computed():
     n = torch.tensor([2**31 - 1, 1, 0])
     assert torch.equal(compiled(lambda n: n * n.flip(0) + n.flip(0))(n), n * n.flip(0) + n.flip(0))
+
+
+def test_a_concatenation_that_extends_an_earlier_one_is_written_so(tmp_path):
+    def dense(x):
+        features = [x]
+        for _ in range(3):
+            features.append(torch.cat(features, 1).sum(1, keepdim=True).tanh())
+        return torch.cat(features, 1)
+
+    x = torch.randn(4, 5)
+    assert_near(compiled(dense, dump=tmp_path)(x), dense(x))
+    (source,) = tmp_path.iterdir()
+    assert source.read_text().count("concatenate([x,") == 1

@@ -120,7 +120,7 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
                 cuts.setdefault(spill(source), source in after_reduction or isinstance(source, tile.InsertOp))
         if isinstance(op, tile.MapOp) and _is_read_more_than_once(op) and _is_costly(op, cuts):
             cuts.setdefault(spill(op), False)
-        if WORTH_STORING in op.attributes:
+        if WORTH_STORING in op.attributes or _is_joined_again(op):
             cuts[spill(op)] = True
         if isinstance(op, tile.GatherOp) and (rows := transposed_table(op)) is not None:
             cuts[spill(rows)] = True
@@ -161,6 +161,17 @@ def _behind_free_views(value: SSAValue) -> Operation | None:
     op = producer(value)
     is_free = isinstance(op, tile.ViewOp) and WORTH_STORING not in op.attributes
     return _behind_free_views(op.input) if is_free else op
+
+
+def _is_joined_again(op: Operation) -> bool:
+    """Whether a concatenation is read, and is a piece of a longer one. Each reader of each link in such a
+    chain would otherwise put all the earlier pieces together again."""
+    if not isinstance(op, tile.InsertOp) or is_padding(op):
+        return False
+    readers = users(op.result)
+    outer = (each for each in readers if isinstance(each, tile.InsertOp) and each.piece is op.result)
+    following = (user for each in outer for user in users(each.result))
+    return len(set(readers)) > 1 and any(isinstance(each, tile.InsertOp) for each in following)
 
 
 def _is_remade_by_many(view: tile.ViewOp, product: Operation) -> bool:
@@ -224,10 +235,10 @@ def _is_costly(op: Operation, cuts: dict[Key, bool]) -> bool:
 def products_in(cut: Cut) -> int:
     """How often its stages compute one. Copies that are stored on purpose are each of several places."""
     return sum(
-        isinstance(op, tile.MatmulOp)
-        * (1 + any(WORTH_STORING in each.attributes for each in _moves_after(op, part)))
+        1 + any(WORTH_STORING in each.attributes for each in _moves_after(op, part))
         for part in cut.parts
         for op in part.ops
+        if isinstance(op, tile.MatmulOp)
     )
 
 

@@ -47,6 +47,8 @@ _TOO_CLOSE, _MINOR = 0.15, 0.4
 than this share of the kernel."""
 _MANY_STAGES = 12
 """Among more different ones, no time is spent on a fusion that would repeat a product."""
+_SLIGHT = 0.01
+"""Nor on a choice or a stage that concerns less than this share of the time."""
 _BRIEF_LAUNCHES = 7
 """A stage that takes no longer than so many launches gains nothing by becoming two."""
 
@@ -123,7 +125,13 @@ class Staging:
         total = sum(count * self.best(search).cost for search, count in self.launches.items())
         for search, count in (self.launches if launches is None else launches).items():
             share = min(1, copies * count * self.best(search).cost / total)
-            search.improve(self.budgets[search], share, len(self.launches))
+            if share >= _SLIGHT / 4 or len(self.launches) <= _MANY_STAGES or not self.fits(search):
+                search.improve(self.budgets[search], share, len(self.launches))
+
+    def is_slight(self, label: str, copies: int) -> bool:
+        """Whether the stages that have a value are a small part of a kernel with many."""
+        cycles = copies * sum(self.best(each.found).cost for each in self.having[label])
+        return len(self.launches) > _MANY_STAGES and cycles < _SLIGHT * self.cost < math.inf
 
     def is_brief(self, label: str) -> bool:
         """Whether the stages that compute a value take hardly longer than a few launches."""
@@ -218,6 +226,8 @@ class KernelSearch:
             others = {n: way for n, way in enumerate(ways[key]) if way[key] != best.answers[key]}
             if key.kind is Kind.SPLIT and best.answers[key] == 1 and best.is_brief(key.name):
                 self.reasons[key], others = "it takes too little time to pay for another launch", {}
+            if others and best.is_slight(key.name, len(alike)):
+                self.reasons[key], others = "too little of the time depends on it for a trial", {}
             if key.kind is Kind.SPILL and len(best.launches) > _MANY_STAGES and others:
                 self.reasons[key] = "otherwise a product would be computed twice"
                 others = {n: way for n, way in others.items() if not self._repeats_products(best, way)}
@@ -228,7 +238,7 @@ class KernelSearch:
                 changes = {
                     k: value for each in alike for way in ways[each][n : n + 1] for k, value in way.items()
                 }
-                best = self.stage(best.answers | changes).after(best)
+                best = (winner if changes == others[n] else self.stage(best.answers | changes)).after(best)
             self.reasons |= dict.fromkeys(alike, self.reasons.get(key, ""))
             pending = [each for each in pending if each not in alike]
         return best

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 
@@ -19,6 +20,8 @@ _HARMLESS_SHARE = 0.1
 """If all of them together take no more than this, there is nothing to trade."""
 _CLEARLY = 0.85
 """Nor is there if they take more, and leave no more than this share of the time."""
+_MOST_COMPARED = 100
+"""Different stages. Each other set of places that is tried plans most of them again."""
 
 
 def place_temporaries(search: KernelSearch, presumed: Staging) -> Staging:
@@ -31,6 +34,10 @@ def place_temporaries(search: KernelSearch, presumed: Staging) -> Staging:
     sharded = {name: each for name, each in every.items() if tensor_l1_bytes(each, target) <= largest}
     candidates = {place(name): storage.memory for name, storage in sharded.items()}
     twins = [second for second, first in cut.twins.items() if first in sharded]
+    if len(presumed.launches) > _MOST_COMPARED and presumed.cost < math.inf:
+        search.reasons |= dict.fromkeys(candidates, "the smallest are in L1, among so many stages")
+        presumed.improve()
+        return presumed
     in_dram = search.as_asked(presumed.answers | dict.fromkeys(map(place, every), Memory()))
     is_harmless = held_by(cut, sharded) <= _HARMLESS_SHARE * search.l1_budget
     is_better = presumed.cost < (1 if is_harmless else _CLEARLY) * in_dram.cost
@@ -39,7 +46,7 @@ def place_temporaries(search: KernelSearch, presumed: Staging) -> Staging:
         presumed.improve()
         return presumed
     in_dram.improve()
-    if not candidates or in_dram.cost == float("inf"):
+    if not candidates or in_dram.cost == math.inf:
         return in_dram
     # This only prices each temporary, so they need not fit all at once.
     in_l1 = search.as_asked(in_dram.answers | candidates, [*sharded, *twins])
@@ -64,7 +71,7 @@ def place_temporaries(search: KernelSearch, presumed: Staging) -> Staging:
         kept = {place(name): sharded[name].memory for names in staying for name in names}
         applied = search.as_asked(in_dram.answers | kept)
         applied.improve()
-        if applied.cost < float("inf"):
+        if applied.cost < math.inf:
             break
         budget -= search.l1_budget // 16
     # A large tensor loses if few cores hold what a stage reads at once, and that hides the others' gain.

@@ -10,26 +10,19 @@ from itertools import takewhile
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Block, Operation, SSAValue
 
-from tkc.base.formats import DType, Precision
 from tkc.base.placement import Layout, Memory
 from tkc.base.schedule import Choices, Key, Kind
 from tkc.dialects import tile
-from tkc.dialects.attributes import AccessAttr, TensorType
 from tkc.dialects.base import Names, dtype_of, label_of, ops_in, reached, set_label, tensor_of
-from tkc.dialects.index import along
-from tkc.dialects.records import Access, Role, Rounds, Tensor
+from tkc.dialects.records import Role, Rounds, Tensor
 from tkc.passes.base import (
     PIECE,
     RUNNING,
     TAKES_SCORES,
     WITH_POSITIONS,
-    WORTH_STORING,
     KernelPass,
-    block_around,
     erase,
     inherit,
-    is_only_multiplied,
-    is_padding,
     outer_operands,
     producer,
     replace_op,
@@ -38,23 +31,19 @@ from tkc.passes.base import (
     tensors_of,
     users,
 )
-from tkc.passes.tensor.layouts import Layouts
+from tkc.passes.tensor.cut_graph import Graph, read_label
 from tkc.passes.tensor.one_read import same_pass
 from tkc.passes.tensor.operands import (
-    SUFFIX,
-    add_operand,
-    is_shared_with_products,
     may_round_operands,
-    remove_operand,
 )
-from tkc.passes.tensor.scatters.order import stored_before_updates
-from tkc.passes.tensor.split_reductions import Reduction, Split
-from tkc.passes.tensor.ties import ties_of
-from tkc.passes.tiling.lanes import variables_in
+from tkc.passes.tensor.spill_formats import spill_format, tidy, unrounded
+from tkc.passes.tensor.split_reductions import Reduction
 
 _DRAM = Memory()
 _MOST_STORES = 6
 """Outputs of one stage. Each needs its own buffers."""
+_FURTHEST_SIBLING = 64
+"""Stages back. Looking further would make a deep model's cuts take quadratic time."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +89,7 @@ class Part:
 def partition(kernel: tile.KernelOp, choices: Choices) -> None:
     if any(isinstance(op, tile.StageOp | tile.ProgramOp) for op in kernel.body.ops):
         return
-    cut = Graph(kernel, choices).cut(choices, splits=False)
+    cut = Cut(Graph(kernel, choices), choices, splits=False)
     stages, old = [cut.build(part) for part in cut.parts], kernel.tensors
     for op in reversed(list(kernel.body.ops)):
         if not isinstance(op, tile.TensorOp | tile.ParameterOp):
@@ -112,121 +101,16 @@ def partition(kernel: tile.KernelOp, choices: Choices) -> None:
     kernel.body.block.add_ops(stages)
 
 
-def _read_label(op: tile.ConvertOp) -> str:
-    """A value that is rounded to a block float is always stored. This names it as it is read back."""
-    return f"{label_of(op)}.read"
-
-
-def _widened(op: tile.ConvertOp) -> list[Operation]:
-    """Spilling a block float that is read back makes a bf16 copy, whose elements can be read one by one."""
-    copy = tile.MapOp("copy", [op.result], TensorType(Tensor(DType.BF16, tensor_of(op.result).dims))).at(op)
-    set_label(copy, _read_label(op))
-    return [copy]
-
-
-def _split(op: Reduction, parts: int) -> list[Operation]:
-    split = Split(op, parts)
-    split.build()
-    return list(split.ops)
-
-
-class Graph:
-    """A kernel to be cut, perhaps in many ways. An op that one cut replaces stays, unused, for the next."""
-
-    def __init__(self, kernel: tile.KernelOp, choices: Choices) -> None:
-        self.kernel, self.tensors = kernel, kernel.tensors
-        self._replaced: dict[Operation, tuple[int, list[Operation]]] = {}
-        self.operand_copies: dict[str, tile.MapOp] = {}
-        self._replaceable = [op for op in kernel.work if isinstance(op, Reduction | tile.ConvertOp)]
-        self.layouts = Layouts(kernel)
-        for store in [op for op in kernel.body.ops if isinstance(op, tile.StoreOp)]:
-            self._store_from_loop(store, choices)
-        self._survey()
-
-    def _survey(self) -> None:
-        work = (op for op in self.kernel.work if not isinstance(op, tile.TensorOp | tile.ParameterOp))
-        self.order = {op: n for n, op in enumerate(work)}
-        self.operands = {op: outer_operands(op) for op in self.order}
-        self.ties, self.layouts = ties_of(self.kernel), Layouts(self.kernel)
-        self.outdated = stored_before_updates(self.order)
-
-    def cut(self, choices: Choices, splits: bool = True) -> Cut:
-        """With `splits`, it first does what the pass `split-reductions` would."""
-        has_changed = False
-        for op in self._replaceable:
-            if isinstance(op, tile.ConvertOp):
-                wanted = 1 + choices.peek(Kind.SPILL, _read_label(op), False)
-            else:
-                wanted = choices.peek(Kind.SPLIT, label_of(op), 1) if splits else 1
-            if wanted != self._replaced.get(op, (1,))[0]:
-                self._replace(op, wanted)
-                has_changed = True
-        if self._copy_operands(choices) or has_changed:
-            self._survey()
-        return Cut(self, choices)
-
-    def _copy_operands(self, choices: Choices) -> bool:
-        """Whether that changed anything. Only a value that is in memory itself gets a copy."""
-        spills = {
-            key.name for key, value in choices.schedule.answers.items() if key.kind is Kind.SPILL and value
-        }
-        asked = {name.removesuffix(SUFFIX) for name in spills if name.endswith(SUFFIX)}
-        wanted, before = asked & (spills | self.tensors.keys()), set(self.operand_copies)
-        for name in before - wanted:
-            remove_operand(self.operand_copies.pop(name))
-        for op in self.kernel.work if wanted - before else ():
-            name = label_of(op)
-            if (
-                name in wanted
-                and name not in self.operand_copies
-                and any(map(is_shared_with_products, op.results))
-            ):
-                self.operand_copies[name] = add_operand(op)
-        return before != self.operand_copies.keys()
-
-    def _replace(self, op: Reduction | tile.ConvertOp, count: int) -> None:
-        if op in self._replaced:
-            _, ops = self._replaced.pop(op)
-            ops[-1].results[0].replace_all_uses_with(op.result)
-            for each in reversed(ops):
-                erase(each)
-        if count > 1:
-            ops = _widened(op) if isinstance(op, tile.ConvertOp) else _split(op, count)
-            op.result.replace_uses_with_if(ops[-1].results[0], lambda use: use.operation not in ops)
-            block_around(op).insert_ops_after(ops, op)
-            self._replaced[op] = count, ops
-
-    def _store_from_loop(self, store: tile.StoreOp, choices: Choices) -> None:
-        """If an output is just a loop's temporary, make the loop store to the output."""
-        load, output = producer(store.value), self.tensors[store.destination.data.symbol]
-        if (
-            not isinstance(load, tile.LoadOp)
-            or output.role.data is not Role.OUTPUT
-            or self.layouts.of_vector(output, choices) is Layout.FLAT
-            or len(users(store.value)) > 1
-        ):
-            return
-        temporary = self.tensors[load.tensor.data]
-        loads = [op for op in ops_in(self.kernel, tile.LoadOp) if op.tensor.data == load.tensor.data]
-        states = (pair for op in ops_in(self.kernel, tile.RoundsOp) for pair in op.rounds[0].swaps)
-        is_state = any(load.tensor.data in pair for pair in states)
-        if temporary.role.data is not Role.TEMPORARY or len(loads) > 1 or is_state:
-            return
-        for inner in ops_in(self.kernel, tile.StoreOp):
-            if inner.destination.data.symbol == load.tensor.data:
-                inner.destination = AccessAttr(Access(output.symbol.data, inner.destination.data.index))
-        for op in (store, load, self.tensors.pop(load.tensor.data)):
-            erase(op)
-
-
 class Cut:
-    """One way to cut a kernel: its stages, and how each tensor is stored. It leaves the kernel alone."""
+    """One way to cut a kernel: its stages, and how each tensor is stored."""
 
-    def __init__(self, graph: Graph, choices: Choices) -> None:
+    def __init__(self, graph: Graph, choices: Choices, splits: bool = True) -> None:
+        graph.prepare(choices, splits)
         self.graph, self.choices = graph, choices
         self.types = {name: op.type.data for name, op in graph.tensors.items()}
         self.arguments = {name for name, op in graph.tensors.items() if op.role.data is not Role.TEMPORARY}
         self.spilled: dict[SSAValue, str] = {}
+        self._tensors: dict[Part, list[str]] = {}
         self._origins: dict[str, Operation | None] = dict(graph.tensors)
         self._names = Names([*self.types, *graph.kernel.parameters])
         self._may_round = may_round_operands(graph.kernel)
@@ -312,9 +196,9 @@ class Cut:
                 if PIECE in origin.attributes
             ]
             return last[0] if rest is not None and any(each in heads for each in rest.operands) else None
-        copied = op.operands[0] if op in self.graph.operand_copies.values() else None
+        makers = parts if op in self.graph.operand_copies.values() else ()
         return next(
-            (p for p in parts if not p.loop and any(value is copied for value, _, _ in p.stores)), None
+            (p for p in makers if not p.loop and any(v is op.operands[0] for v, _, _ in p.stores)), None
         )
 
     def joins_maker(self, store: tile.StoreOp, parts: list[Part]) -> bool:
@@ -348,7 +232,7 @@ class Cut:
         shape, later = tensor_of(op.results[0]).shape, {op, *ops}
         if not shared or len(shape) < 2 or isinstance(op, tile.ConvertOp):
             return None
-        for part in takewhile(lambda part: part.loop is None, parts[::-1]):
+        for part in takewhile(lambda part: part.loop is None, parts[::-1][:_FURTHEST_SIBLING]):
             roots = [root for _, _, root in part.stores]
             is_alike = tensor_of(roots[0].results[0]).shape == shape and not isinstance(
                 roots[0], tile.ConvertOp
@@ -401,7 +285,7 @@ class Cut:
 
     def temporary(self, value: SSAValue, wanted: str) -> str:
         """The next round's state is in memory anyway."""
-        tensor = Tensor(self.spill_format(value), tensor_of(value).dims)
+        tensor = Tensor(spill_format(value, self.graph, self._may_round), tensor_of(value).dims)
         stores = (
             op for op in users(value) if isinstance(op, tile.StoreOp) and op.parent is value.owner.parent
         )
@@ -419,17 +303,6 @@ class Cut:
         old = self.graph.tensors.get(name)
         role, is_const = (Role.TEMPORARY, False) if old is None else (old.role.data, old.is_const)
         return tile.TensorOp(name, role, self.storages[name], is_const).at(self._origins[name])
-
-    def spill_format(self, value: SSAValue) -> DType:
-        dtype, precision = dtype_of(value), self.graph.kernel.precision.data
-        if (held := _block_float_kept_by(value)) is not None:
-            return held
-        if dtype.is_block_float and not isinstance(value.owner, tile.ConvertOp):
-            return DType.BF16
-        if dtype is not DType.F32 or not self._may_round:
-            return dtype
-        may_round = precision is Precision.FAST and value.owner not in self.graph.ties.unrounded
-        return DType.BF16 if may_round or is_only_multiplied(value) else dtype
 
     def output_stages(self, stores: list[tile.StoreOp]) -> list[Part]:
         groups: list[list[tile.StoreOp]] = []
@@ -502,6 +375,11 @@ class Cut:
         return reached(makers(values), lambda op: makers(self.graph.operands[op]))
 
     def tensors_of(self, part: Part) -> list[str]:
+        if part not in self._tensors:
+            self._tensors[part] = self._find_tensors(part)
+        return self._tensors[part]
+
+    def _find_tensors(self, part: Part) -> list[str]:
         ops = sorted(part.ops, key=lambda op: self.graph.order.get(op, 0))
         names = [name for _, name, _ in part.stores]
         names += [self.spilled[value] for value in self._values_of(part, ops) if value in self.spilled]
@@ -533,7 +411,7 @@ class Cut:
             if value not in mapping:
                 name = self.spilled[value]
                 load = tile.LoadOp(name, self.types[name]).at(producer(value))
-                set_label(load, _read_label(value.owner) if isinstance(value.owner, tile.ConvertOp) else name)
+                set_label(load, read_label(value.owner) if isinstance(value.owner, tile.ConvertOp) else name)
                 if isinstance(value.owner, tile.MapOp) and PIECE in value.owner.attributes:
                     load.attributes[PIECE] = UnitAttr()
                 body.append(load)
@@ -545,62 +423,17 @@ class Cut:
                 fetch(value)
             body.append(op.clone(mapping))
         for value, name, origin in stage.stores:
-            stored = _unrounded(fetch(value), self.types[name].dtype)
+            stored = unrounded(fetch(value), self.types[name].dtype)
             starts = origin.destination.data.index if isinstance(origin, tile.StoreOp) else None
             body.append(inherit(tile.StoreOp(stored, name, starts), origin))
         built = tile.StageOp(stage.name, body, stage.rounds).at(stage.loop or stage.stores[0][2])
         for load in ops_in(built, tile.LoadOp) if stage.rounds else ():
             load.changing = UnitAttr() if load.tensor.data in stage.changing else None
-        _tidy(built)
+        tidy(built)
         return built
-
-
-def _block_float_kept_by(value: SSAValue) -> DType | None:
-    """That of the rows which a shifted copy moves whole, with zeros around them."""
-    op = producer(value)
-    if op is None or WORTH_STORING not in op.attributes:
-        return None
-    while isinstance(op, tile.ViewOp) or is_padding(op):
-        source, fill, last = (
-            op.operands[0],
-            producer(op.operands[-1]),
-            along(len(tensor_of(op.result).dims) - 1),
-        )
-        is_filled = isinstance(op, tile.InsertOp) and isinstance(fill, tile.ConstantOp) and fill.value.data
-        is_cut = tensor_of(op.result).shape[-1] < tensor_of(source).shape[-1]
-        if is_filled or is_cut or op.reads[0][-1] != last or last.variables & variables_in(op.reads[0][:-1]):
-            return None
-        op = producer(source)
-    is_stored = isinstance(op, tile.LoadOp | tile.ConvertOp) and len(tensor_of(op.result).dims) > 1
-    return dtype_of(op.result) if is_stored and dtype_of(op.result).is_block_float else None
 
 
 def _views_down_from(value: SSAValue) -> Iterator[Operation | None]:
     yield (op := producer(value))
     if isinstance(op, tile.ViewOp):
         yield from _views_down_from(op.input)
-
-
-def _unrounded(value: SSAValue, dtype: DType) -> SSAValue:
-    """`value` without a last rounding that storing it as `dtype` would repeat."""
-    op = producer(value)
-    if isinstance(op, tile.ConvertOp) and dtype_of(value) is dtype:
-        return op.input
-    if isinstance(op, tile.MapOp) and op.function.name == "round_bf16" and dtype is DType.BF16:
-        return op.inputs[0]
-    return value
-
-
-def _tidy(stage: tile.StageOp) -> None:
-    """Drop what `_unrounded` left behind, and give views the format that their input now has."""
-    for op in list(stage.walk(reverse=True)):
-        if isinstance(op, tile.ConvertOp | tile.MapOp) and op.result.first_use is None:
-            erase(op)
-    for view in ops_in(stage, tile.ViewOp):
-        if dtype_of(view.input) is not dtype_of(view.result):
-            retyped = Tensor(dtype_of(view.input), tensor_of(view.result).dims)
-            new = inherit(tile.ViewOp(view.input, view.index.data, retyped), view)
-            assert view.parent is not None
-            view.parent.insert_op_before(new, view)
-            view.result.replace_all_uses_with(new.results[0])
-            erase(view)

@@ -32,7 +32,7 @@ from tkc.passes.base import (
 from tkc.passes.tensor.rewriting import Rewrite, labels_in
 from tkc.passes.tensor.scores import SHALLOW, Scores, unstored_scores
 from tkc.passes.tensor.split_reductions import Split, reduced_steps
-from tkc.passes.tiling.running import Reduction, Running, products_behind, running_in
+from tkc.passes.tiling.running import Reduction, Running, products_behind, running_from, running_in
 
 _PART = 64
 """Tiles. L1 holds one such part while the next arrives."""
@@ -62,7 +62,7 @@ class RescaleSums(KernelPass):
             _turn_alike(scores, labels)
         for reference in [group.reference for group in running_in(kernel)]:
             # Splitting one group replaces values that the next may be made of.
-            group = next((each for each in running_in(kernel) if each.reference is reference), None)
+            group = running_from(reference) if reference.parent and RUNNING in reference.attributes else None
             if not group or group.peak.parent_op() is not kernel:
                 continue
             if (parts := _parts(group)) > 1:

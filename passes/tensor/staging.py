@@ -15,7 +15,8 @@ from tkc.base.schedule import Choices, Key, Kind, Schedule
 from tkc.dialects import tile
 from tkc.dialects.base import ops_in
 from tkc.passes.base import collect_remarks
-from tkc.passes.tensor.partition import Cut, Graph, Part, partition
+from tkc.passes.tensor.cut_graph import Graph
+from tkc.passes.tensor.partition import Cut, Part, partition
 from tkc.passes.tensor.split_reductions import split_reductions
 from tkc.passes.tiling import Obstacle, try_tiling
 from tkc.passes.tiling.outline import Answers, Outline, Renaming
@@ -65,7 +66,7 @@ class Stager(Generic[T]):
         forced: dict[Key, Obstacle] = {}
         while True:
             asked = self._pins.over({**answers, **dict.fromkeys(forced, True)})
-            cut = self._graph.cut(Choices(asked))
+            cut = Cut(self._graph, Choices(asked))
             cut.move(places(cut))
             verdicts = [self._stage(cut, part) for part in cut.parts]
             obstacles = [each for each in verdicts if isinstance(each, Obstacle)]
@@ -80,7 +81,7 @@ class Stager(Generic[T]):
 
     def only_cut(self, answers: Answers) -> Cut:
         """With no stage built, and so with no forced spills."""
-        return self._graph.cut(Choices(self._pins.over(answers)))
+        return Cut(self._graph, Choices(self._pins.over(answers)))
 
     def _stage(self, cut: Cut, part: Part) -> Stage[T] | Obstacle:
         if (identity := cut.identity(part)) not in self._stages:
@@ -100,7 +101,8 @@ class Stager(Generic[T]):
 
     def _put_in_kernel(self, stage: tile.StageOp, cut: Cut, used: set[str]) -> None:
         whole = self._graph.kernel
-        tensors = [cut.declaration(name) for name in cut.storages if name in used or name in cut.arguments]
+        held = {name for name in cut.arguments if cut.storages[name].memory.in_l1}
+        tensors = [cut.declaration(name) for name in cut.storages if name in used or name in held]
         ops = [*tensors, *(op.clone() for op in whole.parameters.values()), stage]
         tile.KernelOp(whole.symbol.data, whole.target_name.data, whole.precision.data, ops).at(whole)
 

@@ -75,10 +75,10 @@ def sweeps_alike(op: Reduction, n: int, peak: tile.ReduceOp) -> bool:
 
 def running_in(root: Operation) -> list[Running]:
     references = (op for op in ops_in(root, tile.MapOp) if RUNNING in op.attributes)
-    return list(filter(None, (_group(op) for op in references if op.function.name == "maximum")))
+    return list(filter(None, (running_from(op) for op in references if op.function.name == "maximum")))
 
 
-def _group(reference: tile.MapOp) -> Running | None:
+def running_from(reference: tile.MapOp) -> Running | None:
     peak, least = map(producer, reference.inputs)
     if not isinstance(peak, tile.ReduceOp) or not isinstance(least, tile.ConstantOp):
         return None
@@ -115,14 +115,15 @@ def products_behind(op: Operation) -> set[tile.MatmulOp]:
 def _others(peak: tile.ReduceOp, sums: list[Reduction]) -> list[tile.ReduceOp]:
     if not (products := products_behind(peak)):
         return []
-    needed = reached(list[Operation]([peak, *sums]), _makers)
     alike = [
         op
         for op in block_around(peak).ops
         if isinstance(op, tile.ReduceOp)
-        and op not in needed
+        and op not in (peak, *sums)
         and sweeps_alike(op, 0, peak)
         and products & products_behind(op)
         and not any(RUNNING in user.attributes for user in users(op.result))
     ]
+    needed = reached(list[Operation]([peak, *sums] if alike else []), _makers)
+    alike = [op for op in alike if op not in needed]
     return [op for op in alike if reached(_makers(op), _makers).isdisjoint([peak, *alike])]

@@ -206,7 +206,7 @@ def test_slices_and_stores_at_run_time_positions(body):
         "t = u[0]; for j in n { s = x * x[j]; s[at] = u * t; t = sum(s, axis=0) }",
         "t = u[0]; for i in N { for j in i + 1 { t = tanh(t + x[i - j] * x[j]) } }",
         "t = zeros([D]); for j in blocks(n) { t = t + sum(exp(x[j] @ w), axis=0) }",
-        "t = u; parallel b in 4 { s = u[b]; for j in blocks(at[b] + p) { s = s + sum(x[j] * x[b]) }; t[b] = s }",
+        "t = u; for b in 4 { s = u[b]; for j in blocks(at[b] + p) { s = s + sum(x[j] * x[b]) }; t[b] = s }",
         "t = u[0]; for i in N { for j in blocks(i + 1) { t = t + sum(x[j] * x[i], axis=0) } }",
     ],
 )

@@ -157,7 +157,8 @@ class _Translator:
         self.values[node] = term.permuted([order.index(n) for n in range(term.rank)])
 
     def compute(self, node: Any) -> Any:
-        arguments, options = torch.fx.node.map_arg((node.args, node.kwargs), self.values.__getitem__)
+        given = self.extending(node) if name_of(node.target) == "cat" else node.args
+        arguments, options = torch.fx.node.map_arg((given, node.kwargs), self.values.__getitem__)
         found = (
             arguments[0][arguments[1]]
             if node.target is operator.getitem
@@ -175,6 +176,16 @@ class _Translator:
         is_inner = len(node.users) == 1 and (not path or _module_of(next(iter(node.users))) == path)
         is_short = len(found.text) <= _LONGEST_INLINED
         return found if (is_inner and is_short) or not node.users else self.body.bind(found, wish)
+
+    def extending(self, cat: Any) -> Sequence[Any]:
+        """Its arguments, with the longest earlier concatenation of its first pieces in their place."""
+        pieces, *rest = cat.args
+        best, count = pieces[0], 1
+        for other in (each for each in pieces[0].users if each.target is cat.target and each in self.values):
+            own, *its_rest = other.args
+            if len(own) > count and list(own) == list(pieces[: len(own)]) and its_rest == rest:
+                best, count = other, len(own)
+        return [best, *pieces[count:]], *rest
 
     def check(self, node: Any, result: Term, arguments: Sequence[Any], options: dict[str, Any]) -> None:
         """A result that has wrapped is a multiple of 2^32 away from the same one in floats."""
