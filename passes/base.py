@@ -183,8 +183,9 @@ def only_multiplies(user: Operation) -> bool:
 
 def is_padding(op: Operation | None) -> TypeGuard[tile.InsertOp]:
     """Whether it only puts a number around a value."""
-    is_whole = isinstance(op, tile.InsertOp) and set(op.steps.data) == {1}
-    return is_whole and isinstance(producer(op.operands[1]), tile.ConstantOp)
+    if not isinstance(op, tile.InsertOp):
+        return False
+    return set(op.steps.data) == {1} and isinstance(producer(op.base), tile.ConstantOp)
 
 
 def tables_of(root: Operation) -> list[str]:

@@ -159,8 +159,9 @@ def operand_copies(kernel: tile.KernelOp, cuts: Container[Key], pins: Schedule) 
 
 def _behind_free_views(value: SSAValue) -> Operation | None:
     op = producer(value)
-    is_free = isinstance(op, tile.ViewOp) and WORTH_STORING not in op.attributes
-    return _behind_free_views(op.input) if is_free else op
+    if isinstance(op, tile.ViewOp) and WORTH_STORING not in op.attributes:
+        return _behind_free_views(op.input)
+    return op
 
 
 def _is_joined_again(op: Operation) -> bool:

@@ -71,13 +71,12 @@ class _Windows:
 
     def __init__(self, product: tile.MatmulOp, operand: int) -> None:
         rank, user = len(tensor_of(product.result).dims), product.result.get_user_of_unique_use()
-        is_summed = (
-            isinstance(user, tile.ReduceOp) and user.reducer == "add" and max(user.axes.data) < rank - 2
-        )
-        self.total = user if is_summed else product
+        self.total: tile.MatmulOp | tile.ReduceOp = product
+        if isinstance(user, tile.ReduceOp) and user.reducer == "add" and max(user.axes.data) < rank - 2:
+            self.total = user
         self.dims = [*tensor_of(product.result).dims, *product.reduced]
         self.row, self.col = rank - 2 + operand, rank - 1 - operand
-        summed = [*(user.axes.data if is_summed else ()), rank]
+        summed = [*(self.total.axes.data if isinstance(self.total, tile.ReduceOp) else ()), rank]
         self.summed = [n for n in summed if not self.dims[n].is_unit]
         self.batch = [n for n in range(rank - 2) if n not in summed]
         sources = zip(map(source_of, product.operands), product.reads, strict=True)

@@ -49,8 +49,9 @@ def _block_float_kept_by(value: SSAValue) -> DType | None:
         if is_filled or is_cut or op.reads[0][-1] != last or last.variables & variables_in(op.reads[0][:-1]):
             return None
         op = producer(source)
-    is_stored = isinstance(op, tile.LoadOp | tile.ConvertOp) and len(tensor_of(op.result).dims) > 1
-    return dtype_of(op.result) if is_stored and dtype_of(op.result).is_block_float else None
+    if not isinstance(op, tile.LoadOp | tile.ConvertOp) or len(tensor_of(op.result).dims) < 2:
+        return None
+    return dtype_of(op.result) if dtype_of(op.result).is_block_float else None
 
 
 def unrounded(value: SSAValue, dtype: DType) -> SSAValue:

@@ -77,8 +77,11 @@ def clamped(value: Expr, size: int, ranges: Ranges) -> Expr:
 def undivided(position: Expr) -> tuple[Expr, int]:
     """`position` as `fine // scale`, where `fine` goes evenly along the lanes if that can be."""
     for atom, factor in position.terms:
-        is_quotient = isinstance(atom, Apply) and atom.kind == "floordiv" and factor == 1
-        if is_quotient and atom.lhs.variables & {ROW, COL}:
+        if (
+            isinstance(atom, Apply)
+            and (atom.kind, factor) == ("floordiv", 1)
+            and atom.lhs.variables & {ROW, COL}
+        ):
             scale = atom.rhs.offset
             return atom.lhs + (position - Expr(((atom, 1),))) * scale, scale
     return position, 1

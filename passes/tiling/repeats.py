@@ -47,6 +47,8 @@ def repeated(demand: Demand, value: SSAValue, index: Index, shape: Shape, maths:
             continue
         (n,), (times, first, shift), ranges = along, found, maths.scope.lane_ranges(shape)
         skipped = (first % times).simplify(ranges)
+        if skipped.looked_up:  # It would choose among the tiles of a buffer.
+            continue
         sources = (skipped.bounds(ranges)[1] + tiles - 1) // times + 1
         coordinate = lane.element(Expr(), sources) + (first // times).simplify(ranges) * TILE + shift + aside
         fewer = lane.widen(shape, sources)

@@ -126,7 +126,7 @@ def _wins(b: Builder, indices: Sequence[Value], targets: Dims, found: Dims) -> V
     for index, dim in zip(indices, targets, strict=True):
         place = b.reshape(b.broadcast(b.tensor(b.whole_division("%", index, dim.number)), found), flat)
         beats = beats & b.map("eq", place, b.index(place, [ALL, None]))
-    return b.reshape(b.map("eq", b.reduce("max", beats, [1], False), 0), found)
+    return b.reshape(b.map("eq", b.reduce("maximum", beats, [1], False), 0), found)
 
 
 @dataclass(frozen=True)

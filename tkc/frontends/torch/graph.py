@@ -174,7 +174,7 @@ class _Translator:
         # The last value of each module has its name.
         wish, path = _module_of(node) or node.name, _module_of(node)
         is_inner = len(node.users) == 1 and (not path or _module_of(next(iter(node.users))) == path)
-        is_short = len(found.text) <= _LONGEST_INLINED
+        is_short = len(found.text) <= _LONGEST_INLINED and name_of(node.target) != "cat"
         return found if (is_inner and is_short) or not node.users else self.body.bind(found, wish)
 
     def extending(self, cat: Any) -> Sequence[Any]:

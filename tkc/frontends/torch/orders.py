@@ -29,7 +29,7 @@ def in_own_order(name: str, handler: Handler, call: Call, arguments: Sequence[An
     order = list(largest.turned.order)
     if has_axes:
         first, axes, *rest = arguments
-        own = [order[n] for n in _as_list(axes)]
+        own = [order[int(n)] for n in _as_list(axes)]
         operands = [_unturned(each, order, len(order)) for each in _as_list(first)]
         arguments = [operands if name == "cat" else operands[0], own[0] if len(own) == 1 else own, *rest]
         if len(call.shape) < len(order):
