@@ -122,6 +122,12 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
             cuts.setdefault(spill(op), False)
         if WORTH_STORING in op.attributes or _is_joined_again(op):
             cuts[spill(op)] = True
+        if isinstance(op, tile.GatherOp) and _is_read_more_than_once(op):
+            cuts[spill(op)] = True
+        if isinstance(op, tile.ScanOp) and any(
+            isinstance(each, tile.ScanOp | Reduction) for each in _after(op)
+        ):
+            cuts[spill(op)] = True
         if isinstance(op, tile.GatherOp) and (rows := transposed_table(op)) is not None:
             cuts[spill(rows)] = True
         if isinstance(op, tile.ViewOp) and _spreads_statistics(op):
@@ -132,10 +138,7 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
             # Fused, every tensor behind it would be gathered, and again for each sweep that uses it.
             if isinstance(source := behind_views(op.input), tile.MapOp):
                 cuts.setdefault(spill(source), True)
-            later = reached(
-                users(op.result), lambda each: (u for value in each.results for u in users(value))
-            )
-            if len(set(users(op.result))) > 1 or any(isinstance(each, Reduction) for each in later):
+            if len(set(users(op.result))) > 1 or any(isinstance(each, Reduction) for each in _after(op)):
                 cuts.setdefault(spill(op), True)
     always = set(map(spill, (*ties_of(kernel).stored, *ops_in(kernel, tile.ConvertOp))))
     shared = {spill(op) for op in values_of(kernel) if _products_of(op) > 1}
@@ -162,6 +165,13 @@ def _behind_free_views(value: SSAValue) -> Operation | None:
     if isinstance(op, tile.ViewOp) and WORTH_STORING not in op.attributes:
         return _behind_free_views(op.input)
     return op
+
+
+def _after(op: Operation) -> set[Operation]:
+    def following(each: Operation) -> Iterator[Operation]:
+        return (user for value in each.results for user in users(value))
+
+    return reached(following(op), following)
 
 
 def _is_joined_again(op: Operation) -> bool:
@@ -209,7 +219,7 @@ def _is_narrow(op: Operation, reduction: Reduction) -> bool:
     return is_light and math.prod(tensor_of(op.results[0]).shape) == count
 
 
-def _is_read_more_than_once(op: tile.MapOp) -> bool:
+def _is_read_more_than_once(op: tile.MapOp | tile.GatherOp) -> bool:
     """Whether its slices overlap, as a stencil's do. Each would compute its own part of it."""
     near = (
         each for user in users(op.result) for each in (users(user.result) if is_padding(user) else [user])

@@ -70,8 +70,10 @@ class Layouts:
         inputs = [op for op in self._loads if self._tensors[op.tensor.data].role.data is Role.INPUT]
         tables = {op.tensor.data for op in inputs}
         tables -= {op.tensor.data for op in inputs if not _is_table(op.result, spilled)}
+        # A look-up in DRAM is slow, so those of a short vector must be in many tiles, for many cores.
+        kept = {name for name in tables if Storage(types[name]).bytes <= self._target.l1_bytes}
         has_matrices = self._has_matrices or any(
-            len(tensor.dims) > 1 and self._is_argument(name) and name not in tables
+            len(tensor.dims) > 1 and self._is_argument(name) and name not in kept
             for name, tensor in types.items()
         )
         pinned_tiled = any(choices.peek(Kind.LAYOUT, name, Layout.FLAT) == Layout.TILED for name in long)

@@ -71,9 +71,9 @@ def _from_rows(op: tile.GatherOp, rewrite: Rewrite) -> SSAValue | None:
     (value, index), dims = source_of(op.table), tensor_of(op.table).dims
     if len(index) < 2 or transposed_table(op) or any(d.is_block for d in dims + tensor_of(value).dims):
         return None
-    kept = [along(n) for n in range(len(op.indices), len(dims)) if dims[n].size >= FACE]
+    kept = [axis(n) for n in range(len(op.indices), len(dims)) if dims[n].size >= FACE]
     is_looked_up = any(axis(n) in index[-1].variables for n in range(len(op.indices)))
-    if not is_looked_up or index[-2] not in kept:
+    if not is_looked_up or not any(index[-2].stride(name) == 1 for name in kept):
         return None
     rows = rewrite.permuted(value, order := _swapped(len(index)), "rows")
     table = rewrite.view(rows, [index[n] for n in order], dims, "table")
