@@ -13,8 +13,13 @@ from support.snippets import FENCE, PAGES, ROOT, lacking, run_page
 from tkc.base.diagnostics import KernelError
 from tkc.tools.cli import COMMANDS
 
+SLOW = "training.md", "profiler.md", "debugging.md", "testing.md"
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in SLOW)) for page in PAGES],
+)
 def test_the_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_page(page)

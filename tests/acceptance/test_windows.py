@@ -12,6 +12,8 @@ from tkc.dialects.base import ops_in
 from tkc.dialects.records import Role
 from tkc.dialects.text import print_ir
 
+QUICK = "whole channels", "short rows", "few channels", "block floats"
+
 
 def temporaries(case):
     return [
@@ -23,7 +25,9 @@ def products(case):
     return [op for op in tile.kernel_of(case.module).programs if ops_in(op, dst.MatmulOp)]
 
 
-@pytest.mark.parametrize("name", WINDOWS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n not in QUICK)) for n in WINDOWS]
+)
 def test_result_on_sim_with_no_shift_beside_the_products_and_no_window_in_dram(name):
     case = WINDOWS[name]
     inputs = case.inputs()

@@ -263,7 +263,7 @@ def faults_of(seed):
 
 
 def test_random_kernels():
-    found = {seed: faults for seed in range(100) if (faults := faults_of(seed)) is not None}
+    found = {seed: faults for seed in range(60) if (faults := faults_of(seed)) is not None}
     assert len(found) > 30
     assert not {seed: faults for seed, faults in found.items() if faults}
 

@@ -19,7 +19,9 @@ from tkc.tools.fuzz.properties import Failure, check
 DIFFERENCE = Case("kernel main(a: f32[40, 70], b: f32[70]) -> (y: f32[40, 70]) { y = a - b }\n")
 
 
-@pytest.mark.parametrize("campaign", [campaigns.any_kernels, campaigns.products])
+@pytest.mark.parametrize(
+    "campaign", [campaigns.any_kernels, pytest.param(campaigns.products, marks=pytest.mark.slow)]
+)
 def test_every_property_holds(campaign):
     findings = campaign(shrink_seconds=30)
     assert not findings.failures, "\n".join(case.as_file(str(why)) for case, why in findings.failures)
