@@ -124,6 +124,8 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
             cuts[spill(op)] = True
         if isinstance(op, tile.GatherOp) and _is_read_more_than_once(op):
             cuts[spill(op)] = True
+        elif isinstance(op, tile.GatherOp) and len(set(users(op.result))) > 1:
+            cuts.setdefault(spill(op), False)
         if isinstance(op, tile.ScanOp) and any(
             isinstance(each, tile.ScanOp | Reduction) for each in _after(op)
         ):

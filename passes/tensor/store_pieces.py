@@ -60,7 +60,9 @@ class StorePieces(KernelPass):
                 if count == 1 or (maker := producer(source)) is None or isinstance(maker, GENERATED):
                     continue
                 # A schedule that was made without these stages stays as it is.
-                is_allowed = not has_stages or f"{label_of(maker)}.piece" in named
+                is_allowed = not has_stages or any(
+                    each.startswith(f"{label_of(maker)}.bits") for each in named
+                )
                 if (source, count) not in known and is_allowed and _pays(op, n, source, count, grid):
                     remark(op, f"the pieces of `{label_of(maker)}` are cut once")
                     known[source, count] = _cut(source, count, op, labels)
@@ -108,7 +110,7 @@ def _cut(source: SSAValue, count: int, before: tile.MatmulOp, labels: Names) -> 
     def add(function: str, *inputs: SSAValue, is_piece: bool = False) -> SSAValue:
         type = TensorType(Tensor(DType.BF16 if is_piece else DType.F32, dims))
         op = tile.MapOp(function, inputs, type).at(before)
-        set_label(op, labels.fresh(f"{label_of(maker)}.{'piece' if is_piece else 'rest'}"))
+        set_label(op, labels.fresh(f"{label_of(maker)}.{'bits' if is_piece else 'rest'}"))
         op.attributes |= dict.fromkeys([ORDINARY, *[WORTH_STORING, PIECE] * is_piece], UnitAttr())
         block_around(before).insert_op_before(op, before)
         return op.result

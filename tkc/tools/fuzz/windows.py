@@ -73,7 +73,7 @@ def contracted(make: Maker, shape: Shape, kind: Kind) -> str | None:
     operands = ["".join(b.dice.shuffled(each)) for each in operands]
     sizes["k"] = b.new_size(lambda k: [tuple((sizes | {"k": k})[name] for name in each) for each in operands])
     shapes = [tuple(sizes[name] for name in each) for each in operands]
-    if kind is Kind.MASK or not all(map(fits, shapes)):
+    if kind is Kind.MASK or len(result) < len(shape) or not all(map(fits, shapes)):
         return None
     return f'einsum("{",".join(operands)}->{result}", {", ".join(make(each, kind) for each in shapes)})'
 
