@@ -21,6 +21,7 @@ from tkc.passes.base import (
     is_padding,
     pieces_of,
     producer,
+    schedule_of,
     users,
 )
 from tkc.passes.plan.homes import LIKELY_SHARE, goes_through_scores
@@ -99,6 +100,8 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
     """
     cuts: dict[Key, bool] = {}
     after_reduction: set[Operation] = set()
+    # A stage's pins name its gathers as if they were tensors, and mean them to stay there.
+    has_stages = any(key.stage for key in schedule_of(kernel).answers)
     for op in values_of(kernel):
         follows = any(producer(value) in after_reduction for value in op.operands)
         if isinstance(op, tile.ReduceOp) or (follows and not isinstance(op, tile.MatmulOp)):
@@ -122,10 +125,8 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
             cuts.setdefault(spill(op), False)
         if WORTH_STORING in op.attributes or _is_joined_again(op):
             cuts[spill(op)] = True
-        if isinstance(op, tile.GatherOp) and _is_read_more_than_once(op):
-            cuts[spill(op)] = True
-        elif isinstance(op, tile.GatherOp) and len(set(users(op.result))) > 1:
-            cuts.setdefault(spill(op), False)
+        if isinstance(op, tile.GatherOp) and not has_stages and len(set(users(op.result))) > 1:
+            cuts.setdefault(spill(op), _is_read_more_than_once(op))
         if isinstance(op, tile.ScanOp) and any(
             isinstance(each, tile.ScanOp | Reduction) for each in _after(op)
         ):
