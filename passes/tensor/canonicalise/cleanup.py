@@ -49,7 +49,7 @@ def remove_dead(kernel: tile.KernelOp) -> None:
             return node.operands
         op = node.owner.parent_op() if isinstance(node.owner, Block) else node.owner
         if isinstance(op, tile.LoopOp):
-            return next(group for group in _carried(op) if node in group)
+            return next(group for group in _carried(op) if node in (group[1], group[3]))
         if isinstance(op, tile.LoadOp) and tensors[name := op.tensor.data].role.data is Role.TEMPORARY:
             return stores[name], tensors[name]
         return op.operands if op else ()
