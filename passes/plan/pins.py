@@ -11,7 +11,7 @@ from tkc.base.diagnostics import Diagnostic, KernelError, Span, did_you_mean
 from tkc.base.schedule import Key, Kind, Schedule, Spread
 from tkc.dialects import tile
 from tkc.dialects.attributes import TensorType
-from tkc.dialects.base import label_of, ops_in
+from tkc.dialects.base import fresh_name, label_of, ops_in
 from tkc.passes.plan.cuts import values_of
 from tkc.passes.plan.kernel_search import Staging
 from tkc.passes.tensor.operands import SUFFIX
@@ -45,9 +45,11 @@ def migrated(pins: Schedule, kernel: tile.KernelOp) -> Schedule:
 def with_implied(pins: Schedule, kernel: tile.KernelOp) -> Schedule:
     """A value that has a stage or a place is spilled, one that is kept or recomputed everywhere is not, and
     the partial results of a split reduction are."""
-    computed = {
-        label_of(op) for op in values_of(kernel) if not isinstance(op, tile.LoadOp)
-    } - kernel.tensors.keys()
+    tensors = kernel.tensors
+    # A spilled `y` that is also a tensor's name is stored as `y_2`, which may be a later value's name too.
+    copies = {fresh_name(name, tensors) for name in tensors if pins.answers.get(Key("", Kind.SPILL, name))}
+    computed = {label_of(op) for op in values_of(kernel) if not isinstance(op, tile.LoadOp)}
+    computed -= tensors.keys() | copies
     implied: dict[Key, bool] = {}
     for key, value in pins.answers.items():
         name = key.stage or key.name

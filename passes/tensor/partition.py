@@ -126,8 +126,10 @@ class Cut:
 
     @property
     def stored_labels(self) -> set[str]:
-        """The temporaries, and the values in them."""
-        return {label_of(op) for op in map(producer, self.spilled) if op} | self.types.keys() - self.arguments
+        """The values in temporaries, and those temporaries whose names no other value has."""
+        computed = {label_of(op) for op in self.graph.order if isinstance(op, tile.MathOp)}
+        temporaries = self.types.keys() - self.arguments - computed
+        return {label_of(op) for op in map(producer, self.spilled) if op} | temporaries
 
     def _parts(self, block: Block, rounds: tuple[Rounds, ...]) -> list[Part]:
         """An argument is stored last, and a temporary before it is loaded."""

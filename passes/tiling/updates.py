@@ -82,6 +82,7 @@ def tile_update(
     context.survey.parallel |= {loop.name: loop.count * loop.tiles for loop in parallel}
     counts = {loop.name: loop.count for loop in parallel}
     scopes, numbers = distribute(context, counts, Spread(all=tuple(counts)), ())
+    numbers = {name: _never_negative(n, counts[name], scopes[-1]) for name, n in numbers.items()}
     in_turn = [loop for loop in updates if loop not in parallel and loop.count > 1]
     for loop in in_turn:
         scopes.append(scopes[-1].open(loop.name, loop.count, is_sweep=False))
@@ -126,6 +127,13 @@ def tile_update(
     write.attributes |= {IN_ORDER: UnitAttr()} if in_turn else {}
     scope.block.add_op(write)
     return scopes
+
+
+def _never_negative(number: Expr, count: int, scope: Scope) -> Expr:
+    """A spare round goes past the loop's end, where no run-time start can bring it back into the tensor."""
+    if number.bounds(scope.ranges)[0] >= 0:
+        return number
+    return apply("max", apply("max", number, number * -count), Expr())
 
 
 def _check_piece(op: tile.ScatterOp) -> None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -86,6 +87,8 @@ def wrong_gradients(job: Job, tensors: Mapping[str, Array], scalars: Mapping[str
         raise
     with np.errstate(all="ignore"):
         found = list(slopes(source, kernel, backward, job.dims, inputs))
+        if not all(np.isfinite(each.derived) for each in found) and _meets_nan(job, inputs):
+            return None
         # The two sides differ if a step crosses a jump or a kink.
         smooth = [each for each in found if abs(each.above - each.below) <= 1e-3 * (1 + abs(each.above))]
         if wrong := [each for each in smooth if not each.agrees]:
@@ -95,6 +98,20 @@ def wrong_gradients(job: Job, tensors: Mapping[str, Array], scalars: Mapping[str
             wrong = [each for each in wrong if each.name not in cleared]
     faults = [f"`{name}` has the slope {derived:.8g}, not {above:.8g}" for name, derived, above, _ in wrong]
     return faults + _unlike_its_source(job, backward, wrt, tensors, scalars) if smooth else None
+
+
+def _meets_nan(job: Job, inputs: Mapping[str, Any]) -> bool:
+    """One that no result shows still reaches the gradients, as 0 times NaN, as it does in torch."""
+    seen: list[bool] = []
+
+    def watched(meaning: Callable[..., Any], *operands: Any, **options: Any) -> Any:
+        result = meaning(*operands, **options)
+        seen.append(isinstance(result, np.ndarray) and bool(np.any(np.isnan(cast(Array, result)))))
+        return result
+
+    meanings = {name: partial(watched, meaning) for name, meaning in MEANINGS.items()}
+    evaluate(job.source, job.kernel, job.dims, inputs, {}, meanings=meanings)
+    return any(seen)
 
 
 def _unlike_its_source(

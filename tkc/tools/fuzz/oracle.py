@@ -194,7 +194,8 @@ class _Bounds:
             are_finite = np.isfinite(value_of(operands[0]) * value_of(operands[1]))
             overflows = np.isinf(value_of(result)) & are_finite
             self.has_overflowed |= bool(overflows.any())
-            return looser(result, lost=overflows & (exponents < 130))
+            # In 16-bit DST a later phase may round an earlier one's infinity away.
+            return looser(result, lost=overflows & (self.is_fast | (exponents < 130)))
         if name in ("+", "-") and self.has_overflowed:
             # Beside an infinity it takes any such product for finite, and so gives no NaN.
             are_infinite = np.isinf(value_of(operands[0])) & np.isinf(value_of(operands[1]))

@@ -30,7 +30,7 @@ from tkc.passes.tiling import Obstacle, Survey, tile_stage, try_tiling
 from tkc.passes.tiling.reductions import REDUCED
 from tkc.runtime.driver import Job
 from tkc.tools.fuzz.builder import Dice
-from tkc.tools.fuzz.streams import Answers, random_streams
+from tkc.tools.fuzz.streams import Answers, out_of_step, random_streams
 
 _OPTIONS: dict[Kind, list[Hashable]] = {
     Kind.DEAL: list(Deal),
@@ -72,8 +72,12 @@ def fill_schedule(dice: Dice, job: Job, answers: Answers) -> None:
         answers |= _for_temporaries(dice, tile.kernel_of(stages[0]), grid)
     if wants_streams:
         answers |= random_streams(dice, stages, Schedule(given | answers), grid)
+    settled = set(answers)
     for stage in stages:
         _for_stage(dice, stage, given, answers)
+    broken = out_of_step(stages, Schedule(given | answers))
+    for key in [key for key in answers if key.stage in broken and key not in settled]:
+        del answers[key]
 
 
 def _for_loops(dice: Dice, kernel: tile.KernelOp) -> Answers:

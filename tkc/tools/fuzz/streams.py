@@ -42,6 +42,12 @@ def random_streams(
     return answers
 
 
+def out_of_step(stages: Sequence[tile.StageOp], pins: Schedule) -> set[str]:
+    """The stages of each pipeline in which the pinned blocks make a unit need another's tiles."""
+    joined = (each for each in pipelines(tile.kernel_of(stages[0]), stages) if each.streams)
+    return {name for each in joined if not Cutter(each, pins).cuttings() for name in each.names}
+
+
 def _for_pipeline(
     dice: Dice, pipeline: Pipeline[tile.StageOp], pins: Schedule, grid: tuple[int, int]
 ) -> Answers:
