@@ -173,3 +173,38 @@ def test_a_concatenation_that_extends_an_earlier_one_is_written_so(tmp_path):
     assert_near(compiled(dense, dump=tmp_path)(x), dense(x))
     (source,) = tmp_path.iterdir()
     assert source.read_text().count("concatenate([x,") == 1
+
+
+def test_resizing_and_weight_norm_have_eager_s_gradients():
+    model = nn.Sequential(
+        nn.utils.parametrizations.weight_norm(nn.Conv2d(2, 3, 1)), nn.Upsample((7, 5), mode="bilinear")
+    )
+    eager, x = copy.deepcopy(model), torch.randn(2, 2, 3, 4)
+    for each in (compiled(model), eager):
+        each(x).sin().sum().backward()
+    assert_near([p.grad for p in model.parameters()], [p.grad for p in eager.parameters()])
+
+
+@pytest.mark.parametrize("axes", [(1, 2), (1, 3), (0, 2)])
+def test_several_indices_add_along_any_axes(axes):
+    def gradient(f):
+        return torch.autograd.grad(f(x).square().sum(), x)
+
+    def picked(x):
+        return x[tuple(places[axes.index(n)] if n in axes else slice(None) for n in range(4))]
+
+    x, places = (
+        torch.randn(3, 4, 5, 3, requires_grad=True),
+        [torch.randint(3, (6, 1)), torch.randint(3, (2,))],
+    )
+    assert_near(gradient(compiled(picked)), gradient(picked))
+
+
+def test_integers_are_stored_in_a_tensor_of_zeros():
+    def bordered(x):
+        y = torch.zeros(4, 4, dtype=torch.int64)
+        y[1:, 1:] = x
+        return y
+
+    x = torch.randint(2**30, (3, 3))
+    assert torch.equal(compiled(bordered)(x), bordered(x))

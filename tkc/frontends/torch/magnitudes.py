@@ -18,7 +18,7 @@ _SUMS = {"add", "sub", "neg", "abs", "div", "floor_divide"}
 _SUMS_OF_MANY = {"sum", "cumsum", "scatter_add", "index_put", "_unsafe_index_put"}
 _PRODUCTS = {"mul", "mm", "bmm", "addmm"}
 _POWERS = {"pow", "prod", "cumprod"}
-_GROWING = CASTS | _SUMS | _SUMS_OF_MANY | _PRODUCTS | _POWERS
+_GROWING = _SUMS | _SUMS_OF_MANY | _PRODUCTS | _POWERS
 _POSITIONS = {"argmax", "argmin"}
 
 
@@ -39,7 +39,8 @@ def may_overflow(module: Any, given: Sequence[Any]) -> frozenset[str]:
             bounds[node] = max(-int(data.min(initial=0)), int(data.max(initial=0)))
         else:
             most = _bound(node, value, bounds)
-            if most >= _LIMIT and value.dtype == torch.int64 and name_of(node.target) in _GROWING:
+            may_grow = name_of(node.target) in _GROWING or (name_of(node.target) in CASTS and most > _LIMIT)
+            if most >= _LIMIT and value.dtype == torch.int64 and may_grow:
                 found.add(node.name)
             bounds[node] = min(most, _LIMIT)
     return frozenset(found)

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
+
 from tkc.dialects.numbers import Kind
 from tkc.frontends.torch.maths import Handler
 from tkc.frontends.torch.source import Call, Term, Unsupported, listed, literal, positions
@@ -246,15 +248,17 @@ def _index_put(
         return f"where({mask}, {f'{x} + {fill}' if accumulate else fill}, {x})"
     if not accumulate:
         return call.stored(x, dict(given), value)
+    places = index if len(given) == 1 else listed(given.values())
     if len(given) == len(indices):
-        return f"add_at({x}, {index if len(given) == 1 else listed(given.values())}, {value})"
-    if len(given) > 1:
-        raise Unsupported("it with several indices after a slice")
-    order = [first, *(n for n in range(x.rank) if n != first)]
-    whole = (*x.shape[:first], *index.shape, *x.shape[first + 1 :])
-    moved = [*range(first, first + index.rank), *range(first), *range(first + index.rank, len(whole))]
+        return f"add_at({x}, {places}, {value})"
+    others = [n for n in range(x.rank) if n not in given]
+    order, own = [*given, *others], np.broadcast_shapes(*(each.shape for each in given.values()))
+    # As in numpy, the indices' axes come first unless the indices are side by side.
+    before = first if max(given) - first < len(given) else 0
+    whole = (*(x.shape[n] for n in others[:before]), *own, *(x.shape[n] for n in others[before:]))
+    moved = [*range(before, before + len(own)), *range(before), *range(before + len(own), len(whole))]
     terms = f"transpose(full({listed(whole)}, {value}), axes={moved})"
-    total = f"add_at(transpose({x}, axes={order}), {index}, {terms})"
+    total = f"add_at(transpose({x}, axes={order}), {places}, {terms})"
     return f"transpose({total}, axes={[order.index(n) for n in range(x.rank)]})"
 
 

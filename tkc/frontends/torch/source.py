@@ -153,7 +153,9 @@ class Call:
 
     def stored(self, base: Term, entries: dict[int, object], value: object) -> Term:
         """A copy of `base` with a part of it replaced."""
-        self.body.assign(name := self.body.name(self.wish), base.text)
+        # Whole numbers that are made from literals and masks are held as floats.
+        whole = f"cast({base}, i32)" if base.kind is Kind.INT else base.text
+        self.body.assign(name := self.body.name(self.wish), whole)
         copy = Term(name, base.shape, base.kind)
         self.body.assign(copy.at(entries), str(value))
         return copy

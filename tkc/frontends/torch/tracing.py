@@ -88,8 +88,18 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
     """Torch's own, for every op that has no handler."""
     every = {**torch._decomp.decomposition_table, **torch._decomp.core_aten_decompositions()}
     found = {op: each for op, each in every.items() if name_of(op) not in HANDLERS}
-    return found | {torch.ops.aten.bernoulli.p: _bernoulli}
+    aten = torch.ops.aten
+    return found | {
+        aten.bernoulli.p: _bernoulli,
+        aten._weight_norm_interface_backward.default: _weight_norm_backward,
+    }
 
 
 def _bernoulli(x: Any, p: float, **_: object) -> Any:
     return (torch.rand_like(x, dtype=torch.float32) < p).to(x.dtype)
+
+
+def _weight_norm_backward(d_w: Any, v: Any, g: Any, norms: Any, dim: int) -> tuple[Any, Any]:
+    others = [n for n in range(v.dim()) if n != dim % v.dim()]
+    d_g = (d_w * v).sum(others, keepdim=True) / norms
+    return (g / norms * (d_w - v * d_g / norms)).to(v.dtype), d_g.to(g.dtype)
