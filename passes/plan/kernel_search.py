@@ -49,6 +49,8 @@ _MANY_STAGES = 12
 """Among more different ones, no time is spent on a fusion that would repeat a product."""
 _SLIGHT = 0.01
 """Nor on a choice or a stage that concerns less than this share of the time."""
+_TRIALS = 1200
+"""Divided by the number of different stages, which each trial goes over: the most that a round makes."""
 _BRIEF_LAUNCHES = 7
 """A stage that takes no longer than so many launches gains nothing by becoming two."""
 
@@ -128,10 +130,15 @@ class Staging:
             if share >= _SLIGHT / 4 or len(self.launches) <= _MANY_STAGES or not self.fits(search):
                 search.improve(self.budgets[search], share, len(self.launches))
 
-    def is_slight(self, label: str, copies: int) -> bool:
-        """Whether the stages that have a value are a small part of a kernel with many."""
-        cycles = copies * sum(self.best(each.found).cost for each in self.having[label])
-        return len(self.launches) > _MANY_STAGES and cycles < _SLIGHT * self.cost < math.inf
+    def stake(self, alike: Sequence[Key]) -> float:
+        """The time of the stages that have the values."""
+        return len(alike) * sum(
+            self.best(each.found).cost for each in self.having[alike[len(alike) // 2].name]
+        )
+
+    def is_slight(self, alike: Sequence[Key]) -> bool:
+        """Whether that is a small part of a kernel with many."""
+        return len(self.launches) > _MANY_STAGES and self.stake(alike) < _SLIGHT * self.cost < math.inf
 
     def is_brief(self, label: str) -> bool:
         """Whether the stages that compute a value take hardly longer than a few launches."""
@@ -216,22 +223,30 @@ class KernelSearch:
         """Takes each choice in turn, with all that are in the same situation, by trying one of them."""
         pending = [key for key in ways if self.is_open(key)]
         best.answers |= {k: 1 if k.kind is Kind.SPLIT else False for k in pending if k not in best.answers}
+        allowed = _TRIALS // len(best.launches)
         while pending := [key for key in pending if key not in best.forced]:
+            if allowed < 0 and best.cost < math.inf:
+                self.reasons |= dict.fromkeys(
+                    pending, "more of the time depends on the choices that were tried"
+                )
+                break
             groups = defaultdict[Hashable, list[Key]](list)
             for key in pending:
                 groups[best.situation(key)].append(key)
             # The inner layers of a stack go first, or a change at one end would creep through them.
-            alike = max(groups.values(), key=lambda group: len(group) > 2)
+            is_rationed = len(best.launches) > _MANY_STAGES and len(groups) > allowed
+            alike = max(groups.values(), key=best.stake if is_rationed else lambda group: len(group) > 2)
             key = alike[len(alike) // 2]
             others = {n: way for n, way in enumerate(ways[key]) if way[key] != best.answers[key]}
             if key.kind is Kind.SPLIT and best.answers[key] == 1 and best.is_brief(key.name):
                 self.reasons[key], others = "it takes too little time to pay for another launch", {}
-            if others and best.is_slight(key.name, len(alike)):
+            if others and best.is_slight(alike):
                 self.reasons[key], others = "too little of the time depends on it for a trial", {}
             if key.kind is Kind.SPILL and len(best.launches) > _MANY_STAGES and others:
                 self.reasons[key] = "otherwise a product would be computed twice"
                 others = {n: way for n, way in others.items() if not self._repeats_products(best, way)}
             tried = {self.stage({**best.answers, **way}): n for n, way in others.items()}
+            allowed -= len(tried) if len(best.launches) > _MANY_STAGES else 0
             if tried and (winner := self._better(key, best, tried, len(alike), only_clear)) is not best:
                 # Two changes to one stage may not help together as each does alone, so the second waits.
                 alike, n = _apart(best, [key, *alike]), tried[winner]

@@ -119,7 +119,7 @@ class Graph:
         if (
             not isinstance(load, tile.LoadOp)
             or output.role.data is not Role.OUTPUT
-            or self.layouts.of_vector(output, choices) is Layout.FLAT
+            or self.layouts.of_vectors(choices).get(output.symbol.data) is Layout.FLAT
             or len(users(store.value)) > 1
         ):
             return

@@ -30,14 +30,15 @@ class Layouts:
         self._stores = ops_in(kernel, tile.StoreOp)
         self._has_matrices = any(map(_is_on_matrices, ops_in(kernel, Op)))
 
-    def of_vector(self, op: tile.TensorOp, choices: Choices) -> Layout | None:
+    def of_vectors(self, choices: Choices) -> dict[str, Layout]:
         """Only vectors can differ in the tiles that they are made of."""
-        if len(op.type.data.dims) != 1:
-            return None
-        flat = self._flat({name: each.type.data for name, each in self._tensors.items()}, {}, choices)
-        return choices.peek(
-            Kind.LAYOUT, op.symbol.data, Layout.FLAT if op.symbol.data in flat else Layout.TILED
-        )
+        types = {name: each.type.data for name, each in self._tensors.items()}
+        flat = self._flat(types, {}, choices)
+        return {
+            name: choices.peek(Kind.LAYOUT, name, Layout.FLAT if name in flat else Layout.TILED)
+            for name, tensor in types.items()
+            if len(tensor.dims) == 1
+        }
 
     def storages(
         self, types: Mapping[str, Tensor], spilled: Mapping[SSAValue, str], choices: Choices

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import takewhile
 
 from xdsl.dialects.builtin import UnitAttr
@@ -157,7 +158,8 @@ class Cut:
                 part.ops |= {op, *ops}
                 parts.append(part)
                 computed.update(each for each in ops if isinstance(each, Reduction))
-        stores = [store for store in stores if not self.joins_a_pass(store, parts)]
+        if any(TAKES_SCORES in op.attributes for part in parts for op in part.ops):
+            stores = [store for store in stores if not self.joins_a_pass(store, parts)]
         done += parts
         done += self.output_stages([each for each in stores if not self.joins_maker(each, done)])
         written = {name for part in done for _, name, _ in part.stores}
@@ -170,11 +172,7 @@ class Cut:
         """An output is stored by the stage that goes through its scores anyway."""
         op, name = producer(store.value), store.destination.data.symbol
         is_output = self.graph.tensors[name].role.data is Role.OUTPUT and store.value not in self.spilled
-        if (
-            op is None
-            or not is_output
-            or not any(TAKES_SCORES in each.attributes for part in parts for each in part.ops)
-        ):
+        if op is None or not is_output:
             return False
         ops = self.sources([store.value])
         part = (
@@ -315,8 +313,8 @@ class Cut:
                     tensor_of(group[0].value).shape == tensor_of(store.value).shape
                     and len(group) < _MOST_STORES
                 )
-                is_related = any(sources[other] & sources[store] for other in group)
-                if alike and is_related and self.layout_of(group[0]) == self.layout_of(store):
+                is_related = alike and any(sources[other] & sources[store] for other in group)
+                if is_related and self.layout_of(group[0]) == self.layout_of(store):
                     group.append(store)
                     break
             else:
@@ -336,7 +334,11 @@ class Cut:
         return stages + copies
 
     def layout_of(self, store: tile.StoreOp) -> Layout | None:
-        return self.graph.layouts.of_vector(self.graph.tensors[store.destination.data.symbol], self.choices)
+        return self._vector_layouts.get(store.destination.data.symbol)
+
+    @cached_property
+    def _vector_layouts(self) -> dict[str, Layout]:
+        return self.graph.layouts.of_vectors(self.choices)
 
     def by_way_of_temporary(self, store: tile.StoreOp) -> tuple[str, Part]:
         target = store.destination.data.symbol

@@ -10,19 +10,26 @@ from typing import Any, cast
 
 from tkc.frontends.torch.magnitudes import CASTS
 from tkc.frontends.torch.maths import Handler
-from tkc.frontends.torch.source import Call, Term
+from tkc.frontends.torch.source import Call, Shape, Term
 
 torch: Any = import_module("torch")
 
 _ALONG_AXES = {"sum", "mean", "amax", "amin", "var", "logsumexp", "_softmax", "_log_softmax", "cat", "slice"}
 """Their second argument is an axis, or some."""
+_UNTAGGED = {*CASTS, "div"}
+"""Elementwise, though torch does not say so of each overload."""
 
 
 def in_own_order(name: str, handler: Handler, call: Call, arguments: Sequence[Any], options: Any) -> Any:
     """Calls the handler, on its operands as the largest of them was computed if it can."""
-    is_elementwise = name in CASTS or torch.Tag.pointwise in getattr(call.node.target, "tags", ())
+    is_elementwise = name in _UNTAGGED or torch.Tag.pointwise in getattr(call.node.target, "tags", ())
     terms = [each for argument in arguments for each in _as_list(argument) if isinstance(each, Term)]
     largest = max(terms, key=lambda each: (math.prod(each.shape), bool(each.turned)), default=None)
+    if is_elementwise and (plain := _without_added_axes(terms, call.shape)) is not None:
+        call, shape = replace(call, shape=plain), call.shape
+        arguments = [each.base if isinstance(each, Term) and each.rank else each for each in arguments]
+        found = in_own_order(name, handler, call, arguments, options)
+        return (call.term(found) if isinstance(found, str) else found).reshaped(shape)
     has_axes = name in _ALONG_AXES and len(arguments) > 1 and arguments[1] not in (None, [])
     if not (largest and largest.turned and (has_axes or (is_elementwise and largest.shape == call.shape))):
         return handler(call, *arguments, **options)
@@ -40,6 +47,13 @@ def in_own_order(name: str, handler: Handler, call: Call, arguments: Sequence[An
     call = replace(call, shape=tuple(call.shape[order.index(n)] for n in range(len(order))))
     found = handler(call, *arguments, **options)
     return (call.term(found) if isinstance(found, str) else found).permuted(order)
+
+
+def _without_added_axes(terms: Sequence[Term], shape: Shape) -> Shape | None:
+    """The shape that all operands had before they got axes of size 1, as statistics do to broadcast."""
+    plain, tensors = tuple(size for size in shape if size != 1), [each for each in terms if each.rank]
+    are_widened = all(each.shape == shape and each.base and each.base.shape == plain for each in tensors)
+    return plain if tensors and are_widened else None
 
 
 def _as_list(argument: Any) -> Sequence[Any]:
