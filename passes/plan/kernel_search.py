@@ -9,11 +9,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
 
+from xdsl.ir import Operation
+
 from tkc.backends.machine.engine.memory import map_l1, tensor_l1_bytes, through_rounds
 from tkc.base.diagnostics import KernelError, error
 from tkc.base.schedule import Choices, Key, Kind, Schedule
 from tkc.dialects import tile
 from tkc.dialects.base import label_of, ops_in
+from tkc.passes.base import outer_operands, producer
 from tkc.passes.plan.cuts import (
     cuts_for_length,
     fused_together,
@@ -51,6 +54,8 @@ _SLIGHT = 0.01
 """Nor on a choice or a stage that concerns less than this share of the time."""
 _TRIALS = 1200
 """Divided by the number of different stages, which each trial goes over: the most that a round makes."""
+_CRAMPED = 2.5
+"""A stage's two halves together are seldom so many times slower than it would be."""
 _BRIEF_LAUNCHES = 7
 """A stage that takes no longer than so many launches gains nothing by becoming two."""
 
@@ -104,6 +109,11 @@ class Staging:
 
     def fits(self, search: StageSearch) -> bool:
         return self.best(search).fits(self.budgets[search])
+
+    def is_cramped(self, search: StageSearch) -> bool:
+        """Whether the plans whose code fits a core are far slower than one whose code does not."""
+        longer = (trial.cost for trial in search.trials.done.values() if trial.is_too_long)
+        return _CRAMPED * min(longer, default=math.inf) < self.best(search).cost
 
     @property
     def cost(self) -> float:
@@ -355,19 +365,26 @@ class KernelSearch:
         return error(str(obstacle), obstacle.span, hint)
 
     def _middle(self, staging: Staging, stage: Planned, refused: Collection[Key]) -> Key | None:
-        """A value to spill, if the stage is too big."""
-        if staging.fits(stage.found):
+        """If the stage is too big, a value to spill that has about half of its work behind it."""
+        if staging.fits(stage.found) and not staging.is_cramped(stage.found):
             return None
         body = stage.found.trials.stage.body
         stored = {op.value.owner for op in ops_in(stage.found.trials.stage, tile.StoreOp)}
         known = {label_of(op) for op in values_of(self.kernel)}
         computed = tile.MapOp | tile.MatmulOp | tile.ReduceOp | tile.InsertOp | tile.GatherOp
-        keys = [
-            stage.renaming.key(spill(op)) for op in body.ops if isinstance(op, computed) and op not in stored
-        ]
-        keys = [k for k in keys if self.is_open(k) and k.name in known and not staging.answers.get(k)]
-        keys = [key for key in keys if key not in refused]
-        return keys[len(keys) // 2] if keys else None
+        behind: dict[Operation | None, frozenset[Operation]] = {}
+        for op in body.ops:
+            earlier = (behind.get(producer(value), ()) for value in outer_operands(op))
+            behind[op] = frozenset([op] * isinstance(op, computed)).union(*earlier)
+        half = sum(isinstance(op, computed) for op in body.ops) / 2
+        balance = {
+            key: abs(len(behind[op]) - half)
+            for op in body.ops
+            if isinstance(op, computed) and op not in stored
+            if self.is_open(key := stage.renaming.key(spill(op))) and key.name in known
+            if not staging.answers.get(key) and key not in refused
+        }
+        return min(balance, key=balance.__getitem__, default=None)
 
 
 def _uses(cut: Cut, stages: Sequence[Planned]) -> list[set[str]]:

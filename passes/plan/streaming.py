@@ -121,14 +121,14 @@ class _Streaming:
     def explore(self) -> None:
         """One temporary at a time, so that a pipeline may grow."""
         refused: dict[Hashable, str] = {}
-        for name in self.candidates():
+        situations = {name: self.staging.situation(_place(name)) for name in self.candidates()}
+        for name, situation in situations.items():
+            alike = [_place(other) for other, its in situations.items() if its == situation]
             streams = {stream for choice in self.chosen for stream in choice.streams}
-            if name in streams:
+            if name in streams or self.staging.is_slight(alike):
                 continue
             # What did not help in one layer of a stack will not in the next.
-            if (
-                earlier := refused.setdefault(situation := self.staging.situation(_place(name)), name)
-            ) != name:
+            if (earlier := refused.setdefault(situation, name)) != name:
                 self.schedule.reasons[_place(name)] = self.schedule.reasons.get(_place(earlier), "")
                 continue
             try:

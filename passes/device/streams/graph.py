@@ -119,16 +119,19 @@ def pipelines(kernel: tile.KernelOp, stages: Sequence[StageT]) -> list[Pipeline[
         elif made or reused or stages[early].rounds or stages[late].rounds:
             # Nothing passes a loop's stages, which must stay neighbours.
             waits[group[late]].setdefault(group[early], set()).update(made, reused)
+    sorter = TopologicalSorter(waits)
     try:
-        TopologicalSorter(waits).prepare()
+        sorter.prepare()
     except CycleError as failure:
         cycle: list[int] = failure.args[1]
         names = (name for early, late in pairwise(cycle) for name in waits[late][early])
         raise refusal(next(number for number in cycle if group.count(number) > 1), names) from None
 
-    order: list[int] = []
-    while len(order) < len(waits):
-        order.append(min(n for n in waits if n not in order and waits[n].keys() <= set(order)))
+    order, ready = list[int](), set[int]()
+    while ready := ready.union(sorter.get_ready()):
+        order.append(first := min(ready))
+        ready.remove(first)
+        sorter.done(first)
     return [
         _pipeline(stages, [n for n, g in enumerate(group) if g == each], streams, overwritten)
         for each in order
