@@ -181,7 +181,25 @@ def _extreme(name: str) -> Handler:
 def _variance(
     call: Call, x: Term, dim: Any = None, correction: float | None = None, keepdim: bool = False
 ) -> str:
-    return f"var({x}{_over(x, dim, keepdim)}, ddof={1 if correction is None else correction})"
+    return f"var({x}{_over(x, dim, keepdim)}, ddof={1 if correction is None else correction:g})"
+
+
+def _moments(
+    call: Call, x: Term, dim: Any = None, correction: float | None = None, keepdim: bool = False
+) -> list[Term]:
+    """Statistics of rows stay columns. Those of channels are vectors, of `x` as it was computed."""
+    x, axes = call.let(x), [n % x.rank for n in dim or range(x.rank)]
+    source, order = x.turned or (x, range(x.rank))
+    if (kept := [order[n] for n in range(x.rank) if n not in axes]) != sorted(kept):
+        source, order = x, range(x.rank)
+    is_column = keepdim and source is x and x.rank - 1 in axes
+    shape = call.shape if is_column else [size for n, size in enumerate(x.shape) if n not in axes]
+    own = [order[n] for n in axes]
+    texts = (
+        _variance(call, source, own, correction, is_column),
+        f"mean({source}{_over(source, own, is_column)})",
+    )
+    return [call.term(text, shape).reshaped(call.shape) for text in texts]
 
 
 def _normalise(
@@ -259,6 +277,7 @@ MATHS: dict[str, Handler] = {
     "bmm": _product,
     "addmm": _linear,
     "var": _variance,
+    "var_mean": _moments,
     "_native_batch_norm_legit_no_training": _normalise,
     "_safe_softmax": _softmax_or_zeros,
     "topk": _topk,

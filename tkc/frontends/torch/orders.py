@@ -16,13 +16,11 @@ torch: Any = import_module("torch")
 
 _ALONG_AXES = {"sum", "mean", "amax", "amin", "var", "logsumexp", "_softmax", "_log_softmax", "cat", "slice"}
 """Their second argument is an axis, or some."""
-_UNTAGGED = {*CASTS, "div"}
-"""Elementwise, though torch does not say so of each overload."""
 
 
 def in_own_order(name: str, handler: Handler, call: Call, arguments: Sequence[Any], options: Any) -> Any:
     """Calls the handler, on its operands as the largest of them was computed if it can."""
-    is_elementwise = name in _UNTAGGED or torch.Tag.pointwise in getattr(call.node.target, "tags", ())
+    is_elementwise = name in CASTS or torch.Tag.pointwise in getattr(call.node.target, "tags", ())
     terms = [each for argument in arguments for each in _as_list(argument) if isinstance(each, Term)]
     largest = max(terms, key=lambda each: (math.prod(each.shape), bool(each.turned)), default=None)
     if is_elementwise and (plain := _without_added_axes(terms, call.shape)) is not None:
