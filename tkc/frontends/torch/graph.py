@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import linecache
 import operator
 import re
@@ -15,7 +16,7 @@ from tkc.base.diagnostics import KernelError, Span, error, quoting
 from tkc.base.formats import DType
 from tkc.dialects.numbers import Kind
 from tkc.frontends.torch.magnitudes import CASTS
-from tkc.frontends.torch.maths import MATHS, Handler
+from tkc.frontends.torch.maths import GIVE_MASKS, MATHS, Handler
 from tkc.frontends.torch.moves import MOVES, SEED
 from tkc.frontends.torch.orders import in_own_order
 from tkc.frontends.torch.source import Body, Call, Term, Unsupported, listed, literal, name_of
@@ -151,7 +152,7 @@ class _Translator:
             self.found.consts |= {term.text} if input.is_const else set()
             self.found.orders |= {term.text: order} if _is_filter(node) else {}
         if not value.numel():
-            term = replace(term, text=f"zeros({listed(term.shape)})")
+            term = replace(term, text=f"full({listed(term.shape)}, {literal(0, term.kind)})")
         elif term.kind is Kind.MASK:
             term = replace(term, text=f"{term} != 0")
         self.values[node] = term.permuted([order.index(n) for n in range(term.rank)])
@@ -189,10 +190,8 @@ class _Translator:
 
     def check(self, node: Any, result: Term, arguments: Sequence[Any], options: dict[str, Any]) -> None:
         """A result that has wrapped is a multiple of 2^32 away from the same one in floats."""
-        name, floats = name_of(node.target), list(arguments)
-        for n, each in enumerate(arguments):
-            if isinstance(each, Term) and (name, n) != ("scatter_add", 2):
-                floats[n] = Term(f"cast({each}, f32)", each.shape)
+        name = name_of(node.target)
+        floats = [Term(f"cast({x}, f32)", x.shape) if isinstance(x, Term) else x for x in arguments]
         if name in CASTS:
             # Torch leaves an infinity's cast undefined, and models discard it.
             is_wrong = f"isfinite({(x := floats[name == 'copy'])}) & (abs({x}) >= 2.0 ** 31)"
@@ -221,10 +220,20 @@ class _Translator:
                 if isinstance(each, int) and not -(2**31) <= each < 2**31:
                     raise _refusal(node, f"{each} does not fit 32 bits", _IN_32_BITS)
         try:
+            inspect.signature(HANDLERS[name_of(op)]).bind(call, *arguments, **options)
+        except TypeError:
+            raise _refusal(node, f"tkc has no `{op}`") from None
+        try:
             found = in_own_order(name_of(op), HANDLERS[name_of(op)], call, arguments, options)
         except Unsupported as lack:
             raise _refusal(node, f"tkc has `{op}`, but not {lack}") from None
-        return call.term(found) if isinstance(found, str) else found
+        found = call.term(found) if isinstance(found, str) else found
+        is_arithmetic = name_of(op) not in GIVE_MASKS and (name_of(op) not in MOVES or "put" in name_of(op))
+        if kind is not Kind.MASK or not is_arithmetic:
+            return found
+        if isinstance(found, Term):
+            return call.term(f"{found} != 0")
+        return [call.term(f"{found[0]} != 0"), *found[1:]]
 
 
 def _is_multiplied(node: Any) -> bool:

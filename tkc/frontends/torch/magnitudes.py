@@ -15,7 +15,7 @@ _LIMIT = 2**31
 
 CASTS = {"_to_copy", "convert_element_type", "copy"}
 _SUMS = {"add", "sub", "neg", "abs", "div", "floor_divide"}
-_SUMS_OF_MANY = {"sum", "cumsum", "scatter_add", "index_put", "_unsafe_index_put"}
+_SUMS_OF_MANY = {"sum", "cumsum", "index_put", "_unsafe_index_put"}
 _PRODUCTS = {"mul", "mm", "bmm", "addmm"}
 _POWERS = {"pow", "prod", "cumprod"}
 _GROWING = _SUMS | _SUMS_OF_MANY | _PRODUCTS | _POWERS

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import wraps
 from typing import Any
 
-from tkc.dialects.numbers import Kind
+from tkc.dialects.numbers import MOST_TAKEN, Kind
 from tkc.frontends.torch.source import Call, Term, Unsupported, listed, literal
 
 Handler = Callable[..., Any]
 """Takes the call and ATen's arguments. Gives the result's text, a term, or a list of terms."""
 
-_SAME = "exp expm1 log log1p sqrt rsqrt abs tanh erf sin cos sigmoid silu relu sign round isnan".split()  # noqa: SIM905
+_SAME = "exp expm1 log log1p sqrt rsqrt abs tanh erf sin cos sigmoid silu sign isnan".split()  # noqa: SIM905
+
+_COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 
 _FORMULAS = {name: f"{name}({{0}})" for name in _SAME} | {
     "neg": "-{0}",
@@ -31,17 +35,10 @@ _FORMULAS = {name: f"{name}({{0}})" for name in _SAME} | {
     "remainder": "{0} % {1}",
     "floor_divide": "{0} // {1}",
     "fmod": "sign({0}) * (abs({0}) % abs({1}))",
-    "where": "where({0}, {1}, {2})",
-    "masked_fill": "where({1}, {2}, {0})",
     "bitwise_not": "~{0}",
     "bitwise_and": "{0} & {1}",
     "bitwise_or": "{0} | {1}",
-    **{
-        name: f"{{0}} {sign} {{1}}"
-        for name, sign in zip(
-            ("lt", "le", "gt", "ge", "eq", "ne"), ("<", "<=", ">", ">=", "==", "!="), strict=True
-        )
-    },
+    **{name: f"{{0}} {sign} {{1}}" for name, sign in _COMPARISONS.items()},
 }
 _LOGIC = {
     "logical_not": "~{0}",
@@ -56,8 +53,7 @@ def _formula(form: str) -> Handler:
     def handler(call: Call, *operands: Term | float, **options: object) -> str:
         if options:
             raise Unsupported(f"its option `{next(iter(options))}`")
-        text = form.format(*map(call.spell, operands))
-        return f"({text}) != 0" if call.kind is Kind.MASK and "*" in form else text
+        return form.format(*map(call.spell, operands))
 
     return handler
 
@@ -81,6 +77,24 @@ def _logic(form: str) -> Handler:
     return handler
 
 
+def _where(call: Call, mask: Term, chosen: Term | float, other: Term | float) -> str:
+    return f"where({mask}, {call.element(chosen)}, {call.element(other)})"
+
+
+def _masked_fill(call: Call, x: Term, mask: Term, value: Term | float) -> str:
+    return _where(call, mask, value, x)
+
+
+def _relu(call: Call, x: Term) -> str:
+    return f"relu({x})" if x.kind is Kind.FLOAT else f"maximum({x}, 0)"
+
+
+def _round(call: Call, x: Term, decimals: int = 0) -> Term | str:
+    if decimals:
+        return f"round({x} * {10.0**decimals}) / {10.0**decimals}"
+    return f"round({x})" if x.kind is Kind.FLOAT else x
+
+
 def _rounding(form: str) -> Handler:
     def handler(call: Call, x: Term) -> Term | str:
         return form.format(x) if x.kind is Kind.FLOAT else x
@@ -91,7 +105,7 @@ def _rounding(form: str) -> Handler:
 def _sum(sign: str) -> Handler:
     def handler(call: Call, a: Term | float, b: Term | float, alpha: float = 1) -> str:
         scale = "" if alpha == 1 else f"{call.spell(alpha)} * "
-        return f"{call.spell(a)} {'|' if call.kind is Kind.MASK else sign} {scale}{call.spell(b)}"
+        return f"{call.spell(a)} {sign} {scale}{call.spell(b)}"
 
     return handler
 
@@ -160,8 +174,8 @@ def _over(x: Term, axes: Sequence[int] | int | None, keepdim: bool) -> str:
 
 
 def _reduction(form: str, of: Callable[[Term], str] = str) -> Handler:
-    def handler(call: Call, x: Term, dim: Any = None, keepdim: bool = False, **_: object) -> str:
-        return form.format(of(x) + _over(x, dim, keepdim))
+    def handler(call: Call, x: Term, dim: Any = None, keepdim: bool = False, dtype: object = None) -> str:
+        return form.format((call.element(x) if dtype or "prod" in form else of(x)) + _over(x, dim, keepdim))
 
     return handler
 
@@ -223,8 +237,8 @@ def _normalise(
 
 def _along(name: str) -> Handler:
     def handler(call: Call, x: Term, dim: int, *_: object, **__: object) -> str | Term:
-        is_default = "softmax" in name and dim in (-1, x.rank - 1)
-        return f"{name}({x})" if is_default or not x.rank else f"{name}({x}, axis={dim})"
+        is_default, terms = "softmax" in name and dim in (-1, x.rank - 1), call.element(x)
+        return f"{name}({terms})" if is_default or not x.rank else f"{name}({terms}, axis={dim})"
 
     return handler
 
@@ -237,10 +251,28 @@ def _softmax_or_zeros(call: Call, x: Term, dim: int, dtype: object = None) -> st
     return f"{weights} / maximum(sum({weights}{over}), 1e-30)"
 
 
+def of_vectors(handler: Handler) -> Handler:
+    """Torch lets an op that takes an axis treat a tensor of rank 0 as a vector."""
+
+    @wraps(handler)
+    def widened(call: Call, x: Term, *arguments: Any, **options: Any) -> Any:
+        if x.rank:
+            return handler(call, x, *arguments, **options)
+        vectors = (each.reshaped([1]) if isinstance(each, Term) else each for each in (x, *arguments))
+        found = handler(wide := replace(call, shape=(1,)), *vectors, **options)
+        if isinstance(found, str | Term):
+            return wide.term(str(found)).reshaped(call.shape)
+        return [each.reshaped(call.shape) for each in found]
+
+    return widened
+
+
 def _topk(
     call: Call, x: Term, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> list[Term]:
-    order = list(range(x.rank))
+    if k > MOST_TAKEN:
+        raise Unsupported(f"for more than {MOST_TAKEN} results")
+    x, order = Term(f"cast({x}, i32)", x.shape, Kind.INT) if x.kind is Kind.MASK else x, list(range(x.rank))
     order[dim], order[-1] = order[-1], order[dim]
     turned = "{}" if dim in (-1, x.rank - 1) else f"transpose({{}}, axes={order})"
     flipped = "{}" if largest else "-{}" if x.kind is Kind.FLOAT else "~{}"
@@ -252,6 +284,9 @@ def _topk(
 def _sort(call: Call, x: Term, dim: int = -1, descending: bool = False, stable: bool = True) -> list[Term]:
     return _topk(call, x, x.shape[dim], dim, descending)
 
+
+GIVE_MASKS = {*_COMPARISONS, *_LOGIC, "isnan", "isinf", "bitwise_not", "bitwise_and", "bitwise_or", "where"}
+"""Any other arithmetic on masks gives whole numbers, where torch has `bool`."""
 
 MATHS: dict[str, Handler] = {
     **{name: _formula(form) for name, form in _FORMULAS.items()},
@@ -272,6 +307,10 @@ MATHS: dict[str, Handler] = {
     "pow": _power,
     "bitwise_xor": _exclusive_or,
     "clamp": _clamp,
+    "where": _where,
+    "masked_fill": _masked_fill,
+    "relu": _relu,
+    "round": _round,
     "gelu": _gelu,
     "mm": _product,
     "bmm": _product,
@@ -280,6 +319,6 @@ MATHS: dict[str, Handler] = {
     "var_mean": _moments,
     "_native_batch_norm_legit_no_training": _normalise,
     "_safe_softmax": _softmax_or_zeros,
-    "topk": _topk,
-    "sort": _sort,
+    "topk": of_vectors(_topk),
+    "sort": of_vectors(_sort),
 }

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tkc.dialects.numbers import Kind
-from tkc.frontends.torch.maths import Handler
+from tkc.frontends.torch.maths import Handler, of_vectors
 from tkc.frontends.torch.source import Call, Term, Unsupported, listed, literal, positions
 
 SEED = "seed"
@@ -39,7 +39,7 @@ def _reshape(call: Call, x: Term, *_: object) -> Term:
 
 def _convert(call: Call, x: Term, *_: object, **__: object) -> Term | str:
     if call.kind is not x.kind:
-        return f"{x} != 0" if call.kind is Kind.MASK else f"cast({x}, {call.kind.dtype})"
+        return call.element(x)
     # Decompositions round after each step, to be like eager torch. tkc keeps the digits.
     is_asked = "_to_copy" in str(call.node.meta.get("original_aten", "_to_copy"))
     is_narrower = (
@@ -98,7 +98,9 @@ def _split(call: Call, x: Term, sizes: Sequence[int], dim: int = 0) -> list[Term
 
 def _concatenate(call: Call, pieces: Sequence[Term], dim: int = 0) -> Term | str:
     kept = [each for each in pieces if 0 not in each.shape]
-    return kept[0] if len(kept) == 1 else f"concatenate({listed(kept)}, axis={dim})"
+    if len(kept) == 1 and kept[0].kind is call.kind:
+        return kept[0]
+    return f"concatenate({listed(map(call.element, kept))}, axis={dim})"
 
 
 def _flip(call: Call, x: Term, axes: Sequence[int]) -> str:
@@ -139,6 +141,8 @@ def _as_strided(
         for n, (count, step) in enumerate(zip(size, stride, strict=True))
     )
     first = 0 if offset is None else offset - source.storage_offset()
+    if not 0 <= first < source.numel() - sum((n - 1) * step for n, step in zip(size, stride, strict=True)):
+        raise Unsupported("it beyond its operand")
     return f"reshape(transpose({x}, axes={order}), [-1])[{' + '.join([*steps, str(first)])}]"
 
 
@@ -153,8 +157,7 @@ def _diagonal(call: Call, x: Term, offset: int = 0, dim1: int = 0, dim2: int = 1
 
 
 def _full(call: Call, shape: object, value: float | Term = 0, **_: object) -> str:
-    fill = value if isinstance(value, Term) else literal(value, call.kind)
-    return f"full({listed(call.shape)}, {fill})"
+    return f"full({listed(call.shape)}, {call.element(value)})"
 
 
 def _scalar(call: Call, value: float, **_: object) -> str:
@@ -214,26 +217,13 @@ def _gather(call: Call, x: Term, dim: int, index: Term, **_: object) -> Term | s
 
 def _scatter(call: Call, x: Term, dim: int, index: Term, source: Term | float) -> Term | str:
     value = (
-        call.spell(source)
+        call.element(source)
         if not isinstance(source, Term)
         else f"({source.at({n: f':{size}' for n, size in enumerate(index.shape)})})"
     )
     if index.shape == (*x.shape[: dim % x.rank], 1, *x.shape[dim % x.rank + 1 :]):
         return f"where({positions(x.shape[dim], dim, x.rank)} == {index}, {value}, {x})"
     return call.stored(x, _grid(index, dim), value)
-
-
-def _scatter_add(call: Call, x: Term, dim: int, index: Term, source: Term) -> str:
-    n, value = (
-        dim % x.rank,
-        call.term(source.at({k: f":{size}" for k, size in enumerate(index.shape)}), index.shape),
-    )
-    is_own = f"{index}[{':, ' * n}None] == {positions(x.shape[n], n, x.rank + 1)}"
-    total = call.term(
-        f"sum(where({is_own}, {value}[{':, ' * n}None], 0), axis={n + 1})",
-        (*index.shape[:n], x.shape[n], *index.shape[n + 1 :]),
-    )
-    return f"{x} + {padded(total, [(0, a - b) for a, b in zip(x.shape, total.shape, strict=True)])}"
 
 
 def _index_put(
@@ -311,8 +301,7 @@ MOVES: dict[str, Handler] = {
     "embedding": _embedding,
     "index_select": _index_select,
     "gather": _gather,
-    "scatter": _scatter,
-    "scatter_add": _scatter_add,
+    "scatter": of_vectors(_scatter),
     "slice_scatter": _slice_scatter,
     "select_scatter": _select_scatter,
 }

@@ -82,7 +82,7 @@ def literal(value: float, kind: Kind | None = None) -> str:
         return str(value).lower()
     if kind is Kind.MASK:
         return literal(bool(value))
-    number = float(value) if kind is Kind.FLOAT or isinstance(value, float) else int(value)
+    number = float(value) if kind is Kind.FLOAT or (kind is None and isinstance(value, float)) else int(value)
     return "(inf - inf)" if math.isnan(number) else f"({number!r})"
 
 
@@ -150,6 +150,14 @@ class Call:
             if isinstance(operand, Term)
             else literal(operand, self.kind if self.kind is Kind.FLOAT else None)
         )
+
+    def element(self, operand: Term | float) -> str:
+        """For a value that goes into the result as it is, and so takes its kind."""
+        if not isinstance(operand, Term):
+            return literal(operand, self.kind)
+        if operand.kind is self.kind:
+            return str(operand)
+        return f"({operand} != 0)" if self.kind is Kind.MASK else f"cast({operand}, {self.kind.dtype})"
 
     def stored(self, base: Term, entries: dict[int, object], value: object) -> Term:
         """A copy of `base` with a part of it replaced."""

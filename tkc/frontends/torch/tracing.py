@@ -5,12 +5,11 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Callable, Sequence
-from functools import cache
 from importlib import import_module
 from typing import Any
 
-from tkc.frontends.torch.graph import HANDLERS, Input
-from tkc.frontends.torch.source import name_of
+from tkc.frontends.torch.decompositions import decompositions
+from tkc.frontends.torch.graph import Input
 
 torch: Any = import_module("torch")
 _aot: Any = import_module("torch._functorch.aot_autograd")
@@ -47,7 +46,7 @@ def trace(captured: Any, examples: Sequence[Any], compiler: Compiler) -> Callabl
         return import_module("torch._dynamo.backends.common").aot_autograd(
             fw_compiler=compiling(is_backward=False),
             bw_compiler=compiling(is_backward=True),
-            decompositions=_decompositions(),
+            decompositions=decompositions(),
             partition_fn=_partitioners.min_cut_rematerialization_partition,
         )(captured, examples)
 
@@ -81,25 +80,3 @@ def _input(node: Any, example: Any) -> Input:
     is_trained = torch.is_grad_enabled() and getattr(example, "requires_grad", False)
     wish = "_".join(words[1:] if len(words) > 1 and (is_held or words[0] == "self") else words)
     return Input(wish or node.name, is_held and not is_trained)
-
-
-@cache
-def _decompositions() -> dict[Any, Callable[..., Any]]:
-    """Torch's own, for every op that has no handler."""
-    every = {**torch._decomp.decomposition_table, **torch._decomp.core_aten_decompositions()}
-    found = {op: each for op, each in every.items() if name_of(op) not in HANDLERS}
-    aten = torch.ops.aten
-    return found | {
-        aten.bernoulli.p: _bernoulli,
-        aten._weight_norm_interface_backward.default: _weight_norm_backward,
-    }
-
-
-def _bernoulli(x: Any, p: float, **_: object) -> Any:
-    return (torch.rand_like(x, dtype=torch.float32) < p).to(x.dtype)
-
-
-def _weight_norm_backward(d_w: Any, v: Any, g: Any, norms: Any, dim: int) -> tuple[Any, Any]:
-    others = [n for n in range(v.dim()) if n != dim % v.dim()]
-    d_g = (d_w * v).sum(others, keepdim=True) / norms
-    return (g / norms * (d_w - v * d_g / norms)).to(v.dtype), d_g.to(g.dtype)

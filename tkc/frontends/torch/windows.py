@@ -11,7 +11,7 @@ from itertools import product
 from tkc.dialects.numbers import Kind
 from tkc.frontends.torch.maths import Handler
 from tkc.frontends.torch.moves import padded
-from tkc.frontends.torch.source import Call, Term, listed, positions
+from tkc.frontends.torch.source import Call, Term, Unsupported, listed, positions
 
 Sizes = Sequence[int]
 
@@ -306,6 +306,8 @@ def _mean_pool(rank: int) -> Handler:
         with_padding: bool = True,
         divisor: int | None = None,
     ) -> Term:
+        if x.kind is not Kind.FLOAT:
+            raise Unsupported("for integers")
         walk = _Walk.of(call.shape[-rank:], window, stride, padding, 1)
         counts = _counts(walk, x.shape[-rank:], with_padding, divisor)
         total = _pooled(call, "sum", x, walk)
@@ -363,6 +365,8 @@ def _adaptive_pool(rank: int, is_backward: bool) -> Handler:
 
 
 def _unfold(call: Call, x: Term, dim: int, size: int, step: int) -> Term:
+    if not x.rank:
+        return x.reshaped(call.shape)
     walk = _Walk([size], [step], [0], [1], [call.shape[dim % x.rank]])
     return walk.windows(x, after=x.rank - 1 - dim % x.rank)
 
