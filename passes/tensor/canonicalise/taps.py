@@ -9,7 +9,7 @@ from itertools import product
 from tkc.dialects import tile
 from tkc.dialects.builder import Value
 from tkc.dialects.builder.emitter import typed
-from tkc.dialects.builder.values import ALL, UNIT, Cut
+from tkc.dialects.builder.values import ALL
 from tkc.dialects.index import axis
 from tkc.dialects.numbers import Number
 
@@ -32,7 +32,9 @@ def unrolled(x: Value) -> Value | None:
     places = product(*(range(terms.dims[n].size) for n in chosen))
     parts = (_at(terms, dict(zip(from_end, place, strict=True)), _DEEPEST) for place in places)
     total = reduce(lambda p, q: b.mapped(function, [p, q], typed(p.dims, x.kind), "tap"), parts)
-    return b.reduce(function.removeprefix("i"), total, axes, keepdims=True)
+    if rest := [n - sum(k < n for k in chosen) for n in axes if n not in chosen]:
+        total = b.reduce(function.removeprefix("i"), total, rest, keepdims=True)
+    return b.index(total, [None if n in chosen else ALL for n in range(len(terms.dims))])
 
 
 def _window_axes(x: Value, depth: int) -> set[int]:
@@ -46,10 +48,10 @@ def _window_axes(x: Value, depth: int) -> set[int]:
 
 
 def _at(x: Value, place: Mapping[int, int], depth: int) -> Value:
-    """The axes, which count from the end, stay with size 1."""
-    b, own = x.builder, {n: k for n, k in place.items() if -n <= len(x.dims) and x.dims[n].size > 1}
+    """Without the axes, which count from the end. Left as the last ones, they would empty the tiles."""
+    b, own = x.builder, {n: k * (x.dims[n].size > 1) for n, k in place.items() if -n <= len(x.dims)}
     axes = range(-len(x.dims), 0)
     if own and x.function and _window_axes(x, depth):
-        type = typed(tuple(UNIT if n in own else x.dims[n] for n in axes), x.kind, x.type.dtype)
+        type = typed(tuple(x.dims[n] for n in axes if n not in own), x.kind, x.type.dtype)
         return b.mapped(x.function, [_at(each, own, depth - 1) for each in x.operands], type, x.written.what)
-    return b.index(x, [Cut(Number(own[n]), Number(own[n] + 1)) if n in own else ALL for n in axes])
+    return b.index(x, [Number(own[n]) if n in own else ALL for n in axes])
