@@ -131,9 +131,9 @@ def _pad(call: Call, x: Term, widths: Sequence[int], value: float = 0) -> Term:
 
 def _as_strided(
     call: Call, x: Term, size: Sequence[int], stride: Sequence[int], offset: int | None = None
-) -> str:
+) -> Term | str:
     source = call.node.args[0].meta["val"]
-    order = sorted(range(x.rank), key=lambda n: -source.stride(n))
+    order = sorted(range(x.rank), key=lambda n: 0 if source.is_contiguous() else -source.stride(n))
     if not source.permute(order).is_contiguous():
         raise Unsupported("it on a tensor with gaps")
     steps = (
@@ -143,6 +143,8 @@ def _as_strided(
     first = 0 if offset is None else offset - source.storage_offset()
     if not 0 <= first < source.numel() - sum((n - 1) * step for n, step in zip(size, stride, strict=True)):
         raise Unsupported("it beyond its operand")
+    if math.prod(size) == source.numel() and call.node.meta["val"].is_contiguous():
+        return x.permuted(order).reshaped(size)
     return f"reshape(transpose({x}, axes={order}), [-1])[{' + '.join([*steps, str(first)])}]"
 
 
