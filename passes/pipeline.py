@@ -46,6 +46,7 @@ from tkc.passes.plan import best_schedule, best_schedules
 from tkc.passes.plan.streaming import Ranked
 from tkc.passes.plan.trial import Lowering
 from tkc.passes.tensor.arrange_axes import ArrangeAxes
+from tkc.passes.tensor.band_windows import BandWindows
 from tkc.passes.tensor.carry_maxima import CarryMaxima
 from tkc.passes.tensor.choose_layouts import ChooseLayouts
 from tkc.passes.tensor.forms import ChooseForms
@@ -85,6 +86,7 @@ def pipeline(disabled: Collection[str] = (), l1_budget: int | None = None) -> li
         SimplifyLoops(),  # Nothing in a loop can be spilled, so the planner must see the loops that stay.
         LookUp(),  # It leaves fewer reductions,
         CarryMaxima(),  # It needs the ops as they were written, with no views between them.
+        BandWindows(),  # It takes the windows that have too few filters for the next.
         ShareWindows(),  # The ops around its products may then take their layouts.
         ChooseLayouts(),
         ArrangeAxes(),  # and these are the ones that are left.

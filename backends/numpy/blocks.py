@@ -72,7 +72,7 @@ def _map(frame: Frame, op: tile.MapOp, *inputs: Array) -> Array:
 
 def _matmul(frame: Frame, op: tile.MatmulOp, lhs: Array, rhs: Array) -> Array:
     rhs = rhs if op.flipped is None else tiles.flip(rhs)
-    return tiles.to_block(tiles.to_matrix(lhs) @ tiles.to_matrix(rhs))
+    return tiles.to_block(tiles.product(tiles.to_matrix(lhs), tiles.to_matrix(rhs)))
 
 
 def _multiply(frame: Frame, op: tile.MultiplyOp, lhs: Array, rhs: Array) -> Array:

@@ -48,7 +48,7 @@ class Arithmetic:
 
     def matmul(self, total: Array, lhs: Array, rhs: Array) -> Array:
         """`total + lhs @ rhs`, for matrices."""
-        return total + lhs @ rhs
+        return total + tiles.product(lhs, rhs)
 
     def pairwise(self, function: str, total: Array, lhs: Array, rhs: Array, phases: int) -> Array:
         """On the FPU. Only a product is added to `total`."""

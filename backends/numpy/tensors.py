@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
+from tkc.backends.numpy import tiles
 from tkc.backends.numpy.frame import Frame, Meanings, nothing
 from tkc.backends.numpy.memory import Memory, share
 from tkc.backends.numpy.values import held_as, largest, number, reduce, scan
@@ -80,7 +81,8 @@ def _apply(meaning: Callable[..., Array], operands: Sequence[Array], out: Array)
 
 
 def _matmul(frame: TensorFrame, op: tile.MatmulOp, lhs: Array, rhs: Array) -> Array:
-    return frame.expand(_for_blas(lhs) @ _for_blas(rhs), op.result)
+    multiply = tiles.product if op.banded else np.matmul
+    return frame.expand(multiply(_for_blas(lhs), _for_blas(rhs)), op.result)
 
 
 def _for_blas(matrices: Array) -> Array:

@@ -116,6 +116,14 @@ def butterflies(block: Array, radix: int) -> Array:
     return block
 
 
+def product(lhs: Array, rhs: Array) -> Array:
+    """Of matrices. As on the FPU, a zero of the right operand makes a term zero whatever it meets."""
+    if (is_finite := np.isfinite(lhs)).all():
+        return lhs @ rhs
+    is_reached = (~is_finite).astype(rhs.dtype) @ (rhs != 0).astype(rhs.dtype) > 0
+    return np.where(is_reached, lhs @ rhs, np.where(is_finite, lhs, 0) @ rhs)
+
+
 def multiply(lhs: Array, rhs: Array, terms: int) -> Array:
     """Each tile of one block by the matching tile of the other."""
     return lhs[..., :terms] @ rhs[..., :terms, :]

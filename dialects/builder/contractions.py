@@ -7,12 +7,16 @@ from collections.abc import Collection, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
+from tkc.dialects import tile
 from tkc.dialects.builder.values import ALL, Value, show
 from tkc.dialects.builder.views import common_dims
 from tkc.dialects.builder.windows import Windows
 from tkc.dialects.index import along
 from tkc.dialects.numbers import ZERO, Kind
 from tkc.dialects.records import Dim
+
+CONTRACTED = "contracted"
+"""The form of an elementwise product that is part of an `einsum`."""
 
 
 class Factor(NamedTuple):
@@ -98,7 +102,9 @@ class Contractions(Windows):
         if not (rows and cols and inner) or max(a.value.kind, b.value.kind) is Kind.INT:
             larger, smaller = sorted((a, b), key=lambda each: -each.value.type.elements)
             order = list(dict.fromkeys((*larger.axes, *smaller.axes)))
-            return self._summed(Factor(self.arranged(a, order) * self.arranged(b, order), order), needed)
+            if (terms := self.arranged(a, order) * self.arranged(b, order)).function == "mul" and terms.op:
+                tile.set_written(terms.op, terms.written._replace(form=CONTRACTED))
+            return self._summed(Factor(terms, order), needed)
         # The product sums along the longest axis. Merging the others into it would break up its tiles.
         depth = max(reversed(inner), key=lambda name: dims[name].size)
         places = {name: n for n, name in enumerate(result)}

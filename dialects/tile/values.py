@@ -253,7 +253,8 @@ class MatmulOp(MathOp):
     """A matrix product. Tensors have rank 2 or more, and their leading axes broadcast.
 
     On tensors, `pieces` says into how many bf16 numbers each operand is cut, and `on_sfpu` keeps it from the
-    FPU. On blocks, `flipped` transposes each tile of the right operand where it stands.
+    FPU. If it is `banded`, a zero makes a term zero whatever it meets, as it always does on blocks.
+    On blocks, `flipped` transposes each tile of the right operand where it stands.
     """
 
     name = "tile.matmul"
@@ -262,9 +263,10 @@ class MatmulOp(MathOp):
     flipped = opt_prop_def(UnitAttr)
     pieces = opt_prop_def(CountsAttr)
     on_sfpu = opt_prop_def(UnitAttr)
+    banded = opt_prop_def(UnitAttr)
     assembly_format = (
         "$lhs `,` $rhs (`flipped` $flipped^)? (`pieces` $pieces^)? (`on_sfpu` $on_sfpu^)? "
-        "attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)"
+        "(`banded` $banded^)? attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)"
     )
 
     def __init__(self, lhs: SSAValue, rhs: SSAValue, type: Attribute, flipped: bool = False) -> None:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Operation, SSAValue
 
 from tkc.base.formats import DType
@@ -16,7 +18,16 @@ from tkc.dialects.functions import FORMS
 from tkc.dialects.index import Expr, along, axis, delinearise
 from tkc.dialects.records import Dim, Tensor
 from tkc.dialects.tile.values import Index, ValueOp, aligned, axes_of
-from tkc.passes.base import block_around, erase, is_padding, producer, schedule_of, users
+from tkc.passes.base import (
+    WORTH_STORING,
+    block_around,
+    erase,
+    is_padding,
+    producer,
+    replace_op,
+    schedule_of,
+    users,
+)
 from tkc.passes.tensor.view_costs import regrouping_cycles
 
 
@@ -36,6 +47,43 @@ def source_of(value: SSAValue) -> tuple[SSAValue, Index]:
     while isinstance(view := producer(value), tile.ViewOp):
         value, index = view.input, through(view.index.data, index)
     return value, index
+
+
+class Operand(NamedTuple):
+    source: SSAValue
+    at: Index
+
+    @property
+    def axes(self) -> set[str]:
+        return {name for expr in self.at for name in expr.variables}
+
+
+def operands_of(op: tile.MathOp) -> list[Operand]:
+    """What is behind their views, and where the op reads that."""
+    sources = zip(map(source_of, op.operands), op.reads, strict=True)
+    return [Operand(source, through(index, reads)) for (source, index), reads in sources]
+
+
+def stored(value: SSAValue) -> SSAValue:
+    if isinstance(op := producer(value), tile.ViewOp | tile.InsertOp):
+        op.attributes[WORTH_STORING] = UnitAttr()
+    return value
+
+
+def fold_views_of(value: SSAValue) -> None:
+    """So that the ops that follow see the product's own tiles."""
+    if not isinstance(inner := producer(value), tile.ViewOp):
+        return
+    for view in [user for user in users(value) if isinstance(user, tile.ViewOp)]:
+        dims, index = tensor_of(view.result).dims, through(inner.index.data, view.index.data)
+        if tensor_of(inner.input).shape == tensor_of(view.result).shape and index == aligned(dims, len(dims)):
+            replace_op(view, [], [inner.input])
+        else:
+            new = tile.ViewOp(inner.input, index, tensor_of(view.result)).at(view)
+            set_label(new, label_of(view))
+            replace_op(view, [new], [new.result])
+    if not users(value):
+        replace_op(inner, [], [inner.input])
 
 
 def merged(dims: Sequence[Dim]) -> Dim:

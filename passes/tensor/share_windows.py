@@ -5,21 +5,29 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import SSAValue
 
 from tkc.base.formats import TILE, DType, ceil_div
 from tkc.dialects import tile
 from tkc.dialects.attributes import TensorType
-from tkc.dialects.base import label_of, ops_in, set_label, tensor_of
+from tkc.dialects.base import label_of, ops_in, tensor_of
 from tkc.dialects.index import Expr, along, axis, linearise
 from tkc.dialects.records import Dim, Tensor
 from tkc.dialects.tile.values import Index, aligned
-from tkc.passes.base import WORTH_STORING, KernelPass, is_padding, producer, remark, replace_op, users
+from tkc.passes.base import KernelPass, is_padding, producer, remark
 from tkc.passes.tensor.operands import may_round_operands
-from tkc.passes.tensor.rewriting import Rewrite, in_piece, labels_in, merged, places_in, source_of, through
+from tkc.passes.tensor.rewriting import (
+    Rewrite,
+    fold_views_of,
+    in_piece,
+    labels_in,
+    merged,
+    operands_of,
+    places_in,
+    stored,
+    through,
+)
 from tkc.passes.tensor.view_costs import MEMORY_CYCLES, PRODUCT_CYCLES, SHUFFLE_CYCLES, WINDOW_CYCLES
 
 _L1_SHARE = 0.3
@@ -46,7 +54,7 @@ class ShareWindows(KernelPass):
         room = _L1_SHARE * target.l1_bytes * math.prod(target.grid)
         room /= (DType.BF16 if may_round_operands(kernel) else DType.F32).tile_bytes
         for product in ops_in(kernel, tile.MatmulOp):
-            if product.parent is not kernel.body.block:
+            if product.parent is not kernel.body.block or product.banded:
                 continue
             windows = next((each for n in (0, 1) if (each := _Windows(product, n)).taps), None)
             if windows is None or (windows.stored_tiles(windows.rows) > room and not windows.is_dense):
@@ -54,16 +62,7 @@ class ShareWindows(KernelPass):
             remark(product, f"`{label_of(product)}` shifts each tile of its windows once")
             rewrite = Rewrite(windows.total, labels)
             if rewrite.finish(result := windows.build(rewrite)):
-                _fold_views_of(result)
-
-
-class _Operand(NamedTuple):
-    source: SSAValue
-    at: Index
-
-    @property
-    def axes(self) -> set[str]:
-        return {name for expr in self.at for name in expr.variables}
+                fold_views_of(result)
 
 
 class _Windows:
@@ -79,8 +78,7 @@ class _Windows:
         summed = [*(self.total.axes.data if isinstance(self.total, tile.ReduceOp) else ()), rank]
         self.summed = [n for n in summed if not self.dims[n].is_unit]
         self.batch = [n for n in range(rank - 2) if n not in summed]
-        sources = zip(map(source_of, product.operands), product.reads, strict=True)
-        operands = [_Operand(source, through(index, reads)) for (source, index), reads in sources]
+        operands = operands_of(product)
         self.own, self.other = operands[operand], operands[1 - operand]
         self.taps: list[int] = []
         """The summed axes that move along the rows."""
@@ -174,7 +172,7 @@ class _Windows:
             [*through(outer, places), along(len(batch)), within],
             [*map(self.dim, (*batch, rows)), depth],
         )
-        lhs = rewrite.view(_stored(rewrite.padded(shifted, -1, width)), index, dims, "windows")
+        lhs = rewrite.view(stored(rewrite.padded(shifted, -1, width)), index, dims, "windows")
 
         has = [axis(n) in self.other.axes for (n,) in batch]
         own = batch[has.index(True) :] if any(has) else []
@@ -182,7 +180,7 @@ class _Windows:
         at = through(self.other.at, places_in(lanes := [*groups, self.cols, [self.col]], self.dims))
         other = rewrite.view(self.other.source, at, list(map(self.dim, lanes)), "taps")
         if self.is_dense or width > self.size(self.cols):
-            other = _stored(rewrite.padded(other, -2, width))
+            other = stored(rewrite.padded(other, -2, width))
         places, within = deep([*own, [self.col]], len(own))
         index = [*(places[n] for (n,) in groups), within, along(len(own) + 1)]
         dims = [self.dims[n] if axis(n) in self.other.axes else Dim(1) for (n,) in own]
@@ -242,7 +240,7 @@ class _Windows:
             source, index, [*(self.dims[n] for n in taps), *(dims[k] for k in order)], "shifted"
         )
         rest = (places[self.row] if k == self.holder else at[k] for k in order)
-        return _stored(shifted), [*(places[n] for n in taps), *rest]
+        return stored(shifted), [*(places[n] for n in taps), *rest]
 
     def _turned_first(self, rewrite: Rewrite, at: Sequence[Expr], rows: Group) -> tuple[SSAValue, list[Expr]]:
         """Long ones are first put into the product's tiles, so that it is done once and not for each tap."""
@@ -269,25 +267,3 @@ def _lanes_behind(value: SSAValue) -> list[int]:
         value = op.operands[0]
     found = [[k for k in range(rank) if axis(k) in expr.variables] for expr in index[-2:]]
     return list(dict.fromkeys(each[-1] for each in found if each))
-
-
-def _stored(value: SSAValue) -> SSAValue:
-    if isinstance(op := producer(value), tile.ViewOp | tile.InsertOp):
-        op.attributes[WORTH_STORING] = UnitAttr()
-    return value
-
-
-def _fold_views_of(value: SSAValue) -> None:
-    """So that the ops that follow see the product's own tiles."""
-    if not isinstance(inner := producer(value), tile.ViewOp):
-        return
-    for view in [user for user in users(value) if isinstance(user, tile.ViewOp)]:
-        dims, index = tensor_of(view.result).dims, through(inner.index.data, view.index.data)
-        if tensor_of(inner.input).shape == tensor_of(view.result).shape and index == aligned(dims, len(dims)):
-            replace_op(view, [], [inner.input])
-        else:
-            new = tile.ViewOp(inner.input, index, tensor_of(view.result)).at(view)
-            set_label(new, label_of(view))
-            replace_op(view, [new], [new.result])
-    if not users(value):
-        replace_op(inner, [], [inner.input])

@@ -1,9 +1,11 @@
 """Products over windows are right, and each tile of their operands is shifted, or cut in pieces, once."""
 
+import numpy as np
 import pytest
 from acceptance.case import Case
-from acceptance.windows import WINDOWS
+from acceptance.windows import FILTERS, WINDOWS
 
+import tkc
 from tkc.backends.sim import simulate
 from tkc.base.formats import DType
 from tkc.base.schedule import write_schedule
@@ -12,7 +14,7 @@ from tkc.dialects.base import ops_in
 from tkc.dialects.records import Role
 from tkc.dialects.text import print_ir
 
-QUICK = "whole channels", "short rows", "few channels", "block floats"
+QUICK = "whole channels", "short rows", "few channels", "block floats", "one for each plane", "long"
 
 
 def temporaries(case):
@@ -67,3 +69,37 @@ def test_wide_operands_are_cut_once_and_the_plan_says_so():
     again = case.pinning(plan.partition("{")[2].rpartition("}")[0])
     assert print_ir(again.module).count("noc.") == print_ir(case.module).count("noc.")
     assert not temporaries(case.pinning("stage y { block a.0 = 2 }"))
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n not in QUICK)) for n in FILTERS]
+)
+def test_a_filter_along_the_columns_is_a_product_with_its_band(name):
+    case = FILTERS[name]
+    inputs = case.inputs()
+    case.check(inputs, simulate(case.module, inputs, {}).outputs)
+    assert products(case)
+
+
+def test_a_special_value_stays_within_its_windows():
+    case = FILTERS["one for each plane"]
+    inputs = case.inputs()
+    plain = simulate(case.module, inputs, {}).outputs["y"]
+    inputs["x"][0, 9, 9], inputs["x"][1, 9, 9] = np.nan, np.inf
+    is_changed = np.zeros(plain.shape, bool)
+    is_changed[:2, 7:10, 7:10] = True
+    special = simulate(case.module, inputs, {}).outputs["y"]
+    assert np.array_equal(~np.isclose(special, plain, 0.01, 0.01), is_changed)
+
+
+@pytest.mark.parametrize("function", ["sum", "max"])
+def test_long_windows_share_runs_of_their_terms(function):
+    kernel = tkc.loads(
+        f"""kernel k(x: i32[3, 300]) -> (y: i32[3, 41]) {{
+            y = {function}(sliding_window_view(x, [219], axis=[1])[:, ::2, ::2], axis=-1)
+        }}""",
+        backend="numpy",
+    )
+    x = np.random.default_rng(0).integers(-999, 999, (3, 300), np.int32)
+    windows = np.lib.stride_tricks.sliding_window_view(x, 219, 1)[:, ::2, ::2]
+    assert np.array_equal(kernel(x), getattr(np, function)(windows, -1))

@@ -43,3 +43,16 @@ WINDOWS = {
     "block floats": convolution(_LAST, [1, 4, 37, 40], [2, 3, 40, 32], [1, 2], [2, 3], 1, 1, "bfp8"),
     "in pieces": convolution(_LAST, [1, 4, 37, 32], [2, 3, 32, 32], [1, 2], [2, 3], 1, 1, "f32", 5e-4),
 }
+
+_EACH, _ONE = "chwij,cij->chw", "chwij,ij->chw"
+
+FILTERS = {
+    "one for each plane": convolution(_EACH, [3, 35, 40], [3, 3, 3], [1, 2], [3, 3]),
+    "wide and padded": convolution(_ONE, [2, 9, 150], [2, 5], [1, 2], [2, 5], padding=1),
+    "in steps": convolution(_EACH, [2, 37, 141], [2, 3, 3], [1, 2], [3, 3], step=2),
+    "long": convolution("ntk,k->nt", [5, 200], [70], [1], [70], dtype="f32", tolerance=5e-4),
+    "one for each row": convolution("ctk,ck->ct", [3, 90], [3, 11], [1], [11]),
+    "one signal": convolution("tk,k->t", [2100], [9], [0], [9]),
+    "into one channel": convolution("chwij,ocij->ohw", [3, 6, 40], [1, 3, 3, 3], [1, 2], [3, 3]),
+}
+"""With one filter for each result."""

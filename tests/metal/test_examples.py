@@ -27,7 +27,7 @@ from acceptance.streams import STREAMS
 from acceptance.units import UNITS
 from acceptance.vectors import VECTORS
 from acceptance.weights import PACKED
-from acceptance.windows import WINDOWS
+from acceptance.windows import FILTERS, WINDOWS
 
 from tkc.backends.tensix import launch
 from tkc.backends.tensix.emit import emit
@@ -61,6 +61,7 @@ EVERYTHING = (
     | {f"packed: {name}": case for name, case in PACKED.items()}
     | {f"decoding: {name}": case for name, case in DECODING.items()}
     | {f"windows: {name}": case for name, case in WINDOWS.items()}
+    | {f"filters: {name}": case for name, case in FILTERS.items()}
     | PITFALLS
     | IRREGULAR
     | {f"layout: {name}": case for name, case in LAYOUTS.items()}

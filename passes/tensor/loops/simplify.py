@@ -25,6 +25,7 @@ from tkc.passes.base import (
     remark,
     remove_dead_values,
     schedule_of,
+    users,
 )
 from tkc.passes.tensor.loops.predicate import has_run_time_length, run_to_the_end
 from tkc.passes.tensor.loops.scans import is_recurrence
@@ -37,6 +38,9 @@ _MOST_UNROLLED = 256
 """Copies of a nest's body. Each may become several programs."""
 _FUSED_OPS = 48
 """A loop with no more ops in all its rounds is unrolled, since its rounds may then share a stage."""
+
+_MOST_VIEWS = 256
+"""Of one value in a loop. A core has room for the code of far fewer."""
 
 _FEW_PRODUCTS = 3
 """With more rounds of products or reductions, planning each would take long and gain little."""
@@ -204,8 +208,21 @@ def _hindrance(nest: tile.LoopOp) -> str:
         return "what it carries is too large for one core"
     if _fewest_buffers(nest) > kernel.target.max_buffers:
         return "it has more tensors than a core has buffers"
+    if _has_too_many_views(nest):
+        return "it takes slices of slices, which would each be computed afresh"
     is_tied = any(map(nest.is_ancestor, ties_of(kernel).stored))
     return "it compares a value with its own maximum or minimum" * is_tied
+
+
+def _has_too_many_views(nest: tile.LoopOp) -> bool:
+    """Tiling copies an op for each chain of views through which it is needed."""
+    chains: dict[Operation, set[tuple[Operation, ...]]] = {}
+    for op in reversed(ops_in(nest, tile.MathOp)):
+        later = {chain for user in users(op.result) for chain in chains.get(user, [()])}
+        chains[op] = {(op, *chain) for chain in later} if isinstance(op, tile.ViewOp) else later
+        if len(later) > _MOST_VIEWS:
+            return True
+    return False
 
 
 def _moves_rows(loop: tile.LoopOp) -> bool:

@@ -24,9 +24,10 @@ def padded(make: Maker, shape: Shape, kind: Kind) -> str | None:
 def pooled(make: Maker, shape: Shape, kind: Kind) -> str | None:
     """A reduction over windows, perhaps with a weight for each place in them."""
     dice, source, steps, sizes = make.builder.dice, list(shape), [":"] * len(shape), list[int]()
-    axes = sorted(dice.shuffled([n for n, size in enumerate(shape) if isinstance(size, int)])[:2])
+    plain = [n for n, size in enumerate(shape) if isinstance(size, int)]
+    axes = sorted(plain[-2:] if dice.one_in(2) else dice.shuffled(plain)[: dice.between(1, 2)])
     for n in axes:
-        sizes.append(dice.pick([3, 2, 1, 5]))
+        sizes.append(dice.pick([3, 2, 1, 5, 3, *[13, 70] * (len(axes) == 1)]))
         step = dice.pick([1, 1, 2])
         source[n], steps[n] = (whole_shape(shape)[n] - 1) * step + sizes[-1], f"::{step}" if step > 1 else ":"
     if kind is Kind.MASK or not axes or not fits(tuple(source)):
@@ -35,7 +36,11 @@ def pooled(make: Maker, shape: Shape, kind: Kind) -> str | None:
     if dice.one_in(2):
         return f"{dice.pick(['sum', 'max'])}({windows}, axis={list(range(-len(axes), 0))})"
     own, taps = _LETTERS[: len(shape)], "ij"[: len(axes)]
-    return f'einsum("{own}{taps},{taps}->{own}", {windows}, {make(tuple(sizes), kind)})'
+    if kind is Kind.FLOAT and len(axes) == 1 and dice.one_in(2):
+        return f"({windows} @ {make(tuple(sizes), kind)})"
+    apart = int(0 not in axes and dice.one_in(2))
+    filters = make((*shape[:apart], *sizes), kind)
+    return f'einsum("{own}{taps},{own[:apart]}{taps}->{own}", {windows}, {filters})'
 
 
 def convolved(make: Maker, shape: Shape, kind: Kind) -> str | None:

@@ -26,6 +26,7 @@ from tkc.dialects.base import label_of, ops_in, tensor_of
 from tkc.dialects.forms import FINE_ERROR
 from tkc.dialects.records import Role, Storage
 from tkc.passes.base import collect_remarks, schedule_of
+from tkc.passes.tensor.band_windows import band_of
 from tkc.passes.tensor.forms import ChooseForms
 from tkc.passes.tensor.look_up import LookUp
 from tkc.runtime.driver import Compiled, run_passes
@@ -99,7 +100,9 @@ def _floor(
     needs, cores = Needs(work), available_cores(compiled)
     target, ops = tile.kernel_of(compiled.module).target, [op for each in work for op in each.walk()]
     products = {
-        op: needs.tile_products(op) for op in ops if isinstance(op, tile.MatmulOp) and op.fast_operand is None
+        op: needs.products(op) / TILE**3 if _can_be_banded(op) else needs.tile_products(op)
+        for op in ops
+        if isinstance(op, tile.MatmulOp) and op.fast_operand is None
     }
     each_product = {op: _product_cycles(op, programs, target) for op in products}
     on_fpu = {op: products[op] * each_product[op] for op in products if op.on_sfpu is None}
@@ -129,6 +132,11 @@ def _floor(
         2 * TILE**3 * sum(products.values()) + sum(elements.values()),
     )
     return Floor(launch_us + max(parts), launch_us, *parts, fpu_us + sfpu_us, flops, nbytes)
+
+
+def _can_be_banded(op: tile.MatmulOp) -> bool:
+    """Then its one filter need not leave the tiles nearly empty."""
+    return isinstance(op.parent_op(), tile.KernelOp) and band_of(op) is not None
 
 
 def _storages(compiled: Compiled) -> dict[str, Storage]:
