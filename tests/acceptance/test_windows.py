@@ -103,3 +103,20 @@ def test_long_windows_share_runs_of_their_terms(function):
     x = np.random.default_rng(0).integers(-999, 999, (3, 300), np.int32)
     windows = np.lib.stride_tricks.sliding_window_view(x, 219, 1)[:, ::2, ::2]
     assert np.array_equal(kernel(x), getattr(np, function)(windows, -1))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [([70001], 0), ([3, 5000], 1), ([40, 1025], 1), ([2050, 33], 0), ([2, 1030, 3, 5], 1)]
+)
+def test_a_long_running_sum_is_right_in_chunks(shape, axis):
+    text = f"kernel k(x: i32{shape}) -> (y: i32{shape}) {{ y = cumsum(x, axis={axis}) }}"
+    x = np.random.default_rng(0).integers(-999, 999, shape, np.int32)
+    assert np.array_equal(tkc.loads(text, backend="numpy")(x), np.cumsum(x, axis))
+
+
+def test_a_long_running_sum_is_shared_among_the_cores():
+    text = "kernel k(x: f32[32, 1030]) -> (y: f32[32, 1030]) { y = cumsum(x, axis=1) }"
+    case = Case(text, lambda x: np.cumsum(x, 1), tolerance=1e-6)
+    inputs = case.inputs()
+    case.check(inputs, simulate(case.module, inputs, {}).outputs)
+    assert len(tile.kernel_of(case.module).programs[0].cores) > 16

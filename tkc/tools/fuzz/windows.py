@@ -88,6 +88,10 @@ def running(make: Maker, shape: Shape, kind: Kind) -> str | None:
     if kind is Kind.MASK:
         return None
     factor = "1 + 0.125 * tanh({})" if kind is Kind.FLOAT else "{}"
+    if axes and b.dice.one_in(6):
+        n = b.dice.pick(axes)
+        if fits(longer := (*shape[:n], whole_shape(shape)[n] + 1024, *shape[n + 1 :])):
+            return f"cumsum({make(longer, kind)}, axis={n})[{':, ' * n}1024:]"
     if axes and b.dice.below(3):
         function, form = b.dice.pick([("cumsum", "{}"), ("cumprod", factor)])
         return f"{function}({form.format(make(shape, kind))}, axis={b.dice.pick(axes)})"
