@@ -13,12 +13,8 @@ from tkc.dialects.tile.blocks import (
     MaskOp,
     MultiplyOp,
     PickOp,
-    ReadElementsOp,
-    ReadOp,
-    ShuffleOp,
     SliceOp,
     SpreadOp,
-    WriteOp,
 )
 from tkc.dialects.tile.composites import CompositeOp
 from tkc.dialects.tile.fpu import OntoOp, PairwiseOp, PoolOp, RectifyOp
@@ -53,6 +49,7 @@ from tkc.dialects.tile.tensors import (
     StoreOp,
     ViewOp,
 )
+from tkc.dialects.tile.transfers import ReadElementsOp, ReadOp, ShuffleOp, WriteOp
 from tkc.dialects.tile.values import ConstantOp, ConvertOp, IotaOp, MapOp, MathOp, MatmulOp, ScalarOp
 from tkc.dialects.tile.written import Written, set_written, written_of
 
