@@ -140,6 +140,10 @@ class Staging:
             if share >= _SLIGHT / 4 or len(self.launches) <= _MANY_STAGES or not self.fits(search):
                 search.improve(self.budgets[search], share, len(self.launches))
 
+    @property
+    def most_trials(self) -> float:
+        return _TRIALS // len(self.launches) if len(self.launches) > _MANY_STAGES else math.inf
+
     def stake(self, alike: Sequence[Key]) -> float:
         """The time of the stages that have the values."""
         return len(alike) * sum(
@@ -233,7 +237,7 @@ class KernelSearch:
         """Takes each choice in turn, with all that are in the same situation, by trying one of them."""
         pending = [key for key in ways if self.is_open(key)]
         best.answers |= {k: 1 if k.kind is Kind.SPLIT else False for k in pending if k not in best.answers}
-        allowed = _TRIALS // len(best.launches)
+        allowed = best.most_trials
         while pending := [key for key in pending if key not in best.forced]:
             if allowed < 0 and best.cost < math.inf:
                 self.reasons |= dict.fromkeys(
@@ -244,7 +248,7 @@ class KernelSearch:
             for key in pending:
                 groups[best.situation(key)].append(key)
             # The inner layers of a stack go first, or a change at one end would creep through them.
-            is_rationed = len(best.launches) > _MANY_STAGES and len(groups) > allowed
+            is_rationed = len(groups) > allowed
             alike = max(groups.values(), key=best.stake if is_rationed else lambda group: len(group) > 2)
             key = alike[len(alike) // 2]
             others = {n: way for n, way in enumerate(ways[key]) if way[key] != best.answers[key]}
@@ -256,7 +260,7 @@ class KernelSearch:
                 self.reasons[key] = "otherwise a product would be computed twice"
                 others = {n: way for n, way in others.items() if not self._repeats_products(best, way)}
             tried = {self.stage({**best.answers, **way}): n for n, way in others.items()}
-            allowed -= len(tried) if len(best.launches) > _MANY_STAGES else 0
+            allowed -= len(tried)
             if tried and (winner := self._better(key, best, tried, len(alike), only_clear)) is not best:
                 # Two changes to one stage may not help together as each does alone, so the second waits.
                 alike, n = _apart(best, [key, *alike]), tried[winner]

@@ -131,6 +131,8 @@ class _Streaming:
             if (earlier := refused.setdefault(situation, name)) != name:
                 self.schedule.reasons[_place(name)] = self.schedule.reasons.get(_place(earlier), "")
                 continue
+            if len(refused) > self.staging.most_trials:
+                break
             try:
                 for pipeline in (joined := self.joined_by(streams | {name})):
                     if any(link.tensor == name for link in pipeline.streams):
