@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import product
@@ -17,6 +17,7 @@ from tkc.dialects.attributes import TensorType
 from tkc.dialects.base import label_of, tensor_of
 from tkc.dialects.index import Expr, along, axis
 from tkc.dialects.records import Dim, Tensor
+from tkc.dialects.tile.values import Index
 from tkc.passes.base import KernelPass, producer, remark
 from tkc.passes.tensor.rewriting import (
     Operand,
@@ -52,14 +53,14 @@ class BandWindows(KernelPass):
     def rewrite(self, kernel: tile.KernelOp) -> None:
         labels = labels_in(kernel)
         for op in [op for op in kernel.body.ops if isinstance(op, tile.MatmulOp) or FILTER in op.attributes]:
-            if (band := band_of(op)) is not None:
+            if (found := filter_of(op)) is not None:
                 remark(op, f"`{label_of(op)}` is a product with a band of its filter")
-                rewrite = Rewrite(band.total, labels)
-                if rewrite.finish(result := band.build(rewrite)):
+                rewrite = Rewrite(found.total, labels)
+                if rewrite.finish(result := _Banded(found, rewrite).result()):
                     fold_views_of(result)
 
 
-def band_of(op: Operation) -> Band | None:
+def filter_of(op: Operation) -> Filter | None:
     """For a product, or the sum of an elementwise one."""
     kernel, total, terms = tile.kernel_of(op), op, op
     if isinstance(op, tile.MatmulOp):
@@ -79,129 +80,136 @@ def band_of(op: Operation) -> Band | None:
     operands, known = operands_of(terms), set(map(axis, range(len(dims))))
     if any(expr.looked_up or expr.variables - known for each in operands for expr in each.at):
         return None
-    bands = (Band(total, dims, summed, *pair) for pair in (operands, operands[::-1]))
-    return next((each for each in bands if each.is_worthwhile), None)
+    ways = (Filter(total, dims, summed, *pair) for pair in (operands, operands[::-1]))
+    return next((each for each in ways if each.is_worth_a_band), None)
 
 
-class Band:
-    """The sum of `x * filter`, in a space of `dims`."""
+class Filter:
+    """The sum of `x * weights` in a space of `dims`, with its axes sorted by how they move through `x`."""
 
     def __init__(
-        self, total: Operation, dims: Sequence[Dim], summed: Sequence[int], x: Operand, filter: Operand
+        self, total: Operation, dims: Sequence[Dim], summed: Sequence[int], x: Operand, weights: Operand
     ) -> None:
-        self.total, self.dims, self.x, self.filter = total, dims, x, filter
+        self.total, self.dims, self.x, self.weights = total, dims, x, weights
         self.summed = [n for n in summed if not dims[n].is_unit]
         self.kept = [n for n, dim in enumerate(dims) if n not in summed and not dim.is_unit]
         *_, down, self.across = Expr(), Expr(), *x.at
-        self.cols, self.taps = self._within(self.across, self.kept), self._within(self.across, self.summed)
-        self.rows = [n for n in self._within(down, self.kept) if axis(n) not in filter.axes][-1:]
-        self.row_taps = self._within(down, self.summed)
+        self.cols, self.taps = _within(self.across, self.kept), _within(self.across, self.summed)
+        self.rows = [n for n in _within(down, self.kept) if axis(n) not in weights.axes][-1:]
+        """At most one, along which the weights stay the same."""
+        self.row_taps = _within(down, self.summed)
 
-    def _within(self, expr: Expr, axes: Sequence[int]) -> list[int]:
-        return [n for n in axes if axis(n) in expr.variables]
-
-    def _size(self, axes: Sequence[int]) -> int:
-        return math.prod(self.dims[n].size for n in axes)
+    def stride(self, n: int) -> int:
+        return self.across.stride(axis(n)) or 0
 
     @property
-    def is_worthwhile(self) -> bool:
+    def is_worth_a_band(self) -> bool:
         if len(self.cols) != 1 or len(self.taps) != 1 or any(axis(n) not in self.x.axes for n in self.kept):
             return False
         (col,), (tap,) = self.cols, self.taps
-        step, gap = (self.across.stride(axis(n)) or 0 for n in (col, tap))
+        step, gap, count = self.stride(col), self.stride(tap), self.dims[tap].size
         elsewhere = {name for expr in self.x.at[:-1] for name in expr.variables}
-        is_even = self.across == along(col) * step + along(tap) * gap + self.across.offset
-        is_sliding = is_even and 0 < step < self.dims[tap].size and gap > 0
-        taps = self._size([tap, *self.row_taps] if self.rows else [tap])
+        products = math.prod(self.dims[n].size for n in self.row_taps)
         return (
-            is_sliding
-            and axis(col) not in elsewhere | self.filter.axes
-            and axis(tap) in self.filter.axes - elsewhere
-            and taps >= _FEWEST_TAPS
-            and self._size(self.row_taps) <= _MOST_ROW_TAPS
+            self.across == along(col) * step + along(tap) * gap + self.across.offset
+            and 0 < step < count
+            and gap > 0
+            and axis(col) not in elsewhere | self.weights.axes
+            and axis(tap) in self.weights.axes - elsewhere
+            and count * (products if self.rows else 1) >= _FEWEST_TAPS
+            and products <= _MOST_ROW_TAPS
         )
 
-    def build(self, rewrite: Rewrite) -> SSAValue:
-        (col,), (tap,), width = self.cols, self.taps, tensor_of(self.x.source).shape[-1]
-        step, gap = (self.across.stride(axis(n)) or 0 for n in (col, tap))
-        group = min(self.dims[col].size, _GROUP if self.rows else TILE)
-        groups = Dim(ceil_div(self.dims[col].size, group), f"{self.dims[col].name}.group")
-        first, skipped = self.across.offset // TILE * TILE, self.across.offset % TILE
-        depth = skipped + (group - 1) * step + (self.dims[tap].size - 1) * gap + 1
-        depth = ceil_div(depth, TILE) * TILE if groups.size > 1 else depth
-        source = rewrite.padded(
-            self.x.source, -1, max(width, first + (groups.size - 1) * group * step + depth)
-        )
 
-        # With no rows that share a filter, the groups are the rows.
-        outer = [n for n in self.summed if n not in (tap, *self.row_taps)]
-        batch = [*(n for n in self.kept if n not in (col, *self.rows)), *outer]
-        lead = [*(self.dims[n] for n in batch), groups, *(self.dims[n] for n in self.rows)]
-        inner, cols = Dim(depth, self.dims[tap].name), Dim(group, self.dims[col].name)
-        bands, own = self._bands(rewrite, batch, (inner, cols), skipped, step, gap)
-        terms: list[SSAValue] = []
-        for place in product(*(range(self.dims[n].size) for n in self.row_taps)):
-            at = self._places({n: along(k) for k, n in enumerate(batch)})
-            at |= {n: along(len(batch) + 1) for n in self.rows} | dict(
-                zip(self.row_taps, map(Expr.of, place), strict=True)
-            )
-            across = along(len(batch)) * (group * step * (groups.size > 1)) + along(len(lead)) + first
-            lhs = rewrite.view(
-                source, [*through(self.x.at[:-1], (*at.values(),)), across], [*lead, inner], "windows"
-            )
-            shared = [self.dims[n] if n in own else Dim(1) for n in batch] + [Dim(1)] * len(self.rows)
-            index = [*(at[n] for n in own), along(len(shared)), along(len(shared) + 1)]
-            rhs = rewrite.view(bands, index, [*shared, inner, cols], "band")
-            term = tile.MatmulOp(lhs, rhs, TensorType(Tensor(DType.F32, (*lead, cols))))
-            term.banded = UnitAttr()
-            terms.append(rewrite.add(term, "product"))
+def _within(expr: Expr, axes: Sequence[int]) -> list[int]:
+    return [n for n in axes if axis(n) in expr.variables]
+
+
+class _Banded:
+    """A filter as products, whose axes are the batch, the groups of columns, any rows, and the columns."""
+
+    def __init__(self, filter: Filter, rewrite: Rewrite) -> None:
+        self.filter, self.rewrite, dims = filter, rewrite, filter.dims
+        (self.col,), (self.tap,) = filter.cols, filter.taps
+        self.step, self.gap = filter.stride(self.col), filter.stride(self.tap)
+        self.skipped = filter.across.offset % TILE
+        """Columns before the first window, in its tile."""
+        cols, taps = dims[self.col], dims[self.tap]
+        self.cols = Dim(min(cols.size, _GROUP if filter.rows else TILE), cols.name)
+        self.groups = Dim(ceil_div(cols.size, self.cols.size), f"{cols.name}.group")
+        depth = self.skipped + (self.cols.size - 1) * self.step + (taps.size - 1) * self.gap + 1
+        self.depth = Dim(depth if self.groups.is_unit else ceil_div(depth, TILE) * TILE, taps.name)
+        self.summed = [n for n in filter.summed if n not in (self.tap, *filter.row_taps)]
+        self.batch = [*(n for n in filter.kept if n not in (self.col, *filter.rows)), *self.summed]
+        self.leading = [*(dims[n] for n in self.batch), self.groups, *(dims[n] for n in filter.rows)]
+        self.own = [n for n in (*self.batch, *filter.row_taps) if axis(n) in filter.weights.axes]
+        """The axes along which there is a band for each place."""
+
+    def result(self) -> SSAValue:
+        filter, rewrite = self.filter, self.rewrite
+        end = self._start(Expr.of(self.groups.size - 1)).offset + self.depth.size
+        source = rewrite.padded(filter.x.source, -1, max(end, tensor_of(filter.x.source).shape[-1]))
+        bands = self._chosen() if filter.dims[self.tap].size <= _MOST_CHOSEN else self._read()
+        places = product(*(map(Expr.of, range(filter.dims[n].size)) for n in filter.row_taps))
+        terms = [self._product(source, bands, dict(zip(filter.row_taps, at, strict=True))) for at in places]
         total = reduce(partial(rewrite.map, "add"), terms)
-        if outer:
-            axes = range(len(batch) - len(outer), len(batch))
-            dims = (*(Dim(1) if k in axes else dim for k, dim in enumerate(lead)), cols)
-            total = rewrite.add(tile.ReduceOp("add", total, tuple(axes), Tensor(DType.F32, dims)), "sum")
-        places = (along(col) // group, along(col) % group) if groups.size > 1 else (Expr(), along(col))
-        back = [*map(along, batch), places[0], *map(along, self.rows), places[1]]
-        return rewrite.view(total, back, tensor_of(self.total.results[0]).dims)
-
-    def _places(self, given: dict[int, Expr]) -> dict[int, Expr]:
-        return dict.fromkeys(range(len(self.dims)), Expr()) | given
-
-    def _bands(
-        self,
-        rewrite: Rewrite,
-        batch: Sequence[int],
-        matrix: tuple[Dim, Dim],
-        skipped: int,
-        step: int,
-        gap: int,
-    ) -> tuple[SSAValue, list[int]]:
-        """One for each filter, and the axes that those go along. Element `[v, t]` is the tap that takes
-        column `v` to result `t`, or else 0."""
-        own, (tap,) = [n for n in (*batch, *self.row_taps) if axis(n) in self.filter.axes], self.taps
-        dims, count = [self.dims[n] for n in own], self.dims[tap].size
-
-        def taps(place: Expr, last: Sequence[Dim]) -> SSAValue:
-            at = self._places({n: along(k) for k, n in enumerate(own)} | {tap: place})
-            return rewrite.view(
-                self.filter.source, through(self.filter.at, (*at.values(),)), [*dims, *last], "taps"
-            )
-
-        if count <= _MOST_CHOSEN:
-            diagonal, bands = rewrite.iota(along(0) - along(1) * step - skipped, matrix), rewrite.constant(0)
-            for k in range(count):
-                is_own = rewrite.map("ieq", diagonal, rewrite.constant(k * gap, DType.I32))
-                bands = rewrite.map("where", is_own, taps(Expr.of(k), [Dim(1)] * 2), bands)
-            return bands, own
-        before = (matrix[1].size - 1) * step
-        type = Tensor(DType.F32, (*dims, Dim(before + matrix[0].size, self.dims[tap].name)))
-        zeros, zero = rewrite.add(tile.ConstantOp(0, TensorType(type)), "constant"), [0] * len(own)
-        row = tile.InsertOp(
-            taps(along(len(own)), [self.dims[tap]]),
-            zeros,
-            [*zero, before + skipped],
-            [1] * len(own) + [gap],
-            type,
+        if axes := [self.batch.index(n) for n in self.summed]:
+            dims = tuple(Dim(1) if k in axes else dim for k, dim in enumerate(tensor_of(total).dims))
+            total = rewrite.add(tile.ReduceOp("add", total, axes, Tensor(DType.F32, dims)), "sum")
+        col = along(self.col)
+        group, within = (
+            (Expr(), col) if self.groups.is_unit else (col // self.cols.size, col % self.cols.size)
         )
-        index = [*map(along, range(len(own))), along(len(own)) - along(len(own) + 1) * step + before]
-        return stored(rewrite.view(stored(rewrite.add(row, "padded")), index, [*dims, *matrix], "bands")), own
+        back = [*map(along, self.batch), group, *map(along, filter.rows), within]
+        return rewrite.view(total, back, tensor_of(filter.total.results[0]).dims)
+
+    def _start(self, group: Expr) -> Expr:
+        """The first column that a group takes."""
+        return group * (self.cols.size * self.step) + (self.filter.across.offset - self.skipped)
+
+    def _places(self, given: Mapping[int, Expr]) -> Index:
+        return tuple(given.get(n, Expr()) for n in range(len(self.filter.dims)))
+
+    def _product(self, source: SSAValue, bands: SSAValue, row_taps: Mapping[int, Expr]) -> SSAValue:
+        filter, rewrite, count = self.filter, self.rewrite, len(self.batch)
+        at = {n: along(k) for k, n in enumerate(self.batch)} | dict.fromkeys(filter.rows, along(count + 1))
+        at |= row_taps
+        across = self._start(Expr() if self.groups.is_unit else along(count)) + along(len(self.leading))
+        index = [*through(filter.x.at[:-1], self._places(at)), across]
+        lhs = rewrite.view(source, index, [*self.leading, self.depth], "windows")
+        outer = [filter.dims[n] if n in self.own else Dim(1) for n in self.batch] + [Dim(1)] * len(
+            filter.rows
+        )
+        index = [*(at[n] for n in self.own), along(len(outer)), along(len(outer) + 1)]
+        rhs = rewrite.view(bands, index, [*outer, self.depth, self.cols], "band")
+        op = tile.MatmulOp(lhs, rhs, TensorType(Tensor(DType.F32, (*self.leading, self.cols))))
+        op.banded = UnitAttr()
+        return rewrite.add(op, "product")
+
+    def _weights(self, tap: Expr, last: Sequence[Dim]) -> SSAValue:
+        source, at = self.filter.weights
+        places = self._places({n: along(k) for k, n in enumerate(self.own)} | {self.tap: tap})
+        dims = [*(self.filter.dims[n] for n in self.own), *last]
+        return self.rewrite.view(source, through(at, places), dims, "taps")
+
+    def _chosen(self) -> SSAValue:
+        """Element `[v, t]` of a band is the weight that takes column `v` to result `t`, or else 0."""
+        rewrite = self.rewrite
+        diagonal = rewrite.iota(along(0) - along(1) * self.step - self.skipped, (self.depth, self.cols))
+        bands = rewrite.constant(0)
+        for k in range(self.filter.dims[self.tap].size):
+            is_own = rewrite.map("ieq", diagonal, rewrite.constant(k * self.gap, DType.I32))
+            bands = rewrite.map("where", is_own, self._weights(Expr.of(k), [Dim(1)] * 2), bands)
+        return bands
+
+    def _read(self) -> SSAValue:
+        """The same, as windows on the weights between zeros."""
+        rewrite, count, before = self.rewrite, len(self.own), (self.cols.size - 1) * self.step
+        weights = self._weights(along(count), [self.filter.dims[self.tap]])
+        outer = tensor_of(weights).dims[:-1]
+        type = Tensor(DType.F32, (*outer, Dim(before + self.depth.size, self.depth.name)))
+        zeros = rewrite.add(tile.ConstantOp(0, TensorType(type)), "constant")
+        starts, steps = [0] * count + [before + self.skipped], [1] * count + [self.gap]
+        row = stored(rewrite.add(tile.InsertOp(weights, zeros, starts, steps, type), "padded"))
+        index = [*map(along, range(count)), along(count) - along(count + 1) * self.step + before]
+        return stored(rewrite.view(row, index, [*outer, self.depth, self.cols], "bands"))

@@ -15,7 +15,7 @@ from tkc.dialects.builder.emitter import typed
 from tkc.dialects.builder.values import ALL, UNIT, Cut
 from tkc.dialects.index import axis
 from tkc.dialects.numbers import Kind, Number
-from tkc.passes.tensor.band_windows import FILTER, band_of
+from tkc.passes.tensor.band_windows import FILTER, filter_of
 from tkc.passes.tensor.rewriting import source_of
 
 _MOST_TAPS = 64
@@ -29,7 +29,7 @@ def unrolled(x: Value) -> Value | None:
     if not isinstance(x.op, tile.ReduceOp):
         return None
     b, (terms,), function, axes = x.builder, x.operands, x.op.reducer, x.op.axes.data
-    if terms.function and terms.written.form == CONTRACTED and band_of(x.op):
+    if terms.function and terms.written.form == CONTRACTED and filter_of(x.op):
         x.op.attributes[FILTER] = UnitAttr()
         return None
     for n in _window_axes(terms, _DEEPEST).intersection(axes):

@@ -106,8 +106,8 @@ def _meets_nan(job: Job, inputs: Mapping[str, Any]) -> bool:
 
     def watched(meaning: Callable[..., Any], *operands: Any, **options: Any) -> Any:
         result = meaning(*operands, **options)
-        seen.append(isinstance(result, np.ndarray) and bool(np.any(np.isnan(cast(Array, result)))))
-        return result
+        seen.append(type(result) is np.ndarray and bool(np.any(np.isnan(cast(Array, result)))))
+        return cast(Any, result)
 
     meanings = {name: partial(watched, meaning) for name, meaning in MEANINGS.items()}
     evaluate(job.source, job.kernel, job.dims, inputs, {}, meanings=meanings)

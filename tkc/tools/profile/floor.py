@@ -26,7 +26,7 @@ from tkc.dialects.base import label_of, ops_in, tensor_of
 from tkc.dialects.forms import FINE_ERROR
 from tkc.dialects.records import Role, Storage
 from tkc.passes.base import collect_remarks, schedule_of
-from tkc.passes.tensor.band_windows import band_of
+from tkc.passes.tensor.band_windows import filter_of
 from tkc.passes.tensor.forms import ChooseForms
 from tkc.passes.tensor.look_up import LookUp
 from tkc.runtime.driver import Compiled, run_passes
@@ -136,7 +136,7 @@ def _floor(
 
 def _can_be_banded(op: tile.MatmulOp) -> bool:
     """Then its one filter need not leave the tiles nearly empty."""
-    return isinstance(op.parent_op(), tile.KernelOp) and band_of(op) is not None
+    return isinstance(op.parent_op(), tile.KernelOp) and filter_of(op) is not None
 
 
 def _storages(compiled: Compiled) -> dict[str, Storage]:
