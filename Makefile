@@ -4,6 +4,8 @@ BIN := .venv/bin
 PACKAGES := tkc dialects passes backends
 SOURCES := $(sort $(shell find $(PACKAGES) -type f -not -path '*/__pycache__/*'))
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
+# An editable install has no bytecode. Where Python may not write it, each `tkc` would spend seconds compiling.
+COMPILE := $(BIN)/python -m compileall -q build
 
 # A strict editable install links each file, which lets pyright resolve `tkc.passes`. So the stamp is named
 # after the list of files, and adding or removing one installs again.
@@ -43,8 +45,10 @@ $(BIN)/pip:
 $(INSTALLED): pyproject.toml | $(BIN)/pip
 	rm -f .venv/installed-*
 	$(INSTALL) --config-settings editable_mode=strict --editable '.[test]'
+	$(COMPILE)
 	touch $@
 
 .venv/linters: pyproject.toml | $(INSTALLED)
 	$(INSTALL) --config-settings editable_mode=strict --editable '.[lint]'
+	$(COMPILE)
 	touch $@
