@@ -110,6 +110,8 @@ class StageSearch:
 
     def start(self, l1_budget: int, most: int) -> list[Trial]:
         """Some plans for each way of spreading the loops, best first. The unlikely stop at `most`."""
+        if self.space.is_dictated and (only := self.trials.attempt({})):
+            return [shrink(self.space, only, l1_budget)]
         found = list(filter(None, map(self.trials.attempt, self._hints)))
         is_glance = not self.improved
         limit, fewest_spreads = len(self.trials.done) + most, min(_LIKELY_SPREADS, most // 2)
@@ -206,6 +208,8 @@ class StageSearch:
         self.improved.add(l1_budget)
         limit = len(self.trials.done) + (plans // 2 if self._is_following else plans)
         found = self.start(l1_budget, max(1, plans // 2))
+        if self.space.is_dictated:
+            return self.best(l1_budget)
         too_big = [t for t in found if l1_budget < t.l1_bytes < NEARLY_FITS * l1_budget and not t.is_too_long]
         for trial in _distinct(too_big, _spread_of)[:2]:
             best = self.best(l1_budget)
@@ -296,7 +300,8 @@ class StageSearch:
     def _is_settled(self, trial: Trial) -> bool:
         """Whether the user has left nothing to choose."""
         moves = Moves(self.space, trial)
-        return len(self.trials.done) == 1 and not any(map(moves.apply, moves.fine()))
+        is_alone = len(self.trials.done) == 1 and not any(map(moves.apply, moves.fine()))
+        return is_alone or self.space.is_dictated
 
 
 def _rank(trial: Trial, l1_budget: int) -> tuple[bool, bool, float, float]:

@@ -27,6 +27,8 @@ class Space:
         self.has_products = self.key(Kind.SUBBLOCK) in self.defaults
         tensors = trials.kernel.tensors
         self.has_shards = any(tensors[name].storage.memory.shards for name in tensors_of(trials.stage))
+        self.is_dictated = not any(map(self.is_open, self.defaults))
+        """As by a printed plan. What that leaves unsaid, such as `strips`, it does not want."""
 
     def key(self, kind: Kind, name: str = "") -> Key:
         return Key(self.trials.name, kind, name)

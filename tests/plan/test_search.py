@@ -1,6 +1,7 @@
 """The planner's choices: they fit, obey, repeat, and lose to no plain alternative. Times are modelled."""
 
 import itertools
+import re
 
 import pytest
 from acceptance.case import example
@@ -22,6 +23,14 @@ CASES = {"matmul": MATMUL, "swiglu": SWIGLU, "softmax": SOFTMAX}
 def test_a_printed_plan_compiles_to_the_same_bytes(name):
     case = CASES[name]
     assert emit(case.pinning(statements(case)).module) == emit(case.module)
+
+
+def test_a_whole_plan_gains_nothing_that_it_leaves_unsaid():
+    case = MATMUL.sized(M=512)
+    printed = statements(case)
+    assert "strips" in printed
+    without = re.sub(r"(strips|assist) c = \d+", "", printed)
+    assert {Kind.STRIPS, Kind.ASSIST}.isdisjoint(key.kind for key in schedule(case.pinning(without)).answers)
 
 
 @pytest.mark.parametrize("name", CASES)
