@@ -42,8 +42,8 @@ def check(text, wrt=None, derived_at=None, run_at=None, name=None):
     elaborate(derived, derived.pick_kernel(), dims, "n150", "default")
     found = list(slopes(source, kernel, derived, dims, random_inputs(kernel, dims, np.random.default_rng(0))))
     assert found
-    for name, slope, *sides in found:
-        assert slope == pytest.approx(np.mean(sides), rel=1e-6, abs=1e-6), name
+    for each in found:
+        assert each.derived == pytest.approx((each.above + each.below) / 2, rel=1e-6, abs=1e-6), each.name
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, cast
@@ -35,10 +36,12 @@ class Slope(NamedTuple):
     derived: float
     above: float
     below: float
+    noise: float
+    """What float64's rounding of the results does to a finite difference. A large one swallows the step."""
 
     @property
     def agrees(self) -> bool:
-        return bool(np.isclose(self.derived, (self.above + self.below) / 2, 1e-4, 1e-4))
+        return bool(np.isclose(self.derived, (self.above + self.below) / 2, 1e-4, 1e-4 + self.noise))
 
 
 def slopes(
@@ -54,6 +57,7 @@ def slopes(
     floats = [each for each in kernel.inouts + kernel.outputs if each.dtype is not DType.I32]
     seeds = {each.name: random.normal(size=shape_of(each, dims)) for each in floats}
     here = evaluate(source, kernel, dims, inputs, {}, meanings=meanings)
+    magnitude = float(sum(np.sum(np.abs(here[y] * seed)) for y, seed in seeds.items()))
 
     def difference(name: str, change: Array) -> float:
         moved = evaluate(source, kernel, dims, {**inputs, name: inputs[name] + change}, {}, meanings=meanings)
@@ -65,7 +69,7 @@ def slopes(
     ).items():
         direction = random.normal(size=gradient.shape)
         sides = (difference(name.removeprefix("d_"), step * direction) / step for step in (size, -size))
-        yield Slope(name, float(np.sum(gradient * direction)), *sides)
+        yield Slope(name, float(np.sum(gradient * direction)), *sides, math.ulp(magnitude) / size)
 
 
 def wrong_gradients(job: Job, tensors: Mapping[str, Array], scalars: Mapping[str, float]) -> list[str] | None:
@@ -96,7 +100,7 @@ def wrong_gradients(job: Job, tensors: Mapping[str, Array], scalars: Mapping[str
             closer = slopes(source, kernel, backward, job.dims, inputs, _STEP / 100)
             cleared = {each.name for each in closer if each.agrees}
             wrong = [each for each in wrong if each.name not in cleared]
-    faults = [f"`{name}` has the slope {derived:.8g}, not {above:.8g}" for name, derived, above, _ in wrong]
+    faults = [f"`{each.name}` has the slope {each.derived:.8g}, not {each.above:.8g}" for each in wrong]
     return faults + _unlike_its_source(job, backward, wrt, tensors, scalars) if smooth else None
 
 
