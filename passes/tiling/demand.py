@@ -7,7 +7,7 @@ place in the block. A block whose index ignores the rows has equal rows, and lik
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from xdsl.ir import Operation, SSAValue
 
@@ -68,6 +68,8 @@ class Demand:
         self.context = context
         self.carried: dict[SSAValue, SSAValue] = {}
         """The panel that holds each value that a loop of the source carries."""
+        self._collecting: set[Hashable] = set()
+        """Panels under way. A term of an online sum is asked for again when its own peak is found."""
 
     def __call__(self, value: SSAValue, index: Sequence[Expr], shape: Shape, scope: Scope) -> SSAValue:
         """The block of `value` at `index`. It may be smaller than `shape` along a side where it repeats."""
@@ -116,11 +118,13 @@ class Demand:
                 tiles * dtype.tile_bytes, isinstance(op, tile.LoadOp), choices.ask(Kind.KEEP, label, False)
             )
             self.context.survey.repeated[label] = max(repeat, self.context.survey.repeated.get(label, repeat))
-        if not is_kept:
+        if not is_kept or (anchor, key) in self._collecting:
             return self.compute(op, index, shape, scope)
         if key not in anchor.known:
             choices.ask(Kind.KEEP, label, True)
+            self._collecting.add((anchor, key))
             anchor.known[key] = self.collect(op, index, shape, own, anchor)
+            self._collecting.remove((anchor, key))
         number = linearise((Expr.of(loop.variable) for loop in own), (loop.count.offset for loop in own))
         return scope.place(
             inherit(tile.PickOp(anchor.known[key], number * shape.tiles + row_major(shape), shape), op)
