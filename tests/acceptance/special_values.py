@@ -212,6 +212,14 @@ EXAMPLES = {
         "minimum(maximum(x, -1), 1)", "bf16", [NAN, NAN, 1], x=("bf16", [NAN, -NAN, INF])
     ),
     "a NaN after a product": _example("log(a @ -a)", "bf16", [[NAN]], a=("bf16", [[2]])),
+    "a NaN that add_at adds to, or passes by": _example(
+        "add_at(x, at, v)",
+        "bf16",
+        [[NAN, 1], [NAN, 5], [-INF, NAN]],
+        x=("bf16", [[NAN, 1], [NAN, 2], [3, INF]]),
+        at=("i32", [1, 1, 2]),
+        v=("bf16", [[1, 1], [1, 2], [-INF, -INF]]),
+    ),
     "a short product": _example("a @ b", "f32", [[1631]], a=("f32", [[1, 0]]), b=("f32", [[1631], [0]])),
     **{
         f"angles in {dtype}": _example(

@@ -102,10 +102,10 @@ def added_at(x: Value, terms: Value, indices: Sequence[Value]) -> Value:
         return b.contract([is_hit, Factor(values, [*places, *rest])], own)
 
     # In a product, 0 times an infinity would spoil every row. A NaN counts as both infinities.
-    result = x + total(b.map("where", b.map("abs", terms) < math.inf, terms, 0))
-    for infinity, is_other in ((math.inf, terms < math.inf), (-math.inf, terms > -math.inf)):
-        result = result + b.map("where", total(b.map("not", is_other)) > 0, infinity, 0)
-    return result
+    rises, falls = (total(b.map("not", is_other)) > 0 for is_other in (terms < math.inf, terms > -math.inf))
+    finite = total(b.map("where", b.map("abs", terms) < math.inf, terms, 0))
+    # Added straight to a product, `x` would lose its own NaNs.
+    return x + (b.map("where", rises, math.inf, finite) + b.map("where", falls, -math.inf, 0))
 
 
 def _counted_axis(index: Value, dims: Dims) -> int | None:
