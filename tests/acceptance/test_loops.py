@@ -91,6 +91,22 @@ def test_a_pin_is_obeyed_or_refused(pins, message):
         _ = stencil(300).pinning(pins).module
 
 
+@pytest.mark.parametrize(("size", "is_shared"), [(32, False), (128, True)])
+def test_a_narrow_state_s_product_is_shared_if_it_is_long(size, is_shared):
+    case = Case(
+        f"""
+        kernel markov(p: bf16[{size}], a: bf16[{size}, {size}]) -> (y: f32[{size}]) {{
+            h = p
+            for t in 5 {{ h = h @ a * 0.125 }}
+            y = h
+        }}""",
+        lambda p, a: p @ np.linalg.matrix_power(a / 8, 5),
+        tolerance=5e-3,
+    ).using(grid=(4, 2))
+    assert (max(len(program.cores) for program in tile.kernel_of(case.module).programs) > 1) == is_shared
+    case.check(inputs := case.inputs(), simulate(case.module, inputs, {}).outputs)
+
+
 def test_a_few_long_blocks_are_spread_inside():
     case = Case(
         """

@@ -47,6 +47,8 @@ _FEW_PRODUCTS = 3
 
 _SHORT_NEST, _WIDE_VALUE = 32, 16
 """A nest of at most so many copies, with a value of at least so many tiles, is worth spreading out."""
+_LONG_OP, _SPARE_CORES = 8, 8
+"""From so many steps on tiles, with so many cores for each iteration, sharing an op repays a barrier."""
 _LONG_ITERATION = 64
 """Tiles of one value. A core takes longer over so many than a few more stages would add."""
 _CARRIED_COPIES = 6
@@ -120,6 +122,8 @@ class _Simplifier:
             and (self.may_roll or copies_of_body(nest, (), {}) <= _SHORT_NEST)
         ):
             return "it has work for more cores than it has parallel iterations"
+        if not is_tiled and self.may_roll and _has_an_op_to_share(nest):
+            return "idle cores can share the work of each round"
         if is_tiled and self.may_roll and _has_few_long_blocks(nest):
             return "it has too few blocks for the cores, and much work in each"
         only_scans = all(loop.blocks is None and is_recurrence(loop) for loop in loops if loop.initial)
@@ -259,12 +263,26 @@ def _tiles(value: SSAValue) -> int:
     return math.prod(sizes[:-2]) * math.prod(ceil_div(size, TILE) for size in sizes[-2:])
 
 
-def _leaves_cores_idle(nest: tile.LoopOp) -> bool:
+def _cores_per_iteration(nest: tile.LoopOp) -> float:
     parallel = takewhile(lambda loop: loop.parallel is not None, ops_in(nest, tile.LoopOp))
     iterations = math.prod(loop.stop.data.constant or 1 for loop in parallel)
+    return math.prod(tile.kernel_of(nest).target.grid) / iterations
+
+
+def _leaves_cores_idle(nest: tile.LoopOp) -> bool:
     values = (value for op in nest.walk() if not isinstance(op, tile.ViewOp) for value in op.results)
-    is_wide = max(map(_tiles, values), default=0) >= _WIDE_VALUE
-    return is_wide and 2 * iterations <= math.prod(tile.kernel_of(nest).target.grid)
+    return max(map(_tiles, values), default=0) >= _WIDE_VALUE and _cores_per_iteration(nest) >= 2
+
+
+def _has_an_op_to_share(nest: tile.LoopOp) -> bool:
+    """A narrow result may still take a large matrix, as in a recurrent layer with a small batch."""
+
+    def steps(op: Operation) -> int:
+        depth = ceil_div(tensor_of(op.lhs).dims[-1].size, TILE) if isinstance(op, tile.MatmulOp) else 1
+        return depth * sum(map(_tiles, op.results))
+
+    work = (op for op in nest.walk() if isinstance(op, tile.MapOp | tile.MatmulOp))
+    return max(map(steps, work), default=0) >= _LONG_OP and _cores_per_iteration(nest) >= _SPARE_CORES
 
 
 def _has_few_long_blocks(nest: tile.LoopOp) -> bool:
