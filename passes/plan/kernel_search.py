@@ -193,7 +193,8 @@ class KernelSearch:
         self.reasons |= dict.fromkeys(wanted, "other cores, or further passes, need it")
         grid = Choices(self.pins).peek(Kind.GRID, "", self.kernel.target.grid)
         parts, split = splits(self.kernel, math.prod(grid), cuts | long | pinned, self._unsplit(cuts | long))
-        best = self.stage({key: value for key, value in (cuts | long | split).items() if self.is_open(key)})
+        start = {key: value for key, value in (cuts | long | split).items() if self.is_open(key)}
+        best = self._if_allowed(start) or self.stage(dict.fromkeys(filter(self.is_open, long), True))
         # Spills come before fusions, since a product is worth fusing once few stages need it.
         settled = long.keys() | wanted
         flips = {
@@ -259,7 +260,11 @@ class KernelSearch:
             if key.kind is Kind.SPILL and len(best.launches) > _MANY_STAGES and others:
                 self.reasons[key] = "otherwise a product would be computed twice"
                 others = {n: way for n, way in others.items() if not self._repeats_products(best, way)}
-            tried = {self.stage({**best.answers, **way}): n for n, way in others.items()}
+            tried = {
+                each: n for n, way in others.items() if (each := self._if_allowed({**best.answers, **way}))
+            }
+            if others and not tried:
+                self.reasons[key] = "the other way would need a cut that is ruled out"
             allowed -= len(tried)
             if tried and (winner := self._better(key, best, tried, len(alike), only_clear)) is not best:
                 # Two changes to one stage may not help together as each does alone, so the second waits.
@@ -267,7 +272,8 @@ class KernelSearch:
                 changes = {
                     k: value for each in alike for way in ways[each][n : n + 1] for k, value in way.items()
                 }
-                best = (winner if changes == others[n] else self.stage(best.answers | changes)).after(best)
+                everywhere = None if changes == others[n] else self._if_allowed(best.answers | changes)
+                best = (everywhere or winner).after(best)
             self.reasons |= dict.fromkeys(alike, self.reasons.get(key, ""))
             pending = [each for each in pending if each not in alike]
         return best
@@ -302,6 +308,13 @@ class KernelSearch:
         everywhere = first.cost + copies * (second.cost - first.cost)
         self.reasons[key] = compared(first.cost, everywhere, _alternative(key, second.answers[key]))
         return first
+
+    def _if_allowed(self, answers: Answers) -> Staging | None:
+        """A cut of the planner's own may need another, which the schedule forbids. The user did not err."""
+        try:
+            return self.stage(answers)
+        except KernelError:
+            return None
 
     def stage(self, answers: Answers) -> Staging:
         """Cut the kernel as asked, and in the middle of each stage that is then too big."""

@@ -6,14 +6,16 @@ from pathlib import Path
 import pytest
 
 from tkc.backends.sim import simulate
+from tkc.base.diagnostics import error
 from tkc.base.formats import Precision
 from tkc.base.placement import Layout
 from tkc.base.schedule import Choices, Key, Kind, Schedule
 from tkc.dialects.base import ops_in
 from tkc.dialects.noc import GatherOp
 from tkc.dialects.tile import MapOp, kernel_of
-from tkc.passes.plan import trial
+from tkc.passes.plan import kernel_search, trial
 from tkc.passes.plan.cuts import cuts_for_length, natural_cuts
+from tkc.passes.plan.kernel_search import KernelSearch
 from tkc.passes.tensor.loops import SimplifyLoops
 from tkc.passes.tensor.staging import cut_where_forced
 from tkc.passes.tiling import tile_stage
@@ -45,6 +47,24 @@ def test_a_schedule_may_name_a_temporary_that_the_planners_own_cut_removes(monke
     )
     text = "kernel main(inout w: f32[32, 32]) { w = tanh(exp(w.mT)) }\nschedule main { place w.new = dram }"
     assert "w.new" not in kernel_of(compile_job(Case(text).prepare()).module).tensors
+
+
+@pytest.mark.parametrize("starts_spilled", [False, True])
+def test_a_cut_of_the_planners_own_that_is_refused_is_not_an_error(starts_spilled, monkeypatch):
+    monkeypatch.setenv("TKC_CACHE_DIR", "")
+    key, as_asked, refused = Key("", Kind.SPILL, "t"), KernelSearch.as_asked, []
+    monkeypatch.setattr(kernel_search, "natural_cuts", lambda _: {key: starts_spilled})
+
+    def unless_spilled(search, answers, *others, **named):
+        if answers.get(key):
+            refused.append(answers)
+            raise error("`y` must be spilled")
+        return as_asked(search, answers, *others, **named)
+
+    monkeypatch.setattr(KernelSearch, "as_asked", unless_spilled)
+    text = "kernel main(x: bf16[256, 256]) -> (y: bf16[256, 256]) { t = exp(x); y = t @ t }"
+    assert "t" not in kernel_of(compile_job(Case(text).prepare()).module).tensors
+    assert refused
 
 
 def test_a_stream_survives_the_planners_own_cut(monkeypatch):
