@@ -58,6 +58,7 @@ from tkc.passes.tensor.scatters import PlaceStores
 from tkc.passes.tensor.share_windows import ShareWindows
 from tkc.passes.tensor.split_reductions import SplitReductions
 from tkc.passes.tensor.store_pieces import StorePieces
+from tkc.passes.tensor.turn_products import TurnProducts
 from tkc.passes.tiling import Tile
 
 OPTIONAL = (
@@ -88,6 +89,7 @@ def pipeline(disabled: Collection[str] = (), l1_budget: int | None = None) -> li
         CarryMaxima(),  # It needs the ops as they were written, with no views between them.
         BandWindows(),  # It takes the windows that have too few filters for the next.
         ShareWindows(),  # The ops around its products may then take their layouts.
+        TurnProducts(),
         ChooseLayouts(),
         ArrangeAxes(),  # and these are the ones that are left.
         ChooseForms(),  # It follows values through the whole kernel, and sets the costs that plans have.

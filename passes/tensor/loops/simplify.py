@@ -50,7 +50,7 @@ _SHORT_NEST, _WIDE_VALUE = 32, 16
 _LONG_OP, _SPARE_CORES = 8, 8
 """From so many steps on tiles, with so many cores for each iteration, sharing an op repays a barrier."""
 _LONG_ITERATION = 64
-"""Tiles of one value. A core takes longer over so many than a few more stages would add."""
+"""Steps of one op. A core takes longer over so many than a few more stages would add."""
 _CARRIED_COPIES = 6
 """A carried value takes two slots, and its operands and temporaries take room beside it."""
 
@@ -124,6 +124,8 @@ class _Simplifier:
             return "it has work for more cores than it has parallel iterations"
         if not is_tiled and self.may_roll and _has_an_op_to_share(nest):
             return "idle cores can share the work of each round"
+        if not is_tiled and self.may_roll and _multiplies_single_vectors(nest):
+            return "its iterations multiply one vector each by the same matrix"
         if is_tiled and self.may_roll and _has_few_long_blocks(nest):
             return "it has too few blocks for the cores, and much work in each"
         only_scans = all(loop.blocks is None and is_recurrence(loop) for loop in loops if loop.initial)
@@ -274,15 +276,31 @@ def _leaves_cores_idle(nest: tile.LoopOp) -> bool:
     return max(map(_tiles, values), default=0) >= _WIDE_VALUE and _cores_per_iteration(nest) >= 2
 
 
-def _has_an_op_to_share(nest: tile.LoopOp) -> bool:
+def _steps(op: tile.MapOp | tile.MatmulOp) -> int:
     """A narrow result may still take a large matrix, as in a recurrent layer with a small batch."""
+    if isinstance(op, tile.MapOp) or (depth := op.reduced[0]).is_block:
+        return _tiles(op.result)
+    return _tiles(op.result) * ceil_div(depth.size, TILE)
 
-    def steps(op: Operation) -> int:
-        depth = ceil_div(tensor_of(op.lhs).dims[-1].size, TILE) if isinstance(op, tile.MatmulOp) else 1
-        return depth * sum(map(_tiles, op.results))
 
-    work = (op for op in nest.walk() if isinstance(op, tile.MapOp | tile.MatmulOp))
-    return max(map(steps, work), default=0) >= _LONG_OP and _cores_per_iteration(nest) >= _SPARE_CORES
+def _work_in(nest: tile.LoopOp) -> list[tile.MapOp | tile.MatmulOp]:
+    return [op for op in nest.walk() if isinstance(op, tile.MapOp | tile.MatmulOp)]
+
+
+def _has_an_op_to_share(nest: tile.LoopOp) -> bool:
+    longest = max(map(_steps, _work_in(nest)), default=0)
+    return longest >= _LONG_OP and _cores_per_iteration(nest) >= _SPARE_CORES
+
+
+def _multiplies_single_vectors(nest: tile.LoopOp) -> bool:
+    """By one matrix, so that those of 32 iterations would cost no more than each does."""
+    turns = math.ceil(1 / _cores_per_iteration(nest))
+    return any(
+        tensor_of(op.result).dims[side].is_unit and not nest.is_ancestor(matrix.owner)
+        for op in ops_in(nest, tile.MatmulOp)
+        for side, matrix in ((-2, op.rhs), (-1, op.lhs))
+        if turns * _steps(op) >= _LONG_OP
+    )
 
 
 def _has_few_long_blocks(nest: tile.LoopOp) -> bool:
@@ -299,9 +317,8 @@ def _has_few_long_blocks(nest: tile.LoopOp) -> bool:
 
     parallel = list(takewhile(lambda loop: loop.parallel is not None, loops))
     serial = (
-        _tiles(op.result)
-        * math.prod(length(each) for each in enclosing(op, tile.LoopOp) if each not in parallel)
-        for op in ops_in(nest, tile.MapOp)
+        _steps(op) * math.prod(length(each) for each in enclosing(op, tile.LoopOp) if each not in parallel)
+        for op in _work_in(nest)
     )
     cores = math.prod(Choices(pins).peek(Kind.GRID, "", kernel.target.grid))
     return 2 * math.prod(map(length, parallel)) <= cores and max(serial, default=0) >= _LONG_ITERATION

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import dropwhile
 
 from xdsl.dialects.builtin import UnitAttr
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tkc.base.formats import DType
 from tkc.dialects import tile
@@ -18,6 +18,7 @@ from tkc.dialects.attributes import ExprAttr, IndexAttr, TensorType
 from tkc.dialects.base import Op, dtype_of, fresh_name, label_of, ops_in, set_label, tensor_of, variables_of
 from tkc.dialects.index import Expr, Ranges, along, axis, stop_of
 from tkc.dialects.records import Dim, Tensor
+from tkc.dialects.tile.values import aligned
 from tkc.passes.base import erase, inherit, replace_op
 
 Numbers = Mapping[str, int]
@@ -48,6 +49,11 @@ def _becomes_axis(loop: tile.LoopOp) -> bool:
 
 def _axes(first: int, count: int) -> list[Expr]:
     return [Expr.of(axis(first + n)) for n in range(count)]
+
+
+def _changes_nothing(value: SSAValue, index: Attribute, result: TensorType) -> bool:
+    dims = result.data.dims
+    return value.type == result and index == IndexAttr(aligned(dims, len(dims)))
 
 
 class WholeLoops:
@@ -143,6 +149,10 @@ class WholeLoops:
             properties["index"] = IndexAttr(self.index_of(operands[0], index))
             # A carried value may have started in a narrower format, which a view keeps.
             dtype = dtype_of(operands[0])
+        elif batch and isinstance(op, tile.MatmulOp):
+            # While the iterations share a matrix, their rows or columns can be folded into one product.
+            pairs = zip(op.operands, operands, strict=True)
+            operands = [self.with_batch(old, rank, op) if new in self.batched else new for old, new in pairs]
         elif batch:
             operands = [self.with_batch(value, rank, op) for value in op.operands]
         if isinstance(op, tile.IotaOp):
@@ -150,6 +160,12 @@ class WholeLoops:
         elif isinstance(op, tile.MathOp):
             properties |= op.behind_axes(added)
         types = [TensorType(Tensor(dtype, batch + (Dim(1),) * (rank - len(own)) + own))]
+        if (
+            batch
+            and isinstance(op, tile.ViewOp)
+            and _changes_nothing(operands[0], properties["index"], types[0])
+        ):
+            return operands[0]  # It would part the ops on either side, which take their layout together.
         copy = type(op).create(operands=operands, result_types=types, properties=properties)
         copy.attributes |= op.attributes
         return self.add(copy, op, len(batch))

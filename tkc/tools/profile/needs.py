@@ -63,15 +63,23 @@ class Needs:
         return _count(op, tensor_of(op.value).dims, loops)
 
     def tile_products(self, op: tile.MatmulOp, *, folded: bool = True) -> float:
-        """The FPU multiplies whole tiles. Batches that meet the same matrix can be `folded` into its rows."""
+        """The FPU multiplies whole tiles. Batches that meet the same matrix can be `folded` into them."""
         share, depth = self._shares[op.result], _padded(tensor_of(op.lhs).dims[-1])
-        across, whole = (
-            _count(op, [*self._varying_dims(op.result, axes * (share == 1)), depth], self._varies[op.result])
-            for axes in (1, 2)
+        exact, padded = (self._varying_dims(op.result, axes * (share == 1)) for axes in (0, 2))
+        least = whole = _count(op, [*padded, depth], self._varies[op.result])
+        for side, matrix in ((len(exact) - 2, op.rhs), (len(exact) - 1, op.lhs)) if folded else ():
+            dims = [*padded[:side], exact[side], *padded[side + 1 :], depth]
+            packed = _count(op, dims, self._varies[op.result])
+            least = min(least, max(packed, whole / self._sharing(op, matrix)))
+        return share * least / TILE**3
+
+    def _sharing(self, op: tile.MatmulOp, matrix: SSAValue) -> float:
+        """How many products take the same matrix, and need not wait for each other."""
+        batches = (
+            math.prod(tensor_of(op.result).shape[:-2]) if math.prod(tensor_of(matrix).shape[:-2]) == 1 else 1
         )
-        shares_matrix = folded and math.prod(tensor_of(op.rhs).shape[:-2]) == 1
-        batches = math.prod(tensor_of(op.result).shape[:-2]) if shares_matrix else 1
-        return share * max(across, whole / batches) / TILE**3
+        free = {loop.variable.data for loop in enclosing(op, tile.LoopOp) if not loop.initial}
+        return max(1, batches * _count(op, (), (self._varies[op.result] & free) - self._varies[matrix]))
 
     def products(self, op: tile.MatmulOp) -> float:
         """Of single elements."""
