@@ -57,8 +57,8 @@ from tkc.passes.tensor.rescale_sums import RescaleSums
 from tkc.passes.tensor.scatters import PlaceStores
 from tkc.passes.tensor.share_windows import ShareWindows
 from tkc.passes.tensor.split_reductions import SplitReductions
+from tkc.passes.tensor.stack_vectors import StackVectors
 from tkc.passes.tensor.store_pieces import StorePieces
-from tkc.passes.tensor.turn_products import TurnProducts
 from tkc.passes.tiling import Tile
 
 OPTIONAL = (
@@ -89,7 +89,7 @@ def pipeline(disabled: Collection[str] = (), l1_budget: int | None = None) -> li
         CarryMaxima(),  # It needs the ops as they were written, with no views between them.
         BandWindows(),  # It takes the windows that have too few filters for the next.
         ShareWindows(),  # The ops around its products may then take their layouts.
-        TurnProducts(),
+        StackVectors(),
         ChooseLayouts(),
         ArrangeAxes(),  # and these are the ones that are left.
         ChooseForms(),  # It follows values through the whole kernel, and sets the costs that plans have.

@@ -75,9 +75,8 @@ class Needs:
 
     def _sharing(self, op: tile.MatmulOp, matrix: SSAValue) -> float:
         """How many products take the same matrix, and need not wait for each other."""
-        batches = (
-            math.prod(tensor_of(op.result).shape[:-2]) if math.prod(tensor_of(matrix).shape[:-2]) == 1 else 1
-        )
+        dims, its = self._varying_dims(op.result)[:-2], self._varying_dims(matrix)[:-2]
+        batches = math.prod(dim.size for dim in dims) / math.prod(dim.size for dim in its)
         free = {loop.variable.data for loop in enclosing(op, tile.LoopOp) if not loop.initial}
         return max(1, batches * _count(op, (), (self._varies[op.result] & free) - self._varies[matrix]))
 
