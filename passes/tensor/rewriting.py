@@ -217,7 +217,9 @@ class Rewrite:
         answers, label = schedule_of(tile.kernel_of(self.old)).answers, label_of(self.old)
         named = {name for key in answers for name in (key.stage, key.name)}
         is_split = any(key.kind is Kind.SPLIT and key.name == label for key in answers)
-        is_split &= not (self._new and isinstance(self._new[-1], tile.MatmulOp))
+        # A split passes on to an op that takes the same sum.
+        heirs = (tile.MatmulOp, tile.ReduceOp) if isinstance(self.old, tile.MatmulOp) else tile.MatmulOp
+        is_split &= not (self._new and isinstance(self._new[-1], heirs))
         return not is_split and named.isdisjoint(map(label_of, self._lost()[1:]))
 
     def finish(self, new: SSAValue | None) -> bool:
