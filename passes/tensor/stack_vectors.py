@@ -20,20 +20,18 @@ from tkc.passes.tensor.rewriting import Rewrite, fold_views_of, labels_in, opera
 @dataclass(frozen=True)
 class StackVectors(KernelPass):
     """Each vector would have tiles to itself. `choose-layouts` can fold 32 into one, if they are rows and the
-    innermost batch axes are those that share a matrix. A row times a column is a sum, which folds too."""
+    innermost batch axes are those that share a matrix. A row times its own column is a sum, which folds."""
 
     name = "stack-vectors"
 
     def rewrite(self, kernel: tile.KernelOp) -> None:
         labels = labels_in(kernel)
         for op in filter(_is_plain, ops_in(kernel, tile.MatmulOp)):
-            rewrite, (*batch, rows, cols) = Rewrite(op, labels), tensor_of(op.result).shape
-            if min(rows, cols) > 1 or max(batch, default=1) == 1:
+            if (result := _stacked(op, rewrite := Rewrite(op, labels))) is None:
                 continue
-            result = _as_sum(op, rewrite) if rows == cols else _as_rows(op, rewrite, is_turned=rows > 1)
-            if result is not None and rewrite.is_allowed():
+            if rewrite.is_allowed():
                 remark(op, f"the vectors of `{label_of(op)}` can now share tiles")
-            if result is not None and rewrite.finish(result):
+            if rewrite.finish(result):
                 fold_views_of(result)
 
 
@@ -43,20 +41,32 @@ def _is_plain(op: tile.MatmulOp) -> bool:
     return are_floats and not (is_local or op.properties) and op.fast_operand is None
 
 
+def _stacked(op: tile.MatmulOp, rewrite: Rewrite) -> SSAValue | None:
+    *batch, rows, cols = tensor_of(op.result).shape
+    for own, length in enumerate((rows, cols)):
+        if length == 1 and (shared := _shared_axes(op, own)):
+            return _as_rows(op, rewrite, own, shared)
+    return _as_sum(op, rewrite) if rows == cols == 1 and max(batch, default=1) > 1 else None
+
+
+def _shared_axes(op: tile.MatmulOp, own: int) -> list[int]:
+    """Those of the batch along which operand `own` meets the same matrix."""
+    changes_matrix = operands_of(op)[1 - own].axes
+    return [n for n, dim in enumerate(_batch(op, own)) if not (dim.is_unit or axis(n) in changes_matrix)]
+
+
 def _as_sum(op: tile.MatmulOp, rewrite: Rewrite) -> SSAValue:
     terms = rewrite.map("mul", op.lhs, rewrite.turned(op.rhs))
     last = len(tensor_of(terms).dims) - 1
     return rewrite.add(tile.ReduceOp("add", terms, [last], tensor_of(op.result)), "sum")
 
 
-def _as_rows(op: tile.MatmulOp, rewrite: Rewrite, is_turned: bool) -> SSAValue | None:
-    """None if no vectors share a matrix, or they have that form already."""
+def _as_rows(op: tile.MatmulOp, rewrite: Rewrite, own: int, shared: list[int]) -> SSAValue | None:
+    """Operand `own` has the vectors. None if the product has that form already."""
     *batch, rows, cols = dims = tensor_of(op.result).dims
-    own, its = (1, 0) if is_turned else (0, 1)
-    changes_matrix, many = operands_of(op)[its].axes, [n for n, dim in enumerate(batch) if not dim.is_unit]
-    shared = [n for n in many if axis(n) not in changes_matrix and not _batch(op, own)[n].is_unit]
-    is_inner = many[len(many) - len(shared) :] == shared and all(_batch(op, its)[n].is_unit for n in shared)
-    if not shared or (is_inner and not is_turned):
+    its, is_turned, many = 1 - own, own == 1, [n for n, dim in enumerate(batch) if not dim.is_unit]
+    is_inner = many[-len(shared) :] == shared and all(_batch(op, its)[n].is_unit for n in shared)
+    if is_inner and not is_turned:
         return None
     order = [*(n for n in range(len(batch)) if n not in shared), *shared]
     operands = [_arranged(op, rewrite, own, order, ()), _arranged(op, rewrite, its, order, shared)]
