@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import cast
 
 from tkc.backends.machine.timing.extrapolate import Shortening
 from tkc.backends.machine.timing.run import STEP_BUDGET, launched_cycles
@@ -15,7 +16,7 @@ from tkc.dialects.base import ops_in
 from tkc.dialects.index import UNIT, Expr
 from tkc.passes.base import collect_remarks
 from tkc.passes.device.code_size import is_too_long
-from tkc.passes.device.streams import join, smallest_grid
+from tkc.passes.device.streams import join, slabs_of, smallest_grid
 from tkc.passes.device.streams.graph import CannotStream, Pipeline
 from tkc.passes.plan.balance import Sizes, balanced, semaphores_for, slots_for
 from tkc.passes.plan.reasons import compared, explain
@@ -147,6 +148,11 @@ class PipelineSearch:
                 search.start(budgets[-1], _GLANCE)
             trials.append(search.best(budgets[-1]))
             room -= trials[-1].l1_bytes
+        if not self._are_in_step(trials):
+            # Each stage was searched alone. The cutting is known to suit their plain plans.
+            plain = [cast(Trial, search.trials.attempt({})) for search in searches]
+            room += sum(trial.l1_bytes for trial in trials) - sum(trial.l1_bytes for trial in plain)
+            trials = plain
         if room < 0:
             return None
 
@@ -162,6 +168,14 @@ class PipelineSearch:
         plan = PipelinePlan(cutting, searches, trials, budgets, balances[:_BALANCES])
         plan.cycles = self.cycles(plan, balances[0])
         return plan if math.isfinite(plan.cycles) else None
+
+    def _are_in_step(self, trials: list[Trial]) -> bool:
+        programs = [trial.program for trial in trials]
+        try:
+            slabs_of(self.kernel, Pipeline(programs, self.pipeline.streams, self.pipeline.overwritten))
+        except CannotStream:
+            return False
+        return True
 
     def cycles(self, plan: PipelinePlan, sizes: Sizes) -> float:
         """On the engine. In a steady state, time is linear in the units."""
