@@ -68,8 +68,10 @@ def slopes(
         backward, backward.pick_kernel(), dims, given, {}, meanings=meanings
     ).items():
         direction = random.normal(size=gradient.shape)
-        sides = (difference(name.removeprefix("d_"), step * direction) / step for step in (size, -size))
-        yield Slope(name, float(np.sum(gradient * direction)), *sides, math.ulp(magnitude) / size)
+        above, below = (
+            difference(name.removeprefix("d_"), step * direction) / step for step in (size, -size)
+        )
+        yield Slope(name, float(np.sum(gradient * direction)), above, below, math.ulp(magnitude) / size)
 
 
 def wrong_gradients(job: Job, tensors: Mapping[str, Array], scalars: Mapping[str, float]) -> list[str] | None:
