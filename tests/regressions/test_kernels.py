@@ -16,6 +16,7 @@ from tkc.dialects.tile import MapOp, kernel_of
 from tkc.passes.plan import kernel_search, trial
 from tkc.passes.plan.cuts import cuts_for_length, natural_cuts
 from tkc.passes.plan.kernel_search import KernelSearch
+from tkc.passes.plan.search import StageSearch
 from tkc.passes.tensor.loops import SimplifyLoops
 from tkc.passes.tensor.staging import cut_where_forced
 from tkc.passes.tiling import tile_stage
@@ -65,6 +66,17 @@ def test_a_cut_of_the_planners_own_that_is_refused_is_not_an_error(starts_spille
     text = "kernel main(x: bf16[256, 256]) -> (y: bf16[256, 256]) { t = exp(x); y = t @ t }"
     assert "t" not in kernel_of(compile_job(Case(text).prepare()).module).tensors
     assert refused
+
+
+def test_a_stage_that_is_tuned_to_pick_elements_of_its_stream_takes_its_plain_plan(monkeypatch):
+    def with_least_blocks(search, _):
+        return search.trials.attempt({key: 1 for key in search.space.defaults if key.kind is Kind.BLOCK})
+
+    monkeypatch.setenv("TKC_CACHE_DIR", "")
+    monkeypatch.setattr(StageSearch, "best", with_least_blocks)
+    text = "kernel main(x: f32[4, 65, 64]) -> (y: f32[260, 64]) { t = exp(x); y = reshape(t, [260, 64]) }\n"
+    case = Case(text + "schedule main { stream t; arrange t = written }")
+    assert not check(case, every_pass=False).was_refused
 
 
 def test_a_stream_survives_the_planners_own_cut(monkeypatch):
