@@ -15,7 +15,7 @@ from tkc.base.schedule import Choices, Kind
 from tkc.dialects import tile
 from tkc.dialects.base import enclosing, label_of, ops_in, tensor_of, variables_of
 from tkc.dialects.index import CORE_X, CORE_Y, Expr, axis, stop_of
-from tkc.dialects.records import Dim, Route, Shape, Storage
+from tkc.dialects.records import Dim, Role, Route, Shape, Storage
 from tkc.passes.base import producer, tensors_of
 from tkc.passes.tiling.halos import Halos
 from tkc.passes.tiling.lanes import Index, Lane, variables_in
@@ -120,6 +120,8 @@ class StageContext:
         self.rounds = stage.rounds
         self.timeline: Timeline | None = None
         self.changing = frozenset(op.tensor.data for op in ops_in(stage, tile.LoadOp) if op.changing)
+        stored = {op.destination.data.symbol for op in ops_in(stage, tile.StoreOp)}
+        self.overwritten = {name for name in stored if kernel.tensors[name].role.data is Role.INOUT}
         self.emissions = Counter[object]()
         self._first_shared: dict[str, Thread] = {}
         self._default_blocks: dict[str, int] = {}

@@ -129,6 +129,8 @@ class Windows:
         """What the block takes, and what is fetched for it and the slices that overlap it."""
         walks = zip((down, across), self.storage.shape[-2:], strict=True)
         own = Area(*(walk.reach(walk.tiles, size, self.ranges) for walk, size in walks))
+        if self.tensor in self.context.overwritten:
+            return own, own  # A neighbour's tiles may be written at any time.
         return own, self.context.halos.around((self.tensor, *batch, down.origin, across.origin), own)
 
     def cut(self, batch: Sequence[Expr], down: _Walk, across: _Walk, halo: Area) -> SSAValue:
