@@ -164,7 +164,8 @@ class _Windows:
         def deep(groups: Sequence[Group], k: int) -> tuple[Index, Expr]:
             """The places in an operand whose axis `k` is the depth, and the place within a tap."""
             places = places_in([*groups[:k], self.picked, *groups[k:]], self.dims)
-            return tuple(each.substitute({axis(k): along(k) // width}) for each in places), along(k) % width
+            within = along(k) % width if self.picked else along(k)
+            return tuple(each.substitute({axis(k): along(k) // width}) for each in places), within
 
         shifted, outer = self._shifted(rewrite, rows)
         places, within = deep([*batch, rows], len(batch) + 1)
