@@ -99,7 +99,7 @@ def _stale(pins: Schedule, kernel: tile.KernelOp, staging: Staging) -> Iterator[
             named = (name for group in cast(Spread, pins.answers[key]) for name in group)
             yield from (missing("parallel loop", name, parallel) for name in named if name not in parallel)
         elif key.kind is Kind.BLOCK:
-            if key.name not in loops and re.sub(r"_(k|\d+)$", "", key.name) not in loops:
+            if key.name not in loops and re.sub(r"_(k|r|\d+)$", "", key.name) not in loops:
                 yield missing("loop", key.name, loops)
         elif key.kind is Kind.LOOP:
             continue  # `simplify-loops` has obeyed it.
