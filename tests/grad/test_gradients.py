@@ -262,6 +262,7 @@ def faults_of(seed):
     return wrong_gradients(job, *case.data(job))
 
 
+@pytest.mark.slow
 def test_random_kernels():
     found = {seed: faults for seed in range(60) if (faults := faults_of(seed)) is not None}
     assert len(found) > 30

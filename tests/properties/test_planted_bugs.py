@@ -73,6 +73,7 @@ def no_plan_cache(monkeypatch):
 
 
 @pytest.mark.parametrize("name", BUGS)
+@pytest.mark.slow
 def test_the_properties_fail_and_bisect_names_the_pass(name, monkeypatch, tmp_path, capsys):
     BUGS[name](monkeypatch.setattr)
     ((case, _),) = campaigns.products(shrink_seconds=0).failures
@@ -96,6 +97,7 @@ def test_a_failure_shrinks_to_a_simple_case_that_has_it(monkeypatch):
     assert shrunk.text.count("\n    ") <= 3
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_file_whose_commands_reproduce_the_failure(monkeypatch, tmp_path, capsys):
     with monkeypatch.context() as planted:
         drop_the_last_term(planted.setattr)
