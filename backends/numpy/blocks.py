@@ -27,21 +27,21 @@ def run_blocks(program: tile.ProgramOp, memory: Memory) -> None:
 
 
 def _for(frame: Frame, op: tile.ForOp, *initial: Array) -> list[Array]:
-    carried = list(initial)
-    sums = [tiles.filled(held_as(0, op.outputs[n]), block_of(op.outputs[n]).shape) for n in op.summed]
-    panels: list[list[Array]] = [[] for _ in op.collected]
-    outer = frame.variables
+    carried, summed = list(initial), op.summed
+    sums = [tiles.filled(held_as(0, op.outputs[n]), block_of(op.outputs[n]).shape) for n in summed]
+    panels: dict[int, list[Array]] = {n: [] for n in op.collected}
+    outer, variable, body = frame.variables, op.variable.data, op.body
     for step in range(op.count.data.evaluate(outer)):
-        frame.variables = outer | {op.variable.data: step}
-        yielded = frame.run(op.body, carried)
+        frame.variables = outer | {variable: step}
+        yielded = frame.run(body, carried)
         carried = yielded[: len(carried)]
-        sums = [total + yielded[n] for total, n in zip(sums, op.summed, strict=True)]
-        for panel, n in zip(panels, op.collected, strict=True):
+        sums = [total + yielded[n] for total, n in zip(sums, summed, strict=True)]
+        for n, panel in panels.items():
             panel.append(yielded[n])
     frame.variables = outer
     collected = [
         np.concatenate(panel).reshape(*block_of(op.outputs[n]).shape, TILE, TILE)
-        for panel, n in zip(panels, op.collected, strict=True)
+        for n, panel in panels.items()
     ]
     return carried + sums + collected
 
