@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from xdsl.ir import Operation
 
 from tkc.backends.machine.engine.limits import tables_to_fetch
 from tkc.base.placement import Thread
+from tkc.base.targets import Target
 from tkc.dialects import cb, dst, noc, tile
 from tkc.dialects.base import Op, ops_in
 from tkc.dialects.dst.vector_loop import loop_cost
@@ -27,19 +30,31 @@ _STEP_CODE_BYTES = 700
 _FIXED_CODE_BYTES = 12_000
 
 
-def is_too_long(program: tile.ProgramOp) -> bool:
-    """Whether it has more buffers or more code than a core can hold."""
-    code, target = dict.fromkeys(Thread, 0), tile.kernel_of(program).target
+def _code_of(program: tile.ProgramOp) -> dict[Thread, int]:
+    code = dict.fromkeys(Thread, 0)
     for op in ops_in(program, Op):
         if type(op) in _CODE_BYTES:
             code[tile.thread_of(op)] += _CODE_BYTES[type(op)]
         elif isinstance(op, dst.StepOp):
             instructions = loop_cost(op.body.ops).instructions if isinstance(op, dst.SfpuOp) else 0
             code[Thread.COMPUTE] += _STEP_CODE_BYTES + 6 * instructions
+    return code
+
+
+def is_too_long(program: tile.ProgramOp) -> bool:
+    """Whether it has more buffers or more code than a core can hold."""
+    code, target = _code_of(program), tile.kernel_of(program).target
     tables = len(tables_to_fetch(program))  # They may need scratch too.
     code[Thread.READER] += tables * _CODE_BYTES[noc.GatherOp]
     return (
         len(cb.buffers_of(program)) + tables + bool(tables) > target.max_buffers
         or max(code[Thread.READER], code[Thread.WRITER]) > _MOVER_CODE_LIMIT
         or sum(code.values()) + _FIXED_CODE_BYTES > target.max_code_bytes
+    )
+
+
+def may_share_a_core(programs: Iterable[tile.ProgramOp], target: Target) -> bool:
+    """Whether their arithmetic would fit one. Only that counts, since joining them changes how data moves."""
+    return (
+        sum(_code_of(each)[Thread.COMPUTE] for each in programs) + _FIXED_CODE_BYTES <= target.max_code_bytes
     )

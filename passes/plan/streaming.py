@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from tkc.backends.machine.engine.memory import arguments_of, lifetimes, map_l1, through_rounds
@@ -14,6 +14,7 @@ from tkc.dialects import tile
 from tkc.dialects.attributes import MemoryAttr, ScheduleAttr
 from tkc.dialects.records import Role
 from tkc.passes.base import tensors_of
+from tkc.passes.device.code_size import may_share_a_core
 from tkc.passes.device.streams.graph import CannotStream, Pipeline, pipelines
 from tkc.passes.plan.kernel_search import KernelSearch, Staging
 from tkc.passes.plan.pipeline_search import PipelinePlan, PipelineSearch
@@ -96,7 +97,7 @@ class _Streaming:
 
     def obey(self) -> None:
         asked = {key.name for key, value in self.pins.answers.items() if value == STREAM}
-        joined = self.joined_by(asked) if asked else []
+        joined = self.joined_by(asked, is_asked=True) if asked else []
         # Stages that run together change where the temporaries of later ones lie, too.
         for names in (
             [name for each in joined for name in self.live_during(each)],
@@ -163,6 +164,8 @@ class _Streaming:
         if numbers[-1] - numbers[0] >= len(numbers):
             # Moving a stage out of the way would change what is in L1 while it runs.
             return
+        if not self.could_join(link.tensor for link in pipeline.streams):
+            return
         budgets = self.budgets(joined)
         earlier = (
             choice.search for choice in self.chosen if choice.search.pipeline.names[0] not in pipeline.names
@@ -189,13 +192,19 @@ class _Streaming:
             self.schedule.reasons[_place(stream)] = compared(plan.cycles, apart, "spilling it")
         self.chosen = [*(other for other in self.chosen if not other.streams <= choice.streams), choice]
 
-    def joined_by(self, names: set[str]) -> list[Pipeline[tile.StageOp]]:
+    def could_join(self, streams: Iterable[str]) -> bool:
+        """Whether the code of the stages at their ends might fit one core, as a pipeline's must."""
+        ends = {each.name for name in streams for each in self.staging.having[name] if name in each.tensors}
+        return may_share_a_core((self.stages[end][1].program for end in ends), self.search.kernel.target)
+
+    def joined_by(self, names: set[str], is_asked: bool = False) -> list[Pipeline[tile.StageOp]]:
         """In a copy of the kernel. Whatever else passes between a pipeline's stages is streamed too."""
         stages = in_stages(self.search.kernel, self.search.pins.over(self.staging.answers))
         kernel = tile.kernel_of(stages[0])
         kernel.schedule = ScheduleAttr(self.pins)
         for name in self.evicted:
             kernel.tensors[name].memory = MemoryAttr(Memory())
+        added = set[str]()
         while True:
             for name in names:
                 kernel.tensors[name].memory = MemoryAttr(STREAM)
@@ -204,7 +213,9 @@ class _Streaming:
             except CannotStream as refusal:
                 if not refusal.remedy or not all(map(self.may_stream, refusal.remedy)):
                     raise
-                names = set(refusal.remedy)
+                added |= (names := set(refusal.remedy))
+                if not is_asked and not self.could_join(added):
+                    raise
 
     def live_during(self, pipeline: Pipeline[tile.StageOp]) -> list[str]:
         first, last = (list(self.stages).index(pipeline.names[end]) for end in (0, -1))

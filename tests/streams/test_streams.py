@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -21,6 +22,7 @@ from tkc.dialects.base import ops_in
 from tkc.dialects.text import parse_ir, print_ir
 from tkc.dialects.tile import kernel_of
 from tkc.passes.base import schedule_of
+from tkc.passes.device.code_size import may_share_a_core
 from tkc.tools.cli import main
 
 PIPELINE = example("pipeline").sized(N=8192).using(grid=(2, 2))
@@ -108,6 +110,18 @@ def test_the_planner_streams_what_can_be_neither_fused_nor_held_in_l1():
     case = Case(text, None).using(grid=(8, 4), l1_budget=24_000)
     assert answers_of(case)[Key("", Kind.PLACE, "t")] == STREAM
     assert time_kernel(case.module).modelled_us < time_kernel(case.pinning("spill t").module).modelled_us
+
+
+@pytest.mark.parametrize(("count", "fits"), [(2, True), (16, False)])
+def test_stages_whose_arithmetic_would_not_fit_one_core_are_known_without_a_search(count, fits):
+    steps = "; ".join(f"t{n + 1} = sin(erf(tanh(exp(log(t{n}))))) * {n + 2}" for n in range(count))
+    names = ", ".join(f"t{n + 1}" for n in range(count))
+    chain = _case(f"t0 = -x; {steps}; y = -t{count}", f"spill {names}")
+    kernel = kernel_of(chain.module)
+    assert may_share_a_core(kernel.programs, kernel.target) == fits
+    streamed = chain.pinning(f"stream {names}").using(grid=(5, 4))
+    with nullcontext() if fits else pytest.raises(KernelError, match="room for code"):
+        assert len(kernel_of(streamed.module).programs) == 1
 
 
 def _case(body, pins, signature="x: f32[64, 64]) -> (y: f32[64, 64]"):
