@@ -35,6 +35,8 @@ class SkipRepeats(ProgramPass):
         needed = needed_lanes(program) if spreads else {}
         for op in spreads:
             lanes = needed[op.result]
+            if _is_between_picks(op):
+                continue
             # A vector loop takes each strip of a level value once, which it could not without the spread.
             if (
                 lanes.rows == 1
@@ -42,6 +44,13 @@ class SkipRepeats(ProgramPass):
                 else lanes.cols == 1 and not _is_mapped(op.result)
             ):
                 replace_op(op, [], [op.input])
+
+
+def _is_between_picks(op: tile.SpreadOp) -> bool:
+    """The second needs a buffer to pick from, which the first does not make."""
+    return isinstance(producer(op.input), tile.PickOp) and any(
+        isinstance(user, tile.PickOp) for user in users(op.result)
+    )
 
 
 def _is_mapped(value: SSAValue) -> bool:
