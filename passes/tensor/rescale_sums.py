@@ -178,7 +178,7 @@ class _Parts:
     def replace(self) -> None:
         group = self.group
         rewrites = {op: Rewrite(op, self.labels) for op in group.reductions}
-        if not all(new.is_allowed() for new in rewrites.values()):
+        if not all(new.is_allowed(lost=group.terms) for new in rewrites.values()):
             return
         new = rewrites[group.peak]
         least = self.copies[group.reference.inputs[1]] = new.constant(group.least)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import UnitAttr
@@ -212,15 +212,16 @@ class Rewrite:
         turned.attributes |= op.attributes
         return self.turned(self.add(turned, "turned"))
 
-    def is_allowed(self) -> bool:
-        """Once the new ops are there: whether the schedule names nothing that would be lost."""
+    def is_allowed(self, lost: Iterable[Operation] | None = None) -> bool:
+        """Whether the schedule names nothing that would be lost. Until the new ops are there, the caller
+        must say what that is."""
         answers, label = schedule_of(tile.kernel_of(self.old)).answers, label_of(self.old)
         named = {name for key in answers for name in (key.stage, key.name)}
         is_split = any(key.kind is Kind.SPLIT and key.name == label for key in answers)
         # A split passes on to an op that takes the same sum.
         heirs = (tile.MatmulOp, tile.ReduceOp) if isinstance(self.old, tile.MatmulOp) else tile.MatmulOp
         is_split &= not (self._new and isinstance(self._new[-1], heirs))
-        return not is_split and named.isdisjoint(map(label_of, self._lost()[1:]))
+        return not is_split and named.isdisjoint(map(label_of, self._lost()[1:] if lost is None else lost))
 
     def finish(self, new: SSAValue | None) -> bool:
         """The last op takes the old one's name. Nothing changes unless that is allowed."""
