@@ -11,7 +11,7 @@ from tkc.dialects import tile
 from tkc.passes.device.streams import slabs_of
 from tkc.passes.device.streams.graph import CannotStream, Pipeline
 from tkc.passes.device.streams.slabs import Slab, slab_of, units_of
-from tkc.passes.tiling import Obstacle, tile_stage, try_tiling
+from tkc.passes.tiling import Obstacle, Survey, try_tiling
 
 Answers = dict[Key, Hashable]
 
@@ -33,11 +33,13 @@ class Cutter:
         self.kernel = tile.kernel_of(pipeline.stages[0])
         self.refusal: CannotStream | None = None
         """Why the likeliest cutting does not work."""
-        self._surveys = [tile_stage(stage, Choices(pins, stage.symbol.data))[1] for stage in pipeline.stages]
+        self._surveys = [*filter(None, map(self._survey, pipeline.stages))]
         self._programs: dict[tuple[int, frozenset[tuple[Key, Hashable]]], tile.ProgramOp | None] = {}
 
     def cuttings(self) -> list[Cutting]:
         """Failing all else, each stage is one unit."""
+        if len(self._surveys) < len(self.pipeline.stages):
+            return []
         pinned = [cast(int, size) for key, size in self.pins.answers.items() if key.kind is Kind.BLOCK]
         found = {
             frozenset(cutting.answers.items()): cutting
@@ -45,6 +47,15 @@ class Cutter:
             for cutting in self._extend({}, [], block)
         }
         return list(found.values() or self._extend({}, [], None))
+
+    def _survey(self, stage: tile.StageOp) -> Survey | None:
+        """Units change a stage's loops, so what could be tiled alone may not be here."""
+        tiled = try_tiling(stage, Choices(self.pins, stage.symbol.data))
+        if not isinstance(tiled, Obstacle):
+            return tiled[1]
+        name = self.pipeline.streams[0].tensor
+        self.refusal = CannotStream(self.kernel, name, str(tiled), f"spill `{tiled.label}` or `{name}`")
+        return None
 
     def _extend(
         self, answers: Answers, programs: list[tile.ProgramOp], block: int | None
