@@ -15,7 +15,6 @@ from tkc.dialects.base import label_of, ops_in, reached, tensor_of
 from tkc.dialects.records import Role
 from tkc.passes.base import (
     GENERATED,
-    RUNNING,
     WORTH_STORING,
     behind_views,
     is_padding,
@@ -35,20 +34,12 @@ from tkc.passes.tensor.operands import (
 from tkc.passes.tensor.partition import Cut, Part
 from tkc.passes.tensor.rewriting import is_fixed, moves_whole_tiles
 from tkc.passes.tensor.scores import unstored_scores
+from tkc.passes.tensor.spills import FREE, is_result, spill, values_of
 from tkc.passes.tensor.split_reductions import Reduction
 from tkc.passes.tensor.ties import ties_of
 from tkc.passes.tensor.view_costs import regrouping_cycles
 from tkc.passes.tiling.running import running_in
 from tkc.passes.tiling.vectors import is_long_vector, is_only_repeated
-
-_LONGEST_STAGE = 64
-"""Ops. A core has little room for code, and tiling recurses through them."""
-
-_LONGEST_REDONE = 12
-"""Ops. A value with more behind it is stored, rather than computed again by a much later stage."""
-
-_MOST_COPIES = 256
-"""Of the ops behind a value that several sweeps need. It is generous, since keeping the value saves them."""
 
 _LONG_ROW = 64
 """Tiles. A core reduces a shorter row in about the time that another stage would add."""
@@ -61,17 +52,6 @@ _WIDE_PRODUCT = 256
 
 _FEWEST_COPIED = 8
 """Tiles for each core. Fewer are read again in the time that a stage to copy them would add."""
-
-_FREE = tile.LoadOp | tile.ViewOp | GENERATED
-
-
-def spill(op: Operation) -> Key:
-    return Key("", Kind.SPILL, label_of(op))
-
-
-def values_of(kernel: tile.KernelOp) -> list[Operation]:
-    values = (op for op in kernel.work if op.results and not isinstance(op, tile.LoopOp | tile.ScatterOp))
-    return [op for op in values if label_of(op) and RUNNING not in op.attributes]
 
 
 def stored_on_purpose(kernel: tile.KernelOp) -> set[Key]:
@@ -108,7 +88,7 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
             after_reduction.add(op)
         if isinstance(op, Reduction) and (vector := _as_long_vector(_end_of_epilogue(op))):
             cuts[spill(vector)] = True
-        elif isinstance(op, Reduction) and not _is_result(end := _end_of_epilogue(op)):
+        elif isinstance(op, Reduction) and not is_result(end := _end_of_epilogue(op)):
             last = len(tensor_of(op.operands[0]).dims) - 1
             along_rows = isinstance(op, tile.ReduceOp) and op.axes.data == (last,)
             if not (along_rows and last > 0 and tensor_of(op.results[0]).tiles > 1):
@@ -119,7 +99,7 @@ def natural_cuts(kernel: tile.KernelOp) -> dict[Key, bool]:
             source = _behind_free_views(value)
             if isinstance(view := producer(value), tile.ViewOp) and _is_remade_by_many(view, op):
                 cuts.setdefault(spill(view), True)
-            if source is not None and not isinstance(source, _FREE | tile.LoopOp | tile.ScatterOp):
+            if source is not None and not isinstance(source, FREE | tile.LoopOp | tile.ScatterOp):
                 cuts.setdefault(spill(source), source in after_reduction or isinstance(source, tile.InsertOp))
         if isinstance(op, tile.MapOp) and _is_read_more_than_once(op) and _is_costly(op, cuts):
             cuts.setdefault(spill(op), False)
@@ -264,7 +244,7 @@ def _moves_after(op: Operation, part: Part) -> Iterator[Operation]:
 def redone(cut: Cut) -> Iterator[Key]:
     """The values that more stages compute than any of their users, if much work is behind them."""
     counts = Counter[Operation](op for part in cut.parts for op in part.ops if isinstance(op, tile.MathOp))
-    again = {op for op, count in counts.items() if count > 1 and not isinstance(op, _FREE)}
+    again = {op for op, count in counts.items() if count > 1 and not isinstance(op, FREE)}
 
     def makers(op: Operation) -> Iterator[Operation]:
         return filter(None, (producer(value) for value in op.operands if value not in cut.spilled))
@@ -319,7 +299,7 @@ def slides(kernel: tile.KernelOp, cuts: dict[Key, bool]) -> Iterator[tuple[Key, 
         if cuts.get(spill(op)) is False:
             behind = reached([op], makers)
             earlier = [each for each in behind if cuts.get(spill(each))]
-            inner = (each for each in behind - {op} if not isinstance(each, _FREE) or each in earlier)
+            inner = (each for each in behind - {op} if not isinstance(each, FREE) or each in earlier)
             if earlier and all(behind.issuperset(users(each.results[0])) for each in inner):
                 yield spill(op), sorted(map(spill, earlier))
 
@@ -360,51 +340,11 @@ def _spreads_statistics(view: tile.ViewOp) -> bool:
     """Whether a data mover must lay a few computed numbers along a tile, for many tiles that share it."""
     result, source = tensor_of(view.result), tensor_of(view.input)
     wide = (tensor_of(user.result).tiles for user in users(view.result) if isinstance(user, tile.MapOp))
-    if isinstance(producer(view.input), _FREE) or max(wide, default=0) < _LONG_ROW * result.tiles:
+    if isinstance(producer(view.input), FREE) or max(wide, default=0) < _LONG_ROW * result.tiles:
         return False
     return (
         max((1, *result.shape[-2:])) > 1 and regrouping_cycles(view.index.data, result.shape, source.shape)[1]
     )
-
-
-def cuts_for_length(kernel: tile.KernelOp, cuts: dict[Key, bool]) -> Iterator[Key]:
-    """Tiling copies an op for each index that it is asked at, so stencils of stencils multiply code."""
-    behind: dict[Operation | None, frozenset[tuple[Operation, ...]]] = {}
-    distant = _needed_much_later(kernel)
-    for op in values_of(kernel):
-        # Each copy is an op, and those after it that change the index.
-        copies = (copy for value in op.operands for copy in behind.get(producer(value), ()))
-        behind[op] = frozenset([(op,), *((*copy, *_reindexing(op)) for copy in copies)])
-        longest = _LONGEST_REDONE if op in distant else _LONGEST_STAGE
-        is_long = len({copy[0] for copy in behind[op]}) > longest and not isinstance(op, _FREE)
-        is_long = (is_long or _multiplies(op, len(behind[op]))) and not _is_result(op)
-        is_stored = cuts.get(spill(op)) or isinstance(op, tile.ConvertOp)
-        if is_long and not is_stored:
-            yield spill(op)
-        if is_long or is_stored:
-            behind[op] = frozenset()
-
-
-def _needed_much_later(kernel: tile.KernelOp) -> set[Operation]:
-    """The elementwise values that have a user more than a stage's length away."""
-    place = {op: n for n, op in enumerate(values_of(kernel))}
-    return {
-        op
-        for op, n in place.items()
-        if isinstance(op, tile.MapOp)
-        and any(place.get(user, n) - n > _LONGEST_STAGE for user in users(op.result))
-    }
-
-
-def _multiplies(op: Operation, copies: int) -> bool:
-    """Whether a value with so many `copies` behind it is needed at too many indices."""
-    following = set(users(op.results[0]))
-    indices, views = len(set(map(_reindexing, following))), sum(isinstance(u, tile.ViewOp) for u in following)
-    return indices > 1 and indices * copies > (_LONGEST_STAGE if views > 1 else _MOST_COPIES)
-
-
-def _reindexing(op: Operation) -> tuple[Operation, ...]:
-    return () if isinstance(op, tile.MapOp | tile.StoreOp) else (op,)
 
 
 def _products_of(op: Operation) -> int:
@@ -436,14 +376,3 @@ def _as_long_vector(op: Operation) -> Operation | None:
     is_vector = not others and isinstance(view, tile.ViewOp) and is_long_vector(tensor_of(view.result))
     is_squeeze = is_vector and max(tensor_of(op.results[0]).shape) == tensor_of(view.results[0]).shape[0]
     return view if is_squeeze and not is_only_repeated(view.results[0]) else None
-
-
-def _is_result(op: Operation) -> bool:
-    """Whether the value is only stored, perhaps with axes of size 1 dropped."""
-
-    def is_squeeze(view: Operation) -> bool:
-        return isinstance(view, tile.ViewOp) and len(tensor_of(view.result).dims) <= 1 and _is_result(view)
-
-    return all(
-        isinstance(user, tile.StoreOp | tile.ConvertOp) or is_squeeze(user) for user in users(op.results[0])
-    )

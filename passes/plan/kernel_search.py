@@ -18,7 +18,6 @@ from tkc.dialects import tile
 from tkc.dialects.base import label_of, ops_in
 from tkc.passes.base import outer_operands, producer
 from tkc.passes.plan.cuts import (
-    cuts_for_length,
     fused_together,
     natural_cuts,
     never_stored,
@@ -27,9 +26,7 @@ from tkc.passes.plan.cuts import (
     read_again,
     redone,
     slides,
-    spill,
     stored_on_purpose,
-    values_of,
 )
 from tkc.passes.plan.homes import likely_places
 from tkc.passes.plan.reasons import compared
@@ -37,6 +34,7 @@ from tkc.passes.plan.search import StageSearch
 from tkc.passes.plan.splits import splits
 from tkc.passes.plan.trial import Lowering, Trial, Trials
 from tkc.passes.tensor.partition import Cut
+from tkc.passes.tensor.spills import cuts_for_length, spill, values_of
 from tkc.passes.tensor.staging import Stage, Stager
 from tkc.passes.tiling import Obstacle
 from tkc.passes.tiling.outline import Answers, Outline

@@ -12,9 +12,9 @@ from tkc.base.schedule import Key, Kind, Schedule, Spread
 from tkc.dialects import tile
 from tkc.dialects.attributes import TensorType
 from tkc.dialects.base import fresh_name, label_of, ops_in
-from tkc.passes.plan.cuts import values_of
 from tkc.passes.plan.kernel_search import Staging
 from tkc.passes.tensor.operands import SUFFIX
+from tkc.passes.tensor.spills import values_of
 from tkc.passes.tensor.split_reductions import Reduction
 from tkc.passes.tiling.context import other_way_label, panel_label
 

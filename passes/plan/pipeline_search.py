@@ -15,7 +15,7 @@ from tkc.dialects.attributes import ExprAttr
 from tkc.dialects.base import ops_in
 from tkc.dialects.index import UNIT, Expr
 from tkc.passes.base import collect_remarks
-from tkc.passes.device.code_size import is_too_long
+from tkc.passes.code_size import is_too_long
 from tkc.passes.device.streams import join, slabs_of, smallest_grid
 from tkc.passes.device.streams.graph import CannotStream, Pipeline
 from tkc.passes.plan.balance import Sizes, balanced, semaphores_for, slots_for

@@ -14,7 +14,7 @@ from tkc.base.schedule import Key, Kind
 from tkc.dialects import tile
 from tkc.dialects.base import label_of, reached, tensor_of
 from tkc.passes.base import producer
-from tkc.passes.plan.cuts import spill, values_of
+from tkc.passes.tensor.spills import spill, values_of
 from tkc.passes.tensor.split_reductions import Reduction, parts_label, reduced_steps
 from tkc.passes.tiling.running import running_in
 

@@ -14,7 +14,7 @@ from tkc.dialects import tile
 from tkc.dialects.attributes import MemoryAttr, ScheduleAttr
 from tkc.dialects.records import Role
 from tkc.passes.base import tensors_of
-from tkc.passes.device.code_size import may_share_a_core
+from tkc.passes.code_size import may_share_a_core
 from tkc.passes.device.streams.graph import CannotStream, Pipeline, pipelines
 from tkc.passes.plan.kernel_search import KernelSearch, Staging
 from tkc.passes.plan.pipeline_search import PipelinePlan, PipelineSearch

@@ -13,7 +13,7 @@ from tkc.backends.machine.timing.run import launched_cycles
 from tkc.base.schedule import Choices, Key, Schedule
 from tkc.dialects import tile
 from tkc.passes.base import ProgramPass, collect_remarks
-from tkc.passes.device.code_size import is_too_long
+from tkc.passes.code_size import is_too_long
 from tkc.passes.device.join_stages import looping_alone
 from tkc.passes.plan.estimate import Estimate, estimate
 from tkc.passes.tiling import Obstacle, Survey, try_tiling

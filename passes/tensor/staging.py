@@ -107,20 +107,21 @@ class Stager(Generic[T]):
         tile.KernelOp(whole.symbol.data, whole.target_name.data, whole.precision.data, ops).at(whole)
 
 
+def _to_tiling(stage: tile.StageOp, choices: Choices) -> Obstacle | None:
+    return tiled if isinstance(tiled := try_tiling(stage, choices), Obstacle) else None
+
+
 def forced_cuts(
-    kernel: tile.KernelOp, schedule: Schedule, matters: Callable[[tile.StageOp], object] = lambda _: True
+    kernel: tile.KernelOp,
+    schedule: Schedule,
+    obstacle: Callable[[tile.StageOp, Choices], Obstacle | None] = _to_tiling,
 ) -> Staged[None]:
     """With no search, and even where the schedule says to fuse."""
     spills = {key: value for key, value in schedule.answers.items() if key.kind is Kind.SPILL}
     pins = Schedule(
         {key: schedule.answers[key] for key in schedule.answers if key not in spills}, schedule.spans
     )
-
-    def obstacle(stage: tile.StageOp, _: Outline) -> Obstacle | None:
-        tiled = try_tiling(stage, Choices(pins, stage.symbol.data)) if matters(stage) else None
-        return tiled if isinstance(tiled, Obstacle) else None
-
-    return Stager[None](kernel, pins, obstacle).cut(spills)
+    return Stager[None](kernel, pins, lambda op, _: obstacle(op, Choices(pins, op.symbol.data))).cut(spills)
 
 
 def in_stages(kernel: tile.KernelOp, schedule: Schedule) -> list[tile.StageOp]:

@@ -12,12 +12,13 @@ from tkc.base.placement import Layout
 from tkc.base.schedule import Choices, Key, Kind, Schedule
 from tkc.dialects.base import ops_in
 from tkc.dialects.noc import GatherOp
-from tkc.dialects.tile import MapOp, kernel_of
+from tkc.dialects.tile import LoopOp, MapOp, kernel_of
 from tkc.passes.plan import kernel_search, trial
-from tkc.passes.plan.cuts import cuts_for_length, natural_cuts
+from tkc.passes.plan.cuts import natural_cuts
 from tkc.passes.plan.kernel_search import KernelSearch
 from tkc.passes.plan.search import StageSearch
 from tkc.passes.tensor.loops import SimplifyLoops
+from tkc.passes.tensor.spills import cuts_for_length
 from tkc.passes.tensor.staging import cut_where_forced
 from tkc.passes.tiling import tile_stage
 from tkc.runtime.driver import compile_job
@@ -210,3 +211,29 @@ def test_what_an_unrolled_loop_does_not_use_is_dropped():
     kernel = kernel_of(Case(text).prepare().module)
     SimplifyLoops().rewrite(kernel)
     assert [op.function.name for op in ops_in(kernel, MapOp)] == ["add", "sub"]
+
+
+def test_a_softmax_is_taken_in_parts_though_the_schedule_names_what_it_multiplies():
+    signature = "x: bf16[39, 530], a: bf16[530, 3], b: bf16[3, 15]) -> (y: bf16[39, 15]"
+    text = f"kernel main({signature}) {{ v = a @ b; y = softmax(x) @ v }}\nschedule main {{ spill v }}"
+    assert {"v", "y.running.part"} <= kernel_of(compile_job(Case(text).prepare()).module).tensors.keys()
+
+
+def _chain(step, count):
+    return "".join(f"v{n + 1} = {step.format(f'v{n}')}; " for n in range(count))
+
+
+LONG_BESIDE_A_LOOP = {
+    "before it": f"v0 = x; {_chain('sin({0}) + {0} * 0.5', 100)} for b in 64 {{ y[b] = v100[b] @ w }}",
+    "in it": f"for b in 64 {{ v0 = x[b]; {_chain('sin({0} @ w) * 0.5 + {0}', 40)} y[b] = v40 }}",
+    "side by side in it": "for b in 64 { y[b] = "
+    + " + ".join("(" + " + ".join(f"sin(x[b] * {n + 9 * m}) @ w" for n in range(9)) + ")" for m in range(10))
+    + " }",
+}
+
+
+@pytest.mark.parametrize("body", LONG_BESIDE_A_LOOP.values(), ids=LONG_BESIDE_A_LOOP)
+def test_a_loop_stays_local_only_if_its_own_code_fits_a_core(body, request):
+    text = f"kernel main(x: bf16[64, 32, 32], w: bf16[32, 32]) -> (y: bf16[64, 32, 32]) {{ {body} }}"
+    SimplifyLoops().rewrite(kernel := kernel_of(Case(text).prepare().module))
+    assert bool(ops_in(kernel, LoopOp)) == ("before" in request.node.name)

@@ -22,7 +22,7 @@ from tkc.dialects.base import ops_in
 from tkc.dialects.text import parse_ir, print_ir
 from tkc.dialects.tile import kernel_of
 from tkc.passes.base import schedule_of
-from tkc.passes.device.code_size import may_share_a_core
+from tkc.passes.code_size import may_share_a_core
 from tkc.tools.cli import main
 
 PIPELINE = example("pipeline").sized(N=8192).using(grid=(2, 2))
@@ -122,6 +122,14 @@ def test_stages_whose_arithmetic_would_not_fit_one_core_are_known_without_a_sear
     streamed = chain.pinning(f"stream {names}").using(grid=(5, 4))
     with nullcontext() if fits else pytest.raises(KernelError, match="room for code"):
         assert len(kernel_of(streamed.module).programs) == 1
+
+
+def test_a_pin_that_only_a_stage_alone_can_obey_is_refused_for_a_stream():
+    signature = "x: bf16[96, 160]) -> (y: bf16[128, 160]"
+    blocks = "spread y.0 over all; block y.0 = 1; keep t"
+    pins = f"split y.matmul = 3; stream y.matmul.parts; fuse t; stage y.matmul.parts {{ {blocks} }}"
+    with pytest.raises(KernelError, match="cannot be streamed: `t` is a scan"):
+        _ = _case("t = cumsum(x, axis=1); y = full([128, 96], 1.0) @ t + 1", pins, signature).module
 
 
 def _case(body, pins, signature="x: f32[64, 64]) -> (y: f32[64, 64]"):

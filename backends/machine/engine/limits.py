@@ -90,7 +90,7 @@ def check_limits(kernel: KernelOp) -> None:
 def _demands(program: ProgramOp, target: Target) -> Iterator[tuple[Operation, int, int, str, str]]:
     for used, allowed, what in zip(program.grid.data, target.max_grid, ("columns", "rows"), strict=True):
         yield program, used, allowed, f"{what} of cores", "use a smaller grid"
-    split = "split the work into more programs"
+    split = "`spill` a value to make two stages of it; in a local loop, move work out or pin it `unrolled`"
     yield program, len(cb.buffers_of(program)), target.max_buffers, "buffers", split
     yield program, len(semaphore.semaphores_of(program)), target.max_semaphores, "semaphores", split
     for thread in Thread:

@@ -14,7 +14,7 @@ from tkc.dialects.attributes import RoundsAttr
 from tkc.dialects.base import looked_up_in, ops_in
 from tkc.dialects.tile.launches import rounds_of
 from tkc.passes.base import KernelPass, remark
-from tkc.passes.device.code_size import is_too_long
+from tkc.passes.code_size import is_too_long
 from tkc.passes.device.join_stages.sequence import joined, round_of
 from tkc.passes.device.streams.graph import reads_of, tensor_uses, writes_of
 from tkc.passes.tensor.split_reductions import is_parts

@@ -15,7 +15,7 @@ from tkc.base.schedule import Choices, Key, Kind, Schedule
 from tkc.base.schedule.choices import Looping
 from tkc.dialects import tile
 from tkc.dialects.attributes import ScheduleAttr
-from tkc.dialects.base import enclosing, label_of, ops_in, reached, tensor_of, variables_of
+from tkc.dialects.base import enclosing, label_of, ops_in, reached, span_of, tensor_of, variables_of
 from tkc.passes.base import (
     KernelPass,
     block_around,
@@ -27,12 +27,15 @@ from tkc.passes.base import (
     schedule_of,
     users,
 )
+from tkc.passes.code_size import will_be_too_long
 from tkc.passes.tensor.loops.predicate import has_run_time_length, run_to_the_end
 from tkc.passes.tensor.loops.scans import is_recurrence
 from tkc.passes.tensor.loops.stored import predates_rolling
 from tkc.passes.tensor.loops.whole import copies_of_body, sets_a_length, to_whole_tensors
+from tkc.passes.tensor.spills import LONGEST_STAGE, cuts_for_length
 from tkc.passes.tensor.staging import forced_cuts
 from tkc.passes.tensor.ties import ties_of
+from tkc.passes.tiling import Obstacle, try_tiling
 
 _MOST_UNROLLED = 256
 """Copies of a nest's body. Each may become several programs."""
@@ -100,7 +103,9 @@ class _Simplifier:
         given = schedule_of(kernel)
         own = {k: v for k, v in given.answers.items() if k.kind is not Kind.PLACE or k.name in kernel.tensors}
         while nests := _nests(kernel):
-            obstacle = forced_cuts(kernel, Schedule(own, given.spans), _has_local_loops).blocked
+            spills = {key: answer is True for key, answer in own.items() if key.kind is Kind.SPILL}
+            long = dict.fromkeys(cuts_for_length(kernel, spills), True)
+            obstacle = forced_cuts(kernel, Schedule(long | own, given.spans), self.obstacle).blocked
             nest = next((each for each in nests if obstacle and label_of(each) in obstacle.loops), None)
             if nest is None or not self.remove(nest, str(obstacle)):
                 break  # `plan` reports whatever is left.
@@ -109,6 +114,18 @@ class _Simplifier:
         }:
             kernel.schedule = ScheduleAttr(schedule := schedule_of(kernel).over(ways))
             schedule.reasons |= {key: _REASONS[way] for key, way in ways.items()}
+
+    def obstacle(self, stage: tile.StageOp, choices: Choices) -> Obstacle | None:
+        if not (loops := [loop for loop in ops_in(stage, tile.LoopOp) if not loop.rolled]):
+            return None
+        if isinstance(tiled := try_tiling(stage, choices), Obstacle):
+            return tiled
+        nest, label = loops[0], label_of(loops[0])
+        # The estimate of code is generous, so a pin overrules it.
+        is_pinned = any(self.pins.get(loop.variable.data) is Looping.LOCAL for loop in loops)
+        if is_pinned or not will_be_too_long(tiled[0], self.kernel.target):
+            return None
+        return Obstacle(label, "has more code than a core can hold", span_of(nest), (label,))
 
     def waste(self, nest: tile.LoopOp) -> str:
         loops = ops_in(nest, tile.LoopOp)
@@ -204,20 +221,27 @@ def _carries(loop: tile.LoopOp) -> bool:
     return bool(loop.initial) and loop.blocks is None
 
 
-def _has_local_loops(stage: tile.StageOp) -> bool:
-    return any(not loop.rolled for loop in ops_in(stage, tile.LoopOp))
-
-
 def _hindrance(nest: tile.LoopOp) -> str:
     kernel = tile.kernel_of(nest)
     if _carried_bytes(nest) * _CARRIED_COPIES > kernel.target.l1_bytes:
         return "what it carries is too large for one core"
     if _fewest_buffers(nest) > kernel.target.max_buffers:
         return "it has more tensors than a core has buffers"
+    if _longest_chain(nest) > 2 * LONGEST_STAGE:
+        return "its body is too long for one stage"
     if _has_too_many_views(nest):
         return "it takes slices of slices, which would each be computed afresh"
     is_tied = any(map(nest.is_ancestor, ties_of(kernel).stored))
     return "it compares a value with its own maximum or minimum" * is_tied
+
+
+def _longest_chain(nest: tile.LoopOp) -> int:
+    """Of ops. A product or a reduction counts for three, since it has a loop and steps of its own."""
+    lengths: dict[Operation | None, int] = {}
+    for op in ops_in(nest, tile.MathOp):
+        earlier = (lengths.get(producer(value), 0) for value in op.operands)
+        lengths[op] = max(earlier, default=0) + (3 if op.reduced else 1)
+    return max(lengths.values(), default=0)
 
 
 def _has_too_many_views(nest: tile.LoopOp) -> bool:

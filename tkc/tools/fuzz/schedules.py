@@ -17,13 +17,14 @@ from tkc.dialects.records import Role
 from tkc.dialects.tile.launches import rounds_of
 from tkc.passes.base import KernelPass, schedule_of
 from tkc.passes.pipeline import Plan, pipeline
-from tkc.passes.plan.cuts import cuts_for_length, natural_cuts, spill, values_of
+from tkc.passes.plan.cuts import natural_cuts
 from tkc.passes.plan.shards import following_shards
 from tkc.passes.plan.space import Space
 from tkc.passes.plan.trial import Lowering, Trials
 from tkc.passes.tensor.choose_layouts import ChooseLayouts, key_of, moves_of, regions_in
 from tkc.passes.tensor.loops.whole import sets_a_length
 from tkc.passes.tensor.operands import is_shared_with_products, may_round_operands, operand_label
+from tkc.passes.tensor.spills import cuts_for_length, spill, values_of
 from tkc.passes.tensor.split_reductions import Reduction, parts_label
 from tkc.passes.tensor.staging import cut_where_forced
 from tkc.passes.tiling import Obstacle, Survey, tile_stage, try_tiling

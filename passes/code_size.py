@@ -1,4 +1,4 @@
-"""Whether a device program's code will fit a core."""
+"""Whether a program's code will fit a core."""
 
 from __future__ import annotations
 
@@ -57,4 +57,14 @@ def may_share_a_core(programs: Iterable[tile.ProgramOp], target: Target) -> bool
     """Whether their arithmetic would fit one. Only that counts, since joining them changes how data moves."""
     return (
         sum(_code_of(each)[Thread.COMPUTE] for each in programs) + _FIXED_CODE_BYTES <= target.max_code_bytes
+    )
+
+
+def will_be_too_long(tiled: tile.ProgramOp, target: Target) -> bool:
+    """Whether a program on blocks has too many reads or steps for a core, however it is lowered."""
+    reads = len(ops_in(tiled, tile.ReadOp)) + len(ops_in(tiled, tile.ReadElementsOp))
+    steps = sum(isinstance(op, tile.MatmulOp | tile.SliceOp) for op in tiled.walk())
+    return (
+        reads * _CODE_BYTES[noc.ReadOp] > 2 * _MOVER_CODE_LIMIT
+        or steps * _STEP_CODE_BYTES + _FIXED_CODE_BYTES > target.max_code_bytes
     )
