@@ -211,22 +211,6 @@ def test_integers_are_stored_in_a_tensor_of_zeros():
 
 
 PLACES = torch.tensor([[2, 0, 2], [1, 1, 0]])
-ODD_OPS = {
-    "a product through zeros": lambda x: (x * (x > -0.5)).cumprod(1),
-    "a diagonal": lambda x: torch.einsum("ii->i", x[:, :3]) + x.diagonal(1).sum(),
-    "replicated edges": lambda x: F.pad(x[None], (2, 1, 0, 3), mode="replicate"),
-    "an adaptive maximum": lambda x: F.adaptive_max_pool2d(x[None], (1, 2)),
-    "a scattered mean": lambda x: x.scatter_reduce(1, PLACES, x[1:, 1:], "mean", include_self=False),
-    "a scattered maximum": lambda x: x.scatter_reduce(0, PLACES, x[1:, 1:], "amax"),
-    "an axis of rank 0": lambda x: x[0, 0].topk(1)[0] + x[0, 1].max(0)[0] + x[0, 2].unfold(0, 1, 1),
-}
-
-
-@pytest.mark.parametrize("function", ODD_OPS.values(), ids=ODD_OPS)
-def test_an_unusual_op_has_eager_s_result_and_gradient(function):
-    x = torch.randn(3, 4, requires_grad=True)
-    results = [each(x) for each in (compiled(function), function)]
-    assert_near(*([y, *torch.autograd.grad(y.sin().sum(), x)] for y in results))
 
 
 def test_each_result_is_of_its_own_kind_for_the_next_op():

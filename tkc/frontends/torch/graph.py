@@ -268,9 +268,22 @@ def _kind(node: Any, value: Any) -> Kind:
     """A Python number reaches a graph as a float64 of rank 0."""
     dtype, is_computed = value.dtype, node.op == "call_function" and name_of(node.target) not in MOVES
     is_narrow = not dtype.is_floating_point and dtype != torch.bool and dtype.itemsize < 4
-    if dtype.is_complex or (dtype == torch.float64 and value.dim()) or (is_narrow and is_computed):
+    is_wide = dtype == torch.float64 and value.dim() and not _is_inside_an_op(node)
+    if dtype.is_complex or is_wide or (is_narrow and is_computed):
         raise _refusal(node, f"tkc cannot compute in `{dtype}`", "convert to float32, bfloat16 or int32")
     return Kind.MASK if dtype == torch.bool else Kind.FLOAT if dtype.is_floating_point else Kind.INT
+
+
+def _is_inside_an_op(node: Any) -> bool:
+    """Whether only a decomposition sees the value. That of `arange` widens what the user gets as float32."""
+    whole = _decomposed(node)
+    return bool(whole) and all(_decomposed(user) == whole for user in node.users)
+
+
+def _decomposed(node: Any) -> str:
+    """The op of which the node is a part, if any."""
+    asked = str(node.meta.get("original_aten") or "")
+    return asked if node.op == "call_function" and asked != str(node.target) else ""
 
 
 def _module_of(node: Any) -> str:
@@ -284,7 +297,7 @@ def _refusal(node: Any, message: str, help: str | None = None) -> KernelError:
     """At the innermost line that is not torch's own."""
     frames = re.findall(r'File "(.+)", line (\d+)', node.meta.get("stack_trace") or "")
     own = [each for each in frames if not each[0].startswith(torch.__path__[0])] or frames
-    if (asked := str(node.meta.get("original_aten"))) not in ("None", str(node.target)):
+    if asked := _decomposed(node):
         message += f", which `{asked}` needs"
     help = help or "write it with other ops, or move it into a function under `torch.compiler.disable`"
     if not own:
