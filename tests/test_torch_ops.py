@@ -30,6 +30,7 @@ OPS = {
     ),
     "bags with an end": lambda x: F.embedding_bag(ROWS[:4], x, STARTS, include_last_offset=True),
     "running extremes": lambda x: x.cummax(1)[0] * x.round().cummin(0)[1] + x.logcumsumexp(-1),
+    "one hot, and shifts": lambda x: x.copysign(x.flip(0)) * F.one_hot((ROWS[:3] << 2) >> 3, 4),
     "a search": lambda x: x * torch.searchsorted(torch.arange(-1.0, 2), x.detach().round(), right=True),
 }
 
@@ -53,6 +54,33 @@ def test_functions_are_right_over_their_whole_range(backend):
     given = x, x[:, None].clone()
     found = compiled(functions, backend=backend, grid=(1, 1))(*given)
     torch.testing.assert_close(found, functions(*given), rtol=1e-5, atol=1e-30, equal_nan=True)
+
+
+CAUSAL, PADDED = torch.ones(5, 5).triu(1) > 0, torch.arange(5) >= torch.tensor([[5], [3]])
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(
+    ("masks", "options"),
+    [
+        ((None, None), {}),
+        ((CAUSAL, None), {"norm_first": True}),
+        ((None, PADDED), {"activation": "gelu"}),
+        ((CAUSAL, PADDED), {}),
+    ],
+)
+def test_transformer_modules_run_without_gradients(masks, options):
+    def function(x):
+        attended = layer.self_attn(
+            x, x, x, masks[1], attn_mask=masks[0], need_weights="norm_first" in options
+        )
+        return layer(x, *masks), attended
+
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, **options).eval()
+    for parameter in layer.parameters():
+        parameter.normal_(0, 0.5)
+    x = torch.randn(2, 5, 8)
+    assert_near(compiled(function)(x), function(x))
 
 
 WEIGHTS = torch.tensor([1.0, 0, 3, 4])
@@ -81,6 +109,8 @@ def test_a_draw_has_eager_s_distribution(function):
     [
         (lambda x: x * torch.arange(4.0, dtype=torch.float64).float(), "cannot compute in `torch.float64`"),
         (lambda x: x.double().sin().float(), "cannot compute in `torch.float64`"),
+        (lambda x: torch.polar(x, x).real, "cannot compute in `torch.complex64`"),
+        (lambda x: F.one_hot(x.argsort(), 3), "test_torch_ops.py.*must be smaller than num_classes"),
         (lambda x: x + torch.randint(2**30, (4,)), "no `aten.randint"),
         (lambda x: F.embedding_bag(ROWS, x, STARTS, mode="max"), "no `aten._embedding_bag"),
     ],

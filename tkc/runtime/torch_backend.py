@@ -139,8 +139,8 @@ class _Translated:
             arguments[SEED] = torch.randint(2**31, ()).item()
         outputs: Any = kernel(**arguments)
         outputs = cast(Sequence[Array], outputs) if isinstance(outputs, tuple) else [outputs]
-        if source.overflows and (first := int(outputs[-1])):
-            raise source.overflows[first - 1]
+        if source.faults and (first := int(outputs[-1])):
+            raise source.faults[first - 1]
         return outputs
 
 

@@ -56,7 +56,7 @@ class Translation:
     """Of the axes of the parameters and outputs that do not have torch's."""
     results: list[Result] = field(default_factory=list["Result"])
     takes_seed: bool = False
-    overflows: list[KernelError] = field(default_factory=list[KernelError])
+    faults: list[KernelError] = field(default_factory=list[KernelError])
     """If there are any, a last output says which of them happened, counting from 1."""
 
 
@@ -81,7 +81,7 @@ def translate(
 class _Translator:
     def __init__(self, module: Any, formats: Formats, checked: Collection[str]) -> None:
         self.module, self.formats, self.checked = module, formats, checked
-        self.overflow = Term("0", (), Kind.INT)
+        self.fault = Term("0", (), Kind.INT)
         self.body, self.found = Body(), Translation()
         self.values: dict[Any, Any] = {}
         self.parameters: list[str] = []
@@ -98,6 +98,10 @@ class _Translator:
                 self.declare(node, inputs[placeholders[node]], placeholders[node])
             elif isinstance(value, int | float):
                 self.values[node] = value
+            elif node.op == "call_function" and name_of(node.target) == "_assert_async":
+                holds, *words = node.args
+                fault = _refusal(node, words[0] if words else "an assertion fails", "check the inputs")
+                self.fail_if(f"max({self.values[holds]} == 0)", fault)
             elif node.op == "call_function":
                 self.values[node] = self.compute(node)
         outputs: dict[Any, str] = {}
@@ -116,8 +120,8 @@ class _Translator:
                     f"{output}: {_format(each, value, self.formats.activations)}{listed(term.shape)}"
                 )
             self.found.results.append(Result(value, output=list(outputs).index(each), order=order))
-        if self.found.overflows:
-            self.body.assign(output := self.body.name("first_overflow"), self.overflow.text)
+        if self.found.faults:
+            self.body.assign(output := self.body.name("first_fault"), self.fault.text)
             outputs[None] = f"{output}: i32[]"
         self.found.takes_seed = any(re.search(rf"\b{self_seed}\b", line) for line in self.body.lines)
         self.found.text = self.text(name, list(outputs.values()))
@@ -199,11 +203,12 @@ class _Translator:
             call = Call(self.body, node.name, result.shape, Kind.FLOAT, node)
             is_wrong = f"~(abs(({HANDLERS[name](call, *floats, **options)}) - {result}) < 2.0 ** 31)"
         message = f"a result of `{node.target}` does not fit 32 bits"
-        self.found.overflows.append(_refusal(node, message, _IN_32_BITS))
-        first = (
-            f"where(({self.overflow} == 0) & max({is_wrong}), {len(self.found.overflows)}, {self.overflow})"
-        )
-        self.overflow = self.body.bind(Term(first, (), Kind.INT), "overflow")
+        self.fail_if(f"max({is_wrong})", _refusal(node, message, _IN_32_BITS))
+
+    def fail_if(self, is_wrong: str, fault: KernelError) -> None:
+        self.found.faults.append(fault)
+        first = f"where(({self.fault} == 0) & {is_wrong}, {len(self.found.faults)}, {self.fault})"
+        self.fault = self.body.bind(Term(first, (), Kind.INT), "fault")
 
     def spelt(self, node: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
         value, op = node.meta.get("val"), node.target

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 torch: Any = import_module("torch")
-prims = torch.ops.prims
+aten, prims = torch.ops.aten, torch.ops.prims
 
 
 def _ratio(a: Any, b: Any) -> Any:
@@ -66,7 +66,23 @@ def _fmin(a: Any, b: Any) -> Any:
     return torch.where((a < b) | (b != b), a, b)
 
 
+def _signbit(x: Any) -> Any:
+    """Only its reciprocal shows the sign of a zero."""
+    return (x < 0) | (1 / x < 0)
+
+
+def _shifted_left(x: Any, bits: int) -> Any:
+    """As a product, which is checked for passing 32 bits."""
+    return x * 2**bits
+
+
+def _shifted_right(x: Any, bits: int) -> Any:
+    return x // 2**bits
+
+
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+    aten.__lshift__.Scalar: _shifted_left,
+    aten.__rshift__.Scalar: _shifted_right,
     prims.acos.default: _acos,
     prims.acosh.default: _acosh,
     prims.asin.default: _asin,
@@ -77,4 +93,5 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     prims.fmax.default: _fmax,
     prims.fmin.default: _fmin,
     prims.hypot.default: _hypot,
+    prims.signbit.default: _signbit,
 }
