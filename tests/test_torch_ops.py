@@ -16,6 +16,8 @@ OPS = {
     "a diagonal": lambda x: torch.einsum("ii->i", x[:, :3]) + x.diagonal(1).sum(),
     "replicated edges": lambda x: F.pad(x[None], (2, 1, 0, 3), mode="replicate"),
     "an adaptive maximum": lambda x: F.adaptive_max_pool2d(x[None], (1, 2)),
+    "uneven maxima": lambda x: F.adaptive_max_pool2d(x[None], (2, 3)) * F.adaptive_max_pool1d(x[:2], 3),
+    "uneven maxima of a volume": lambda x: F.adaptive_max_pool3d(x.view(1, 2, 3, 2), (1, 2, 3)),
     "a scattered mean": lambda x: x.scatter_reduce(1, PLACES, x[1:, 1:], "mean", include_self=False),
     "a scattered maximum": lambda x: x.scatter_reduce(0, PLACES, x[1:, 1:], "amax"),
     "an axis of rank 0": lambda x: x[0, 0].topk(1)[0] + x[0, 1].max(0)[0] + x[0, 2].unfold(0, 1, 1),
@@ -81,6 +83,14 @@ def test_transformer_modules_run_without_gradients(masks, options):
         parameter.normal_(0, 0.5)
     x = torch.randn(2, 5, 8)
     assert_near(compiled(function)(x), function(x))
+
+
+@torch.no_grad()
+def test_an_lstm_runs_without_gradients():
+    model, x = torch.nn.LSTM(4, 3, bidirectional=True), torch.randn(3, 2, 4)
+    with torch._dynamo.config.patch(allow_rnn=True):
+        assert_near(compiled(model)(x), model(x))
+    assert torch.backends.mkldnn.enabled
 
 
 WEIGHTS = torch.tensor([1.0, 0, 3, 4])

@@ -41,8 +41,9 @@ def trace(captured: Any, examples: Sequence[Any], compiler: Compiler) -> Callabl
 
         return compile
 
-    # The fused attention for CPUs has a backward that torch cannot decompose.
-    with _attention.sdpa_kernel(_attention.SDPBackend.MATH):
+    # Torch cannot decompose its fused LSTM for CPUs, nor the backward of its fused attention.
+    plain_rnns = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None)
+    with plain_rnns, _attention.sdpa_kernel(_attention.SDPBackend.MATH):
         return import_module("torch._dynamo.backends.common").aot_autograd(
             fw_compiler=compiling(is_backward=False),
             bw_compiler=compiling(is_backward=True),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -11,10 +12,25 @@ torch: Any = import_module("torch")
 aten = torch.ops.aten
 
 
-def _adaptive_max_pool_backward(d_y: Any, x: Any, places: Any) -> Any:
-    return _scatter_reduce(torch.zeros_like(x).flatten(-2), -1, places.flatten(-2), d_y.flatten(-2)).view(
-        x.shape
-    )
+def _adaptive_max_pool(x: Any, sizes: Sequence[int]) -> tuple[Any, Any]:
+    """Windows that differ in length are gathered, and the shorter ones repeat their last element."""
+    rank, lengths = len(sizes), x.shape[-len(sizes) :]
+    if not any(length % size for length, size in zip(lengths, sizes, strict=True)):
+        window = [length // size for length, size in zip(lengths, sizes, strict=True)]
+        return (aten.max_pool2d_with_indices if rank == 2 else aten.max_pool3d_with_indices)(x, window)
+    places = 0
+    for n, (length, size) in enumerate(zip(lengths, sizes, strict=True)):
+        starts = torch.arange(size)[:, None] * length
+        own = torch.minimum(starts // size + torch.arange(length // size + 2), (starts + length - 1) // size)
+        places = places * length + own.view(*[1] * n, size, *[1] * (rank - 1), -1, *[1] * (rank - 1 - n))
+    places = torch.flatten(places, rank)
+    peaks, which = x.flatten(-rank)[..., places].max(-1)
+    return peaks, places.expand(*which.shape, -1).gather(-1, which.unsqueeze(-1)).squeeze(-1)
+
+
+def _adaptive_max_pool_backward(rank: int, d_y: Any, x: Any, places: Any) -> Any:
+    zeros, places, d_y = (each.flatten(-rank) for each in (torch.zeros_like(x), places, d_y))
+    return _scatter_reduce(zeros, -1, places, d_y).view(x.shape)
 
 
 def _replication_backward(d_y: Any, x: Any, widths: Sequence[int]) -> Any:
@@ -145,7 +161,10 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten._embedding_bag_backward.default: _bags_backward,
     aten._embedding_bag_forward_only.default: _bags,
     aten._embedding_bag_per_sample_weights_backward.default: _bag_weights_backward,
-    aten.adaptive_max_pool2d_backward.default: _adaptive_max_pool_backward,
+    aten.adaptive_max_pool2d.default: _adaptive_max_pool,
+    aten.adaptive_max_pool2d_backward.default: partial(_adaptive_max_pool_backward, 2),
+    aten.adaptive_max_pool3d.default: _adaptive_max_pool,
+    aten.adaptive_max_pool3d_backward.default: partial(_adaptive_max_pool_backward, 3),
     aten.diagonal_scatter.default: _diagonal_scatter,
     aten.masked_scatter.default: _masked_scatter,
     aten.replication_pad1d_backward.default: _replication_backward,
