@@ -45,6 +45,7 @@ def only_sums_products(loop: tile.ForOp) -> bool:
     return (
         not any(isinstance(op, tile.ForOp | tile.WriteOp) or STREAM in op.attributes for op in loop.body.ops)
         and all(isinstance(producer(term), tile.MatmulOp) and term.has_one_use() for term in terms)
+        and all(loop.is_ancestor(term.owner) for term in terms)
         and len({block_of(value).shape for value in (*terms, *loop.outputs)}) == 1
     )
 
