@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tkc.backends.sim import simulate
-from tkc.base.diagnostics import error
+from tkc.base.diagnostics import KernelError, error
 from tkc.base.formats import Precision
 from tkc.base.placement import Layout
 from tkc.base.schedule import Choices, Key, Kind, Schedule
@@ -237,3 +237,21 @@ def test_a_loop_stays_local_only_if_its_own_code_fits_a_core(body, request):
     text = f"kernel main(x: bf16[64, 32, 32], w: bf16[32, 32]) -> (y: bf16[64, 32, 32]) {{ {body} }}"
     SimplifyLoops().rewrite(kernel := kernel_of(Case(text).prepare().module))
     assert bool(ops_in(kernel, LoopOp)) == ("before" in request.node.name)
+
+
+def _long_loop(statements, pins):
+    body = f"v0 = x[r]; {_chain('{0} * 0.5 + 1', statements)} y[r] = v{statements}"
+    signature = "x: bf16[4096, 32]) -> (y: bf16[4096, 32]"
+    text = f"kernel main({signature}) {{ for r in blocks(4096) {{ {body} }} }}\nschedule main {{ {pins} }}"
+    SimplifyLoops().rewrite(kernel := kernel_of(Case(text).prepare().module))
+    return kernel
+
+
+@pytest.mark.parametrize("pins", ["loop r = local", "stage y { block r = 16 }", "stage y { grid 8x8 }"])
+def test_a_schedule_keeps_a_long_loop_local(pins):
+    assert ops_in(_long_loop(70, pins), LoopOp) and not ops_in(_long_loop(70, ""), LoopOp)
+
+
+def test_a_pinned_loop_that_is_too_long_to_tile_is_refused():
+    with pytest.raises(KernelError, match="cannot be local: `r.loop` has more code"):
+        _long_loop(300, "loop r = local")

@@ -118,17 +118,22 @@ class _Simplifier:
     def obstacle(self, stage: tile.StageOp, choices: Choices) -> Obstacle | None:
         if not (loops := [loop for loop in ops_in(stage, tile.LoopOp) if not loop.rolled]):
             return None
-        if isinstance(tiled := try_tiling(stage, choices), Obstacle):
+        label = label_of(loops[0])
+        too_long = Obstacle(label, "has more code than a core can hold", span_of(loops[0]), (label,))
+        try:
+            tiled = try_tiling(stage, choices)
+        except RecursionError:  # Only a schedule can have kept such a body local.
+            return too_long
+        if isinstance(tiled, Obstacle):
             return tiled
-        nest, label = loops[0], label_of(loops[0])
-        # The estimate of code is generous, so a pin overrules it.
-        is_pinned = any(self.pins.get(loop.variable.data) is Looping.LOCAL for loop in loops)
-        if is_pinned or not will_be_too_long(tiled[0], self.kernel.target):
-            return None
-        return Obstacle(label, "has more code than a core can hold", span_of(nest), (label,))
+        # The estimate of code is generous, so a schedule overrules it.
+        is_open = self.may_roll and not any(loop.variable.data in self.pins for loop in loops)
+        return too_long if is_open and will_be_too_long(tiled[0], self.kernel.target) else None
 
     def waste(self, nest: tile.LoopOp) -> str:
         loops = ops_in(nest, tile.LoopOp)
+        if self.may_roll and _longest_chain(nest) > 2 * LONGEST_STAGE:
+            return "its body is too long for one stage"
         if has_run_time_length(nest):
             return ""  # Anywhere else it would take the time of its greatest length.
         # A loop over blocks is the author's own tiling.
@@ -227,8 +232,6 @@ def _hindrance(nest: tile.LoopOp) -> str:
         return "what it carries is too large for one core"
     if _fewest_buffers(nest) > kernel.target.max_buffers:
         return "it has more tensors than a core has buffers"
-    if _longest_chain(nest) > 2 * LONGEST_STAGE:
-        return "its body is too long for one stage"
     if _has_too_many_views(nest):
         return "it takes slices of slices, which would each be computed afresh"
     is_tied = any(map(nest.is_ancestor, ties_of(kernel).stored))
