@@ -253,5 +253,5 @@ def test_a_schedule_keeps_a_long_loop_local(pins):
 
 
 def test_a_pinned_loop_that_is_too_long_to_tile_is_refused():
-    with pytest.raises(KernelError, match="cannot be local: `r.loop` has more code"):
+    with pytest.raises(KernelError, match=r"cannot be local: `r\.loop` has more code"):
         _long_loop(300, "loop r = local")
