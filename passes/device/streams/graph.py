@@ -92,7 +92,8 @@ class Pipeline(Generic[StageT]):
 
 def pipelines(kernel: tile.KernelOp, stages: Sequence[StageT]) -> list[Pipeline[StageT]]:
     """In launch order, which is the stages' own as far as streams allow. A stage with no stream is alone."""
-    reads, writes = [set(reads_of(each)) for each in stages], [set(writes_of(each)) for each in stages]
+    reads = [{*reads_of(each), *looked_up_in(each)} for each in stages]
+    writes = [set(writes_of(each)) for each in stages]
     streams = _streams(kernel, stages, reads, writes)
     group = list(range(len(stages)))
     for link in streams:
@@ -165,6 +166,8 @@ def _streams(
 
 def _chooses_tiles(stage: Operation, stream: str) -> bool:
     """The two ends of a stream must know from the start which tiles pass, and in what order."""
+    if stream in looked_up_in(stage):
+        return True
     if ops_in(stage, tile.LoadOp):
         gathers = ops_in(stage, tile.GatherOp)
         tables = (producer(op.table) for op in gathers if len(tensor_of(op.table).dims) > len(op.indices) + 1)
