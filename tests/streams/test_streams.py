@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
-from acceptance.case import EXAMPLES, Case, example
+from acceptance.case import EXAMPLES, Case, example, integers
 from acceptance.streams import IN_PLACE, STREAMS, WHOLE
 from engine.programs import deletions
 
@@ -122,6 +122,21 @@ def test_stages_whose_arithmetic_would_not_fit_one_core_are_known_without_a_sear
     streamed = chain.pinning(f"stream {names}").using(grid=(5, 4))
     with nullcontext() if fits else pytest.raises(KernelError, match="room for code"):
         assert len(kernel_of(streamed.module).programs) == 1
+
+
+def test_a_pipeline_waits_for_the_positions_that_it_looks_up():
+    text = """kernel k(x: f32[32, 32], n: i32[2]) -> (y: f32[32, 32]) {
+        t = x + 1
+        c = t
+        for j in minimum(max(n), 1) { c = c * c }
+        y = c
+    }"""
+    pins = "loop j = rolled; spill t; stream c, j.yield.within_3"
+    case = Case(text, lambda x, n: (x + 1) ** 2, {"n": integers(1, 3)}, pins=pins).using(grid=(2, 2))
+    inputs = case.inputs()
+    case.check(inputs, simulate(case.module, inputs, {}).outputs)
+    with pytest.raises(KernelError, match="chooses its tiles at run time"):
+        _ = case.pinning("stream j.positions").module
 
 
 def test_a_pin_that_only_a_stage_alone_can_obey_is_refused_for_a_stream():
